@@ -1,0 +1,1 @@
+"""A CPU inference engine for convolutional networks."""

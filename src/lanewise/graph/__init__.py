@@ -1,0 +1,1 @@
+"""Tensors, nodes and a small operator set, each operator with its shape rule and NumPy meaning."""

@@ -1,0 +1,54 @@
+"""Common operators that are not in the operator set, written in terms of those that are."""
+
+import math
+
+import numpy as np
+
+from lanewise.graph.expression import X, Y, Z, call
+from lanewise.graph.node import FLOAT, Constant, Node, constant
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.operators.spatial import Pool
+from lanewise.graph.sizes import Varying, fixed
+from lanewise.graph.window import Slide, Window
+
+
+def _divided(x: Node, count: int) -> Node:
+    varies = np.array(True) if isinstance(count, Varying) else None
+    return Map(X * Y)(x, Constant(np.array(1 / count if count else math.nan, FLOAT), varies)())
+
+
+def mean(x: Node, axes: tuple[int, ...]) -> Node:
+    total = Reduce("sum", axes)(x)
+    return _divided(total, math.prod([x.shape[axis] for axis in axes]))
+
+
+def softmax(x: Node, axes: tuple[int, ...]) -> Node:
+    powers = Map(call("exp", X - Y))(x, Reduce("max", axes)(x))
+    return Map(X * Y)(powers, Map(1 / X)(Reduce("sum", axes)(powers)))
+
+
+def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool = False) -> Node:
+    """Declared padding counts towards the divisor if `count_padding`; what `ceil_mode` adds never does."""
+    pooled = ceiled(window, x) if ceil_mode else window
+    total = Pool("sum", pooled)(x)
+    slides = (window.rows, window.columns)
+    unpadded = all(fixed(slide.before) == fixed(slide.after) == 0 for slide in slides)
+    if not ceil_mode and (count_padding or unpadded):
+        return _divided(total, window.rows.taps * window.columns.taps)
+
+    def shares(slide: Slide, extent: int, outputs: int, shape: tuple[int, ...]) -> Node:
+        low, high = (-slide.before, extent + slide.after) if count_padding else (0, extent)
+        cells = (np.arange(outputs) * slide.stride - slide.before)[:, None]
+        cells = cells + np.arange(slide.taps) * slide.dilation
+        counts = ((cells >= low) & (cells < high)).sum(axis=1)
+        return Reshape(shape)(constant(1 / np.maximum(counts, 1), FLOAT))
+
+    height, width = total.shape[2:]
+    rows = shares(window.rows, x.shape[2], height, (height, 1))
+    return Map(X * Y * Z)(total, rows, shares(window.columns, x.shape[3], width, (width,)))
+
+
+def ceiled(window: Window, x: Node) -> Window:
+    """The window with ONNX's and PyTorch's `ceil_mode` turned into padding."""
+    return Window(window.rows.ceiled(x.shape[-2]), window.columns.ceiled(x.shape[-1]))

@@ -1,0 +1,146 @@
+"""Elementwise formulas: trees of primitive functions over numbered arguments."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def _sigmoid(x: Any) -> Any:
+    return np.exp(-np.logaddexp(np.zeros_like(x), -x))
+
+
+def _erf(x: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[np.result_type(x)])(x)
+
+
+# Each primitive's NumPy meaning. `max` and `min` pass on a NaN in their first operand only, as x86 does.
+PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "max": lambda a, b: np.where(a < b, b, a),
+    "min": lambda a, b: np.where(a > b, b, a),
+    "neg": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "erf": _erf,
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "floor": np.floor,
+    "round": np.rint,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "equal": np.equal,
+    "where": np.where,
+}
+
+
+class Expression:
+    """An immutable formula. Two are equal when they read the same."""
+
+    __slots__ = ("function", "number", "operands", "text")
+
+    def __init__(self, function: str, operands: tuple["Expression", ...] = (), number: float = 0) -> None:
+        self.function = function
+        self.operands = operands
+        self.number = number  # an argument's position or a literal's value
+        self.text: str
+        if operands:
+            self.text = f"{function}({', '.join([operand.text for operand in operands])})"
+        else:
+            self.text = f"x{number}" if function == "argument" else repr(number)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and self.text == other.text
+
+    def __add__(self, other: "Term") -> "Expression":
+        return call("add", self, other)
+
+    def __sub__(self, other: "Term") -> "Expression":
+        return call("sub", self, other)
+
+    def __rsub__(self, other: float) -> "Expression":
+        return call("sub", other, self)
+
+    def __mul__(self, other: "Term") -> "Expression":
+        return call("mul", self, other)
+
+    def __truediv__(self, other: "Term") -> "Expression":
+        return call("div", self, other)
+
+    def __rtruediv__(self, other: float) -> "Expression":
+        return call("div", other, self)
+
+    def __neg__(self) -> "Expression":
+        return call("neg", self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def fold(self, visit: Callable[["Expression", list[T]], T]) -> T:
+        """Combine results from the leaves up, visiting each distinct subexpression once."""
+        results: dict[str, T] = {}
+
+        def walk(term: Expression) -> T:
+            if term.text not in results:
+                results[term.text] = visit(term, [walk(operand) for operand in term.operands])
+            return results[term.text]
+
+        return walk(self)
+
+    def terms(self) -> Iterator["Expression"]:
+        """Each distinct subexpression, operands first."""
+        found: list[Expression] = []
+        self.fold(lambda term, _: found.append(term))
+        return iter(found)
+
+    def substitute(self, arguments: Sequence["Expression"]) -> "Expression":
+        def rebuild(term: Expression, operands: list[Expression]) -> Expression:
+            if term.function == "argument":
+                return arguments[int(term.number)]
+            return Expression(term.function, tuple(operands)) if operands else term
+
+        return self.fold(rebuild)
+
+    def evaluate(self, arguments: Sequence[Any]) -> Any:
+        def compute(term: Expression, operands: list[Any]) -> Any:
+            if term.function == "argument":
+                return arguments[int(term.number)]
+            return PRIMITIVES[term.function](*operands) if operands else term.number
+
+        with np.errstate(all="ignore"):
+            return self.fold(compute)
+
+
+Term = Expression | float
+
+
+def argument(position: int) -> Expression:
+    return Expression("argument", number=position)
+
+
+def literal(value: float) -> Expression:
+    with np.errstate(over="ignore"):
+        return Expression("literal", number=float(np.float32(value)))
+
+
+def call(function: str, *operands: Term) -> Expression:
+    return Expression(function, tuple([o if isinstance(o, Expression) else literal(o) for o in operands]))
+
+
+IDENTITY = argument(0)
+X, Y, Z = IDENTITY, argument(1), argument(2)

@@ -1,0 +1,212 @@
+"""A node is one operator applied to other nodes, and stands for the one tensor that results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lanewise.errors import ModelError
+from lanewise.graph.sizes import Shape, Varying
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+FLOAT: DType = np.dtype(np.float32)
+
+_origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
+
+
+class Operator(ABC):
+    """Attributes, a shape rule and a NumPy meaning. Subclasses are frozen dataclasses."""
+
+    moves_data: ClassVar[bool] = False  # every output element is a copy of an input element
+
+    @abstractmethod
+    def shape(self, *inputs: "Node") -> Shape:
+        """The result's shape. Raises ModelError for whatever would be unsafe to run."""
+
+    @abstractmethod
+    def evaluate(self, *inputs: Array) -> Array:
+        """The NumPy meaning: the oracle of the tests, and the constant folder."""
+
+    def dtype(self, *inputs: "Node") -> DType:
+        return inputs[0].dtype
+
+    def __call__(self, *inputs: "Node") -> "Node":
+        return Node(self, inputs, self.shape(*inputs), self.dtype(*inputs), _origin.get())
+
+
+class Node:
+    """Immutable. One whose inputs are all constant is constant too, and is worked out only on demand."""
+
+    __slots__ = ("_key", "dtype", "inputs", "is_constant", "op", "origin", "shape")
+
+    def __init__(
+        self, op: Operator, inputs: tuple["Node", ...], shape: Shape, dtype: DType, origin: tuple[str, ...]
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.shape = shape
+        self.dtype = dtype
+        self.origin = origin  # the nodes of the model file that this one stands for
+        self.is_constant: bool = type(op) is not Input
+        for node in inputs:
+            self.is_constant &= node.is_constant
+        self._key: Hashable = None
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def value(self) -> Array:
+        """A constant's elements. They are not kept: weights stay in memory only in packed form."""
+        if isinstance(self.op, Constant):
+            return self.op.array
+        return evaluate([self], {})[0]
+
+    def key(self) -> Hashable:
+        """Equal for constants that are derived in the same way from the same arrays."""
+        if self._key is None:
+            for node in topological_order([self]):
+                if isinstance(node.op, Constant):
+                    node._key = node.op.key()
+                else:
+                    node._key = (node.op, *[source._key for source in node.inputs])
+        return self._key
+
+    def varying(self) -> Array:
+        """For each element of a constant, whether it derives from a dynamic extent."""
+        masks: dict[Node, Array] = {}
+        for node in topological_order([self]):
+            sources = [masks[source] for source in node.inputs]
+            if isinstance(node.op, Constant) and node.op.varying is not None:
+                masks[node] = node.op.varying
+            elif not any(mask.any() for mask in sources):
+                masks[node] = np.zeros(node.shape, bool)
+            elif node.op.moves_data:
+                masks[node] = node.op.evaluate(*sources)
+            elif all(mask.shape == node.shape or mask.size == 1 for mask in sources):
+                masks[node] = np.logical_or.reduce(np.broadcast_arrays(*sources))
+            else:
+                masks[node] = np.ones(node.shape, bool)
+        return masks[self]
+
+    def sizes(self) -> Shape:
+        """An integer constant's elements, each marked if it derives from a dynamic extent."""
+        pairs = zip(self.value().ravel().tolist(), self.varying().ravel().tolist(), strict=True)
+        return tuple([Varying(size) if varies else int(size) for size, varies in pairs])
+
+
+@dataclass(frozen=True)
+class Input(Operator):
+    name: str
+    extents: Shape
+    element: DType = FLOAT
+
+    def shape(self, *inputs: Node) -> Shape:
+        return self.extents
+
+    def dtype(self, *inputs: Node) -> DType:
+        return self.element
+
+    def evaluate(self, *inputs: Array) -> Array:
+        raise ModelError(f"the value of input {self.name!r} is needed before it is known")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Operator):
+    array: Array
+    varying: Array | None = None
+
+    def __repr__(self) -> str:
+        return "Constant"
+
+    def shape(self, *inputs: Node) -> Shape:
+        return self.array.shape
+
+    def dtype(self, *inputs: Node) -> DType:
+        return self.array.dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.array
+
+    def key(self) -> Hashable:
+        """Small arrays are made anew for each input shape, so they go by content; weights go by identity."""
+        if self.array.nbytes > 1 << 14:
+            return self
+        return self.array.dtype, self.array.shape, self.array.tobytes()
+
+
+def constant(value: ArrayLike, dtype: DType | None = None) -> Node:
+    return Constant(np.asarray(value, dtype))()
+
+
+def size_constant(sizes: Sequence[int]) -> Node:
+    """Extents as an int64 tensor that remembers which of them are dynamic."""
+    return Constant(np.array(sizes, np.int64), np.array([type(size) is Varying for size in sizes], bool))()
+
+
+class made_from:
+    """A block whose new nodes, and whose errors, carry the names of these nodes of the model file."""
+
+    def __init__(self, *names: str) -> None:
+        self._names = names
+
+    def __enter__(self) -> None:
+        self._token = _origin.set(self._names)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        _origin.reset(self._token)
+        if isinstance(error, ModelError) and self._names:
+            error.args = (f"{self._names[0]}: {error}",)
+
+
+def topological_order(results: Sequence[Node]) -> list[Node]:
+    """Everything that `results` need, inputs first.
+
+    A node's first input comes last among its inputs, so that the two can run as one step.
+    """
+    order: list[Node] = []
+    expanded: dict[Node, bool] = {}
+    pending = list(reversed(results))
+    while pending:
+        node = pending[-1]
+        if node not in expanded:
+            expanded[node] = False
+            pending += node.inputs
+        elif not expanded[pending.pop()]:
+            expanded[node] = True
+            order.append(node)
+    return order
+
+
+def evaluate(results: Sequence[Node], known: dict[Node, Array]) -> list[Array]:
+    """The NumPy meaning of `results`, given the arrays of their Input nodes."""
+    order = topological_order(results)
+    last_reader = {source: node for node in order for source in node.inputs}
+    values, kept = dict(known), set(results)
+    for node in order:
+        if node not in values:
+            values[node] = np.asarray(node.op.evaluate(*[values[source] for source in node.inputs]))
+        for source in node.inputs:
+            if last_reader[source] is node and source not in kept:
+                values.pop(source, None)
+    return [values[node] for node in results]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A computation for inputs of one particular shape."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    def evaluate(self, *arrays: Array) -> list[Array]:
+        return evaluate(self.outputs, dict(zip(self.inputs, arrays, strict=True)))

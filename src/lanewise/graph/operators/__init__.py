@@ -1,0 +1,1 @@
+"""The operator set. Importers compose everything else from these."""

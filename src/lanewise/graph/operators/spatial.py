@@ -1,0 +1,174 @@
+"""Operators on float32 images, whose axes are (batch, channel, row, column) whatever the memory layout."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from typing import Literal
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.node import FLOAT, Array, Node, Operator
+from lanewise.graph.sizes import Shape
+from lanewise.graph.window import Slide, Window
+
+
+def _check_image(x: Node) -> None:
+    if x.rank != 4 or x.dtype != FLOAT:
+        raise ModelError(f"expected a float32 image of rank 4, found {x.dtype} {x.shape}")
+    if 0 in x.shape[1:]:
+        raise ModelError(f"an image needs channels, rows and columns; found shape {x.shape}")
+
+
+def _check_filter(x: Node, weight: Node, bias: Node, window: Window, groups: int) -> None:
+    _check_image(x)
+    taps = (window.rows.taps, window.columns.taps)
+    if weight.rank != 4 or weight.shape[2:] != taps or 0 in weight.shape:
+        raise ModelError(f"weights of shape {weight.shape} do not hold a {taps[0]}x{taps[1]} filter")
+    if groups < 1 or weight.shape[0] % groups:
+        raise ModelError(f"weights of shape {weight.shape} do not divide into {groups} groups")
+    if not all(node.is_constant and node.dtype == FLOAT for node in (weight, bias)):
+        raise ModelError("weights and bias must be float32 constants")
+
+
+def _check_channels(x: Node, inputs: int, bias: Node, outputs: int) -> None:
+    if x.shape[1] != inputs:
+        hint = ". Is the array NHWC?" if x.shape[3] == inputs else ""
+        raise ModelError(f"weights expect {inputs} channels, the input has {x.shape[1]}{hint}")
+    if bias.shape != (outputs,):
+        raise ModelError(f"the bias has shape {bias.shape}, but there are {outputs} output channels")
+
+
+def _tap(slide: Slide, tap: int, count: int) -> slice:
+    first = tap * slide.dilation
+    return slice(first, first + (count - 1) * slide.stride + 1, slide.stride)
+
+
+def _taps(x: Array, window: Window, fill: float) -> Iterator[tuple[int, int, Array]]:
+    """For each filter position, the input pixel that it meets at every output pixel."""
+    rows, columns = window.rows, window.columns
+    height, width = window.outputs(*x.shape[2:])
+    pads = [(0, 0), (0, 0), (rows.before, rows.after), (columns.before, columns.after)]
+    padded = np.pad(x, pads, constant_values=fill)
+    for i, j in product(range(rows.taps), range(columns.taps)):
+        yield i, j, padded[:, :, _tap(rows, i, height), _tap(columns, j, width)]
+
+
+def _mix_channels(matrices: Array, x: Array) -> Array:
+    """(groups, outputs, inputs) matrices applied to each pixel of an image."""
+    groups, outputs, inputs = matrices.shape
+    batch, _, height, width = x.shape
+    pixels = x.reshape(batch, groups, inputs, height * width)
+    with np.errstate(all="ignore"):
+        mixed = matrices.astype(np.float64) @ pixels
+    return np.reshape(mixed, (batch, groups * outputs, height, width))
+
+
+@dataclass(frozen=True)
+class Conv(Operator):
+    """Inputs: image, weights (outputs, inputs / groups, rows, columns), bias."""
+
+    window: Window
+    groups: int = 1
+
+    def shape(self, *inputs: Node) -> Shape:
+        x, weight, bias = inputs
+        _check_filter(x, weight, bias, self.window, self.groups)
+        _check_channels(x, weight.shape[1] * self.groups, bias, weight.shape[0])
+        return x.shape[0], weight.shape[0], *self.window.outputs(*x.shape[2:])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, weight, bias = inputs
+        filters = weight.reshape(self.groups, -1, *weight.shape[1:])
+        parts = (_mix_channels(filters[..., i, j], pixels) for i, j, pixels in _taps(x, self.window, 0))
+        return np.asarray(reduce(np.add, parts, bias[:, None, None]), FLOAT)
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Operator):
+    """Inputs: image, weights (inputs, outputs / groups, rows, columns), bias.
+
+    The window's padding is cropped from the result. Where it is negative, the added cells hold the bias.
+    """
+
+    window: Window
+    groups: int = 1
+
+    def shape(self, *inputs: Node) -> Shape:
+        x, weight, bias = inputs
+        _check_filter(x, weight, bias, self.window, self.groups)
+        _check_channels(x, weight.shape[0], bias, weight.shape[1] * self.groups)
+        return x.shape[0], bias.shape[0], *self._size(x.shape)
+
+    def _size(self, shape: Shape) -> list[int]:
+        size = []
+        for slide, extent in zip((self.window.rows, self.window.columns), shape[2:], strict=True):
+            slide.check()
+            size.append((extent - 1) * slide.stride + slide.span - slide.before - slide.after)
+        if min(size) < 1:
+            raise ModelError(f"the padding leaves an output of {size[0]}x{size[1]} pixels")
+        return size
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, weight, bias = inputs
+        rows, columns = self.window.rows, self.window.columns
+        height, width = self._size(x.shape)
+        result = np.zeros((len(x), len(bias), height, width)) + bias[:, None, None]
+        filters = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        for i, j in product(range(rows.taps), range(columns.taps)):
+            ys = np.arange(x.shape[2]) * rows.stride + i * rows.dilation - rows.before
+            xs = np.arange(x.shape[3]) * columns.stride + j * columns.dilation - columns.before
+            in_y, in_x = (ys >= 0) & (ys < height), (xs >= 0) & (xs < width)
+            part = _mix_channels(filters[..., i, j], x[:, :, in_y][..., in_x])
+            result[:, :, ys[in_y, None], xs[in_x]] += part
+        return result.astype(FLOAT)
+
+
+@dataclass(frozen=True)
+class Pool(Operator):
+    """The largest value or the sum under each window. Padding takes no part."""
+
+    kind: Literal["max", "sum"]
+    window: Window
+
+    def shape(self, *inputs: Node) -> Shape:
+        (x,) = inputs
+        _check_image(x)
+        return *x.shape[:2], *self.window.outputs(*x.shape[2:])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        combine, fill = (np.fmax, -np.inf) if self.kind == "max" else (np.add, 0.0)
+        taps = (pixels for _, _, pixels in _taps(inputs[0], self.window, fill))
+        return np.asarray(reduce(combine, taps, np.full((), fill)), FLOAT)
+
+
+@dataclass(frozen=True)
+class Resample(Operator):
+    """Inputs: image, then the source coordinate of each output row and of each output column.
+
+    Coordinates are constants within the image, and whole numbers unless `linear`. The result's `size` is
+    an attribute because a constant's shape cannot be marked as dynamic.
+    """
+
+    size: tuple[int, int]
+    linear: bool
+
+    def shape(self, *inputs: Node) -> Shape:
+        x, *axes = inputs
+        _check_image(x)
+        for axis, extent, count in zip(axes, x.shape[2:], self.size, strict=True):
+            places = axis.value()
+            if places.shape != (count,) or not count or not 0 <= places.min() <= places.max() <= extent - 1:
+                raise ModelError(f"cannot resize {x.shape[2:]} to {self.size} at the given coordinates")
+        return *x.shape[:2], *self.size
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, rows, columns = inputs
+        for axis, places in ((3, columns), (2, rows)):
+            low = np.take(x, places.astype(np.intp), axis)
+            if self.linear:
+                share = (places % 1).reshape(-1, *[1] * (3 - axis))
+                low = low + (np.take(x, np.ceil(places).astype(np.intp), axis) - low) * share
+            x = low
+        return x.astype(FLOAT)

@@ -1,0 +1,54 @@
+"""Extents, and which of them may differ on the next call."""
+
+from collections.abc import Callable
+from typing import Any
+
+Shape = tuple[int, ...]
+
+
+def _keeping_mark(name: str) -> Callable[..., Any]:
+    operation = getattr(int, name)
+
+    def apply(*operands: Any) -> Any:
+        result = operation(*operands)
+        return result if result is NotImplemented else Varying(result)
+
+    return apply
+
+
+class Varying(int):
+    """An extent that the model declares dynamic, with the value that it has in this call.
+
+    Arithmetic passes the mark on. A marked number may steer a plan but never the choice of a kernel, so a
+    new size needs no new code. Losing the mark (`min`, `max`, `int`) can cost a compile, never a result.
+    """
+
+    __slots__ = ()
+
+    __add__ = __radd__ = _keeping_mark("__add__")
+    __mul__ = __rmul__ = _keeping_mark("__mul__")
+    __sub__ = _keeping_mark("__sub__")
+    __rsub__ = _keeping_mark("__rsub__")
+    __floordiv__ = _keeping_mark("__floordiv__")
+    __rfloordiv__ = _keeping_mark("__rfloordiv__")
+    __mod__ = _keeping_mark("__mod__")
+    __rmod__ = _keeping_mark("__rmod__")
+    __neg__ = _keeping_mark("__neg__")
+
+
+def fixed(size: int) -> int | None:
+    """The size if it is the same on every call."""
+    return None if type(size) is Varying else size
+
+
+def derived(size: int, *sources: int) -> int:
+    """`size`, marked if any of the numbers that it was worked out from is."""
+    return Varying(size) if Varying in map(type, sources) else size
+
+
+def ceil_div(size: int, unit: int) -> int:
+    return (size + (unit - 1)) // unit
+
+
+def round_up(size: int, unit: int) -> int:
+    return ceil_div(size, unit) * unit

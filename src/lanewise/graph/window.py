@@ -1,0 +1,67 @@
+"""The geometry of a filter that slides over an image."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise.errors import ModelError
+from lanewise.graph.sizes import ceil_div, derived
+
+
+class Slide(NamedTuple):
+    """A window along one axis. Output `o` reads inputs `o * stride - before + tap * dilation`."""
+
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def check(self) -> None:
+        if min(self.taps, self.stride, self.dilation) < 1:
+            raise ModelError(
+                f"filter size, stride and dilation must be positive; found {self.taps}, {self.stride} and "
+                f"{self.dilation}"
+            )
+
+    def outputs(self, extent: int) -> int:
+        self.check()
+        if min(self.before, self.after) < 0:
+            raise ModelError(f"padding must not be negative; found {self.before} and {self.after}")
+        padded = extent + self.before + self.after
+        if padded < self.span:
+            raise ModelError(f"the window spans {self.span} pixels, but the padded input has only {padded}")
+        return (padded - self.span) // self.stride + 1
+
+    def same(self, extent: int, extra_first: bool = False) -> "Slide":
+        """Padded to give ceil(extent / stride) outputs. An odd cell goes last unless `extra_first`."""
+        self.check()
+        total = self.span - 1
+        if self.stride > 1:
+            needed = (ceil_div(extent, self.stride) - 1) * self.stride + self.span - extent
+            total = derived(max(needed, 0), extent)
+        before = total - total // 2 if extra_first else total // 2
+        return self._replace(before=before, after=total - before)
+
+    def ceiled(self, extent: int) -> "Slide":
+        """Padded further to keep a last, partial window, unless that would start in the padding."""
+        self.check()
+        if self.stride == 1:
+            return self
+        steps = ceil_div(extent + self.before + self.after - self.span, self.stride)
+        if steps * self.stride >= extent + self.before:
+            steps -= 1
+        needed = steps * self.stride + self.span - extent - self.before
+        return self._replace(after=derived(max(needed, 0), extent))
+
+
+@dataclass(frozen=True)
+class Window:
+    rows: Slide = Slide()  # noqa: RUF009
+    columns: Slide = Slide()  # noqa: RUF009
+
+    def outputs(self, height: int, width: int) -> tuple[int, int]:
+        return self.rows.outputs(height), self.columns.outputs(width)
