@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+from tests.support.availability import SHARED, require
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Parallel workers share one compile cache, and the user's own is left alone."""
+    base = tmp_path_factory.getbasetemp()
+    folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ.setdefault("LANEWISE_CACHE_DIR", str(folder / "compile-cache"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    require(SHARED.is_dir(), "needs the models and photos in ../shared")
+    return SHARED
