@@ -1,0 +1,42 @@
+"""ONNX and TFLite files into the graph. Opset versions, padding spellings and format quirks end here."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from lanewise.errors import InputError, ModelError
+from lanewise.graph.source import Source
+from lanewise.importers.operation import refusing
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def read_model(
+    model: "str | os.PathLike[str] | bytes | ModelProto", fallback: Literal["warn", "error"]
+) -> Source:
+    """Parse and check a model of either format, told apart by content."""
+    if fallback not in ("warn", "error"):
+        raise InputError(f"fallback must be 'warn' or 'error', not {fallback!r}")
+    folder = None
+    if isinstance(model, str | os.PathLike):
+        path = Path(os.fsdecode(model))
+        folder, model = path.absolute().parent, _contents(path)
+    elif isinstance(model, bytes | bytearray | memoryview):
+        model = bytes(model)
+    elif type(model).__name__ != "ModelProto":
+        raise InputError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+
+    with refusing("the model is damaged"):
+        from lanewise.importers.onnx.reader import read_onnx
+
+        return read_onnx(model, folder, may_fall_back=fallback == "warn")
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"cannot read the model {str(path)!r}: {getattr(error, 'strerror', error)}"
+        ) from error

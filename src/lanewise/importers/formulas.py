@@ -1,0 +1,114 @@
+"""Arithmetic that both formats spell out in the same way."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.compositions import mean
+from lanewise.graph.expression import IDENTITY, Expression, X, Y, call
+from lanewise.graph.node import FLOAT, Array, Constant, DType, Node
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.movement import Reshape, Transpose, broadcast_shapes
+
+ADD, SUBTRACT, MULTIPLY, SQUARE = Map(X + Y), Map(X - Y), Map(X * Y), Map(X * X)
+CEIL = -call("floor", -X)
+SIGN = call("where", call("less", 0, X), 1, call("where", call("less", X, 0), -1, X))
+NOT = call("equal", X, 0)
+COMPARISONS = {
+    "equal": call("equal", X, Y),
+    "not_equal": call("equal", call("equal", X, Y), 0),
+    "less": call("less", X, Y),
+    "less_equal": call("less_equal", X, Y),
+    "greater": call("less", Y, X),
+    "greater_equal": call("less_equal", Y, X),
+    "and": X * Y,
+    "or": call("max", X, Y),
+}
+_LARGEST_FOLD = 1 << 24
+
+
+def computed_type(dtype: DType) -> DType:
+    return FLOAT if dtype == np.float16 else dtype
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    return x if x.dtype == dtype else Map(IDENTITY, dtype)(x)
+
+
+def scalar(x: Node) -> float | None:
+    """The value of a one-element constant that is the same for every input shape."""
+    if not x.is_constant or math.prod(x.shape) != 1:
+        return None
+    if isinstance(x.op, Constant) and x.op.varying is None:
+        return float(x.op.array.item())
+    return None if x.varying().any() else float(x.value().item())
+
+
+def folded(function: Callable[..., Array], *inputs: Node) -> Node:
+    """An elementwise NumPy function of constants, for exact integer arithmetic."""
+    shape = broadcast_shapes(*[x.shape for x in inputs])
+    if math.prod(shape) > _LARGEST_FOLD:
+        raise ModelError(f"an integer constant of shape {shape} is too large to work out")
+    with np.errstate(all="ignore"):
+        values = np.asarray(function(*[x.value() for x in inputs]), inputs[0].dtype)
+    varying = np.broadcast_to(reduce(np.logical_or, [x.varying() for x in inputs]), shape)
+    return Reshape(shape)(Constant(values, varying if varying.any() else None)())
+
+
+def truncated_quotient(a: Array, b: Array) -> Array:
+    return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
+
+
+def check_same_type(first: Node, *others: Node) -> None:
+    for other in others:
+        if other.dtype != first.dtype:
+            raise ModelError(f"cannot combine {first.dtype} and {other.dtype}")
+
+
+def power(base: Node, exponent: Node) -> Node:
+    """Small whole exponents become products, and a half becomes a root."""
+    value = scalar(exponent)
+    if value is None or exponent.rank > base.rank or abs(value) not in (0.5, 1, 2, 3, 4):
+        return Map(call("pow", X, Y))(base, cast(exponent, FLOAT))
+    formulas = {0.5: call("sqrt", X), 1: X, 2: X * X, 3: X * X * X, 4: (X * X) * (X * X)}
+    return Map(formulas[abs(value)] if value > 0 else 1 / formulas[-value])(base)
+
+
+def elu(alpha: float, argument: Expression = X) -> Expression:
+    return call("where", call("less", X, 0), (call("exp", argument) - 1) * alpha, X)
+
+
+def tanh_gelu() -> Expression:
+    """0.5 * (1 + tanh(u)) is sigmoid(2u), which keeps its precision far below zero."""
+    return X * call("sigmoid", (X * X * 0.044715 + 1) * X * (2 * math.sqrt(2 / math.pi)))
+
+
+def swap_last(x: Node) -> Node:
+    return Transpose((*range(x.rank - 2), x.rank - 1, x.rank - 2))(x)
+
+
+def matrix_product(a: Node, b: Node) -> Node:
+    """NumPy's rule: a vector is one row on the left and one column on the right."""
+    left = Reshape((1, *a.shape))(a) if a.rank == 1 else a
+    product = MatMul()(left, Reshape((*b.shape, 1))(b) if b.rank == 1 else b)
+    if min(a.rank, b.rank) > 1:
+        return product
+    *batch, rows, columns = product.shape
+    return Reshape((*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)))(product)
+
+
+def standardised(x: Node, axes: tuple[int, ...], epsilon: float) -> tuple[Node, Node, Node]:
+    """`x` with mean zero and variance one over `axes`; its mean; and the inverse of its deviation."""
+    centre = mean(x, axes)
+    centred = SUBTRACT(x, centre)
+    inverse = Map(1 / call("sqrt", X + epsilon))(mean(SQUARE(centred), axes))
+    return MULTIPLY(centred, inverse), centre, inverse
+
+
+def log_softmax(x: Node, axes: tuple[int, ...]) -> Node:
+    shifted = SUBTRACT(x, Reduce("max", axes)(x))
+    total = Reduce("sum", axes)(Map(call("exp", X))(shifted))
+    return SUBTRACT(shifted, Map(call("log", X))(total))

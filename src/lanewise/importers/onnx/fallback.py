@@ -1,0 +1,129 @@
+"""Standard operators that are not native, run one at a time by `onnx.reference`."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from lanewise.errors import ModelError
+from lanewise.graph.node import Array, DType
+from lanewise.importers.formulas import computed_type
+from lanewise.importers.onnx.tensors import element_type, read_tensor
+from lanewise.importers.operation import Operands, Operation, refusing
+from lanewise.importers.partition import Interpreted
+
+_NOT_A_TENSOR: DType = np.dtype(object)
+_RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
+    f"Random{law}{like}" for law in ("Normal", "Uniform") for like in ("", "Like")
+}
+
+
+def _subgraphs(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
+    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
+
+
+def captured_names(attribute: onnx.AttributeProto) -> list[str]:
+    """The tensors that the bodies of If, Loop and Scan read from outside. Protobuf bounds their nesting."""
+    names: list[str] = []
+    for graph in _subgraphs(attribute):
+        own = {"", *[value.name for value in graph.input], *[tensor.name for tensor in graph.initializer]}
+        read = [value.name for value in graph.output]
+        for node in graph.node:
+            own.update(node.output)
+            read += [*node.input, *[name for inner in node.attribute for name in captured_names(inner)]]
+        names += [name for name in dict.fromkeys(read) if name not in own]
+    return names
+
+
+def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
+    for attribute in node.attribute:
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        for graph in _subgraphs(attribute):
+            yield from graph.initializer
+            for inner in graph.node:
+                yield from _tensors(inner)
+
+
+def _reference_is_wrong(operation: Operation) -> bool:
+    if operation.kind == "ConvTranspose":
+        return operation.integer("group", 1) > 1
+    return operation.kind in ("Softmax", "LogSoftmax", "Hardmax") and operation.version < 13
+
+
+class Interpreter:
+    """A Program's `interpret`. With no operands, it only tells whether the operator is known."""
+
+    def __init__(self, opsets: Mapping[str, int], folder: Path | None) -> None:
+        self._opsets = dict(opsets)
+        self._folder = folder
+        self._nodes: dict[str, bytes] = {}  # as bytes, because a message keeps the whole parsed file alive
+        self._types: dict[str, onnx.TypeProto] = {}  # of sequences and optionals
+
+    def remember(self, node: onnx.NodeProto, outputs: Sequence[str]) -> None:
+        self._nodes.update(dict.fromkeys(outputs, node.SerializeToString()))
+
+    def __call__(self, operation: Operation, operands: Operands) -> Interpreted | None:
+        from onnx.reference import ReferenceEvaluator
+
+        node = onnx.NodeProto.FromString(self._nodes[next(filter(None, operation.outputs))])
+        node.domain = "" if node.domain == "ai.onnx" else node.domain
+        version = min(operation.version, onnx.defs.onnx_opset_version())
+        if not onnx.defs.has(node.op_type, version, node.domain) or _reference_is_wrong(operation):
+            return None
+        if len(operands) != len(operation.inputs):
+            return Interpreted(lambda arrays: (), (), foldable=False)
+        for tensor in _tensors(node):
+            if tensor.data_location == tensor.EXTERNAL or tensor.data_type == tensor.FLOAT16:
+                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, self._folder), tensor.name))
+
+        typed = {
+            name: self._type(name, x.dtype) for name, x in zip(operation.inputs, operands, strict=True) if x
+        }
+        graph = helper.make_graph(
+            [node],
+            "fallback",
+            [helper.make_value_info(name, kind) for name, kind in typed.items()],
+            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        )
+        results = self._result_types(graph, node)
+        try:
+            evaluator = ReferenceEvaluator(graph, opsets=self._opsets)
+        except (NotImplementedError, RuntimeError):
+            return None
+
+        def run(arrays: Sequence[Array | None]) -> list[Any]:
+            feeds = {name: array for name, array in zip(operation.inputs, arrays, strict=True) if name}
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                values = iter(evaluator.run(None, feeds))
+            found = [next(values) if name else np.zeros(0) for name in node.output]
+            return [
+                v if t == _NOT_A_TENSOR else np.asarray(v, t) for v, t in zip(found, results, strict=True)
+            ]
+
+        return Interpreted(run, results, operation.kind not in _RANDOM and _NOT_A_TENSOR not in results)
+
+    def _type(self, name: str, dtype: DType) -> onnx.TypeProto:
+        return self._types.get(name) or helper.make_tensor_type_proto(
+            helper.np_dtype_to_tensor_dtype(dtype), None
+        )
+
+    def _result_types(self, graph: onnx.GraphProto, node: onnx.NodeProto) -> list[DType]:
+        opsets = [helper.make_opsetid(domain, version) for domain, version in self._opsets.items()]
+        with refusing("invalid inputs or attributes"):
+            inferred = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets))
+        types = {"": np.dtype(np.float32)}
+        for value in inferred.graph.output:
+            kind = value.type.WhichOneof("value")
+            if kind is None:
+                raise ModelError(
+                    f"invalid inputs or attributes: the type of {value.name!r} cannot be inferred"
+                )
+            if kind == "tensor_type":
+                types[value.name] = computed_type(element_type(value.type.tensor_type.elem_type))
+            else:
+                types[value.name], self._types[value.name] = _NOT_A_TENSOR, value.type
+        return [types[name] for name in node.output]

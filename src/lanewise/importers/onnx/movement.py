@@ -1,0 +1,154 @@
+"""ONNX's operators that rearrange elements, and those that work with shapes."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.node import FLOAT, Node, constant, size_constant
+from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
+from lanewise.graph.sizes import Shape, ceil_div
+from lanewise.importers import shaping
+from lanewise.importers.operation import INT64, NATIVE, Operation, Rules, always
+from lanewise.importers.shaping import axes_of, axis_of, integers
+
+RULES = Rules()
+_moves = partial(RULES.add, types=NATIVE, folds=True)
+_ZERO = np.zeros(1, FLOAT)
+
+
+def listed(op: Operation, name: str, tensor: Node | None) -> Shape | None:
+    """Integers that older opsets give as an attribute and newer ones as an input."""
+    if tensor:
+        return integers(tensor)
+    return op.integers(name) if name in op.attributes else None
+
+
+def _required(op: Operation, name: str, tensor: Node | None) -> Shape:
+    return integers(tensor) if tensor else op.integers(name)
+
+
+@_moves("Shape", measured=(0,), results=always(INT64))
+def shape(op: Operation, x: Node) -> Node:
+    return size_constant(x.shape[op.integer("start", 0) : op.integer("end", x.rank)])
+
+
+@_moves("Size", measured=(0,), results=always(INT64))
+def size(op: Operation, x: Node) -> Node:
+    return Reshape(())(size_constant([math.prod(x.shape)]))
+
+
+@_moves("ConstantOfShape", known=(0,), results=lambda op, operands: [op.array("value", _ZERO).dtype])
+def constant_of_shape(op: Operation, extents: Node) -> Node:
+    return Broadcast(integers(extents))(constant(op.array("value", _ZERO).reshape(())))
+
+
+@_moves("Range", known=(0, 1, 2))
+def arithmetic_range(op: Operation, start: Node, limit: Node, delta: Node) -> Node:
+    return shaping.arithmetic_range(start, limit, delta)
+
+
+@_moves("Reshape", known=(1,))
+def reshape(op: Operation, x: Node, target: Node) -> Node:
+    extents = integers(target)
+    if not op.integer("allowzero", 0):
+        if 0 in extents[x.rank :]:
+            raise ModelError(f"cannot reshape {x.shape} to {extents}")
+        extents = tuple([extent or x.shape[axis] for axis, extent in enumerate(extents)])
+    return shaping.reshape(x, extents)
+
+
+@_moves("Flatten")
+def flatten(op: Operation, x: Node) -> Node:
+    axis = op.integer("axis", 1)
+    axis = axis if axis == x.rank else axis_of(axis, x.rank)
+    return Reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))(x)
+
+
+@_moves("Squeeze", known=(1,))
+def squeeze(op: Operation, x: Node, axes: Node | None = None) -> Node:
+    return shaping.squeeze(x, listed(op, "axes", axes) or None)
+
+
+@_moves("Unsqueeze", known=(1,))
+def unsqueeze(op: Operation, x: Node, axes: Node | None = None) -> Node:
+    return shaping.unsqueeze(x, _required(op, "axes", axes))
+
+
+@_moves("Transpose")
+def transpose(op: Operation, x: Node) -> Node:
+    return Transpose(op.integers("perm", tuple(reversed(range(x.rank)))))(x)
+
+
+@_moves("Concat")
+def concat(op: Operation, first: Node, *others: Node) -> Node:
+    return shaping.concat((first, *others), op.integer("axis"))
+
+
+@_moves("Split", known=(1,))
+def split(op: Operation, x: Node, sizes: Node | None = None) -> list[Node]:
+    axis, count = axis_of(op.integer("axis", 0), x.rank), len(op.outputs)
+    counts = listed(op, "split", sizes)
+    if not counts:
+        each = ceil_div(x.shape[axis], count)
+        last = x.shape[axis] - each * (count - 1) if op.version >= 18 else each
+        counts = (*[each] * (count - 1), last)
+    if len(counts) != count or op.integer("num_outputs", count) != count:
+        raise ModelError(f"the number of parts is not the number of outputs, {count}")
+    return shaping.split(x, axis, counts)
+
+
+@_moves("Slice", known=(1, 2, 3, 4))
+def slice_axes(
+    op: Operation,
+    x: Node,
+    starts: Node | None = None,
+    ends: Node | None = None,
+    axes: Node | None = None,
+    steps: Node | None = None,
+) -> Node:
+    firsts, stops = _required(op, "starts", starts), _required(op, "ends", ends)
+    chosen = axes_of(listed(op, "axes", axes) or range(len(firsts)), x.rank)
+    strides = integers(steps) if steps else (1,) * len(firsts)
+    if not len(firsts) == len(stops) == len(chosen) == len(strides):
+        raise ModelError("starts, ends, axes and steps differ in length")
+    for axis, start, stop, step in zip(chosen, firsts, stops, strides, strict=True):
+        # Unlike Python, ONNX clamps a start before the axis to its first element when stepping back too.
+        x = shaping.sliced(x, axis, 0 if start < -x.shape[axis] else start, stop, step)
+    return x
+
+
+@_moves("Gather", known=(1,))
+def gather(op: Operation, x: Node, indices: Node) -> Node:
+    return shaping.gather(x, axis_of(op.integer("axis", 0), x.rank), indices)
+
+
+@_moves("Expand", known=(1,))
+def expand(op: Operation, x: Node, extents: Node) -> Node:
+    return Broadcast(broadcast_shapes(x.shape, integers(extents)))(x)
+
+
+@_moves("Tile", known=(1,))
+def tile(op: Operation, x: Node, repeats: Node) -> Node:
+    return shaping.tile(x, integers(repeats))
+
+
+@_moves("Pad", known=(1, 2, 3))
+def pad(
+    op: Operation, x: Node, pads: Node | None = None, value: Node | None = None, axes: Node | None = None
+) -> Node:
+    cells = _required(op, "pads", pads)
+    chosen = axes_of(integers(axes), x.rank) if axes else range(x.rank)
+    if len(cells) != 2 * len(chosen):
+        raise ModelError(f"expected {2 * len(chosen)} pads for shape {x.shape}, found {cells}")
+    widths = {axis: (cells[i], cells[len(chosen) + i]) for i, axis in enumerate(chosen)}
+    fill = value.value().item() if value and 0 not in value.shape else op.number("value", 0.0)
+    mode = op.choice("mode", "constant", "reflect", "edge", "wrap")
+    return shaping.pad(x, [widths.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
+
+
+@_moves("DepthToSpace", "SpaceToDepth")
+def rearrange_blocks(op: Operation, x: Node) -> Node:
+    rearrange = shaping.depth_to_space if op.kind == "DepthToSpace" else shaping.space_to_depth
+    return rearrange(x, op.integer("blocksize"), op.choice("mode", "DCR", "CRD") == "CRD")

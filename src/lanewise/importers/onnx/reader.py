@@ -1,0 +1,149 @@
+"""Parses an ONNX file into plain records, reading each field once."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto
+
+from lanewise.errors import ModelError, UnsupportedError
+from lanewise.graph.node import FLOAT, Constant, Node, made_from
+from lanewise.graph.source import Source, TensorInfo
+from lanewise.importers.onnx.fallback import Interpreter, captured_names
+from lanewise.importers.onnx.rules import RULES
+from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
+from lanewise.importers.operation import INT64, Operation
+from lanewise.importers.partition import Program
+
+OLDEST_OPSET = 7
+
+_ATTRIBUTES: dict[int, Callable[[AttributeProto, Path | None], Any]] = {
+    AttributeProto.INT: lambda a, folder: a.i,
+    AttributeProto.INTS: lambda a, folder: tuple(a.ints[:]),
+    AttributeProto.FLOAT: lambda a, folder: a.f,
+    AttributeProto.FLOATS: lambda a, folder: np.array(a.floats[:], FLOAT),
+    AttributeProto.STRING: lambda a, folder: a.s.decode(errors="replace"),
+    AttributeProto.TENSOR: lambda a, folder: read_tensor(a.t, folder),
+    AttributeProto.SPARSE_TENSOR: lambda a, folder: read_sparse_tensor(a.sparse_tensor, folder),
+}
+_CONSTANT_TYPES = {
+    "value": None,
+    "sparse_value": None,
+    "value_float": FLOAT,
+    "value_floats": FLOAT,
+    "value_int": INT64,
+    "value_ints": INT64,
+}
+
+
+def read_onnx(model: bytes | onnx.ModelProto, folder: Path | None, may_fall_back: bool) -> Source:
+    proto = _parse(model) if isinstance(model, bytes) else model
+    opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
+    if not proto.HasField("graph") or not opsets:
+        raise ModelError(
+            "expected an ONNX or TFLite model, but this has no graph or no opset; is it truncated?"
+        )
+    if opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
+        raise UnsupportedError(
+            f"the model has opset {opsets['']}; the oldest supported is {OLDEST_OPSET}. "
+            "onnx.version_converter can raise it"
+        )
+    if proto.functions:
+        from onnx.inliner import inline_local_functions
+
+        proto = inline_local_functions(proto)
+        opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
+
+    graph = proto.graph
+    constants = {tensor.name: Constant(read_tensor(tensor, folder))() for tensor in graph.initializer}
+    for sparse in graph.sparse_initializer:
+        constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, folder))()
+    interpreter = Interpreter(opsets, folder)
+    program = Program(
+        list(_operations(graph, opsets, folder, constants, interpreter)),
+        constants,
+        [_tensor_info(value) for value in graph.input],
+        [_tensor_info(value) for value in graph.output],
+        RULES,
+        {_text(entry.key): _text(entry.value) for entry in proto.metadata_props},
+        interpreter,
+    )
+    return program.source(may_fall_back)
+
+
+def _parse(data: bytes) -> onnx.ModelProto:
+    if data.startswith(b"version https://git-lfs"):
+        raise ModelError("this is a Git LFS pointer, not a model; fetch the file with `git lfs pull`")
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise ModelError(
+            "expected an ONNX or TFLite model, but this is neither, or it is truncated"
+        ) from error
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _text(value: str | bytes) -> str:
+    """Protobuf hands over bytes where a string is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _operations(
+    graph: onnx.GraphProto,
+    opsets: dict[str, int],
+    folder: Path | None,
+    constants: dict[str, Node],
+    interpreter: Interpreter,
+) -> Iterator[Operation]:
+    """Constant nodes join `constants` instead."""
+    for node in graph.node:
+        domain, outputs = _domain(node.domain), tuple(node.output[:])
+        kind = f"{domain}.{node.op_type}" if domain else _text(node.op_type)
+        name = node.name or (outputs[0] if outputs else "")
+        label = f"{kind if kind.isprintable() else repr(kind)} {name!r}"
+        inputs, attributes = node.input[:], {}
+        with made_from(label):
+            if domain not in opsets:
+                raise ModelError(f"the model does not import the opset of domain {domain!r}")
+            for attribute in node.attribute:
+                if read := _ATTRIBUTES.get(attribute.type):
+                    attributes[attribute.name] = read(attribute, folder)
+                else:
+                    attributes[attribute.name] = attribute
+                    inputs += captured_names(attribute)
+            if kind == "Constant" and len(attributes) == 1 and attributes.keys() <= _CONSTANT_TYPES.keys():
+                if len(outputs) != 1 or outputs[0] in constants:
+                    raise ModelError(f"expected one new output, found {outputs}")
+                ((form, value),) = attributes.items()
+                array = np.asarray(value, _CONSTANT_TYPES[form])
+                constants[outputs[0]] = Constant(array)()
+                continue
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        interpreter.remember(node, outputs)
+        yield Operation(kind, label, tuple(inputs), outputs, attributes, opsets[domain])
+
+
+def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
+    name, kind = value.name, value.type.WhichOneof("value")
+    if not isinstance(name, str):
+        raise ModelError(f"the name {name!r} is not UTF-8")
+    if kind != "tensor_type":
+        raise UnsupportedError(f"inputs and outputs must be tensors, but {name!r} has {kind or 'no type'}")
+    tensor = value.type.tensor_type
+    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    with made_from(f"tensor {name!r}"):
+        return TensorInfo(name, shape, element_type(tensor.elem_type))
+
+
+def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    """Some exporters write -1 for a dynamic extent."""
+    if dimension.HasField("dim_value"):
+        return dimension.dim_value if dimension.dim_value >= 0 else None
+    return _text(dimension.dim_param) or None

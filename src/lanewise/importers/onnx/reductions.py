@@ -1,0 +1,178 @@
+"""ONNX's operators that sum along axes: reductions, normalisations and matrix products."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+from lanewise.errors import ModelError
+from lanewise.graph.compositions import mean, softmax
+from lanewise.graph.expression import X, Y, Z, call
+from lanewise.graph.node import FLOAT, Node, size_constant
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.operators.spatial import Pool
+from lanewise.graph.window import Slide, Window
+from lanewise.importers import formulas
+from lanewise.importers.formulas import ADD, MULTIPLY, SQUARE, standardised, swap_last
+from lanewise.importers.onnx.movement import listed
+from lanewise.importers.operation import EXACT, INT64, Operation, Rules, always
+from lanewise.importers.shaping import axes_of, axis_of, sliced, squeeze
+
+RULES = Rules()
+_AFFINE, _OFFSET = Map(X * Y + Z), Map(X - Y * Z)
+_ABS, _LOG, _SQRT = (Map(call(name, X)) for name in ("abs", "log", "sqrt"))
+
+
+def _sum(x: Node, axes: tuple[int, ...]) -> Node:
+    return Reduce("sum", axes)(x)
+
+
+def _log_sum_exp(x: Node, axes: tuple[int, ...]) -> Node:
+    finite_peak = Map(call("where", call("less", call("abs", X), math.inf), X, 0))(Reduce("max", axes)(x))
+    return Map(call("log", X) + Y)(_sum(Map(call("exp", X - Y))(x, finite_peak), axes), finite_peak)
+
+
+_REDUCTIONS: dict[str, Callable[[Node, tuple[int, ...]], Node]] = {
+    "ReduceSum": _sum,
+    "ReduceProd": lambda x, axes: Reduce("prod", axes)(x),
+    "ReduceMax": lambda x, axes: Reduce("max", axes)(x),
+    "ReduceMin": lambda x, axes: Reduce("min", axes)(x),
+    "ReduceMean": mean,
+    "ReduceL1": lambda x, axes: _sum(_ABS(x), axes),
+    "ReduceL2": lambda x, axes: _SQRT(_sum(SQUARE(x), axes)),
+    "ReduceLogSum": lambda x, axes: _LOG(_sum(x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceSumSquare": lambda x, axes: _sum(SQUARE(x), axes),
+}
+
+
+@RULES.add("ReduceSum", "ReduceProd", known=(1,), folds=True)
+@RULES.add(*_REDUCTIONS, known=(1,))
+def reduce(op: Operation, x: Node, axes: Node | None = None) -> Node:
+    everything = () if op.integer("noop_with_empty_axes", 0) else range(x.rank)
+    chosen = tuple(sorted(axes_of(listed(op, "axes", axes) or everything, x.rank)))
+    result = _REDUCTIONS[op.kind](x, chosen)
+    return result if op.integer("keepdims", 1) else squeeze(result, chosen)
+
+
+@RULES.add("ArgMax", "ArgMin", types=EXACT, results=always(INT64), finds_index=True)
+def find_best(op: Operation, x: Node) -> Node:
+    axis = axis_of(op.integer("axis", 0), x.rank)
+    find = Reduce("argmax" if op.kind == "ArgMax" else "argmin", (axis,))
+    if op.integer("select_last_index", 0):
+        last = Reshape(())(size_constant([x.shape[axis] - 1]))
+        index = Map(X - Y, INT64)(last, find(sliced(x, axis, None, None, -1)))
+    else:
+        index = find(x)
+    return index if op.integer("keepdims", 1) else squeeze(index, (axis,))
+
+
+@RULES.add("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(op: Operation, x: Node) -> Node:
+    axes = tuple(range(2, x.rank))
+    return mean(x, axes) if op.kind == "GlobalAveragePool" else Reduce("max", axes)(x)
+
+
+@RULES.add("Softmax", "LogSoftmax")
+def normalised_exponential(op: Operation, x: Node) -> Node:
+    axis = axis_of(op.integer("axis", -1 if op.version >= 13 else 1), x.rank)
+    axes = (axis,) if op.version >= 13 else tuple(range(axis, x.rank))
+    return softmax(x, axes) if op.kind == "Softmax" else formulas.log_softmax(x, axes)
+
+
+def _per_channel(values: Node, x: Node) -> Node:
+    if x.rank < 2 or values.shape != x.shape[1:2]:
+        raise ModelError(f"parameters of shape {values.shape} do not fit the channels of shape {x.shape}")
+    return Reshape((*values.shape, *[1] * (x.rank - 2)))(values)
+
+
+@lru_cache(maxsize=16)
+def _over_deviation(epsilon: float) -> Map:
+    return Map(X / call("sqrt", Y + epsilon))
+
+
+@RULES.add(
+    "BatchNormalization",
+    limits={
+        "training_mode": lambda op, operands: op.integer("training_mode", 0) or any(op.outputs[1:]),
+        "spatial=0": lambda op, operands: not op.integer("spatial", 1),
+    },
+)
+def batch_norm(op: Operation, x: Node, scale: Node, bias: Node, centre: Node, variance: Node) -> Node:
+    if not scale.shape == bias.shape == centre.shape == variance.shape:
+        raise ModelError("scale, bias, mean and variance differ in shape")
+    factor = _over_deviation(op.number("epsilon", 1e-5))(scale, variance)
+    return _AFFINE(x, _per_channel(factor, x), _per_channel(_OFFSET(bias, centre, factor), x))
+
+
+@RULES.add("InstanceNormalization")
+def instance_norm(op: Operation, x: Node, scale: Node, bias: Node) -> Node:
+    normal, _, _ = standardised(x, tuple(range(2, x.rank)), op.number("epsilon", 1e-5))
+    return _AFFINE(normal, _per_channel(scale, x), _per_channel(bias, x))
+
+
+@RULES.add("GroupNormalization")
+def group_norm(op: Operation, x: Node, scale: Node, bias: Node) -> Node:
+    groups = op.integer("num_groups")
+    if x.rank < 2 or groups < 1 or x.shape[1] % groups:
+        raise ModelError(f"the channels of shape {x.shape} do not divide into {groups} groups")
+    grouped = Reshape((x.shape[0], groups, math.prod(x.shape[1:]) // groups))(x)
+    normal, _, _ = standardised(grouped, (2,), op.number("epsilon", 1e-5))
+    if op.version < 21 and scale.shape == (groups,):
+        return Reshape(x.shape)(_AFFINE(normal, _per_channel(scale, normal), _per_channel(bias, normal)))
+    return _AFFINE(Reshape(x.shape)(normal), _per_channel(scale, x), _per_channel(bias, x))
+
+
+def _trailing_axes(op: Operation, x: Node) -> tuple[int, ...]:
+    return tuple(range(axis_of(op.integer("axis", -1), x.rank), x.rank))
+
+
+@RULES.add("LayerNormalization")
+def layer_norm(op: Operation, x: Node, scale: Node, bias: Node | None = None) -> list[Node]:
+    normal, centre, inverse = standardised(x, _trailing_axes(op, x), op.number("epsilon", 1e-5))
+    return [_AFFINE(normal, scale, bias) if bias else MULTIPLY(normal, scale), centre, inverse]
+
+
+@RULES.add("RMSNormalization")
+def root_mean_square_norm(op: Operation, x: Node, scale: Node) -> Node:
+    power = mean(SQUARE(x), _trailing_axes(op, x))
+    return Map(X * Y * Z)(x, Map(1 / call("sqrt", X + op.number("epsilon", 1e-5)))(power), scale)
+
+
+@RULES.add("LpNormalization")
+def unit_norm(op: Operation, x: Node) -> Node:
+    order = op.integer("p", 2)
+    if order not in (1, 2):
+        raise ModelError(f"p is {order}; expected 1 or 2")
+    length = _REDUCTIONS[f"ReduceL{order}"](x, (axis_of(op.integer("axis", -1), x.rank),))
+    return Map(call("where", call("equal", Y, 0), 0, X / Y))(x, length)
+
+
+@RULES.add("LRN")
+def local_response_norm(op: Operation, x: Node) -> Node:
+    size = op.integer("size")
+    channels_as_rows = Reshape((x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))(SQUARE(x))
+    nearby = Pool("sum", Window(rows=Slide(size).same(x.shape[1])))(channels_as_rows)
+    energy = Y * (op.number("alpha", 1e-4) / size) + op.number("bias", 1.0)
+    return Map(X * call("pow", energy, -op.number("beta", 0.75)))(x, Reshape(x.shape)(nearby))
+
+
+@RULES.add("MatMul")
+def matrix_product(op: Operation, a: Node, b: Node) -> Node:
+    return formulas.matrix_product(a, b)
+
+
+@RULES.add("Gemm")
+def general_product(op: Operation, a: Node, b: Node, c: Node | None = None) -> Node:
+    if a.rank != 2 or b.rank != 2:
+        raise ModelError(f"expected two matrices, found shapes {a.shape} and {b.shape}")
+    a, b = swap_last(a) if op.integer("transA", 0) else a, swap_last(b) if op.integer("transB", 0) else b
+    product = _scaled(MatMul()(a, b), op.number("alpha", 1.0))
+    result = ADD(product, _scaled(c, op.number("beta", 1.0))) if c else product
+    if c and (result.shape != product.shape or c.dtype != FLOAT):
+        raise ModelError(f"cannot add {c.dtype} {c.shape} to a product of shape {product.shape}")
+    return result
+
+
+def _scaled(x: Node, factor: float) -> Node:
+    return x if factor == 1 else Map(X * factor)(x)

@@ -1,0 +1,220 @@
+"""Divides a model's operations into constants, native stretches and fallbacks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+
+from lanewise.errors import ModelError, UnsupportedError
+from lanewise.graph.node import Array, Constant, DType, Node, made_from
+from lanewise.graph.source import Fallback, Part, Source, Stretch, TensorInfo
+from lanewise.importers.formulas import computed_type
+from lanewise.importers.operation import NATIVE, Operand, Operands, Operation, Rule, Rules, refusing
+from lanewise.importers.ordering import running_order
+from lanewise.importers.tracing import Step, Tracer
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """An operation as a NumPy function, which takes None for an omitted input."""
+
+    run: Callable[[Sequence[Array | None]], Sequence[Array]]
+    results: Sequence[DType]
+    foldable: bool
+
+
+@dataclass(frozen=True)
+class Program:
+    """A parsed file. An input that is also among the constants is optional."""
+
+    operations: Sequence[Operation]
+    constants: Mapping[str, Node]
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
+    rules: Rules
+    metadata: Mapping[str, str]
+    interpret: Callable[[Operation, Operands], Interpreted | None] = lambda operation, operands: None
+
+    def source(self, may_fall_back: bool) -> Source:
+        names = [info.name for info in self.inputs]
+        if len(set(names)) != len(names) or not all(names):
+            raise ModelError(f"inputs need distinct names; found {names}")
+        outputs = {info.name: info for info in self.outputs}
+        if not outputs or not all(outputs):
+            raise ModelError("the model has no outputs, or one without a name")
+        order = running_order(self.operations, {*names, *self.constants}, list(outputs))
+
+        @lru_cache(maxsize=8)
+        def parts(fed: frozenset[str]) -> tuple[Part, ...]:
+            with refusing("the model is damaged"):
+                return _Partition(self, fed, may_fall_back).divide(order)
+
+        parts(frozenset())
+        required = tuple([info for info in self.inputs if info.name not in self.constants])
+        optional = tuple([info for info in self.inputs if info.name in self.constants])
+        return Source(required, tuple(outputs.values()), parts, optional, self.metadata)
+
+
+class _Partition:
+    """Round r runs stretch r, then the fallbacks that wait for it. Each operation takes its earliest round."""
+
+    def __init__(self, program: Program, fed: frozenset[str], may_fall_back: bool) -> None:
+        self.program = program
+        self.may_fall_back = may_fall_back
+        self.constants = {name: node for name, node in program.constants.items() if name not in fed}
+        self.operands = {
+            info.name: Operand(computed_type(info.dtype), None if info.shape is None else len(info.shape))
+            for info in program.inputs
+        }
+        self.operands |= {name: _fixed(node) for name, node in self.constants.items()}
+        self.made_in: dict[str, int] = {}  # the stretch that computes a tensor
+        self.ready: dict[str, int] = defaultdict(int)  # the first stretch that can read it
+        self.steps: dict[int, list[Step]] = defaultdict(list)
+        self.by_value: dict[int, set[str]] = defaultdict(set)
+        self.fallbacks: dict[int, list[Fallback]] = defaultdict(list)
+        self.refused: dict[str, str] = {}
+        self.unknown: set[str] = set()  # results of refused operations
+
+    def divide(self, order: Sequence[Operation]) -> tuple[Part, ...]:
+        for operation in order:
+            with made_from(operation.label):
+                step = self._place(operation)
+            if step:
+                step.apply(self.constants)
+                for name in filter(None, operation.outputs):
+                    self.operands[name] = _fixed(self.constants[name])
+        if self.refused:
+            listed = "; ".join([f"{what} (first at {where})" for what, where in self.refused.items()])
+            raise UnsupportedError(f"unsupported operators: {listed}")
+        for info in self.program.outputs:
+            found = self.operands[info.name].dtype
+            if found not in (computed_type(info.dtype), np.dtype(object)):
+                raise ModelError(f"output {info.name!r} is declared as {info.dtype}, but is {found}")
+        return self._parts()
+
+    def _place(self, operation: Operation) -> Step | None:
+        """Give the operation its round, or return its step if it can be built now, once and for all."""
+        rule = self.program.rules.get(operation.kind)
+        if not self.unknown.isdisjoint(operation.inputs):
+            if rule is None and not (self.may_fall_back and self.program.interpret(operation, ())):
+                self.refused.setdefault(_printable(operation.kind), operation.label)
+            self.unknown.update(filter(None, operation.outputs))
+            return None
+        operands = [self.operands[name] if name else None for name in operation.inputs]
+        if rule is None:
+            return self._interpret(operation, operands, _printable(operation.kind))
+        rule.check_arity(operation)
+        if objection := rule.objection(operation, operands):
+            return self._interpret(operation, operands, f"{operation.kind} {objection}")
+        if rule.results:
+            results = rule.results(operation, operands)
+        else:
+            results = [self.operands[operation.inputs[rule.main]].dtype] * len(operation.outputs)
+        return self._native(operation, rule, results)
+
+    def _native(self, operation: Operation, rule: Rule, results: Sequence[DType]) -> Step | None:
+        step = Step(operation, rule.build, results)
+        stretch, is_data, is_fixed, needed = 0, False, True, []
+        for position, name in enumerate(operation.inputs):
+            if name and name not in self.constants:
+                is_fixed = False
+                stretch = max(stretch, self.ready[name])
+                if self.operands[name].is_data and position not in rule.measured:
+                    is_data = True
+                    if position in rule.known:
+                        needed.append(name)
+                        stretch = max(stretch, self.made_in.get(name, -1) + 1)
+        if is_fixed:
+            return step
+        self.steps[stretch].append(step)
+        self.by_value[stretch].update(needed)
+        first = self.operands[operation.inputs[0]]
+        is_index = rule.finds_index or (
+            first.is_index and rule.types == NATIVE and len(operation.inputs) <= 1 + len(rule.known)
+        )
+        for name, dtype in self._named(operation, results):
+            self.operands[name] = Operand(dtype, None, None, is_data, is_index)
+            self.made_in[name] = self.ready[name] = stretch
+        return None
+
+    def _interpret(self, operation: Operation, operands: Operands, what: str) -> Step | None:
+        interpreted = self.program.interpret(operation, operands)
+        if interpreted and interpreted.foldable and not any(x and x.is_data for x in operands):
+            return self._native(operation, Rule(partial(_fold, interpreted)), interpreted.results)
+        if not (interpreted and self.may_fall_back):
+            self.refused.setdefault(what, operation.label)
+        if not interpreted:
+            self.unknown.update(filter(None, operation.outputs))
+            return None
+
+        fixed = {name: self.constants[name].value() for name in operation.inputs if name in self.constants}
+        inputs = tuple(dict.fromkeys([name for name in operation.inputs if name and name not in fixed]))
+        outputs = dict(self._named(operation, interpreted.results))
+
+        def run(arrays: Sequence[Array]) -> list[Array]:
+            values = fixed | dict(zip(inputs, arrays, strict=True))
+            with made_from(operation.label), refusing("cannot take these inputs"):
+                results = interpreted.run([values.get(name) for name in operation.inputs])
+                return [results[position] for position, name in enumerate(operation.outputs) if name]
+
+        after = max([self.made_in.get(name, self.ready[name] - 1) for name in inputs], default=-1)
+        self.fallbacks[after].append(Fallback(inputs, tuple(outputs), run, what, operation.label))
+        for name, dtype in outputs.items():
+            self.operands[name] = Operand(dtype)
+            self.ready[name] = after + 1
+        return None
+
+    @staticmethod
+    def _named(operation: Operation, results: Sequence[DType]) -> list[tuple[str, DType]]:
+        if any(operation.outputs[len(results) :]):
+            raise ModelError(f"gives at most {len(results)} outputs, but has {len(operation.outputs)}")
+        return [(name, dtype) for name, dtype in zip(operation.outputs, results, strict=False) if name]
+
+    def _parts(self) -> tuple[Part, ...]:
+        reads = {
+            stretch: dict.fromkeys([name for step in steps for name in step.operation.inputs if name])
+            for stretch, steps in self.steps.items()
+        }
+        wanted = [info.name for info in self.program.outputs]
+        interpreted = [fallback for group in self.fallbacks.values() for fallback in group]
+        produced = {*self.made_in, *[name for fallback in interpreted for name in fallback.outputs]}
+        exported: dict[int, dict[str, DType]] = defaultdict(dict)
+        for name in wanted:
+            if name not in produced:  # a constant or an input, which the first stretch copies
+                reads.setdefault(0, {})[name] = None
+                exported[0][name] = self.operands[name].dtype
+        wanted += [name for fallback in interpreted for name in fallback.inputs]
+        wanted += [name for at, names in reads.items() for name in names if self.made_in.get(name) != at]
+        for name in wanted:
+            if name in self.made_in:
+                exported[self.made_in[name]][name] = self.operands[name].dtype
+
+        parts: list[Part] = []
+        for at in sorted({*reads, *self.fallbacks}):
+            if at in reads:
+                parts.append(self._stretch(at, list(reads[at]), exported[at]))
+            parts += self.fallbacks[at]
+        return tuple(parts)
+
+    def _stretch(self, at: int, reads: Sequence[str], outputs: Mapping[str, DType]) -> Stretch:
+        constants = {name: self.constants[name] for name in reads if name in self.constants}
+        inputs = tuple([name for name in reads if name not in constants and self.made_in.get(name) != at])
+        by_value = self.by_value[at].union([name for name in inputs if not self.operands[name].is_data])
+        trace = Tracer(inputs, constants, self.steps[at], outputs)
+        return Stretch(inputs, tuple(outputs), trace, frozenset(by_value))
+
+
+def _fixed(node: Node) -> Operand:
+    return Operand(node.dtype, len(node.shape), node, False)
+
+
+def _printable(kind: str) -> str:
+    return kind if kind.isprintable() else repr(kind)
+
+
+def _fold(interpreted: Interpreted, operation: Operation, *inputs: Node | None) -> list[Node]:
+    varies = any(x.varying().any() for x in inputs if x)
+    arrays = interpreted.run([x.value() if x else None for x in inputs])
+    return [Constant(array, np.ones(array.shape, bool) if varies else None)() for array in arrays]

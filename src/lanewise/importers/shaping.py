@@ -1,0 +1,219 @@
+"""Rearrangements as files spell them: negative axes, inferred extents, clamped bounds."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.node import FLOAT, Array, Constant, Node, constant
+from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.spatial import Resample
+from lanewise.graph.sizes import Shape, Varying, ceil_div, derived, fixed
+from lanewise.importers.formulas import cast
+from lanewise.importers.operation import NARROW
+
+_LONGEST_TABLE = 1 << 22
+
+
+def positions(count: int) -> Array:
+    """0, 1, 2... for a table of indices or coordinates, whose length comes from the file."""
+    _check_table(count)
+    return np.arange(count)
+
+
+def _check_table(count: int) -> None:
+    if not 0 <= count <= _LONGEST_TABLE:
+        raise ModelError(f"cannot list {count} indices; the most is {_LONGEST_TABLE}")
+
+
+def integers(x: Node) -> Shape:
+    """The elements of a constant that holds extents, axes or indices."""
+    if x.dtype.kind not in "iu":
+        raise ModelError(f"expected integers, found {x.dtype}")
+    _check_table(math.prod(x.shape))
+    return x.sizes()
+
+
+def numbers(x: Node) -> list[float]:
+    _check_table(math.prod(x.shape))
+    return [float(value) for value in x.value().ravel()]
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ModelError(f"there is no axis {axis} in a tensor of rank {rank}")
+    return int(axis) % rank
+
+
+def axes_of(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    found = tuple([axis_of(axis, rank) for axis in axes])
+    if len(set(found)) != len(found):
+        raise ModelError(f"axes {tuple(axes)} name one axis twice")
+    return found
+
+
+def reshape(x: Node, extents: Sequence[int]) -> Node:
+    """One extent may be -1, for whatever is left."""
+    if -1 not in extents:
+        return Reshape(tuple(extents))(x)
+    given = [extent for extent in extents if extent != -1]
+    total, known = math.prod(x.shape), math.prod(given)
+    if len(given) != len(extents) - 1 or known <= 0 or total % known:
+        raise ModelError(f"cannot reshape {x.shape} to {tuple(extents)}")
+    rest = total // known
+    dynamic = [extent for extent in given if type(extent) is Varying]
+    if dynamic and math.prod(dynamic) == math.prod([n for n in x.shape if type(n) is Varying]):
+        rest = int(rest)  # the dynamic extents cancel, as in (batch, -1)
+    return Reshape(tuple([rest if extent == -1 else extent for extent in extents]))(x)
+
+
+def squeeze(x: Node, axes: Sequence[int] | None) -> Node:
+    dropped = [i for i, n in enumerate(x.shape) if n == 1] if axes is None else axes_of(axes, x.rank)
+    if any(x.shape[axis] != 1 for axis in dropped):
+        raise ModelError(f"cannot drop axes {tuple(dropped)} of shape {x.shape}: their extents must be 1")
+    return Reshape(tuple([extent for axis, extent in enumerate(x.shape) if axis not in dropped]))(x)
+
+
+def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
+    rank = x.rank + len(axes)
+    added, extents = set(axes_of(axes, rank)), iter(x.shape)
+    return Reshape(tuple([1 if axis in added else next(extents) for axis in range(rank)]))(x)
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    types = {part.dtype for part in parts}
+    if FLOAT in types and types & NARROW:  # quantised tensors, of which some are held as float32
+        parts = [cast(part, FLOAT) for part in parts]
+    return Concat(axis_of(axis, parts[0].rank))(*parts)
+
+
+def split(x: Node, axis: int, counts: Sequence[int]) -> list[Node]:
+    if sum(counts) != x.shape[axis]:
+        raise ModelError(f"cannot split axis {axis} of shape {x.shape} into {tuple(counts)}")
+    parts, start = [], 0
+    for count in counts:
+        parts.append(Slice(axis, start, count)(x))
+        start += count
+    return parts
+
+
+def sliced(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:
+    """Python's `start:stop:step` along one axis."""
+    if step == 0:
+        raise ModelError("a slice's step must not be zero")
+    extent = x.shape[axis]
+    first, last, _ = slice(start, stop, step).indices(extent)
+    count = max(ceil_div(last - first, step) if step > 0 else ceil_div(first - last, -step), 0)
+    from_start = start >= 0 if start is not None else step > 0
+    first = derived(max(first, 0), start or 0, 0 if from_start else extent)
+    count = derived(count, start or 0, stop or 0, step, extent)
+    if fixed(count) == extent and step == 1:
+        return x
+    return Slice(axis, first, count, 1 if fixed(count) in (0, 1) else step)(x)
+
+
+def gather(x: Node, axis: int, indices: Node) -> Node:
+    """Negative indices count from the end."""
+    extent, count = x.shape[axis], math.prod(indices.shape)
+    listed = integers(indices)
+    for index in (min(listed), max(listed)) if listed else ():
+        if not -extent <= index < extent:
+            raise ModelError(f"index {index} is not on axis {axis} of shape {x.shape}")
+    places = tuple([index + extent if index < 0 else index for index in listed])
+    steps = {b - a for a, b in pairwise(places)}
+    if fixed(count) == 1:
+        taken = Slice(axis, places[0], 1)(x)
+    elif fixed(count) and len(steps) == 1 and 0 not in steps and Varying not in map(type, places):
+        taken = Slice(axis, places[0], count, steps.pop())(x)
+    else:
+        taken = Gather(axis, tuple(map(int, places)), count)(x)
+    if indices.rank == 1:
+        return taken
+    return Reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))(taken)
+
+
+def repeat(x: Node, axis: int, count: int, whole: bool) -> Node:
+    """The whole axis `count` times over, or else each element."""
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    single, copies = ((1, extent), (count, extent)) if whole else ((extent, 1), (extent, count))
+    copied = Broadcast((*before, *copies, *after))(Reshape((*before, *single, *after))(x))
+    return Reshape((*before, extent * count, *after))(copied)
+
+
+def tile(x: Node, counts: Sequence[int]) -> Node:
+    if len(counts) != x.rank:
+        raise ModelError(f"cannot tile shape {x.shape} by {tuple(counts)}")
+    for axis, count in enumerate(counts):
+        x = x if fixed(count) == 1 else repeat(x, axis, count, whole=True)
+    return x
+
+
+def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", fill: float = 0.0) -> Node:
+    """`mode` is as in `numpy.pad`. A negative width crops."""
+    if len(widths) != x.rank:
+        raise ModelError(f"cannot pad shape {x.shape} by {tuple(widths)}")
+    for axis, (before, after) in enumerate(widths):
+        if min(before, after) < 0:
+            start = derived(max(-before, 0), before)
+            x = Slice(axis, start, x.shape[axis] - start - derived(max(-after, 0), after))(x)
+    widths = tuple([(derived(max(a, 0), a), derived(max(b, 0), b)) for a, b in widths])
+    padded = [axis for axis, (a, b) in enumerate(widths) if fixed(a) != 0 or fixed(b) != 0]
+    if mode == "constant":
+        if x.dtype != FLOAT and not math.isfinite(fill):
+            raise ModelError(f"cannot pad {x.dtype} with {fill}")
+        return Pad(widths, fill)(x) if padded else x
+
+    sizes = [extent + sum(pair) for extent, pair in zip(x.shape, widths, strict=True)]
+
+    def sources(axis: int) -> Array:
+        _check_table(sizes[axis])
+        return np.asarray(np.pad(positions(x.shape[axis]), widths[axis], mode))  # type: ignore[call-overload]
+
+    if x.rank == 4 and x.dtype == FLOAT and padded and padded[0] >= 2:
+        rows, columns = constant(sources(2), FLOAT), constant(sources(3), FLOAT)
+        return Resample((sizes[2], sizes[3]), linear=False)(x, rows, columns)
+    for axis in padded:
+        x = Gather(axis, tuple(sources(axis).tolist()), sizes[axis])(x)
+    return x
+
+
+def shuffled(x: Node, extents: Shape, order: tuple[int, ...], result: Shape) -> Node:
+    """Split the axes, reorder them, and merge them again."""
+    return Reshape(result)(Transpose(order)(Reshape(extents)(x)))
+
+
+def check_block(x: Node, block: int) -> None:
+    if x.rank != 4 or block < 1:
+        raise ModelError(f"cannot rearrange shape {x.shape} in blocks of {block}")
+
+
+def depth_to_space(x: Node, block: int, channels_outermost: bool = False) -> Node:
+    check_block(x, block)
+    n, depth, h, w = x.shape
+    c = depth // (block * block)
+    result = (n, c, h * block, w * block)
+    if channels_outermost:
+        return shuffled(x, (n, c, block, block, h, w), (0, 1, 4, 2, 5, 3), result)
+    return shuffled(x, (n, block, block, c, h, w), (0, 3, 4, 1, 5, 2), result)
+
+
+def space_to_depth(x: Node, block: int, channels_outermost: bool = False) -> Node:
+    check_block(x, block)
+    n, c, h, w = x.shape[0], x.shape[1], x.shape[2] // block, x.shape[3] // block
+    order = (0, 1, 3, 5, 2, 4) if channels_outermost else (0, 3, 5, 1, 2, 4)
+    return shuffled(x, (n, c, h, block, w, block), order, (n, c * block * block, h, w))
+
+
+def arithmetic_range(start: Node, limit: Node, delta: Node) -> Node:
+    first, end, step = [x.value().item() for x in (start, limit, delta)]
+    if step == 0:
+        raise ModelError("a range's step must not be zero")
+    count = max(
+        int(-((first - end) // step)) if start.dtype.kind in "iu" else math.ceil((end - first) / step), 0
+    )
+    values = (first + positions(count) * step).astype(start.dtype)
+    if any(x.varying().any() for x in (start, limit, delta)):
+        return Reshape((Varying(count),))(Constant(values, np.ones(count, bool))())
+    return constant(values)

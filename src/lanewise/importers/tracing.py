@@ -1,0 +1,78 @@
+"""Runs rules over operations, which builds the graph for one set of input shapes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lanewise.errors import LanewiseError, ModelError
+from lanewise.graph.node import Constant, DType, Node, made_from, topological_order
+from lanewise.graph.sizes import Varying
+from lanewise.importers.formulas import cast
+from lanewise.importers.operation import Build, Operation
+
+MAX_RANK = 16
+_MAX_ELEMENTS = 1 << 48  # sizes in bytes stay far from overflowing
+_SHAPE_SIZED = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    operation: Operation
+    build: Build
+    results: Sequence[DType]
+
+    def apply(self, values: dict[str, Node]) -> None:
+        operation = self.operation
+        with made_from(operation.label):
+            try:
+                built = self.build(operation, *[values[name] if name else None for name in operation.inputs])
+                nodes = (built,) if isinstance(built, Node) else built
+                for position, name in enumerate(operation.outputs):
+                    if name:
+                        node = nodes[position]
+                        check_shape(node.shape)
+                        values[name] = _settled(node, self.results[position]) if node.is_constant else node
+            except LanewiseError:
+                raise
+            except Exception as error:
+                raise ModelError(f"invalid inputs or attributes ({type(error).__name__}: {error})") from error
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    if len(shape) > MAX_RANK:
+        raise ModelError(f"a tensor has rank {len(shape)}; the most is {MAX_RANK}")
+    if math.prod([int(extent) or 1 for extent in shape]) > _MAX_ELEMENTS:
+        raise ModelError(f"a tensor of shape {tuple(shape)} is too large")
+
+
+def _settled(node: Node, dtype: DType) -> Node:
+    """Shape arithmetic is worked out at once, so that a chain of it is not walked again at each link."""
+    node = cast(node, dtype)
+    if type(node.op) is Constant or not _is_small(node) or not all(map(_is_small, topological_order([node]))):
+        return node
+    varying = node.varying()
+    return Constant(node.value(), varying if varying.any() else None)()
+
+
+def _is_small(node: Node) -> bool:
+    return Varying not in map(type, node.shape) and math.prod(node.shape) <= _SHAPE_SIZED
+
+
+@dataclass(frozen=True)
+class Tracer:
+    """The `trace` of a Stretch."""
+
+    inputs: tuple[str, ...]
+    constants: dict[str, Node]
+    steps: Sequence[Step]
+    outputs: Mapping[str, DType]
+
+    def __call__(self, inputs: Sequence[Node]) -> list[Node]:
+        values = self.constants | dict(zip(self.inputs, inputs, strict=True))
+        for step in self.steps:
+            step.apply(values)
+        results = []
+        for name, dtype in self.outputs.items():
+            with made_from(*values[name].origin):
+                results.append(cast(values[name], dtype))
+        return results
