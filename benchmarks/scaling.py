@@ -1,0 +1,34 @@
+"""How lanewise's time follows the input's size, on models that leave batch, height and width open."""
+
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+import lanewise
+from lanewise.racing.race import BURST, typical
+from lanewise.racing.runner import time_calls
+
+MODELS = ("ppocr_det", "yunet_n_dyn")
+SHAPES = {"base": (1, 3, 320, 320), "batch": (8, 3, 320, 320), "pixels": (1, 3, 640, 1600)}
+NEW_SIZES = [(160, 160), (192, 256), (224, 416), (256, 192), (288, 512), (352, 352), (384, 640), (480, 640)]
+NEW_SIZES += [(544, 288), (640, 640)]
+
+
+def measure(path: Path, threads: int, rounds: int) -> dict[str, float]:
+    """Seconds per call at each of SHAPES, and the most that a new size added to its first call."""
+    random = np.random.default_rng(0)
+    with lanewise.load(path, threads=threads) as model:
+        calls = {name: partial(model, random.random(shape, np.float32)) for name, shape in SHAPES.items()}
+        times: dict[str, list[float]] = {name: [] for name in calls}
+        for _ in range(rounds):
+            for name, call in calls.items():
+                times[name] += time_calls(call, BURST)
+        planning = []
+        for size in NEW_SIZES:
+            call = partial(model, random.random((1, 3, *size), np.float32))
+            start = perf_counter()
+            call()
+            planning.append(perf_counter() - start - typical(time_calls(call, BURST)))
+    return {name: typical(samples) for name, samples in times.items()} | {"planning": max(planning)}

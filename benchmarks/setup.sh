@@ -1,0 +1,8 @@
+#!/bin/sh
+# Makes .venv-benchmarks, which holds lanewise, the other engines, and PyTorch to export the architectures.
+set -eu
+cd "$(dirname "$0")/.."
+python3 -m venv .venv-benchmarks
+pip=.venv-benchmarks/bin/pip
+$pip install -e . backports.strenum flatbuffers huggingface_hub packaging py-cpuinfo pyyaml safetensors torch tqdm
+$pip install --no-deps -r benchmarks/requirements.txt

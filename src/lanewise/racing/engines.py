@@ -1,0 +1,168 @@
+"""Each engine at its best in float32, behind one interface.
+
+Only a runner's process calls `prepare` or `load`, so no other engine is ever imported next to lanewise.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = Sequence[NDArray[Any]]
+Call = Callable[[], Arrays]  # one inference, from NumPy to NumPy, with outputs in the model's order
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+    feeds: Mapping[str, NDArray[Any]]
+    outputs: tuple[str, ...]
+    threads: int
+
+    @property
+    def format(self) -> str:
+        with self.path.open("rb") as file:
+            return "tflite" if file.read(8)[4:] == b"TFL3" else "onnx"
+
+
+@dataclass(frozen=True)
+class Engine:
+    title: str
+    distribution: str
+    module: str
+    formats: tuple[str, ...]  # that it reads, or that `conversion` can turn into its own
+    load: Callable[[Any, Job], Call]
+
+    def version(self) -> str | None:
+        """None if the engine is not installed."""
+        try:
+            return metadata.version(self.distribution)
+        except metadata.PackageNotFoundError:
+            return None
+
+    def prepare(self) -> Any:
+        """Import the engine, with the usage reports that some of them send switched off."""
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+        return import_module(self.module)
+
+
+def _lanewise(lanewise: Any, job: Job) -> Call:
+    model = lanewise.load(job.path, threads=job.threads)
+    return lambda: list(model.run(job.feeds).values())
+
+
+def _onnxruntime(onnxruntime: Any, job: Job) -> Call:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = job.threads
+    session = onnxruntime.InferenceSession(job.path, options, providers=["CPUExecutionProvider"])
+    names = list(job.outputs)
+    return lambda: session.run(names, job.feeds)
+
+
+def _openvino(openvino: Any, job: Job) -> Call:
+    core = openvino.Core()
+    model = core.read_model(job.path)
+    if model.is_dynamic():
+        model.reshape({name: array.shape for name, array in job.feeds.items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": job.threads,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    arrays = list(job.feeds.values())
+    return lambda: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def _litert(litert: Any, job: Job) -> Call:
+    interpreter = litert.Interpreter(str(job.path), num_threads=job.threads)
+    inputs = []
+    for detail, array in zip(interpreter.get_input_details(), job.feeds.values(), strict=True):
+        if tuple(detail["shape"]) != array.shape:
+            interpreter.resize_tensor_input(detail["index"], array.shape)
+        inputs.append((detail["index"], array))
+    interpreter.allocate_tensors()
+    outputs = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def call() -> Arrays:
+        for index, array in inputs:
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return call
+
+
+def _mnn(mnn: Any, job: Job) -> Call:
+    # Sessions are a little faster than MNN's newer modules.
+    interpreter = mnn.Interpreter(str(job.path))
+    session = interpreter.createSession({"backend": "CPU", "precision": "high", "numThread": job.threads})
+    inputs = [(interpreter.getSessionInput(session, name), array) for name, array in job.feeds.items()]
+    for tensor, array in inputs:
+        interpreter.resizeTensor(tensor, array.shape)
+    interpreter.resizeSession(session)
+    layout = inputs[0][0].getDimensionType()
+    outputs = [interpreter.getSessionOutput(session, name) for name in job.outputs]
+    dtypes = {
+        mnn.Halide_Type_Float: np.float32,
+        mnn.Halide_Type_Uint8: np.uint8,
+        mnn.Halide_Type_Int: np.int32,
+    }
+    if any(dtypes.get(tensor.getDataType()) != array.dtype.type for tensor, array in inputs):
+        raise ValueError("its Python interface does not take this type of input")
+
+    def on_host(tensor: Any, array: NDArray[Any]) -> Any:
+        return mnn.Tensor(array.shape, tensor.getDataType(), array, layout)
+
+    copies = [
+        on_host(output, np.zeros(output.getShape(), dtypes[output.getDataType()])) for output in outputs
+    ]
+
+    def call() -> Arrays:
+        for tensor, array in inputs:
+            tensor.copyFrom(on_host(tensor, array))
+        interpreter.runSession(session)
+        for output, copy in zip(outputs, copies, strict=True):
+            output.copyToHostTensor(copy)
+        return [copy.getNumpyData() for copy in copies]
+
+    return call
+
+
+def _ncnn(ncnn: Any, job: Job) -> Call:
+    net = ncnn.Net()
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
+        setattr(net.opt, f"use_{option}", False)
+    net.opt.num_threads = job.threads
+    if net.load_param(str(job.path)) or net.load_model(str(job.path.with_suffix(".bin"))):
+        raise ValueError("it cannot load the converted model")
+    if any(len(array) != 1 for array in job.feeds.values()):
+        raise ValueError("it takes only a batch of one")
+
+    def call() -> Arrays:
+        with net.create_extractor() as extractor:
+            for index, array in enumerate(job.feeds.values()):
+                extractor.input(f"in{index}", ncnn.Mat(array[0]))
+            return [np.asarray(extractor.extract(f"out{index}")[1]) for index in range(len(job.outputs))]
+
+    return call
+
+
+ENGINES = {
+    "lanewise": Engine("lanewise", "lanewise", "lanewise", ("onnx", "tflite"), _lanewise),
+    "onnxruntime": Engine("ONNX Runtime", "onnxruntime", "onnxruntime", ("onnx",), _onnxruntime),
+    "openvino": Engine("OpenVINO", "openvino", "openvino", ("onnx", "tflite"), _openvino),
+    "litert": Engine("LiteRT", "ai-edge-litert", "ai_edge_litert.interpreter", ("tflite",), _litert),
+    "mnn": Engine("MNN", "mnn", "MNN", ("onnx", "tflite"), _mnn),
+    "ncnn": Engine("ncnn", "ncnn", "ncnn", ("onnx",), _ncnn),
+}
+
+# The engine whose results define each format.
+REFERENCES = {"onnx": "onnxruntime", "tflite": "litert"}

@@ -1,0 +1,84 @@
+"""One engine with one model, resident in a child process that times it on request."""
+
+import multiprocessing
+import os
+from multiprocessing.connection import Connection
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+
+from lanewise.errors import LanewiseError
+from lanewise.racing.engines import ENGINES, Arrays, Call, Job
+
+
+class EngineError(LanewiseError):
+    """An engine cannot run this model."""
+
+
+def time_calls(call: Call, seconds: float) -> list[float]:
+    """Times of calls that fill `seconds`, after one that wakes the threads and fills the caches."""
+    call()
+    times: list[float] = []
+    deadline = perf_counter() + seconds
+    while True:
+        start = perf_counter()
+        call()
+        end = perf_counter()
+        times.append(end - start)
+        if end >= deadline:
+            return times
+
+
+class Runner:
+    """Loads the model and runs it once, for `outputs`. A crash of the engine is only an EngineError."""
+
+    def __init__(self, engine: str, job: Job) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(engine, job, theirs), daemon=True)
+        self._process.start()
+        theirs.close()
+        try:
+            self.outputs: Arrays = self._answer()
+        except BaseException:
+            self.close()
+            raise
+
+    def burst(self, seconds: float) -> list[float]:
+        self._connection.send(seconds)
+        return list(self._answer())
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _answer(self) -> Any:
+        try:
+            answer = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise EngineError("it crashed") from None
+        if isinstance(answer, EngineError):
+            raise answer
+        return answer
+
+
+def _serve(name: str, job: Job, connection: Connection) -> None:
+    with open(os.devnull, "w") as nowhere:  # engines print from native code
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        engine = ENGINES[name]
+        call = engine.load(engine.prepare(), job)
+        connection.send([np.array(output) for output in call()])
+        while True:
+            connection.send(time_calls(call, connection.recv()))
+    except Exception as error:
+        connection.send(EngineError(" ".join(str(error).split()) or type(error).__name__))
