@@ -1,9 +1,11 @@
 """A node is one operator applied to other nodes, and stands for the one tensor that results."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import reduce
 from types import TracebackType
 from typing import Any, ClassVar
 
@@ -17,6 +19,7 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 FLOAT: DType = np.dtype(np.float32)
 
+_LARGEST_KEY = 256  # nodes
 _origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 
 
@@ -43,7 +46,7 @@ class Operator(ABC):
 class Node:
     """Immutable. One whose inputs are all constant is constant too, and is worked out only on demand."""
 
-    __slots__ = ("_key", "dtype", "inputs", "is_constant", "op", "origin", "shape")
+    __slots__ = ("_key", "_key_size", "dtype", "inputs", "is_constant", "op", "origin", "shape")
 
     def __init__(
         self, op: Operator, inputs: tuple["Node", ...], shape: Shape, dtype: DType, origin: tuple[str, ...]
@@ -57,6 +60,7 @@ class Node:
         for node in inputs:
             self.is_constant &= node.is_constant
         self._key: Hashable = None
+        self._key_size = 1
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype}{list(self.shape)}>"
@@ -72,35 +76,51 @@ class Node:
         return evaluate([self], {})[0]
 
     def key(self) -> Hashable:
-        """Equal for constants that are derived in the same way from the same arrays."""
+        """Equal for constants that are derived in the same way from the same arrays.
+
+        A long derivation goes by identity instead, as hashing it could take exponential time.
+        """
         if self._key is None:
             for node in topological_order([self]):
-                if isinstance(node.op, Constant):
-                    node._key = node.op.key()
-                else:
-                    node._key = (node.op, *[source._key for source in node.inputs])
+                if node._key is None:
+                    size = 1 + sum([source._key_size for source in node.inputs])
+                    if isinstance(node.op, Constant):
+                        node._key = node.op.key()
+                    elif size > _LARGEST_KEY:
+                        node._key = object()
+                    else:
+                        node._key_size, node._key = size, (node.op, *[source._key for source in node.inputs])
         return self._key
 
     def varying(self) -> Array:
         """For each element of a constant, whether it derives from a dynamic extent."""
-        masks: dict[Node, Array] = {}
+        masks: dict[Node, Array | None] = {}
         for node in topological_order([self]):
-            sources = [masks[source] for source in node.inputs]
-            if isinstance(node.op, Constant) and node.op.varying is not None:
-                masks[node] = node.op.varying
-            elif not any(mask.any() for mask in sources):
-                masks[node] = np.zeros(node.shape, bool)
-            elif node.op.moves_data:
-                masks[node] = node.op.evaluate(*sources)
-            elif all(mask.shape == node.shape or mask.size == 1 for mask in sources):
-                masks[node] = np.logical_or.reduce(np.broadcast_arrays(*sources))
-            else:
-                masks[node] = np.ones(node.shape, bool)
-        return masks[self]
+            masks[node] = node.varying_given([masks[source] for source in node.inputs])
+        mask = masks[self]
+        return np.broadcast_to(False, self.shape) if mask is None else mask
+
+    def varying_given(self, masks: Sequence[Array | None]) -> Array | None:
+        """One step of `varying`, from the inputs' masks. None stands for a mask with nothing marked."""
+        if isinstance(self.op, Constant):
+            return self.op.varying
+        marked = [mask for mask in masks if mask is not None and mask.any()]
+        if not marked:
+            return None
+        if self.op.moves_data:
+            pairs = zip(self.inputs, masks, strict=True)
+            return self.op.evaluate(*[np.zeros(x.shape, bool) if m is None else m for x, m in pairs])
+        if all(x.shape == self.shape or math.prod(x.shape) == 1 for x in self.inputs):
+            return np.broadcast_to(reduce(np.logical_or, marked), self.shape)
+        return np.broadcast_to(True, self.shape)
 
     def sizes(self) -> Shape:
         """An integer constant's elements, each marked if it derives from a dynamic extent."""
-        pairs = zip(self.value().ravel().tolist(), self.varying().ravel().tolist(), strict=True)
+        sizes = self.value().ravel().tolist()
+        mask = self.op.varying if isinstance(self.op, Constant) else self.varying()
+        if mask is None:
+            return tuple(map(int, sizes))
+        pairs = zip(sizes, mask.ravel().tolist(), strict=True)
         return tuple([Varying(size) if varies else int(size) for size, varies in pairs])
 
 

@@ -28,6 +28,10 @@ def read_model(
         raise InputError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
 
     with refusing("the model is damaged"):
+        if isinstance(model, bytes) and model[4:8] == b"TFL3":
+            from lanewise.importers.tflite.reader import read_tflite
+
+            return read_tflite(model)
         from lanewise.importers.onnx.reader import read_onnx
 
         return read_onnx(model, folder, may_fall_back=fallback == "warn")

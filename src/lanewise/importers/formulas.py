@@ -9,9 +9,10 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import mean
 from lanewise.graph.expression import IDENTITY, Expression, X, Y, call
-from lanewise.graph.node import FLOAT, Array, Constant, DType, Node
+from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
-from lanewise.graph.operators.movement import Reshape, Transpose, broadcast_shapes
+from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
+from lanewise.importers.operation import EXACT, NATIVE, NUMBERS, Limit, Operands, Operation, type_of
 
 ADD, SUBTRACT, MULTIPLY, SQUARE = Map(X + Y), Map(X - Y), Map(X * Y), Map(X * X)
 CEIL = -call("floor", -X)
@@ -36,6 +37,22 @@ def computed_type(dtype: DType) -> DType:
 
 def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Map(IDENTITY, dtype)(x)
+
+
+def cast_limits(target: Callable[[Operation], DType]) -> dict[str, Limit]:
+    """The casts that generated code, which goes through float32, would get wrong."""
+
+    def is_rare(op: Operation, operands: Operands) -> bool:
+        source = operands[0]
+        return not {type_of(operands, 0), target(op)} <= (NATIVE if source and source.is_data else NUMBERS)
+
+    def loses_digits(op: Operation, operands: Operands) -> bool:
+        source = operands[0]
+        if source is None or not source.is_data or source.is_index or source.dtype in EXACT:
+            return False
+        return target(op).kind in "iu" and target(op) != source.dtype
+
+    return {"other types": is_rare, "run-time int32 or int64 to another integer": loses_digits}
 
 
 def scalar(x: Node) -> float | None:
@@ -93,7 +110,12 @@ def swap_last(x: Node) -> Node:
 def matrix_product(a: Node, b: Node) -> Node:
     """NumPy's rule: a vector is one row on the left and one column on the right."""
     left = Reshape((1, *a.shape))(a) if a.rank == 1 else a
-    product = MatMul()(left, Reshape((*b.shape, 1))(b) if b.rank == 1 else b)
+    right = Reshape((*b.shape, 1))(b) if b.rank == 1 else b
+    if min(a.rank, b.rank) > 0 and left.shape[-1] == right.shape[-2] == 0:
+        stack = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        product = Broadcast((*stack, left.shape[-2], right.shape[-1]))(constant(0, FLOAT))
+    else:
+        product = MatMul()(left, right)
     if min(a.rank, b.rank) > 1:
         return product
     *batch, rows, columns = product.shape
@@ -109,6 +131,13 @@ def standardised(x: Node, axes: tuple[int, ...], epsilon: float) -> tuple[Node, 
 
 
 def log_softmax(x: Node, axes: tuple[int, ...]) -> Node:
-    shifted = SUBTRACT(x, Reduce("max", axes)(x))
-    total = Reduce("sum", axes)(Map(call("exp", X))(shifted))
-    return SUBTRACT(shifted, Map(call("log", X))(total))
+    """The peak's own term, one, is kept out of the sum, in which it would drown a tiny rest."""
+    shifted, is_peak = SUBTRACT(x, Reduce("max", axes)(x)), call("equal", X, 0)
+    rest = Reduce("sum", axes)(Map(call("where", is_peak, 0, call("exp", X)))(shifted))
+    peaks = Reduce("sum", axes)(Map(call("where", is_peak, 1, 0))(shifted))
+    return SUBTRACT(shifted, Map(log1p(X + (Y - 1)))(rest, peaks))
+
+
+def log1p(x: Expression) -> Expression:
+    series = x * (1 - x * (0.5 - x * (1 / 3)))
+    return call("where", call("less", call("abs", x), 0.01), series, call("log", x + 1))

@@ -13,11 +13,14 @@ from lanewise.graph.node import FLOAT, Array, DType, Node
 
 T = TypeVar("T")
 
-BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+BOOL: DType = np.dtype(bool)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
 FLOATS = frozenset({FLOAT})
-NARROW = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
+NARROW: frozenset[DType] = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 EXACT = FLOATS | NARROW | {BOOL}  # float32, in which generated code computes, holds each of their values
 NATIVE = EXACT | {INT32, INT64}
+NUMBERS = NATIVE | {np.dtype(name) for name in ("float16", "float64", "uint32", "uint64")}
 
 
 @contextmanager
@@ -80,6 +83,7 @@ class Operand:
 
 
 Operands = Sequence[Operand | None]
+Limit = Callable[[Operation, Operands], object]
 Build = Callable[..., Node | Sequence[Node]]
 B = TypeVar("B", bound=Build)
 
@@ -99,7 +103,7 @@ class Rule:
     finds_index: bool = False
     main: int = 0  # the input whose type the results have, unless `results` says otherwise
     results: Callable[[Operation, Operands], Sequence[DType]] | None = None
-    limits: Mapping[str, Callable[[Operation, Operands], object]] = field(default_factory=dict)  # not native
+    limits: Mapping[str, Limit] = field(default_factory=dict)  # cases that are not native, by name
 
     def check_arity(self, operation: Operation) -> None:
         code, inputs = self.build.__code__, operation.inputs

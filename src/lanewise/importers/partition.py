@@ -25,6 +25,9 @@ class Interpreted:
     foldable: bool
 
 
+Interpret = Callable[[Operation, Operands], Interpreted | None]
+
+
 @dataclass(frozen=True)
 class Program:
     """A parsed file. An input that is also among the constants is optional."""
@@ -35,7 +38,7 @@ class Program:
     outputs: Sequence[TensorInfo]
     rules: Rules
     metadata: Mapping[str, str]
-    interpret: Callable[[Operation, Operands], Interpreted | None] = lambda operation, operands: None
+    interpret: Interpret = lambda operation, operands: None
 
     def source(self, may_fall_back: bool) -> Source:
         names = [info.name for info in self.inputs]
@@ -58,7 +61,7 @@ class Program:
 
 
 class _Partition:
-    """Round r runs stretch r, then the fallbacks that wait for it. Each operation takes its earliest round."""
+    """Round r runs stretch r, then the fallbacks that wait for it. Nothing waits longer than it must."""
 
     def __init__(self, program: Program, fed: frozenset[str], may_fall_back: bool) -> None:
         self.program = program

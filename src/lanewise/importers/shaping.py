@@ -154,17 +154,24 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", fill
     """`mode` is as in `numpy.pad`. A negative width crops."""
     if len(widths) != x.rank:
         raise ModelError(f"cannot pad shape {x.shape} by {tuple(widths)}")
+    if mode == "constant" and x.dtype != FLOAT and not math.isfinite(fill):
+        raise ModelError(f"cannot pad {x.dtype} with {fill}")
+    added = tuple([(derived(max(a, 0), a), derived(max(b, 0), b)) for a, b in widths])
+    padded = [axis for axis, (a, b) in enumerate(added) if fixed(a) != 0 or fixed(b) != 0]
+    if mode == "constant":
+        return _cropped(Pad(added, fill)(x) if padded else x, widths)
+    return _extended(_cropped(x, widths), added, padded, mode)
+
+
+def _cropped(x: Node, widths: Sequence[tuple[int, int]]) -> Node:
     for axis, (before, after) in enumerate(widths):
         if min(before, after) < 0:
             start = derived(max(-before, 0), before)
             x = Slice(axis, start, x.shape[axis] - start - derived(max(-after, 0), after))(x)
-    widths = tuple([(derived(max(a, 0), a), derived(max(b, 0), b)) for a, b in widths])
-    padded = [axis for axis, (a, b) in enumerate(widths) if fixed(a) != 0 or fixed(b) != 0]
-    if mode == "constant":
-        if x.dtype != FLOAT and not math.isfinite(fill):
-            raise ModelError(f"cannot pad {x.dtype} with {fill}")
-        return Pad(widths, fill)(x) if padded else x
+    return x
 
+
+def _extended(x: Node, widths: Sequence[tuple[int, int]], padded: Sequence[int], mode: str) -> Node:
     sizes = [extent + sum(pair) for extent, pair in zip(x.shape, widths, strict=True)]
 
     def sources(axis: int) -> Array:

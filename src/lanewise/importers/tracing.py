@@ -4,8 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from lanewise.errors import LanewiseError, ModelError
-from lanewise.graph.node import Constant, DType, Node, made_from, topological_order
+from lanewise.graph.node import Array, Constant, DType, Node, made_from
 from lanewise.graph.sizes import Varying
 from lanewise.importers.formulas import cast
 from lanewise.importers.operation import Build, Operation
@@ -41,21 +43,30 @@ class Step:
 def check_shape(shape: Sequence[int]) -> None:
     if len(shape) > MAX_RANK:
         raise ModelError(f"a tensor has rank {len(shape)}; the most is {MAX_RANK}")
-    if math.prod([int(extent) or 1 for extent in shape]) > _MAX_ELEMENTS:
+    if math.prod(map(int, filter(None, shape))) > _MAX_ELEMENTS:
         raise ModelError(f"a tensor of shape {tuple(shape)} is too large")
 
 
 def _settled(node: Node, dtype: DType) -> Node:
     """Shape arithmetic is worked out at once, so that a chain of it is not walked again at each link."""
     node = cast(node, dtype)
-    if type(node.op) is Constant or not _is_small(node) or not all(map(_is_small, topological_order([node]))):
+    if type(node.op) is Constant or not _is_small(node, depth=3):
         return node
-    varying = node.varying()
-    return Constant(node.value(), varying if varying.any() else None)()
+    values, varying = _worked_out(node)
+    return Constant(values, varying)()
 
 
-def _is_small(node: Node) -> bool:
-    return Varying not in map(type, node.shape) and math.prod(node.shape) <= _SHAPE_SIZED
+def _is_small(node: Node, depth: int) -> bool:
+    if Varying in map(type, node.shape) or math.prod(node.shape) > _SHAPE_SIZED:
+        return False
+    return all(depth and _is_small(source, depth - 1) for source in node.inputs)
+
+
+def _worked_out(node: Node) -> tuple[Array, Array | None]:
+    if isinstance(node.op, Constant):
+        return node.op.array, node.op.varying
+    values, masks = zip(*map(_worked_out, node.inputs), strict=True)
+    return np.asarray(node.op.evaluate(*values)), node.varying_given(masks)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import Array, Node, Operator
-from lanewise.graph.sizes import Shape, derived
+from lanewise.graph.sizes import Shape, Varying, derived
 
 
 class Movement(Operator):
@@ -147,6 +147,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule. An extent is dynamic unless a fixed extent above one settles it."""
     result = shapes[0]
     for shape in shapes[1:]:
+        if shape is result or (
+            len(shape) <= len(result) and shape in ((), (1,)) and Varying not in map(type, shape)
+        ):
+            continue
         rank = max(len(result), len(shape))
         merged = []
         for a, b in zip(

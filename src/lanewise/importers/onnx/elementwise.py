@@ -12,7 +12,7 @@ from lanewise.graph.node import FLOAT, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast
 from lanewise.importers import formulas
-from lanewise.importers.formulas import cast, check_same_type, computed_type, folded, scalar
+from lanewise.importers.formulas import cast, cast_limits, check_same_type, computed_type, folded, scalar
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.operation import (
     BOOL,
@@ -28,7 +28,7 @@ from lanewise.importers.operation import (
 
 RULES = Rules()
 
-_SOFTPLUS = activations.relu(X) + call("log", call("exp", -call("abs", X)) + 1)
+_SOFTPLUS = activations.relu(X) + formulas.log1p(call("exp", -call("abs", X)))
 
 # Each activation's formula, and the default of each attribute that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
@@ -83,7 +83,6 @@ _COMPARISONS = {
     "Or": "or",
     "Xor": "not_equal",
 }
-_NUMBERS = NATIVE | {np.dtype(name) for name in ("float64", "uint32", "uint64")}
 
 
 @lru_cache(maxsize=256)
@@ -185,28 +184,24 @@ def where(op: Operation, condition: Node, a: Node, b: Node) -> Node:
     return Map(call("where", X, Y, Z), a.dtype)(condition, a, b)
 
 
-def _target(op: Operation, operands: Operands) -> list[DType]:
-    return [computed_type(element_type(op.integer("to")))]
+def _target(op: Operation) -> DType:
+    return computed_type(element_type(op.integer("to")))
 
 
-def _is_rare(op: Operation, operands: Operands) -> bool:
-    source = operands[0]
-    allowed = NATIVE if source and source.is_data else _NUMBERS
-    return not allowed.issuperset([type_of(operands, 0), *_target(op, operands)])
-
-
-def _loses_digits(op: Operation, operands: Operands) -> bool:
-    source, (target,) = operands[0], _target(op, operands)
-    wide = source and source.is_data and not source.is_index and source.dtype not in EXACT
-    return bool(wide) and target.kind in "iu" and target != type_of(operands, 0)
-
-
-_CAST_LIMITS = {"a type that is not native": _is_rare, "int32 or int64 to another integer": _loses_digits}
-
-
-@RULES.add("Cast", types=NATIVE, folds=True, results=_target, limits=_CAST_LIMITS)
+@RULES.add("Cast", types=NATIVE, folds=True, results=lambda op, _: [_target(op)], limits=cast_limits(_target))
 def cast_to(op: Operation, x: Node) -> Node:
-    return cast(x, _target(op, ())[0])
+    return cast(x, _target(op))
+
+
+@RULES.add(
+    "CastLike",
+    types=EXACT,
+    measured=(1,),
+    results=lambda op, operands: [type_of(operands, 1)],
+    limits={"a target that is not float32": lambda op, operands: type_of(operands, 1) != FLOAT},
+)
+def cast_like(op: Operation, x: Node, like: Node) -> Node:
+    return cast(x, FLOAT)
 
 
 @RULES.add("Identity", types=NATIVE, folds=True)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
-from lanewise.errors import ModelError
 from lanewise.graph.node import Array, DType
 from lanewise.importers.formulas import computed_type
+from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.operation import Operands, Operation, refusing
 from lanewise.importers.partition import Interpreted
@@ -22,27 +23,10 @@ _RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
 }
 
 
-def _subgraphs(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
-    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
-
-
-def captured_names(attribute: onnx.AttributeProto) -> list[str]:
-    """The tensors that the bodies of If, Loop and Scan read from outside. Protobuf bounds their nesting."""
-    names: list[str] = []
-    for graph in _subgraphs(attribute):
-        own = {"", *[value.name for value in graph.input], *[tensor.name for tensor in graph.initializer]}
-        read = [value.name for value in graph.output]
-        for node in graph.node:
-            own.update(node.output)
-            read += [*node.input, *[name for inner in node.attribute for name in captured_names(inner)]]
-        names += [name for name in dict.fromkeys(read) if name not in own]
-    return names
-
-
 def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
     for attribute in node.attribute:
         yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        for graph in _subgraphs(attribute):
+        for graph in subgraphs(attribute):
             yield from graph.initializer
             for inner in graph.node:
                 yield from _tensors(inner)
@@ -57,18 +41,13 @@ def _reference_is_wrong(operation: Operation) -> bool:
 class Interpreter:
     """A Program's `interpret`. With no operands, it only tells whether the operator is known."""
 
-    def __init__(self, opsets: Mapping[str, int], folder: Path | None) -> None:
+    def __init__(self, nodes: Mapping[str, bytes], opsets: Mapping[str, int], folder: Path | None) -> None:
         self._opsets = dict(opsets)
         self._folder = folder
-        self._nodes: dict[str, bytes] = {}  # as bytes, because a message keeps the whole parsed file alive
+        self._nodes = nodes  # serialised, by the name of each output
         self._types: dict[str, onnx.TypeProto] = {}  # of sequences and optionals
 
-    def remember(self, node: onnx.NodeProto, outputs: Sequence[str]) -> None:
-        self._nodes.update(dict.fromkeys(outputs, node.SerializeToString()))
-
     def __call__(self, operation: Operation, operands: Operands) -> Interpreted | None:
-        from onnx.reference import ReferenceEvaluator
-
         node = onnx.NodeProto.FromString(self._nodes[next(filter(None, operation.outputs))])
         node.domain = "" if node.domain == "ai.onnx" else node.domain
         version = min(operation.version, onnx.defs.onnx_opset_version())
@@ -90,6 +69,8 @@ class Interpreter:
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         results = self._result_types(graph, node)
+        if results is None:
+            return None
         try:
             evaluator = ReferenceEvaluator(graph, opsets=self._opsets)
         except (NotImplementedError, RuntimeError):
@@ -111,7 +92,7 @@ class Interpreter:
             helper.np_dtype_to_tensor_dtype(dtype), None
         )
 
-    def _result_types(self, graph: onnx.GraphProto, node: onnx.NodeProto) -> list[DType]:
+    def _result_types(self, graph: onnx.GraphProto, node: onnx.NodeProto) -> list[DType] | None:
         opsets = [helper.make_opsetid(domain, version) for domain, version in self._opsets.items()]
         with refusing("invalid inputs or attributes"):
             inferred = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets))
@@ -119,9 +100,7 @@ class Interpreter:
         for value in inferred.graph.output:
             kind = value.type.WhichOneof("value")
             if kind is None:
-                raise ModelError(
-                    f"invalid inputs or attributes: the type of {value.name!r} cannot be inferred"
-                )
+                return None
             if kind == "tensor_type":
                 types[value.name] = computed_type(element_type(value.type.tensor_type.elem_type))
             else:

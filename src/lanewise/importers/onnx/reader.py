@@ -1,33 +1,33 @@
 """Parses an ONNX file into plain records, reading each field once."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.graph.source import Source, TensorInfo
-from lanewise.importers.onnx.fallback import Interpreter, captured_names
+from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
+from lanewise.importers.onnx.subgraphs import captured_names
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
 from lanewise.importers.operation import INT64, Operation
-from lanewise.importers.partition import Program
+from lanewise.importers.partition import Interpret, Program
 
 OLDEST_OPSET = 7
 
-_ATTRIBUTES: dict[int, Callable[[AttributeProto, Path | None], Any]] = {
-    AttributeProto.INT: lambda a, folder: a.i,
-    AttributeProto.INTS: lambda a, folder: tuple(a.ints[:]),
-    AttributeProto.FLOAT: lambda a, folder: a.f,
-    AttributeProto.FLOATS: lambda a, folder: np.array(a.floats[:], FLOAT),
-    AttributeProto.STRING: lambda a, folder: a.s.decode(errors="replace"),
-    AttributeProto.TENSOR: lambda a, folder: read_tensor(a.t, folder),
-    AttributeProto.SPARSE_TENSOR: lambda a, folder: read_sparse_tensor(a.sparse_tensor, folder),
+_ATTRIBUTES: dict[int, Callable[[messages.AttributeProto, Path | None], Any]] = {
+    messages.AttributeProto.INT: lambda a, folder: a.i,
+    messages.AttributeProto.INTS: lambda a, folder: tuple(a.ints[:]),
+    messages.AttributeProto.FLOAT: lambda a, folder: a.f,
+    messages.AttributeProto.FLOATS: lambda a, folder: np.array(a.floats[:], FLOAT),
+    messages.AttributeProto.STRING: lambda a, folder: a.s.decode(errors="replace"),
+    messages.AttributeProto.TENSOR: lambda a, folder: read_tensor(a.t, folder),
+    messages.AttributeProto.SPARSE_TENSOR: lambda a, folder: read_sparse_tensor(a.sparse_tensor, folder),
 }
 _CONSTANT_TYPES = {
     "value": None,
@@ -39,7 +39,7 @@ _CONSTANT_TYPES = {
 }
 
 
-def read_onnx(model: bytes | onnx.ModelProto, folder: Path | None, may_fall_back: bool) -> Source:
+def read_onnx(model: bytes | messages.ModelProto, folder: Path | None, may_fall_back: bool) -> Source:
     proto = _parse(model) if isinstance(model, bytes) else model
     opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
     if not proto.HasField("graph") or not opsets:
@@ -61,28 +61,37 @@ def read_onnx(model: bytes | onnx.ModelProto, folder: Path | None, may_fall_back
     constants = {tensor.name: Constant(read_tensor(tensor, folder))() for tensor in graph.initializer}
     for sparse in graph.sparse_initializer:
         constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, folder))()
-    interpreter = Interpreter(opsets, folder)
+    nodes: dict[str, bytes] = {}  # serialised, because a message would keep the whole parsed file alive
+
+    @cache
+    def interpreter() -> Interpret:
+        from lanewise.importers.onnx.fallback import Interpreter
+
+        return Interpreter(nodes, opsets, folder)
+
     program = Program(
-        list(_operations(graph, opsets, folder, constants, interpreter)),
+        list(_operations(graph, opsets, folder, constants, nodes)),
         constants,
         [_tensor_info(value) for value in graph.input],
         [_tensor_info(value) for value in graph.output],
         RULES,
         {_text(entry.key): _text(entry.value) for entry in proto.metadata_props},
-        interpreter,
+        lambda operation, operands: interpreter()(operation, operands),
     )
     return program.source(may_fall_back)
 
 
-def _parse(data: bytes) -> onnx.ModelProto:
+def _parse(data: bytes) -> messages.ModelProto:
     if data.startswith(b"version https://git-lfs"):
         raise ModelError("this is a Git LFS pointer, not a model; fetch the file with `git lfs pull`")
+    proto = messages.ModelProto()
     try:
-        return onnx.ModelProto.FromString(data)
+        proto.ParseFromString(data)
     except DecodeError as error:
         raise ModelError(
             "expected an ONNX or TFLite model, but this is neither, or it is truncated"
         ) from error
+    return proto
 
 
 def _domain(name: str) -> str:
@@ -95,11 +104,11 @@ def _text(value: str | bytes) -> str:
 
 
 def _operations(
-    graph: onnx.GraphProto,
+    graph: messages.GraphProto,
     opsets: dict[str, int],
     folder: Path | None,
     constants: dict[str, Node],
-    interpreter: Interpreter,
+    nodes: dict[str, bytes],
 ) -> Iterator[Operation]:
     """Constant nodes join `constants` instead."""
     for node in graph.node:
@@ -126,11 +135,11 @@ def _operations(
                 continue
         while inputs and not inputs[-1]:
             inputs.pop()
-        interpreter.remember(node, outputs)
+        nodes.update(dict.fromkeys(outputs, node.SerializeToString()))
         yield Operation(kind, label, tuple(inputs), outputs, attributes, opsets[domain])
 
 
-def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
+def _tensor_info(value: messages.ValueInfoProto) -> TensorInfo:
     name, kind = value.name, value.type.WhichOneof("value")
     if not isinstance(name, str):
         raise ModelError(f"the name {name!r} is not UTF-8")
@@ -142,7 +151,7 @@ def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
         return TensorInfo(name, shape, element_type(tensor.elem_type))
 
 
-def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+def _dimension(dimension: messages.TensorShapeProto.Dimension) -> int | str | None:
     """Some exporters write -1 for a dynamic extent."""
     if dimension.HasField("dim_value"):
         return dimension.dim_value if dimension.dim_value >= 0 else None

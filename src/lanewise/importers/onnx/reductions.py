@@ -8,7 +8,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.compositions import mean, softmax
 from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, Node, size_constant
-from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.window import Slide, Window
@@ -164,12 +164,15 @@ def matrix_product(op: Operation, a: Node, b: Node) -> Node:
 
 @RULES.add("Gemm")
 def general_product(op: Operation, a: Node, b: Node, c: Node | None = None) -> Node:
-    if a.rank != 2 or b.rank != 2:
+    if b.rank != 2 or (a.rank != 2 and op.version < 29):
         raise ModelError(f"expected two matrices, found shapes {a.shape} and {b.shape}")
-    a, b = swap_last(a) if op.integer("transA", 0) else a, swap_last(b) if op.integer("transB", 0) else b
-    product = _scaled(MatMul()(a, b), op.number("alpha", 1.0))
-    result = ADD(product, _scaled(c, op.number("beta", 1.0))) if c else product
-    if c and (result.shape != product.shape or c.dtype != FLOAT):
+    a = swap_last(a) if op.integer("transA", 0) and a.rank > 1 else a
+    b = swap_last(b) if op.integer("transB", 0) else b
+    product, beta = _scaled(formulas.matrix_product(a, b), op.number("alpha", 1.0)), op.number("beta", 1.0)
+    if c is None or beta == 0:
+        return product
+    result = ADD(product, _scaled(c, beta))
+    if result.shape != product.shape or c.dtype != FLOAT:
         raise ModelError(f"cannot add {c.dtype} {c.shape} to a product of shape {product.shape}")
     return result
 

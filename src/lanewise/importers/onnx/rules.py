@@ -1,6 +1,6 @@
 """Every ONNX operator that is native."""
 
-from lanewise.importers.onnx import elementwise, movement, reductions, spatial
+from lanewise.importers.onnx import elementwise, movement, quantised, reductions, spatial
 from lanewise.importers.operation import Rules
 
-RULES = Rules(elementwise.RULES | movement.RULES | reductions.RULES | spatial.RULES)
+RULES = Rules(elementwise.RULES | movement.RULES | quantised.RULES | reductions.RULES | spatial.RULES)

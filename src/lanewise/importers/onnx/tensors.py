@@ -1,55 +1,71 @@
 """ONNX's tensors as arrays, wherever and however the file stores them."""
 
 import math
-import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import Array, DType
 from lanewise.importers.formulas import computed_type
-from lanewise.importers.operation import NATIVE, refusing
+from lanewise.importers.onnx.messages import messages
+from lanewise.importers.operation import NUMBERS, refusing
 from lanewise.importers.tracing import check_shape
 
-_TYPES = {
-    code: np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in onnx.helper.get_all_tensor_dtypes()
+_SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
+_TYPES: dict[int, DType] = {
+    getattr(messages.TensorProto, _SPELLINGS.get(t.name, t.name.upper())): t for t in NUMBERS
 }
-_WHOLE_BYTES = NATIVE | {np.dtype(name) for name in ("float16", "float64", "uint32", "uint64")}
+_LISTS: dict[DType, str] = {
+    np.dtype(np.float32): "float_data",
+    np.dtype(np.float64): "double_data",
+    np.dtype(np.int64): "int64_data",
+    np.dtype(np.uint32): "uint64_data",
+    np.dtype(np.uint64): "uint64_data",
+}
 _LARGEST_SPARSE = 1 << 28
 
 
 def element_type(code: int) -> DType:
-    if code not in _TYPES:
+    if code in _TYPES:
+        return _TYPES[code]
+    from onnx import helper
+
+    if code not in helper.get_all_tensor_dtypes():
         raise ModelError(f"there is no ONNX element type {code}")
-    return _TYPES[code]
+    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
 
 
-def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
+def read_tensor(tensor: messages.TensorProto, folder: Path | None) -> Array:
     """float16 is widened. `folder` holds the model file, if there is one."""
     dtype, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {tensor.name!r} has shape {shape}")
     check_shape(shape)
-    raw = _external_bytes(tensor, folder) if tensor.data_location == tensor.EXTERNAL else tensor.raw_data
-    if raw and dtype in _WHOLE_BYTES and sys.byteorder == "little":
-        if len(raw) != math.prod(shape) * dtype.itemsize:
-            raise ModelError(
-                f"tensor {tensor.name!r} has {len(raw)} bytes, which is not {dtype}{list(shape)}"
-            )
-        array = np.frombuffer(raw, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(raw, dtype)
-        array = array.reshape(shape)
-    else:
-        if tensor.data_location == tensor.EXTERNAL:
-            tensor = onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=shape, raw_data=raw)
+    external = tensor.data_location == tensor.EXTERNAL
+    raw = _external_bytes(tensor, folder) if external else tensor.raw_data
+    if dtype not in NUMBERS:
+        from onnx import numpy_helper
+
+        if external:
+            tensor = messages.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw)
         with refusing(f"the data of tensor {tensor.name!r} is not {dtype}{list(shape)}"):
-            array = numpy_helper.to_array(tensor)
-    return array.astype(computed_type(dtype), copy=False)
+            return numpy_helper.to_array(tensor)
+    data = np.frombuffer(raw, np.uint8) if raw else _listed(tensor, dtype).view(np.uint8)
+    if len(data) != math.prod(shape) * dtype.itemsize:
+        raise ModelError(f"tensor {tensor.name!r} has {len(data)} bytes, which is not {dtype}{list(shape)}")
+    elements = data != 0 if dtype.kind == "b" else data.view(dtype)
+    return elements.reshape(shape).astype(computed_type(dtype), copy=False)
 
 
-def read_sparse_tensor(tensor: onnx.SparseTensorProto, folder: Path | None) -> Array:
+def _listed(tensor: messages.TensorProto, dtype: DType) -> Array:
+    """Types narrower than 32 bits are listed as int32, float16 by its bits."""
+    if dtype in _LISTS:
+        return np.array(getattr(tensor, _LISTS[dtype])[:], dtype)
+    return np.array(tensor.int32_data[:], np.int32).astype(f"u{dtype.itemsize}")
+
+
+def read_sparse_tensor(tensor: messages.SparseTensorProto, folder: Path | None) -> Array:
     values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
     shape = tuple(tensor.dims)
     with refusing(f"sparse tensor {tensor.values.name!r} is invalid"):
@@ -60,9 +76,9 @@ def read_sparse_tensor(tensor: onnx.SparseTensorProto, folder: Path | None) -> A
     return dense
 
 
-def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
+def _external_bytes(tensor: messages.TensorProto, folder: Path | None) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
+    location = str(entries.get("location", ""))
     where = f"tensor {tensor.name!r} is stored in {location!r}"
     if folder is None:
         raise ModelError(f"{where}, so the model must be loaded from its path")
@@ -78,4 +94,4 @@ def _external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
             raise ModelError(f"{where} at bytes {offset} to {offset + length}, but that file has {size}")
         with path.open("rb") as file:
             file.seek(offset)
-            return file.read(length)
+            return bytes(file.read(length))

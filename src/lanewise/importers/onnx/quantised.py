@@ -1,0 +1,215 @@
+"""ONNX's quantised operators, and those that ONNX Runtime's quantiser adds, computed on real values."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.expression import X, Y, call
+from lanewise.graph.node import FLOAT, DType, Node, constant
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Reshape, Slice
+from lanewise.importers import formulas, shaping
+from lanewise.importers.onnx import elementwise, reductions, spatial
+from lanewise.importers.onnx.tensors import element_type
+from lanewise.importers.operation import FLOATS, INT32, NARROW, Operands, Operation, Rules, always, type_of
+from lanewise.importers.quantisation import Grid
+
+RULES = Rules()
+_UINT8 = np.dtype(np.uint8)
+_ZERO, _ONE = constant(0, _UINT8), constant(1, FLOAT)
+_CODES = FLOATS | NARROW  # scales may be run-time data too
+
+
+def _grid(scale: Node, zero: Node | None, dtype: DType | None = None) -> Grid:
+    return Grid(scale, zero or _ZERO, dtype or (zero or _ZERO).dtype)
+
+
+def _single(scale: Node, zero: Node | None) -> Grid:
+    if scale.shape not in ((), (1,)) or (zero and zero.shape not in ((), (1,))):
+        raise ModelError(f"expected one scale and one zero point, found scales of shape {scale.shape}")
+    return _grid(scale, zero).along(0, ())
+
+
+def _laid_over(op: Operation, x: Node, grid: Grid) -> Grid:
+    block = op.integer("block_size", 0)
+    if not block:
+        return grid.along(op.integer("axis", 1), x.shape)
+    axis = shaping.axis_of(op.integer("axis", 1), x.rank)
+
+    def spread(values: Node) -> Node:
+        if not values.shape:
+            return values
+        return Slice(axis, 0, x.shape[axis])(shaping.repeat(values, axis, block, whole=False))
+
+    return Grid(spread(grid.scale), spread(grid.zero), grid.dtype)
+
+
+def _code_type(op: Operation, operands: Operands) -> list[DType]:
+    declared = op.integer("output_dtype", 0)
+    return [type_of(operands, 2, element_type(declared) if declared else _UINT8)]
+
+
+@RULES.add(
+    "QuantizeLinear",
+    "com.microsoft.QuantizeLinear",
+    types=_CODES,
+    results=_code_type,
+    limits={"codes that are not 8- or 16-bit integers": lambda *facts: _code_type(*facts)[0] not in NARROW},
+)
+def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
+    grid = _grid(scale, zero, None if zero else _code_type(op, ())[0])
+    return _laid_over(op, x, grid).codes(x, exact=True)
+
+
+@RULES.add(
+    "DequantizeLinear",
+    "com.microsoft.DequantizeLinear",
+    types=_CODES | {INT32},
+    folds=True,
+    results=always(FLOAT),
+)
+def dequantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
+    return _laid_over(op, x, _grid(scale, zero)).values(x)
+
+
+@RULES.add("DynamicQuantizeLinear", results=always(_UINT8, FLOAT, _UINT8))
+def quantize_to_range(op: Operation, x: Node) -> list[Node]:
+    axes = tuple(range(x.rank))
+    low = Map(call("min", X, 0))(Reshape(())(Reduce("min", axes)(x)))
+    width = Map(call("max", X, 0) - Y)(Reshape(())(Reduce("max", axes)(x)), low)
+    scale = Map(call("where", call("equal", X, 0), 1, X / 255))(width)
+    zero = Map(call("round", -X / Y))(low, scale)
+    return [Grid(scale, zero, _UINT8).codes(x, exact=True), scale, zero]
+
+
+def _requantised(y: Node, scale: Node, zero: Node | None) -> Node:
+    if zero is None or zero.dtype not in NARROW:
+        raise ModelError("the output's zero point must be an 8- or 16-bit integer")
+    return _single(scale, zero).codes(y)
+
+
+def _real_bias(bias: Node | None, input_scale: Node, weight_scale: Node) -> Node | None:
+    return bias and formulas.MULTIPLY(bias, formulas.MULTIPLY(input_scale, weight_scale))
+
+
+@RULES.add("QLinearConv", known=(1, 3, 4, 5, 8), types=_CODES, main=7, limits=spatial.PLANAR)
+def convolution(
+    op: Operation,
+    x: Node,
+    x_scale: Node,
+    x_zero: Node,
+    weight: Node,
+    weight_scale: Node,
+    weight_zero: Node,
+    y_scale: Node,
+    y_zero: Node,
+    bias: Node | None = None,
+) -> Node:
+    weight = _grid(weight_scale, weight_zero).along(0, weight.shape).values(weight)
+    x = _single(x_scale, x_zero).values(x)
+    return _requantised(
+        spatial.convolution(op, x, weight, _real_bias(bias, x_scale, weight_scale)), y_scale, y_zero
+    )
+
+
+@RULES.add("ConvInteger", known=(1, 3), types=NARROW, results=always(INT32), limits=spatial.PLANAR)
+def integer_convolution(
+    op: Operation, x: Node, weight: Node, x_zero: Node | None = None, weight_zero: Node | None = None
+) -> Node:
+    weight = _grid(_ONE, weight_zero).along(0, weight.shape).values(weight)
+    return spatial.convolution(op, _single(_ONE, x_zero).values(x), weight)
+
+
+def _product(a: Node, a_grid: Grid, b: Node, b_grid: Grid) -> Node:
+    """A list of scales runs along the rows of the left factor and the columns of the right one."""
+    if max(a_grid.scale.rank, a_grid.zero.rank) == 1:
+        a_grid = a_grid.along(-2, a.shape)
+    return formulas.matrix_product(a_grid.values(a), b_grid.values(b))
+
+
+@RULES.add("QLinearMatMul", types=_CODES, main=7)
+def matrix_product(
+    op: Operation,
+    a: Node,
+    a_scale: Node,
+    a_zero: Node,
+    b: Node,
+    b_scale: Node,
+    b_zero: Node,
+    scale: Node,
+    zero: Node,
+) -> Node:
+    return _requantised(_product(a, _grid(a_scale, a_zero), b, _grid(b_scale, b_zero)), scale, zero)
+
+
+@RULES.add("MatMulInteger", types=NARROW, results=always(INT32))
+def integer_product(
+    op: Operation, a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None
+) -> Node:
+    return _product(a, _grid(_ONE, a_zero), b, _grid(_ONE, b_zero))
+
+
+@RULES.add("com.microsoft.QGemm", types=_CODES, results=lambda op, operands: [type_of(operands, 8)])
+def general_product(
+    op: Operation,
+    a: Node,
+    a_scale: Node,
+    a_zero: Node,
+    b: Node,
+    b_scale: Node,
+    b_zero: Node,
+    c: Node | None = None,
+    scale: Node | None = None,
+    zero: Node | None = None,
+) -> Node:
+    b = _grid(b_scale, b_zero).along(0 if op.integer("transB", 0) else 1, b.shape).values(b)
+    op = replace(op, attributes={**op.attributes, "beta": op.number("alpha", 1.0)})
+    y = reductions.general_product(op, _single(a_scale, a_zero).values(a), b, _real_bias(c, a_scale, b_scale))
+    return _requantised(y, scale, zero) if scale else y
+
+
+@RULES.add("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", types=_CODES)
+def binary(
+    op: Operation,
+    a: Node,
+    a_scale: Node,
+    a_zero: Node,
+    b: Node,
+    b_scale: Node,
+    b_zero: Node,
+    scale: Node,
+    zero: Node,
+) -> Node:
+    combine = formulas.ADD if op.kind.endswith("Add") else formulas.MULTIPLY
+    return _requantised(
+        combine(_single(a_scale, a_zero).values(a), _single(b_scale, b_zero).values(b)), scale, zero
+    )
+
+
+_UNARY: dict[str, Callable[[Operation, Node], Node]] = {
+    "AveragePool": spatial.mean_pool,
+    "GlobalAveragePool": reductions.global_pool,
+    "LeakyRelu": elementwise.activation,
+    "Sigmoid": elementwise.activation,
+    "Softmax": reductions.normalised_exponential,
+}
+_PREFIX = "com.microsoft.QLinear"
+
+
+@RULES.add(
+    *[_PREFIX + kind for kind in _UNARY],
+    types=_CODES,
+    limits={"channels_last": lambda op, operands: op.integer("channels_last", 0)},
+)
+def unary(op: Operation, x: Node, x_scale: Node, x_zero: Node, scale: Node, zero: Node) -> Node:
+    plain = replace(op, kind=op.kind.removeprefix(_PREFIX), version=op.integer("opset", 13))
+    return _requantised(_UNARY[plain.kind](plain, _single(x_scale, x_zero).values(x)), scale, zero)
+
+
+@RULES.add("com.microsoft.QLinearConcat", types=_CODES, main=1)
+def concat(op: Operation, scale: Node, zero: Node, *triples: Node) -> Node:
+    parts = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
+    joined = shaping.concat([_single(s, z).values(x) for x, s, z in parts], op.integer("axis"))
+    return _requantised(joined, scale, zero)

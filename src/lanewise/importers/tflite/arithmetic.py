@@ -1,0 +1,211 @@
+"""TFLite's elementwise operators, reductions and matrix products."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph import activations
+from lanewise.graph.compositions import mean, softmax
+from lanewise.graph.expression import X, Y, Z, call
+from lanewise.graph.node import FLOAT, Array, DType, Node
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, Reduction
+from lanewise.graph.operators.movement import Reshape
+from lanewise.importers import formulas
+from lanewise.importers.formulas import cast, check_same_type, folded, swap_last
+from lanewise.importers.operation import BOOL, EXACT, NATIVE, Operands, Operation, Rules, always
+from lanewise.importers.shaping import axis_of, integers, reshape, squeeze
+
+RULES = Rules()
+
+_UNARY = {
+    "CEIL": Map(formulas.CEIL),
+    "ELU": Map(formulas.elu(1.0)),
+    "EXP": Map(call("exp", X)),
+    "FLOOR": Map(call("floor", X)),
+    "HARD_SWISH": Map(activations.hard_swish(X)),
+    "LOG": Map(call("log", X)),
+    "LOGISTIC": Map(activations.sigmoid(X)),
+    "RELU": Map(activations.relu(X)),
+    "RELU6": Map(activations.relu6(X)),
+    "RELU_0_TO_1": Map(activations.clip(X, 0, 1)),
+    "RELU_N1_TO_1": Map(activations.clip(X, -1, 1)),
+    "ROUND": Map(call("round", X)),
+    "RSQRT": Map(1 / call("sqrt", X)),
+    "SIGN": Map(formulas.SIGN),
+    "SQRT": Map(call("sqrt", X)),
+    "SQUARE": formulas.SQUARE,
+    "TANH": Map(activations.tanh(X)),
+    "ABS": Map(call("abs", X)),
+    "NEG": Map(-X),
+}
+_FUSED = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
+
+# The operator on float32, and the NumPy function for integer constants.
+_BINARY: dict[str, tuple[Map, Callable[..., Array]]] = {
+    "ADD": (formulas.ADD, np.add),
+    "SUB": (formulas.SUBTRACT, np.subtract),
+    "MUL": (formulas.MULTIPLY, np.multiply),
+    "DIV": (Map(X / Y), formulas.truncated_quotient),
+    "FLOOR_DIV": (Map(call("floor", X / Y)), np.floor_divide),
+    "FLOOR_MOD": (Map(X - call("floor", X / Y) * Y), np.mod),
+    "MAXIMUM": (Map(call("max", X, Y)), np.maximum),
+    "MINIMUM": (Map(call("min", X, Y)), np.minimum),
+    "SQUARED_DIFFERENCE": (Map((X - Y) * (X - Y)), lambda a, b: (a - b) ** 2),
+}
+_COMPARISONS = (
+    "EQUAL",
+    "NOT_EQUAL",
+    "LESS",
+    "LESS_EQUAL",
+    "GREATER",
+    "GREATER_EQUAL",
+    "LOGICAL_AND",
+    "LOGICAL_OR",
+)
+_REDUCTIONS: dict[str, Reduction] = {
+    "SUM": "sum",
+    "REDUCE_PROD": "prod",
+    "REDUCE_MAX": "max",
+    "REDUCE_MIN": "min",
+}
+_PRELU = Map(activations.leaky_relu(X, Y))
+
+
+def declared(op: Operation, operands: Operands = ()) -> list[DType]:
+    """The type that the file gives to the result."""
+    return [op.attributes["type"]]
+
+
+def activated(op: Operation, x: Node) -> Node:
+    code = op.integer("FusedActivationFunction", 0)
+    if code and code not in _FUSED:
+        raise ModelError(f"there is no fused activation {code}")
+    return cast(_UNARY[_FUSED[code]](x), x.dtype) if code else x
+
+
+@RULES.add(*_UNARY)
+def unary(op: Operation, x: Node) -> Node:
+    return _UNARY[op.kind](x)
+
+
+@RULES.add("QUANTIZE", "DEQUANTIZE", "DENSIFY")
+def convert(op: Operation, x: Node) -> Node:
+    """Every tensor is already dense, and holds real values."""
+    return x
+
+
+@RULES.add("LEAKY_RELU")
+def leaky_relu(op: Operation, x: Node) -> Node:
+    return Map(activations.leaky_relu(X, op.number("Alpha", 0.0)))(x)
+
+
+@RULES.add("PRELU")
+def parametric_relu(op: Operation, x: Node, slope: Node) -> Node:
+    check_same_type(x, slope)
+    return _PRELU(x, slope)
+
+
+@RULES.add("GELU")
+def gelu(op: Operation, x: Node) -> Node:
+    return Map(formulas.tanh_gelu() if op.integer("Approximate", 0) else activations.gelu(X))(x)
+
+
+@RULES.add(*_BINARY, folds=True)
+def binary(op: Operation, a: Node, b: Node) -> Node:
+    check_same_type(a, b)
+    operator, function = _BINARY[op.kind]
+    return activated(op, operator(a, b) if a.dtype == FLOAT else folded(function, a, b))
+
+
+@RULES.add("ADD_N")
+def total(op: Operation, first: Node, *others: Node) -> Node:
+    return reduce(formulas.ADD, others, first)
+
+
+@RULES.add("POW")
+def power(op: Operation, base: Node, exponent: Node) -> Node:
+    return formulas.power(base, exponent)
+
+
+@RULES.add(*_COMPARISONS, types=EXACT, folds=True, results=always(BOOL))
+def compare(op: Operation, a: Node, b: Node) -> Node:
+    return Map(formulas.COMPARISONS[op.kind.removeprefix("LOGICAL_").lower()], BOOL)(a, b)
+
+
+@RULES.add("LOGICAL_NOT", types=frozenset({BOOL}))
+def negate(op: Operation, x: Node) -> Node:
+    return Map(formulas.NOT, BOOL)(x)
+
+
+@RULES.add("SELECT", "SELECT_V2", types=EXACT, folds=True, main=1)
+def select(op: Operation, condition: Node, a: Node, b: Node) -> Node:
+    if op.kind == "SELECT" and condition.rank == 1:  # it then picks whole rows
+        condition = Reshape((*condition.shape, *[1] * (a.rank - 1)))(condition)
+    return Map(call("where", X, Y, Z), a.dtype)(condition, a, b)
+
+
+@RULES.add(
+    "CAST",
+    types=NATIVE,
+    folds=True,
+    results=declared,
+    limits=formulas.cast_limits(lambda op: declared(op)[0]),
+)
+def cast_to(op: Operation, x: Node) -> Node:
+    return cast(x, declared(op)[0])
+
+
+@RULES.add(*_REDUCTIONS, known=(1,), folds=True)
+@RULES.add("MEAN", known=(1,))
+def reduction(op: Operation, x: Node, axes: Node) -> Node:
+    chosen = tuple(sorted({axis_of(axis, x.rank) for axis in integers(axes)}))
+    result = mean(x, chosen) if op.kind == "MEAN" else Reduce(_REDUCTIONS[op.kind], chosen)(x)
+    return result if op.integer("KeepDims", 0) else squeeze(result, chosen)
+
+
+@RULES.add("ARG_MAX", "ARG_MIN", known=(1,), types=EXACT, results=declared, finds_index=True)
+def find_best(op: Operation, x: Node, axis: Node) -> Node:
+    axes = tuple([axis_of(position, x.rank) for position in integers(axis)])
+    return cast(
+        squeeze(Reduce("argmax" if op.kind == "ARG_MAX" else "argmin", axes)(x), axes), declared(op)[0]
+    )
+
+
+@RULES.add("SOFTMAX")
+def normalised_exponential(op: Operation, x: Node) -> Node:
+    beta = op.number("Beta", 0.0)
+    return softmax(x if beta == 1 else Map(X * beta)(x), (x.rank - 1,))
+
+
+@RULES.add("LOG_SOFTMAX")
+def log_softmax(op: Operation, x: Node) -> Node:
+    return formulas.log_softmax(x, (x.rank - 1,))
+
+
+@RULES.add("L2_NORMALIZATION")
+def unit_norm(op: Operation, x: Node) -> Node:
+    energy = Reduce("sum", (x.rank - 1,))(formulas.SQUARE(x))
+    return activated(op, formulas.MULTIPLY(x, Map(1 / call("max", call("sqrt", X), 1e-6))(energy)))
+
+
+@RULES.add(
+    "FULLY_CONNECTED", limits={"shuffled weights": lambda op, operands: op.integer("WeightsFormat", 0)}
+)
+def fully_connected(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
+    if weight.rank != 2 or (bias and (math.prod(bias.shape) != weight.shape[0] or bias.dtype != FLOAT)):
+        raise ModelError(
+            f"expected a matrix of weights and a bias for each row; the weights are {weight.shape}"
+        )
+    rows = x if op.integer("KeepNumDims", 0) else reshape(x, (-1, weight.shape[1]))
+    product = formulas.matrix_product(rows, swap_last(weight))
+    return activated(op, formulas.ADD(product, Reshape(weight.shape[:1])(bias)) if bias else product)
+
+
+@RULES.add("BATCH_MATMUL")
+def matrix_product(op: Operation, a: Node, b: Node) -> Node:
+    return MatMul()(
+        swap_last(a) if op.integer("AdjX", 0) else a, swap_last(b) if op.integer("AdjY", 0) else b
+    )

@@ -1,0 +1,218 @@
+"""TFLite's operators that rearrange elements, and those that work with shapes."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from lanewise.errors import ModelError
+from lanewise.graph.node import Node, constant, size_constant
+from lanewise.graph.operators.movement import Broadcast, Slice, Transpose
+from lanewise.graph.sizes import fixed
+from lanewise.importers import shaping
+from lanewise.importers.formulas import cast
+from lanewise.importers.operation import INT32, NATIVE, Operation, Rules, always
+from lanewise.importers.resizing import TO_NCHW, TO_NHWC
+from lanewise.importers.shaping import axes_of, axis_of, integers
+from lanewise.importers.tflite.arithmetic import activated, declared
+
+RULES = Rules()
+_moves = partial(RULES.add, types=NATIVE, folds=True)
+
+
+def pairs(x: Node) -> list[tuple[int, int]]:
+    """Paddings or crops: cells before and after, for each axis."""
+    cells = integers(x)
+    if x.shape[1:] != (2,) or min(cells, default=0) < 0:
+        raise ModelError(f"expected pairs of sizes that are not negative, found {cells} in shape {x.shape}")
+    return list(zip(cells[::2], cells[1::2], strict=True))
+
+
+def _only(x: Node) -> int:
+    if math.prod(x.shape) != 1:
+        raise ModelError(f"expected one axis, found a tensor of shape {x.shape}")
+    return integers(x)[0]
+
+
+@_moves("SHAPE", measured=(0,), results=declared)
+def shape(op: Operation, x: Node) -> Node:
+    return cast(size_constant(x.shape), declared(op)[0])
+
+
+@_moves("RANK", measured=(0,), results=always(INT32))
+def rank(op: Operation, x: Node) -> Node:
+    return constant(x.rank, INT32)
+
+
+@_moves("ZEROS_LIKE", measured=(0,))
+def zeros_like(op: Operation, x: Node) -> Node:
+    return Broadcast(x.shape)(constant(0, x.dtype))
+
+
+@_moves("FILL", known=(0,), main=1)
+def fill(op: Operation, extents: Node, value: Node) -> Node:
+    return Broadcast(integers(extents))(value)
+
+
+@_moves("BROADCAST_TO", known=(1,))
+def broadcast(op: Operation, x: Node, extents: Node) -> Node:
+    return Broadcast(integers(extents))(x)
+
+
+@_moves("RANGE", known=(0, 1, 2))
+def arithmetic_range(op: Operation, start: Node, limit: Node, delta: Node) -> Node:
+    return shaping.arithmetic_range(start, limit, delta)
+
+
+@_moves("RESHAPE", known=(1,))
+def reshape(op: Operation, x: Node, target: Node | None = None) -> Node:
+    if target and target.rank == 1:
+        return shaping.reshape(x, integers(target))
+    extents = op.integers("NewShape", ())
+    return shaping.reshape(x, () if extents == (0,) else extents)  # old converters wrote a scalar as [0]
+
+
+@_moves("SQUEEZE")
+def squeeze(op: Operation, x: Node) -> Node:
+    return shaping.squeeze(x, op.integers("SqueezeDims", ()) or None)
+
+
+@_moves("EXPAND_DIMS", known=(1,))
+def expand_dims(op: Operation, x: Node, axis: Node) -> Node:
+    return shaping.unsqueeze(x, [_only(axis)])
+
+
+@_moves("TRANSPOSE", known=(1,))
+def transpose(op: Operation, x: Node, order: Node) -> Node:
+    return Transpose(axes_of(integers(order), x.rank))(x)
+
+
+@_moves("CONCATENATION")
+def concat(op: Operation, first: Node, *others: Node) -> Node:
+    return activated(op, shaping.concat((first, *others), op.integer("Axis", 0)))
+
+
+@_moves("PACK")
+def pack(op: Operation, first: Node, *others: Node) -> Node:
+    axis = op.integer("Axis", 0)
+    return shaping.concat([shaping.unsqueeze(x, [axis]) for x in (first, *others)], axis)
+
+
+@_moves("UNPACK")
+def unpack(op: Operation, x: Node) -> list[Node]:
+    axis = axis_of(op.integer("Axis", 0), x.rank)
+    return [shaping.squeeze(part, [axis]) for part in shaping.split(x, axis, [1] * len(op.outputs))]
+
+
+@_moves("SPLIT", known=(0,), main=1)
+def split_evenly(op: Operation, axis: Node, x: Node) -> list[Node]:
+    position, count = axis_of(_only(axis), x.rank), len(op.outputs)
+    return shaping.split(x, position, [x.shape[position] // count] * count)
+
+
+@_moves("SPLIT_V", known=(1, 2))
+def split(op: Operation, x: Node, sizes: Node, axis: Node) -> list[Node]:
+    position, counts = axis_of(_only(axis), x.rank), integers(sizes)
+    rest = x.shape[position] - sum(counts) - 1
+    return shaping.split(x, position, [rest if count == -1 else count for count in counts])
+
+
+@_moves("SLICE", known=(1, 2))
+def slice_block(op: Operation, x: Node, starts: Node, sizes: Node) -> Node:
+    for axis, start, count in zip(range(x.rank), integers(starts), integers(sizes), strict=True):
+        if (fixed(start), fixed(count)) not in ((0, -1), (0, fixed(x.shape[axis]) or -1)):
+            x = Slice(axis, start, x.shape[axis] - start if count == -1 else count)(x)
+    return x
+
+
+@_moves("STRIDED_SLICE", known=(1, 2, 3))
+def strided_slice(op: Operation, x: Node, starts: Node, stops: Node, steps: Node) -> Node:
+    entries = list(zip(integers(starts), integers(stops), integers(steps), strict=True))
+
+    def marked(mask: str, entry: int) -> bool:
+        return bool(op.integer(f"{mask}Mask", 0) >> entry & 1)
+
+    axis = 0
+    for i, (start, stop, step) in enumerate(entries):
+        if marked("Ellipsis", i):
+            axis = x.rank - sum([not marked("NewAxis", later) for later in range(i + 1, len(entries))])
+        elif marked("NewAxis", i):
+            x, axis = shaping.unsqueeze(x, [axis]), axis + 1
+        elif marked("ShrinkAxis", i):
+            index = 0 if marked("Begin", i) else start + x.shape[axis] if start < 0 else start
+            x = shaping.squeeze(Slice(axis, index, 1)(x), [axis])
+        else:
+            stop = start + stop if op.integer("Offset", 0) else stop
+            bounds = None if marked("Begin", i) else start, None if marked("End", i) else stop
+            x, axis = shaping.sliced(x, axis_of(axis, x.rank), *bounds, step), axis + 1
+    return x
+
+
+@_moves("REVERSE_V2", known=(1,))
+def reverse(op: Operation, x: Node, axes: Node) -> Node:
+    for axis in axes_of(integers(axes), x.rank):
+        x = shaping.sliced(x, axis, None, None, -1)
+    return x
+
+
+@_moves("GATHER", known=(1,), limits={"batch_dims": lambda op, operands: op.integer("BatchDims", 0)})
+def gather(op: Operation, x: Node, indices: Node) -> Node:
+    return shaping.gather(x, axis_of(op.integer("Axis", 0), x.rank), indices)
+
+
+@_moves("TILE", known=(1,))
+def tile(op: Operation, x: Node, repeats: Node) -> Node:
+    return shaping.tile(x, integers(repeats))
+
+
+@_moves("PAD", "PADV2", known=(1, 2))
+def pad(op: Operation, x: Node, widths: Node, value: Node | None = None) -> Node:
+    return shaping.pad(x, pairs(widths), fill=value.value().item() if value else 0.0)
+
+
+@_moves("MIRROR_PAD", known=(1,))
+def mirror_pad(op: Operation, x: Node, widths: Node) -> Node:
+    mode, cells = "symmetric" if op.integer("Mode", 0) else "reflect", pairs(widths)
+    if x.rank == len(cells) == 4:
+        return TO_NHWC(shaping.pad(TO_NCHW(x), [cells[axis] for axis in TO_NCHW.order], mode))
+    return shaping.pad(x, cells, mode)
+
+
+@_moves("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def rearrange_blocks(op: Operation, x: Node) -> Node:
+    rearrange = shaping.depth_to_space if op.kind == "DEPTH_TO_SPACE" else shaping.space_to_depth
+    return TO_NHWC(rearrange(TO_NCHW(x), op.integer("BlockSize")))
+
+
+def checked_block(x: Node, block: Node, cells: Node) -> tuple[Sequence[int], list[tuple[int, int]]]:
+    sizes, widths = tuple(map(int, integers(block))), pairs(cells)
+    if not len(widths) == len(sizes) < x.rank or min(sizes, default=0) < 1:
+        raise ModelError(f"blocks of {sizes} with margins {widths} do not fit shape {x.shape}")
+    return sizes, widths
+
+
+def _margins(x: Node, widths: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    return [(0, 0), *widths, *[(0, 0)] * (x.rank - 1 - len(widths))]
+
+
+@_moves("SPACE_TO_BATCH_ND", known=(1, 2))
+def space_to_batch(op: Operation, x: Node, block: Node, paddings: Node) -> Node:
+    sizes, widths = checked_block(x, block, paddings)
+    x, count = shaping.pad(x, _margins(x, widths)), len(sizes)
+    batch, space, rest = x.shape[0], x.shape[1 : count + 1], x.shape[count + 1 :]
+    coarse = [extent // size for extent, size in zip(space, sizes, strict=True)]
+    extents = (batch, *[n for pair in zip(coarse, sizes, strict=True) for n in pair], *rest)
+    order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, len(extents)))
+    return shaping.shuffled(x, extents, order, (batch * math.prod(sizes), *coarse, *rest))
+
+
+@_moves("BATCH_TO_SPACE_ND", known=(1, 2))
+def batch_to_space(op: Operation, x: Node, block: Node, crops: Node) -> Node:
+    sizes, widths = checked_block(x, block, crops)
+    batch, count = x.shape[0] // math.prod(sizes), len(sizes)
+    space = [extent * size for extent, size in zip(x.shape[1:], sizes, strict=False)]
+    interleaved = [axis for i in range(count) for axis in (count + 1 + i, i)]
+    order = (count, *interleaved, *range(2 * count + 1, count + x.rank))
+    x = shaping.shuffled(x, (*sizes, batch, *x.shape[1:]), order, (batch, *space, *x.shape[count + 1 :]))
+    for axis, (before, after) in enumerate(widths, start=1):
+        x = Slice(axis, before, x.shape[axis] - before - after)(x)
+    return x

@@ -1,0 +1,104 @@
+"""Makes a quantised TFLite graph one over real values, rounded wherever the file would store codes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from lanewise.errors import ModelError
+from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.source import TensorInfo
+from lanewise.importers.formulas import MULTIPLY
+from lanewise.importers.operation import EXACT, NATIVE, Operation, Rules, always
+from lanewise.importers.quantisation import Grid
+from lanewise.importers.tflite import movement
+from lanewise.importers.tflite.tensors import Tensor
+
+ROUNDING_RULES = Rules()
+
+# The positions of the data, the weights and the bias among an operator's inputs.
+_BIASED = {
+    "CONV_2D": (0, 1, 2),
+    "DEPTHWISE_CONV_2D": (0, 1, 2),
+    "FULLY_CONNECTED": (0, 1, 2),
+    "TRANSPOSE_CONV": (2, 1, 3),
+}
+_SELECTING = {*movement.RULES, "MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "REDUCE_MAX", "REDUCE_MIN"}
+
+
+def _grid(op: Operation) -> Grid:
+    grid: Grid = op.attributes["grid"]
+    if grid.scale.shape:
+        raise ModelError("only weights may have a scale for each channel")
+    return grid
+
+
+@ROUNDING_RULES.add("(values)", types=EXACT, results=always(FLOAT))
+def values(op: Operation, codes: Node) -> Node:
+    return _grid(op).values(codes)
+
+
+@ROUNDING_RULES.add("(codes)", results=lambda op, operands: [_grid(op).dtype])
+def codes(op: Operation, x: Node) -> Node:
+    return _grid(op).codes(x)
+
+
+@ROUNDING_RULES.add("(rounding)")
+def rounding(op: Operation, x: Node) -> Node:
+    return _grid(op).values(_grid(op).codes(x))
+
+
+@ROUNDING_RULES.add("(copy)", types=NATIVE, folds=True)
+def copy(op: Operation, x: Node) -> Node:
+    return x
+
+
+def with_real_bias(op: Operation, tensors: Mapping[str, Tensor], constants: dict[str, Node]) -> Operation:
+    """An integer bias counts in units of the data's scale times the weights', whatever its tensor says."""
+    if op.kind not in _BIASED or len(op.inputs) != _BIASED[op.kind][2] + 1 or not all(op.inputs):
+        return op
+    data, weights, bias = [op.inputs[position] for position in _BIASED[op.kind]]
+    data_grid, weight_grid = tensors[data].grid, tensors[weights].grid
+    if not (data_grid and weight_grid and bias in constants and constants[bias].dtype.kind == "i"):
+        return op
+    name = f"{bias} of {op.outputs[0]}"
+    constants[name] = MULTIPLY(constants[bias], MULTIPLY(data_grid.scale, weight_grid.scale))
+    return replace(op, inputs=(*op.inputs[:-1], name))
+
+
+def _identity(grid: Grid | None) -> object:
+    return grid and (grid.dtype, grid.scale.key(), grid.zero.key())
+
+
+def with_roundings(
+    operations: Iterable[Operation],
+    tensors: Mapping[str, Tensor],
+    inputs: Mapping[str, TensorInfo],
+    outputs: Mapping[str, TensorInfo],
+) -> Iterator[Operation]:
+    """Also joins the model's inputs and outputs, which stay codes, to the tensors inside."""
+
+    def converting(kind: str, label: str, tensor: str, source: str, target: str) -> Operation:
+        grid = tensors[tensor].grid
+        return Operation(kind if grid else "(copy)", label, (source,), (target,), {"grid": grid})
+
+    for name, info in inputs.items():
+        yield converting("(values)", f"input {info.name!r}", name, info.name, name)
+    unrounded: dict[str, str] = {}
+    for op in operations:
+        if op.kind == "CAST" and len(op.inputs) == len(op.outputs) == 1:  # it converts codes, not values
+            (source,), (target,) = op.inputs, op.outputs
+            yield converting("(codes)", op.label, source, source, f"{target} before")
+            yield replace(op, inputs=(f"{target} before",), outputs=(f"{target} after",))
+            yield converting("(values)", op.label, target, f"{target} after", target)
+            continue
+        rounded = [name for name in op.outputs if name and tensors[name].grid]
+        if rounded and op.kind in _SELECTING and not op.integer("FusedActivationFunction", 0):
+            found = {_identity(tensors[name].grid) for name in op.inputs if name in tensors} - {None}
+            rounded = [name for name in rounded if found != {_identity(tensors[name].grid)}]
+        for name in rounded:
+            unrounded[name] = f"{name} unrounded"
+            yield converting("(rounding)", op.label, name, unrounded[name], name)
+        yield (
+            replace(op, outputs=tuple([unrounded.get(name, name) for name in op.outputs])) if rounded else op
+        )
+    for name, info in outputs.items():
+        yield converting("(codes)", f"output {info.name!r}", name, unrounded.get(name, name), info.name)

@@ -1,0 +1,181 @@
+"""Parses a TFLite file into plain records. The bindings are slow, so each field is read once, if at all."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tflite
+
+from lanewise.errors import ModelError, UnsupportedError
+from lanewise.graph.node import FLOAT, Array, Node, constant, made_from
+from lanewise.graph.operators.movement import Broadcast
+from lanewise.graph.source import Source, TensorInfo
+from lanewise.importers.formulas import computed_type
+from lanewise.importers.operation import Operation, Rules
+from lanewise.importers.partition import Program
+from lanewise.importers.tflite.dilations import fold_dilations
+from lanewise.importers.tflite.quantised import ROUNDING_RULES, with_real_bias, with_roundings
+from lanewise.importers.tflite.rules import RULES
+from lanewise.importers.tflite.tensors import Tensor, listed, name_of, shape_of
+from lanewise.importers.tracing import MAX_RANK
+
+_OPTION_TABLES = {
+    code: name for name, code in vars(tflite.BuiltinOptions).items() if name.endswith("Options")
+}
+
+
+def read_tflite(data: bytes) -> Source:
+    return _Reader(data).program().source(may_fall_back=False)
+
+
+@cache
+def _option_getters(code: int) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
+    table = getattr(tflite, _OPTION_TABLES[code])
+    getters: dict[str, Callable[..., Any]] = {}
+    for name, member in vars(table).items():
+        if name.endswith("AsNumpy"):
+            getters[name.removesuffix("AsNumpy")] = lambda options, read=member: listed(
+                read(options), MAX_RANK
+            )
+        elif (
+            callable(member) and member.__code__.co_argcount == 1 and not name.endswith(("Length", "IsNone"))
+        ):
+            getters[name] = member
+    return table, getters
+
+
+def _options(operator: tflite.Operator) -> dict[str, Any]:
+    code, stored = operator.BuiltinOptionsType(), operator.BuiltinOptions()
+    if stored is None or code not in _OPTION_TABLES:
+        custom = operator.CustomOptionsAsNumpy()
+        return {} if isinstance(custom, int) else {"custom": custom}
+    table, getters = _option_getters(code)
+    options = table()
+    options.Init(stored.Bytes, stored.Pos)
+    return {name: read(options) for name, read in getters.items()}
+
+
+def _kind(code: tflite.OperatorCode) -> str:
+    number = code.BuiltinCode()
+    if number == tflite.BuiltinOperator.CUSTOM:
+        return "CUSTOM " + repr((code.CustomCode() or b"").decode(errors="replace"))
+    return str(tflite.BUILTIN_OPCODE2NAME.get(number, f"builtin operator {number}"))
+
+
+class _Reader:
+    """Inside the model, tensor 7 is named "#7"; the interface has the file's own names."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.model = tflite.Model.GetRootAs(data)
+        if self.model.Version() != 3 or not self.model.SubgraphsLength():
+            raise ModelError(f"expected a TFLite graph of schema version 3, found {self.model.Version()}")
+        self.graph = self.model.Subgraphs(0)
+        self.tensor_count, self.buffer_count = self.graph.TensorsLength(), self.model.BuffersLength()
+        self.tensors: dict[str, Tensor] = {}
+        self.taken: set[str] = set()
+
+    def program(self) -> Program:
+        inputs = {name: self._info(name) for name in self._names(self.graph.InputsAsNumpy())}
+        outputs = {name: self._info(name) for name in self._names(self.graph.OutputsAsNumpy())}
+        operations = list(self._operations())
+        computed = {*inputs, *[name for operation in operations for name in operation.outputs]}
+        constants = {}
+        for name, tensor in self.tensors.items():
+            if name not in computed:
+                with made_from(f"tensor {name}"):
+                    if node := self._constant(tensor):
+                        constants[name] = node
+        operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
+        operations = list(with_roundings(fold_dilations(operations), self.tensors, inputs, outputs))
+        rules = Rules(RULES | ROUNDING_RULES)
+        return Program(
+            operations, constants, [*inputs.values()], [*outputs.values()], rules, self._metadata()
+        )
+
+    def _names(self, indices: Any) -> tuple[str, ...]:
+        names = []
+        for index in listed(indices):
+            name = "" if index == -1 else f"#{index}"
+            if name and name not in self.tensors:
+                if not 0 <= index < self.tensor_count:
+                    raise ModelError(f"there is no tensor {index}; the model has {self.tensor_count}")
+                with made_from(f"tensor {name}"):
+                    self.tensors[name] = Tensor.read(self.graph.Tensors(index))
+            names.append(name)
+        return tuple(names)
+
+    def _info(self, inner_name: str) -> TensorInfo:
+        tensor = self.tensors[inner_name]
+        name = name_of(tensor.table)
+        if not name or name in self.taken or name.startswith("#"):
+            name = f"tensor_{len(self.taken)}_{name}"
+        self.taken.add(name)
+        if tensor.dtype.hasobject or (tensor.grid and tensor.grid.scale.shape):
+            raise UnsupportedError(f"{name!r} is neither plain numbers nor quantised with one scale")
+        extents = listed(tensor.table.ShapeSignatureAsNumpy(), MAX_RANK) or shape_of(tensor.table)
+        info = TensorInfo(name, tuple([None if extent < 0 else extent for extent in extents]), tensor.dtype)
+        if tensor.grid:
+            return replace(
+                info, scale=float(tensor.grid.scale.value()), zero_point=int(tensor.grid.zero.value())
+            )
+        return info
+
+    def _operations(self) -> Iterator[Operation]:
+        kinds = [_kind(self.model.OperatorCodes(i)) for i in range(self.model.OperatorCodesLength())]
+        for position in range(self.graph.OperatorsLength()):
+            operator = self.graph.Operators(position)
+            with made_from(f"operator {position}"):
+                code = operator.OpcodeIndex()
+                if code >= len(kinds):
+                    raise ModelError(f"there is no operator code {code}; the model has {len(kinds)}")
+                inputs, outputs = (
+                    self._names(operator.InputsAsNumpy()),
+                    self._names(operator.OutputsAsNumpy()),
+                )
+            if not outputs or not outputs[0]:
+                continue
+            kind, result = kinds[code], self.tensors[outputs[0]]
+            options = _options(operator) if kind in RULES and kind != "DEQUANTIZE" else {}
+            label = f"{kind} {name_of(result.table).partition(';')[0] or outputs[0]!r}"
+            while inputs and not inputs[-1]:
+                inputs = inputs[:-1]
+            yield Operation(kind, label, inputs, outputs, options | {"type": computed_type(result.dtype)})
+
+    def _bytes(self, index: int) -> Array:
+        if index >= max(self.buffer_count, 1):
+            raise ModelError(f"there is no buffer {index}; the model has {self.buffer_count}")
+        if not index:
+            return np.zeros(0, np.uint8)
+        buffer = self.model.Buffers(index)
+        data = buffer.DataAsNumpy()
+        if not isinstance(data, int):
+            return np.asarray(data)
+        offset, size = buffer.Offset(), buffer.Size()  # large models keep their weights after the graph
+        if offset > 1 and offset + size > len(self.data):
+            raise ModelError(
+                f"buffer {index} ends at byte {offset + size}, but the file has {len(self.data)}"
+            )
+        return np.frombuffer(self.data, np.uint8, size if offset > 1 else 0, offset)
+
+    def _constant(self, tensor: Tensor) -> Node | None:
+        data = self._bytes(tensor.table.Buffer())
+        if len(data) or 0 in shape_of(tensor.table):
+            return tensor.stored(data)
+        if tensor.table.IsVariable():  # the state of a recurrent operator, which is then refused by name
+            return Broadcast(shape_of(tensor.table))(constant(0, FLOAT))
+        return None
+
+    def _metadata(self) -> dict[str, str]:
+        """The entries that are text; others hold flatbuffers of their own."""
+        entries = {b"description": self.model.Description() or b""}
+        for position in range(self.model.MetadataLength()):
+            entry = self.model.Metadata(position)
+            entries[entry.Name() or b""] = self._bytes(entry.Buffer()).tobytes().rstrip(b"\0")
+        return {
+            key.decode(errors="replace"): value.decode(errors="replace")
+            for key, value in entries.items()
+            if value and b"\0" not in value
+        }

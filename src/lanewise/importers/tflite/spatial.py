@@ -1,0 +1,163 @@
+"""TFLite's convolutions, pools and resizing, each between a Transpose from NHWC and one back."""
+
+import struct
+from dataclasses import replace
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.compositions import average_pool
+from lanewise.graph.expression import X, call
+from lanewise.graph.node import FLOAT, Array, Node, constant
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.movement import Broadcast, Transpose
+from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
+from lanewise.graph.sizes import Shape, derived
+from lanewise.graph.window import Slide, Window
+from lanewise.importers import shaping
+from lanewise.importers.formulas import SQUARE, cast
+from lanewise.importers.operation import FLOATS, NARROW, Operation, Rules
+from lanewise.importers.resizing import ROUNDINGS, TO_NCHW, TO_NHWC, Resizing, Stretching
+from lanewise.importers.shaping import integers
+from lanewise.importers.tflite.arithmetic import activated
+from lanewise.importers.tflite.dilations import DILATED
+from lanewise.importers.tflite.movement import batch_to_space, checked_block, space_to_batch
+
+RULES = Rules()
+_ZERO = constant(0, FLOAT)
+_LAST_AXIS_FIRST = Transpose((3, 0, 1, 2))
+
+
+def _image(x: Node) -> Node:
+    if x.rank != 4:
+        raise ModelError(f"expected an NHWC image, found shape {x.shape}")
+    return TO_NCHW(x)
+
+
+def _is_same(op: Operation) -> bool:
+    if op.integer("Padding") not in (0, 1):
+        raise ModelError(f"there is no padding mode {op.integer('Padding')}")
+    return op.integer("Padding") == 0
+
+
+def _slides(op: Operation, taps: Shape, extents: Shape) -> list[Slide]:
+    slides = [
+        Slide(size, op.integer(f"Stride{axis}"), op.integer(f"Dilation{axis}Factor", 1))
+        for axis, size in zip("HW", taps, strict=True)
+    ]
+    return list(map(Slide.same, slides, extents)) if _is_same(op) else slides
+
+
+def _filter_size(weight: Node) -> Shape:
+    if weight.rank != 4 or 0 in weight.shape:
+        raise ModelError(f"expected weights of rank 4, found shape {weight.shape}")
+    return weight.shape[1:3]
+
+
+def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slides: list[Slide]) -> Node:
+    channels = int(image.shape[1])
+    if op.kind == "DEPTHWISE_CONV_2D":
+        weight, groups = _LAST_AXIS_FIRST(weight), channels
+    else:
+        weight, groups = TO_NCHW(weight), 1 if channels % weight.shape[3] else channels // weight.shape[3]
+    conv = Conv(Window(*slides), groups)
+    return TO_NHWC(activated(op, conv(image, weight, bias or Broadcast(weight.shape[:1])(_ZERO))))
+
+
+@RULES.add("CONV_2D", "DEPTHWISE_CONV_2D", known=(1, 2))
+def convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
+    image = _image(x)
+    return _convolve(op, image, weight, bias, _slides(op, _filter_size(weight), image.shape[2:]))
+
+
+@RULES.add(DILATED, known=(1, 2, 3, 4, 5, 6))
+def dilated_convolution(
+    op: Operation,
+    x: Node,
+    weight: Node,
+    block: Node,
+    paddings: Node,
+    last_block: Node,
+    crops: Node,
+    bias: Node | None = None,
+) -> Node:
+    op = replace(op, kind=op.attributes["kind"])
+    (sizes, pads), (last_sizes, cuts) = checked_block(x, block, paddings), checked_block(x, last_block, crops)
+    image = _image(x)
+    inner = _slides(op, _filter_size(weight), image.shape[2:])
+    if sizes != last_sizes or len(sizes) != 2 or any(slide.stride != 1 for slide in inner):
+        phases = convolution(op, space_to_batch(op, x, block, paddings), weight, bias)
+        return batch_to_space(op, phases, last_block, crops)
+    slides, trims = [], [(0, 0), (0, 0)]
+    for slide, size, pad, cut, extent in zip(inner, sizes, pads, cuts, image.shape[2:], strict=True):
+        if (extent + sum(pad)) % size:
+            raise ModelError(f"{extent} pixels padded by {pad} do not divide into blocks of {size}")
+        margins = slide.before * size + pad[0] - cut[0], slide.after * size + pad[1] - cut[1]
+        slides.append(Slide(slide.taps, 1, slide.dilation * size, *[derived(max(m, 0), m) for m in margins]))
+        trims.append((min(0, margins[0]), min(0, margins[1])))
+    return _convolve(op, shaping.pad(image, trims), weight, bias, slides)
+
+
+def _spread(op: Operation, x: Node, weight: Node, bias: Node | None, size: Shape) -> Node:
+    """The transpose of the convolution that would take an image of `size`."""
+    image = _image(x)
+    slides = [
+        slide._replace(after=(extent - 1) * slide.stride + slide.span - slide.before - wanted)
+        for slide, extent, wanted in zip(
+            _slides(op, _filter_size(weight), size), image.shape[2:], size, strict=True
+        )
+    ]
+    bias = bias or Broadcast(weight.shape[:1])(_ZERO)
+    return TO_NHWC(activated(op, ConvTranspose(Window(*slides))(image, _LAST_AXIS_FIRST(weight), bias)))
+
+
+@RULES.add("TRANSPOSE_CONV", known=(0, 1, 3), main=2)
+def transposed_convolution(
+    op: Operation, shape: Node, weight: Node, x: Node, bias: Node | None = None
+) -> Node:
+    if shape.shape != (4,):
+        raise ModelError(f"the output shape must have 4 extents, not {shape.shape}")
+    return _spread(op, x, weight, bias, integers(shape)[1:3])
+
+
+@RULES.add("CUSTOM 'Convolution2DTransposeBias'", known=(1, 2))
+def mediapipe_transposed_convolution(op: Operation, x: Node, weight: Node, bias: Node) -> Node:
+    padding, across, down = struct.unpack_from("<3i", op.array("custom").tobytes())
+    op = replace(op, attributes={"Padding": padding - 1, "StrideH": down, "StrideW": across})
+    axes = zip(_image(x).shape[2:], (down, across), _filter_size(weight), strict=True)
+    size = [extent * stride + (0 if _is_same(op) else taps - stride) for extent, stride, taps in axes]
+    return _spread(op, x, weight, bias, tuple(size))
+
+
+@RULES.add("MAX_POOL_2D", types=FLOATS | NARROW)
+@RULES.add("AVERAGE_POOL_2D", "L2_POOL_2D")
+def pool(op: Operation, x: Node) -> Node:
+    image = _image(cast(x, FLOAT))
+    window = Window(*_slides(op, (op.integer("FilterHeight"), op.integer("FilterWidth")), image.shape[2:]))
+    if op.kind == "MAX_POOL_2D":
+        pooled = Pool("max", window)(image)
+    elif op.kind == "AVERAGE_POOL_2D":
+        pooled = average_pool(image, window, count_padding=False)
+    else:
+        pooled = Map(call("sqrt", X))(average_pool(SQUARE(image), window, count_padding=False))
+    return TO_NHWC(activated(op, pooled))
+
+
+@RULES.add("RESIZE_NEAREST_NEIGHBOR", known=(1,), types=FLOATS | NARROW)
+@RULES.add("RESIZE_BILINEAR", known=(1,))
+def resize(op: Operation, x: Node, size: Node) -> Node:
+    corners, centres = op.integer("AlignCorners", 0), op.integer("HalfPixelCenters", 0)
+    linear = op.kind == "RESIZE_BILINEAR"
+
+    def coordinates(pixels: Array, axis: Stretching) -> Array:
+        inset = 1 if corners and axis.size > 1 else 0
+        step = np.float32(axis.extent - inset) / np.float32(axis.size - inset)
+        return np.asarray((pixels + 0.5) * step - 0.5 * linear if centres else pixels * step)
+
+    if size.shape != (2,):
+        raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
+    image = _image(cast(x, FLOAT))
+    resizing = Resizing(
+        coordinates, None if linear else ROUNDINGS["round_prefer_ceil" if corners else "floor"]
+    )
+    return TO_NHWC(resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size))))
