@@ -1,7 +1,7 @@
 """A node is one operator applied to other nodes, and stands for the one tensor that results."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _LARGEST_KEY = 256  # nodes
 _origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 
 
-class Operator(ABC):
+class Operator:  # not an ABC, which would make every isinstance() in the passes several times slower
     """Attributes, a shape rule and a NumPy meaning. Subclasses are frozen dataclasses."""
 
     moves_data: ClassVar[bool] = False  # every output element is a copy of an input element
@@ -188,7 +188,7 @@ class made_from:
             error.args = (f"{self._names[0]}: {error}",)
 
 
-def topological_order(results: Sequence[Node]) -> list[Node]:
+def topological_order(results: Sequence[Node], skip_constants: bool = False) -> list[Node]:
     """Everything that `results` need, inputs first.
 
     A node's first input comes last among its inputs, so that the two can run as one step.
@@ -198,7 +198,9 @@ def topological_order(results: Sequence[Node]) -> list[Node]:
     pending = list(reversed(results))
     while pending:
         node = pending[-1]
-        if node not in expanded:
+        if skip_constants and node.is_constant:
+            pending.pop()
+        elif node not in expanded:
             expanded[node] = False
             pending += node.inputs
         elif not expanded[pending.pop()]:

@@ -1,0 +1,130 @@
+"""Control flow and integer arithmetic for generated functions."""
+
+from collections.abc import Iterator, MutableSequence, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from lanewise.codegen.function import Function
+from lanewise.codegen.targets import Target
+from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Value, ref_of
+
+Carried = MutableSequence[Any]  # values that a loop or branch rebinds in place
+
+
+class Builder:
+    """Writes one function. Its loops are Python loops whose body runs once, to write the code."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.function = Function()
+        self.word = f"i{target.architecture.word_bits}"
+        self._parameters: list[Value] = []
+
+    def integer_parameter(self) -> Scalar:
+        value = Scalar(self.function, self.word, self.function.name())
+        self._parameters.append(value)
+        return value
+
+    def pointer_parameter(self, element: str | None = None) -> Pointer:
+        self._parameters.append(Value(self.function, "ptr", self.function.name()))
+        return Pointer(self._parameters[-1], element or self.word)
+
+    def finish(self, symbol: str, result: Scalar | None = None) -> str:
+        """The LLVM module that holds the function."""
+        self.function.effect("ret void" if result is None else f"ret {result}")
+        returns = "void" if result is None else result.type
+        return self.function.module(f"{returns} @{symbol}({', '.join(map(str, self._parameters))})")
+
+    def scalar(self, index: Index) -> Scalar:
+        return index if isinstance(index, Scalar) else Scalar(self.function, self.word, ref_of(index))
+
+    def select(self, flag: Flag, yes: Index, no: Index) -> Scalar:
+        chosen = self.scalar(yes)
+        return chosen.named(self.function.pure(f"select {flag}, {chosen}, {chosen.type} {ref_of(no)}"))
+
+    def select_pointer(self, flag: Flag, yes: Pointer, no: Pointer) -> Pointer:
+        ref = self.function.pure(f"select {flag}, {yes.address()}, {no.address()}, !unpredictable !{{}}")
+        return Pointer(yes.base.named(ref), yes.element)
+
+    def min(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.select(self.scalar(a) < b, a, b)
+
+    def max(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return max(a, b)
+        return self.select(self.scalar(a) > b, a, b)
+
+    def load_integer(self, pointer: Pointer) -> Scalar:
+        """From memory that does not change while the function runs."""
+        ref = self.function.pure(f"load {pointer.element}, {pointer.address()}, !invariant.load !{{}}")
+        return Scalar(self.function, pointer.element, ref)
+
+    def load_pointer(self, pointer: Pointer, element: str) -> Pointer:
+        ref = self.function.result(f"load ptr, {pointer.address()}")
+        return Pointer(Value(self.function, "ptr", ref), element)
+
+    def call(self, code: Pointer, *arguments: Index | Pointer) -> None:
+        listed = [a.address() if isinstance(a, Pointer) else self.scalar(a) for a in arguments]
+        self.function.effect(f"call void {code.address().ref}({', '.join(map(str, listed))})")
+
+    def range(
+        self, start: Index, stop: Index, step: int = 1, carry: Carried | None = None, nonempty: bool = False
+    ) -> Iterator[Index]:
+        """Counts upwards. `nonempty` promises at least one pass, which saves a test."""
+        if isinstance(start, int) and isinstance(stop, int):
+            if stop - start <= step:
+                yield from range(start, stop, step)
+                return
+            nonempty = True
+        carry = [] if carry is None else carry
+        for _ in [None] if nonempty else self.when(self.scalar(start) < stop, carry):
+            state = [self.scalar(start), *carry]
+            with self.repeat(state) as again:
+                carry[:] = state[1:]
+                yield state[0]
+                state[:] = [state[0] + step, *carry]
+                again.append(state[0] < stop)
+            carry[:] = state[1:]
+
+    @contextmanager
+    def repeat(self, carry: Carried) -> Iterator[list[Flag]]:
+        """A do-while loop. The body appends the condition for another pass."""
+        function, before, initial = self.function, self.function.block, list(carry)
+        head, after = function.label(), function.label()
+        function.effect(f"br label %{head}")
+        function.begin(head)
+        at = len(function.lines)
+        function.effect("")
+        carry[:] = merged = [value.named(function.name()) for value in initial]
+        again: list[Flag] = []
+        with function.scope():
+            yield again
+        function.lines[at] = self._phis(merged, (initial, before), (carry, function.block))
+        function.effect(f"br {again[0]}, label %{head}, label %{after}")
+        function.begin(after)
+
+    def when(self, flag: Flag, carry: Carried | None = None) -> Iterator[None]:
+        """An `if`, as a loop of one pass: `for _ in k.when(flag)`."""
+        carry = [] if carry is None else carry
+        function, before, skipped = self.function, self.function.block, list(carry)
+        body, after = function.label(), function.label()
+        function.effect(f"br {flag}, label %{body}, label %{after}")
+        function.begin(body)
+        with function.scope():
+            yield
+        merged = [value.named(function.name()) for value in skipped]
+        phis = self._phis(merged, (skipped, before), (carry, function.block))
+        function.effect(f"br label %{after}")
+        function.begin(after)
+        function.effect(phis)
+        carry[:] = merged
+
+    @staticmethod
+    def _phis(merged: Sequence[Value], *edges: tuple[Sequence[Value], str]) -> str:
+        return "\n".join(
+            f"{value.ref} = phi {value.type} "
+            + ", ".join(f"[{values[i].ref}, %{block}]" for values, block in edges)
+            for i, value in enumerate(merged)
+        )

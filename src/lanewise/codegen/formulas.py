@@ -1,0 +1,147 @@
+"""Vector code for elementwise expressions. Nothing here may become a call into a maths library."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from lanewise.codegen.targets import Target
+from lanewise.codegen.values import Flag, Vector
+from lanewise.graph.expression import Expression
+
+_LOG2_E = 1 / math.log(2)
+_LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which lands in the low bits
+
+# Minimax fits. 2**f = (f*f + b*f + a) / (f*f - b*f + a) within 5e-7 for |f| <= 0.5.
+_EXP2_A, _EXP2_B = 25.0391115, 8.67784051
+# erf(x) = x * P(x*x) / Q(x*x) within 2e-8 for |x| <= 3.9.
+_ERF_P = (1.12837915, 0.189668963, 0.0526683419, 0.00373843201, 0.00028506309, 2.0664425e-06)
+_ERF_Q = (1.0, 0.501422524, 0.113819821, 0.0149144491, 0.00115739513, 3.82697506e-05)
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.multiply_add(x, coefficient)
+    return total
+
+
+def _split_exponent(x: Vector, bias: int = 127) -> tuple[Vector, Vector]:
+    """r and 2**(n + bias - 127), where x = n * ln 2 + r."""
+    rounded = x.multiply_add(_LOG2_E, _ROUNDER + bias)
+    n = rounded - (_ROUNDER + bias)
+    return n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x)), rounded.bits(("shl", 23))
+
+
+def _exp(x: Vector) -> Vector:
+    # Halving the power of two keeps it finite for the largest results.
+    rest, half_power = _split_exponent(x.at_least(-87.5).at_most(89.0), bias=126)
+    return _polynomial(rest, [2 / math.factorial(n) for n in range(7)]) * half_power
+
+
+def _sigmoid(x: Vector) -> Vector:
+    """1 / (1 + 2**t), with the fraction of 2**t as a ratio so that one division serves both."""
+    t = (x * -_LOG2_E).at_least(-127.0).at_most(128.0)
+    rounded = t + (_ROUNDER + 127)
+    f = t - (rounded - (_ROUNDER + 127))
+    above, below = (f + _EXP2_B).multiply_add(f, _EXP2_A), (f - _EXP2_B).multiply_add(f, _EXP2_A)
+    return below / rounded.bits(("shl", 23)).multiply_add(above, below)
+
+
+def _tanh(x: Vector) -> Vector:
+    """From exp(r) = (even + odd) / (even - odd), arranged so that nothing cancels near zero."""
+    rest, power = _split_exponent((x + x).at_least(-20.0).at_most(20.0))
+    even, odd = _polynomial(rest * rest, (1, 1 / 10)), rest * _polynomial(rest * rest, (1 / 2, 1 / 120))
+    less, more = power - 1.0, power + 1.0
+    return less.multiply_add(even, more * odd) / more.multiply_add(even, less * odd)
+
+
+def _erf(x: Vector) -> Vector:
+    x = x.at_least(-3.9).at_most(3.9)
+    return (x * _polynomial(x * x, _ERF_P) / _polynomial(x * x, _ERF_Q)).at_least(-1.0).at_most(1.0)
+
+
+def _log(x: Vector) -> Vector:
+    root_half = 0x3F3504F3  # mantissas are taken from sqrt(1/2) to sqrt(2)
+    exponent = x.bits(("sub", root_half), ("ashr", 23), as_number=True)
+    mantissa = x.bits(("sub", root_half), ("and", 0x7FFFFF), ("add", root_half))
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    result = exponent.multiply_add(math.log(2), s * _polynomial(s * s, [2 / n for n in (1, 3, 5, 7, 9)]))
+    result = result.replaced(x.compare("ueq", math.inf), x).replaced(x.compare("oeq", 0.0), -math.inf)
+    return result.replaced(x < 0.0, math.nan)
+
+
+def _round(x: Vector) -> Vector:
+    size = x.call("fabs")
+    return x.replaced(size < 2.0**23, ((size + 2.0**23) - 2.0**23).call("copysign", x))
+
+
+def _floor(x: Vector) -> Vector:
+    nearest = _round(x)
+    return nearest.replaced(nearest > x, nearest - 1.0)
+
+
+def _pow(base: Vector, exponent: Vector) -> Vector:
+    size = _exp(exponent * _log(base.call("fabs")))
+    whole, half = _round(exponent).compare("oeq", exponent), exponent * 0.5
+    signed = size.replaced(_round(half).compare("one", half), -size)
+    result = size.replaced(base < 0.0, base.like(math.nan).replaced(whole, signed))
+    return result.replaced(exponent.compare("oeq", 0.0) | base.compare("oeq", 1.0), 1.0)
+
+
+_FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    "add": Vector.__add__,
+    "sub": Vector.__sub__,
+    "mul": Vector.__mul__,
+    "div": Vector.__truediv__,
+    "pow": _pow,
+    "max": Vector.at_least,
+    "min": Vector.at_most,
+    "neg": Vector.__neg__,
+    "abs": lambda x: x.call("fabs"),
+    "sqrt": lambda x: x.call("sqrt"),
+    "exp": _exp,
+    "log": _log,
+    "erf": _erf,
+    "tanh": _tanh,
+    "sigmoid": _sigmoid,
+    "floor": _floor,
+    "round": _round,
+}
+_ROUNDING_INTRINSICS = {"floor": "floor", "round": "roundeven"}
+_COMPARISONS = {"less": "olt", "less_equal": "ole", "equal": "oeq"}
+
+
+@cache
+def _lone_products(expression: Expression) -> frozenset[Expression]:
+    uses = Counter(operand for term in expression.terms() for operand in term.operands)
+    return frozenset(term for term, count in uses.items() if term.function == "mul" and count == 1)
+
+
+def evaluate(expression: Expression, arguments: Sequence[Vector], target: Target) -> Vector:
+    """Products fuse with sums here, not in LLVM, so that every tile of a kernel rounds alike."""
+
+    def condition(term: Expression) -> Flag:
+        if term.function in _COMPARISONS:
+            return value(term.operands[0]).compare(_COMPARISONS[term.function], value(term.operands[1]))
+        return value(term).compare("une", 0.0)
+
+    @cache
+    def value(term: Expression) -> Vector:
+        name, operands, zero = term.function, term.operands, arguments[0].like(0.0)
+        if not operands:
+            return arguments[int(term.number)] if name == "argument" else zero.like(term.number)
+        if name in _COMPARISONS:
+            return zero.replaced(condition(term), 1.0)
+        if name == "where":
+            return value(operands[2]).replaced(condition(operands[0]), value(operands[1]))
+        if name in _ROUNDING_INTRINSICS and target.rounds:
+            return value(operands[0]).call(_ROUNDING_INTRINSICS[name])
+        for product, addend in (operands, operands[::-1]) if name == "add" else ():
+            if product in _lone_products(expression):
+                return value(product.operands[0]).multiply_add(value(product.operands[1]), value(addend))
+        return _FUNCTIONS[name](*map(value, operands))
+
+    return value(expression)

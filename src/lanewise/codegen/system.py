@@ -1,0 +1,63 @@
+"""What the thread pool needs of a processor: atomics, spinning and the floating-point mode."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lanewise.codegen.builder import Builder
+from lanewise.codegen.values import Flag, Pointer, Scalar
+
+
+class SystemBuilder(Builder):
+    @staticmethod
+    def _aligned(pointer: Pointer) -> str:
+        return f"align {int(pointer.element[1:]) // 8}"
+
+    def load_acquire(self, pointer: Pointer) -> Scalar:
+        text = f"load atomic {pointer.element}, {pointer.address()} acquire, {self._aligned(pointer)}"
+        return Scalar(self.function, pointer.element, self.function.result(text))
+
+    def store_release(self, value: Scalar, pointer: Pointer) -> None:
+        self.function.effect(f"store atomic {value}, {pointer.address()} release, {self._aligned(pointer)}")
+
+    def store_pointer(self, value: Pointer, pointer: Pointer) -> None:
+        self.function.effect(f"store {value.address()}, {pointer.address()}")
+
+    def add_release(self, value: Scalar, pointer: Pointer) -> None:
+        self.function.result(f"atomicrmw add {pointer.address()}, {value} release")
+
+    def exchange_if(self, pointer: Pointer, expected: Scalar, value: Scalar) -> Flag:
+        pair = self.function.result(f"cmpxchg {pointer.address()}, {expected}, {value} acquire monotonic")
+        return Flag(self.function, "i1", self.function.result(f"extractvalue {{{value.type}, i1}} {pair}, 1"))
+
+    def is_set(self, pointer: Pointer) -> Flag:
+        return Flag(self.function, "i1", self.function.pure(f"icmp ne {pointer.address()}, null"))
+
+    def spin_hint(self) -> None:
+        name, argument = self.target.architecture.spin_hint
+        arguments = [("i32", argument.removeprefix("i32 "))] if argument else []
+        self.function.effect(self.function.intrinsic("void", name, *arguments))
+
+    @contextmanager
+    def flushing_denormals(self) -> Iterator[None]:
+        """Also rounds to nearest. Must begin in the function's first block."""
+        function, architecture = self.function, self.target.architecture
+        register, kind = architecture.float_mode, self.word
+        if register == "mxcsr":  # reached only through memory
+            kind, slot = "i32", function.result("alloca i32")
+            function.effect(function.intrinsic("void", "llvm.x86.sse.stmxcsr", ("ptr", slot)))
+            saved = function.result(f"load i32, ptr {slot}")
+        else:
+            prefix = f"llvm.{architecture.name.removesuffix('v7')}"
+            saved = function.result(function.intrinsic(kind, f"{prefix}.get.{register}"))
+
+        def set_mode(mode: Scalar) -> None:
+            if register == "mxcsr":
+                function.effect(f"store {mode}, ptr {slot}")
+                function.effect(function.intrinsic("void", "llvm.x86.sse.ldmxcsr", ("ptr", slot)))
+            else:
+                function.effect(function.intrinsic("void", f"{prefix}.set.{register}", (kind, mode.ref)))
+
+        callers = Scalar(function, kind, saved)
+        set_mode(callers & ~architecture.rounding_mode | architecture.flush_denormals)
+        yield
+        set_mode(callers)

@@ -1,0 +1,52 @@
+"""The instruction sets, as a table."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the vector extensions of one processor family have in common."""
+
+    name: str  # as it starts an LLVM triple
+    word_bits: int
+    spin_hint: tuple[str, str]  # an intrinsic and its arguments
+    float_mode: str  # the control register's name in LLVM's intrinsics
+    flush_denormals: int  # its bits that turn denormal inputs and results into zero
+    rounding_mode: int  # its bits that are zero for rounding to nearest
+
+
+X86_64 = Architecture("x86_64", 64, ("llvm.x86.sse2.pause", ""), "mxcsr", 0x8040, 0x6000)
+AARCH64 = Architecture("aarch64", 64, ("llvm.aarch64.hint", "i32 1"), "fpcr", 1 << 24, 3 << 22)
+ARMV7 = Architecture("armv7", 32, ("llvm.arm.hint", "i32 1"), "fpscr", 1 << 24, 3 << 22)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Code is tuned for a class of processors, so one cache entry or export serves them all."""
+
+    name: str
+    architecture: Architecture
+    cpu: str
+    features: tuple[str, ...]  # what a processor must have, in LLVM's words
+    lanes: int  # float32 values in a vector
+    registers: int
+    cache_bytes: int  # the second-level cache that a core of this class can count on
+    fuses_multiply_add: bool = True  # otherwise a product needs a register of its own
+    multiplies_by_lane: bool = False  # one lane of a register can be a factor, so scalars load as vectors
+    rounds: bool = True  # has vector instructions for floor and round
+
+
+_AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# Best first within each architecture.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("avx512", X86_64, "x86-64-v4", _AVX512, 16, 32, 1024 << 10),
+        Target("avx2", X86_64, "x86-64-v3", _AVX2, 8, 16, 512 << 10),
+        Target("sse2", X86_64, "x86-64", ("sse2",), 4, 16, 256 << 10, fuses_multiply_add=False, rounds=False),
+        Target("aarch64", AARCH64, "generic", ("neon",), 4, 32, 256 << 10, multiplies_by_lane=True),
+        Target("armv7", ARMV7, "generic", ("neon",), 4, 16, 256 << 10, multiplies_by_lane=True, rounds=False),
+    )
+}

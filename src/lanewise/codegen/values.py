@@ -1,0 +1,236 @@
+"""Run-time values with Python's operators. Arithmetic on plain ints stays in Python and emits nothing."""
+
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from lanewise.codegen.function import Function
+
+
+class Value:
+    __slots__ = ("function", "ref", "type")
+
+    def __init__(self, function: Function, kind: str, ref: str) -> None:
+        self.function = function
+        self.type = kind
+        self.ref = ref
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time value cannot steer the generator")
+
+    def named(self, ref: str) -> Self:
+        """Another value of the same type."""
+        return type(self)(self.function, self.type, ref)
+
+
+class Flag(Value):
+    """A truth value, or one per lane."""
+
+    __slots__ = ()
+
+    def __and__(self, other: "Flag") -> "Flag":
+        return self.named(self.function.pure(f"and {self}, {other.ref}"))
+
+    def __or__(self, other: "Flag") -> "Flag":
+        return self.named(self.function.pure(f"or {self}, {other.ref}"))
+
+
+class Scalar(Value):
+    """An integer."""
+
+    __slots__ = ()
+
+    def _apply(self, operation: str, other: "Index") -> "Scalar":
+        return self.named(self.function.pure(f"{operation} {self}, {ref_of(other)}"))
+
+    def __add__(self, other: "Index") -> "Scalar":
+        return self if other == 0 else self._apply("add", other)
+
+    def __sub__(self, other: "Index") -> "Scalar":
+        return self if other == 0 else self._apply("sub", other)
+
+    def __rsub__(self, other: int) -> "Scalar":
+        return self.named(self.function.pure(f"sub {self.type} {other}, {self.ref}"))
+
+    def __mul__(self, other: "Index") -> "Index":
+        return 0 if other == 0 else self if other == 1 else self._apply("mul", other)
+
+    def __floordiv__(self, divisor: int) -> "Scalar":
+        """For non-negative values. The divisor is constant because ARMv7 has no divide instruction."""
+        return self if divisor == 1 else self._apply("udiv", divisor)
+
+    def __mod__(self, divisor: int) -> "Index":
+        return 0 if divisor == 1 else self._apply("urem", divisor)
+
+    def __and__(self, other: "Index") -> "Scalar":
+        return self._apply("and", other)
+
+    def __or__(self, other: "Index") -> "Scalar":
+        return self._apply("or", other)
+
+    def __rshift__(self, bits: int) -> "Scalar":
+        return self._apply("lshr", bits)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def _compare(self, predicate: str, other: "Index") -> Flag:
+        return Flag(self.function, "i1", self.function.pure(f"icmp {predicate} {self}, {ref_of(other)}"))
+
+    def __lt__(self, other: "Index") -> Flag:
+        return self._compare("slt", other)
+
+    def __gt__(self, other: "Index") -> Flag:
+        return self._compare("sgt", other)
+
+    def __ge__(self, other: "Index") -> Flag:
+        return self._compare("sge", other)
+
+    def equals(self, other: "Index") -> Flag:
+        return self._compare("eq", other)
+
+    def within(self, extent: "Index") -> Flag:
+        """Whether 0 <= self < extent."""
+        return self._compare("ult", extent)
+
+    def resized(self, kind: str) -> "Scalar":
+        """The same non-negative number in another integer type."""
+        if kind == self.type:
+            return self
+        operation = "zext" if int(kind[1:]) > int(self.type[1:]) else "trunc"
+        return Scalar(self.function, kind, self.function.pure(f"{operation} {self} to {kind}"))
+
+
+Index = int | Scalar
+
+
+def ref_of(index: Index) -> str:
+    return index.ref if isinstance(index, Scalar) else str(int(index))
+
+
+class Pointer:
+    """An address of `element`s. A constant offset is kept apart, to end up in the load or store itself."""
+
+    __slots__ = ("base", "element", "offset")
+
+    def __init__(self, base: Value, element: str, offset: int = 0) -> None:
+        self.base = base
+        self.element = element
+        self.offset = offset
+
+    def __add__(self, count: Index) -> "Pointer":
+        if isinstance(count, int):
+            return Pointer(self.base, self.element, self.offset + count)
+        return Pointer(self._stepped(str(count)), self.element, self.offset)
+
+    def _stepped(self, count: str) -> Value:
+        return self.base.named(self.base.function.pure(f"getelementptr {self.element}, {self.base}, {count}"))
+
+    def address(self) -> Value:
+        if not self.offset:
+            return self.base
+        return self._stepped(f"{'i32' if abs(self.offset) < 1 << 31 else 'i64'} {self.offset}")
+
+    def to(self, element: str) -> "Pointer":
+        return Pointer(self.address(), element)
+
+
+@lru_cache(maxsize=1024)
+def _float_text(bits: bytes) -> str:
+    with np.errstate(over="ignore"):
+        rounded = float(np.float32(struct.unpack(">d", bits)[0]))
+    return "0x" + struct.pack(">d", rounded).hex().upper()
+
+
+def splat_text(value: float) -> str:
+    return f"splat (float {_float_text(struct.pack('>d', value))})"
+
+
+class Vector(Value):
+    """float32 lanes."""
+
+    __slots__ = ()
+
+    @property
+    def lanes(self) -> int:
+        return int(self.type[1 : self.type.index(" ")])
+
+    def like(self, other: "Operand") -> "Vector":
+        return other if isinstance(other, Vector) else self.named(splat_text(other))
+
+    def _apply(self, operation: str, other: "Operand") -> "Vector":
+        return self.named(self.function.pure(f"{operation} {self}, {self.like(other).ref}"))
+
+    def __add__(self, other: "Operand") -> "Vector":
+        return self._apply("fadd", other)
+
+    def __sub__(self, other: "Operand") -> "Vector":
+        return self._apply("fsub", other)
+
+    def __mul__(self, other: "Operand") -> "Vector":
+        return self._apply("fmul", other)
+
+    def __truediv__(self, other: "Operand") -> "Vector":
+        return self._apply("fdiv", other)
+
+    def __neg__(self) -> "Vector":
+        return self.named(self.function.pure(f"fneg {self}"))
+
+    def call(self, intrinsic: str, *others: "Operand") -> "Vector":
+        arguments = [(self.type, self.like(operand).ref) for operand in (self, *others)]
+        name = f"llvm.{intrinsic}.v{self.lanes}f32"
+        return self.named(self.function.pure(self.function.intrinsic(self.type, name, *arguments)))
+
+    def multiply_add(self, factor: "Operand", addend: "Operand") -> "Vector":
+        return self.call("fmuladd", factor, addend)
+
+    def compare(self, predicate: str, other: "Operand") -> Flag:
+        ref = self.function.pure(f"fcmp {predicate} {self}, {self.like(other).ref}")
+        return Flag(self.function, self.type.replace("float", "i1"), ref)
+
+    def __lt__(self, other: "Operand") -> Flag:
+        return self.compare("olt", other)
+
+    def __gt__(self, other: "Operand") -> Flag:
+        return self.compare("ogt", other)
+
+    def replaced(self, where: Flag, other: "Operand") -> "Vector":
+        return self.named(self.function.pure(f"select {where}, {self.like(other)}, {self}"))
+
+    def at_least(self, low: "Operand") -> "Vector":
+        """A NaN in `self` stays; one in `low` is ignored. Likewise `at_most`."""
+        return self.replaced(self < low, low)
+
+    def at_most(self, high: "Operand") -> "Vector":
+        return self.replaced(self > high, high)
+
+    def shuffle(self, picks: Sequence[int | None], other: "Vector | None" = None) -> "Vector":
+        """Lanes of `self`, then of `other`, by number. None leaves a lane undefined."""
+        mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)
+        mask = f"<{mask}>" if any(pick != 0 for pick in picks) else "zeroinitializer"
+        second = f"{self.type} poison" if other is None else other
+        ref = self.function.pure(f"shufflevector {self}, {second}, <{len(picks)} x i32> {mask}")
+        return Vector(self.function, f"<{len(picks)} x float>", ref)
+
+    def resized(self, lanes: int) -> "Vector":
+        if lanes == self.lanes:
+            return self
+        return self.shuffle([lane if lane < self.lanes else None for lane in range(lanes)])
+
+    def bits(self, *steps: tuple[str, int], as_number: bool = False) -> "Vector":
+        """Integer operations on each lane's bits, read back as float bits or, `as_number`, as an integer."""
+        kind = self.type.replace("float", "i32")
+        ref = self.function.pure(f"bitcast {self} to {kind}")
+        for operation, operand in steps:
+            ref = self.function.pure(f"{operation} {kind} {ref}, splat (i32 {operand})")
+        cast = "sitofp" if as_number else "bitcast"
+        return self.named(self.function.pure(f"{cast} {kind} {ref} to {self.type}"))
+
+
+Operand = Vector | float

@@ -1,0 +1,50 @@
+"""An expression over strided tensors. With the identity it is every copy and every layout conversion."""
+
+from dataclasses import dataclass
+
+from lanewise.codegen.formulas import evaluate
+from lanewise.graph.expression import IDENTITY, Expression
+from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.kernels.strided import Access, Nest, Strided
+
+
+@dataclass(frozen=True)
+class Elementwise(Kernel):
+    """The last axis fills vectors. With `tile_rows` above one, the axis before it makes square tiles, and an
+    operand that is contiguous along that axis is transposed in registers.
+
+    The record is the nest, the target, the sources and, for a lookup, the table's address.
+    """
+
+    expression: Expression
+    target: Access
+    sources: tuple[Access, ...]
+    rank: int
+    columns: int | None  # the last axis's extent, if the code is to know it
+    rows: int | None = None
+    tile_rows: int = 1
+    lookup: int | None = None  # an axis along which the first source is indexed through a table
+
+    @property
+    def label(self) -> str:
+        if self.lookup is not None:
+            return "gather"
+        return "transpose" if self.tile_rows > 1 else "copy" if self.expression == IDENTITY else "elementwise"
+
+    def emit(self, k: KernelBuilder) -> None:
+        nest, target = Nest(k, self.rank), Strided(k, self.target, self.rank)
+        sources = [Strided(k, access, self.rank) for access in self.sources]
+        table = None if self.lookup is None else k.next_address("i32")
+        for outer in nest.places(range(self.rank - 2)):
+            for row, rows in nest.pieces(self.rank - 2, self.rows, self.tile_rows):
+                for column, count in nest.pieces(self.rank - 1, self.columns, k.lanes):
+                    place = [*outer, row, column]
+                    source_place = place.copy()
+                    if table and self.lookup is not None:
+                        source_place[self.lookup] = k.load_integer(table + place[self.lookup]).resized(k.word)
+                    tiles = [source.load_tile(source.at(source_place), rows, count) for source in sources]
+                    results = [
+                        evaluate(self.expression, [tile[i] for tile in tiles] or [k.splat(0)], k.target)
+                        for i in range(rows)
+                    ]
+                    target.store_tile(results, target.at(place), count)

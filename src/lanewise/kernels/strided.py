@@ -1,0 +1,118 @@
+"""Access to tensors of any rank and any strides, for the kernels that are plain loop nests."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lanewise.codegen.builder import Carried
+from lanewise.codegen.transpose import transpose
+from lanewise.codegen.values import Index, Pointer, Vector
+from lanewise.codegen.vectors import ELEMENTS
+from lanewise.kernels.kernel import KernelBuilder
+
+
+class Access(NamedTuple):
+    """What the code assumes of an operand. A stride of None is read from the record."""
+
+    dtype: str
+    lane_stride: int | None  # along the axis that fills vectors
+    row_stride: int | None = None  # along a tile's other axis
+
+
+class Strided:
+    """An operand of a nest: in the record, its address and then its stride along each axis."""
+
+    def __init__(self, k: KernelBuilder, access: Access, rank: int) -> None:
+        self.k, self.access = k, access
+        self.origin = k.next_address(ELEMENTS[access.dtype].type)
+        self.strides: list[Index] = [k.next_word() for _ in range(rank)]
+        for axis, stride in ((-1, access.lane_stride), (-2, access.row_stride)):
+            if stride is not None:
+                self.strides[axis] = stride
+
+    def at(self, place: Sequence[Index]) -> Pointer:
+        pointer = self.origin
+        for index, stride in zip(place, self.strides, strict=True):
+            pointer += index * stride
+        return pointer
+
+    def load(self, pointer: Pointer, count: int) -> Vector:
+        k, (dtype, stride, _) = self.k, self.access
+        if stride == 0 or count == 1:
+            return k.broadcast(pointer, dtype)
+        if stride == 1:
+            return k.load(pointer, count, dtype)
+        return k.gather([pointer + lane * self.strides[-1] for lane in range(count)], dtype)
+
+    def store(self, value: Vector, pointer: Pointer, count: int) -> None:
+        if self.access.lane_stride == 1:
+            self.k.store(value, pointer, count, self.access.dtype)
+        else:
+            for lane in range(count):
+                self.k.store(value.shuffle([lane]), pointer + lane * self.strides[-1], 1, self.access.dtype)
+
+    def _across(self, rows: int, count: int) -> bool:
+        """Whether a tile lies in memory column by column."""
+        return self.access.row_stride == 1 and self.access.lane_stride not in (0, 1) and min(rows, count) > 1
+
+    def load_tile(self, pointer: Pointer, rows: int, count: int) -> list[Vector]:
+        k, dtype = self.k, self.access.dtype
+        if not self._across(rows, count):
+            return [self.load(pointer + (row and row * self.strides[-2]), count) for row in range(rows)]
+        if self.access.lane_stride == rows < k.lanes:  # pixels of a few interleaved channels
+            run = k.load_run(pointer, rows * count, dtype)
+            return [run.shuffle(range(row, rows * count, rows)).resized(k.lanes) for row in range(rows)]
+        return transpose([k.load(pointer + i * self.strides[-1], rows, dtype) for i in range(count)])[:rows]
+
+    def store_tile(self, values: Sequence[Vector], pointer: Pointer, count: int) -> None:
+        k, dtype, rows = self.k, self.access.dtype, len(values)
+        if not self._across(rows, count):
+            for row, value in enumerate(values):
+                self.store(value, pointer + (row and row * self.strides[-2]), count)
+        elif self.access.lane_stride == rows < k.lanes:
+            order = [row * k.lanes + lane for lane in range(count) for row in range(rows)]
+            k.store(k.join(values).shuffle(order), pointer, dtype=dtype)
+        else:
+            for lane, column in enumerate(transpose(values)[:count]):
+                k.store(column, pointer + lane * self.strides[-1], rows, dtype)
+
+
+class Nest:
+    """In the record: the axis that `first` and `last` cut up between calls, then each axis's extent."""
+
+    def __init__(self, k: KernelBuilder, rank: int) -> None:
+        self.k = k
+        split = k.next_word()
+        self.bounds: list[tuple[Index, Index]] = [
+            (k.select(split.equals(axis), k.first, 0), k.select(split.equals(axis), k.last, k.next_word()))
+            for axis in range(rank)
+        ]
+
+    def places(self, axes: Sequence[int], carry: Carried | None = None) -> Iterator[list[Index]]:
+        if not axes:
+            yield []
+            return
+        for index in self.k.range(*self.bounds[axes[0]], carry=carry, nonempty=True):
+            for rest in self.places(axes[1:], carry):
+                yield [index, *rest]
+
+    def pieces(
+        self, axis: int, extent: int | None, size: int, carry: Carried | None = None
+    ) -> Iterator[tuple[Index, int]]:
+        """Where each piece starts, and its length.
+
+        An `extent` up to `size` is exact. Of a larger one only the remainder is relied on, and without
+        one the remainder goes element by element.
+        """
+        if extent is not None and extent <= size:
+            yield 0, extent
+            return
+        start, stop = self.bounds[axis]
+        whole = start + (stop - start) // size * size
+        for index in self.k.range(start, whole, size, carry):
+            yield index, size
+        if extent is None:
+            for index in self.k.range(whole, stop, 1, carry) if size > 1 else ():
+                yield index, 1
+        elif extent % size:
+            for _ in self.k.when(self.k.scalar(whole) < stop, carry):
+                yield whole, extent % size

@@ -1,0 +1,150 @@
+"""Which stages run as one step, and how that step is cut up, by a rough model of the caches.
+
+In a fused step the tensors between stages exist only as a few rows in a thread's scratch. A step is cut
+either by rows alone, or first into groups of channels if every stage after the first keeps channels apart.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from lanewise.lowering.operations import POINTWISE, Stage
+
+_LONGEST_CHAIN = 4
+_LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
+LEAST_TASK_CYCLES = 4000  # less is not worth handing to another core
+
+# Cycles per byte that arithmetic does not hide.
+_NEAR = 0.015  # from the core's own cache
+_FAR = 0.07  # from the shared cache or another core
+_CALL_CYCLES = 80
+_BARRIER_CYCLES = 1500
+
+
+class Footprint(NamedTuple):
+    """What the model needs to know of a stage. Sizes are bytes for one image."""
+
+    cycles: float
+    height: int
+    width: int
+    source: int
+    target: int
+    weights: int
+    span: int
+    stride: int
+    channels: int
+    channel_unit: int
+    channelwise: bool
+    groups: int
+
+
+class Cut(NamedTuple):
+    cost: float
+    threads: int
+    group_channels: int  # 0 for all
+    groups: int
+    parts: int  # runs of rows that are computed independently
+    band: int  # rows per call of the last stage
+
+
+def footprint(stage: Stage) -> Footprint:
+    batch, channels, height, width = map(int, stage.target.shape)
+    rows, family = (stage.window or POINTWISE).rows, (stage, *stage.siblings)
+    return Footprint(
+        sum([member.cycles for member in family]) / batch,
+        height,
+        width,
+        stage.source.stored_bytes // batch,
+        channels * height * width * 4 * len(family),
+        sum([view.buffer.size for member in family for view, _ in member.constants]),
+        rows.span,
+        rows.stride,
+        channels,
+        stage.channel_unit,
+        stage.channelwise,
+        stage.groups,
+    )
+
+
+def chains(stages: Sequence[Stage], threads: int, cache: int) -> list[tuple[Sequence[Stage], Cut]]:
+    """The cheapest division into steps of stages that each feed only the next."""
+    prints, images = tuple([footprint(stage) for stage in stages]), int(stages[0].target.shape[0])
+    best: list[
+        tuple[float, int, Cut]
+    ] = []  # for each end: the cost so far, and the last chain's start and cut
+    for end in range(1, len(stages) + 1):
+        options = []
+        for start in range(max(end - _LONGEST_CHAIN, 0), end):
+            cut = _best_cut(prints[start:end], images, threads, cache)
+            options.append((cut.cost + (best[start - 1][0] if start else 0), start, cut))
+        best.append(min(options))
+    found, end = [], len(stages)
+    while end:
+        _, start, cut = best[end - 1]
+        found.append((stages[start:end], cut))
+        end = start
+    return found[::-1]
+
+
+@lru_cache(maxsize=4096)
+def _best_cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int) -> Cut:
+    head = chain[0]
+    threads = max(min(threads, int(images * sum([stage.cycles for stage in chain])) // LEAST_TASK_CYCLES), 1)
+    cut = _cut(chain, images, threads, cache, 0)
+    if all(stage.channel_unit and (stage is head or stage.channelwise) for stage in chain):
+        unit = math.lcm(*[stage.channel_unit for stage in chain])
+        if unit < head.channels:
+            return min(cut, _cut(chain, images, threads, cache, unit))
+    return cut
+
+
+def _cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int, group_channels: int) -> Cut:
+    head, last = chain[0], chain[-1]
+    groups = -(-head.channels // group_channels) if group_channels else head.groups
+    rereads = bool(group_channels) and not head.channelwise  # every group reads the whole source
+
+    # Walking back from the last stage: `scale` rows here for each of its rows, and `halo` more for each band.
+    scale, halo, row_bytes, halo_bytes, halo_cycles, cycles, weights = 1, 0, 0.0, 0.0, 0.0, 0.0, 0
+    for stage in reversed(chain):
+        if stage is not last:
+            row_bytes += scale * stage.target / stage.height / groups
+            halo_bytes += halo * stage.target / stage.height / groups
+        halo_cycles += halo * stage.cycles / stage.height
+        cycles += stage.cycles
+        weights += stage.weights
+        scale, halo = scale * stage.stride, halo * stage.stride + max(stage.span - stage.stride, 0)
+    if not group_channels and not head.channelwise:
+        row_bytes += head.source / last.height / groups
+
+    parts = threads // math.gcd(threads, images) if images * groups < 4 * threads else 1
+    if rereads:
+        parts = -(-head.source // (cache // 2))
+        parts += -parts % threads if parts > 1 else 0
+    elif threads > 1 and images * groups == 1 and halo_cycles * 100 * parts < cycles and weights < cache // 8:
+        parts *= 2  # so that a thread that finishes early can help
+    parts = min(parts, last.height)
+    rows = -(-last.height // parts)
+    room = cache // (16 if group_channels else 2 if weights > cache // 4 else 4)
+    band = max(
+        int((room - halo_bytes) / row_bytes) if row_bytes else rows, -(-_LEAST_BAND_PIXELS // last.width)
+    )
+    bands = -(-rows // band)
+    band = -(-rows // bands)
+
+    def per_byte(size: float) -> float:
+        return _NEAR if size <= cache // 2 else _FAR
+
+    between = sum([stage.target for stage in chain[:-1]])
+    held = band * row_bytes + halo_bytes
+    outside = head.source + last.target
+    cycles += halo_cycles * (parts - 1) + _CALL_CYCLES * len(chain) * bands * parts * groups
+    cycles += outside * (_FAR if group_channels and threads > 1 else per_byte(outside * images / threads))
+    cycles += between * (0 if held <= cache // 16 else per_byte(held))
+    cycles += halo_bytes * groups * (bands - 1) * parts / 24
+    cycles += weights * (parts * _FAR + (bands - 1) * parts * per_byte((weights + held) / groups))
+    if rereads:
+        cycles += head.source * (groups * _NEAR + (threads - 1) * _FAR * (parts == 1))
+    units = images * parts * groups
+    cost = cycles * rows / last.height / groups * -(-units // threads) + _BARRIER_CYCLES * (threads > 1)
+    return Cut(cost, threads, group_channels, groups, parts, band)

@@ -1,0 +1,132 @@
+"""A kernel with its arguments, before it is cut into tasks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise.graph.sizes import fixed
+from lanewise.graph.window import Window
+from lanewise.kernels.image import Extents, Layout, Strides
+from lanewise.kernels.kernel import Kernel
+from lanewise.lowering.views import Address, View
+
+Record = list[int | Address]
+
+
+@dataclass(slots=True)
+class Sweep:
+    """A loop nest. Calls share out `items` indices of one axis, in multiples of `unit`."""
+
+    kernel: Kernel
+    record: Record
+    views: Sequence[View]  # the target first
+    items: int
+    unit: int
+    cycles: float
+    origin: tuple[str, ...] = ()
+
+
+class Argument(NamedTuple):
+    """An image that a kernel takes. Unless `group_stride` is given, its channels follow the target's."""
+
+    view: View
+    group_stride: int | None = None
+
+
+@dataclass(slots=True)
+class Stage:
+    """An image kernel. Calls share out its images, its rows and groups of its channels."""
+
+    kernel: Kernel
+    lanes: int
+    target: View
+    operands: Sequence[View]
+    sources: Sequence[Argument]  # the first is the image that the window slides over
+    constants: Sequence[Argument] = ()
+    words: Sequence[int] = ()
+    window: Window | None = None  # None if any source row may feed any target row
+    groups: int = 1  # that the operator itself has
+    channel_unit: int = 0  # a group may be any multiple of this many channels; 0 if they cannot be divided
+    tail: int = 0
+    cycles: float = 0
+    multiply_adds: int = 0
+    siblings: Sequence["Stage"] = ()  # compute other pixels of the same tensor, and have no more rows
+    origin: tuple[str, ...] = ()
+
+    @property
+    def views(self) -> list[View]:
+        own = [self.target, *self.operands, *[view for view, _ in (*self.sources, *self.constants)]]
+        return own + [view for sibling in self.siblings for view in sibling.views]
+
+    @property
+    def source(self) -> View:
+        return self.sources[0].view
+
+    @property
+    def channelwise(self) -> bool:
+        return self.sources[0].group_stride is None
+
+    @property
+    def pointwise(self) -> bool:
+        return self.window == POINTWISE
+
+    def record(
+        self, group_channels: int, source: Argument | None = None, target: Argument | None = None
+    ) -> Record:
+        """`source` and `target` replace the stage's own, when those live in scratch."""
+        images = [
+            target or Argument(self.target),
+            *map(Argument, self.operands),
+            source or self.sources[0],
+            *self.sources[1:],
+        ]
+        channels, width = int(self.target.shape[1]), int(self.target.shape[3])
+        if not self.tail and self.groups == 1:
+            channels += -channels % self.lanes
+        flat = self.pointwise and rows_follow_on([view for view, _ in images], width)
+        window = self.window or POINTWISE
+        record: Record = [
+            *Extents(
+                width, channels, group_channels or channels, int(flat), self.source.shape[2], self.source.shape[3],
+                window.rows.before, window.columns.before,
+            )
+        ]  # fmt: skip
+        for view, group_stride in (*images, *self.constants):
+            image, channel, row, _ = view.strides
+            block = self.lanes if view.blocked is None and _channels_adjacent(view) else channel
+            group = view.step(1, group_channels) if group_stride is None else group_stride
+            record += view.address, *Strides(image, group, block, row, _pixel_stride(view))
+        return [*record, *self.words]
+
+
+Operation = Sweep | Stage
+POINTWISE = Window()
+
+
+def _pixel_stride(view: View) -> int:
+    """In an image one pixel wide, the next pixel is the one below."""
+    return view.strides[2 if fixed(view.shape[3]) == 1 else 3]
+
+
+def _channels_adjacent(view: View) -> bool:
+    return fixed(view.strides[1]) == 1 or fixed(view.shape[1]) == 1
+
+
+def rows_follow_on(views: Sequence[View], width: int) -> bool:
+    return all(view.strides[2] == width * _pixel_stride(view) for view in views)
+
+
+def image_layout(view: View, lanes: int) -> Layout | None:
+    """How a kernel can address a view of rank 4. A block of 1 means planes, which only convolution reads."""
+    pixel_stride = fixed(_pixel_stride(view))
+    if view.blocked is not None:
+        return Layout(view.block, pixel_stride) if view.blocked == 1 and view.block % lanes == 0 else None
+    if _channels_adjacent(view):
+        return Layout(lanes, pixel_stride)
+    return Layout(0 if view.strides[1] == 0 else 1, pixel_stride)
+
+
+def vector_count(view: View, lanes: int) -> int:
+    batch, channels, height, width = map(int, view.shape)
+    return batch * math.ceil(channels / lanes) * height * width

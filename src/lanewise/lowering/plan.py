@@ -1,0 +1,122 @@
+"""A plan is data: a table of words that one native function walks, and what its addresses refer to.
+
+    header   the position of each step
+    step     threads, then for each thread the position of its first task, then the end of the tasks
+    task     first image, end image, first group, end group, position of the first call, end of the calls
+    call     kernel number, position of its record, first, last, source shift, target shift
+
+Positions count words from the start of the table. Addresses in records are offsets from `bases`, which
+are: the threads' scratch, the arena, the inputs, the outputs, then the constants.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lanewise.codegen.targets import Target
+from lanewise.graph.node import Array, DType
+from lanewise.graph.sizes import Shape, round_up
+from lanewise.kernels.kernel import Kernel
+from lanewise.lowering.arena import ALIGNMENT, allocate
+from lanewise.lowering.operations import Stage
+from lanewise.lowering.steps import Step
+from lanewise.lowering.views import Address, Buffer, View
+
+TASK_WORDS = CALL_WORDS = 6
+SCRATCH, ARENA, FIRST_INPUT = range(3)
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """What a step does, for people."""
+
+    nodes: tuple[str, ...]
+    label: str
+    kernels: tuple[int, ...]  # positions in the plan's kernels
+    shape: Shape
+    multiply_adds: int
+    bytes: int  # read and written outside scratch
+    tasks: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target
+    table: Array
+    kernels: tuple[Kernel, ...]
+    constants: tuple[Buffer, ...]
+    outputs: tuple[tuple[Shape, DType], ...]
+    arena_bytes: int
+    scratch_bytes: int  # for each thread
+    threads: int
+    steps: tuple[StepInfo, ...]
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.arena_bytes + self.threads * self.scratch_bytes
+
+
+def assemble(
+    steps: Sequence[Step], inputs: int, outputs: Sequence[tuple[Shape, DType]], target: Target
+) -> Plan:
+    offsets, arena_bytes = allocate(steps)
+    first_bases = {"scratch": SCRATCH, "input": FIRST_INPUT, "output": FIRST_INPUT + inputs}
+    constants: dict[Hashable, tuple[int, Buffer]] = {}
+    kernels: dict[Kernel, int] = {}
+
+    def address_words(buffer: Buffer, offset: int) -> tuple[int, int]:
+        if buffer.kind == "arena":
+            return ARENA, offsets[buffer] + offset
+        if buffer.kind == "constant":
+            base = FIRST_INPUT + inputs + len(outputs) + len(constants)
+            return constants.setdefault(buffer.key, (base, buffer))[0], offset
+        return first_bases[buffer.kind] + buffer.position, offset
+
+    table, infos = [0] * len(steps), []
+    for number, step in enumerate(steps):
+        entries = []
+        for kernel, record in step.kernels:
+            entries.append((kernels.setdefault(kernel, len(kernels)), len(table)))
+            for word in record:
+                if isinstance(word, Address):
+                    table += address_words(*word)
+                else:
+                    table.append(word)
+        call_lists = [len(table)]
+        for calls in step.calls:
+            for call in calls:
+                table += entries[call.kernel] + call[1:]
+            call_lists.append(len(table))
+        first_task, count = len(table), len(step.tasks)
+        for images, groups, part in step.tasks:
+            table += images.start, images.stop, groups.start, groups.stop, *call_lists[part : part + 2]
+        table[number], threads = len(table), max(min(step.threads, count), 1)
+        table += threads, *[first_task + count * i // threads * TASK_WORDS for i in range(threads + 1)]
+        infos.append(_describe(step, [kernel for kernel, _ in entries]))
+    return Plan(
+        target,
+        np.array(table, np.int64),
+        tuple(kernels),
+        tuple([buffer for _, buffer in constants.values()]),
+        tuple(outputs),
+        arena_bytes,
+        round_up(max([step.scratch_bytes for step in steps], default=0), ALIGNMENT),
+        max([table[position] for position in table[: len(steps)]], default=1),
+        tuple(infos),
+    )
+
+
+def _describe(step: Step, kernels: Sequence[int]) -> StepInfo:
+    def size(view: View) -> int:
+        return view.buffer.size if view.buffer.kind == "constant" else view.stored_bytes
+
+    return StepInfo(
+        tuple(dict.fromkeys([name for operation in step.operations for name in operation.origin])),
+        " + ".join([operation.kernel.label for operation in step.operations]),
+        tuple(kernels[: len(step.operations)]),
+        tuple(map(int, step.views[0].shape)),
+        sum([operation.multiply_adds for operation in step.operations if isinstance(operation, Stage)]),
+        sum(map(size, step.views)),
+        len(step.tasks),
+    )

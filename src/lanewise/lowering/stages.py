@@ -1,0 +1,240 @@
+"""Image operators as stages: the choice of kernel, tile and weight packing for views that kernels can address."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lanewise.codegen.targets import Target
+from lanewise.graph.expression import IDENTITY, Expression
+from lanewise.graph.node import Array, Node
+from lanewise.graph.sizes import ceil_div, fixed, round_up
+from lanewise.graph.window import Slide, Window
+from lanewise.kernels.channelwise import Channelwise, Pixelwise
+from lanewise.kernels.convolution import CACHE_LINE, Convolution
+from lanewise.kernels.image import Epilogue, Layout
+from lanewise.kernels.resample import Resampling
+from lanewise.kernels.selection import Pick, Selection
+from lanewise.lowering.operations import (
+    POINTWISE,
+    Argument,
+    Stage,
+    image_layout,
+    rows_follow_on,
+    vector_count,
+)
+from lanewise.lowering.packing import panel_view, table_view
+from lanewise.lowering.sweeps import expression_cycles
+from lanewise.lowering.tiling import channelwise_tile, convolution_tile, fits_in_registers
+from lanewise.lowering.views import View
+
+_LONGEST_UNROLLED_POOL = 16
+
+
+class Result(NamedTuple):
+    """Where a stage's values go, and through which expression. Operands have the view's shape."""
+
+    view: View
+    expression: Expression = IDENTITY
+    operands: tuple[View, ...] = ()
+
+    def rearranged(self, order: Sequence[int]) -> "Result":
+        return Result(
+            self.view.transposed(order), self.expression, tuple([o.transposed(order) for o in self.operands])
+        )
+
+
+def _layout(view: View, lanes: int) -> Layout:
+    layout = image_layout(view, lanes)
+    assert layout is not None
+    return layout
+
+
+def _epilogue(result: Result, lanes: int, groups: int = 1, *also_accessed: View) -> Epilogue:
+    views = (result.view, *result.operands, *also_accessed)
+    roomy = groups == 1 and all(view.padded or not _layout(view, lanes).block for view in views)
+    tail = 0 if roomy else int(result.view.shape[1]) // groups % lanes
+    operands = tuple([_layout(view, lanes) for view in result.operands])
+    return Epilogue(_layout(result.view, lanes), result.expression, operands, tail)
+
+
+def _stage(
+    kernel: Convolution | Channelwise | Pixelwise | Resampling | Selection,
+    result: Result,
+    lanes: int,
+    work: float,
+    *sources: Argument,
+) -> Stage:
+    """`work` is the cycles that a vector of results takes before its epilogue."""
+    cycles = vector_count(result.view, lanes) * (work + 1 + expression_cycles(result.expression))
+    return Stage(
+        kernel, lanes, result.view, result.operands, sources, tail=kernel.epilogue.tail, cycles=cycles
+    )
+
+
+def _channel_unit(unit: int, *views: View) -> int:
+    return math.lcm(unit, *[view.block for view in views])
+
+
+def _window_spec(window: Window) -> Window:
+    """The window as a kernel knows it: with bounds of the padding, which a dynamic size can change."""
+
+    def bound(slide: Slide, pad: int) -> int:
+        return max(int(pad), 0 if fixed(pad) is not None else slide.span - 1)
+
+    rows, columns = window.rows, window.columns
+    padded = int(bound(rows, rows.before) + bound(rows, rows.after) > 0)
+    return Window(
+        rows._replace(before=padded, after=padded),
+        columns._replace(before=bound(columns, columns.before), after=bound(columns, columns.after)),
+    )
+
+
+def _pixels_as_rows(source: View, result: Result) -> tuple[View, Result]:
+    """Pixels are all alike to a 1x1 filter, and calls divide rows: so a lone row, or a batch, stands upright."""
+    _, _, height, width = map(fixed, source.shape)
+    if height != 1:
+        return source, result
+    order = (2, 1, 0, 3) if width == 1 else (0, 1, 3, 2)
+    return source.transposed(order), result.rearranged(order)
+
+
+def convolution(
+    source: View,
+    result: Result,
+    window: Window,
+    groups: int,
+    weights: tuple[Node, Node] | View,
+    target: Target,
+) -> Stage:
+    """`weights` are the filters and bias to pack, or a matrix for each image that is in panels already."""
+    lanes, spec = target.lanes, _window_spec(window)
+    if window == POINTWISE and not isinstance(weights, View):
+        source, result = _pixels_as_rows(source, result)
+    depth, (_, channels, height, width) = source.shape[1] // groups, result.view.shape
+    layout, epilogue = _layout(source, lanes), _epilogue(result, lanes, groups)
+    if not layout.block or fixed(depth) is None:
+        layout = layout._replace(block=1)
+    flat = window == POINTWISE and rows_follow_on([source, result.view, *result.operands], width)
+    run = fixed(width * height if flat else width)
+    outputs = int(channels) // groups if epilogue.tail else round_up(int(channels) // groups, lanes)
+    if isinstance(weights, View):
+        vectors = weights.block // lanes
+        tiling, _ = convolution_tile(target, weights.block, None, layout.pixel_stride is None)
+        packed = Argument(weights)
+    else:
+        tiling, vectors = convolution_tile(target, outputs, run, layout.pixel_stride is None)
+        view = panel_view(*weights, groups, layout.block, lanes, vectors)
+        packed = Argument(
+            view._replace(strides=(0, *view.strides[1:])), view.strides[0] if groups > 1 else None
+        )
+    if not flat and run is not None:
+        tiling = tiling._replace(singles=False)
+    lines = ceil_div(min(layout.block, depth) * vectors * lanes, CACHE_LINE)
+    kernel = Convolution(
+        spec, layout, epilogue, tiling, vectors, outputs % (vectors * lanes), int(depth % layout.block),
+        has_blocks=depth >= layout.block, has_bias=not isinstance(weights, View),
+        prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines * tiling.large, 56),
+    )  # fmt: skip
+    products = int(depth) * window.rows.taps * window.columns.taps
+    stage = _stage(
+        kernel, result, lanes, products / 2, Argument(source, source.step(1, depth) if groups > 1 else 0)
+    )
+    stage.constants, stage.words, stage.window, stage.groups = (
+        [packed],
+        [depth // layout.block],
+        window,
+        groups,
+    )
+    stage.channel_unit = _channel_unit(vectors * lanes, result.view, *result.operands) if groups == 1 else 0
+    stage.multiply_adds = int(math.prod(result.view.shape)) * products
+    return stage
+
+
+def channelwise(
+    source: View,
+    result: Result,
+    window: Window,
+    reducer: tuple[Node, Node] | Literal["max", "sum"],
+    target: Target,
+) -> Stage:
+    """A depthwise convolution with these filters and bias, or a pool."""
+    lanes, taps = target.lanes, window.rows.taps * window.columns.taps
+    columns, pools = window.columns.taps, isinstance(reducer, str)
+    unroll = columns <= _LONGEST_UNROLLED_POOL if pools else fits_in_registers(target, columns)
+    tiling = channelwise_tile(target, columns if unroll and not pools else 1, fixed(result.view.shape[3]))
+    kernel = Channelwise(
+        reducer if isinstance(reducer, str) else "depthwise", _window_spec(window), _layout(source, lanes),
+        _epilogue(result, lanes, 1, source), tiling, unroll,
+    )  # fmt: skip
+    stage = _stage(kernel, result, lanes, taps * 0.6, Argument(source))
+    stage.window, stage.channel_unit = window, _channel_unit(lanes, source, result.view, *result.operands)
+    if not isinstance(reducer, str):
+        view = panel_view(*reducer, 1, 1, lanes, 1)
+        stage.constants = [Argument(view._replace(strides=(0, *view.strides[1:])))]
+        stage.multiply_adds = int(math.prod(result.view.shape)) * taps
+    return stage
+
+
+def pixelwise(source: View, result: Result, lanes: int) -> Stage:
+    stage = _stage(
+        Pixelwise(_layout(source, lanes), _epilogue(result, lanes, 1, source)),
+        result,
+        lanes,
+        0.5,
+        Argument(source),
+    )
+    stage.window, stage.channel_unit = POINTWISE, _channel_unit(lanes, source, result.view, *result.operands)
+    return stage
+
+
+def resampling(source: View, result: Result, places: Sequence[Array], linear: bool, lanes: int) -> Stage:
+    kernel = Resampling(linear, _layout(source, lanes), _epilogue(result, lanes, 1, source))
+    stage = _stage(kernel, result, lanes, 4 if linear else 1, Argument(source))
+    for axis in places:
+        entries = np.stack([np.floor(axis), np.ceil(axis), axis], axis=1).astype(np.int32)
+        entries[:, 2] = (axis % 1).astype(np.float32).view(np.int32)
+        stage.constants = [*stage.constants, Argument(table_view(entries), 0)]
+    stage.channel_unit = _channel_unit(lanes, source, result.view, *result.operands)
+    return stage
+
+
+def selection(sources: Sequence[View], result: Result, picks: Sequence[Pick], lanes: int) -> Stage:
+    layouts = tuple([_layout(view, lanes) for view in sources])
+    readable = tuple([round_up(view.shape[1], lanes) if view.padded else view.shape[1] for view in sources])
+    kernel = Selection(tuple(picks), layouts, readable, _epilogue(result, lanes))
+    stage = _stage(kernel, result, lanes, 1.5, *[Argument(view, 0) for view in sources])
+    stage.window = POINTWISE
+    return stage
+
+
+class Phase(NamedTuple):
+    """Along one axis, every `step`-th output of a transposed convolution is an ordinary convolution."""
+
+    first: int
+    count: int
+    step: int
+    slide: Slide
+    taps: range  # of the filter, in the order in which the convolution meets them
+
+    def of(self, view: View, axis: int) -> View:
+        part = view.sliced(axis, self.first, self.count, self.step)
+        assert part is not None
+        return part
+
+
+def phases(slide: Slide, inputs: int, outputs: int) -> Iterator[Phase]:
+    shared = math.gcd(slide.stride, slide.dilation)
+    for first in range(slide.stride):
+        count = ceil_div(outputs - first, slide.stride)
+        reaching = [
+            tap
+            for tap in range(slide.taps)
+            if (first + slide.before - tap * slide.dilation) % slide.stride == 0
+        ]
+        taps = range(reaching[-1], -1, -(slide.stride // shared)) if reaching else range(0)
+        before = (max(reaching, default=0) * slide.dilation - first - int(slide.before)) // slide.stride
+        part = Slide(max(len(taps), 1), 1, slide.dilation // shared, before)
+        after = int(count + part.span - 1 - before - inputs)
+        yield Phase(first, count, slide.stride, part._replace(after=max(after, 0)), taps)

@@ -1,0 +1,190 @@
+"""Every layout is a table of strides, so most data movement is only a new view of the same memory."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from lanewise.graph.node import FLOAT, Array, DType
+from lanewise.graph.sizes import Shape, ceil_div, derived, fixed
+
+_CACHE_LINE = 16  # floats
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Memory whose address is settled last. `position` numbers inputs and outputs."""
+
+    kind: Literal["arena", "scratch", "input", "output", "constant"]
+    size: int  # in bytes
+    position: int = 0
+    key: Hashable = None  # a constant's identity, by which plans share it
+    contents: Callable[[], Array] | None = None
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: int  # in bytes
+
+
+class View(NamedTuple):
+    """Index i of an axis adds i * stride elements; on the `blocked` axis, i // block * stride + i % block."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    dtype: DType = FLOAT
+    offset: int = 0
+    blocked: int | None = None
+    block: int = 1
+    padded: bool = False  # the spare lanes of the last block may be read and written
+
+    @property
+    def address(self) -> Address:
+        return Address(self.buffer, self.offset * self.dtype.itemsize)
+
+    @property
+    def stored_bytes(self) -> int:
+        pairs = zip(self.shape, self.strides, strict=True)
+        return math.prod([int(extent) for extent, stride in pairs if stride]) * self.dtype.itemsize
+
+    def step(self, axis: int, index: int) -> int:
+        if axis != self.blocked:
+            return index * self.strides[axis]
+        return index if index < self.block else index // self.block * self.strides[axis] + index % self.block
+
+    def same_place(self, other: "View") -> bool:
+        """Whether each element of the two lies at the same address."""
+        if self.buffer is not other.buffer or (self.offset, self.shape) != (other.offset, other.shape):
+            return False
+        indices = {1, self.block, other.block}
+        return all(
+            self.step(axis, index) == other.step(axis, index)
+            for axis, extent in enumerate(self.shape)
+            for index in indices
+            if index < extent
+        )
+
+    def transposed(self, order: Sequence[int]) -> "View":
+        return self._replace(
+            shape=tuple([self.shape[axis] for axis in order]),
+            strides=tuple([self.strides[axis] for axis in order]),
+            blocked=None if self.blocked is None else order.index(self.blocked),
+        )
+
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View | None":
+        """None if the slice would cut across the blocks."""
+        view = self.unblocked() if axis == self.blocked and (start % self.block or step != 1) else self
+        if axis == view.blocked and (start % view.block or step != 1):
+            return None
+        return view._replace(
+            shape=_with(view.shape, axis, count),
+            strides=_with(view.strides, axis, view.strides[axis] * step),
+            offset=view.offset + view.step(axis, start),
+        )
+
+    def unblocked(self) -> "View":
+        """The same elements without a blocked axis, where a plain stride describes them too."""
+        axis = self.blocked
+        if axis is None or not (fixed(self.strides[axis]) == self.block or self._one_block(axis)):
+            return self
+        return self._replace(strides=_with(self.strides, axis, 1), blocked=None, block=1, padded=False)
+
+    def _one_block(self, axis: int) -> bool:
+        return fixed(self.shape[axis]) is not None and self.shape[axis] <= self.block
+
+    def broadcast(self, shape: Shape) -> "View":
+        if self.shape == shape and 1 not in shape:
+            return self
+        added = len(shape) - len(self.shape)
+        strides = [0] * added
+        blocked = None if self.blocked is None else self.blocked + added
+        for own, stride, extent in zip(self.shape, self.strides, shape[added:], strict=True):
+            repeats = own != extent or (fixed(own) == 1 and fixed(extent) is None)
+            if repeats and len(strides) == blocked:
+                blocked = None
+            strides.append(0 if repeats else stride)
+        block, padded = (1, False) if blocked is None else (self.block, self.padded)
+        return View(self.buffer, shape, tuple(strides), self.dtype, self.offset, blocked, block, padded)
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """None if the elements would have to move."""
+        old, new = self.blocked, None if self.blocked is None else kept_axis(self.shape, self.blocked, shape)
+        if old is None or new is None:
+            plain = self.unblocked()
+            strides = None if plain.blocked is not None else _restrided(plain.shape, plain.strides, shape)
+            return None if strides is None else plain._replace(shape=shape, strides=strides)
+        outer = _restrided(self.shape[:old], self.strides[:old], shape[:new])
+        inner = _restrided(self.shape[old + 1 :], self.strides[old + 1 :], shape[new + 1 :])
+        if outer is None or inner is None:
+            return None
+        return self._replace(shape=shape, strides=(*outer, self.strides[old], *inner), blocked=new)
+
+
+def _with(sizes: Shape, axis: int, size: int) -> Shape:
+    return (*sizes[:axis], size, *sizes[axis + 1 :])
+
+
+def kept_axis(old: Shape, axis: int, new: Shape) -> int | None:
+    """Where an axis is found after a reshape, if it survives whole."""
+    before, product = math.prod(old[:axis]), 1
+    for position, extent in enumerate(new):
+        if (
+            product == before
+            and extent == old[axis]
+            and (fixed(extent) is None) == (fixed(old[axis]) is None)
+        ):
+            return position
+        product *= extent
+    return None
+
+
+def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
+    axes = [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent != 1]
+    marked = [stride for extent, stride in zip(shape, strides, strict=True) if fixed(extent) != 1]
+    result: list[int] = []
+    left, stride = 1, marked[-1] if marked else 1  # what remains of the run of old axes that is being cut up
+    for extent in reversed(new):
+        if extent != 1 and left == 1:
+            left, stride = axes.pop()
+        while left % extent:
+            outer, outer_stride = axes.pop()
+            if outer_stride != left * stride:
+                return None
+            left *= outer
+        result.append(stride)
+        left, stride = left // extent, stride * extent
+    return tuple(reversed(result))
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """`order` lists the axes from the outermost in memory; by default they are in C order."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis] = stride
+        stride = stride * shape[axis]
+    return tuple(strides)
+
+
+def plain_view(shape: Shape, dtype: DType = FLOAT, order: Sequence[int] | None = None) -> View:
+    return View(Buffer("arena", math.prod(shape) * dtype.itemsize), shape, dense_strides(shape, order), dtype)
+
+
+def blocked_view(shape: Shape, axis: int, block: int, dtype: DType = FLOAT) -> View:
+    """Laid out as [first axis][block of `axis`][the other axes][lane]."""
+    strides, stride = [0] * len(shape), block
+    for other in reversed(range(min(axis, 1), len(shape))):
+        if other != axis:
+            strides[other] = stride
+            stride = stride * shape[other]
+    if fixed(stride) != block:
+        # An odd number of cache lines, so that the blocks of one pixel do not crowd into one cache set.
+        stride = derived((stride // _CACHE_LINE + 1 | 1) * _CACHE_LINE, stride)
+    strides[axis] = stride
+    stride = stride * ceil_div(shape[axis], block)
+    if axis:
+        strides[0] = stride
+        stride = stride * shape[0]
+    return View(
+        Buffer("arena", int(stride) * dtype.itemsize), shape, tuple(strides), dtype, 0, axis, block, True
+    )

@@ -1,0 +1,34 @@
+"""An expression rides on the kernel that produces one of its inputs, while the result is in registers.
+
+Conv -> Map(relu(x + residual))   becomes   Fused(Conv, relu(x + residual))
+"""
+
+from functools import lru_cache
+
+from lanewise.graph.expression import Expression, argument
+from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.passes.operators import Fused, Select
+from lanewise.passes.rewriting import Readers, standing_for
+
+_PRODUCERS = (Conv, ConvTranspose, Pool, Resample, Select)  # those with the most arithmetic to hide it, first
+
+
+def attach_epilogues(node: Node, readers: Readers) -> Node | None:
+    if not isinstance(node.op, Map) or any(x.dtype != FLOAT for x in (node, *node.inputs)):
+        return None
+    for kind in _PRODUCERS:
+        for position, x in enumerate(node.inputs):
+            if type(x.op) is kind and readers[x] <= 1 and x.shape == node.shape and not x.is_constant:
+                others = node.inputs[:position] + node.inputs[position + 1 :]
+                fused = Fused(
+                    x.op, len(x.inputs), _moved_first(node.op.expression, position, len(node.inputs))
+                )
+                return standing_for(Node(fused, x.inputs + others, node.shape, FLOAT, ()), x, node)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _moved_first(expression: Expression, position: int, count: int) -> Expression:
+    return expression.substitute([argument(0 if i == position else i + (i < position)) for i in range(count)])

@@ -1,0 +1,30 @@
+"""Zeros padded around an image become the padding of the window that reads it.
+
+Pad -> Conv   becomes   Conv.   Not so for a maximum, which padded zeros can win.
+"""
+
+from dataclasses import replace
+
+from lanewise.graph.node import Node
+from lanewise.graph.operators.movement import Pad
+from lanewise.graph.operators.spatial import Conv, Pool
+from lanewise.graph.window import Slide, Window
+from lanewise.passes.rewriting import Readers, standing_for
+
+
+def fold_padding(node: Node, readers: Readers) -> Node | None:
+    op = node.op
+    if not isinstance(op, Conv | Pool) or (isinstance(op, Pool) and op.kind == "max"):
+        return None
+    padded, *rest = node.inputs
+    pad = padded.op
+    if not isinstance(pad, Pad) or pad.fill != 0 or pad.widths[:2] != ((0, 0), (0, 0)):
+        return None
+    if 0 in padded.inputs[0].shape:
+        return None
+
+    def widened(slide: Slide, widths: tuple[int, int]) -> Slide:
+        return slide._replace(before=slide.before + widths[0], after=slide.after + widths[1])
+
+    window = Window(widened(op.window.rows, pad.widths[2]), widened(op.window.columns, pad.widths[3]))
+    return standing_for(replace(op, window=window)(padded.inputs[0], *rest), node, padded)

@@ -1,0 +1,87 @@
+"""A chain of elementwise operators becomes one expression.
+
+Map(x + 3) -> Map(clip) -> Map(x * y) -> Map(y / 6)   becomes   Map(x * clip(x + 3) * (1 / 6))
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from lanewise.graph.expression import Expression, argument, literal
+from lanewise.graph.node import FLOAT, Constant, Node
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.passes.rewriting import Readers, standing_for
+
+_LONGEST_TEXT = 600  # an expression is repeated for every register of a tile
+_MOST_INPUTS = 8
+_EXACT_IN_FLOAT = (FLOAT, np.dtype(bool))
+
+
+def merge_maps(node: Node, readers: Readers) -> Node | None:
+    if not isinstance(node.op, Map):
+        return None
+    node = _absorb(node, None, readers) or node
+    while True:
+        sources = (x for x in node.inputs if isinstance(x.op, Map) and not x.is_constant and readers[x] <= 1)
+        for source in sources:
+            if (source.shape == node.shape and source.dtype == FLOAT) or _is_test(source):
+                if merged := _absorb(node, source, readers):
+                    node = merged
+                    break
+        else:
+            return node
+
+
+def _is_test(node: Node) -> bool:
+    """Whether a Map gives only zeros and ones even without its cast to bool."""
+    assert isinstance(node.op, Map)
+    return node.dtype in _EXACT_IN_FLOAT and node.op.expression.function in ("less", "less_equal", "equal")
+
+
+def _absorb(node: Node, source: Node | None, readers: Readers) -> Node | None:
+    """`node` with `source` written into it, each input listed once, and round numbers as literals."""
+    assert isinstance(node.op, Map)
+    inputs: dict[Node, Expression] = {}
+    repeats: list[Node] = []
+
+    def term(x: Node) -> Expression:
+        if x is source and isinstance(x.op, Map):
+            return _substitute(x.op.expression, tuple([term(inner) for inner in x.inputs]))
+        if x.rank <= 1 < node.rank and (number := _round_number(x)) is not None:
+            return literal(number)
+        if x in inputs:
+            repeats.append(x)
+        return inputs.setdefault(x, _ARGUMENTS(len(inputs)))
+
+    expression = _substitute(node.op.expression, tuple([term(x) for x in node.inputs]))
+    if len(expression.text) > _LONGEST_TEXT or len(inputs) > _MOST_INPUTS or expression == node.op.expression:
+        return None
+    readers.subtract(repeats)
+    merged = Node(Map(expression, node.dtype), tuple(inputs), node.shape, node.dtype, node.origin)
+    return standing_for(merged, source, node) if source else merged
+
+
+def _round_number(x: Node) -> float | None:
+    """Numbers such as 3 and 0.5 recur from layer to layer. Learned ones stay operands, so layers share code."""
+    if not isinstance(x.op, Constant) or x.op.varying is not None or x.op.array.size != 1:
+        return None
+    number = float(x.op.array.item())
+    return number if math.isfinite(number) and (number * 4).is_integer() else None
+
+
+_ARGUMENTS = lru_cache(maxsize=None)(argument)
+
+
+@lru_cache(maxsize=1024)
+def _substitute(expression: Expression, arguments: tuple[Expression, ...]) -> Expression:
+    def multiply_instead(term: Expression, operands: list[Expression]) -> Expression:
+        if (
+            term.function == "div"
+            and operands[1].function == "literal"
+            and 1 <= abs(operands[1].number) < 1e6
+        ):
+            return operands[0] * (1 / operands[1].number)
+        return Expression(term.function, tuple(operands), term.number)
+
+    return expression.substitute(arguments).fold(multiply_instead)

@@ -1,0 +1,40 @@
+"""The walk that applies rewrite rules. Graphs are immutable, so a rule can waste work but not change a reader."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from lanewise.graph.node import Graph, Node, made_from, topological_order
+
+Readers = Counter[Node]  # how often each node is an input or a result; a node that a rule made has no entry
+Rule = Callable[[Node, Readers], Node | None]  # a node that means the same, or None
+
+
+def count_readers(graph: Graph, order: Sequence[Node]) -> Readers:
+    return Counter([*graph.outputs, *[source for node in order for source in node.inputs]])
+
+
+def computed_nodes(graph: Graph) -> list[Node]:
+    """The nodes that depend on an input, in the order in which they run."""
+    return [node for node in topological_order(graph.outputs, skip_constants=True) if node.inputs]
+
+
+def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+    order = computed_nodes(graph)
+    readers = count_readers(graph, order)
+    replaced: dict[Node, Node] = {}
+    for old in order:
+        inputs = tuple([replaced.get(source, source) for source in old.inputs])
+        node = old if inputs == old.inputs else Node(old.op, inputs, old.shape, old.dtype, old.origin)
+        with made_from(*old.origin):
+            for rule in rules:
+                node = rule(node, readers) or node
+        if node is not old:
+            replaced[old] = node
+            readers[node] += readers[old]
+    return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
+
+
+def standing_for(node: Node, *absorbed: Node) -> Node:
+    """`node`, named after the nodes whose work it does."""
+    origin = tuple(dict.fromkeys([name for source in absorbed for name in source.origin]))
+    return Node(node.op, node.inputs, node.shape, node.dtype, origin)

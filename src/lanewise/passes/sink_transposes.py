@@ -1,0 +1,86 @@
+"""Moves transposes and reshapes towards the outputs, where they cancel or cost nothing.
+
+Conv -> Transpose -> Map -> Transpose -> Conv   becomes   Conv -> Map -> Conv
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewise.graph.node import Node
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.sizes import Shape, fixed
+from lanewise.passes.rewriting import Readers
+
+Movable = Map | Concat | Gather | Pad | Reduce | Slice
+
+
+def sink_transposes(node: Node, readers: Readers) -> Node:
+    op = node.op
+    if isinstance(op, Transpose):
+        return transposed(node.inputs[0], op.order)
+    if isinstance(op, Reshape):
+        return reshaped(node.inputs[0], op.extents)
+    if not isinstance(op, Movable):
+        return node
+    for position, lead in enumerate(node.inputs):
+        leads = lead.shape == node.shape if isinstance(op, Map) else lead.rank == node.rank
+        if leads and not lead.is_constant and (moved := _hoisted(op, node.inputs, position)):
+            return moved
+    return node
+
+
+def _hoisted(op: Movable, inputs: Sequence[Node], position: int) -> Node | None:
+    """`op` applied before the transposes and reshapes that make the input at `position`."""
+    lead = inputs[position]
+    if isinstance(lead.op, Transpose):
+        op, back = _on_axes(op, lead.op), lead.op.inverse().order
+        inputs = [transposed(reshaped(x, _with_rank(x.shape, lead.rank)), back) for x in inputs]
+        return transposed(_hoisted(op, inputs, position) or op(*inputs), lead.op.order)
+    if isinstance(lead.op, Reshape) and isinstance(op, Map):
+        shapes = [_before_reshape(x, lead) for x in inputs]
+        earlier = [reshaped(x, shape) for x, shape in zip(inputs, shapes, strict=True) if shape is not None]
+        if len(earlier) == len(inputs):
+            earlier[position] = lead.inputs[0]
+            return reshaped(_hoisted(op, earlier, position) or op(*earlier), lead.shape)
+    return None
+
+
+def transposed(x: Node, order: tuple[int, ...]) -> Node:
+    if isinstance(x.op, Transpose):
+        x, order = x.inputs[0], tuple([x.op.order[axis] for axis in order])
+    return x if order == tuple(range(x.rank)) else Transpose(order)(x)
+
+
+def reshaped(x: Node, shape: Shape) -> Node:
+    if isinstance(x.op, Reshape) and x.shape != shape:
+        x = x.inputs[0]
+    return x if x.shape == shape else Reshape(shape)(x)
+
+
+def _with_rank(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _on_axes(op: Movable, transpose: Transpose) -> Movable:
+    """`op` as it applies before the transpose."""
+    if isinstance(op, Pad):
+        return replace(op, widths=tuple([op.widths[axis] for axis in transpose.inverse().order]))
+    if isinstance(op, Reduce):
+        return replace(op, axes=tuple([transpose.order[axis] for axis in op.axes]))
+    return op if isinstance(op, Map) else replace(op, axis=transpose.order[op.axis])
+
+
+def _before_reshape(operand: Node, lead: Node) -> Shape | None:
+    """The shape in which `operand` broadcasts against the input of the Reshape `lead`, if there is one."""
+    source = lead.inputs[0].shape
+    if operand.is_constant and math.prod(operand.shape) == 1:
+        return ()
+    if isinstance(operand.op, Reshape) and (operand.shape, operand.inputs[0].shape) == (lead.shape, source):
+        return source
+    kept = [axis for axis, extent in enumerate(lead.shape) if fixed(extent) != 1]
+    if [lead.shape[axis] for axis in kept] != [extent for extent in source if fixed(extent) != 1]:
+        return None
+    extents = iter([_with_rank(operand.shape, lead.rank)[axis] for axis in kept])
+    return tuple([1 if fixed(extent) == 1 else next(extents) for extent in source])

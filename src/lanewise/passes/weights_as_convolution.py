@@ -1,0 +1,30 @@
+"""Multiplying by a constant matrix is a 1x1 convolution, and so gets its folding and its epilogue.
+
+MatMul(x, weights)   becomes   Transpose -> Conv -> Transpose
+"""
+
+import math
+
+import numpy as np
+
+from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.operators.arithmetic import MatMul
+from lanewise.graph.operators.movement import Reshape, Transpose
+from lanewise.graph.operators.spatial import Conv
+from lanewise.graph.window import Window
+from lanewise.passes.rewriting import Readers
+from lanewise.passes.sink_transposes import reshaped, transposed
+
+
+def weights_as_convolution(node: Node, readers: Readers) -> Node | None:
+    if not isinstance(node.op, MatMul) or 0 in node.shape:
+        return None
+    x, weights = node.inputs
+    depth, outputs = weights.shape[-2:]
+    if not weights.is_constant or math.prod(weights.shape[:-2]) != 1:
+        return None
+    pixels = (*x.shape[:-1], 1, 1)[:3] if x.rank <= 4 else (math.prod(x.shape[:-3]), *x.shape[-3:-1])
+    image = transposed(reshaped(x, (*pixels, depth)), (0, 3, 1, 2))
+    filters = Transpose((1, 0, 2, 3))(Reshape((depth, outputs, 1, 1))(weights))
+    product = Conv(Window())(image, filters, constant(np.zeros(outputs, FLOAT)))
+    return reshaped(transposed(product, (0, 2, 3, 1)), node.shape)

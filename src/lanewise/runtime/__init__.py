@@ -1,0 +1,1 @@
+"""Loaded code, the compile cache, memory, the thread pool and `Model`."""

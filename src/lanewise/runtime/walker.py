@@ -1,0 +1,176 @@
+"""The two generated functions that walk a plan's table: the caller's, and the workers'.
+
+    void walk(word *table, void **kernels, void **bases, word scratch_bytes, word first, word end, void *control)
+    void serve(void *control, word thread, word patience)
+
+`control` is zeroed memory that the threads share, or null to work alone. For each step the caller gives
+every thread a cursor over its own share of the tasks. A thread takes tasks from the front of its own
+cursor, then from the back of the others', so one that is missing costs only time. A cursor holds all that a
+claim depends on, and a worker looks at the job only while it holds a claim: a late worker can take a task
+of a newer job, but never a stale one.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise.codegen.system import SystemBuilder
+from lanewise.codegen.targets import Target
+from lanewise.codegen.values import Index, Pointer, Scalar
+from lanewise.lowering.plan import CALL_WORDS, SCRATCH, TASK_WORDS
+
+# Offsets in the control block. Each has a pair of cache lines to itself.
+LINE = 128
+_JOB, _FINISHED, _BUSY, YIELD_FUNCTION, _CURSORS = range(0, 5 * LINE, LINE)
+_FIELD = 24  # bits for each of a cursor's front and back; the thread count lies above them
+_MASK = (1 << _FIELD) - 1
+_SPINS_PER_YIELD = 256
+
+
+def control_bytes(threads: int) -> int:
+    return _CURSORS + threads * LINE
+
+
+class _Job(NamedTuple):
+    table: Pointer
+    kernels: Pointer
+    bases: Pointer
+    tasks: Pointer
+    scratch_bytes: Scalar
+
+    def run(self, k: SystemBuilder, task: Pointer, thread: Index) -> None:
+        images, images_end, groups, groups_end, calls, calls_end = (
+            k.load_integer(task + i) for i in range(TASK_WORDS)
+        )
+        scratch = k.load_pointer(self.bases + SCRATCH, "i8") + thread * self.scratch_bytes
+        for image in k.range(images, images_end):
+            for group in k.range(groups, groups_end):
+                for call in k.range(calls, calls_end, CALL_WORDS):
+                    kernel, record, *rest = (k.load_integer(self.table + call + i) for i in range(CALL_WORDS))
+                    code = k.load_pointer(self.kernels + kernel, "i8")
+                    k.call(code, self.table + record, self.bases, scratch, image, group, *rest)
+
+    def publish(self, k: SystemBuilder, control: Pointer) -> None:
+        slots = (control + _JOB).to("ptr")
+        for i, pointer in enumerate(self[:4]):
+            assert isinstance(pointer, Pointer)
+            k.store_pointer(pointer, slots + i)
+        k.store_release(self.scratch_bytes, (slots + 4).to(k.word))
+
+    @classmethod
+    def published(cls, k: SystemBuilder, control: Pointer) -> "_Job":
+        slots = (control + _JOB).to("ptr")
+        table, kernels, bases, tasks = (
+            k.load_pointer(slots + i, kind) for i, kind in enumerate((k.word, "ptr", "ptr", k.word))
+        )
+        return cls(table, kernels, bases, tasks, k.load_acquire((slots + 4).to(k.word)))
+
+
+def _cursor(control: Pointer, thread: Index) -> Pointer:
+    return (control + _CURSORS + thread * LINE).to("i64")
+
+
+def _fields(k: SystemBuilder, cursor: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    front, back, threads = (((cursor >> i * _FIELD) & _MASK).resized(k.word) for i in range(3))
+    return front, back, threads
+
+
+def _take_tasks(k: SystemBuilder, control: Pointer, thread: Index, threads: Scalar) -> None:
+    finished = [k.scalar(0)]
+    for turn in k.range(0, threads, carry=finished):
+        owner = k.scalar(thread + turn)
+        place, own = (
+            _cursor(control, k.select(owner < threads, owner, owner - threads)),
+            k.scalar(turn).equals(0),
+        )
+        with k.repeat(finished) as again:
+            cursor = k.load_acquire(place)
+            front, back, invited = _fields(k, cursor)
+            available = (front < back) & (invited > thread)
+            for _ in k.when(available, finished):
+                claimed = k.select(own, cursor + 1, cursor - (1 << _FIELD))
+                for _ in k.when(k.exchange_if(place, cursor, claimed), finished):
+                    job = _Job.published(k, control)
+                    job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread)
+                    finished[0] += 1
+            again.append(available)
+    for _ in k.when(finished[0] > 0):
+        k.add_release(finished[0], (control + _FINISHED).to(k.word))
+
+
+def _wait(k: SystemBuilder, control: Pointer, spins: Scalar) -> None:
+    """Now and then gives up the core, in case the thread that is awaited needs it."""
+    k.spin_hint()
+    for _ in k.when(k.scalar(spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
+        function = k.load_pointer((control + YIELD_FUNCTION).to("ptr"), "i8")
+        for _ in k.when(k.is_set(function)):
+            k.call(function)
+
+
+@dataclass(frozen=True)
+class Walk:
+    def ir(self, target: Target, symbol: str) -> str:
+        k = SystemBuilder(target)
+        table, kernels, bases = k.pointer_parameter(), k.pointer_parameter("ptr"), k.pointer_parameter("ptr")
+        scratch_bytes, first, end = (k.integer_parameter() for _ in range(3))
+        control = k.pointer_parameter("i8")
+        with k.flushing_denormals():
+            self._set_busy(k, control, 1)
+            for number in k.range(first, end):
+                step = table + k.load_integer(table + number)
+                threads = k.load_integer(step)
+                start, stop = k.load_integer(step + 1), k.load_integer(step + 1 + threads)
+                job = _Job(table, kernels, bases, table + start, scratch_bytes)
+                shared = k.is_set(control) & (threads > 1)
+                for task in k.range(start, k.select(shared, start, stop), TASK_WORDS):
+                    job.run(k, table + task, 0)
+                for _ in k.when(shared):
+                    self._share(k, control, job, step, threads)
+            self._set_busy(k, control, 0)
+        return k.finish(symbol)
+
+    def _set_busy(self, k: SystemBuilder, control: Pointer, busy: int) -> None:
+        for _ in k.when(k.is_set(control)):
+            k.store_release(k.scalar(busy), (control + _BUSY).to(k.word))
+
+    def _share(self, k: SystemBuilder, control: Pointer, job: _Job, step: Pointer, threads: Scalar) -> None:
+        def boundary(thread: Index) -> Scalar:
+            return (k.load_integer(step + 1 + thread) - k.load_integer(step + 1)) // TASK_WORDS
+
+        finished = (control + _FINISHED).to(k.word)
+        job.publish(k, control)
+        k.store_release(k.scalar(0), finished)
+        for thread in k.range(0, threads):
+            front, back, invited = (
+                field.resized("i64") for field in (boundary(thread), boundary(thread + 1), threads)
+            )
+            k.store_release(
+                front + (back + invited * (1 << _FIELD)) * (1 << _FIELD), _cursor(control, thread)
+            )
+        _take_tasks(k, control, 0, threads)
+        spins = [k.scalar(0)]
+        with k.repeat(spins) as again:
+            waiting = k.load_acquire(finished) < boundary(threads)
+            for _ in k.when(waiting):
+                _wait(k, control, spins[0])
+            spins[0] += 1
+            again.append(waiting)
+
+
+@dataclass(frozen=True)
+class Serve:
+    """Returns once no job has been running for `patience` spins."""
+
+    def ir(self, target: Target, symbol: str) -> str:
+        k = SystemBuilder(target)
+        control, thread, patience = k.pointer_parameter("i8"), k.integer_parameter(), k.integer_parameter()
+        counts = [k.scalar(0), k.scalar(0)]  # spins since the last task, and since the last job
+        with k.flushing_denormals(), k.repeat(counts) as again:
+            front, back, threads = _fields(k, k.load_acquire(_cursor(control, thread)))
+            for _ in k.when(front < back):
+                _take_tasks(k, control, thread, threads)
+            waited = k.select(front < back, 0, counts[0] + 1)
+            _wait(k, control, waited)
+            busy = k.load_acquire((control + _BUSY).to(k.word)) > 0
+            counts[:] = waited, k.select(busy, 0, counts[1] + 1)
+            again.append(counts[1] < patience)
+        return k.finish(symbol)

@@ -1,0 +1,59 @@
+"""The environment switches, and what applies when they are not set."""
+
+import os
+import platform
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import platformdirs
+
+from lanewise.codegen.targets import TARGETS, Target
+from lanewise.errors import InputError
+
+MOST_THREADS = 256
+
+
+def thread_count(requested: int | None = None) -> int:
+    """`requested`, else LANEWISE_THREADS, else the cores that this process may use."""
+    name, value = "threads", requested
+    if requested is None:
+        name, text = "LANEWISE_THREADS", os.environ.get("LANEWISE_THREADS", "").strip()
+        if not text:
+            return min(_usable_cores(), MOST_THREADS)
+        value = int(text) if text.isdecimal() else text  # type: ignore[assignment]
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value not in range(1, MOST_THREADS + 1):
+        raise InputError(f"{name} must be a whole number from 1 to {MOST_THREADS}, not {value!r}")
+    return int(value)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    """LANEWISE_CACHE_DIR, else the user's cache folder."""
+    return Path(os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise")).expanduser()
+
+
+def host_target() -> Target:
+    """LANEWISE_TARGET, else the best that this processor has."""
+    usable, name = usable_targets(), os.environ.get("LANEWISE_TARGET", "").strip().lower()
+    if not usable:
+        raise InputError(f"there is no target for this processor ({platform.machine()})")
+    if name and name not in usable:
+        problem = "needs instructions that this processor lacks" if name in TARGETS else "is not a target"
+        raise InputError(f"LANEWISE_TARGET={name!r} {problem}; here it can be {', '.join(usable)}")
+    return TARGETS[name or usable[0]]
+
+
+@cache
+def usable_targets() -> tuple[str, ...]:
+    family = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    # Every AArch64 processor has NEON, and on some systems LLVM cannot list their features.
+    features = llvm.get_host_cpu_features() if family == "x86_64" else {"neon": family == "aarch64"}
+    return tuple(
+        name
+        for name, target in TARGETS.items()
+        if target.architecture.name == family and all(map(features.get, target.features))
+    )
