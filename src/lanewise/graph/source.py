@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from lanewise.graph.node import Array, DType, Node
 
@@ -59,3 +60,6 @@ class Source:
     parts: Callable[[frozenset[str]], tuple[Part, ...]]
     optional_inputs: tuple[TensorInfo, ...] = ()
     metadata: Mapping[str, str] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # who made it, as ONNX Runtime names the fields

@@ -1,11 +1,11 @@
 """ONNX and TFLite files into the graph. Opset versions, padding spellings and format quirks end here."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from lanewise.errors import InputError, ModelError
+from lanewise.errors import InputError
 from lanewise.graph.source import Source
+from lanewise.importers.locations import Beside, fetch, nowhere
 from lanewise.importers.operation import refusing
 
 if TYPE_CHECKING:
@@ -18,10 +18,9 @@ def read_model(
     """Parse and check a model of either format, told apart by content."""
     if fallback not in ("warn", "error"):
         raise InputError(f"fallback must be 'warn' or 'error', not {fallback!r}")
-    folder = None
+    beside: Beside = nowhere
     if isinstance(model, str | os.PathLike):
-        path = Path(os.fsdecode(model))
-        folder, model = path.absolute().parent, _contents(path)
+        model, beside = fetch(os.fsdecode(model))
     elif isinstance(model, bytes | bytearray | memoryview):
         model = bytes(model)
     elif type(model).__name__ != "ModelProto":
@@ -34,13 +33,4 @@ def read_model(
             return read_tflite(model)
         from lanewise.importers.onnx.reader import read_onnx
 
-        return read_onnx(model, folder, may_fall_back=fallback == "warn")
-
-
-def _contents(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise ModelError(
-            f"cannot read the model {str(path)!r}: {getattr(error, 'strerror', error)}"
-        ) from error
+        return read_onnx(model, beside, may_fall_back=fallback == "warn")

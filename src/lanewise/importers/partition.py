@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -14,6 +14,8 @@ from lanewise.importers.formulas import computed_type
 from lanewise.importers.operation import NATIVE, Operand, Operands, Operation, Rule, Rules, refusing
 from lanewise.importers.ordering import running_order
 from lanewise.importers.tracing import Step, Tracer
+
+UNDECLARED: DType = np.dtype(np.void)  # the type of an output that the file only names
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,15 @@ class Program:
             raise ModelError("the model has no outputs, or one without a name")
         order = running_order(self.operations, {*names, *self.constants}, list(outputs))
 
+        usual = _Partition(self, frozenset(), may_fall_back)
+        usual_parts = usual.divide(order)
+        outputs = {name: _typed(info, usual.operands[name].dtype) for name, info in outputs.items()}
+
         @lru_cache(maxsize=8)
         def parts(fed: frozenset[str]) -> tuple[Part, ...]:
             with refusing("the model is damaged"):
-                return _Partition(self, fed, may_fall_back).divide(order)
+                return _Partition(self, fed, may_fall_back).divide(order) if fed else usual_parts
 
-        parts(frozenset())
         required = tuple([info for info in self.inputs if info.name not in self.constants])
         optional = tuple([info for info in self.inputs if info.name in self.constants])
         return Source(required, tuple(outputs.values()), parts, optional, self.metadata)
@@ -91,10 +96,6 @@ class _Partition:
         if self.refused:
             listed = "; ".join([f"{what} (first at {where})" for what, where in self.refused.items()])
             raise UnsupportedError(f"unsupported operators: {listed}")
-        for info in self.program.outputs:
-            found = self.operands[info.name].dtype
-            if found not in (computed_type(info.dtype), np.dtype(object)):
-                raise ModelError(f"output {info.name!r} is declared as {info.dtype}, but is {found}")
         return self._parts()
 
     def _place(self, operation: Operation) -> Step | None:
@@ -207,6 +208,14 @@ class _Partition:
         by_value = self.by_value[at].union([name for name in inputs if not self.operands[name].is_data])
         trace = Tracer(inputs, constants, self.steps[at], outputs)
         return Stretch(inputs, tuple(outputs), trace, frozenset(by_value))
+
+
+def _typed(output: TensorInfo, found: DType) -> TensorInfo:
+    if output.dtype == UNDECLARED:
+        return replace(output, dtype=found)
+    if found != computed_type(output.dtype):
+        raise ModelError(f"output {output.name!r} is declared as {output.dtype}, but is {found}")
+    return output
 
 
 def _fixed(node: Node) -> Operand:

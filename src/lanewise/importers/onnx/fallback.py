@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from lanewise.graph.node import Array, DType
 from lanewise.importers.formulas import computed_type
+from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.operation import Operands, Operation, refusing
@@ -41,9 +41,9 @@ def _reference_is_wrong(operation: Operation) -> bool:
 class Interpreter:
     """A Program's `interpret`. With no operands, it only tells whether the operator is known."""
 
-    def __init__(self, nodes: Mapping[str, bytes], opsets: Mapping[str, int], folder: Path | None) -> None:
+    def __init__(self, nodes: Mapping[str, bytes], opsets: Mapping[str, int], beside: Beside) -> None:
         self._opsets = dict(opsets)
-        self._folder = folder
+        self._beside = beside
         self._nodes = nodes  # serialised, by the name of each output
         self._types: dict[str, onnx.TypeProto] = {}  # of sequences and optionals
 
@@ -57,7 +57,7 @@ class Interpreter:
             return Interpreted(lambda arrays: (), (), foldable=False)
         for tensor in _tensors(node):
             if tensor.data_location == tensor.EXTERNAL or tensor.data_type == tensor.FLOAT16:
-                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, self._folder), tensor.name))
+                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, self._beside), tensor.name))
 
         typed = {
             name: self._type(name, x.dtype) for name, x in zip(operation.inputs, operands, strict=True) if x

@@ -1,8 +1,8 @@
 """Parses an ONNX file into plain records, reading each field once."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,24 @@ from google.protobuf.message import DecodeError
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.graph.source import Source, TensorInfo
+from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
 from lanewise.importers.onnx.subgraphs import captured_names
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
 from lanewise.importers.operation import INT64, Operation
-from lanewise.importers.partition import Interpret, Program
+from lanewise.importers.partition import UNDECLARED, Interpret, Program
 
 OLDEST_OPSET = 7
 
-_ATTRIBUTES: dict[int, Callable[[messages.AttributeProto, Path | None], Any]] = {
-    messages.AttributeProto.INT: lambda a, folder: a.i,
-    messages.AttributeProto.INTS: lambda a, folder: tuple(a.ints[:]),
-    messages.AttributeProto.FLOAT: lambda a, folder: a.f,
-    messages.AttributeProto.FLOATS: lambda a, folder: np.array(a.floats[:], FLOAT),
-    messages.AttributeProto.STRING: lambda a, folder: a.s.decode(errors="replace"),
-    messages.AttributeProto.TENSOR: lambda a, folder: read_tensor(a.t, folder),
-    messages.AttributeProto.SPARSE_TENSOR: lambda a, folder: read_sparse_tensor(a.sparse_tensor, folder),
+_ATTRIBUTES: dict[int, Callable[[messages.AttributeProto, Beside], Any]] = {
+    messages.AttributeProto.INT: lambda a, beside: a.i,
+    messages.AttributeProto.INTS: lambda a, beside: tuple(a.ints[:]),
+    messages.AttributeProto.FLOAT: lambda a, beside: a.f,
+    messages.AttributeProto.FLOATS: lambda a, beside: np.array(a.floats[:], FLOAT),
+    messages.AttributeProto.STRING: lambda a, beside: a.s.decode(errors="replace"),
+    messages.AttributeProto.TENSOR: lambda a, beside: read_tensor(a.t, beside),
+    messages.AttributeProto.SPARSE_TENSOR: lambda a, beside: read_sparse_tensor(a.sparse_tensor, beside),
 }
 _CONSTANT_TYPES = {
     "value": None,
@@ -39,7 +40,7 @@ _CONSTANT_TYPES = {
 }
 
 
-def read_onnx(model: bytes | messages.ModelProto, folder: Path | None, may_fall_back: bool) -> Source:
+def read_onnx(model: bytes | messages.ModelProto, beside: Beside, may_fall_back: bool) -> Source:
     proto = _parse(model) if isinstance(model, bytes) else model
     opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
     if not proto.HasField("graph") or not opsets:
@@ -58,27 +59,35 @@ def read_onnx(model: bytes | messages.ModelProto, folder: Path | None, may_fall_
         opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
 
     graph = proto.graph
-    constants = {tensor.name: Constant(read_tensor(tensor, folder))() for tensor in graph.initializer}
+    constants = {tensor.name: Constant(read_tensor(tensor, beside))() for tensor in graph.initializer}
     for sparse in graph.sparse_initializer:
-        constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, folder))()
+        constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, beside))()
     nodes: dict[str, bytes] = {}  # serialised, because a message would keep the whole parsed file alive
 
     @cache
     def interpreter() -> Interpret:
         from lanewise.importers.onnx.fallback import Interpreter
 
-        return Interpreter(nodes, opsets, folder)
+        return Interpreter(nodes, opsets, beside)
 
     program = Program(
-        list(_operations(graph, opsets, folder, constants, nodes)),
+        list(_operations(graph, opsets, beside, constants, nodes)),
         constants,
         [_tensor_info(value) for value in graph.input],
-        [_tensor_info(value) for value in graph.output],
+        [_output_info(value) for value in graph.output],
         RULES,
         {_text(entry.key): _text(entry.value) for entry in proto.metadata_props},
         lambda operation, operands: interpreter()(operation, operands),
     )
-    return program.source(may_fall_back)
+    provenance = {
+        "producer_name": _text(proto.producer_name),
+        "graph_name": _text(graph.name),
+        "domain": _text(proto.domain),
+        "description": _text(proto.doc_string),
+        "graph_description": _text(graph.doc_string),
+        "version": proto.model_version,
+    }
+    return replace(program.source(may_fall_back), provenance=provenance)
 
 
 def _parse(data: bytes) -> messages.ModelProto:
@@ -106,7 +115,7 @@ def _text(value: str | bytes) -> str:
 def _operations(
     graph: messages.GraphProto,
     opsets: dict[str, int],
-    folder: Path | None,
+    beside: Beside,
     constants: dict[str, Node],
     nodes: dict[str, bytes],
 ) -> Iterator[Operation]:
@@ -122,7 +131,7 @@ def _operations(
                 raise ModelError(f"the model does not import the opset of domain {domain!r}")
             for attribute in node.attribute:
                 if read := _ATTRIBUTES.get(attribute.type):
-                    attributes[attribute.name] = read(attribute, folder)
+                    attributes[attribute.name] = read(attribute, beside)
                 else:
                     attributes[attribute.name] = attribute
                     inputs += captured_names(attribute)
@@ -137,6 +146,13 @@ def _operations(
             inputs.pop()
         nodes.update(dict.fromkeys(outputs, node.SerializeToString()))
         yield Operation(kind, label, tuple(inputs), outputs, attributes, opsets[domain])
+
+
+def _output_info(value: messages.ValueInfoProto) -> TensorInfo:
+    """People expose an inner tensor by adding its bare name to the outputs."""
+    if value.type.WhichOneof("value") in (None, "tensor_type") and not value.type.tensor_type.elem_type:
+        return TensorInfo(_text(value.name), None, UNDECLARED)
+    return _tensor_info(value)
 
 
 def _tensor_info(value: messages.ValueInfoProto) -> TensorInfo:

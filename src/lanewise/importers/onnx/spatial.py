@@ -7,7 +7,7 @@ import numpy as np
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.compositions import average_pool, ceiled
-from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.node import FLOAT, Array, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.graph.sizes import Shape, Varying, derived
@@ -177,13 +177,16 @@ def resize(
     op: Operation, x: Node, second: Node | None = None, scales: Node | None = None, sizes: Node | None = None
 ) -> Node:
     """The second input is the scales before opset 11, and since then a region that only cropping reads."""
-    linear = op.choice("mode", "nearest", "linear", "bilinear") != "nearest"
+    x, linear = cast(x, FLOAT), op.choice("mode", "nearest", "linear", "bilinear") != "nearest"
     if op.version < 11 or op.kind == "Upsample":
         axes = _stretchings(op, x, second or constant(op.array("scales")), None)
-        coordinates = "asymmetric"
-        rounding = "ceil" if any(axis.scale < 1 for axis in axes) else "floor"
-    else:
-        axes = _stretchings(op, x, scales, sizes)
-        coordinates = op.choice("coordinate_transformation_mode", *COORDINATES)
-        rounding = op.choice("nearest_mode", *ROUNDINGS)
-    return Resizing(COORDINATES[coordinates], None if linear else ROUNDINGS[rounding])(cast(x, FLOAT), axes)
+        return Resizing(COORDINATES["asymmetric"] if linear else _old_nearest, None if linear else np.floor)(
+            x, axes
+        )
+    coordinates = COORDINATES[op.choice("coordinate_transformation_mode", *COORDINATES)]
+    rounding = None if linear else ROUNDINGS[op.choice("nearest_mode", *ROUNDINGS)]
+    return Resizing(coordinates, rounding)(x, _stretchings(op, x, scales, sizes))
+
+
+def _old_nearest(pixels: Array, axis: Stretching) -> Array:
+    return np.ceil(pixels / axis.scale) if axis.scale < 1 else pixels / axis.scale

@@ -1,13 +1,13 @@
 """ONNX's tensors as arrays, wherever and however the file stores them."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import Array, DType
 from lanewise.importers.formulas import computed_type
+from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.operation import NUMBERS, refusing
 from lanewise.importers.tracing import check_shape
@@ -36,14 +36,14 @@ def element_type(code: int) -> DType:
     return np.dtype(helper.tensor_dtype_to_np_dtype(code))
 
 
-def read_tensor(tensor: messages.TensorProto, folder: Path | None) -> Array:
-    """float16 is widened. `folder` holds the model file, if there is one."""
+def read_tensor(tensor: messages.TensorProto, beside: Beside) -> Array:
+    """float16 is widened."""
     dtype, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {tensor.name!r} has shape {shape}")
     check_shape(shape)
     external = tensor.data_location == tensor.EXTERNAL
-    raw = _external_bytes(tensor, folder) if external else tensor.raw_data
+    raw = _external_bytes(tensor, beside) if external else tensor.raw_data
     if dtype not in NUMBERS:
         from onnx import numpy_helper
 
@@ -65,8 +65,8 @@ def _listed(tensor: messages.TensorProto, dtype: DType) -> Array:
     return np.array(tensor.int32_data[:], np.int32).astype(f"u{dtype.itemsize}")
 
 
-def read_sparse_tensor(tensor: messages.SparseTensorProto, folder: Path | None) -> Array:
-    values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
+def read_sparse_tensor(tensor: messages.SparseTensorProto, beside: Beside) -> Array:
+    values, indices = read_tensor(tensor.values, beside), read_tensor(tensor.indices, beside)
     shape = tuple(tensor.dims)
     with refusing(f"sparse tensor {tensor.values.name!r} is invalid"):
         if math.prod(shape) > _LARGEST_SPARSE or indices.min(initial=0) < 0 or len(indices) != len(values):
@@ -76,16 +76,12 @@ def read_sparse_tensor(tensor: messages.SparseTensorProto, folder: Path | None) 
     return dense
 
 
-def _external_bytes(tensor: messages.TensorProto, folder: Path | None) -> bytes:
+def _external_bytes(tensor: messages.TensorProto, beside: Beside) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
     where = f"tensor {tensor.name!r} is stored in {location!r}"
-    if folder is None:
-        raise ModelError(f"{where}, so the model must be loaded from its path")
     with refusing(f"{where}, which cannot be read"):
-        path = (folder / location).resolve()
-        if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
-            raise ModelError(f"{where}, which is outside the model's folder")
+        path = beside(location)
         if not path.is_file():
             raise ModelError(f"{where}, which is not a file beside the model")
         size, offset = path.stat().st_size, int(entries.get("offset", 0))

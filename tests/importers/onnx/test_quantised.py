@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from lanewise.graph.node import Input, topological_order
+from lanewise.importers import read_model
+from tests.importers.agreement import assert_matches_onnx_runtime
+from tests.support.onnx_models import Net, ints, noise
+
+F = np.float32
+MICROSOFT = {"domain": "com.microsoft"}
+
+
+def codes(*shape, dtype=np.uint8, seed=0):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(seed).integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def grid(scale, zero=120):
+    return F(scale), np.uint8(zero)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+def test_ties_round_to_even_and_extremes_saturate(dtype):
+    net = Net(21)
+    x = net.input(np.append(np.arange(-20, 20) * 0.05, [-1e9, 1e9]).astype(F))
+    quantised = net.QuantizeLinear(x, F(0.1), dtype(3))
+    assert_matches_onnx_runtime(net, quantised, net.DequantizeLinear(quantised, F(0.1), dtype(3)), atol=0)
+
+
+def test_convolution_with_a_scale_for_each_channel():
+    net = Net()
+    weights = codes(5, 3, 3, 3), abs(noise(5)) * 0.01, np.full(5, 128, np.uint8)
+    bias = ints(-900, 0, 40, 5000, 7).astype(np.int32)
+    net.QLinearConv(net.input(codes(1, 3, 8, 9)), *grid(0.02), *weights, *grid(0.1), bias, pads=[1] * 4)
+    assert_matches_onnx_runtime(net, atol=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes"),
+    [
+        ("Sigmoid", {}),
+        ("LeakyRelu", {"alpha": 0.2}),
+        ("GlobalAveragePool", {"channels_last": 0}),
+        ("AveragePool", {"kernel_shape": [2, 3]}),
+        ("Softmax", {"axis": 1, "opset": 13}),
+    ],
+)
+def test_onnx_runtimes_unary_operators(kind, attributes):
+    net = Net()
+    x = net.input(codes(2, 5, 4, 6))
+    net.add(f"QLinear{kind}", x, *grid(0.03), *grid(1 / 256, 0), **attributes, **MICROSOFT)
+    assert_matches_onnx_runtime(net, atol=1)
+
+
+def test_onnx_runtimes_operators_of_several_inputs():
+    net = Net()
+    a, b = (net.input(codes(4, 6)), *grid(0.03)), (net.input(codes(4, 6, seed=1)), *grid(0.02, 100))
+    weights = codes(5, 6), *grid(0.01)
+    outputs = [
+        net.QLinearAdd(*a, *b, *grid(0.05), **MICROSOFT),
+        net.QLinearMul(*a, *b, *grid(0.05), **MICROSOFT),
+        net.QLinearConcat(*grid(0.025), *a, *b, axis=1, **MICROSOFT),
+        net.QGemm(
+            *a, *weights, np.arange(5, dtype=np.int32) * 999, *grid(0.05), transB=1, alpha=0.5, **MICROSOFT
+        ),
+    ]
+    assert_matches_onnx_runtime(net, *outputs, atol=1)
+
+
+@pytest.mark.parametrize(
+    ("second", "roundings"), [(grid(0.1), 1), (grid(0.3), 2), ((F(0.1), np.int8(120)), 2)]
+)
+def test_moved_values_are_rounded_again_only_to_another_grid(second, roundings):
+    net = Net()
+    x = net.DequantizeLinear(net.QuantizeLinear(net.input(noise(1, 2, 4, 4)), *grid(0.1)), *grid(0.1))
+    moved = net.Transpose(net.MaxPool(x, kernel_shape=[2, 2]))
+    net.DequantizeLinear(net.QuantizeLinear(moved, *second), *second)
+    assert_matches_onnx_runtime(net)
+    (stretch,) = read_model(net.model(), "error").parts(frozenset())
+    nodes = topological_order(stretch.trace([Input("x0", (1, 2, 4, 4))()]))
+    assert sum("round" in repr(node.op) for node in nodes) == roundings

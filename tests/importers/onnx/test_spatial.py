@@ -1,0 +1,143 @@
+"""Windows and resizing, with attributes drawn at random, against ONNX Runtime."""
+
+import random
+
+import numpy as np
+import pytest
+
+from tests.importers.agreement import assert_gives, assert_matches_onnx_runtime
+from tests.support.onnx_models import Net, floats, ints, noise, runtime_session
+
+SAME = ["SAME_UPPER", "SAME_LOWER"]
+
+
+def draw(rng, low, high, count):
+    return [rng.randint(low, high) for _ in range(count)]
+
+
+def channels(rng):
+    """(groups, inputs per group, outputs per group): dense, grouped, depthwise, or with a multiplier."""
+    return rng.choice([(1, 3, 10), (1, 17, 5), (2, 3, 5), (11, 1, 1), (5, 1, 3)])
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_convolution(seed):
+    rng, net = random.Random(seed), Net()
+    rank, (groups, inputs, outputs) = rng.choice([1, 2, 2, 2]), channels(rng)
+    padding = rng.choice(
+        [{"pads": draw(rng, 0, 3, 2 * rank)}] * 3 + [{"auto_pad": m} for m in ["VALID", *SAME]]
+    )
+    dilations = draw(rng, 1, 1 if padding.get("auto_pad") in SAME else 3, rank)
+    x = net.input(noise(rng.randint(1, 3), groups * inputs, *draw(rng, 10, 19, rank)))
+    weight, bias = noise(groups * outputs, inputs, *draw(rng, 1, 4, rank)), noise(groups * outputs)
+    bias = rng.choice([bias, None])
+    net.Conv(x, weight, bias, group=groups, strides=draw(rng, 1, 3, rank), dilations=dilations, **padding)
+    assert_matches_onnx_runtime(net, atol=1e-4)
+
+
+@pytest.mark.parametrize("mode", SAME)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_same_padding_spans_the_dilated_filter(mode, stride):
+    """ONNX Runtime refuses this, so it gets the same filter with the holes written out."""
+    x, weight = noise(1, 3, 9, 12), noise(4, 3, 2, 3)
+    holey = np.zeros((4, 3, 4, 5), np.float32)
+    holey[:, :, ::3, ::2] = weight
+    dilated, plain = Net(), Net()
+    dilated.Conv(dilated.input(x), weight, auto_pad=mode, strides=[stride] * 2, dilations=[3, 2])
+    plain.Conv(plain.input(x), holey, auto_pad=mode, strides=[stride] * 2)
+    assert_gives(dilated.model(), dilated.feeds, runtime_session(plain.model())(plain.feeds))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_transposed_convolution(seed):
+    rng, net = random.Random(seed), Net()
+    rank, (groups, inputs, outputs) = rng.choice([1, 2, 2, 2]), channels(rng)
+    extents, taps, strides = draw(rng, 4, 9, rank), draw(rng, 3, 4, rank), draw(rng, 1, 3, rank)
+    attributes = [
+        {"pads": draw(rng, 0, 2, 2 * rank), "dilations": draw(rng, 1, 2, rank)},
+        {"pads": draw(rng, 0, 2, 2 * rank), "output_padding": [rng.randrange(s) for s in strides]},
+        {"auto_pad": rng.choice(["VALID", *SAME])},
+        {"output_shape": [n * stride for n, stride in zip(extents, strides, strict=True)]},
+    ][seed % 4]
+    x = net.input(noise(rng.randint(1, 2), groups * inputs, *extents))
+    weight, bias = noise(groups * inputs, outputs, *taps), rng.choice([noise(groups * outputs), None])
+    net.ConvTranspose(x, weight, bias, group=groups, strides=strides, **attributes)
+    assert_matches_onnx_runtime(net, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(32))
+def test_pooling(seed):
+    rng, net = random.Random(seed), Net(19)
+    rank = rng.choice([1, 2, 2, 2])
+    taps = draw(rng, 2, 4, rank)
+    attributes = {"kernel_shape": taps, "strides": draw(rng, 1, 2, rank), "auto_pad": rng.choice(SAME)}
+    if seed % 8 > 1:
+        pads = [rng.randrange(size) for size in taps * 2]
+        attributes = {"kernel_shape": taps, "strides": draw(rng, 1, 3, rank), "pads": pads}
+        attributes["ceil_mode"] = rng.randint(0, 1)
+    x = net.input(noise(2, rng.choice([3, 9]), *draw(rng, 7, 12, rank)) - 2)
+    if seed % 2:
+        net.MaxPool(x, **attributes)
+    else:
+        net.AveragePool(x, count_include_pad=rng.randint(0, 1), **attributes)
+    assert_matches_onnx_runtime(net)
+
+
+@pytest.mark.parametrize("fill", [0, -1, -np.inf])
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_cells_from_a_pad_node_take_part_in_a_pool(pool, fill):
+    net = Net()
+    padded = net.Pad(net.input(noise(1, 5, 6, 7) - 4), ints(0, 0, 1, 0, 0, 0, 2, 1), np.float32(fill))
+    net.add(pool, padded, kernel_shape=[3, 3], strides=[2, 1], pads=[0, 1, 0, 0])
+    assert_matches_onnx_runtime(net)
+
+
+@pytest.mark.parametrize(
+    "coordinates", ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+)
+def test_resize(coordinates):
+    net = Net(19)
+    x = net.input(noise(2, 3, 7, 10))
+    modes = [{"nearest_mode": m} for m in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")]
+    targets = [
+        [floats(1, 1, 2, 3)],
+        [floats(1, 1, 0.61, 1.73)],
+        [None, ints(2, 3, 1, 23)],
+        [None, ints(2, 3, 14, 5)],
+    ]
+    outputs = [
+        net.Resize(x, None, *target, coordinate_transformation_mode=coordinates, **mode)
+        for mode in [*modes, {"mode": "linear"}]
+        for target in targets
+    ]
+    assert_matches_onnx_runtime(net, *outputs)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("shape", "scales"),
+    [
+        ((1, 4, 5, 3), (1, 2, 3, 1)),
+        ((4, 5), (2, 0.5)),
+        ((2, 3, 7), (1, 1, 2)),
+        ((1, 2, 3, 4, 5), (1, 1, 2, 2, 2)),
+    ],
+)
+def test_resize_along_other_axes(shape, scales, mode):
+    net = Net()
+    net.Resize(net.input(noise(*shape)), None, floats(*scales), mode=mode)
+    assert_matches_onnx_runtime(net)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_resize_in_older_opsets(mode):
+    for opset, kind, inputs, attributes in [
+        (7, "Upsample", [], {"scales": [1.0, 1.0, 2.0, 2.5]}),
+        (9, "Upsample", [floats(1, 1, 3, 1.5)], {}),
+        (10, "Resize", [floats(1, 1, 0.6, 0.4)], {}),
+        (10, "Resize", [floats(1, 1, 0.6, 2.5)], {}),
+        (11, "Resize", [floats(), floats(), ints(1, 3, 9, 4)], {}),
+    ]:
+        net = Net(opset)
+        net.add(kind, net.input(noise(1, 3, 7, 10)), *inputs, mode=mode, **attributes)
+        assert_matches_onnx_runtime(net)

@@ -1,0 +1,96 @@
+"""Small TFLite models that tests build, and LiteRT as their oracle."""
+
+import flatbuffers
+import numpy as np
+
+from tests.support.availability import require_module
+
+
+def _schema():
+    return require_module("ai_edge_litert.schema_py_generated")
+
+
+class LiteNet:
+    """Tensors are indices. An array in place of one is a constant; `grid` is (scale, zero point)."""
+
+    def __init__(self):
+        self.schema = schema = _schema()
+        self.file, self.graph, self.feeds = schema.ModelT(), schema.SubGraphT(), {}
+        self.file.version, self.file.subgraphs, self.file.buffers = 3, [self.graph], [schema.BufferT()]
+        self.file.operatorCodes = []
+        self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
+
+    def tensor(self, shape, dtype, grid=None, axis=0):
+        tensor = self.schema.TensorT()
+        tensor.name, tensor.shape = f"t{len(self.graph.tensors)}", list(shape)
+        tensor.type = getattr(self.schema.TensorType, np.dtype(dtype).name.upper())
+        if grid:
+            tensor.quantization = quantisation = self.schema.QuantizationParametersT()
+            quantisation.scale, quantisation.zeroPoint = [np.ravel(part).tolist() for part in grid]
+            quantisation.quantizedDimension = axis
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def input(self, array, grid=None, dynamic=()):
+        index = self.tensor(array.shape, array.dtype, grid)
+        self.graph.tensors[index].shapeSignature = [
+            -1 if i in dynamic else n for i, n in enumerate(array.shape)
+        ]
+        self.graph.inputs.append(index)
+        self.feeds[f"t{index}"] = array
+        return index
+
+    def constant(self, array, grid=None, axis=0):
+        index, buffer = self.tensor(array.shape, array.dtype, grid, axis), self.schema.BufferT()
+        buffer.data = np.frombuffer(array.tobytes(), np.uint8)
+        self.graph.tensors[index].buffer = len(self.file.buffers)
+        self.file.buffers.append(buffer)
+        return index
+
+    def add(self, kind, *inputs, options=None, outputs=1, dtype=np.float32, grid=None, **fields):
+        """`options` names the table, without its suffix, that holds `fields`."""
+        code, operator = self.schema.OperatorCodeT(), self.schema.OperatorT()
+        code.builtinCode = getattr(self.schema.BuiltinOperator, kind)
+        code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.version = {"BROADCAST_TO": 2, "TRANSPOSE_CONV": 4}.get(kind, 1)
+        operator.opcodeIndex = len(self.file.operatorCodes)
+        operator.inputs = [-1 if x is None else x if isinstance(x, int) else self.constant(x) for x in inputs]
+        operator.outputs = [self.tensor((), dtype, grid) for _ in range(outputs)]
+        if options:
+            operator.builtinOptionsType = getattr(self.schema.BuiltinOptions, f"{options}Options")
+            operator.builtinOptions = getattr(self.schema, f"{options}OptionsT")()
+            assert fields.keys() <= vars(operator.builtinOptions).keys()
+            vars(operator.builtinOptions).update(fields)
+        self.file.operatorCodes.append(code)
+        self.graph.operators.append(operator)
+        return operator.outputs[0] if outputs == 1 else operator.outputs
+
+    def model(self, *outputs):
+        """With no indices, the outputs are those of the last operator."""
+        self.graph.outputs = list(outputs or self.graph.operators[-1].outputs)
+        builder = flatbuffers.Builder(1024)
+        builder.Finish(self.file.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+
+def litert_session(model, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
+    """`kernels` is an OpResolverType: AUTO is XNNPACK, and BUILTIN_REF the reference."""
+    module = require_module("ai_edge_litert.interpreter")
+    interpreter = module.Interpreter(
+        model_content=model if isinstance(model, bytes) else model.read_bytes(),
+        experimental_op_resolver_type=module.OpResolverType[kernels],
+        num_threads=1,
+    )
+
+    def run(feeds):
+        inputs = {detail["index"]: detail for detail in interpreter.get_input_details()}
+        for index, detail in inputs.items():
+            if tuple(detail["shape"]) != feeds[detail["name"]].shape:
+                interpreter.resize_tensor_input(index, feeds[detail["name"]].shape)
+        interpreter.allocate_tensors()
+        for index, detail in inputs.items():
+            interpreter.set_tensor(index, feeds[detail["name"]])
+        interpreter.invoke()
+        return {d["name"]: interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()}
+
+    return run
