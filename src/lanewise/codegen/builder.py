@@ -40,7 +40,8 @@ class Builder:
 
     def select(self, flag: Flag, yes: Index, no: Index) -> Scalar:
         chosen = self.scalar(yes)
-        return chosen.named(self.function.pure(f"select {flag}, {chosen}, {chosen.type} {ref_of(no)}"))
+        text = f"select {flag}, {chosen}, {chosen.type} {ref_of(no)}"
+        return chosen.named(self.function.hoisted(text, flag.ref, chosen.ref, ref_of(no)))
 
     def select_pointer(self, flag: Flag, yes: Pointer, no: Pointer) -> Pointer:
         ref = self.function.pure(f"select {flag}, {yes.address()}, {no.address()}, !unpredictable !{{}}")
@@ -83,8 +84,10 @@ class Builder:
             state = [self.scalar(start), *carry]
             with self.repeat(state) as again:
                 carry[:] = state[1:]
-                yield state[0]
-                state[:] = [state[0] + step, *carry]
+                # Hides the counter from LLVM's strength reduction, which would take 85% of the compile time.
+                index = state[0].named(self.function.result(f"freeze {state[0]}"))
+                yield index
+                state[:] = [index + step, *carry]
                 again.append(state[0] < stop)
             carry[:] = state[1:]
 
@@ -93,15 +96,13 @@ class Builder:
         """A do-while loop. The body appends the condition for another pass."""
         function, before, initial = self.function, self.function.block, list(carry)
         head, after = function.label(), function.label()
-        function.effect(f"br label %{head}")
-        function.begin(head)
-        at = len(function.lines)
-        function.effect("")
-        carry[:] = merged = [value.named(function.name()) for value in initial]
         again: list[Flag] = []
         with function.scope():
+            function.effect(f"br label %{head}")
+            function.begin(head)
+            carry[:] = merged = [value.named(function.name()) for value in initial]
             yield again
-        function.lines[at] = self._phis(merged, (initial, before), (carry, function.block))
+            function.lines.insert(2, self._phis(merged, (initial, before), (carry, function.block)))
         function.effect(f"br {again[0]}, label %{head}, label %{after}")
         function.begin(after)
 
@@ -110,9 +111,9 @@ class Builder:
         carry = [] if carry is None else carry
         function, before, skipped = self.function, self.function.block, list(carry)
         body, after = function.label(), function.label()
-        function.effect(f"br {flag}, label %{body}, label %{after}")
-        function.begin(body)
         with function.scope():
+            function.effect(f"br {flag}, label %{body}, label %{after}")
+            function.begin(body)
             yield
         merged = [value.named(function.name()) for value in skipped]
         phis = self._phis(merged, (skipped, before), (carry, function.block))

@@ -2,25 +2,41 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
+
+
+class _Scope(NamedTuple):
+    """The body of the function, of a loop or of a branch. Its lines join its parent's when it closes."""
+
+    lines: list[str]
+    known: dict[str, str]  # the value of each pure instruction in it
 
 
 class Function:
-    """Numbers values, tracks the current block, and writes each pure instruction only once."""
+    """Does the two optimisations that generators rely on: no instruction twice, and invariants out of loops."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = ["start:"]
         self.block = "start"
+        self._scopes = [_Scope(["start:"], {})]
+        self._homes: dict[str, tuple[int, _Scope]] = {}
         self._declarations: dict[str, None] = {}
-        self._count = 0
-        self._scopes: list[dict[str, str]] = [{}]
+
+    @property
+    def lines(self) -> list[str]:
+        return self._scopes[-1].lines
 
     def name(self) -> str:
-        self._count += 1
-        return f"%v{self._count}"
+        name = f"%v{len(self._homes)}"
+        self._homes[name] = len(self._scopes) - 1, self._scopes[-1]
+        return name
+
+    def _depth(self, ref: str) -> int:
+        """Of the scope that a value belongs to. What a finished loop left behind counts as being made here."""
+        depth, scope = self._homes.get(ref, (0, self._scopes[0]))
+        return depth if depth < len(self._scopes) and self._scopes[depth] is scope else len(self._scopes) - 1
 
     def label(self) -> str:
-        self._count += 1
-        return f"b{self._count}"
+        return self.name()[1:]
 
     def begin(self, label: str) -> None:
         self.lines.append(f"{label}:")
@@ -35,18 +51,28 @@ class Function:
         return name
 
     def pure(self, instruction: str) -> str:
+        """An instruction whose result depends on its operands alone."""
         for scope in self._scopes:
-            if instruction in scope:
-                return scope[instruction]
-        name = self._scopes[-1][instruction] = self.result(instruction)
+            if instruction in scope.known:
+                return scope.known[instruction]
+        name = self._scopes[-1].known[instruction] = self.result(instruction)
+        return name
+
+    def hoisted(self, instruction: str, *operands: str) -> str:
+        """A pure instruction that cannot fault, placed in the outermost scope that has all its `operands`."""
+        depth = max([self._depth(operand) for operand in operands])
+        self._scopes, suspended = self._scopes[: depth + 1], self._scopes[depth + 1 :]
+        name = self.pure(instruction)
+        self._scopes += suspended
         return name
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Values made inside are not reused outside, where they might not have been computed."""
-        self._scopes.append({})
+        """The branch that enters the scope must be its first line, so that hoisted code comes before it."""
+        self._scopes.append(_Scope([], {}))
         yield
-        self._scopes.pop()
+        lines = self._scopes.pop().lines
+        self.lines.extend(lines)
 
     def intrinsic(self, returns: str, name: str, *arguments: tuple[str, str]) -> str:
         """The text of a call; each argument is a type and a value."""

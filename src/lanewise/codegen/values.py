@@ -47,7 +47,8 @@ class Scalar(Value):
     __slots__ = ()
 
     def _apply(self, operation: str, other: "Index") -> "Scalar":
-        return self.named(self.function.pure(f"{operation} {self}, {ref_of(other)}"))
+        operand = ref_of(other)
+        return self.named(self.function.hoisted(f"{operation} {self}, {operand}", self.ref, operand))
 
     def __add__(self, other: "Index") -> "Scalar":
         return self if other == 0 else self._apply("add", other)
@@ -56,7 +57,7 @@ class Scalar(Value):
         return self if other == 0 else self._apply("sub", other)
 
     def __rsub__(self, other: int) -> "Scalar":
-        return self.named(self.function.pure(f"sub {self.type} {other}, {self.ref}"))
+        return self.named(self.function.hoisted(f"sub {self.type} {other}, {self.ref}", self.ref))
 
     def __mul__(self, other: "Index") -> "Index":
         return 0 if other == 0 else self if other == 1 else self._apply("mul", other)
@@ -81,7 +82,7 @@ class Scalar(Value):
     __rmul__ = __mul__
 
     def _compare(self, predicate: str, other: "Index") -> Flag:
-        return Flag(self.function, "i1", self.function.pure(f"icmp {predicate} {self}, {ref_of(other)}"))
+        return Flag(self.function, "i1", self._apply(f"icmp {predicate}", other).ref)
 
     def __lt__(self, other: "Index") -> Flag:
         return self._compare("slt", other)
@@ -127,15 +128,16 @@ class Pointer:
     def __add__(self, count: Index) -> "Pointer":
         if isinstance(count, int):
             return Pointer(self.base, self.element, self.offset + count)
-        return Pointer(self._stepped(str(count)), self.element, self.offset)
+        ref = self.base.function.hoisted(self._step(str(count)), self.base.ref, count.ref)
+        return Pointer(self.base.named(ref), self.element, self.offset)
 
-    def _stepped(self, count: str) -> Value:
-        return self.base.named(self.base.function.pure(f"getelementptr {self.element}, {self.base}, {count}"))
+    def _step(self, count: str) -> str:
+        return f"getelementptr {self.element}, {self.base}, {count}"
 
     def address(self) -> Value:
         if not self.offset:
             return self.base
-        return self._stepped(f"{'i32' if abs(self.offset) < 1 << 31 else 'i64'} {self.offset}")
+        return self.base.named(self.base.function.pure(self._step(f"i64 {self.offset}")))
 
     def to(self, element: str) -> "Pointer":
         return Pointer(self.address(), element)
