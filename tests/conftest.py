@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.availability import SHARED, require
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):

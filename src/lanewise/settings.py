@@ -4,6 +4,7 @@ import os
 import platform
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 import platformdirs
@@ -16,12 +17,13 @@ MOST_THREADS = 256
 
 def thread_count(requested: int | None = None) -> int:
     """`requested`, else LANEWISE_THREADS, else the cores that this process may use."""
-    name, value = "threads", requested
+    name = "threads"
+    value: Any = requested
     if requested is None:
         name, text = "LANEWISE_THREADS", os.environ.get("LANEWISE_THREADS", "").strip()
         if not text:
             return min(_usable_cores(), MOST_THREADS)
-        value = int(text) if text.isdecimal() else text  # type: ignore[assignment]
+        value = int(text) if text.isdecimal() else text
     if isinstance(value, bool) or not hasattr(value, "__index__") or value not in range(1, MOST_THREADS + 1):
         raise InputError(f"{name} must be a whole number from 1 to {MOST_THREADS}, not {value!r}")
     return int(value)

@@ -13,7 +13,7 @@ class _Scope(NamedTuple):
 
 
 class Function:
-    """Does the two optimisations that generators rely on: no instruction twice, and invariants out of loops."""
+    """Does the two optimisations that generators rely on: nothing twice, and invariants out of loops."""
 
     def __init__(self) -> None:
         self.block = "start"
@@ -31,7 +31,7 @@ class Function:
         return name
 
     def _depth(self, ref: str) -> int:
-        """Of the scope that a value belongs to. What a finished loop left behind counts as being made here."""
+        """Of the scope that a value belongs to. What a finished loop left counts as made here."""
         depth, scope = self._homes.get(ref, (0, self._scopes[0]))
         return depth if depth < len(self._scopes) and self._scopes[depth] is scope else len(self._scopes) - 1
 

@@ -80,7 +80,7 @@ class Convolution(Kernel):
     def _steps(
         self, tile: Tile, blocks: Index, weights: Pointer, sums: list[Vector]
     ) -> Iterator[tuple[list[Pointer], Pointer, int]]:
-        """For each block of input channels and each tap: the tile's pixels, their weights, the block's depth."""
+        """For each block of input channels and each tap: the pixels, their weights and the block's depth."""
         k, rows, columns = tile.k, self.window.rows, self.window.columns
         panel_width = len(sums) // tile.size * k.lanes
 
@@ -101,6 +101,6 @@ class Convolution(Kernel):
             yield from taps(blocks, self.last_block)
 
     def _prefetch_offset(self, k: KernelBuilder, pixel: Index) -> Index:
-        """Successive tiles fetch successive lines, so that the next panel arrives while this one is in use."""
+        """Successive tiles fetch successive lines, so the next panel arrives while this one is in use."""
         lines = max(self.source.block * self.vectors * k.lanes // CACHE_LINE - self.prefetches, 0)
         return k.min(pixel // self.tiling.small * self.prefetches, lines) * CACHE_LINE

@@ -47,8 +47,9 @@ class Image:
 
     def __init__(self, k: KernelBuilder, layout: Layout, shift: Index = 0) -> None:
         self.k, self.layout = k, layout
-        address, self.strides = k.next_address(), k.next_words(Strides)
-        self.origin = address + (k.image * self.strides.image + k.group * self.strides.group + shift)
+        address = k.next_address()
+        self.strides: Strides[Scalar] = k.next_words(Strides)
+        self.origin: Pointer = address + (k.image * self.strides.image + k.group * self.strides.group + shift)
         self.pixel_stride: Index = self.strides.pixel if layout.pixel_stride is None else layout.pixel_stride
 
     def at(self, y: Index, x: Index, vector: Index = 0) -> Pointer:
@@ -78,7 +79,8 @@ class Output:
 
     def __init__(self, k: KernelBuilder, epilogue: Epilogue) -> None:
         self.k, self.epilogue = k, epilogue
-        self.extents = extents = k.next_words(Extents)
+        extents: Extents[Scalar] = k.next_words(Extents)
+        self.extents = extents
         self.target = Image(k, epilogue.target, k.target_shift)
         self.operands = [Image(k, layout) for layout in epilogue.operands]
         remaining = extents.channels - k.group * extents.group_channels

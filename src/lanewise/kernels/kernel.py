@@ -5,7 +5,8 @@
 
 The spec holds only what shapes the inner loops. Extents, most strides and all addresses are words of the
 record, so one kernel serves many layers and every image size. An address is two words: an index into
-`bases`, where 0 means the thread's scratch, and a byte offset. The other parameters select the part of the work that this call does.
+`bases`, where 0 means the thread's scratch, and a byte offset. The other parameters select the part of the
+work that this call does.
 """
 
 from abc import ABC, abstractmethod
@@ -36,7 +37,7 @@ class KernelBuilder(VectorBuilder):
 
     def next_words(self, record: type[Record]) -> Record:
         """A NamedTuple's fields, as lowering wrote them."""
-        return record(*[self.next_word() for _ in record._fields])  # type: ignore[attr-defined]
+        return record(*[self.next_word() for _ in record._fields])  # type: ignore[attr-defined, arg-type]
 
     def next_address(self, element: str = "float") -> Pointer:
         index = self.next_word()

@@ -11,7 +11,7 @@ ALIGNMENT = 64
 
 
 def allocate(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset, and the arena's size. The largest buffers choose first, the lowest gap that fits."""
+    """Each buffer's offset, and the arena's size. Largest first, each takes the lowest gap that fits."""
     lives: dict[Buffer, list[int]] = {}
     for time, step in enumerate(steps):
         for view in step.views:

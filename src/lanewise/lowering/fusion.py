@@ -57,7 +57,7 @@ def footprint(stage: Stage) -> Footprint:
         width,
         stage.source.stored_bytes // batch,
         channels * height * width * 4 * len(family),
-        sum([view.buffer.size for member in family for view, _ in member.constants]),
+        sum([arg.view.buffer.size for member in family for arg in member.constants]),
         rows.span,
         rows.stride,
         channels,

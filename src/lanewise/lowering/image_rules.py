@@ -9,7 +9,7 @@ from lanewise.graph.expression import IDENTITY
 from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
-from lanewise.graph.sizes import fixed
+from lanewise.graph.sizes import fixed, round_up
 from lanewise.graph.window import Window
 from lanewise.lowering import stages
 from lanewise.lowering.emitter import Emitter
@@ -101,7 +101,7 @@ def _phases(
         stages.phases(op.window.rows, source.shape[2], height),
         stages.phases(op.window.columns, source.shape[3], width),
     ):
-        if 0 in (fixed(rows.count), fixed(columns.count)):
+        if 0 in (fixed(rows.outputs), fixed(columns.outputs)):
             continue
         if rows.taps and columns.taps:
             window, part = Window(rows.slide, columns.slide), filters
@@ -116,7 +116,7 @@ def _phases(
 
 
 def lower_matmul(e: Emitter, node: Node) -> View:
-    """The right matrix is copied into panels, and the rows of the left one are the pixels of a 1x1 convolution."""
+    """The right matrix is copied into whole panels; the left one's rows are pixels of a 1x1 convolution."""
     *batch, rows, columns = node.shape
     depth, count, panel = node.inputs[0].shape[-1], math.prod(batch), 2 * e.lanes
 
@@ -127,14 +127,14 @@ def lower_matmul(e: Emitter, node: Node) -> View:
         return images.transposed((0, 2, 1, 3))
 
     left = as_images(node.inputs[0], rows, depth)
-    if image_layout(left, e.lanes) is None:
-        left = e.image(left)
+    if left.blocked is not None and (fixed(depth) is None or image_layout(left, e.lanes) is None):
+        left = e.copy(plain_view(left.shape, FLOAT, _CHANNELS_LAST), left)
     right = e.copy(
         blocked_view((count, columns, depth, 1), 1, panel), as_images(node.inputs[1], depth, columns)
     )
-    product = blocked_view((count, columns, rows, 1), 1, panel)
+    product = blocked_view((count, round_up(columns, panel), rows, 1), 1, panel)
     e.emit([stages.convolution(left, Result(product), Window(), 1, right, e.target)])
-    matrices = product.transposed((0, 2, 1, 3))
+    matrices = product._replace(shape=(count, columns, rows, 1)).transposed((0, 2, 1, 3))
     result = matrices.reshaped(node.shape) or e.plain(matrices).reshaped(node.shape)
     assert result is not None
     return result

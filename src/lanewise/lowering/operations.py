@@ -32,6 +32,7 @@ class Argument(NamedTuple):
 
     view: View
     group_stride: int | None = None
+    planar: bool = False  # read a channel at a time, even if channels are adjacent
 
 
 @dataclass(slots=True)
@@ -56,7 +57,7 @@ class Stage:
 
     @property
     def views(self) -> list[View]:
-        own = [self.target, *self.operands, *[view for view, _ in (*self.sources, *self.constants)]]
+        own = [self.target, *self.operands, *[arg.view for arg in (*self.sources, *self.constants)]]
         return own + [view for sibling in self.siblings for view in sibling.views]
 
     @property
@@ -84,17 +85,18 @@ class Stage:
         channels, width = int(self.target.shape[1]), int(self.target.shape[3])
         if not self.tail and self.groups == 1:
             channels += -channels % self.lanes
-        flat = self.pointwise and rows_follow_on([view for view, _ in images], width)
-        window = self.window or POINTWISE
+        flat = self.pointwise and rows_follow_on([image.view for image in images], width)
+        window, (source_height, source_width) = self.window or POINTWISE, self.source.shape[2:]
+        top, left = window.rows.before, window.columns.before
         record: Record = [
             *Extents(
-                width, channels, group_channels or channels, int(flat), self.source.shape[2], self.source.shape[3],
-                window.rows.before, window.columns.before,
+                width, channels, group_channels or channels, int(flat), source_height, source_width, top, left
             )
-        ]  # fmt: skip
-        for view, group_stride in (*images, *self.constants):
+        ]
+        for view, group_stride, planar in (*images, *self.constants):
             image, channel, row, _ = view.strides
-            block = self.lanes if view.blocked is None and _channels_adjacent(view) else channel
+            in_vectors = view.blocked is None and _channels_adjacent(view) and not planar
+            block = self.lanes if in_vectors else channel
             group = view.step(1, group_channels) if group_stride is None else group_stride
             record += view.address, *Strides(image, group, block, row, _pixel_stride(view))
         return [*record, *self.words]

@@ -1,4 +1,4 @@
-"""Finds the tensors that can be computed straight into their final place: an output, a join or a padded frame."""
+"""Finds the tensors that can be computed straight into an output, a join or a padded frame."""
 
 from collections.abc import Iterator, Sequence
 
@@ -46,7 +46,7 @@ def place(graph: Graph, order: Sequence[Node], outputs: Sequence[View], lanes: i
 
 
 def parts(node: Node, view: View) -> Iterator[tuple[Node, View | None]]:
-    """Each input of a node that only moves data, and where it lies within the node's `view`, if a view can say."""
+    """Each input of a node that only moves data, and its place within the node's `view` if it has one."""
     op, first = node.op, node.inputs[0]
     if isinstance(op, Transpose):
         yield first, view.transposed(op.inverse().order)

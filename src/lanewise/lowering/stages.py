@@ -1,4 +1,4 @@
-"""Image operators as stages: the choice of kernel, tile and weight packing for views that kernels can address."""
+"""Image operators as stages: the choice of kernel, tile and weight packing for views that suit kernels."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -92,7 +92,7 @@ def _window_spec(window: Window) -> Window:
 
 
 def _pixels_as_rows(source: View, result: Result) -> tuple[View, Result]:
-    """Pixels are all alike to a 1x1 filter, and calls divide rows: so a lone row, or a batch, stands upright."""
+    """Calls divide rows, and to a 1x1 filter all pixels are alike: so a lone row or a batch is stood up."""
     _, _, height, width = map(fixed, source.shape)
     if height != 1:
         return source, result
@@ -112,7 +112,8 @@ def convolution(
     lanes, spec = target.lanes, _window_spec(window)
     if window == POINTWISE and not isinstance(weights, View):
         source, result = _pixels_as_rows(source, result)
-    depth, (_, channels, height, width) = source.shape[1] // groups, result.view.shape
+    depth = source.shape[1] if isinstance(weights, View) else weights[0].shape[1]
+    _, channels, height, width = result.view.shape
     layout, epilogue = _layout(source, lanes), _epilogue(result, lanes, groups)
     if not layout.block or fixed(depth) is None:
         layout = layout._replace(block=1)
@@ -139,7 +140,11 @@ def convolution(
     )  # fmt: skip
     products = int(depth) * window.rows.taps * window.columns.taps
     stage = _stage(
-        kernel, result, lanes, products / 2, Argument(source, source.step(1, depth) if groups > 1 else 0)
+        kernel,
+        result,
+        lanes,
+        products / 2,
+        Argument(source, source.step(1, depth) if groups > 1 else 0, layout.block == 1),
     )
     stage.constants, stage.words, stage.window, stage.groups = (
         [packed],
@@ -213,13 +218,13 @@ class Phase(NamedTuple):
     """Along one axis, every `step`-th output of a transposed convolution is an ordinary convolution."""
 
     first: int
-    count: int
+    outputs: int
     step: int
     slide: Slide
     taps: range  # of the filter, in the order in which the convolution meets them
 
     def of(self, view: View, axis: int) -> View:
-        part = view.sliced(axis, self.first, self.count, self.step)
+        part = view.sliced(axis, self.first, self.outputs, self.step)
         assert part is not None
         return part
 

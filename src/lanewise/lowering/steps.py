@@ -1,4 +1,4 @@
-"""Operations to steps. A step is a list of tasks that any threads may take; a task is a list of kernel calls."""
+"""Operations to steps. A step is a list of tasks for any threads to take; a task is a list of calls."""
 
 import itertools
 from collections import Counter
@@ -91,8 +91,8 @@ def _chain_step(chain: Sequence[Stage], cut: Cut) -> Step:
     ]
     kernels += [(stage.kernel, stage.record(group_channels)) for stage in last.siblings]
     movers: dict[int, int] = {}
-    for i, view in enumerate(held):
-        rows = (chain[i + 1].window or POINTWISE).rows
+    for i, consumer in enumerate(chain[1:]):
+        rows = (consumer.window or POINTWISE).rows
         if rows.span > rows.stride:  # the rows that the next band needs again move to the top of the buffer
             whole = chain[i].target
             mover, movers[i] = stages.pixelwise(whole, stages.Result(whole), last.lanes), len(kernels)

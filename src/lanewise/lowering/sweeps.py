@@ -1,4 +1,4 @@
-"""Views of any rank and layout, reduced to the plain strided nests that elementwise and reduce kernels walk."""
+"""Views of any rank and layout as the plain strided nests that elementwise and reduce kernels walk."""
 
 import itertools
 import math

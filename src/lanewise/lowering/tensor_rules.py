@@ -122,7 +122,8 @@ def lower_concat(e: Emitter, node: Node, op: Concat) -> View:
 
 def lower_pad(e: Emitter, node: Node, op: Pad) -> View:
     (source,) = node.inputs
-    inner, borders = e.places[node], []
+    inner = e.places[node]
+    borders: list[View] = []
     for axis, (before, after) in enumerate(op.widths):
         extent = source.shape[axis]
         sides = [

@@ -6,8 +6,6 @@ Map(x + 3) -> Map(clip) -> Map(x * y) -> Map(y / 6)   becomes   Map(x * clip(x +
 import math
 from functools import lru_cache
 
-import numpy as np
-
 from lanewise.graph.expression import Expression, argument, literal
 from lanewise.graph.node import FLOAT, Constant, Node
 from lanewise.graph.operators.arithmetic import Map
@@ -15,7 +13,6 @@ from lanewise.passes.rewriting import Readers, standing_for
 
 _LONGEST_TEXT = 600  # an expression is repeated for every register of a tile
 _MOST_INPUTS = 8
-_EXACT_IN_FLOAT = (FLOAT, np.dtype(bool))
 
 
 def merge_maps(node: Node, readers: Readers) -> Node | None:
@@ -25,18 +22,18 @@ def merge_maps(node: Node, readers: Readers) -> Node | None:
     while True:
         sources = (x for x in node.inputs if isinstance(x.op, Map) and not x.is_constant and readers[x] <= 1)
         for source in sources:
-            if (source.shape == node.shape and source.dtype == FLOAT) or _is_test(source):
-                if merged := _absorb(node, source, readers):
-                    node = merged
-                    break
+            exact = source.dtype == FLOAT or _is_test(source)
+            if exact and source.shape == node.shape and (merged := _absorb(node, source, readers)):
+                node = merged
+                break
         else:
             return node
 
 
 def _is_test(node: Node) -> bool:
-    """Whether a Map gives only zeros and ones even without its cast to bool."""
+    """Whether a Map gives only zeros and ones even without its cast."""
     assert isinstance(node.op, Map)
-    return node.dtype in _EXACT_IN_FLOAT and node.op.expression.function in ("less", "less_equal", "equal")
+    return node.op.expression.function in ("less", "less_equal", "equal")
 
 
 def _absorb(node: Node, source: Node | None, readers: Readers) -> Node | None:
@@ -63,7 +60,7 @@ def _absorb(node: Node, source: Node | None, readers: Readers) -> Node | None:
 
 
 def _round_number(x: Node) -> float | None:
-    """Numbers such as 3 and 0.5 recur from layer to layer. Learned ones stay operands, so layers share code."""
+    """Numbers such as 3 and 0.5 recur from layer to layer. Others stay operands, so layers share code."""
     if not isinstance(x.op, Constant) or x.op.varying is not None or x.op.array.size != 1:
         return None
     number = float(x.op.array.item())

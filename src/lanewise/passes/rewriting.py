@@ -1,4 +1,4 @@
-"""The walk that applies rewrite rules. Graphs are immutable, so a rule can waste work but not change a reader."""
+"""The walk that applies rewrite rules. Nodes are immutable, so a rule cannot spoil a second reader."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -49,7 +49,7 @@ def _hoisted(op: Movable, inputs: Sequence[Node], position: int) -> Node | None:
 
 def transposed(x: Node, order: tuple[int, ...]) -> Node:
     if isinstance(x.op, Transpose):
-        x, order = x.inputs[0], tuple([x.op.order[axis] for axis in order])
+        order, x = tuple([x.op.order[axis] for axis in order]), x.inputs[0]
     return x if order == tuple(range(x.rank)) else Transpose(order)(x)
 
 

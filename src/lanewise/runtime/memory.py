@@ -1,4 +1,4 @@
-"""Pages for arenas and packed weights. They go back to the system as soon as the last array on them is dropped."""
+"""Pages for arenas and packed weights. They go back to the system with the last array on them."""
 
 import contextlib
 import mmap

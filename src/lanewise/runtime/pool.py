@@ -36,7 +36,7 @@ class Pool:
         self._owner = threading.RLock()
         self._wakers: list[threading.Lock] = []
         if os.name == "posix":
-            give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value
+            give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value or 0
             self._control[walker.YIELD_FUNCTION :].view(np.uintp)[0] = give_way
 
     def run(self, target: Target, threads: int, *arguments: int) -> None:

@@ -60,11 +60,11 @@ class Program:
         plan, pool = self.plan, process_pool()
         workspace = self._workspaces.take(plan.workspace_bytes)
         bases = type(self._bases).from_buffer_copy(self._bases)
-        bases[: self._variable_bases] = (
+        bases[: self._variable_bases] = [
             workspace[1] + plan.arena_bytes,
             workspace[1],
             *map(address_of, arrays),
-        )
+        ]
         for part in steps or (range(len(plan.steps)),):
             arguments = (*self._tables, ctypes.addressof(bases), plan.scratch_bytes, part.start, part.stop)
             pool.run(plan.target, plan.threads, *arguments)

@@ -1,6 +1,7 @@
 """The two generated functions that walk a plan's table: the caller's, and the workers'.
 
-    void walk(word *table, void **kernels, void **bases, word scratch_bytes, word first, word end, void *control)
+    void walk(word *table, void **kernels, void **bases, word scratch_bytes, word first, word end,
+              void *control)
     void serve(void *control, word thread, word patience)
 
 `control` is zeroed memory that the threads share, or null to work alone. For each step the caller gives

@@ -1,0 +1,205 @@
+"""For each kernel family, graphs whose sizes lie below, at and above every tile and vector size."""
+
+import itertools
+
+import numpy as np
+
+from lanewise.graph import activations
+from lanewise.graph.compositions import average_pool, softmax
+from lanewise.graph.expression import PRIMITIVES, X, Y, Z, call
+from lanewise.graph.node import constant
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.graph.sizes import Varying
+from lanewise.graph.window import Slide, Window
+from tests.support.graphs import (
+    conv,
+    conv_transpose,
+    depthwise,
+    dynamic,
+    graph_of,
+    on_images,
+    square,
+    tensor,
+    weights,
+)
+
+WIDTHS = (*range(1, 18), 27, 28, 29)
+UNEVEN = Window(Slide(2, 3, 2, 0, 3), Slide(4, 2, 1, 3, 1))
+ALL_PADDING = Window(Slide(2, 1, 1, 3, 3), Slide(3, 1, 2, 6, 5))
+
+
+def around(lanes):
+    return 1, lanes - 1, lanes, lanes + 1, 3 * lanes + 2
+
+
+def _window_sweep(build, windows, lanes):
+    """`build(x, window)` at every width with shared code, then at fixed sizes around the vector width."""
+    for number, window in enumerate(windows):
+        least = [max(s.span - s.before - s.after, 1) for s in (window.rows, window.columns)]
+        for width in WIDTHS:
+            shape = dynamic(1 + width % 2, lanes + 3, least[0] + width % 4, least[1] + width - 1)
+            yield on_images(lambda x, window=window: build(x, window), shape, number % 2)
+    for number, channels in enumerate(around(lanes)):
+        shape = (1, channels, 5, 7 + 3 * number)
+        yield on_images(lambda x: build(x, windows[0]), shape, channels_last=number % 2 == 0)
+
+
+def depthwise_convolution(lanes):
+    windows = [square(3), square(3, 2), square(5), square(3, 1, 2), UNEVEN, ALL_PADDING, square(27)]
+    yield from _window_sweep(depthwise, windows, lanes)
+    for channels, multiplier in ((3, 2), (lanes + 1, 3)):
+        yield on_images(
+            lambda x, m=multiplier: conv(x, x.shape[1] * m, square(3), x.shape[1]), (2, channels, 5, 6)
+        )
+
+
+def dense_convolution(lanes):
+    windows = [square(3), square(3, 2), square(1, 2), UNEVEN, ALL_PADDING]
+    yield from _window_sweep(lambda x, window: conv(x, 2 * lanes + 1, window), windows, lanes)
+    for channels_last in (False, True):
+        yield on_images(lambda x: conv(x, 2 * lanes, square(3, 2)), (1, 3, 20, 31), channels_last)
+    for depth, outputs in ((lanes, 2 * lanes), (3, 5), (lanes + 2, lanes)):
+        yield on_images(
+            lambda x, o=outputs: conv(conv(x, x.shape[1]), 3 * o, square(3), 3), (2, 3 * depth, 4, 9)
+        )
+
+
+def pointwise_convolution(lanes):
+    yield from _window_sweep(lambda x, window: conv(x, 5 * lanes, window), [Window()], lanes)
+    for outputs in around(lanes):
+        yield on_images(lambda x, outputs=outputs: conv(x, outputs), (1, 2 * lanes, 7, 7), channels_last=True)
+    for batch in (1, Varying(1), Varying(2), Varying(9)):
+        yield graph_of(lambda x: MatMul()(x, weights(lanes + 5, 9 * lanes + 3)), tensor(batch, lanes + 5))
+    for rows, depth, columns in (
+        (1, 1, 1),
+        (7, lanes + 1, 2 * lanes + 1),
+        (Varying(5), Varying(3), Varying(40)),
+    ):
+        yield graph_of(MatMul(), tensor(2, 1, rows, depth), tensor(3, depth, columns))
+
+
+def depthwise_transpose(lanes):
+    def build(x, window):
+        return conv_transpose(x, x.shape[1], window, x.shape[1])
+
+    sparse = Window(Slide(2, 3, 1, 0, -2), Slide(3, 2, 2, 1, 0))
+    for number, window in enumerate((square(4, 2, pad=1), square(3, 1, pad=0), sparse)):
+        for width in WIDTHS:
+            yield on_images(
+                lambda x, w=window: build(x, w), dynamic(1, lanes + 1, 1 + width % 3, width), number % 2
+            )
+
+
+def dense_transpose(lanes):
+    for window, groups in ((square(2, 2, pad=0), 1), (square(3, 2), 2)):
+        for width in (1, 2, 5, 13):
+            yield on_images(
+                lambda x, w=window, g=groups: conv_transpose(x, 6, w, g), dynamic(2, lanes + 2, 3, width)
+            )
+
+
+def pooling(lanes):
+    windows = [square(3, 2), square(2, 2), square(13), UNEVEN, square(19, 1, pad=3)]
+    yield from _window_sweep(lambda x, window: Pool("max", window)(x), windows, lanes)
+    yield from _window_sweep(lambda x, window: average_pool(x, window, False, True), [square(3, 2)], lanes)
+    yield on_images(lambda x: average_pool(x, square(7, pad=0), True), (2, lanes + 1, 7, 7))
+
+
+def resizing(lanes):
+    for linear, channels_last, (height, width) in itertools.product(
+        (False, True), (False, True), ((1, 1), (9, 14))
+    ):
+        places = [np.linspace(0, last, count) for last, count in ((3, height), (4, width))]
+        tables = [constant(axis if linear else axis.round()) for axis in places]
+        resize = Resample((height, width), linear)
+        yield on_images(lambda x, r=resize, t=tables: r(x, *t), (2, lanes + 3, 4, 5), channels_last)
+
+
+def layout_conversion(lanes):
+    for channels, order in itertools.product((2, 3, 4, *around(lanes)), ((0, 2, 3, 1), (0, 3, 1, 2))):
+        for width in (1, lanes - 1, lanes, 2 * lanes + 3):
+            shape = dynamic(2, channels, 1 + width % 2, width)
+            yield graph_of(
+                Transpose(order), tensor(*(shape if order[1] == 2 else (shape[0], *shape[2:], channels)))
+            )
+    yield graph_of(Transpose((4, 2, 0, 5, 1, 3)), tensor(2, 3, 4, 5, 2, lanes + 1))
+    for dtype in (np.uint8, np.int16, np.int32, np.int64, np.bool_):
+        yield graph_of(Transpose((2, 0, 1)), tensor(3, lanes + 2, 5, dtype=dtype))
+
+
+def data_movement(lanes):
+    def space_to_batch(x):
+        tiles = Reshape((1, x.shape[1], 3, 2, 4, 3))(Pad(((0, 0), (0, 0), (1, 0), (2, 3)))(x))
+        return Reshape((6, x.shape[1], 3, 4))(Transpose((3, 5, 0, 1, 2, 4))(tiles))
+
+    def shuffle(x):
+        halves = Reshape((1, 2, x.shape[1], 5, 7))(Concat(1)(x, conv(x, x.shape[1])))
+        return Reshape((1, 2 * x.shape[1], 5, 7))(Transpose((0, 2, 1, 3, 4))(halves))
+
+    moves = [
+        space_to_batch,
+        shuffle,
+        lambda x: Concat(1)(x, conv(x, 3), x),
+        lambda x: Concat(3)(x, x),
+        Pad(((0, 0), (1, 2), (0, 0), (0, 0))),
+        Pad(((1, 0), (0, 3), (2, 0), (0, 1)), -1.5),
+        Slice(1, 1, 3),
+        Slice(3, 6, 4, -2),
+        Gather(1, (3, 0, 0, 2), 4),
+        Gather(3, (6, 1, 1), 3),
+        lambda x: Broadcast((2, x.shape[1], 5, 7))(Slice(2, 1, 1)(x)),
+    ]
+    for move, channels in itertools.product(moves, (lanes, lanes + 2)):
+        yield on_images(lambda x, move=move: conv(move(conv(x, x.shape[1])), lanes), (1, channels, 5, 7))
+        yield on_images(move, (1, channels, 5, 7), channels_last=channels == lanes)
+
+
+def elementwise(lanes):
+    for length in (*range(1, 2 * lanes + 2), 5000):
+        yield graph_of(Map(activations.silu(X) + Y), tensor(Varying(length)), tensor(1))
+    for shapes in (((3, 1, 5), (4, 1), ()), ((2, 1), (1, lanes + 1), (2, lanes + 1)), ((), (), ())):
+        yield graph_of(Map(X * Y + Z), *[tensor(*shape) for shape in shapes])
+    for name in PRIMITIVES:
+        operands = {"where": (call("less", X, Y), X, Y), "pow": (call("abs", X), Y)}.get(name, (X, Y))
+        unary = name in ("neg", "abs", "sqrt", "exp", "log", "erf", "tanh", "sigmoid", "floor", "round")
+        yield graph_of(
+            Map(call(name, *operands[: 1 if unary else 3])), tensor(3 * lanes + 1), tensor(3 * lanes + 1)
+        )
+    for dtype in map(np.dtype, (np.uint8, np.int8, np.int16, np.int32, np.int64, np.bool_)):
+        yield graph_of(Map(call("abs", X) * 0.5 + Y), tensor(lanes + 3, dtype=dtype), tensor(1))
+        yield graph_of(Map(call("abs", X) * 9, dtype), tensor(lanes + 3))
+    for gate in ((2, lanes + 1, 1, 1), (2, 1, 3, 9), (9,), (2, lanes + 1, 3, 9)):
+        yield graph_of(
+            lambda x, y: Map(activations.hard_swish(X) * Y)(conv(x, lanes + 1), y),
+            tensor(2, 3, 3, 9),
+            tensor(*gate),
+        )
+
+
+def reduction(lanes):
+    for kind, axes in itertools.product(("sum", "max"), ((2, 3), (1,), (0, 2), (0, 1, 2, 3))):
+        for channels in (lanes, lanes + 1):
+            yield on_images(lambda x, op=Reduce(kind, axes): op(conv(x, x.shape[1])), (2, channels, 3, 5))  # noqa: B008
+    for kind, axis, length in itertools.product(
+        ("prod", "min", "argmax", "argmin"), (0, 1), (1, 5, 2 * lanes + 1)
+    ):
+        yield graph_of(Reduce(kind, (axis,)), tensor(Varying(3), Varying(length)))
+    yield graph_of(lambda x: softmax(x, (1,)), tensor(40, 2))
+    yield graph_of(Reduce("max", (1,)), tensor(2, 0))
+
+
+FAMILIES = (
+    depthwise_convolution,
+    dense_convolution,
+    pointwise_convolution,
+    depthwise_transpose,
+    dense_transpose,
+    pooling,
+    resizing,
+    layout_conversion,
+    data_movement,
+    elementwise,
+    reduction,
+)

@@ -1,0 +1,54 @@
+"""Shorthand for building graphs in tests."""
+
+import numpy as np
+
+from lanewise.graph.node import FLOAT, Graph, Input, constant
+from lanewise.graph.operators.movement import Transpose
+from lanewise.graph.operators.spatial import Conv, ConvTranspose
+from lanewise.graph.sizes import Varying
+from lanewise.graph.window import Slide, Window
+
+
+def tensor(*shape, dtype=FLOAT):
+    return Input("x", shape, np.dtype(dtype))()
+
+
+def dynamic(batch, channels, height, width):
+    return Varying(batch), channels, Varying(height), Varying(width)
+
+
+def weights(*shape, scale=1.0):
+    return constant(np.random.default_rng([int(n) for n in shape]).standard_normal(shape) * scale, FLOAT)
+
+
+def square(taps=1, stride=1, dilation=1, pad=None):
+    pad = (taps - 1) * dilation // 2 if pad is None else pad
+    return Window(*[Slide(taps, stride, dilation, pad, pad)] * 2)
+
+
+def conv(x, outputs, window=None, groups=1):
+    window = window or Window()
+    shape = (outputs, x.shape[1] // groups, window.rows.taps, window.columns.taps)
+    return Conv(window, groups)(x, weights(*shape, scale=np.prod(shape[1:]) ** -0.5), weights(outputs))
+
+
+def depthwise(x, window):
+    return conv(x, x.shape[1], window, x.shape[1])
+
+
+def conv_transpose(x, outputs, window, groups=1):
+    shape = (x.shape[1], outputs // groups, window.rows.taps, window.columns.taps)
+    return ConvTranspose(window, groups)(x, weights(*shape, scale=0.3), weights(outputs))
+
+
+def graph_of(build, *inputs):
+    results = build(*inputs)
+    return Graph(inputs, results if isinstance(results, tuple) else (results,))
+
+
+def on_images(build, shape, channels_last=False):
+    """With `channels_last`, kernels read and write the caller's arrays themselves."""
+    if not channels_last:
+        return graph_of(build, tensor(*shape))
+    to_image, back = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
+    return graph_of(lambda x: back(build(to_image(x))), tensor(*[shape[axis] for axis in back.order]))

@@ -1,0 +1,95 @@
+"""Runs graphs with a protected page beside every array and NaN in the arena, against their meaning."""
+
+import ctypes
+import mmap
+from dataclasses import replace
+
+import numpy as np
+
+from lanewise.lowering.planner import plan_graph
+from lanewise.runtime.memory import address_of
+from lanewise.runtime.program import Program
+from lanewise.settings import host_target
+
+_libc = ctypes.CDLL(None)
+_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+# The tilings of NEON, AVX2 and AVX-512. LLVM splits or widens the vectors to suit the host.
+SHAPES_OF_TARGETS = {
+    4: {"registers": 32, "multiplies_by_lane": True, "rounds": False},
+    8: {"registers": 16, "multiplies_by_lane": False},
+    16: {"registers": 32, "multiplies_by_lane": False},
+}
+
+
+def target_with(lanes, **changes):
+    return replace(host_target(), lanes=lanes, **SHAPES_OF_TARGETS[lanes], **changes)
+
+
+def guarded(shape, dtype=np.float32, at_end=True):
+    """An array full of 0xFF bytes (NaN) that ends, or starts, at a protected page."""
+    size, page = int(np.prod(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    inner = -(-size // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    memory[page : page + inner] = 0xFF
+    for fence in (0, page + inner):
+        assert _libc.mprotect(address_of(memory) + fence, page, 0) == 0
+    start = page + (inner - size if at_end else 0)
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def guarded_copy(array, at_end=True):
+    copy = guarded(array.shape, array.dtype, at_end)
+    copy[...] = array
+    return copy
+
+
+class _GuardedMemory:
+    """Stands in for both the constants and the workspaces of a program."""
+
+    def __init__(self, at_end):
+        self.at_end = at_end
+
+    def load(self, buffers):
+        return [guarded_copy(np.asarray(buffer.contents()), self.at_end) for buffer in buffers]
+
+    def take(self, size):
+        block = guarded(size, np.uint8, self.at_end)
+        return block, address_of(block)
+
+    def give_back(self, workspace):
+        pass
+
+
+def run_guarded(graph, arrays, target, threads=1, at_end=True):
+    memory = _GuardedMemory(at_end)
+    program = Program(plan_graph(graph, target, threads), len(arrays), memory, memory)
+    outputs = [guarded(shape, dtype, at_end) for shape, dtype in program.plan.outputs]
+    program.run([*[guarded_copy(array, at_end) for array in arrays], *outputs])
+    return outputs
+
+
+def seeded_inputs(graph, seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        np.asarray(
+            rng.standard_normal(x.shape) if x.dtype.kind == "f" else rng.integers(0, 100, x.shape)
+        ).astype(x.dtype)
+        for x in graph.inputs
+    ]
+
+
+def assert_matches(found, expected):
+    for a, b in zip(found, expected, strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        largest = np.abs(b[np.isfinite(b)].astype(float)).max(initial=0)
+        np.testing.assert_allclose(a, b, rtol=0, atol=2e-5 * largest + 1e-7 if b.dtype.kind == "f" else 0)
+
+
+def check(graph, target, arrays=None):
+    """Right at both fences, and the same bits on one thread as on three."""
+    arrays = seeded_inputs(graph) if arrays is None else arrays
+    alone = run_guarded(graph, arrays, target)
+    assert_matches(alone, graph.evaluate(*arrays))
+    for a, b in zip(alone, run_guarded(graph, arrays, target, threads=3, at_end=False), strict=True):
+        np.testing.assert_array_equal(a, b)
