@@ -9,6 +9,10 @@ from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
 
 
+class OpenShapeError(InputError):
+    """The model leaves an input's size open, and none was chosen."""
+
+
 def sample_feeds(inputs: Sequence[TensorInfo], shapes: Mapping[str, Sequence[int]]) -> dict[str, Array]:
     """Floats lie in [0, 1) and bytes fill their range. Wider integers may be indices, so they are zero."""
     random = np.random.default_rng(0)
@@ -27,5 +31,7 @@ def sample_feeds(inputs: Sequence[TensorInfo], shapes: Mapping[str, Sequence[int
 def _declared_shape(info: TensorInfo) -> list[int]:
     """A dynamic batch is taken as one; no other extent is guessed."""
     if info.shape is None or not all(isinstance(extent, int) for extent in info.shape[1:]):
-        raise InputError(f"input {info.name!r} has the dynamic shape {info.shape}; choose one with --shape")
+        raise OpenShapeError(
+            f"input {info.name!r} has the dynamic shape {info.shape}; choose one with --shape"
+        )
     return [extent if isinstance(extent, int) else 1 for extent in info.shape]

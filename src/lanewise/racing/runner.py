@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from time import perf_counter
 from typing import Any, Self
@@ -46,7 +47,8 @@ class Runner:
             raise
 
     def burst(self, seconds: float) -> list[float]:
-        self._connection.send(seconds)
+        with suppress(ConnectionError):  # the missing answer reports it
+            self._connection.send(seconds)
         return list(self._answer())
 
     def close(self) -> None:

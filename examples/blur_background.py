@@ -1,0 +1,23 @@
+"""Blur everything but the person: python blur_background.py MODEL PHOTO OUT.png
+
+MODEL is MediaPipe's selfie_segmentation.tflite, which takes RGB from 0 to 1 and gives a mask.
+"""
+
+import sys
+
+import numpy as np
+from PIL import Image, ImageFilter, ImageOps
+
+import lanewise
+
+if len(sys.argv) != 4:
+    sys.exit(__doc__)
+photo = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB")
+
+with lanewise.load(sys.argv[1]) as model:
+    _, height, width, _ = model.inputs[0].shape
+    person = model(np.asarray(photo.resize((width, height)), np.float32)[None] / 255)
+
+mask = Image.fromarray(np.rint(person[0, :, :, 0] * 255).astype(np.uint8)).resize(photo.size)
+blurred = photo.filter(ImageFilter.GaussianBlur(max(photo.size) / 60))
+Image.composite(photo, blurred, mask).save(sys.argv[3])

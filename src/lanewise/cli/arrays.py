@@ -1,0 +1,48 @@
+"""NumPy files as a model's inputs and outputs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+
+from lanewise.errors import InputError
+from lanewise.graph.node import Array
+from lanewise.graph.source import TensorInfo
+
+SUFFIXES = (".npy", ".npz")
+
+
+def read_arrays(paths: Sequence[Path], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
+    """One .npy file for each input, in the model's order, or one .npz file.
+
+    Its arrays go by name, except those that `numpy.savez` has numbered, and the one array for a lone input.
+    """
+    names = [info.name for info in inputs]
+    arrays = [item for path in paths for item in _read(path).items()]
+    unnamed = all(key.startswith("arr_") for key, _ in arrays) or len(arrays) == len(names) == 1
+    if not unnamed:
+        return dict(arrays)
+    if len(arrays) != len(names):
+        raise InputError(f"the model takes {len(names)} arrays ({', '.join(names)}), not {len(arrays)}")
+    return {name: array for name, (_, array) in zip(names, arrays, strict=True)}
+
+
+def _read(path: Path) -> dict[str, Array]:
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, BadZipFile, MemoryError) as error:
+        raise InputError(f"{path.name} is damaged, or is not a NumPy file of numbers") from error
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise InputError(f"{path.name} holds files that are not NumPy arrays")
+    return arrays
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """As `numpy.savez` does, which cannot take an array named `file`."""
+    with ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)

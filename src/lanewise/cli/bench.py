@@ -1,0 +1,96 @@
+"""`lanewise bench`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import typer
+
+from lanewise.cli.loading import first_run, load, local_file
+from lanewise.cli.options import ArrayPaths, Json, ModelPath, Shapes, Threads, chosen_feeds
+from lanewise.cli.references import reference_outputs
+from lanewise.cli.terminal import counted, progress, show, show_json, show_table
+from lanewise.cli.timing import measure, speed_rows
+from lanewise.racing.conversion import converted
+from lanewise.racing.engines import ENGINES, Job
+from lanewise.racing.match import TOLERANCE
+from lanewise.racing.race import Result, race
+from lanewise.racing.runner import EngineError
+
+
+def bench(
+    path: ModelPath,
+    inputs: ArrayPaths = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Race the other engines that are installed.")
+    ] = False,
+    shape: Shapes = None,
+    threads: Threads = None,
+    rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Bursts of 60 ms for each engine.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """A call is timed from NumPy in to NumPy out.
+
+    \b
+      lanewise bench model.onnx --threads 1
+      lanewise bench detector.onnx --shape 1x3x640x640 --compare
+    """
+    from lanewise import settings
+
+    with load(path, threads) as model:
+        feeds = chosen_feeds(model.inputs, inputs, shape)
+        outputs, plans = first_run(model, feeds)
+        report = {} if compare else measure(model, feeds, plans, threads, rounds)
+    if compare:
+        report = _compare(
+            Job(local_file(path), feeds, tuple(outputs), settings.thread_count(threads)), rounds
+        )
+    if as_json:
+        show_json({"model": path} | report)
+    elif compare:
+        _show_race(report)
+    else:
+        show_table(["", ""], speed_rows(report))
+
+
+def _compare(job: Job, rounds: int) -> dict[str, Any]:
+    able = [name for name, engine in ENGINES.items() if job.format in engine.formats]
+    entrants, results = {}, {}
+    # No thread redraws the bar: it would take a core from the engines.
+    with TemporaryDirectory() as folder, progress(refresh=False) as bars:
+        bar = bars.add_task("racing", total=rounds)
+        reference, expected = reference_outputs(job)
+        for name in filter(lambda name: ENGINES[name].version(), able):
+            try:
+                entrants[name] = name, converted(name, job, Path(folder))
+            except EngineError as error:
+                results[name] = Result(failure=str(error))
+        results = (
+            race(entrants, expected, rounds, lambda: bars.update(bar, advance=1, refresh=True)) | results
+        )
+    return {
+        "threads": job.threads,
+        "reference": reference,
+        "engines": {name: {"version": ENGINES[name].version()} | asdict(r) for name, r in results.items()},
+        "not_installed": [ENGINES[name].distribution for name in able if name not in results],
+    }
+
+
+def _show_race(report: dict[str, Any]) -> None:
+    ours, rows = report["engines"]["lanewise"]["seconds"], []
+    for name, result in sorted(
+        report["engines"].items(), key=lambda item: item[1]["seconds"] or float("inf")
+    ):
+        title, seconds = f"{ENGINES[name].title} {result['version']}", result["seconds"]
+        if seconds is None:
+            rows.append([title, "", "", f"failed: {result['failure'][:160]}"])
+        else:
+            verdict = (
+                "match" if result["difference"] <= TOLERANCE else f"differ by {result['difference']:.1e}"
+            )
+            rows.append([title, f"{seconds * 1e3:.2f}", f"{seconds / ours:.2f}x" if ours else "", verdict])
+    show_table(["engine", ">ms", ">time", "outputs"], rows)
+    show(f"{counted(report['threads'], 'thread')}; tenth percentile; outputs against {report['reference']}.")
+    if report["not_installed"]:
+        show(f"Not installed: {', '.join(report['not_installed'])}.")

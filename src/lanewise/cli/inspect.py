@@ -1,0 +1,152 @@
+"""`lanewise inspect`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from lanewise.cli.loading import local_file
+from lanewise.cli.meaning import Evaluation
+from lanewise.cli.options import Json, ModelPath, Shapes, Threads, chosen_feeds
+from lanewise.cli.terminal import shape_text, show, show_json, show_table
+from lanewise.errors import InputError, ModelError
+from lanewise.graph.source import Fallback, Source, Stretch, TensorInfo
+from lanewise.racing.feeds import OpenShapeError
+
+if TYPE_CHECKING:
+    from lanewise.lowering.plan import Plan
+
+Step = Annotated[int | None, typer.Option(min=0, metavar="STEP", help="Print only this code of one step.")]
+
+
+def inspect(
+    path: ModelPath,
+    shape: Shapes = None,
+    asm: Step = None,
+    ir: Step = None,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Nothing is run, so this works on a model that lanewise refuses too.
+
+    \b
+      lanewise inspect model.onnx
+      lanewise inspect detector.onnx --shape 1x3x640x640 --asm 3
+    """
+    from lanewise.importers import read_model
+
+    if asm is None and ir is None:
+        (show_json if as_json else _show)(_report(path, shape, threads))
+        return
+    if as_json:
+        raise typer.BadParameter("--asm and --ir print code, not JSON")
+    plans = _plans(read_model(path, "warn"), shape, threads)
+    for number, as_assembly in ((ir, False), (asm, True)):
+        if number is not None:
+            print(_code(plans, number, as_assembly))
+
+
+def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) -> "list[Plan]":
+    from lanewise import settings
+    from lanewise.lowering.planner import plan_graph
+
+    evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
+    stretches = islice(evaluation, sum(isinstance(part, Stretch) for part in evaluation.parts))
+    return [
+        plan_graph(graph, settings.host_target(), settings.thread_count(threads)) for graph, _ in stretches
+    ]
+
+
+def _code(plans: "Sequence[Plan]", number: int, as_assembly: bool) -> str:
+    from lanewise.codegen.compiler import assembly
+    from lanewise.runtime.code import symbol_for
+
+    steps = [(plan, step) for plan in plans for step in plan.steps]
+    if number >= len(steps):
+        raise InputError(f"there is no step {number}; the model has {len(steps)}, counted from 0")
+    plan, step = steps[number]
+    kernels = [plan.kernels[position] for position in dict.fromkeys(step.kernels)]
+    texts = [kernel.ir(plan.target, symbol_for(kernel, plan.target)) for kernel in kernels]
+    return "\n".join(assembly(text, plan.target) if as_assembly else text for text in texts)
+
+
+def _report(path: str, shapes: Sequence[str] | None, threads: int | None) -> dict[str, Any]:
+    from lanewise.cli.outline import outline
+    from lanewise.importers import read_model
+
+    source, report = None, dict[str, Any]()
+    try:
+        source = read_model(path, "warn")
+        fallbacks = [part for part in source.parts(frozenset()) if isinstance(part, Fallback)]
+        report["fallbacks"] = [{"node": part.label, "operator": part.operator} for part in fallbacks]
+        plans = _plans(source, shapes, threads)
+        report["steps"] = [asdict(step) for plan in plans for step in plan.steps]
+        report["multiply_adds"] = sum(step["multiply_adds"] for step in report["steps"])
+        report["arena_bytes"] = max((plan.arena_bytes for plan in plans), default=0)
+        report["packed_weight_bytes"] = sum(buffer.size for plan in plans for buffer in plan.constants)
+    except OpenShapeError as error:
+        report["unplanned"] = str(error)
+    except ModelError as error:
+        if source is None and not _has_outline(path):
+            raise
+        report["cannot_run"] = str(error)
+    file = outline(local_file(path).read_bytes())
+    return {
+        "model": path,
+        "format": file.format,
+        "inputs": [_tensor(info) for info in (source or file).inputs],
+        "outputs": [_tensor(info) for info in (source or file).outputs],
+        "operators": dict(file.operators.most_common()),
+        "weights": file.weights,
+    } | report
+
+
+def _has_outline(path: str) -> bool:
+    from lanewise.cli.outline import outline
+
+    try:
+        return bool(outline(local_file(path).read_bytes()).operators)
+    except (ModelError, OSError):
+        return False
+
+
+def _tensor(info: TensorInfo) -> dict[str, Any]:
+    return asdict(info) | {"dtype": str(info.dtype)}
+
+
+def _show(report: Any) -> None:
+    rows = [("format", report["format"])]
+    for side in ("input", "output"):
+        for tensor in report[f"{side}s"]:
+            grid = f", scale {tensor['scale']:g}, zero at {tensor['zero_point']}" if tensor["scale"] else ""
+            rows.append((side, f"{tensor['name']}  {tensor['dtype']} {shape_text(tensor['shape'])}{grid}"))
+    rows.append(("operators", ", ".join(f"{kind} {count}" for kind, count in report["operators"].items())))
+    rows.append(("weights", f"{report['weights']:,}"))
+    if "steps" in report:
+        rows.append(("packed weights", f"{report['packed_weight_bytes'] / 1e6:.2f} MB"))
+        rows.append(("multiply-adds", f"{report['multiply_adds']:,}"))
+        rows.append(("arena", f"{report['arena_bytes'] / 1e6:.2f} MB"))
+    if "fallbacks" in report:
+        slow = [f"{part['node']}, through onnx.reference" for part in report["fallbacks"]]
+        rows += [("falls back", text) for text in slow or ["nothing"]]
+    show_table(["", ""], rows)
+    show()
+    if "steps" in report:
+        steps = [
+            [
+                number,
+                step["label"],
+                shape_text(step["shape"]),
+                f"{step['multiply_adds']:,}",
+                ", ".join(step["nodes"]),
+            ]
+            for number, step in enumerate(report["steps"])
+        ]
+        show_table([">step", "kernel", "result", ">multiply-adds", "nodes fused into it"], steps)
+    elif "unplanned" in report:
+        show(f"The steps depend on the size: {report['unplanned']}")
+    else:
+        for line in f"lanewise cannot run this model: {report['cannot_run']}".splitlines():
+            show(line, "red")

@@ -1,0 +1,57 @@
+"""Loading a model and running it for the first time, with a progress bar for what has to be compiled."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.progress import Progress
+
+import lanewise
+from lanewise.cli.terminal import progress
+from lanewise.graph.node import Array
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from lanewise.lowering.plan import Plan
+
+
+@contextmanager
+def compile_progress(bars: Progress) -> Iterator[None]:
+    from lanewise.runtime import code
+
+    def track(kernels: Sequence[Any]) -> Iterator[Any]:
+        bar = bars.add_task("compiling", total=len(kernels))
+        yield from bars.track(kernels, task_id=bar)
+        bars.remove_task(bar)
+
+    token = code.compile_progress.set(track)
+    try:
+        yield
+    finally:
+        code.compile_progress.reset(token)
+
+
+def load(model: "str | ModelProto", threads: int | None) -> "lanewise.Model":
+    with progress() as bars, compile_progress(bars):
+        return lanewise.load(model, threads)
+
+
+def first_run(model: "lanewise.Model", feeds: Mapping[str, Array]) -> tuple[dict[str, Array], "list[Plan]"]:
+    """The outputs, and the plan of each stretch of native operators that made them."""
+    plans = []
+
+    def run(program: Any, arrays: Sequence[Array]) -> None:
+        plans.append(program.plan)
+        program.run(arrays)
+
+    with progress() as bars, compile_progress(bars):
+        return model._run(feeds, run), plans
+
+
+def local_file(address: str) -> Path:
+    """For the other engines, which cannot fetch from the hub."""
+    from lanewise.importers.locations import fetch
+
+    return fetch(address)[1](address.rpartition("/")[2]) if address.startswith("hf://") else Path(address)

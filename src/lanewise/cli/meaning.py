@@ -1,0 +1,37 @@
+"""A model run by the NumPy meaning of its operators, with no generated code."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from lanewise.graph.node import Array, Graph
+from lanewise.graph.source import Fallback, Source
+
+
+class Evaluation:
+    """Iterating gives each native stretch's graph and inputs. A graph is evaluated only to get past it."""
+
+    def __init__(self, source: Source, feeds: Mapping[str, Array]) -> None:
+        from lanewise.runtime.feeds import checked_feeds
+
+        self._source, self._values = source, checked_feeds(source, feeds)
+        self.parts = source.parts(frozenset(i.name for i in source.optional_inputs if i.name in feeds))
+
+    def __iter__(self) -> Iterator[tuple[Graph, list[Array]]]:
+        from lanewise.runtime.stretches import trace
+
+        declared = {info.name: info for info in (*self._source.inputs, *self._source.optional_inputs)}
+        for part in self.parts:
+            arrays = [np.asarray(self._values[name], order="C") for name in part.inputs]
+            if isinstance(part, Fallback):
+                results = part.run(arrays)
+            else:
+                graph = trace(part, arrays, declared)
+                yield graph, arrays
+                results = graph.evaluate(*arrays)
+            self._values.update(zip(part.outputs, results, strict=True))
+
+    def outputs(self) -> list[Array]:
+        for _ in self:
+            pass
+        return [np.asarray(self._values[info.name], info.dtype) for info in self._source.outputs]

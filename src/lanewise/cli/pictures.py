@@ -1,0 +1,170 @@
+"""A picture file into the array that a model takes."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from lanewise.cli.terminal import shape_text
+from lanewise.errors import InputError
+from lanewise.graph.node import Array
+from lanewise.graph.source import TensorInfo
+
+Size = tuple[int, int]  # width, height
+Numbers = tuple[float, ...]
+
+
+class Fit(StrEnum):
+    STRETCH = "stretch"
+    CROP = "crop"
+    LETTERBOX = "letterbox"
+
+
+class Preset(StrEnum):
+    UNIT = "unit"
+    SIGNED = "signed"
+    IMAGENET = "imagenet"
+    RAW = "raw"
+
+
+_PRESETS: dict[Preset, tuple[Numbers, Numbers]] = {
+    Preset.UNIT: ((0,), (255,)),
+    Preset.SIGNED: ((127.5,), (127.5,)),
+    Preset.IMAGENET: ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    Preset.RAW: ((0,), (1,)),
+}
+_MODES = {3: "RGB", 1: "L", 4: "RGBA"}  # by channels, the likeliest first
+
+
+def picture_suffixes() -> set[str]:
+    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+
+
+def read_picture(path: Path) -> Image.Image:
+    """Upright, as 8-bit RGBA."""
+    try:
+        with Image.open(path) as file:
+            picture = ImageOps.exif_transpose(file)
+    except UnidentifiedImageError as error:
+        raise InputError("not a picture, nor a .npy or .npz file") from error
+    except (ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the picture: {error}") from error
+    if picture.mode[0] in "IF":  # Pillow would clip these at 255
+        levels = np.asarray(picture)
+        if picture.mode == "F" or levels.min() < 0 or levels.max() > 65535:
+            raise InputError("a 32-bit picture has no standard range; scale it and save it as .npy")
+        picture = Image.fromarray(np.rint(levels / 257).astype(np.uint8))
+    return picture.convert("RGBA")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a model's input says about the picture that it takes."""
+
+    info: TensorInfo
+    channels_first: bool
+    channels: int
+    width: int | None
+    height: int | None
+
+    @classmethod
+    def of(cls, info: TensorInfo) -> Self:
+        shape = [extent if isinstance(extent, int) else None for extent in info.shape or ()]
+        if len(shape) == 3 or (len(shape) == 4 and shape[0] in (1, None)):
+            first, middle, last = shape[-3:]
+            for channels in _MODES:
+                if first == channels:
+                    return cls(info, True, channels, last, middle)
+                if last == channels:
+                    return cls(info, False, channels, middle, first)
+        raise InputError(f"input {info.name!r} {shape_text(info.shape)} is not one picture; give a .npy file")
+
+    def resized(self, size: Size) -> Self:
+        if (self.width or size[0], self.height or size[1]) != size:
+            raise InputError(f"--size does not fit input {self.info.name!r} {shape_text(self.info.shape)}")
+        return replace(self, width=size[0], height=size[1])
+
+    def size_for(self, picture: Size, multiple: int = 1) -> Size:
+        """Sides that the model leaves open keep the picture's proportions."""
+        scale = self.width / picture[0] if self.width else self.height / picture[1] if self.height else 1
+        width, height = (max(1, round(side * scale / multiple)) * multiple for side in picture)
+        return self.width or width, self.height or height
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """(pixel - mean) / std, on pixels of 0 to 255 in the model's channel order. None keeps the bytes."""
+
+    frame: Frame
+    fit: Fit
+    bgr: bool
+    mean_and_std: tuple[Numbers, Numbers] | None
+
+    @classmethod
+    def choose(
+        cls, frame: Frame, fit: Fit, bgr: bool, preset: Preset | None, mean: Numbers, std: Numbers
+    ) -> Self:
+        info = frame.info
+        if info.dtype.kind in "iu":
+            if preset in (None, Preset.RAW) and not mean and not std:
+                return cls(frame, fit, bgr, None)
+            if not info.scale:
+                raise InputError(f"input {info.name!r} takes plain {info.dtype} pixels, with no mean or std")
+        given = (*mean, *std)
+        unit = 255 if given and min(given) >= 0 and max(given) <= 1 and set(given) - {0, 1} else 1
+        base = ((0.0,), (float(unit),)) if given and not preset else _PRESETS[preset or Preset.UNIT]
+        order = -1 if bgr else 1
+        mean = tuple(value * unit for value in mean) or base[0][::order]
+        std = tuple(value * unit for value in std) or base[1][::order]
+        if {len(mean), len(std)} - {1, frame.channels}:
+            raise InputError(f"a mean or std needs one number, or one for each channel ({frame.channels})")
+        if 0 in std:
+            raise InputError("--std cannot be zero")
+        return cls(frame, fit, bgr, (mean, std))
+
+    def apply(self, picture: Image.Image, size: Size) -> Array:
+        frame, info = self.frame, self.frame.info
+        if frame.channels != 4:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+        pixels = np.atleast_3d(
+            np.array(self._fitted(picture.convert(_MODES[frame.channels]), size), np.float32)
+        )
+        if self.bgr:
+            pixels[..., :3] = pixels[..., 2::-1]
+        if self.mean_and_std is None:
+            pixels -= 128 if info.dtype == np.int8 else 0
+        else:
+            mean, std = (np.array(numbers, np.float32) for numbers in self.mean_and_std)
+            pixels = (pixels - mean) / std
+            if info.dtype.kind in "iu" and info.scale:
+                limits = np.iinfo(info.dtype)
+                pixels = np.clip(
+                    np.rint(pixels / info.scale) + (info.zero_point or 0), limits.min, limits.max
+                )
+        array = np.ascontiguousarray(
+            pixels.transpose(2, 0, 1) if frame.channels_first else pixels, info.dtype
+        )
+        return array[None] if len(info.shape or ()) == 4 else array
+
+    def _fitted(self, picture: Image.Image, size: Size) -> Image.Image:
+        method = Image.Resampling.BILINEAR
+        if self.fit is Fit.CROP:
+            return ImageOps.fit(picture, size, method)
+        if self.fit is Fit.STRETCH:
+            return picture.resize(size, method)
+        scale = min(size[0] / picture.width, size[1] / picture.height)
+        width, height = (max(1, round(side * scale)) for side in picture.size)
+        return picture.resize((width, height), method).crop((0, 0, *size))
+
+    def describe(self, size: Size) -> str:
+        frame = self.frame
+        colours = _MODES[frame.channels].replace("L", "grey").replace("RGB", "BGR" if self.bgr else "RGB")
+        values = "pixel - 128" if frame.info.dtype == np.int8 else "pixels as they are"
+        if self.mean_and_std:
+            mean, std = (",".join(f"{value:g}" for value in numbers) for numbers in self.mean_and_std)
+            values = f"(pixel - {mean}) / {std}" + (", quantised" if frame.info.dtype.kind in "iu" else "")
+        layout = "channels first" if frame.channels_first else "channels last"
+        return f"{self.fit} to {size[0]}x{size[1]}, {colours}, {layout}, {values}, {frame.info.dtype}"

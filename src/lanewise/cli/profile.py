@@ -1,0 +1,82 @@
+"""`lanewise profile`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lanewise.cli.loading import first_run, load
+from lanewise.cli.options import ArrayPaths, Json, ModelPath, Shapes, Threads, chosen_feeds
+from lanewise.cli.profile_page import COLUMNS, page, summary
+from lanewise.cli.terminal import note, show, show_json, show_table
+
+_PAST_EVERY_CACHE = 1 << 27
+
+
+def profile(
+    path: ModelPath,
+    inputs: ArrayPaths = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with plots.")] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="List only the steps that lose most time.")
+    ] = None,
+    shape: Shapes = None,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """A step's limit is the longer of its arithmetic at the peak rate and a plain copy of its bytes.
+
+    \b
+      lanewise profile model.onnx --threads 1 --top 10
+      lanewise profile model.onnx --html profile.html
+    """
+    report = _measure(path, inputs, shape, threads)
+    if html:
+        html.write_text(page(report), encoding="utf-8", errors="backslashreplace")
+        note(f"saved {html}")
+    headline = summary(report)
+    if top:
+        report["steps"] = sorted(report["steps"], key=lambda step: step["limit_seconds"] - step["seconds"])[
+            :top
+        ]
+    if as_json:
+        show_json(report)
+        return
+    if top or not html:
+        head = [(">" if column.is_number else "") + column.title for column in COLUMNS]
+        show_table(head, [[column.text(step) for column in COLUMNS] for step in report["steps"]])
+    show(headline)
+
+
+def _measure(
+    path: str, inputs: list[Path] | None, shapes: list[str] | None, threads: int | None
+) -> dict[str, Any]:
+    from lanewise import settings
+    from lanewise.runtime.limits import peak_bandwidth, peak_flops
+
+    with load(path, threads) as model:
+        feeds = chosen_feeds(model.inputs, inputs, shapes)
+        first_run(model, feeds)
+        steps = model.profile(feeds)
+    target, threads, total = (
+        settings.host_target(),
+        settings.thread_count(threads),
+        sum(s.seconds for s in steps),
+    )
+    return {
+        "model": path,
+        "target": target.name,
+        "threads": threads,
+        "seconds": total,
+        "limits": {
+            "gflops": peak_flops(target) * threads / 1e9,
+            "cache_gbps": peak_bandwidth(0) * threads / 1e9,
+            "memory_gbps": peak_bandwidth(_PAST_EVERY_CACHE) * threads / 1e9,
+        },
+        "steps": [
+            {"step": number, **asdict(step), "share_of_time": step.seconds / total}
+            | {"gflops": step.gflops, "gbps": step.gbps, "share_of_limit": step.share_of_limit}
+            for number, step in enumerate(steps)
+        ],
+    }

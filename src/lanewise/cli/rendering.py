@@ -1,0 +1,50 @@
+"""A model's output as a picture."""
+
+import colorsys
+
+import numpy as np
+from PIL import Image
+
+from lanewise.errors import InputError
+from lanewise.graph.node import Array
+
+# Class 0 is black; steps of the golden ratio keep the other hues apart.
+_PALETTE = [0, 0, 0] + [
+    round(255 * part) for i in range(255) for part in colorsys.hsv_to_rgb(i * 0.618 % 1, 0.8, 1)
+]
+
+
+def render(output: Array, bgr: bool) -> tuple[Image.Image, str]:
+    """The picture, and how the numbers were read."""
+    planes = output[0] if output.ndim == 4 and len(output) == 1 else output
+    if planes.ndim == 3 and planes.shape[0] < planes.shape[2]:
+        planes = np.moveaxis(planes, 0, 2)
+    if planes.ndim not in (2, 3) or min(planes.shape[:2]) < 2 or not planes.size:
+        raise InputError(f"an output of shape {output.shape} is not one mask or picture; save it as .npz")
+    planes = np.nan_to_num(np.atleast_3d(planes), posinf=0, neginf=0)
+    channels = planes.shape[2]
+    if channels == 2:
+        return Image.fromarray(planes[..., 1] > planes[..., 0]).convert("L"), "white where class 1 wins"
+    if channels > 3 or (channels == 1 and planes.dtype.kind in "iu" and planes.dtype.itemsize > 1):
+        classes = planes.argmax(2) if channels > 3 else planes[..., 0]
+        if classes.min() < 0 or classes.max() > 255:
+            raise InputError("a PNG file holds only the classes 0 to 255; save the output as .npz")
+        picture = Image.fromarray(classes.astype(np.uint8))
+        picture.putpalette(_PALETTE)
+        return picture, "a colour for each class"
+    black, white = _range(planes)
+    levels = np.rint(np.clip((planes.astype(np.float64) - black) / (white - black), 0, 1) * 255).astype(
+        np.uint8
+    )
+    pixels = levels[..., 0] if channels == 1 else levels[..., :: -1 if bgr else 1]
+    return Image.fromarray(pixels), f"{black:g} as black, {white:g} as white"
+
+
+def _range(planes: Array) -> tuple[float, float]:
+    """The usual range that the values fit, with room to overshoot. Depths and logits get their own."""
+    if planes.dtype == np.uint8:
+        return 0, 255
+    low, high = float(planes.min()), float(planes.max())
+    if low >= -1.5 and high <= 1.5:
+        return (0, 1) if low >= -0.5 else (-1, 1)
+    return (0, 255) if planes.shape[2] == 3 or low == high else (low, high)

@@ -1,0 +1,165 @@
+"""`lanewise run`."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lanewise.cli import arrays
+from lanewise.cli.answers import Answer, Reporter, show_answer
+from lanewise.cli.labels import LabelError, read_labels
+from lanewise.cli.loading import compile_progress, load
+from lanewise.cli.options import Json, ModelPath, Threads, extents
+from lanewise.cli.pictures import Fit, Frame, Numbers, Preset, Recipe, read_picture
+from lanewise.cli.samples import Sample, destinations, find_samples
+from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
+from lanewise.errors import InputError, LanewiseError, ModelError
+from lanewise.graph.node import Array
+from lanewise.graph.source import TensorInfo
+
+if TYPE_CHECKING:
+    from lanewise import Model
+
+_PRESETS = "Pixel values: unit is 0 to 1 (the default), signed -1 to 1, raw 0 to 255."
+_FITS = "Default: crop for a classifier, otherwise stretch."
+
+
+def run(
+    path: ModelPath,
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="Pictures, folders, .npy or .npz.")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Save as .npz, .npy or .png. Several inputs make a folder of that name."
+        ),
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="Class names, one to a line: print the top classes.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="Classes to print.")] = 5,
+    select: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The output for labels, .npy and .png.")
+    ] = None,
+    preset: Annotated[Preset | None, typer.Option(case_sensitive=False, help=_PRESETS)] = None,
+    mean: Annotated[str | None, typer.Option(metavar="M[,M,M]", help="Subtracted from each pixel.")] = None,
+    std: Annotated[str | None, typer.Option(metavar="S[,S,S]", help="Divides each pixel after that.")] = None,
+    bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")] = False,
+    fit: Annotated[Fit | None, typer.Option(case_sensitive=False, help=_FITS)] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", help="For a model that leaves it open.")] = None,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Pictures are fitted to the model's size, layout and type.
+
+    \b
+      lanewise run mobilenet.tflite cat.jpg --preset signed --labels labels.txt
+      lanewise run segmenter.onnx photos/ -o masks.png
+      lanewise run model.onnx input.npy -o out.npz
+    """
+    means, stds, sides = _numbers(mean, "--mean"), _numbers(std, "--std"), size and extents(size, "--size")
+    if sides and len(sides) > 2:
+        raise typer.BadParameter("expected a width and a height, such as 640x480", param_hint="--size")
+    names = read_labels(labels) if labels else None
+    with load(path, threads) as model:
+        samples = find_samples(inputs, len(model.inputs))
+        several = len(samples) > 1 or inputs[0].is_dir()
+        paths = destinations(output, samples, several) if output else [None] * len(samples)
+        needs_one = labels or (output and output.suffix.lower() in (".png", ".npy"))
+        reporter = Reporter(_selected(model.outputs, select, bool(needs_one)), names, top, bgr)
+
+        recipe = None
+        if any(sample[0].suffix.lower() not in arrays.SUFFIXES for sample in samples):
+            frame = _frame(model.inputs)
+            frame = frame.resized((sides[0], sides[-1])) if sides else frame
+            recipe = Recipe.choose(frame, fit or _usual_fit(model.outputs), bgr, preset, means, stds)
+        elif preset or means or stds or bgr or fit or size:
+            raise InputError("arrays go to the model as they are; the preprocessing options are for pictures")
+
+        def answer(index: int) -> Answer:
+            outputs, preprocessing = _call(model, samples[index], recipe)
+            return preprocessing | reporter.answer(outputs, paths[index])
+
+        answers = _answer_each(samples, answer, several, as_json)
+    if as_json:
+        show_json({"model": path, "results": answers})
+    if any("error" in answer for answer in answers):
+        raise typer.Exit(1)
+
+
+def _answer_each(
+    samples: Sequence[Sample], answer_for: Callable[[int], Answer], several: bool, as_json: bool
+) -> list[Answer]:
+    answers = []
+    note_once = cache(note)
+    with progress() as bars, compile_progress(bars):
+        bar = bars.add_task("running", total=len(samples), visible=several)
+        for index, sample in enumerate(samples):
+            answer: Answer = {"input": " ".join(map(str, sample))}
+            try:
+                answer |= answer_for(index)
+            except LabelError:
+                raise
+            except (LanewiseError, OSError, MemoryError) as error:
+                answer["error"] = reason(error).removeprefix(f"{answer['input']}: ")
+                show_error(f"{answer['input']}: {answer['error']}")
+            if not as_json and "error" not in answer:
+                if "preprocessing" in answer:
+                    note_once(f"preprocessing: {answer['preprocessing']}")
+                if several:
+                    show(answer["input"], "bold")
+                show_answer(answer)
+            answers.append(answer)
+            bars.advance(bar)
+    return answers
+
+
+def _call(model: "Model", sample: Sample, recipe: Recipe | None) -> tuple[dict[str, Array], Answer]:
+    if recipe is None or sample[0].suffix.lower() in arrays.SUFFIXES:
+        return model.run(arrays.read_arrays(sample, model.inputs)), {}
+    picture, name = read_picture(sample[0]), recipe.frame.info.name
+    size, rounded = recipe.frame.size_for(picture.size), recipe.frame.size_for(picture.size, 32)
+    try:
+        outputs = model.run({name: recipe.apply(picture, size)})
+    except ModelError:
+        if rounded == size:
+            raise
+        size = rounded  # networks that halve a picture five times and double it again need this
+        outputs = model.run({name: recipe.apply(picture, size)})
+    return outputs, {"preprocessing": recipe.describe(size)}
+
+
+def _frame(inputs: Sequence[TensorInfo]) -> Frame:
+    if len(inputs) != 1:
+        names = ", ".join(info.name for info in inputs)
+        raise InputError(f"the model takes {len(inputs)} inputs ({names}); give one .npz, or a .npy for each")
+    return Frame.of(inputs[0])
+
+
+def _usual_fit(outputs: Sequence[TensorInfo]) -> Fit:
+    axes = [extent for info in outputs for extent in (info.shape or ())[1:] if extent != 1]
+    return Fit.CROP if len(axes) == 1 else Fit.STRETCH
+
+
+def _selected(outputs: Sequence[TensorInfo], name: str | None, needs_one: bool) -> TensorInfo:
+    matches = [info for info in outputs if name in (None, info.name)]
+    if not matches or (needs_one and len(matches) > 1):
+        raise InputError(f"choose an output with --select, from {', '.join(info.name for info in outputs)}")
+    return matches[0]
+
+
+def _numbers(text: str | None, option: str) -> Numbers:
+    if text is None:
+        return ()
+    try:
+        numbers = tuple(map(float, re.split(r"[,\s]+", text.strip("[]() "))))
+    except ValueError:
+        numbers = (math.nan,)
+    if not all(map(math.isfinite, numbers)):
+        raise typer.BadParameter(f"expected numbers joined by commas, not {text!r}", param_hint=option)
+    return numbers

@@ -1,0 +1,41 @@
+"""How fast one model runs in this process, for `demo` and `bench`."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lanewise.cli.terminal import counted
+from lanewise.graph.node import Array
+from lanewise.racing.race import BURST, typical
+from lanewise.racing.runner import time_calls
+
+if TYPE_CHECKING:
+    from lanewise import Model
+    from lanewise.lowering.plan import Plan
+
+
+def measure(
+    model: "Model", feeds: Mapping[str, Array], plans: "Sequence[Plan]", threads: int | None, rounds: int
+) -> dict[str, Any]:
+    from lanewise import settings
+
+    times = time_calls(lambda: list(model.run(feeds).values()), rounds * BURST)
+    multiply_adds = sum(step.multiply_adds for plan in plans for step in plan.steps)
+    return {
+        "target": settings.host_target().name,
+        "threads": settings.thread_count(threads),
+        "seconds": typical(times),
+        "median_seconds": sorted(times)[len(times) // 2],
+        "calls": len(times),
+        "gflops": 2 * multiply_adds / typical(times) / 1e9,
+    }
+
+
+def speed_rows(speed: Mapping[str, Any]) -> list[tuple[str, str]]:
+    spread = (
+        f"tenth percentile of {counted(speed['calls'], 'call')}; median {speed['median_seconds'] * 1e3:.2f}"
+    )
+    return [
+        ("target", f"{speed['target']}, {counted(speed['threads'], 'thread')}"),
+        ("latency", f"{speed['seconds'] * 1e3:.2f} ms ({spread})"),
+        ("speed", f"{speed['gflops']:.1f} GFLOP/s"),
+    ]

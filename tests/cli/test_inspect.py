@@ -1,0 +1,45 @@
+from tests.support.small_models import saved, two_layers
+
+
+def test_what_a_model_is_and_what_was_fused(cli, net):
+    report = cli("inspect", net, "--json").json
+    assert report["inputs"][0]["shape"] == [1, 3, 16, 16] and report["operators"] == {"Conv": 2, "Relu": 1}
+    assert (report["weights"], report["multiply_adds"], report["fallbacks"]) == (248, 63_488, [])
+    assert any({"Conv 'stem'", "Relu 'gate'"} <= set(step["nodes"]) for step in report["steps"])
+    assert "63,488" in cli("inspect", net).out
+
+
+def test_code(cli, net):
+    ir, assembly = cli("inspect", net, "--ir", 0).out, cli("inspect", net, "--asm", 0).out
+    assert "define " in ir and "define " not in assembly and "ret" in assembly
+    assert "no step 99" in cli("inspect", net, "--asm", 99).err
+
+
+def test_a_dynamic_model_has_steps_once_it_has_a_shape(cli):
+    two_layers("m.onnx", "n,3,h,w")
+    code, out, _ = cli("inspect", "m.onnx")
+    assert code == 0 and "[n, 3, h, w]" in out and "--shape" in out
+    assert cli("inspect", "m.onnx", "--shape", "x=2,3,16,16", "--json").json["multiply_adds"] == 2 * 63_488
+
+
+def test_fallbacks_are_listed(cli):
+    saved("m.onnx", "g (float[3,3] x) => (float y) { a = Relu (x) [odd] d = Det (a) y = Neg (d) }")
+    report = cli("inspect", "m.onnx", "--json").json
+    assert report["fallbacks"] == [{"node": "Det 'odd'", "operator": "Det"}] and len(report["steps"]) == 2
+
+
+def test_a_model_that_cannot_run_is_described_with_the_reason(cli):
+    saved("m.onnx", "g (float[5] x) => (float[5] y) { a = acme.Warp (x) y = Relu (a) }")
+    code, out, _ = cli("inspect", "m.onnx")
+    assert code == 0 and "x  float32 [5]" in out and "acme.Warp 1, Relu 1" in out
+    assert "cannot run this model: unsupported operators: acme.Warp" in out
+
+
+def test_names_stay_text(cli):
+    saved("m.onnx", 'g (float[5] "[red]\x1b[2J") => (float[5] y) { y = Relu ("[red]\x1b[2J") }')
+    assert "[red]\\x1b[2J  float32" in cli("inspect", "m.onnx").out
+
+
+def test_tflite(cli, shared):
+    report = cli("inspect", shared / "models/tflite/vww_int8.tflite", "--json").json
+    assert report["operators"]["DEPTHWISE_CONV_2D"] == 13 and report["inputs"][0]["zero_point"] == -128

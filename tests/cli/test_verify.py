@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from lanewise.cli import verify
+from lanewise.graph.operators.spatial import Pool
+from tests.support.availability import require_module
+from tests.support.small_models import saved
+
+
+def test_against_onnx_runtime(cli, net):
+    require_module("onnxruntime")
+    code, out, _ = cli("verify", net)
+    assert code == 0 and "Matches ONNX Runtime" in out
+
+
+def test_against_numpy_where_no_engine_is_installed(cli, net, monkeypatch):
+    monkeypatch.setattr("lanewise.racing.engines.Engine.version", lambda engine: None)
+    report = cli("verify", net, "--json").json
+    assert report["match"] and report["reference"] == "the NumPy meaning"
+
+
+@pytest.mark.parametrize("order", ["good, bad", "bad, good"])
+def test_the_first_node_to_diverge_is_named(cli, monkeypatch, order):
+    text = f"""g (float[1,8,6,6] x) => (float[1,8,6,6] y) {{
+        a = Relu (x)
+        [culprit] b = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (a)
+        bad = Abs (b)
+        c = Neg (x) d = Abs (c) e = Neg (d) good = Abs (e)
+        y = Add ({order})
+    }}"""
+    saved("m.onnx", text)
+    right = Pool.evaluate
+    monkeypatch.setattr(Pool, "evaluate", lambda pool, x: right(pool, x) + 1)
+    outcome = cli("verify", "m.onnx", "--numpy", "--json")
+    found = outcome.json["divergence"]
+    assert outcome.code == 1 and found["nodes"] == ["MaxPool 'culprit'"]
+    assert "MaxPool 'culprit'" in cli("inspect", "m.onnx", "--json").json["steps"][found["step"]]["nodes"]
+    assert f"step {found['step']} " in cli("verify", "m.onnx", "--numpy").out
+
+
+def test_a_difference_that_no_step_explains(cli, net, monkeypatch):
+    monkeypatch.setattr(verify, "reference_outputs", lambda *_: ("another", [np.zeros((1, 4, 16, 16))]))
+    code, out, _ = cli("verify", net)
+    assert code == 1 and "DIFFERS" in out and "No step diverges" in out
+
+
+def test_a_quantised_model_may_round_differently(cli):
+    text = "g (float[4] x) => (uint8[4] y) { y = QuantizeLinear (x, scale) }"
+    saved("m.onnx", text, scale=np.array(0.01, np.float32))
+    assert cli("verify", "m.onnx", "--numpy", "--json").json["tolerance"] == 0.15
+    assert cli("verify", "m.onnx", "--numpy", "--json", "--tolerance", 0).json["tolerance"] == 0
