@@ -1,0 +1,80 @@
+"""The `onnx.backend` interface, and ONNX's own node tests through it."""
+
+import warnings
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+from lanewise import InputError, LanewiseError, UnsupportedError, backend
+from lanewise.importers.onnx.rules import RULES
+from tests.support.onnx_models import Net, noise
+
+_SHARDS = 8
+
+
+@pytest.fixture(scope="module")
+def node_tests():
+    """Those of one native operator that take or give float32."""
+    with warnings.catch_warnings(action="ignore"):
+        cases = load_model_tests(kind="node")
+    return [
+        case
+        for case in cases
+        if [node.op_type in RULES for node in case.model.graph.node] == [True]
+        and "_expanded" not in case.name
+        and TensorProto.FLOAT
+        in {value.type.tensor_type.elem_type for value in (*case.model.graph.input, *case.model.graph.output)}
+    ]
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+@pytest.mark.parametrize("shard", range(_SHARDS))
+def test_node_tests_pass_or_are_refused_by_name(node_tests, shard):
+    failures, refusals, cases = {}, {}, node_tests[shard::_SHARDS]
+    for case in cases:
+        try:
+            model = backend.prepare(case.model, fallback="error")
+        except UnsupportedError as error:
+            refusals[case.name] = str(error)
+            assert f"{case.model.graph.node[0].op_type} " in str(error)
+            continue
+        try:
+            for inputs, outputs in case.data_sets:
+                for found, expected in zip(model.run([*map(as_array, inputs)]), outputs, strict=True):
+                    np.testing.assert_allclose(found, as_array(expected), case.rtol, case.atol, strict=True)
+        except (AssertionError, LanewiseError) as error:
+            failures[case.name] = str(error)[:300]
+    assert not failures
+    assert len(refusals) < len(cases) / 3, refusals
+
+
+def test_a_model_takes_an_array_a_list_or_a_mapping():
+    net, x = Net(), noise(3)
+    result = net.Neg(net.input(x))
+    for inputs in (x, [x], {"x0": x}):
+        outputs = backend.run_model(net.model(), inputs)
+        np.testing.assert_array_equal([outputs[0], outputs[result]], [-x, -x])
+    with pytest.raises(InputError, match="takes 1 arrays"):
+        backend.run_model(net.model(), [x, x])
+
+
+def test_run_node():
+    (result,) = backend.run_node(
+        helper.make_node("Clip", ["x", "", "high"], ["y"]), [noise(9), np.float32(0)]
+    )
+    np.testing.assert_array_equal(result, np.minimum(noise(9), 0))
+
+
+def test_devices_and_compatibility():
+    net = Net()
+    net.Sin(net.input(noise(3)))
+    assert backend.is_compatible(net.model())
+    assert not backend.is_compatible(net.model(), fallback="error")
+    assert not backend.is_compatible(net.model(), "CUDA")
+    with pytest.raises(InputError, match="not 'CUDA:0'"):
+        backend.prepare(net.model(), "CUDA:0")
