@@ -92,6 +92,8 @@ class Convolution(Kernel):
                         start + tap_row * (columns.taps * depth * panel_width) + first * (depth * panel_width)
                     )
                     for offset in offsets:
+                        if offset:
+                            k.forget_loads()
                         pixels = [tile.pixel(row, first, tile.column(i, offset)) for i in range(tile.size)]
                         yield pixels, filters + offset * depth * panel_width, depth
 
