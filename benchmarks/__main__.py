@@ -29,7 +29,7 @@ def main(
     threads: Annotated[list[int] | None, typer.Option(min=1, max=2, help="Default: 1 and 2.")] = None,
     rounds: Annotated[int, typer.Option(min=1, help="Bursts for each engine.")] = 20,
     repeats: Annotated[int, typer.Option(min=1, help="Fresh processes for each load time.")] = 3,
-    shared: Annotated[Path, typer.Option(help="Holds models/ and tools/.")] = ROOT.parent / "shared",
+    shared: Annotated[Path, typer.Option(help="Holds models/, images/, tools/.")] = ROOT.parent / "shared",
     folder: Annotated[Path, typer.Option(help="Keeps conversions and results.")] = ROOT / "benchmarks/work",
     page: Annotated[Path, typer.Option(help="The page to rewrite.")] = ROOT / "docs/performance.md",
 ) -> None:

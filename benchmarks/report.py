@@ -106,18 +106,20 @@ def _two_threads(results: Results) -> str:
 
 
 def _load(results: Results) -> str:
-    rows, cold, warm = [], [], []
+    rows, ratios = [], []
     for name, costs in results.get("startup").items():
         ms = {label: cost["seconds"] * 1e3 for label, cost in costs.items()}
-        cold.append(ms["empty"] / ms["openvino"] if "openvino" in ms else None)
-        warm.append(ms["warm"] / ms["reference"])
-        cells = {label: f"{value:.0f}" for label, value in ms.items()}
-        rows.append([name, cells["empty"], cells.get("openvino", "fails"), _times(cold[-1])])
-        rows[-1] += [cells["warm"], cells["reference"], _times(warm[-1])]
-    rows.append(["geometric mean", "", "", _mean(cold), "", "", _mean(warm)])
-    return _table(
-        ["ms", "empty cache", "OpenVINO", "ratio", "warm cache", "ONNX Runtime or LiteRT", "ratio"], rows
-    )
+        whole = {label: cost["seconds"] + cost["imports"] for label, cost in costs.items()}
+        cold = ms["empty"] / ms["openvino"] if "openvino" in ms else None
+        ratios.append([cold, ms["warm"] / ms["reference"], whole["warm"] / whole["reference"]])
+        times = [
+            f"{ms[label]:.0f}" if label in ms else "fails"
+            for label in ("empty", "openvino", "warm", "reference")
+        ]
+        rows.append([name, *times, *map(_times, ratios[-1])])
+    rows.append(["geometric mean", *[""] * 4, *[_mean(row[i] for row in ratios) for i in range(3)]])
+    head = ["ms, imports aside", "empty cache", "OpenVINO", "warm cache", "ONNX Runtime or LiteRT"]
+    return _table([*head, "empty, ratio", "warm, ratio", "warm, ratio with imports"], rows)
 
 
 def _memory(results: Results) -> str:

@@ -4,5 +4,6 @@ set -eu
 cd "$(dirname "$0")/.."
 python3 -m venv .venv-benchmarks
 pip=.venv-benchmarks/bin/pip
-$pip install -e . backports.strenum flatbuffers huggingface_hub packaging py-cpuinfo pyyaml safetensors torch tqdm
+$pip install -e . backports.strenum flatbuffers huggingface_hub packaging py-cpuinfo pyyaml safetensors tqdm \
+    torch==2.13.0
 $pip install --no-deps -r benchmarks/requirements.txt

@@ -4,13 +4,14 @@ import multiprocessing
 import os
 import re
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from lanewise.racing.engines import ENGINES, REFERENCES, Job
 
-Costs = dict[str, float]  # seconds, resident and peak bytes
+Costs = dict[str, float]  # seconds to load and for imports; resident and peak bytes
 
 
 def measure(job: Job, repeats: int) -> dict[str, Costs]:
@@ -25,23 +26,25 @@ def measure(job: Job, repeats: int) -> dict[str, Costs]:
                     outcome = process.submit(_first_result, engine, job, cache)
                 if label != "openvino" or not outcome.exception():  # it lacks some TFLite operators
                     tries.setdefault(label, []).append(outcome.result())
-    return {label: {key: min(one[key] for one in all) for key in all[0]} for label, all in tries.items()}
+    return {label: {key: min(run[key] for run in runs) for key in runs[0]} for label, runs in tries.items()}
 
 
 def _first_result(name: str, job: Job, cache: str) -> Costs:
-    """Importing the package is not counted. What an engine imports or opens later, while it loads, is."""
+    """Imports are timed apart from the rest, and their memory is not counted."""
     os.environ["LANEWISE_CACHE_DIR"] = cache
-    engine = ENGINES[name]
+    engine, launch = ENGINES[name], perf_counter()
     module = engine.prepare()
-    if name == "lanewise":
-        from lanewise import load  # noqa: F401
+    if name == "lanewise":  # it would import these on first use
+        import_module("lanewise.runtime.model")
+        import_module(f"lanewise.importers.{job.format}.reader")
     before, start = _memory("VmRSS"), perf_counter()
     call = engine.load(module, job)
     call()
     seconds = perf_counter() - start
     for _ in range(3):
         call()
-    return {"seconds": seconds, "resident": _memory("VmRSS") - before, "peak": _memory("VmHWM") - before}
+    memory = {"resident": _memory("VmRSS") - before, "peak": _memory("VmHWM") - before}
+    return {"seconds": seconds, "imports": start - launch} | memory
 
 
 def _memory(field: str) -> int:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from lanewise.cli.pictures import Fit, Frame, Recipe, Size, read_picture
 from lanewise.importers import read_model
 from lanewise.racing.conversion import converted
 from lanewise.racing.engines import ENGINES, Job
-from lanewise.racing.feeds import sample_feeds
 
 Section = Literal["suite", "held-out", "quantised"]
 
@@ -19,7 +19,7 @@ class Case:
     name: str
     section: Section = "suite"
     architecture: str | None = None  # timm's name, for a model that is exported rather than published
-    shape: tuple[int, ...] | None = None  # of the input, where the file leaves it open
+    size: Size = (640, 640)  # width and height, where the file leaves them open
 
 
 def _exported(architecture: str, section: Section = "suite") -> Case:
@@ -34,8 +34,8 @@ CASES = (
     _exported("efficientnet_b0"),
     _exported("resnet18.a1_in1k"),
     _exported("resnet50"),
-    Case("ppocr_det", shape=(1, 3, 640, 640)),
-    Case("ppocr_rec", shape=(1, 3, 48, 320)),
+    Case("ppocr_det"),
+    Case("ppocr_rec", size=(320, 48)),
     Case("ultraface_rfb320"),
     Case("yunet_n_320"),
     Case("fastestdet"),
@@ -60,7 +60,7 @@ CASES = (
 
 @dataclass(frozen=True)
 class Suite:
-    shared: Path  # holds the published models in models/, and the export programs in tools/
+    shared: Path  # holds published models in models/, photos in images/ and export programs in tools/
     folder: Path  # keeps exports and conversions from run to run
 
     def path(self, case: Case) -> Path:
@@ -74,7 +74,10 @@ class Suite:
     def job(self, case: Case, threads: int) -> Job:
         path = self.path(case)
         source = read_model(path, "warn")
-        feeds = sample_feeds(source.inputs, {source.inputs[0].name: case.shape} if case.shape else {})
+        frame = Frame.of(source.inputs[0])
+        photo = read_picture(self.shared / "images/astronaut.png")  # on noise, some outputs are all zero
+        recipe = Recipe.choose(frame, Fit.STRETCH, bgr=False, preset=None, mean=(), std=())
+        feeds = {frame.info.name: recipe.apply(photo, frame.size_for(case.size))}
         return Job(path, feeds, tuple(output.name for output in source.outputs), threads)
 
     def job_for(self, engine: str, case: Case, job: Job) -> Job | None:

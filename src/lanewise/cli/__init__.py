@@ -43,7 +43,7 @@ def main(arguments: list[str] | None = None) -> None:
         command = getattr(import_module(f"{__name__}.{name}"), name) if name in arguments else lambda: None
         app.command(name, help=f"{summary}\n\n{cleandoc(command.__doc__ or '')}", short_help=summary)(command)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -10,7 +10,7 @@ import typer
 from lanewise.cli.loading import local_file
 from lanewise.cli.meaning import Evaluation
 from lanewise.cli.options import Json, ModelPath, Shapes, Threads, chosen_feeds
-from lanewise.cli.terminal import shape_text, show, show_json, show_table
+from lanewise.cli.terminal import shape_text, show, show_json, show_steps, show_table
 from lanewise.errors import InputError, ModelError
 from lanewise.graph.source import Fallback, Source, Stretch, TensorInfo
 from lanewise.racing.feeds import OpenShapeError
@@ -29,7 +29,7 @@ def inspect(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Nothing is run, so this works on a model that lanewise refuses too.
+    """It also describes a model that lanewise cannot run, and says why.
 
     \b
       lanewise inspect model.onnx
@@ -144,7 +144,7 @@ def _show(report: Any) -> None:
             ]
             for number, step in enumerate(report["steps"])
         ]
-        show_table([">step", "kernel", "result", ">multiply-adds", "nodes fused into it"], steps)
+        show_steps([">step", "kernel", "result", ">multiply-adds", "nodes fused into it"], steps)
     elif "unplanned" in report:
         show(f"The steps depend on the size: {report['unplanned']}")
     else:

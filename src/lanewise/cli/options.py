@@ -18,9 +18,7 @@ ModelPath = Annotated[
 ]
 ArrayPaths = Annotated[
     list[Path] | None,
-    typer.Argument(
-        metavar="[INPUT]...", help="A .npy file for each input, or one .npz. Default: seeded noise."
-    ),
+    typer.Argument(metavar="INPUT", help="A .npy file for each input, or one .npz. Default: seeded noise."),
 ]
 Threads = Annotated[int | None, typer.Option("--threads", "-t", min=1, metavar="N", help="Threads to use.")]
 Shapes = Annotated[

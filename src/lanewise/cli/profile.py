@@ -9,7 +9,7 @@ import typer
 from lanewise.cli.loading import first_run, load
 from lanewise.cli.options import ArrayPaths, Json, ModelPath, Shapes, Threads, chosen_feeds
 from lanewise.cli.profile_page import COLUMNS, page, summary
-from lanewise.cli.terminal import note, show, show_json, show_table
+from lanewise.cli.terminal import note, show, show_json, show_steps
 
 _PAST_EVERY_CACHE = 1 << 27
 
@@ -45,7 +45,7 @@ def profile(
         return
     if top or not html:
         head = [(">" if column.is_number else "") + column.title for column in COLUMNS]
-        show_table(head, [[column.text(step) for column in COLUMNS] for step in report["steps"]])
+        show_steps(head, [[column.text(step) for column in COLUMNS] for step in report["steps"]])
     show(headline)
 
 

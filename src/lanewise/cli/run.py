@@ -30,9 +30,7 @@ _FITS = "Default: crop for a classifier, otherwise stretch."
 
 def run(
     path: ModelPath,
-    inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Pictures, folders, .npy or .npz.")
-    ],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", help="Pictures, folders, .npy or .npz.")],
     output: Annotated[
         Path | None,
         typer.Option(

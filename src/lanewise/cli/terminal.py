@@ -4,16 +4,12 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Sequence
+from io import StringIO
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
-
-
-def _console(stderr: bool = False) -> Console:
-    # A pipe has no width, and nothing that goes into one may be cut or folded.
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+from rich.text import Text
 
 
 def plain(text: object) -> str:
@@ -21,12 +17,12 @@ def plain(text: object) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
-def show(text: object = "", style: str | None = None) -> None:
-    _console().print(plain(text), style=style, soft_wrap=True)
+def show(text: object = "", style: str = "") -> None:
+    Console().print(Text(plain(text), style), soft_wrap=True)
 
 
 def note(text: object, style: str = "dim") -> None:
-    _console(stderr=True).print(plain(text), style=style, soft_wrap=True)
+    Console(stderr=True).print(Text(plain(text), style), soft_wrap=True)
 
 
 def reason(error: Exception) -> str:
@@ -42,17 +38,29 @@ def show_error(text: str) -> None:
 
 def show_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose heading starts with `>` holds numbers, and is set to the right."""
-    columns = [
-        Column(name[1:], justify="right", no_wrap=True) if name[:1] == ">" else Column(name, overflow="fold")
-        for name in head
-    ]
-    table = Table(*columns, box=None, header_style="", pad_edge=False, show_header=bool(head[0]))
+    for line in _table_lines(head, rows):
+        show(line)
+
+
+def show_steps(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A table whose last column is too long for a terminal, and there goes under its row."""
+    if not sys.stdout.isatty():
+        show_table(head, rows)
+        return
+    lines = _table_lines(head[:-1], [row[:-1] for row in rows])
+    for line, row in zip(lines, [head, *rows], strict=True):
+        show(line)
+        show(f"      {row[-1]}", "dim")
+
+
+def _table_lines(head: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    columns = [Column(name.lstrip(">"), justify="right" if name[:1] == ">" else "left") for name in head]
+    table = Table(*columns, box=None, pad_edge=False, show_header=bool(head[0]))
     for row in rows:
-        table.add_row(*map(plain, row))
-    console = _console()
-    with console.capture() as capture:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+        table.add_row(*[Text(plain(cell)) for cell in row])
+    text = StringIO()
+    Console(file=text, width=1 << 20, color_system=None).print(table)  # so wide that nothing is cut
+    return [line.rstrip() for line in text.getvalue().splitlines()]
 
 
 def show_json(document: object) -> None:
@@ -70,13 +78,12 @@ def _finite(value: object) -> object:
 
 def progress(refresh: bool = True) -> Progress:
     """Bars that show only on a terminal and vanish at the end. Without `refresh`, no thread redraws them."""
-    console = _console(stderr=True)
     return Progress(
         TextColumn("{task.description}"),
         BarColumn(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
-        console=console,
+        console=Console(stderr=True),
         auto_refresh=refresh,
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
