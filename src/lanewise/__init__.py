@@ -9,15 +9,26 @@ from typing import TYPE_CHECKING, Any
 from lanewise.errors import InputError, LanewiseError, ModelError, UnsupportedError
 
 if TYPE_CHECKING:
+    from lanewise.exporting.files import export
     from lanewise.pytorch import from_torch
     from lanewise.runtime.model import Model, load
 
-__all__ = ["InputError", "LanewiseError", "Model", "ModelError", "UnsupportedError", "from_torch", "load"]
+__all__ = [
+    "InputError",
+    "LanewiseError",
+    "Model",
+    "ModelError",
+    "UnsupportedError",
+    "export",
+    "from_torch",
+    "load",
+]
 
 # Imported on first use, so that `lanewise --help` does not wait for NumPy and LLVM.
 _HOMES = {
     "Model": "lanewise.runtime.model",
     "load": "lanewise.runtime.model",
+    "export": "lanewise.exporting.files",
     "from_torch": "lanewise.pytorch",
 }
 

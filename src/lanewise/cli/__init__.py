@@ -18,6 +18,7 @@ COMMANDS = {
     "verify": "Check a model's outputs against another engine.",
     "bench": "Time a model, alone or against other engines.",
     "profile": "Time each step, against this machine's limits.",
+    "export": "Compile a model to an object file and a C header.",
 }
 
 _HELP = """Run ONNX and TFLite convolutional networks on vector code generated for this CPU.

@@ -35,6 +35,10 @@ def chosen_feeds(
         raise typer.BadParameter("give input files or --shape, not both")
     if paths:
         return read_arrays(paths, inputs)
+    return sample_feeds(inputs, chosen_shapes(inputs, shapes))
+
+
+def chosen_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[str] | None) -> dict[str, list[int]]:
     names, chosen = [info.name for info in inputs], {}
     for text in shapes or ():
         name, _, shape = text.rpartition("=")
@@ -45,7 +49,7 @@ def chosen_feeds(
                 f"--shape {text} must start with NAME=, for one of the inputs {', '.join(names)}"
             )
         chosen[name] = extents(shape, "--shape")
-    return sample_feeds(inputs, chosen)
+    return chosen
 
 
 def extents(text: str, option: str) -> list[int]:

@@ -1,10 +1,13 @@
 """LLVM IR to object code. No optimisation pass runs: LLVM only selects instructions and registers."""
 
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from lanewise.codegen.elf import require_self_contained
 from lanewise.codegen.targets import Target
 
 
@@ -26,18 +29,34 @@ def new_machine(target: Target, triple: str | None = None) -> Any:
 _shared_machine = cache(new_machine)
 
 
-def _emit(ir: str, target: Target, triple: str | None, method: str) -> Any:
-    machine = _shared_machine(target, triple)
+@contextmanager
+def _module(machine: Any, ir: str, others: Iterable[str] = ()) -> Iterator[Any]:
     # A context keeps every type and constant that it has seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
+        for other in others:
+            module.link_in(llvm.parse_assembly(other, context))
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()  # the back end would abort the process
-        return getattr(machine, method)(module)
+        yield module
 
 
 def object_code(ir: str, target: Target, triple: str | None = None) -> bytes:
-    return bytes(_emit(ir, target, triple, "emit_object"))
+    machine = _shared_machine(target, triple)
+    with _module(machine, ir) as module:
+        return require_self_contained(machine.emit_object(module))
+
+
+def linked_object(modules: Iterable[str], public: Collection[str], target: Target, triple: str) -> bytes:
+    """Only the `public` symbols can be seen from outside, so that several such objects link together."""
+    machine = _shared_machine(target, triple)
+    with _module(machine, "", modules) as module:
+        for symbol in (*module.functions, *module.global_variables):
+            if not symbol.is_declaration and symbol.name not in public:
+                symbol.linkage = "internal"
+        return require_self_contained(machine.emit_object(module))
 
 
 def assembly(ir: str, target: Target, triple: str | None = None) -> str:
-    return str(_emit(ir, target, triple, "emit_assembly"))
+    machine = _shared_machine(target, triple)
+    with _module(machine, ir) as module:
+        return str(machine.emit_assembly(module))

@@ -22,8 +22,9 @@ class SystemBuilder(Builder):
     def store_pointer(self, value: Pointer, pointer: Pointer) -> None:
         self.function.effect(f"store {value.address()}, {pointer.address()}")
 
-    def add_release(self, value: Scalar, pointer: Pointer) -> None:
-        self.function.result(f"atomicrmw add {pointer.address()}, {value} release")
+    def add_release(self, value: Scalar, pointer: Pointer) -> Scalar:
+        """Returns what was there before."""
+        return value.named(self.function.result(f"atomicrmw add {pointer.address()}, {value} release"))
 
     def exchange_if(self, pointer: Pointer, expected: Scalar, value: Scalar) -> Flag:
         pair = self.function.result(f"cmpxchg {pointer.address()}, {expected}, {value} acquire monotonic")

@@ -1,6 +1,7 @@
 """The instruction sets, as a table."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -13,11 +14,26 @@ class Architecture:
     float_mode: str  # the control register's name in LLVM's intrinsics
     flush_denormals: int  # its bits that turn denormal inputs and results into zero
     rounding_mode: int  # its bits that are zero for rounding to nearest
+    triples: Mapping[str, str] = field(repr=False, compare=False)  # by operating system
 
 
-X86_64 = Architecture("x86_64", 64, ("llvm.x86.sse2.pause", ""), "mxcsr", 0x8040, 0x6000)
-AARCH64 = Architecture("aarch64", 64, ("llvm.aarch64.hint", "i32 1"), "fpcr", 1 << 24, 3 << 22)
-ARMV7 = Architecture("armv7", 32, ("llvm.arm.hint", "i32 1"), "fpscr", 1 << 24, 3 << 22)
+_X86_64_TRIPLES = {
+    "linux": "x86_64-unknown-linux-gnu",
+    "android": "x86_64-unknown-linux-android21",
+    "macos": "x86_64-apple-macosx10.13",
+}
+_AARCH64_TRIPLES = {
+    "linux": "aarch64-unknown-linux-gnu",
+    "android": "aarch64-unknown-linux-android21",
+    "macos": "arm64-apple-macosx11.0",
+}
+_ARMV7_TRIPLES = {"linux": "armv7-unknown-linux-gnueabihf", "android": "armv7-unknown-linux-androideabi21"}
+
+X86_64 = Architecture("x86_64", 64, ("llvm.x86.sse2.pause", ""), "mxcsr", 0x8040, 0x6000, _X86_64_TRIPLES)
+AARCH64 = Architecture(
+    "aarch64", 64, ("llvm.aarch64.hint", "i32 1"), "fpcr", 1 << 24, 3 << 22, _AARCH64_TRIPLES
+)
+ARMV7 = Architecture("armv7", 32, ("llvm.arm.hint", "i32 1"), "fpscr", 1 << 24, 3 << 22, _ARMV7_TRIPLES)
 
 
 @dataclass(frozen=True)

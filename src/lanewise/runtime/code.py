@@ -28,9 +28,11 @@ class Generator(Protocol):
 compile_progress: ContextVar[Callable[[Sequence[Any]], Iterable[Any]]] = ContextVar("progress", default=iter)
 
 _addresses: dict[tuple[Target, Generator], int] = {}
-_lock = threading.RLock()
+llvm_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a call
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(
+        before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release
+    )
 
 
 @once
@@ -61,7 +63,7 @@ def addresses(generators: Sequence[Generator], target: Target) -> list[int]:
     found = [_addresses.get((target, generator), 0) for generator in generators]
     if all(found):
         return found
-    with _lock:
+    with llvm_lock:
         missing = {symbol_for(g, target): g for g in generators if (target, g) not in _addresses}
         objects = {symbol: code for symbol in missing if (code := cache.read(symbol))}
         uncached = [symbol for symbol in missing if symbol not in objects]

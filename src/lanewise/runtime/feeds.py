@@ -32,7 +32,7 @@ def _names(infos: tuple[TensorInfo, ...]) -> str:
     return ", ".join(f"{info.name!r} ({info.dtype} {info.shape})" for info in infos) or "no inputs"
 
 
-def _fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
+def fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
     return len(shape) == len(declared) and all(
         found == wanted or not isinstance(wanted, int) for found, wanted in zip(shape, declared, strict=True)
     )
@@ -48,7 +48,7 @@ def _checked(info: TensorInfo, value: Any) -> Array:
         raise InputError(
             f"input {info.name!r} must be a {info.dtype} array, not {found}; convert it with astype"
         )
-    if array.shape != info.shape and info.shape is not None and not _fits(array.shape, info.shape):
+    if array.shape != info.shape and info.shape is not None and not fits(array.shape, info.shape):
         raise InputError(
             f"input {info.name!r} must have shape {info.shape}, not {array.shape}{_hint(array, info.shape)}"
         )
@@ -56,10 +56,10 @@ def _checked(info: TensorInfo, value: Any) -> Array:
 
 
 def _hint(array: Array, declared: tuple[int | str | None, ...]) -> str:
-    if _fits((1, *array.shape), declared):
+    if fits((1, *array.shape), declared):
         return ". Is the batch axis missing?"
     for layout, order in (("NHWC", (0, 3, 1, 2)), ("NCHW", (0, 2, 3, 1))):
-        if array.ndim == 4 and _fits(array.transpose(order).shape, declared):
+        if array.ndim == 4 and fits(array.transpose(order).shape, declared):
             return f". Is the array {layout}? Then transpose{order} it."
     return ""
 

@@ -1,0 +1,37 @@
+"""`lanewise export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import lanewise
+from lanewise.cli.options import ModelPath, Shapes, chosen_shapes
+from lanewise.cli.terminal import show
+from lanewise.codegen.targets import TARGETS
+from lanewise.importers import read_model
+
+
+def export(
+    path: ModelPath,
+    target: Annotated[str, typer.Option(metavar="T", help=f"One of {', '.join(TARGETS)}.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
+    os: Annotated[str, typer.Option("--os", metavar="OS", help="linux, android or macos.")] = "linux",
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="Starts every C name.")] = "model",
+    shape: Shapes = None,
+    threads: Annotated[
+        int,
+        typer.Option("--threads", "-t", min=1, metavar="N", help="The most threads that can share a run."),
+    ] = 4,
+) -> None:
+    """Writes NAME.o, NAME.h and main.c. No compiler is needed until you link them.
+
+    \b
+      lanewise export model.onnx --target aarch64 -o pi
+      lanewise export detector.onnx --target armv7 --os android --name faces --shape x=1,3,320,320 -o jni
+    """
+    shapes = chosen_shapes(read_model(path, "warn").inputs, shape) if shape else None
+    for file in lanewise.export(
+        path, output, target=target, os=os, name=name, shapes=shapes, threads=threads
+    ):
+        show(file)

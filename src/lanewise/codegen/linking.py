@@ -1,0 +1,75 @@
+"""Modules that refer to each other by name: data, and functions that a C program can call on any CPU."""
+
+from collections.abc import Sequence
+
+from lanewise.codegen.system import SystemBuilder
+from lanewise.codegen.targets import X86_64, Target
+from lanewise.codegen.values import Flag, Pointer, Scalar, Value
+
+INT = "i32"  # C's, on every target
+
+
+def data_module(symbol: str, contents: bytes, alignment: int, section: str = "") -> str:
+    escaped = "\\" + contents.hex("\\") if contents else ""
+    place = section and f'section "{section}", '
+    return f'@{symbol} = constant [{len(contents)} x i8] c"{escaped}", {place}align {alignment}'
+
+
+def functions_module(symbol: str, functions: Sequence[str]) -> str:
+    """An array of the addresses of functions."""
+    addresses = ", ".join(f"ptr @{function}" for function in functions)
+    declarations = [f"declare void @{function}()" for function in dict.fromkeys(functions)]
+    return "\n".join([*declarations, f"@{symbol} = constant [{len(functions)} x ptr] [{addresses}]"])
+
+
+class EntryBuilder(SystemBuilder):
+    """Writes a function that returns an int, with only the instructions that its whole architecture has."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._externals: dict[str, None] = {}
+
+    def data(self, symbol: str, element: str = "i8") -> Pointer:
+        return self._external(symbol, element, f"@{symbol} = external global i8")
+
+    def code(self, symbol: str) -> Pointer:
+        return self._external(symbol, "i8", f"declare void @{symbol}()")
+
+    def _external(self, symbol: str, element: str, declaration: str) -> Pointer:
+        self._externals[declaration] = None
+        return Pointer(Value(self.function, "ptr", f"@{symbol}"), element)
+
+    def local(self, element: str, count: int) -> Pointer:
+        """Memory on the stack. Must be asked for before any branch."""
+        ref = self.function.result(f"alloca {element}, i32 {count}")
+        return Pointer(Value(self.function, "ptr", ref), element)
+
+    def status_of(self, symbol: str) -> Scalar:
+        """Calls a function that this class wrote, and that has no parameters."""
+        self._externals[f"declare {INT} @{symbol}()"] = None
+        return Scalar(self.function, INT, self.function.result(f"call {INT} @{symbol}()"))
+
+    def null(self) -> Pointer:
+        return Pointer(Value(self.function, "ptr", "null"), "i8")
+
+    def number(self, pointer: Pointer) -> Scalar:
+        ref = self.function.pure(f"ptrtoint {pointer.address()} to {self.word}")
+        return Scalar(self.function, self.word, ref)
+
+    def is_aligned(self, pointer: Pointer, alignment: int) -> Flag:
+        """Null is not."""
+        return self.is_set(pointer) & (self.number(pointer) & (alignment - 1)).equals(0)
+
+    def require(self, flag: Flag, status: int) -> None:
+        """Returns `status` unless the flag is true."""
+        passed, failed = self.function.label(), self.function.label()
+        self.function.effect(f"br {flag}, label %{passed}, label %{failed}")
+        self.function.begin(failed)
+        self.function.effect(f"ret {INT} {status}")
+        self.function.begin(passed)
+
+    def finish(self, symbol: str, result: Scalar | None = None) -> str:
+        ir = super().finish(symbol, (self.scalar(0) if result is None else result).resized(INT))
+        if self.target.architecture == X86_64:
+            ir = ir.replace(" nounwind ", ' nounwind "target-cpu"="x86-64" "target-features"="+sse2" ')
+        return "\n".join([*self._externals, ir])

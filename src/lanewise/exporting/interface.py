@@ -1,0 +1,34 @@
+"""What the object, the header and the sample program have to agree on."""
+
+import math
+from dataclasses import dataclass
+
+from lanewise.codegen.targets import Target
+from lanewise.graph.node import DType
+from lanewise.graph.sizes import Shape
+
+ERROR_CPU, ERROR_ARGUMENT = 1, 2
+FUNCTIONS = ("run", "prepare", "work")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: DType
+    scale: float | None
+    zero_point: int | None
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    target: Target
+    os: str
+    threads: int
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]

@@ -1,0 +1,68 @@
+"""The C header and the sample program. No text of the model's reaches them unescaped."""
+
+import re
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from string import Template
+from urllib.parse import quote
+
+from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, Interface, Tensor
+
+_LONGEST_NAME = 48
+_C_TYPES = {"float32": "float", "bool": "uint8_t"}  # the others are NumPy's name and _t
+
+
+def c_sources(interface: Interface, workspace_bytes: int) -> dict[str, str]:
+    """Each file's text, by its name."""
+    prefix = interface.name.upper()
+    fields: dict[str, object] = {
+        "name": interface.name,
+        "NAME": prefix,
+        "target": interface.target.name,
+        "os": interface.os,
+        "threads": interface.threads,
+        "workspace_bytes": workspace_bytes,
+        "error_cpu": ERROR_CPU,
+        "error_argument": ERROR_ARGUMENT,
+    }
+    constants, stems = [], []
+    for role, tensors in (("INPUT", interface.inputs), ("OUTPUT", interface.outputs)):
+        fields[f"{role.lower()}s"] = len(tensors)
+        for index, (tensor, word) in enumerate(zip(tensors, _identifiers(tensors), strict=True)):
+            stem = f"{prefix}_{role}_{word}"
+            constants.append("\n".join(_constants(stem, index, tensor)))
+            stems.append(stem)
+    fields |= {
+        "constants": "\n\n".join(constants),
+        "sizes": "\n".join(f"    {stem}_BYTES," for stem in stems),
+        "reports": "\n".join(f"    SHOW_LARGEST({stem});" for stem in stems[len(interface.inputs) :]),
+    }
+    return {f"{interface.name}.h": _filled("model.h.in", fields), "main.c": _filled("main.c.in", fields)}
+
+
+def _filled(template: str, fields: dict[str, object]) -> str:
+    return Template((files(__package__) / template).read_text("ascii")).substitute(fields)
+
+
+def _identifiers(tensors: Sequence[Tensor]) -> list[str]:
+    """Letters and digits of each name, in upper case. The position tells apart names that end up alike."""
+    chosen: list[str] = []
+    for index, tensor in enumerate(tensors):
+        word = "_".join(re.findall("[A-Za-z0-9]+", tensor.name)).upper()[:_LONGEST_NAME].rstrip("_")
+        word = word or str(index)
+        while word in chosen:
+            word += f"_{index}"
+        chosen.append(word)
+    return chosen
+
+
+def _constants(stem: str, index: int, tensor: Tensor) -> Iterator[str]:
+    c_type = _C_TYPES.get(tensor.dtype.name, f"{tensor.dtype.name}_t")
+    values: dict[str, object] = {"INDEX": index, "TYPE": c_type, "BYTES": tensor.bytes}
+    values |= {"RANK": len(tensor.shape)} | {f"DIM{axis}": size for axis, size in enumerate(tensor.shape)}
+    if tensor.scale is not None:
+        values |= {"SCALE": f"{tensor.scale:.8e}f", "ZERO_POINT": f"({tensor.zero_point or 0})"}
+    name = quote(tensor.name, safe=" /:;,", errors="backslashreplace")
+    yield f'/* "{name}" */'
+    for suffix, value in values.items():
+        yield f"#define {stem}_{suffix} {value}"

@@ -1,0 +1,68 @@
+"""A model as one graph whose every shape is known."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+from lanewise.errors import InputError, UnsupportedError
+from lanewise.exporting.interface import Tensor
+from lanewise.graph.node import Graph, Input
+from lanewise.graph.source import Fallback, Source, Stretch, TensorInfo
+from lanewise.importers.formulas import computed_type
+from lanewise.runtime.feeds import fits
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+def whole_graph(source: Source, shapes: Shapes) -> tuple[Graph, tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """The graph, its inputs and its outputs, in the model's order. Inputs with defaults keep them."""
+    stretch, names = _only_stretch(source), [info.name for info in source.inputs]
+    if not isinstance(shapes, Mapping):
+        raise InputError(f"shapes must be a dict from input name to shape, not {type(shapes).__name__}")
+    for name in shapes:
+        if name not in names:
+            raise InputError(f"the model has no input {name!r}; it takes {', '.join(map(repr, names))}")
+    inputs = [
+        Tensor(info.name, _fixed_shape(info, shapes), computed_type(info.dtype), info.scale, info.zero_point)
+        for info in source.inputs
+    ]
+    nodes = {tensor.name: Input(tensor.name, tensor.shape, tensor.dtype)() for tensor in inputs}
+    results = dict(zip(stretch.outputs, stretch.trace([nodes[name] for name in stretch.inputs]), strict=True))
+    graph = Graph(tuple(nodes.values()), tuple([results[info.name] for info in source.outputs]))
+    outputs = [
+        Tensor(info.name, tuple(map(int, node.shape)), node.dtype, info.scale, info.zero_point)
+        for info, node in zip(source.outputs, graph.outputs, strict=True)
+    ]
+    return graph, tuple(inputs), tuple(outputs)
+
+
+def _only_stretch(source: Source) -> Stretch:
+    parts = source.parts(frozenset())
+    if slow := {part.operator: part.label for part in reversed(parts) if isinstance(part, Fallback)}:
+        listed = "; ".join(f"{operator} (first at {label})" for operator, label in sorted(slow.items()))
+        raise UnsupportedError(f"cannot export operators that run only in Python: {listed}")
+    stretches = [part for part in parts if isinstance(part, Stretch)]
+    if deciding := sorted({name for stretch in stretches for name in stretch.by_value}):
+        raise UnsupportedError(
+            f"cannot export: the values of {', '.join(map(repr, deciding))} decide shapes, indices or "
+            "weights, so they must be constants of the model"
+        )
+    (stretch,) = stretches
+    return stretch
+
+
+def _fixed_shape(info: TensorInfo, shapes: Shapes) -> tuple[int, ...]:
+    declared = info.shape
+    if info.name not in shapes:
+        fixed = tuple([extent for extent in declared or () if isinstance(extent, int)])
+        if fixed != declared:
+            raise InputError(
+                f"input {info.name!r} has the unfixed shape {declared}; choose one with --shape or shapes="
+            )
+        return fixed
+    chosen = shapes[info.name]
+    if not isinstance(chosen, Sequence) or not all(isinstance(n, Integral) and n > 0 for n in chosen):
+        raise InputError(f"the shape of input {info.name!r} must be positive whole numbers, not {chosen!r}")
+    shape = tuple(map(int, chosen))
+    if declared is not None and not fits(shape, declared):
+        raise InputError(f"input {info.name!r} must have shape {declared}, not {shape}")
+    return shape
