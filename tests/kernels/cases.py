@@ -56,7 +56,7 @@ def depthwise_convolution(lanes):
 
 
 def dense_convolution(lanes):
-    windows = [square(3), square(3, 2), square(1, 2), UNEVEN, ALL_PADDING]
+    windows = [square(5), square(3, 2), square(1, 2), UNEVEN, ALL_PADDING]
     yield from _window_sweep(lambda x, window: conv(x, 2 * lanes + 1, window), windows, lanes)
     for channels_last in (False, True):
         yield on_images(lambda x: conv(x, 2 * lanes, square(3, 2)), (1, 3, 20, 31), channels_last)
@@ -64,6 +64,19 @@ def dense_convolution(lanes):
         yield on_images(
             lambda x, o=outputs: conv(conv(x, x.shape[1]), 3 * o, square(3), 3), (2, 3 * depth, 4, 9)
         )
+
+
+def winograd_convolution(lanes):
+    """Deep enough to be worth transforming: tiles of 4 on the dynamic sizes, and of 2 on the smallest map."""
+    windows = [square(3), Window(Slide(3, 1, 1, 0, 2), Slide(3, 1, 1, 3, 0))]
+    for (number, window), width in itertools.product(enumerate(windows), range(1, 11)):
+        shape = dynamic(1 + width % 2, 4 * lanes + 1, 11 - width, width)
+        yield on_images(
+            lambda x, w=window: Map(activations.relu(X + Y))(conv(x, 4 * lanes + 3, w), weights(1)),
+            shape,
+            number,
+        )
+    yield on_images(lambda x: conv(x, 8 * lanes, square(3)), (1, 8 * lanes, 7, 7))
 
 
 def pointwise_convolution(lanes):
@@ -193,6 +206,7 @@ def reduction(lanes):
 FAMILIES = (
     depthwise_convolution,
     dense_convolution,
+    winograd_convolution,
     pointwise_convolution,
     depthwise_transpose,
     dense_transpose,

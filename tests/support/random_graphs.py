@@ -16,7 +16,7 @@ from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.window import Slide, Window
 from tests.support.graphs import conv, conv_transpose, depthwise, dynamic, square, tensor, weights
 
-CHANNELS = (1, 3, 6, 8, 12, 16, 19, 32)
+CHANNELS = (1, 3, 6, 8, 12, 16, 19, 32, 50)
 
 
 def _window(rng):

@@ -99,11 +99,15 @@ class VectorBuilder(Builder):
         ref = self.function.pure(f"insertelement <1 x float> poison, float {number}, i32 0")
         return Vector(self.function, "<1 x float>", ref).shuffle([0] * self.lanes)
 
+    def local(self, count: int) -> Pointer:
+        """Room for `count` floats on the stack. Like `filled`, only outside every loop and branch."""
+        ref = self.function.result(f"alloca float, i32 {count}, align {4 * self.lanes}")
+        return Pointer(self._parameters[0].named(ref), "float")
+
     def filled(self, value: float, count: int) -> Pointer:
         """Memory of this function's own that holds at least `count` copies of `value`."""
         length = -(-count // self.lanes) * self.lanes
-        ref = self.function.result(f"alloca float, i32 {length}, align 16")
-        pointer = Pointer(self._parameters[0].named(ref), "float")
+        pointer = self.local(length)
         for first in range(0, length, self.lanes):
             self.store(self.splat(value), pointer + first)
         return pointer

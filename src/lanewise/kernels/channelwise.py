@@ -7,8 +7,8 @@ from typing import Literal
 
 from lanewise.codegen.values import Index, Pointer, Vector
 from lanewise.graph.window import Window
-from lanewise.kernels.image import Epilogue, Image, Layout, Output
-from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.kernels.image import Epilogue, Image, ImageKernel, Layout, Output
+from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.tiles import Tile, Tiling
 
 Reducer = Literal["depthwise", "max", "sum"]
@@ -30,7 +30,7 @@ def vectors_and_tiles(output: Output, tiling: Tiling) -> Iterator[tuple[Index, i
 
 
 @dataclass(frozen=True)
-class Channelwise(Kernel):
+class Channelwise(ImageKernel):
     """Each source vector is loaded once per tile and filter row, and feeds every output that it lies under.
 
     Own arguments: the source and, for a convolution, the weights: per vector, the bias and then the taps.
@@ -76,7 +76,7 @@ class Channelwise(Kernel):
 
 
 @dataclass(frozen=True)
-class Pixelwise(Kernel):
+class Pixelwise(ImageKernel):
     """An epilogue on its own, for use between other image kernels. Own argument: the source.
 
     Tiles are one pixel and never overlap, so rows may be moved up within one buffer.

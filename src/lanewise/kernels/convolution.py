@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from lanewise.codegen.values import Index, Pointer, Vector
 from lanewise.graph.window import Window
-from lanewise.kernels.image import Epilogue, Image, Layout, Output
-from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.kernels.image import Epilogue, Image, ImageKernel, Layout, Output
+from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.tiles import Tile, Tiling
 
 CACHE_LINE = 16  # floats
@@ -27,7 +27,7 @@ def multiply_accumulate(
 
 
 @dataclass(frozen=True)
-class Convolution(Kernel):
+class Convolution(ImageKernel):
     """A tile of pixels by a panel of output channels stays in registers while its inputs stream past.
 
     Own arguments: the source, the weights, and the number of whole blocks of input channels. A panel of the

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from lanewise.codegen.formulas import evaluate
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.expression import IDENTITY, Expression
-from lanewise.kernels.kernel import KernelBuilder
+from lanewise.kernels.kernel import Kernel, KernelBuilder
 
 Word = TypeVar("Word", int, Scalar)  # an int while planning, a run-time value in the kernel
 
@@ -72,6 +72,10 @@ class Epilogue:
     expression: Expression = IDENTITY
     operands: tuple[Layout, ...] = ()
     tail: int = 0  # channels in a last, partial vector that must not be accessed whole
+
+
+class ImageKernel(Kernel):
+    epilogue: Epilogue
 
 
 class Output:

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from lanewise.codegen.values import Index, Pointer, Vector
 from lanewise.kernels.channelwise import vectors_and_tiles
-from lanewise.kernels.image import Epilogue, Image, Layout, Output
-from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.kernels.image import Epilogue, Image, ImageKernel, Layout, Output
+from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.tiles import Tiling
 
 ENTRY = 3  # 32-bit words: the pixels on either side, then the share of the second as a float
 
 
 @dataclass(frozen=True)
-class Resampling(Kernel):
+class Resampling(ImageKernel):
     """Own arguments: the source, and a table with an entry for each output row and one for each column."""
 
     linear: bool

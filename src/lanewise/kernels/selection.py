@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from lanewise.codegen.values import Vector
-from lanewise.kernels.image import Epilogue, Image, Layout, Output
-from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.kernels.image import Epilogue, Image, ImageKernel, Layout, Output
+from lanewise.kernels.kernel import KernelBuilder
 
 Pick = tuple[int, int] | None  # a source and one of its channels, or None for zero
 
 
 @dataclass(frozen=True)
-class Selection(Kernel):
+class Selection(ImageKernel):
     """Each output vector is shuffled together from the vectors that hold its channels.
 
     Own arguments: the sources.

@@ -60,7 +60,7 @@ def footprint(stage: Stage) -> Footprint:
         sum([arg.view.buffer.size for member in family for arg in member.constants]),
         rows.span,
         rows.stride,
-        channels,
+        int(stage.channels),
         stage.channel_unit,
         stage.channelwise,
         stage.groups,
@@ -101,7 +101,7 @@ def _best_cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: in
 
 def _cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int, group_channels: int) -> Cut:
     head, last = chain[0], chain[-1]
-    groups = -(-head.channels // group_channels) if group_channels else head.groups
+    groups = -(-head.channels // group_channels) if group_channels else head.groups if len(chain) == 1 else 1
     rereads = bool(group_channels) and not head.channelwise  # every group reads the whole source
 
     # Walking back from the last stage: `scale` rows here for each of its rows, and `halo` more for each band.

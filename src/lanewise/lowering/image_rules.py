@@ -11,7 +11,7 @@ from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.graph.sizes import fixed, round_up
 from lanewise.graph.window import Window
-from lanewise.lowering import stages
+from lanewise.lowering import stages, winograd
 from lanewise.lowering.emitter import Emitter
 from lanewise.lowering.operations import Stage, image_layout
 from lanewise.lowering.stages import Result
@@ -55,6 +55,13 @@ def _convolution(
             picks = [(0, channel * groups // channels) for channel in range(channels)]
             e.emit([stages.selection([source], Result(repeated), picks, e.lanes)])
             source = repeated
+    elif (
+        isinstance(op, Conv)
+        and groups == 1
+        and (size := winograd.tile_size(op.window, weights.shape[1], result.view.shape, e.lanes))
+    ):
+        e.emit(winograd.convolution(e.image(source), result, op.window, size, weights, bias, e.target))
+        return result.view
     else:
         if image_layout(source, e.lanes) is None or (groups == 1 and _prefers_blocks(e, source)):
             source = e.image(source)

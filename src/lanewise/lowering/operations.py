@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lanewise.graph.sizes import fixed
 from lanewise.graph.window import Window
-from lanewise.kernels.image import Extents, Layout, Strides
+from lanewise.kernels.image import Extents, ImageKernel, Layout, Strides
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.views import Address, View
 
@@ -39,9 +39,10 @@ class Argument(NamedTuple):
 class Stage:
     """An image kernel. Calls share out its images, its rows and groups of its channels."""
 
-    kernel: Kernel
+    kernel: ImageKernel
     lanes: int
     target: View
+    channels: int  # that the kernel walks over
     operands: Sequence[View]
     sources: Sequence[Argument]  # the first is the image that the window slides over
     constants: Sequence[Argument] = ()
@@ -49,7 +50,6 @@ class Stage:
     window: Window | None = None  # None if any source row may feed any target row
     groups: int = 1  # that the operator itself has
     channel_unit: int = 0  # a group may be any multiple of this many channels; 0 if they cannot be divided
-    tail: int = 0
     cycles: float = 0
     multiply_adds: int = 0
     siblings: Sequence["Stage"] = ()  # compute other pixels of the same tensor, and have no more rows
@@ -72,19 +72,17 @@ class Stage:
     def pointwise(self) -> bool:
         return self.window == POINTWISE
 
-    def record(
-        self, group_channels: int, source: Argument | None = None, target: Argument | None = None
-    ) -> Record:
+    def record(self, group_channels: int, source: View | None = None, target: View | None = None) -> Record:
         """`source` and `target` replace the stage's own, when those live in scratch."""
-        images = [
-            target or Argument(self.target),
-            *map(Argument, self.operands),
-            source or self.sources[0],
-            *self.sources[1:],
-        ]
-        channels, width = int(self.target.shape[1]), int(self.target.shape[3])
-        if not self.tail and self.groups == 1:
+        channels, width = int(self.channels), int(self.target.shape[3])
+        first = Argument(source, 0) if source else self.sources[0]
+        written = Argument(target, 0) if target else Argument(self.target)
+        if self.groups > 1:
+            group_channels, written = channels // self.groups, Argument(written.view)
+            first = first._replace(group_stride=first.view.step(1, first.view.shape[1] // self.groups))
+        elif not self.kernel.epilogue.tail:
             channels += -channels % self.lanes
+        images = [written, *map(Argument, self.operands), first, *self.sources[1:]]
         flat = self.pointwise and rows_follow_on([image.view for image in images], width)
         window, (source_height, source_width) = self.window or POINTWISE, self.source.shape[2:]
         top, left = window.rows.before, window.columns.before
@@ -98,7 +96,7 @@ class Stage:
             in_vectors = view.blocked is None and _channels_adjacent(view) and not planar
             block = self.lanes if in_vectors else channel
             group = view.step(1, group_channels) if group_stride is None else group_stride
-            record += view.address, *Strides(image, group, block, row, _pixel_stride(view))
+            record += view.address, *Strides(image, group, block, row, pixel_stride_of(view))
         return [*record, *self.words]
 
 
@@ -106,7 +104,7 @@ Operation = Sweep | Stage
 POINTWISE = Window()
 
 
-def _pixel_stride(view: View) -> int:
+def pixel_stride_of(view: View) -> int:
     """In an image one pixel wide, the next pixel is the one below."""
     return view.strides[2 if fixed(view.shape[3]) == 1 else 3]
 
@@ -116,12 +114,12 @@ def _channels_adjacent(view: View) -> bool:
 
 
 def rows_follow_on(views: Sequence[View], width: int) -> bool:
-    return all(view.strides[2] == width * _pixel_stride(view) for view in views)
+    return all(view.strides[2] == width * pixel_stride_of(view) for view in views)
 
 
 def image_layout(view: View, lanes: int) -> Layout | None:
     """How a kernel can address a view of rank 4. A block of 1 means planes, which only convolution reads."""
-    pixel_stride = fixed(_pixel_stride(view))
+    pixel_stride = fixed(pixel_stride_of(view))
     if view.blocked is not None:
         return Layout(view.block, pixel_stride) if view.blocked == 1 and view.block % lanes == 0 else None
     if _channels_adjacent(view):

@@ -27,10 +27,13 @@ def table_view(table: Array) -> View:
     return View(buffer, (1, 1, 1, 1), (0, 0, 0, 0), table.dtype)
 
 
-def tensor_view(node: Node, rank: int, blocked: int | None, block: int) -> View:
-    """A constant as an operand of a tensor with `rank` axes, padded along that tensor's blocked axis."""
+def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: bool = False) -> View:
+    """A constant as an operand of a tensor with `rank` axes, padded along that tensor's blocked axis.
+
+    An extent of one there is left to broadcast, unless `padded`.
+    """
     shape: Shape = (1,) * (rank - node.rank) + node.shape
-    if blocked is None or shape[blocked] == 1:
+    if blocked is None or (shape[blocked] == 1 and not padded):
         size = math.prod(shape) * node.dtype.itemsize
         return View(_constant(node.key(), size, node.value), shape, dense_strides(shape), node.dtype)
     outer = (*shape[:blocked], ceil_div(shape[blocked], block), *shape[blocked + 1 :])

@@ -3,7 +3,7 @@
     header   the position of each step
     step     threads, then for each thread the position of its first task, then the end of the tasks
     task     first image, end image, first group, end group, position of the first call, end of the calls
-    call     kernel number, position of its record, first, last, source shift, target shift
+    call     kernel number, position of its record, first, last, source shift, target shift, groups
 
 Positions count words from the start of the table. Addresses in records are offsets from `bases`, which
 are: the threads' scratch, the arena, the inputs, the outputs, then the constants.
@@ -23,7 +23,7 @@ from lanewise.lowering.operations import Stage
 from lanewise.lowering.steps import Step
 from lanewise.lowering.views import Address, Buffer, View
 
-TASK_WORDS = CALL_WORDS = 6
+TASK_WORDS, CALL_WORDS = 6, 7
 SCRATCH, ARENA, FIRST_INPUT = range(3)
 
 

@@ -13,7 +13,7 @@ from lanewise.graph.sizes import ceil_div, fixed, round_up
 from lanewise.graph.window import Slide, Window
 from lanewise.kernels.channelwise import Channelwise, Pixelwise
 from lanewise.kernels.convolution import CACHE_LINE, Convolution
-from lanewise.kernels.image import Epilogue, Layout
+from lanewise.kernels.image import Epilogue, ImageKernel, Layout
 from lanewise.kernels.resample import Resampling
 from lanewise.kernels.selection import Pick, Selection
 from lanewise.lowering.operations import (
@@ -45,22 +45,22 @@ class Result(NamedTuple):
         )
 
 
-def _layout(view: View, lanes: int) -> Layout:
+def layout_of(view: View, lanes: int) -> Layout:
     layout = image_layout(view, lanes)
     assert layout is not None
     return layout
 
 
-def _epilogue(result: Result, lanes: int, groups: int = 1, *also_accessed: View) -> Epilogue:
+def epilogue_for(result: Result, lanes: int, groups: int = 1, *also_accessed: View) -> Epilogue:
     views = (result.view, *result.operands, *also_accessed)
-    roomy = groups == 1 and all(view.padded or not _layout(view, lanes).block for view in views)
+    roomy = groups == 1 and all(view.padded or not layout_of(view, lanes).block for view in views)
     tail = 0 if roomy else int(result.view.shape[1]) // groups % lanes
-    operands = tuple([_layout(view, lanes) for view in result.operands])
-    return Epilogue(_layout(result.view, lanes), result.expression, operands, tail)
+    operands = tuple([layout_of(view, lanes) for view in result.operands])
+    return Epilogue(layout_of(result.view, lanes), result.expression, operands, tail)
 
 
 def _stage(
-    kernel: Convolution | Channelwise | Pixelwise | Resampling | Selection,
+    kernel: ImageKernel,
     result: Result,
     lanes: int,
     work: float,
@@ -68,16 +68,23 @@ def _stage(
 ) -> Stage:
     """`work` is the cycles that a vector of results takes before its epilogue."""
     cycles = vector_count(result.view, lanes) * (work + 1 + expression_cycles(result.expression))
-    return Stage(
-        kernel, lanes, result.view, result.operands, sources, tail=kernel.epilogue.tail, cycles=cycles
-    )
+    return Stage(kernel, lanes, result.view, result.view.shape[1], result.operands, sources, cycles=cycles)
 
 
 def _channel_unit(unit: int, *views: View) -> int:
     return math.lcm(unit, *[view.block for view in views])
 
 
-def _window_spec(window: Window) -> Window:
+def channel_stage(
+    kernel: ImageKernel, source: View, result: Result, window: Window | None, lanes: int, work: float
+) -> Stage:
+    """A stage that keeps channels apart."""
+    stage = _stage(kernel, result, lanes, work, Argument(source))
+    stage.window, stage.channel_unit = window, _channel_unit(lanes, source, result.view, *result.operands)
+    return stage
+
+
+def window_spec(window: Window) -> Window:
     """The window as a kernel knows it: with bounds of the padding, which a dynamic size can change."""
 
     def bound(slide: Slide, pad: int) -> int:
@@ -109,12 +116,12 @@ def convolution(
     target: Target,
 ) -> Stage:
     """`weights` are the filters and bias to pack, or a matrix for each image that is in panels already."""
-    lanes, spec = target.lanes, _window_spec(window)
-    if window == POINTWISE and not isinstance(weights, View):
+    lanes, spec = target.lanes, window_spec(window)
+    if window == POINTWISE and groups == 1 and not isinstance(weights, View):
         source, result = _pixels_as_rows(source, result)
     depth = source.shape[1] if isinstance(weights, View) else weights[0].shape[1]
     _, channels, height, width = result.view.shape
-    layout, epilogue = _layout(source, lanes), _epilogue(result, lanes, groups)
+    layout, epilogue = layout_of(source, lanes), epilogue_for(result, lanes, groups)
     if not layout.block or fixed(depth) is None:
         layout = layout._replace(block=1)
     flat = window == POINTWISE and rows_follow_on([source, result.view, *result.operands], width)
@@ -139,19 +146,9 @@ def convolution(
         prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines * tiling.large, 56),
     )  # fmt: skip
     products = int(depth) * window.rows.taps * window.columns.taps
-    stage = _stage(
-        kernel,
-        result,
-        lanes,
-        products / 2,
-        Argument(source, source.step(1, depth) if groups > 1 else 0, layout.block == 1),
-    )
-    stage.constants, stage.words, stage.window, stage.groups = (
-        [packed],
-        [depth // layout.block],
-        window,
-        groups,
-    )
+    stage = _stage(kernel, result, lanes, products / 2, Argument(source, 0, planar=layout.block == 1))
+    stage.constants, stage.words = [packed], [depth // layout.block]
+    stage.window, stage.groups = window, groups
     stage.channel_unit = _channel_unit(vectors * lanes, result.view, *result.operands) if groups == 1 else 0
     stage.multiply_adds = int(math.prod(result.view.shape)) * products
     return stage
@@ -170,11 +167,10 @@ def channelwise(
     unroll = columns <= _LONGEST_UNROLLED_POOL if pools else fits_in_registers(target, columns)
     tiling = channelwise_tile(target, columns if unroll and not pools else 1, fixed(result.view.shape[3]))
     kernel = Channelwise(
-        reducer if isinstance(reducer, str) else "depthwise", _window_spec(window), _layout(source, lanes),
-        _epilogue(result, lanes, 1, source), tiling, unroll,
+        reducer if isinstance(reducer, str) else "depthwise", window_spec(window), layout_of(source, lanes),
+        epilogue_for(result, lanes, 1, source), tiling, unroll,
     )  # fmt: skip
-    stage = _stage(kernel, result, lanes, taps * 0.6, Argument(source))
-    stage.window, stage.channel_unit = window, _channel_unit(lanes, source, result.view, *result.operands)
+    stage = channel_stage(kernel, source, result, window, lanes, taps * 0.6)
     if not isinstance(reducer, str):
         view = panel_view(*reducer, 1, 1, lanes, 1)
         stage.constants = [Argument(view._replace(strides=(0, *view.strides[1:])))]
@@ -183,32 +179,24 @@ def channelwise(
 
 
 def pixelwise(source: View, result: Result, lanes: int) -> Stage:
-    stage = _stage(
-        Pixelwise(_layout(source, lanes), _epilogue(result, lanes, 1, source)),
-        result,
-        lanes,
-        0.5,
-        Argument(source),
-    )
-    stage.window, stage.channel_unit = POINTWISE, _channel_unit(lanes, source, result.view, *result.operands)
-    return stage
+    kernel = Pixelwise(layout_of(source, lanes), epilogue_for(result, lanes, 1, source))
+    return channel_stage(kernel, source, result, POINTWISE, lanes, 0.5)
 
 
 def resampling(source: View, result: Result, places: Sequence[Array], linear: bool, lanes: int) -> Stage:
-    kernel = Resampling(linear, _layout(source, lanes), _epilogue(result, lanes, 1, source))
-    stage = _stage(kernel, result, lanes, 4 if linear else 1, Argument(source))
+    kernel = Resampling(linear, layout_of(source, lanes), epilogue_for(result, lanes, 1, source))
+    stage = channel_stage(kernel, source, result, None, lanes, 4 if linear else 1)
     for axis in places:
         entries = np.stack([np.floor(axis), np.ceil(axis), axis], axis=1).astype(np.int32)
         entries[:, 2] = (axis % 1).astype(np.float32).view(np.int32)
         stage.constants = [*stage.constants, Argument(table_view(entries), 0)]
-    stage.channel_unit = _channel_unit(lanes, source, result.view, *result.operands)
     return stage
 
 
 def selection(sources: Sequence[View], result: Result, picks: Sequence[Pick], lanes: int) -> Stage:
-    layouts = tuple([_layout(view, lanes) for view in sources])
+    layouts = tuple([layout_of(view, lanes) for view in sources])
     readable = tuple([round_up(view.shape[1], lanes) if view.padded else view.shape[1] for view in sources])
-    kernel = Selection(tuple(picks), layouts, readable, _epilogue(result, lanes))
+    kernel = Selection(tuple(picks), layouts, readable, epilogue_for(result, lanes))
     stage = _stage(kernel, result, lanes, 1.5, *[Argument(view, 0) for view in sources])
     stage.window = POINTWISE
     return stage

@@ -10,7 +10,7 @@ from lanewise.codegen.targets import Target
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering import stages
 from lanewise.lowering.fusion import LEAST_TASK_CYCLES, Cut, chains
-from lanewise.lowering.operations import POINTWISE, Argument, Operation, Record, Stage, Sweep
+from lanewise.lowering.operations import POINTWISE, Operation, Record, Stage, Sweep, pixel_stride_of
 from lanewise.lowering.views import Buffer, View, blocked_view
 
 _TASKS_PER_THREAD = 4
@@ -22,6 +22,7 @@ class Call(NamedTuple):
     last: int
     source_shift: int = 0
     target_shift: int = 0
+    groups: int = 1  # it is made for this many, from the task's group onwards
 
 
 class Task(NamedTuple):
@@ -62,8 +63,8 @@ def _feeds(producer: Stage, consumer: Stage, uses: Counter[Buffer]) -> bool:
     """Whether the tensor between two stages could live in scratch."""
     view = producer.target
     private = view.buffer.kind == "arena" and uses[view.buffer] == 2 and view.padded and view.blocked == 1
-    plain = producer.groups == consumer.groups == 1 and consumer.window is not None
-    return private and plain and view == consumer.source and view.strides[3] == view.block
+    by_rows = consumer.window is not None and not producer.siblings and not consumer.siblings
+    return private and by_rows and view == consumer.source and pixel_stride_of(view) == view.block
 
 
 def _even_ranges(count: int, pieces: int) -> list[range]:
@@ -84,8 +85,7 @@ def _sweep_step(sweep: Sweep, threads: int) -> Step:
 def _chain_step(chain: Sequence[Stage], cut: Cut) -> Step:
     last = chain[-1]
     held, scratch = _scratch_views(chain, cut)
-    ends: list[Argument | None] = [None, *[Argument(view, 0) for view in held], None]
-    group_channels = cut.group_channels or (last.target.shape[1] // last.groups if last.groups > 1 else 0)
+    ends, group_channels = [None, *held, None], cut.group_channels
     kernels = [
         (stage.kernel, stage.record(group_channels, *ends[i : i + 2])) for i, stage in enumerate(chain)
     ]
@@ -137,18 +137,15 @@ def _calls(
     geometry = [(slide.stride, int(slide.before), slide.span) for slide in slides]
     heights = [int(stage.target.shape[2]) for stage in chain]
     pitches = [*[int(view.strides[2]) for view in held], 0]  # the 0 serves both ends of the chain
-    tops, done = (
-        [0] * count,
-        [0] * count,
-    )  # the row at the top of each buffer, and the first that is not in it
+    repeats = [stage.groups if count > 1 else 1 for stage in chain]  # a lone stage's groups are the tasks'
+    tops = [0] * count  # the row at the top of each buffer
+    done = [0] * count  # the first row that is not yet in it
 
     def produce(i: int, first: int, last: int) -> Iterator[Call]:
         if i:
             stride, before, span = geometry[i]
-            low, high = (
-                max(first * stride - before, 0),
-                min((last - 1) * stride - before + span, heights[i - 1]),
-            )
+            low = max(first * stride - before, 0)
+            high = min((last - 1) * stride - before + span, heights[i - 1])
             if low >= done[i - 1]:
                 tops[i - 1] = done[i - 1] = low
             elif high - tops[i - 1] > held[i - 1].shape[2]:
@@ -158,7 +155,7 @@ def _calls(
             if done[i - 1] < high:
                 yield from produce(i - 1, done[i - 1], high)
                 done[i - 1] = high
-        yield Call(i, first, last, -tops[i - 1] * pitches[i - 1], -tops[i] * pitches[i])
+        yield Call(i, first, last, -tops[i - 1] * pitches[i - 1], -tops[i] * pitches[i], repeats[i])
 
     for first in range(rows.start, rows.stop, band):
         last = min(first + band, rows.stop)

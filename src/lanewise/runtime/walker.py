@@ -46,9 +46,11 @@ class _Job(NamedTuple):
         for image in k.range(images, images_end):
             for group in k.range(groups, groups_end):
                 for call in k.range(calls, calls_end, CALL_WORDS):
-                    kernel, record, *rest = (k.load_integer(self.table + call + i) for i in range(CALL_WORDS))
+                    words = [k.load_integer(self.table + call + i) for i in range(CALL_WORDS)]
+                    kernel, record, *rest, repeats = words
                     code = k.load_pointer(self.kernels + kernel, "i8")
-                    k.call(code, self.table + record, self.bases, scratch, image, group, *rest)
+                    for own_group in k.range(group, group + repeats, nonempty=True):
+                        k.call(code, self.table + record, self.bases, scratch, image, own_group, *rest)
 
     def publish(self, k: SystemBuilder, control: Pointer) -> None:
         slots = (control + _JOB).to("ptr")

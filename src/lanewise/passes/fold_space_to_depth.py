@@ -1,0 +1,50 @@
+"""A convolution over an image's interleaved phases, stacked as channels, is a larger one over the image.
+
+Concat(x[::2, ::2], x[1::2, ::2], ...) -> Conv(3x3)   becomes   Conv(6x6, stride 2)
+"""
+
+import itertools
+
+from lanewise.graph.node import Node
+from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Transpose
+from lanewise.graph.operators.spatial import Conv
+from lanewise.graph.window import Slide, Window
+from lanewise.passes.rewriting import Readers, standing_for
+
+
+def fold_space_to_depth(node: Node, readers: Readers) -> Node | None:
+    op, joined = node.op, node.inputs[0]
+    if not isinstance(op, Conv) or joined.op != Concat(1) or op.groups > 1 or readers[joined] > 1:
+        return None
+    found = [_phase(part) for part in joined.inputs]
+    image, _, steps = found[0]
+    starts = [start for source, start, step in found if source is image and step == steps]
+    phases = list(itertools.product(range(steps[0]), range(steps[1])))
+    slides = (op.window.rows, op.window.columns)
+    whole = image.shape[2:] == (joined.shape[2] * steps[0], joined.shape[3] * steps[1])
+    if (
+        len(starts) < len(found)
+        or sorted(starts) != phases
+        or not whole
+        or any(s.dilation > 1 for s in slides)
+    ):
+        return None
+    _, weights, bias = node.inputs
+    outputs, depth, (rows, columns) = weights.shape[0], int(image.shape[1]), weights.shape[2:]
+    order = Gather(1, tuple([starts.index(phase) for phase in phases]), len(phases))
+    by_phase = order(Reshape((outputs, len(phases), depth, rows, columns))(weights))
+    interleaved = Transpose((0, 3, 4, 1, 5, 2))(Reshape((outputs, *steps, depth, rows, columns))(by_phase))
+    filters = Reshape((outputs, depth, rows * steps[0], columns * steps[1]))(interleaved)
+    scaled = [
+        Slide(s.taps * n, s.stride * n, 1, s.before * n, s.after * n)
+        for s, n in zip(slides, steps, strict=True)
+    ]
+    return standing_for(Conv(Window(*scaled))(image, filters, bias), node, joined)
+
+
+def _phase(part: Node) -> tuple[Node, tuple[int, ...], tuple[int, ...]]:
+    """The image that `part` samples, with the start and the step along its rows and columns."""
+    starts, steps = [0, 0], [1, 1]
+    while isinstance(op := part.op, Slice) and op.axis >= 2 and op.step > 1 and steps[op.axis - 2] == 1:
+        starts[op.axis - 2], steps[op.axis - 2], part = op.start, op.step, part.inputs[0]
+    return part, tuple(starts), tuple(steps)
