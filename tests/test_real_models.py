@@ -19,7 +19,7 @@ FLOAT_MODELS = {
     "fastestdet.onnx": (UNIT, None),
     "gtcrn.onnx": (SIGNED, None),
     "picodet_xs_320.onnx": (IMAGENET, None),
-    "ppocr_cls.onnx": (SIGNED, (2, 3, 48, 192)),
+    "ppocr_cls.onnx": (SIGNED, (5, 3, 48, 192)),
     "ppocr_det.onnx": (SIGNED, (1, 3, 192, 384)),
     "ppocr_rec.onnx": (SIGNED, (2, 3, 48, 331)),
     "sinet.onnx": ((-2 / 255, 2 / 255), None),  # standardised, then divided by 255

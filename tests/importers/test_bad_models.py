@@ -29,6 +29,7 @@ WEIGHT = noise(4, 3, 3, 3)
         ("ConvTranspose", [noise(3, 1, 2, 2)], {"pads": [9] * 4}, "the padding leaves"),
         ("MaxPool", [], {}, "'kernel_shape' is missing"),
         ("MaxPool", [], {"kernel_shape": [9, 9]}, "the window spans 9"),
+        ("AveragePool", [], {"kernel_shape": [3, 3], "pads": [2**31, 0, 0, 0]}, "cannot average"),
         ("Reshape", [ints(-1, -1)], {}, "cannot reshape"),
         ("Reshape", [floats(192)], {}, "expected integers"),
         ("Transpose", [], {"perm": [0, 0, 1, 2]}, "not an order"),
@@ -50,6 +51,14 @@ def test_a_bad_node_is_named(kind, inputs, attributes, message):
     net = Net()
     net.add(kind, net.input(noise(1, 3, 8, 8)), *inputs, **attributes)
     with pytest.raises(ModelError, match=f"^{kind} 'n0': .*{message}"):
+        lanewise.load(net.model())
+
+
+@pytest.mark.parametrize("kind", ["Sin", "ReduceSum"])
+def test_a_vast_constant_is_refused_before_it_is_made(kind):
+    net = Net()
+    net.Add(net.input(noise(1)), net.add(kind, net.Expand(noise(4), ints(2**36, 4))))
+    with pytest.raises(ModelError):
         lanewise.load(net.model())
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, Constant, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
@@ -11,6 +12,8 @@ from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.sizes import Varying, fixed
 from lanewise.graph.window import Slide, Window
+
+_LONGEST_AXIS = 1 << 22
 
 
 def _divided(x: Node, count: int) -> Node:
@@ -39,9 +42,13 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
 
     def shares(slide: Slide, extent: int, outputs: int, shape: tuple[int, ...]) -> Node:
         low, high = (-slide.before, extent + slide.after) if count_padding else (0, extent)
-        cells = (np.arange(outputs) * slide.stride - slide.before)[:, None]
-        cells = cells + np.arange(slide.taps) * slide.dilation
-        counts = ((cells >= low) & (cells < high)).sum(axis=1)
+        if outputs > _LONGEST_AXIS:
+            raise ModelError(
+                f"cannot average into {outputs} pixels along one axis; the most is {_LONGEST_AXIS}"
+            )
+        starts = np.arange(outputs) * slide.stride - slide.before
+        first = np.maximum(-((starts - low) // slide.dilation), 0)
+        counts = np.minimum((high - 1 - starts) // slide.dilation + 1, slide.taps) - first
         return Reshape(shape)(constant(1 / np.maximum(counts, 1), FLOAT))
 
     height, width = total.shape[2:]

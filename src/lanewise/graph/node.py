@@ -20,6 +20,7 @@ DType = np.dtype[Any]
 FLOAT: DType = np.dtype(np.float32)
 
 _LARGEST_KEY = 256  # nodes
+_LARGEST_GROWTH = 1 << 27  # elements of a derived constant, beyond those that it is derived from
 _origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 
 
@@ -73,7 +74,17 @@ class Node:
         """A constant's elements. They are not kept: weights stay in memory only in packed form."""
         if isinstance(self.op, Constant):
             return self.op.array
+        self._derivation()
         return evaluate([self], {})[0]
+
+    def _derivation(self) -> list["Node"]:
+        """A few bytes of a file can describe a vast constant, which must be refused before it is made."""
+        order = topological_order([self])
+        stored = sum([node.op.array.size for node in order if isinstance(node.op, Constant)])
+        for node in order:
+            if math.prod(map(int, node.shape)) > _LARGEST_GROWTH + stored:
+                raise ModelError(f"a constant of shape {node.shape} is too large to work out")
+        return order
 
     def key(self) -> Hashable:
         """Equal for constants that are derived in the same way from the same arrays.
@@ -95,7 +106,7 @@ class Node:
     def varying(self) -> Array:
         """For each element of a constant, whether it derives from a dynamic extent."""
         masks: dict[Node, Array | None] = {}
-        for node in topological_order([self]):
+        for node in self._derivation():
             masks[node] = node.varying_given([masks[source] for source in node.inputs])
         mask = masks[self]
         return np.broadcast_to(False, self.shape) if mask is None else mask

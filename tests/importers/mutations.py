@@ -1,0 +1,175 @@
+"""Seeded damage to small models: python -m tests.importers.mutations FIRST COUNT [--run]
+
+Each mutant is read and traced or, with --run, loaded and run. Anything but a result or a LanewiseError
+ends the process, whose memory and time are capped; the last seed printed is the one to blame.
+"""
+
+import contextlib
+import copy
+import random
+import resource
+import signal
+import sys
+import warnings
+
+import numpy as np
+from onnx import TensorProto
+
+import lanewise
+from lanewise.graph.node import Input
+from lanewise.graph.source import Stretch
+from lanewise.importers import read_model
+from lanewise.importers.formulas import computed_type
+from tests.support.onnx_models import Net, floats, ints, noise
+from tests.support.tflite_models import LiteNet
+
+_EDGES = [0, 1, -1, 2, 3, 5, -5, 64, 1000, 2**16, 2**24, 2**31 - 1, -(2**31)]
+_SECONDS, _BYTES = 20, 6 << 30
+
+
+def _onnx_nets():
+    net = Net()
+    x = net.input(noise(1, 3, 8, 8))
+    x = net.Conv(x, noise(4, 3, 3, 3), noise(4), pads=[1] * 4, strides=[1, 1], dilations=[1, 1], group=1)
+    x = net.Clip(net.BatchNormalization(x, *[abs(noise(4))] * 4), np.float32(0), np.float32(6))
+    x = net.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, ceil_mode=1)
+    x = net.ConvTranspose(x, noise(4, 2, 2, 2), strides=[2, 2], group=2, output_padding=[1, 0])
+    x = net.Resize(net.MaxPool(x, kernel_shape=[2, 2]), None, floats(1, 1, 2, 0.5), mode="linear")
+    net.Softmax(
+        net.Gemm(net.Flatten(net.GlobalAveragePool(x), axis=1), noise(3, 4), noise(3), transB=1), axis=1
+    )
+    yield net
+    net = Net()
+    x = net.Pad(net.input(noise(2, 4, 3, 5), ["n", 4, 3, 5]), ints(0, 0, 1, 1, 0, 0, 0, 2), mode="reflect")
+    a, b = net.Split(net.SpaceToDepth(x, blocksize=2), ints(6, 10), axis=1, outputs=2)
+    a = net.Tile(net.Gather(a, ints(0, 5, 2), axis=1), ints(1, 2, 1, 1))
+    x = net.Concat(a, net.Slice(b, ints(9), ints(0), ints(1), ints(-2)), axis=1)
+    x = net.Reshape(x, net.Concat(net.Mul(net.Shape(x, end=1), ints(2)), ints(-1), axis=0))
+    ramp = net.Cast(net.Range(np.int64(0), np.int64(4), np.int64(1)), to=TensorProto.FLOAT)
+    x = net.Add(net.Transpose(x, perm=[1, 0]), net.Sin(net.Expand(ramp, ints(1, 4))))
+    x = net.DequantizeLinear(
+        net.QuantizeLinear(x, floats(1, 2, 3, 4), np.int8([0] * 4), axis=1), np.float32(2)
+    )
+    net.ArgMax(net.ReduceMean(net.Add(x, net.ConstantOfShape(ints(2, 1, 1))), axes=[0]), axis=1)
+    yield net
+
+
+def _lite_net():
+    net, codes = LiteNet(), {"dtype": np.int8, "grid": (0.1, 3)}
+    window = {"strideH": 1, "strideW": 1}
+    x = net.add(
+        "SPACE_TO_BATCH_ND", net.input(noise(1, 8, 8, 3)), np.int32([2, 2]), np.int32([[2, 2], [2, 2]])
+    )
+    x = net.add(
+        "DEPTHWISE_CONV_2D", x, noise(1, 3, 3, 3), noise(3), options="DepthwiseConv2D", padding=1, **window
+    )
+    x = net.add(
+        "QUANTIZE", net.add("BATCH_TO_SPACE_ND", x, np.int32([2, 2]), np.zeros((2, 2), np.int32)), **codes
+    )
+    weight = net.constant(np.ones((4, 1, 1, 3), np.int8), ([0.1] * 4, [0] * 4))
+    x = net.add("CONV_2D", x, weight, np.int32([1, 2, 3, 4]), options="Conv2D", **window, **codes)
+    x = net.add(
+        "AVERAGE_POOL_2D", net.add("DEQUANTIZE", x), options="Pool2D", filterHeight=2, filterWidth=3, **window
+    )
+    x = net.add("RESIZE_BILINEAR", x, np.int32([4, 4]), options="ResizeBilinear")
+    x = net.add(
+        "TRANSPOSE_CONV", np.int32([1, 4, 4, 2]), noise(2, 2, 2, 4), x, options="TransposeConv", **window
+    )
+    x = net.add("STRIDED_SLICE", x, *np.int32([[0, 1], [1, 3], [1, 1]]), options="StridedSlice")
+    x = net.add(
+        "RESHAPE", net.add("MIRROR_PAD", x, np.int32([[0, 0], [1, 1], [0, 0], [0, 0]])), np.int32([-1, 8])
+    )
+    net.add("MEAN", net.add("FULLY_CONNECTED", x, noise(2, 8), noise(2)), np.int32([0]), options="Reducer")
+    return net
+
+
+def _message_slots(message):
+    """A setter for each integer in a protobuf message."""
+    for field, value in message.ListFields():
+        if hasattr(value, "ListFields"):
+            yield from _message_slots(value)
+        elif isinstance(value, int):
+            yield lambda number, name=field.name: setattr(message, name, number)
+        elif field.name == "raw_data" and message.data_type == TensorProto.INT64:
+            yield lambda number, rest=value[:-8]: setattr(message, "raw_data", rest + ints(number).tobytes())
+            yield lambda number, rest=value[8:]: setattr(message, "raw_data", ints(number).tobytes() + rest)
+        elif not isinstance(value, str | bytes | float):
+            yield from _item_slots(value, _message_slots)
+
+
+def _table_slots(table):
+    """A setter for each integer in an unpacked flatbuffer."""
+    for name, value in vars(table).items():
+        if isinstance(value, int):
+            yield lambda number, name=name: setattr(table, name, number)
+        elif isinstance(value, np.ndarray) and len(value) <= 32 and len(value) % 4 == 0:
+            setattr(table, name, value := value.copy())
+            yield from _item_slots(value.view(np.int32), None)
+        elif isinstance(value, list):
+            yield from _item_slots(value, _table_slots)
+        elif hasattr(value, "Pack"):
+            yield from _table_slots(value)
+
+
+def _item_slots(items, descend):
+    for position, item in enumerate(items):
+        if isinstance(item, int | np.integer):
+            yield lambda number, position=position: items.__setitem__(position, number)
+        elif not isinstance(item, str | bytes | float):
+            yield from descend(item)
+
+
+def mutant(net, rng):
+    if isinstance(net, Net):
+        model = net.model()
+        slots, pack = list(_message_slots(model)), model.SerializeToString
+    else:
+        net = copy.deepcopy(net, {id(net.schema): net.schema})
+        slots, pack = list(_table_slots(net.file)), net.model
+    data = bytearray(pack())
+    if rng.random() < 0.4:
+        for _ in range(rng.choice([1, 1, 2, 8])):
+            data[rng.randrange(len(data))] = rng.choice([0, 1, 127, 128, 255, rng.randrange(256)])
+        return bytes(data)
+    with contextlib.suppress(TypeError, ValueError, OverflowError):  # the number does not fit the field
+        for slot in rng.sample(slots, rng.choice([1, 1, 2])):
+            slot(rng.choice(_EDGES))
+        data = pack()
+    return bytes(data)
+
+
+def _shape(info):
+    return tuple(extent if isinstance(extent, int) else 2 for extent in info.shape or ())
+
+
+def trace(data):
+    source = read_model(data, "warn")
+    nodes = {info.name: Input(info.name, _shape(info), computed_type(info.dtype))() for info in source.inputs}
+    first = source.parts(frozenset())[0]
+    if isinstance(first, Stretch) and nodes.keys() >= set(first.inputs):
+        first.trace([nodes[name] for name in first.inputs])
+
+
+def run(data):
+    with lanewise.load(data) as model:
+        if all(np.prod(_shape(info), dtype=float) < 1e6 for info in model.inputs):
+            model.run({info.name: np.ones(_shape(info), info.dtype) for info in model.inputs})
+
+
+def main(first, count, attempt):
+    nets, accepted = [*_onnx_nets(), _lite_net()], 0
+    for net in nets:
+        attempt(net.model().SerializeToString() if isinstance(net, Net) else net.model())
+    resource.setrlimit(resource.RLIMIT_DATA, (_BYTES, _BYTES))
+    warnings.filterwarnings("ignore", "these operators run slowly")
+    for seed in range(first, first + count):
+        print(seed, flush=True)
+        signal.alarm(_SECONDS)
+        with contextlib.suppress(lanewise.LanewiseError):
+            attempt(mutant(nets[seed % len(nets)], random.Random(seed)))
+            accepted += 1
+    print(f"accepted {accepted} of {count}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), run if "--run" in sys.argv else trace)

@@ -1,0 +1,104 @@
+"""Writes docs/operators.md from the importers' rules: python -m tests.importers.operator_table"""
+
+import textwrap
+from pathlib import Path
+
+import onnx
+from onnx.reference.ops import load_op
+
+from lanewise.importers.onnx.rules import RULES as ONNX_RULES
+from lanewise.importers.operation import EXACT, NARROW, NATIVE
+from lanewise.importers.tflite.rules import RULES as TFLITE_RULES
+
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+_OPSET = 23  # the newest that every supported release of onnx has, so the page is the same with each
+
+_TEMPLATE = """\
+# Operators
+
+This page is generated from the importers by `python -m tests.importers.operator_table`.
+
+A **native** operator runs as generated code, on the types listed; float16 counts as float32. On other
+types, or in an excepted case, an ONNX operator takes the [fallback](models.md#the-fallback) and a TFLite one
+is refused by name. Whatever reads only constants and shapes, such as integer arithmetic on a shape, is worked
+out while planning, and needs no fallback.
+
+## ONNX
+
+### Native
+
+{onnx_native}
+
+### Fallback
+
+{fallback}
+
+So do operators newer than opset {opset}, and those of `ai.onnx.ml`, if `onnx.reference` has them.
+
+### Refused
+
+- {refused}, and operators of other domains.
+- Where they are not native, two cases that `onnx.reference` gets wrong: a grouped `ConvTranspose`, and
+  `Softmax`, `LogSoftmax` or `Hardmax` before opset 13.
+
+## TFLite
+
+### Native
+
+Quantised tensors count as float32.
+
+{tflite_native}
+
+### Refused
+
+Every other operator.
+"""
+
+
+def _types(rule):
+    if rule.types >= NATIVE:
+        return "float32, bool, integers"
+    names = [name for name in ("float32", "bool") if name in map(str, rule.types)]
+    names += ["8- and 16-bit integers"] * (rule.types >= NARROW) + [*map(str, rule.types - EXACT)]
+    return ", ".join(names) or "constants only"
+
+
+def _quoted(kinds):
+    return ", ".join(f"`{kind}`" for kind in sorted(kinds))
+
+
+def _table(rules):
+    rows = {}
+    for kind, rule in sorted(rules.items()):
+        if not kind.startswith("("):
+            rows.setdefault((_types(rule), "; ".join(rule.limits)), []).append(kind)
+    lines = [f"| {_quoted(kinds)} | {types} | {limits} |" for (types, limits), kinds in rows.items()]
+    return "\n".join(["| operators | types | except with |", "|---|---|---|", *lines])
+
+
+def _has_reference(kind):
+    try:
+        load_op("", kind, _OPSET, evaluator_cls=onnx.reference.ReferenceEvaluator)
+    except (NotImplementedError, RuntimeError) as error:
+        return "context dependent" in str(error)
+    return True
+
+
+def page():
+    schemas = onnx.defs.get_all_schemas_with_history()
+    others = {s.name for s in schemas if not s.domain and s.since_version <= _OPSET} - {
+        *ONNX_RULES,
+        "Constant",
+    }
+    fallback = set(filter(_has_reference, others))
+    return _TEMPLATE.format(
+        onnx_native=_table(ONNX_RULES),
+        fallback=textwrap.fill(_quoted(fallback) + " run through `onnx.reference`.", 110),
+        refused=_quoted(others - fallback),
+        opset=_OPSET,
+        tflite_native=_table(TFLITE_RULES),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
