@@ -12,7 +12,7 @@ from lanewise.racing.runner import EngineError, Runner
 def measure(suite: Suite, case: Case, engines: Sequence[str], threads: int, rounds: int) -> dict[str, Result]:
     """An engine that cannot read the model's format has no result; a timing twin has no difference."""
     job = suite.job(case, threads)
-    with Runner(REFERENCES[job.format], job) as reference:
+    with Runner(REFERENCES[job.format], replace(job, exact=True)) as reference:
         expected = reference.outputs
     entrants, results = {}, {}
     for engine in engines:

@@ -1,5 +1,7 @@
 """The outputs that count as right, for `verify` and `bench --compare`."""
 
+from dataclasses import replace
+
 from lanewise.cli.meaning import Evaluation
 from lanewise.cli.terminal import note
 from lanewise.racing.engines import ENGINES, REFERENCES, Arrays, Job
@@ -13,7 +15,7 @@ def reference_outputs(job: Job, numpy_only: bool = False) -> tuple[str, Arrays]:
     name = REFERENCES[job.format]
     if not numpy_only and (version := ENGINES[name].version()):
         try:
-            with Runner(name, job) as runner:
+            with Runner(name, replace(job, exact=True)) as runner:
                 return f"{ENGINES[name].title} {version}", runner.outputs
         except EngineError as error:
             note(f"{ENGINES[name].title} cannot run this model: {error}")

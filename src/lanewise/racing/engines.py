@@ -24,6 +24,7 @@ class Job:
     feeds: Mapping[str, NDArray[Any]]
     outputs: tuple[str, ...]
     threads: int
+    exact: bool = False  # the outputs matter, not the time
 
     @property
     def format(self) -> str:
@@ -61,6 +62,8 @@ def _lanewise(lanewise: Any, job: Job) -> Call:
 def _onnxruntime(onnxruntime: Any, job: Job) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
+    if job.exact:  # its fast 8-bit products saturate on x86 processors without VNNI
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(job.path, options, providers=["CPUExecutionProvider"])
     names = list(job.outputs)
     return lambda: session.run(names, job.feeds)
