@@ -58,11 +58,6 @@ class Function:
         name = self._scopes[-1].known[instruction] = self.result(instruction)
         return name
 
-    def forget(self, prefix: str) -> None:
-        known = self._scopes[-1].known
-        for instruction in [text for text in known if text.startswith(prefix)]:
-            del known[instruction]
-
     def hoisted(self, instruction: str, *operands: str) -> str:
         """A pure instruction that cannot fault, placed in the outermost scope that has all its `operands`."""
         depth = max([self._depth(operand) for operand in operands])

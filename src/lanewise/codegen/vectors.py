@@ -112,11 +112,6 @@ class VectorBuilder(Builder):
             self.store(self.splat(value), pointer + first)
         return pointer
 
-    def forget_loads(self) -> None:
-        """Later loads are not merged with earlier ones, which would hold a register in between."""
-        self.function.effect('fence syncscope("singlethread") acquire')
-        self.function.forget("load <")
-
     def prefetch(self, pointer: Pointer) -> None:
         """Into the second-level cache. Any address is safe."""
         arguments = [("ptr", pointer.address().ref), ("i32", "0"), ("i32", "2"), ("i32", "1")]

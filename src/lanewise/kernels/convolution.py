@@ -92,9 +92,8 @@ class Convolution(ImageKernel):
                         start + tap_row * (columns.taps * depth * panel_width) + first * (depth * panel_width)
                     )
                     for offset in offsets:
-                        if offset:
-                            k.forget_loads()
-                        pixels = [tile.pixel(row, first, tile.column(i, offset)) for i in range(tile.size)]
+                        own = tile.disguised(row, offset)
+                        pixels = [tile.pixel(own, first, tile.column(i, offset)) for i in range(tile.size)]
                         yield pixels, filters + offset * depth * panel_width, depth
 
         for block in k.range(0, blocks, carry=sums, nonempty=True) if self.has_blocks else ():

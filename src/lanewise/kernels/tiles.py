@@ -91,6 +91,14 @@ class Tile:
         """Which source column an output pixel meets, counted from the first of a run."""
         return pixel * self.window.columns.stride + offset * self.window.columns.dilation
 
+    def disguised(self, row: Pointer, offset: int) -> Pointer:
+        """The same address, in a form that differs for each filter column.
+
+        Otherwise LLVM keeps a pixel from one column's use to the next, and spills the sums to make room.
+        """
+        source = self.source
+        return row + offset * source.strides.pixel + offset * (0 - source.pixel_stride)
+
     def pixel(self, row: Pointer, first_tap: Index, column: int) -> Pointer:
         columns, step = self.window.columns, self.source.pixel_stride
         pointer = row + first_tap * columns.dilation * step + column * step

@@ -60,7 +60,7 @@ def _spread(size: int, values: Sequence[Vector]) -> list[Vector]:
 
 
 def _collect(size: int, values: Sequence[Vector]) -> list[Vector]:
-    """The output matrix times `values`. Even powers see the sum of a pair of points, odd ones the difference."""
+    """The output matrix times `values`. Even powers see the sum of two points, odd ones their difference."""
     results = []
     for power, row in enumerate(matrices(size)[2].tolist()):
         pairs = range(1, size + 1, 2)

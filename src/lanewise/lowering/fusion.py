@@ -18,6 +18,7 @@ LEAST_TASK_CYCLES = 4000  # less is not worth handing to another core
 # Cycles per byte that arithmetic does not hide.
 _NEAR = 0.015  # from the core's own cache
 _FAR = 0.07  # from the shared cache or another core
+_GROUP_SHARE, _BAND_SHARE = 16, 4  # the part of the cache that a band may fill
 _CALL_CYCLES = 80
 _BARRIER_CYCLES = 1500
 
@@ -125,7 +126,7 @@ def _cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int, gr
         parts *= 2  # so that a thread that finishes early can help
     parts = min(parts, last.height)
     rows = -(-last.height // parts)
-    room = cache // (16 if group_channels else 2 if weights > cache // 4 else 4)
+    room = cache // (_GROUP_SHARE if group_channels else 2 if weights > cache // 4 else _BAND_SHARE)
     band = max(
         int((room - halo_bytes) / row_bytes) if row_bytes else rows, -(-_LEAST_BAND_PIXELS // last.width)
     )

@@ -30,6 +30,7 @@ from lanewise.lowering.tiling import channelwise_tile, convolution_tile, fits_in
 from lanewise.lowering.views import View
 
 _LONGEST_UNROLLED_POOL = 16
+_MANY_PIXELS = 49  # that a call can be counted on to cover, if the image has them
 
 
 class Result(NamedTuple):
@@ -140,10 +141,11 @@ def convolution(
     if not flat and run is not None:
         tiling = tiling._replace(singles=False)
     lines = ceil_div(min(layout.block, depth) * vectors * lanes, CACHE_LINE)
+    tiles = ceil_div(min(fixed(height * width) or _MANY_PIXELS, _MANY_PIXELS), tiling.large)
     kernel = Convolution(
         spec, layout, epilogue, tiling, vectors, outputs % (vectors * lanes), int(depth % layout.block),
         has_blocks=depth >= layout.block, has_bias=not isinstance(weights, View),
-        prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines * tiling.large, 56),
+        prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines, tiles),
     )  # fmt: skip
     products = int(depth) * window.rows.taps * window.columns.taps
     stage = _stage(kernel, result, lanes, products / 2, Argument(source, 0, planar=layout.block == 1))

@@ -41,7 +41,9 @@ def convolution_tile(target: Target, channels: int, width: int | None, strided: 
         if width == 1:  # each weight is used once, and needs no register to wait in
             most = 1
         panels, rest = divmod(total, vectors)
-        for tiling in _tilings(min(most, 6 if strided else _WIDEST_TILE), width) if panels else ():
+        for tiling in (
+            _tilings(min(most, 6 if strided else _WIDEST_TILE, target.registers - 4), width) if panels else ()
+        ):
             cost = panels * _row_cost(tiling, width, vectors, 0)
             costs[tiling, vectors] = cost + (rest and _row_cost(tiling, width, rest, 0) + 0.01 * cost)
     best = min(costs.values())
