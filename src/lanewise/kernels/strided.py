@@ -9,6 +9,8 @@ from lanewise.codegen.values import Index, Pointer, Vector
 from lanewise.codegen.vectors import ELEMENTS
 from lanewise.kernels.kernel import KernelBuilder
 
+FEW_CHANNELS = 4  # so many, interleaved, are sorted by shuffles that do less than a whole transpose
+
 
 class Access(NamedTuple):
     """What the code assumes of an operand. A stride of None is read from the record."""
@@ -16,6 +18,7 @@ class Access(NamedTuple):
     dtype: str
     lane_stride: int | None  # along the axis that fills vectors
     row_stride: int | None = None  # along a tile's other axis
+    spare: int = 0  # zeros to store after each run of adjacent elements
 
 
 class Strided:
@@ -36,7 +39,7 @@ class Strided:
         return pointer
 
     def load(self, pointer: Pointer, count: int) -> Vector:
-        k, (dtype, stride, _) = self.k, self.access
+        k, dtype, stride = self.k, self.access.dtype, self.access.lane_stride
         if stride == 0 or count == 1:
             return k.broadcast(pointer, dtype)
         if stride == 1:
@@ -45,14 +48,22 @@ class Strided:
 
     def store(self, value: Vector, pointer: Pointer, count: int) -> None:
         if self.access.lane_stride == 1:
-            self.k.store(value, pointer, count, self.access.dtype)
+            self._store_runs(value, pointer, [range(count)])
         else:
             for lane in range(count):
-                self.k.store(value.shuffle([lane]), pointer + lane * self.strides[-1], 1, self.access.dtype)
+                self._store_runs(value, pointer + lane * self.strides[-1], [[lane]])
+
+    def _store_runs(self, value: Vector, pointer: Pointer, runs: Sequence[Sequence[int]]) -> None:
+        """These lanes, end to end, with the spare zeros after each run."""
+        picks = [lane for run in runs for lane in (*run, *[value.lanes] * self.access.spare)]
+        if picks != list(range(value.lanes)):
+            value = value.shuffle(picks, value.like(0))
+        self.k.store(value, pointer, dtype=self.access.dtype)
 
     def _across(self, rows: int, count: int) -> bool:
         """Whether a tile lies in memory column by column."""
-        return self.access.row_stride == 1 and self.access.lane_stride not in (0, 1) and min(rows, count) > 1
+        _, lane_stride, row_stride, spare = self.access
+        return row_stride == 1 and lane_stride not in (0, 1) and (min(rows, count) > 1 or spare > 0)
 
     def load_tile(self, pointer: Pointer, rows: int, count: int) -> list[Vector]:
         k, dtype = self.k, self.access.dtype
@@ -64,16 +75,16 @@ class Strided:
         return transpose([k.load(pointer + i * self.strides[-1], rows, dtype) for i in range(count)])[:rows]
 
     def store_tile(self, values: Sequence[Vector], pointer: Pointer, count: int) -> None:
-        k, dtype, rows = self.k, self.access.dtype, len(values)
-        if not self._across(rows, count):
+        k, rows = self.k, len(values)
+        if self._across(rows, count) and self.access.lane_stride == rows + self.access.spare <= FEW_CHANNELS:
+            pixels = [range(lane, rows * k.lanes, k.lanes) for lane in range(count)]
+            self._store_runs(k.join(values), pointer, pixels)
+        elif not self._across(rows, count):
             for row, value in enumerate(values):
                 self.store(value, pointer + (row and row * self.strides[-2]), count)
-        elif self.access.lane_stride == rows < k.lanes:
-            order = [row * k.lanes + lane for lane in range(count) for row in range(rows)]
-            k.store(k.join(values).shuffle(order), pointer, dtype=dtype)
         else:
             for lane, column in enumerate(transpose(values)[:count]):
-                k.store(column, pointer + lane * self.strides[-1], rows, dtype)
+                self._store_runs(column, pointer + lane * self.strides[-1], [range(rows)])
 
 
 class Nest:

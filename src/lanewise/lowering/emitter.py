@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lanewise.codegen.targets import Target
 from lanewise.graph.node import Node
-from lanewise.lowering import sweeps
+from lanewise.lowering import stages, sweeps
 from lanewise.lowering.operations import Operation, image_layout
 from lanewise.lowering.packing import tensor_view
 from lanewise.lowering.views import View, blocked_view, plain_view
@@ -32,7 +32,8 @@ class Emitter:
 
     def copy(self, target: View, source: View) -> View:
         if 0 not in target.shape and not target.same_place(source):
-            self.emit(sweeps.copy(target, source, self.lanes))
+            stage = stages.replane(target, source, self.lanes)
+            self.emit([stage] if stage else sweeps.copy(target, source, self.lanes))
         return target
 
     def plain(self, view: View) -> View:

@@ -8,12 +8,13 @@ import numpy as np
 
 from lanewise.codegen.targets import Target
 from lanewise.graph.expression import IDENTITY, Expression
-from lanewise.graph.node import Array, Node
+from lanewise.graph.node import FLOAT, Array, Node
 from lanewise.graph.sizes import ceil_div, fixed, round_up
 from lanewise.graph.window import Slide, Window
 from lanewise.kernels.channelwise import Channelwise, Pixelwise
 from lanewise.kernels.convolution import CACHE_LINE, Convolution
 from lanewise.kernels.image import Epilogue, ImageKernel, Layout
+from lanewise.kernels.planes import PLANES, Replane
 from lanewise.kernels.resample import Resampling
 from lanewise.kernels.selection import Pick, Selection
 from lanewise.lowering.operations import (
@@ -183,6 +184,19 @@ def channelwise(
 def pixelwise(source: View, result: Result, lanes: int) -> Stage:
     kernel = Pixelwise(layout_of(source, lanes), epilogue_for(result, lanes, 1, source))
     return channel_stage(kernel, source, result, POINTWISE, lanes, 0.5)
+
+
+def replane(target: View, source: View, lanes: int) -> Stage | None:
+    """A copy as a stage, if it goes between planes and blocks that could live in scratch."""
+    planes, blocks = (target, source) if source.padded else (source, target)
+    if len(target.shape) != 4 or not (blocks.padded and blocks.blocked == 1 and fixed(target.shape[1])):
+        return None
+    if image_layout(planes, lanes) != PLANES or not image_layout(blocks, lanes):
+        return None
+    if source.shape != target.shape or not source.dtype == target.dtype == FLOAT:
+        return None
+    kernel = Replane(layout_of(source, lanes), epilogue_for(Result(target), lanes, 1, source))
+    return channel_stage(kernel, source, Result(target), POINTWISE, lanes, 1.5)
 
 
 def resampling(source: View, result: Result, places: Sequence[Array], linear: bool, lanes: int) -> Stage:

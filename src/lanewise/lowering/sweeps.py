@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.graph.expression import IDENTITY, Expression
+from lanewise.graph.expression import IDENTITY, Expression, literal
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.arithmetic import Reduce
-from lanewise.graph.sizes import fixed, round_up
+from lanewise.graph.sizes import Varying, fixed, round_up
 from lanewise.kernels.elementwise import Elementwise
 from lanewise.kernels.reduction import Reduction
-from lanewise.kernels.strided import Access
+from lanewise.kernels.strided import FEW_CHANNELS, Access
 from lanewise.lowering.operations import Record, Sweep
 from lanewise.lowering.packing import table_view
 from lanewise.lowering.views import Address, View
 
 _LEAST_RANK = 4  # shorter nests are padded to this, and share their code
-_MOST_INTERLEAVED = 4
+_SHORT_RUN = 16  # floats: a cache line
 _ENOUGH_ITEMS = 16  # to share out evenly between threads
 
 
@@ -100,7 +100,7 @@ def _record(
     return record, int(axes[split].extent) if all(axis.extent for axis in axes) else 0, units[split]
 
 
-def _unit_stride(stride: int, *also: int | None) -> int | None:
+def unit_stride(stride: int, *also: int | None) -> int | None:
     return stride if fixed(stride) is not None and stride in (0, 1, *also) else None
 
 
@@ -110,30 +110,41 @@ def elementwise(
     sources: Sequence[View],
     lanes: int,
     lookup: tuple[int, Sequence[int]] | None = None,
+    spare: int = 0,
 ) -> Iterator[Sweep]:
-    """`lookup` is an axis, blocked in no view, and the source's index for each of the target's along it."""
+    """`lookup` is an axis, blocked in no view, and the source's index for each of the target's along it.
+
+    `spare` zeros follow each run of adjacent elements in the target; such a run must fit in a vector.
+    """
     views = [target, *[source.broadcast(target.shape) for source in sources]]
     unit = Axis(1, (0,) * len(views))
+    # Dynamic axes merge at some sizes and not at others, which must not change the kernel.
+    levels = len(target.shape) + len({(view.blocked, view.block) for view in views} - {(None, 1)})
+    rank = max(_LEAST_RANK, levels if Varying in map(type, target.shape) else 0)
     for addresses, axes in _nests(views, 0, lookup[:1] if lookup else ()):
         if axes and axes[-1].special:
             axes.append(axes.pop(-2) if len(axes) > 1 else unit)
-        axes = [unit] * (_LEAST_RANK - len(axes)) + axes
-        tiled = not lookup and _arrange_tile(axes)
+        axes = [unit] * (rank - len(axes)) + axes
+        transposes = not lookup and _arrange_tile(axes)
+        short = expression == IDENTITY and (fixed(axes[-1].extent) or math.inf) <= _SHORT_RUN
+        tiled = transposes or (short and not lookup)
+        middle = tiled and not transposes and _arrange_runs(axes)
         rows, columns = axes[-2:]
         tile_rows = lanes if tiled else 1
-        few = fixed(rows.extent) if tiled and rows.extent <= _MOST_INTERLEAVED else None
+        few = fixed(rows.extent) if transposes and rows.extent <= FEW_CHANNELS else None
         target_access, *accesses = [
             Access(
                 view.dtype.name,
-                _unit_stride(columns.strides[i], few),
-                _unit_stride(rows.strides[i]) if tiled else None,
+                unit_stride(columns.strides[i], few and few + (0 if i else spare)),
+                unit_stride(rows.strides[i], fixed(columns.extent)) if tiled else None,
+                0 if i else spare,
             )
             for i, view in enumerate(views)
         ]
         kernel = Elementwise(
             expression, target_access, tuple(accesses), len(axes), _known(columns.extent, lanes),
             _known(rows.extent, lanes) if tiled else None, tile_rows,
-            next((i for i, axis in enumerate(axes) if axis.special), None),
+            next((i for i, axis in enumerate(axes) if axis.special), None), middle,
         )  # fmt: skip
         record, items, step = _record(addresses, axes, [*[1] * (len(axes) - 2), tile_rows, lanes])
         tables = [table_view(np.array(lookup[1], np.int32))] if lookup else []
@@ -155,7 +166,7 @@ def _arrange_tile(axes: list[Axis]) -> bool:
     across = [
         position
         for i, stride in enumerate(columns.strides)
-        if _unit_stride(stride) is None
+        if unit_stride(stride) is None
         for position, axis in enumerate(axes[:-1])
         if i and fixed(axis.strides[i]) == 1
     ]
@@ -164,9 +175,22 @@ def _arrange_tile(axes: list[Axis]) -> bool:
     rows = axes.pop(across[0])
     # Few interleaved channels must be a tile's rows. Otherwise the inner loop takes the shorter axis.
     shorter, longer = sorted((rows, columns), key=lambda axis: fixed(axis.extent) or math.inf)
-    few = fixed(shorter.extent) is not None and shorter.extent <= _MOST_INTERLEAVED
+    few = fixed(shorter.extent) is not None and shorter.extent <= FEW_CHANNELS
     axes[-1:] = (shorter, longer) if few else (longer, shorter)
     return True
+
+
+def _arrange_runs(axes: list[Axis]) -> bool:
+    """If the source's short runs follow each other along another axis than the target's, puts it third last.
+
+    Walking the two axes together uses up each cache line of both arrays while it is near.
+    """
+    for position, axis in enumerate(axes[:-2]):
+        if fixed(axis.strides[1]) == axes[-1].extent:
+            pair = axes.pop(position), axes.pop(-2)
+            axes[-1:-1] = sorted(pair, key=lambda axis: fixed(axis.extent) or math.inf)
+            return True
+    return False
 
 
 def expression_cycles(expression: Expression) -> float:
@@ -182,6 +206,25 @@ def copy(
 ) -> Iterator[Sweep]:
     """Bit for bit, whatever the element type."""
     return elementwise(IDENTITY, _as_bits(target), [_as_bits(source.broadcast(target.shape))], lanes, lookup)
+
+
+def copy_channels(target: View, source: View, spare: int, lanes: int) -> Iterator[Sweep]:
+    """A copy that also writes zeros to the `spare` lanes after the target's last channel."""
+    if not spare:
+        yield from copy(target, source, lanes)
+        return
+    channels, start = target.shape[1], 0
+    for unit in (*sorted({view.block for view in (target, source) if view.blocked}, reverse=True), lanes):
+        start += (channels - 1 - start) // unit * unit
+    if start:
+        shape = (target.shape[0], start, *target.shape[2:])
+        yield from copy(target._replace(shape=shape), source._replace(shape=shape), lanes)
+    target, source = (view.within_block(start, channels - start) for view in (target, source))
+    yield from elementwise(IDENTITY, target, [source], lanes, spare=spare)
+
+
+def zeros(target: View, lanes: int) -> Iterator[Sweep]:
+    return elementwise(literal(0), target, [], lanes)
 
 
 def _as_bits(view: View) -> View:
@@ -207,7 +250,7 @@ def reduction(op: Reduce, target: View, source: View, lanes: int) -> Iterator[Sw
         across = not op.finds_index and fixed(reduced[-1].strides[1]) == 1 and long_run
         columns = reduced.pop() if across else kept.pop() if kept else unit
         kept = [unit] * (2 - len(kept)) + kept
-        accesses = [Access(view.dtype.name, _unit_stride(columns.strides[i])) for i, view in enumerate(views)]
+        accesses = [Access(view.dtype.name, unit_stride(columns.strides[i])) for i, view in enumerate(views)]
         kernel = Reduction(
             Reduce(op.kind, ()),
             accesses[0],

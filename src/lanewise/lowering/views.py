@@ -83,6 +83,12 @@ class View(NamedTuple):
             offset=view.offset + view.step(axis, start),
         )
 
+    def within_block(self, start: int, count: int) -> "View":
+        """Channels that no block divides, as a view without blocks."""
+        strides = _with(self.strides, 1, 1) if self.blocked == 1 else self.strides
+        offset = self.offset + self.step(1, start)
+        return View(self.buffer, _with(self.shape, 1, count), strides, self.dtype, offset)
+
     def unblocked(self) -> "View":
         """The same elements without a blocked axis, where a plain stride describes them too."""
         axis = self.blocked

@@ -1,6 +1,7 @@
 """Pages for arenas and packed weights. They go back to the system with the last array on them."""
 
 import contextlib
+import ctypes
 import mmap
 import weakref
 from collections.abc import Hashable, Sequence
@@ -14,10 +15,12 @@ from lanewise.lowering.arena import ALIGNMENT
 from lanewise.lowering.views import Buffer
 
 _HUGE_PAGE = 2 << 20
+_word_at = ctypes.c_size_t.from_address
 
 
 def address_of(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+    """Read as NumPy's `PyArray_DATA` macro reads it: asking in Python takes longer than a small kernel."""
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 def pages(size: int) -> Array:

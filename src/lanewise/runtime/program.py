@@ -11,7 +11,7 @@ from lanewise.graph.node import Array
 from lanewise.lowering.plan import FIRST_INPUT, Plan
 from lanewise.runtime import code
 from lanewise.runtime.memory import Constants, address_of, pages
-from lanewise.runtime.pool import process_pool
+from lanewise.runtime.pool import process_pool, walk_function
 
 
 class Workspaces:
@@ -45,6 +45,7 @@ class Program:
         bases = [*[0] * self._variable_bases, *map(address_of, self._constants)]
         self._bases = (ctypes.c_size_t * len(bases))(*bases)
         self._tables = address_of(plan.table), address_of(self._kernels)
+        self._walk = walk_function(plan.target)
 
     def new_outputs(self) -> list[Array]:
         try:
@@ -57,7 +58,7 @@ class Program:
 
         `steps` cuts the run into several native calls, and is asked for the next range after each.
         """
-        plan, pool = self.plan, process_pool()
+        plan, (table, kernels) = self.plan, self._tables
         workspace = self._workspaces.take(plan.workspace_bytes)
         bases = type(self._bases).from_buffer_copy(self._bases)
         bases[: self._variable_bases] = [
@@ -65,7 +66,11 @@ class Program:
             workspace[1],
             *map(address_of, arrays),
         ]
-        for part in steps or (range(len(plan.steps)),):
-            arguments = (*self._tables, ctypes.addressof(bases), plan.scratch_bytes, part.start, part.stop)
-            pool.run(plan.target, plan.threads, *arguments)
+        start = ctypes.addressof(bases)
+        if plan.threads == 1 and steps is None:  # small plans, to which every microsecond matters
+            self._walk(table, kernels, start, plan.scratch_bytes, 0, len(plan.steps), None)
+        else:
+            for part in steps or (range(len(plan.steps)),):
+                arguments = table, kernels, start, plan.scratch_bytes, part.start, part.stop
+                process_pool().run(plan.target, plan.threads, *arguments)
         self._workspaces.give_back(workspace)

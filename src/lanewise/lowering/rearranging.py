@@ -1,0 +1,106 @@
+"""Space-to-batch with its padding, its inverse, and im2col: each value is moved once."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lanewise.codegen.targets import Target
+from lanewise.graph.sizes import Varying, ceil_div
+from lanewise.graph.window import Window
+from lanewise.kernels.patches import Patches, Run
+from lanewise.kernels.strided import Access
+from lanewise.lowering import sweeps
+from lanewise.lowering.operations import Record, Sweep
+from lanewise.lowering.views import View
+
+
+class _Span(NamedTuple):
+    """Along one axis of a padded image: the same few `phases` of each of some `cells`, from `start`."""
+
+    start: int
+    cells: int
+    phases: int
+
+
+def _spans(start: int, count: int, block: int) -> list[_Span]:
+    """Part of a cell, whole cells, and part of a cell. Empty ones stay, so all sizes need the same code."""
+    if block == 1:
+        return [_Span(start, Varying(count), 1)]
+    head = min(-start % block, count)
+    cells, tail = divmod(count - head, block)
+    return [
+        _Span(start, 1, Varying(head)),
+        _Span(start + head, Varying(cells), block),
+        _Span(start + count - tail, 1, Varying(tail)),
+    ]
+
+
+class Grid(NamedTuple):
+    """An image, padded by `widths` and cut into cells of `block` pixels, and the batch of its phases.
+
+    `spare` is the number of lanes after the last channel, which are set to zero.
+    """
+
+    space: View
+    batch: View
+    block: tuple[int, int]
+    widths: tuple[tuple[int, int], tuple[int, int]]
+
+    def to_batch(self, spare: int, target: Target) -> Iterator[Sweep]:
+        for in_space, in_batch in self._parts():
+            yield from sweeps.copy_channels(in_batch, in_space, spare, target.lanes)
+        (top, bottom), (left, right), (_, channels, height, width) = *self.widths, self.space.shape
+        across = (0, left + width + right)
+        sides = [((0, top), across), ((top + height, bottom), across)]
+        sides += [((top, height), (0, left)), ((top, height), (left + width, right))]
+        for rows, columns in sides:
+            for spans in itertools.product(_spans(*rows, self.block[0]), _spans(*columns, self.block[1])):
+                border = self._in_batch(*spans)
+                shape = (border.shape[0], channels + spare, *border.shape[2:])
+                yield from sweeps.zeros(border._replace(shape=shape), target.lanes)
+
+    def to_space(self, spare: int, target: Target) -> Iterator[Sweep]:
+        for in_space, in_batch in self._parts():
+            yield from sweeps.copy_channels(in_space, in_batch, spare, target.lanes)
+
+    def _parts(self) -> Iterator[tuple[View, View]]:
+        """Pairs of views of the same pixels: (image, channel, cell row, phase, cell column, phase)."""
+        (top, _), (left, _), (height, width) = *self.widths, self.space.shape[2:]
+        image, channel, row, pixel = self.space.strides
+        strides = image, channel, row * self.block[0], row, pixel * self.block[1], pixel
+        for y, x in itertools.product(_spans(top, height, self.block[0]), _spans(left, width, self.block[1])):
+            in_batch, offset = self._in_batch(y, x), (y.start - top) * row + (x.start - left) * pixel
+            yield self.space._replace(shape=in_batch.shape, strides=strides, offset=offset), in_batch
+
+    def _in_batch(self, y: _Span, x: _Span) -> View:
+        image, channel, row, pixel = self.batch.strides
+        phase = image * self.space.shape[0]
+        strides = row, phase * self.block[1], pixel, phase
+        corner = *divmod(y.start, self.block[0]), *divmod(x.start, self.block[1])
+        return self.batch._replace(
+            shape=(*self.space.shape[:2], *y[1:], *x[1:]),
+            strides=(image, channel, *strides),
+            offset=sum([index * stride for index, stride in zip(corner, strides, strict=True)]),
+        )
+
+
+def patches(result: View, source: View, window: Window, start: int, lanes: int) -> Sweep:
+    """Fills `result`, (images, pixels, taps * channels), from output pixel `start` on."""
+    batch, channels, height, width = source.shape
+    image, channel, row, pixel = source.strides
+    rows, columns, outputs = window.rows, window.columns, window.outputs(height, width)[1]
+    piece = min(source.block, lanes) if source.blocked else lanes
+    block = source.block if source.blocked else piece
+    lane = 1 if source.blocked else channel
+    kernel = Patches(Access("float32", sweeps.unit_stride(lane)), channels, block, piece)
+    skipped, first = divmod(start, outputs)
+    run = Run(
+        batch, height, width, outputs, first, first + result.shape[1],
+        rows.taps, rows.stride, rows.dilation, rows.before - skipped * rows.stride,
+        columns.taps, columns.stride, columns.dilation, columns.before,
+    )  # fmt: skip
+    record: Record = [*run, result.address, *result.strides]
+    record += source.address, image, row, pixel, source.step(1, block), lane
+    cycles = math.prod(result.shape) / min(channels, piece) * 2
+    return Sweep(kernel, record, [result, source], ceil_div(run.stop, outputs), 1, cycles)

@@ -1,0 +1,73 @@
+"""Maximum and average pooling."""
+
+from lanewise.errors import InputError
+from lanewise.graph.compositions import average_pool, ceiled
+from lanewise.graph.node import Array, Node
+from lanewise.graph.operators.spatial import Pool
+from lanewise.graph.sizes import Shape
+from lanewise.ops import arguments, layouts
+from lanewise.ops.arguments import Padding, Pair
+from lanewise.ops.running import Runner, Work, image_work
+
+
+def max_pool2d(
+    x: Array,
+    kernel: Pair,
+    stride: Pair | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    layout: str = "NHWC",
+    *,
+    channels: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """The largest value under each window. Padding never wins. `stride` is `kernel` by default."""
+    return _pools.run(x, out, threads, False, kernel, stride, padding, ceil_mode, False, layout, channels)
+
+
+def avg_pool2d(
+    x: Array,
+    kernel: Pair,
+    stride: Pair | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    layout: str = "NHWC",
+    *,
+    count_include_pad: bool = True,
+    channels: int | None = None,
+    out: Array | None = None,
+    threads: int | None = None,
+) -> Array:
+    """The mean under each window. What `ceil_mode` adds never counts towards the divisor."""
+    return _pools.run(
+        x, out, threads, True, kernel, stride, padding, ceil_mode, count_include_pad, layout, channels
+    )
+
+
+@Runner
+def _pools(
+    shape: Shape,
+    average: bool,
+    kernel: Pair,
+    stride: Pair | None,
+    padding: Padding,
+    ceil_mode: bool,
+    count_padding: bool,
+    layout_name: str,
+    channels: int | None,
+) -> Work:
+    layout, taps = layouts.named(layout_name), arguments.pair("kernel", kernel)
+    window, same = arguments.window(taps, taps if stride is None else stride, padding, 1)
+    if any(max(slide.before, slide.after) >= slide.taps for slide in (window.rows, window.columns)):
+        raise InputError(f"padding {padding} must be less than kernel {kernel}, or a window holds no pixel")
+    ceil_mode = arguments.flag("ceil_mode", ceil_mode) and not same
+    count_padding = arguments.flag("count_include_pad", count_padding)
+
+    def pool(x: Node) -> Node:
+        full = arguments.fitted("kernel", ceiled(window, x) if ceil_mode else window, same, x.shape[2:])
+        if average:
+            return average_pool(x, window if ceil_mode else full, count_padding, ceil_mode)
+        return Pool("max", full)(x)
+
+    return image_work(layout, layout.extents(shape, channels), pool)
