@@ -57,6 +57,8 @@ def linked_object(modules: Iterable[str], public: Collection[str], target: Targe
 
 
 def assembly(ir: str, target: Target, triple: str | None = None) -> str:
+    """With LLVM's comments, which mark loops and spills."""
     machine = _shared_machine(target, triple)
+    machine.set_asm_verbosity(True)
     with _module(machine, ir) as module:
         return str(machine.emit_assembly(module))

@@ -74,9 +74,12 @@ class Function:
         lines = self._scopes.pop().lines
         self.lines.extend(lines)
 
+    def declare(self, signature: str) -> None:
+        self._declarations[f"declare {signature}"] = None
+
     def intrinsic(self, returns: str, name: str, *arguments: tuple[str, str]) -> str:
         """The text of a call; each argument is a type and a value."""
-        self._declarations[f"declare {returns} @{name}({', '.join(kind for kind, _ in arguments)})"] = None
+        self.declare(f"{returns} @{name}({', '.join(kind for kind, _ in arguments)})")
         return f"call {returns} @{name}({', '.join(f'{kind} {value}' for kind, value in arguments)})"
 
     def module(self, signature: str) -> str:

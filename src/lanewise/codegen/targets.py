@@ -49,6 +49,7 @@ class Target:
     cache_bytes: int  # the second-level cache that a core of this class can count on
     fuses_multiply_add: bool = True  # otherwise a product needs a register of its own
     multiplies_by_lane: bool = False  # one lane of a register can be a factor, so scalars load as vectors
+    multiplies_by_memory: bool = False  # a scalar in memory can be a factor, and takes no register
     rounds: bool = True  # has vector instructions for floor and round
 
 
@@ -59,7 +60,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", X86_64, "x86-64-v4", _AVX512, 16, 32, 1024 << 10),
+        Target("avx512", X86_64, "x86-64-v4", _AVX512, 16, 32, 1024 << 10, multiplies_by_memory=True),
         Target("avx2", X86_64, "x86-64-v3", _AVX2, 8, 16, 512 << 10),
         Target("sse2", X86_64, "x86-64", ("sse2",), 4, 16, 256 << 10, fuses_multiply_add=False, rounds=False),
         Target("aarch64", AARCH64, "generic", ("neon",), 4, 32, 256 << 10, multiplies_by_lane=True),

@@ -1,6 +1,6 @@
 """Moving vectors between memory and registers. Whatever the element type in memory, lanes are float32."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lanewise.codegen.builder import Builder
@@ -111,6 +111,24 @@ class VectorBuilder(Builder):
         for first in range(0, length, self.lanes):
             self.store(self.splat(value), pointer + first)
         return pointer
+
+    def accumulate(self, total: Vector, value: Vector, weight: Vector) -> Vector:
+        """total + value * weight, in the total's own register."""
+        if self.target.fuses_multiply_add:
+            return value.multiply_add(weight, total)
+        product = value * weight
+        total += product
+        self.settle([total, product])
+        return total
+
+    def settle(self, values: Iterable[Vector]) -> None:
+        """These are in registers here, and no instruction moves past this point. It costs none itself.
+
+        Left alone, LLVM starts loads early and spills the sums of a full tile to make room for them.
+        """
+        for value in values:
+            self.function.declare("void @llvm.fake.use(...)")
+            self.function.effect(f"call void (...) @llvm.fake.use({value})")
 
     def prefetch(self, pointer: Pointer) -> None:
         """Into the second-level cache. Any address is safe."""

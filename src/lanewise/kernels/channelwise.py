@@ -61,17 +61,26 @@ class Channelwise(ImageKernel):
             for tap_row, row in tile.rows(vector, totals):
                 for first, offsets in tile.column_runs(self.unroll, totals):
                     taps = bias and bias + (tap_row * self.window.columns.taps + first) * k.lanes + k.lanes
-                    meetings = sorted(
-                        (tile.column(i, offset), i, offset) for i in range(size) for offset in offsets
-                    )
-                    for column, i, offset in meetings:
-                        value = source.load(tile.pixel(row, first, column), count)
-                        totals[i] = self._combine(k, totals[i], value, taps and taps + offset * k.lanes)
+                    for batch in self._meetings(tile, offsets):
+                        for offset, i in batch:
+                            value = source.load(tile.pixel(row, first, tile.column(i, offset)), count)
+                            totals[i] = self._combine(k, totals[i], value, taps and taps + offset * k.lanes)
+                        k.settle({i: totals[i] for _, i in batch}.values())
             output.store(totals, y, x, vector, count)
+
+    def _meetings(self, tile: Tile, offsets: range) -> Iterator[list[tuple[int, int]]]:
+        """Pairs of a tap and an output, in batches whose source columns fit in the spare registers."""
+        pairs = [(offset, i) for offset in offsets for i in range(tile.size)]
+        columns = sorted({tile.column(i, offset) for offset, i in pairs})
+        spare = max(tile.k.target.registers - tile.size - len(offsets) - 2, 1)
+        for start in range(0, len(columns), spare):
+            yield [
+                (offset, i) for offset, i in pairs if tile.column(i, offset) in columns[start : start + spare]
+            ]
 
     def _combine(self, k: KernelBuilder, total: Vector, value: Vector, weight: Pointer | None) -> Vector:
         if weight:
-            return value.multiply_add(k.load(weight), total)
+            return k.accumulate(total, value, k.load(weight))
         return total.at_least(value) if self.reducer == "max" else total + value
 
 

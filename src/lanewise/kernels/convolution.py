@@ -23,7 +23,10 @@ def multiply_accumulate(
         for i, pixel in enumerate(pixels):
             value = k.broadcast_from_run(pixel, channel, depth)
             for j in range(vectors):
-                sums[j * len(pixels) + i] = value.multiply_add(filters[j], sums[j * len(pixels) + i])
+                sums[j * len(pixels) + i] = k.accumulate(sums[j * len(pixels) + i], value, filters[j])
+            if vectors == 1 and not (k.target.multiplies_by_lane or k.target.multiplies_by_memory):
+                k.settle([value])  # or the sum moves into its register, and the tile drifts through them all
+        k.settle(sums)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def convolution_tile(target: Target, channels: int, width: int | None, strided: 
         spare = target.registers - vectors - (not target.fuses_multiply_add)
         most = spare // (vectors + 1) if target.multiplies_by_lane else (spare - 1) // vectors
         if width == 1:  # each weight is used once, and needs no register to wait in
-            most = 1
+            most = int(target.fuses_multiply_add or spare > vectors)
         panels, rest = divmod(total, vectors)
         for tiling in (
             _tilings(min(most, 6 if strided else _WIDEST_TILE, target.registers - 4), width) if panels else ()
