@@ -1,5 +1,6 @@
 """Extents, and which of them may differ on the next call."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -52,3 +53,17 @@ def ceil_div(size: int, unit: int) -> int:
 
 def round_up(size: int, unit: int) -> int:
     return ceil_div(size, unit) * unit
+
+
+def kept_axis(old: Shape, axis: int, new: Shape) -> int | None:
+    """Where an axis is found after a reshape, if it survives whole."""
+    before, product = math.prod(old[:axis]), 1
+    for position, extent in enumerate(new):
+        if (
+            product == before
+            and extent == old[axis]
+            and (fixed(extent) is None) == (fixed(old[axis]) is None)
+        ):
+            return position
+        product *= extent
+    return None

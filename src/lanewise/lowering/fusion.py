@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from lanewise.lowering.operations import POINTWISE, Stage
 
-_LONGEST_CHAIN = 4
+_LONGEST_CHAIN = 3
 _LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
 LEAST_TASK_CYCLES = 4000  # less is not worth handing to another core
 
 # Cycles per byte that arithmetic does not hide.
 _NEAR = 0.015  # from the core's own cache
 _FAR = 0.07  # from the shared cache or another core
-_GROUP_SHARE, _BAND_SHARE = 16, 4  # the part of the cache that a band may fill
+_GROUP_SHARE, _BAND_SHARE = 4, 3  # the part of the cache that a band may fill
 _CALL_CYCLES = 80
 _BARRIER_CYCLES = 1500
 

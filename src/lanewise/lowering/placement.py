@@ -6,8 +6,8 @@ from lanewise.graph.node import FLOAT, Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
-from lanewise.graph.sizes import fixed
-from lanewise.lowering.views import View, blocked_view, kept_axis, plain_view
+from lanewise.graph.sizes import fixed, kept_axis
+from lanewise.lowering.views import View, blocked_view, plain_view
 from lanewise.passes.operators import Fused, Select
 from lanewise.passes.rewriting import count_readers
 

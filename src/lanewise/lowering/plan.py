@@ -51,6 +51,7 @@ class Plan:
     scratch_bytes: int  # for each thread
     threads: int
     steps: tuple[StepInfo, ...]
+    passes: int = 1  # the table computes one such part of every input and output, and is walked for each
 
     @property
     def workspace_bytes(self) -> int:

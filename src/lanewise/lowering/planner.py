@@ -1,6 +1,8 @@
 """From a graph to its plan."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lanewise.codegen.targets import Target
@@ -16,6 +18,7 @@ from lanewise.lowering.plan import Plan, assemble
 from lanewise.lowering.steps import schedule
 from lanewise.lowering.views import Buffer, View, dense_strides, plain_view
 from lanewise.passes import optimise
+from lanewise.passes.one_image import one_image
 from lanewise.passes.rewriting import computed_nodes
 
 _TENSOR_RULES: dict[type, Callable[[Emitter, Node, Any], View]] = {
@@ -44,6 +47,19 @@ def plan_graph(graph: Graph, target: Target, threads: int) -> Plan:
     ]
     steps = schedule(lower(optimise(graph), inputs, outputs, target), target, threads)
     return assemble(steps, len(inputs), [(tuple(map(int, y.shape)), y.dtype) for y in graph.outputs], target)
+
+
+def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
+    """Like `plan_graph`, but a batch goes image by image if images outweigh the weights that they would share."""
+    batch = graph.outputs[0].shape[0] if graph.outputs and graph.outputs[0].shape else 1
+    if batch > 1 and (single := one_image(graph)):
+        nodes = computed_nodes(single)
+        tensors = sum([math.prod(map(int, node.shape)) for node in nodes])
+        weights = sum([math.prod(x.shape) for node in nodes for x in node.inputs if x.is_constant])
+        if tensors > max(weights, target.cache_bytes):
+            outputs = tuple([(tuple(map(int, y.shape)), y.dtype) for y in graph.outputs])
+            return replace(plan_graph(single, target, threads), outputs=outputs, passes=int(batch))
+    return plan_graph(graph, target, threads)
 
 
 def lower(graph: Graph, inputs: Sequence[View], outputs: Sequence[View], target: Target) -> list[Operation]:

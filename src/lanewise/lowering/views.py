@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from lanewise.graph.node import FLOAT, Array, DType
-from lanewise.graph.sizes import Shape, ceil_div, derived, fixed
+from lanewise.graph.sizes import Shape, ceil_div, derived, fixed, kept_axis
 
 _CACHE_LINE = 16  # floats
 
@@ -129,20 +129,6 @@ class View(NamedTuple):
 
 def _with(sizes: Shape, axis: int, size: int) -> Shape:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
-
-
-def kept_axis(old: Shape, axis: int, new: Shape) -> int | None:
-    """Where an axis is found after a reshape, if it survives whole."""
-    before, product = math.prod(old[:axis]), 1
-    for position, extent in enumerate(new):
-        if (
-            product == before
-            and extent == old[axis]
-            and (fixed(extent) is None) == (fixed(old[axis]) is None)
-        ):
-            return position
-        product *= extent
-    return None
 
 
 def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:

@@ -56,4 +56,7 @@ def profile_program(program: Program, arrays: Sequence[Array]) -> Iterator[StepP
         flops = 2 * step.multiply_adds
         limit = max(flops / peak_flops(plan.target), step.bytes / peak_bandwidth(step.bytes)) / plan.threads
         seconds = max(seconds - call, call / 10)
-        yield StepProfile(step.nodes, step.label, step.shape, seconds, flops, step.bytes, limit)
+        n = plan.passes
+        yield StepProfile(
+            step.nodes, step.label, step.shape, n * seconds, n * flops, n * step.bytes, n * limit
+        )

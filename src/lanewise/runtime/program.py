@@ -56,8 +56,14 @@ class Program:
     def run(self, arrays: Sequence[Array], steps: Iterable[range] | None = None) -> None:
         """`arrays` are the inputs and then the outputs: aligned, and exactly as the plan expects them.
 
-        `steps` cuts the run into several native calls, and is asked for the next range after each.
+        `steps` cuts the first pass into several native calls, and is asked for the next range after each.
         """
+        if self.plan.passes == 1:
+            return self._run_pass(arrays, steps)
+        for image in range(self.plan.passes):
+            self._run_pass([array[image : image + 1] for array in arrays], None if image else steps)
+
+    def _run_pass(self, arrays: Sequence[Array], steps: Iterable[range] | None) -> None:
         plan, (table, kernels) = self.plan, self._tables
         workspace = self._workspaces.take(plan.workspace_bytes)
         bases = type(self._bases).from_buffer_copy(self._bases)

@@ -6,7 +6,7 @@ from lanewise.codegen.targets import Target
 from lanewise.graph.node import Array, Graph, Input, Node, constant
 from lanewise.graph.sizes import Varying
 from lanewise.graph.source import Stretch, TensorInfo
-from lanewise.lowering.planner import plan_graph
+from lanewise.lowering.planner import plan_graph, plan_in_passes
 from lanewise.runtime.memory import Constants
 from lanewise.runtime.program import Program, Workspaces
 
@@ -59,7 +59,7 @@ class Engine:
         entry = tuple(key)
         program = recent.get(entry)
         if program is None:
-            plan = plan_graph(trace(stretch, arrays, self._declared), self.target, self.threads)
+            plan = plan_in_passes(trace(stretch, arrays, self._declared), self.target, self.threads)
             program = recent[entry] = Program(plan, len(arrays), self._constants, self._workspaces)
             for oldest in list(recent)[:-_KEPT_PLANS]:
                 recent.pop(oldest, None)
