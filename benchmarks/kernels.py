@@ -44,9 +44,11 @@ def channels_last(x: np.ndarray) -> torch.Tensor:
 def litert(x: np.ndarray, kind: str, *constants: np.ndarray, **options: object) -> Call:
     """One operator under XNNPACK. Only `invoke` is timed, not the copies in and out."""
     net = LiteNet()
-    net.add(kind, net.input(x), *constants, **options)
-    interpreter = Interpreter(model_content=net.model(), num_threads=1)
-    interpreter.allocate_tensors()
+    result = net.add(kind, net.input(x), *constants, **options)
+    for _ in range(2):  # XNNPACK passes over a node whose output has no shape, so the first round finds it
+        interpreter = Interpreter(model_content=net.model(), num_threads=1)
+        interpreter.allocate_tensors()
+        net.graph.tensors[result].shape = interpreter.get_output_details()[0]["shape"].tolist()
     interpreter.set_tensor(0, x)
     return interpreter.invoke
 

@@ -60,7 +60,7 @@ class Runner:
 
     def __init__(self, describe: Callable[..., Work], kept: int = 256) -> None:
         @lru_cache(kept, typed=True)
-        def program(shape: Shape, threads: int, *options: Any) -> tuple[Program, Shape]:
+        def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Program, Shape]:
             threads, work, target = thread_count(threads), describe(shape, *options), host_target()
             result = _new_array(tuple(map(int, work.shape))).shape  # before planning for an absurd size
             target = replace(target, lanes=min(target.lanes, work.most_lanes or target.lanes))
@@ -70,32 +70,26 @@ class Runner:
         self._program = program
 
     def run(self, x: Array, out: Array | None, threads: int | None, *options: Any) -> Array:
+        """The usual case is settled with the fewest tests, as they can cost more than a small kernel."""
         if type(x) is not np.ndarray or x.dtype is not FLOAT:
             x = floats("x", x)
-        if threads is None:
-            threads = thread_count()
         try:
             program, shape = self._program(x.shape, threads, *options)
         except TypeError:  # an option cannot be hashed
             program, shape = self._program(x.shape, *frozen((threads, *options)))
-        flags = x.flags
-        source = x if flags.c_contiguous and flags.aligned else x.copy()
         if out is None:
             out = _new_array(shape)
-        elif not (source is x and _is_ready(out, shape, x)):
-            _check_out(out, shape, x)
-            if not out.flags.carray:
-                out[...] = self.run(source, None, threads, *options)
+        if type(out) is np.ndarray and out.dtype is FLOAT and out.shape == shape:
+            source, target = addresses = address_of(x), address_of(out)
+            if x.flags.carray and out.flags.carray and not -out.nbytes < target - source < x.nbytes:
+                program.run_at(addresses)
                 return out
-        program.run((source, out))
+        _check_out(out, shape, x)
+        result = out if out.flags.carray else _new_array(shape)
+        program.run([np.require(x, requirements="CA"), result])
+        if result is not out:
+            out[...] = result
         return out
-
-
-def _is_ready(out: Array, shape: Shape, x: Array) -> bool:
-    """The usual case, settled quickly. `x` is contiguous."""
-    if type(out) is not np.ndarray or out.dtype is not FLOAT or out.shape != shape or not out.flags.carray:
-        return False
-    return not -out.nbytes < address_of(out) - address_of(x) < x.nbytes
 
 
 def _check_out(out: Array, shape: Shape, x: Array) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+import platform
 import weakref
 from collections.abc import Hashable, Sequence
 
@@ -15,12 +16,13 @@ from lanewise.lowering.arena import ALIGNMENT
 from lanewise.lowering.views import Buffer
 
 _HUGE_PAGE = 2 << 20
+_OBJECT_HEADER = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
 
 def address_of(array: Array) -> int:
     """Read as NumPy's `PyArray_DATA` macro reads it: asking in Python takes longer than a small kernel."""
-    return _word_at(id(array) + object.__basicsize__).value
+    return _word_at(id(array) + _OBJECT_HEADER).value
 
 
 def pages(size: int) -> Array:
@@ -61,4 +63,12 @@ class Constants:
                 packed.view(contents.dtype).reshape(contents.shape)[...] = contents
                 self._packed[buffer.key] = packed
             loaded.append(packed)
+        if sum([buffer.size for buffer in missing]) > _HUGE_PAGE // 8:
+            trim_heap()
         return loaded
+
+
+def trim_heap() -> None:
+    """glibc would keep what parsing and packing have freed, which is several times the weights."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

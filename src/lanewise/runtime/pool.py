@@ -39,7 +39,7 @@ class Pool:
             give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value or 0
             self._control[walker.YIELD_FUNCTION :].view(np.uintp)[0] = give_way
 
-    def run(self, target: Target, threads: int, *arguments: int) -> None:
+    def run(self, target: Target, threads: int, *arguments: object) -> None:
         """Walks a plan; `arguments` are those of `walk` but for the control block."""
         walk = walk_function(target)
         try:

@@ -1,6 +1,7 @@
 """A plan with its code and constants loaded, ready to run."""
 
 import ctypes
+import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -38,14 +39,16 @@ class Workspaces:
 class Program:
     def __init__(self, plan: Plan, inputs: int, constants: Constants, workspaces: Workspaces) -> None:
         self._kernels = np.array(code.addresses(plan.kernels, plan.target), np.uintp)
-        self._constants = constants.load(plan.constants)
+        self.constants = constants.load(plan.constants)
         self.plan = replace(plan, constants=())  # their recipes refer to the unpacked weights
         self._workspaces = workspaces
-        self._variable_bases = FIRST_INPUT + inputs + len(plan.outputs)
-        bases = [*[0] * self._variable_bases, *map(address_of, self._constants)]
-        self._bases = (ctypes.c_size_t * len(bases))(*bases)
-        self._tables = address_of(plan.table), address_of(self._kernels)
-        self._walk = walk_function(plan.target)
+        self._variable_bases = struct.Struct(f"{FIRST_INPUT + inputs + len(plan.outputs)}P").pack
+        self._constant_bases = np.array([*map(address_of, self.constants)], np.uintp).tobytes()
+        self._workspace_bytes = plan.workspace_bytes
+        # Converted once: small plans notice every microsecond.
+        words = address_of(plan.table), address_of(self._kernels), plan.scratch_bytes, 0, len(plan.steps)
+        self._arguments = [ctypes.c_void_p(word) for word in words]
+        self._walk_alone = ctypes.cast(walk_function(plan.target), ctypes.CFUNCTYPE(None))
 
     def new_outputs(self) -> list[Array]:
         try:
@@ -64,19 +67,19 @@ class Program:
             self._run_pass([array[image : image + 1] for array in arrays], None if image else steps)
 
     def _run_pass(self, arrays: Sequence[Array], steps: Iterable[range] | None) -> None:
-        plan, (table, kernels) = self.plan, self._tables
-        workspace = self._workspaces.take(plan.workspace_bytes)
-        bases = type(self._bases).from_buffer_copy(self._bases)
-        bases[: self._variable_bases] = [
-            workspace[1] + plan.arena_bytes,
-            workspace[1],
-            *map(address_of, arrays),
-        ]
-        start = ctypes.addressof(bases)
-        if plan.threads == 1 and steps is None:  # small plans, to which every microsecond matters
-            self._walk(table, kernels, start, plan.scratch_bytes, 0, len(plan.steps), None)
+        self.run_at([*map(address_of, arrays)], steps)
+
+    def run_at(self, addresses: Sequence[int], steps: Iterable[range] | None = None) -> None:
+        """`run`, given the addresses of arrays that the caller keeps alive."""
+        plan, (table, kernels, scratch_bytes, first, end) = self.plan, self._arguments
+        workspace = self._workspaces.take(self._workspace_bytes) if self._workspace_bytes else None
+        arena = workspace[1] if workspace else 0
+        bases = self._variable_bases(arena + plan.arena_bytes, arena, *addresses) + self._constant_bases
+        if plan.threads == 1 and steps is None:
+            self._walk_alone(table, kernels, bases, scratch_bytes, first, end, None)
         else:
             for part in steps or (range(len(plan.steps)),):
-                arguments = table, kernels, start, plan.scratch_bytes, part.start, part.stop
+                arguments = table, kernels, bases, plan.scratch_bytes, part.start, part.stop
                 process_pool().run(plan.target, plan.threads, *arguments)
-        self._workspaces.give_back(workspace)
+        if workspace:
+            self._workspaces.give_back(workspace)
