@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,13 +16,9 @@ from lanewise.lowering.views import Buffer, View, blocked_view
 _TASKS_PER_THREAD = 4
 
 
-class Call(NamedTuple):
-    kernel: int  # its position in the step
-    first: int
-    last: int
-    source_shift: int = 0
-    target_shift: int = 0
-    groups: int = 1  # it is made for this many, from the task's group onwards
+# The kernel's position in the step, first, last, the source's and the target's shift, and for how many groups
+# it is made. A plan has thousands, which is why this is no NamedTuple.
+Call = tuple[int, int, int, int, int, int]
 
 
 class Task(NamedTuple):
@@ -77,7 +73,7 @@ def _sweep_step(sweep: Sweep, threads: int) -> Step:
     threads = min(threads, worth)
     pieces = threads * min(worth // threads, _TASKS_PER_THREAD) if threads > 1 else 1
     runs = _even_ranges(-(-sweep.items // sweep.unit), pieces) if sweep.items else []
-    calls = [[Call(0, run.start * sweep.unit, min(run.stop * sweep.unit, sweep.items))] for run in runs]
+    calls = [[(0, run.start * sweep.unit, min(run.stop * sweep.unit, sweep.items), 0, 0, 1)] for run in runs]
     tasks = [Task(range(1), range(1), i) for i in range(len(calls))]
     return Step([(sweep.kernel, sweep.record)], calls, tasks, threads, [sweep], sweep.views)
 
@@ -98,8 +94,8 @@ def _chain_step(chain: Sequence[Stage], cut: Cut) -> Step:
             mover, movers[i] = stages.pixelwise(whole, stages.Result(whole), last.lanes), len(kernels)
             kernels.append((mover.kernel, mover.record(group_channels, ends[i + 1], ends[i + 1])))
     calls = [
-        list(_calls(chain, held, movers, rows, cut.band))
-        for rows in _even_ranges(last.target.shape[2], cut.parts)
+        _calls(chain, held, movers, rows, cut.band)
+        for rows in _even_ranges(int(last.target.shape[2]), cut.parts)
     ]
     images, wanted = int(last.target.shape[0]), cut.threads * _TASKS_PER_THREAD if cut.threads > 1 else 1
     image_runs = _even_ranges(images, images if len(calls) > 1 else wanted)
@@ -115,8 +111,8 @@ def _scratch_views(chain: Sequence[Stage], cut: Cut) -> tuple[list[View], int]:
     views: list[View] = []
     scratch, rows = Buffer("scratch", 0), cut.band
     for producer, consumer in reversed(list(itertools.pairwise(chain))):
-        slide, (_, channels, height, width) = (consumer.window or POINTWISE).rows, producer.target.shape
-        rows = min((rows - 1) * slide.stride + slide.span, int(height))
+        slide, (_, channels, height, width) = (consumer.window or POINTWISE).rows, map(int, producer.target.shape)
+        rows = min((rows - 1) * slide.stride + slide.span, height)
         view = blocked_view((1, cut.group_channels or channels, rows, width), 1, producer.target.block)
         _, block, _, pixel = view.strides
         # With one pixel to a row, kernels take the row stride for the pixel stride; here they are equal.
@@ -130,36 +126,35 @@ def _scratch_views(chain: Sequence[Stage], cut: Cut) -> tuple[list[View], int]:
 
 def _calls(
     chain: Sequence[Stage], held: Sequence[View], movers: dict[int, int], rows: range, band: int
-) -> Iterator[Call]:
+) -> list[Call]:
     """The calls that compute `rows` of the last stage, each earlier stage keeping just ahead of the next."""
-    count = len(chain)
-    slides = [(stage.window or POINTWISE).rows for stage in chain]
-    geometry = [(slide.stride, int(slide.before), slide.span) for slide in slides]
-    heights = [int(stage.target.shape[2]) for stage in chain]
+    count, calls = len(chain), []
+    slides = [(stage.window or POINTWISE).rows for stage in chain[1:]]
+    links = [
+        (slide.stride, int(slide.before), slide.span, int(stage.target.shape[2]), int(view.shape[2]))
+        for slide, stage, view in zip(slides, chain, held, strict=False)
+    ]
     pitches = [*[int(view.strides[2]) for view in held], 0]  # the 0 serves both ends of the chain
     repeats = [stage.groups if count > 1 else 1 for stage in chain]  # a lone stage's groups are the tasks'
+    siblings = list(enumerate([int(sibling.target.shape[2]) for sibling in chain[-1].siblings], count))
     tops = [0] * count  # the row at the top of each buffer
     done = [0] * count  # the first row that is not yet in it
-
-    def produce(i: int, first: int, last: int) -> Iterator[Call]:
-        if i:
-            stride, before, span = geometry[i]
-            low = max(first * stride - before, 0)
-            high = min((last - 1) * stride - before + span, heights[i - 1])
-            if low >= done[i - 1]:
-                tops[i - 1] = done[i - 1] = low
-            elif high - tops[i - 1] > held[i - 1].shape[2]:
-                pitch = pitches[i - 1]
-                yield Call(movers[i - 1], low, done[i - 1], -tops[i - 1] * pitch, -low * pitch)
-                tops[i - 1] = low
-            if done[i - 1] < high:
-                yield from produce(i - 1, done[i - 1], high)
-                done[i - 1] = high
-        yield Call(i, first, last, -tops[i - 1] * pitches[i - 1], -tops[i] * pitches[i], repeats[i])
-
-    for first in range(rows.start, rows.stop, band):
-        last = min(first + band, rows.stop)
-        yield from produce(count - 1, first, last)
-        for i, sibling in enumerate(chain[-1].siblings, count):
-            if first < sibling.target.shape[2]:
-                yield Call(i, first, min(last, sibling.target.shape[2]))
+    for start in range(rows.start, rows.stop, band):
+        first, last = start, min(start + band, rows.stop)
+        calls += [(i, first, min(last, height), 0, 0, 1) for i, height in siblings if first < height]
+        wanted = [(count - 1, first, last)]
+        for i in range(count - 2, -1, -1):
+            stride, before, span, height, room = links[i]
+            low, high = max(first * stride - before, 0), min((last - 1) * stride - before + span, height)
+            if low >= done[i]:
+                tops[i] = done[i] = low
+            elif high - tops[i] > room:
+                calls.append((movers[i], low, done[i], -tops[i] * pitches[i], -low * pitches[i], 1))
+                tops[i] = low
+            if done[i] >= high:
+                break
+            first, last, done[i] = done[i], high, high
+            wanted.append((i, first, last))
+        for i, first, last in reversed(wanted):
+            calls.append((i, first, last, -tops[i - 1] * pitches[i - 1], -tops[i] * pitches[i], repeats[i]))
+    return calls
