@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
+from lanewise.graph.sizes import fixed
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering import stages
 from lanewise.lowering.fusion import LEAST_TASK_CYCLES, Cut, chains
@@ -93,6 +94,10 @@ def _chain_step(chain: Sequence[Stage], cut: Cut) -> Step:
             whole = chain[i].target
             mover, movers[i] = stages.pixelwise(whole, stages.Result(whole), last.lanes), len(kernels)
             kernels.append((mover.kernel, mover.record(group_channels, ends[i + 1], ends[i + 1])))
+    rows, source = (chain[0].window or POINTWISE).rows, chain[0].source
+    if rows.span > rows.stride and source.padded and fixed(source.shape[2]) is None:
+        # At another size this stage may be fused with the one before, and that must not need new code.
+        kernels.append((stages.pixelwise(source, stages.Result(source), last.lanes).kernel, []))
     calls = [
         _calls(chain, held, movers, rows, cut.band)
         for rows in _even_ranges(int(last.target.shape[2]), cut.parts)
