@@ -115,7 +115,7 @@ class Node:
         """One step of `varying`, from the inputs' masks. None stands for a mask with nothing marked."""
         if isinstance(self.op, Constant):
             return self.op.varying
-        marked = [mask for mask in masks if mask is not None and mask.any()]
+        marked = [mask for mask in masks if mask is not None and np.count_nonzero(mask)]
         if not marked:
             return None
         if self.op.moves_data:

@@ -10,8 +10,8 @@ Shape = tuple[int, ...]
 def _keeping_mark(name: str) -> Callable[..., Any]:
     operation = getattr(int, name)
 
-    def apply(*operands: Any) -> Any:
-        result = operation(*operands)
+    def apply(size: int, other: object) -> Any:
+        result = operation(size, other)
         return result if result is NotImplemented else Varying(result)
 
     return apply
@@ -34,7 +34,9 @@ class Varying(int):
     __rfloordiv__ = _keeping_mark("__rfloordiv__")
     __mod__ = _keeping_mark("__mod__")
     __rmod__ = _keeping_mark("__rmod__")
-    __neg__ = _keeping_mark("__neg__")
+
+    def __neg__(self) -> int:
+        return 0 - self
 
 
 def fixed(size: int) -> int | None:

@@ -1,6 +1,5 @@
 """The geometry of a filter that slides over an image."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.errors import ModelError
@@ -31,10 +30,10 @@ class Slide(NamedTuple):
         self.check()
         if min(self.before, self.after) < 0:
             raise ModelError(f"padding must not be negative; found {self.before} and {self.after}")
-        padded = extent + self.before + self.after
-        if padded < self.span:
+        padded, span = int(extent) + self.before + self.after, self.span
+        if padded < span:
             raise ModelError(f"the window spans {self.span} pixels, but the padded input has only {padded}")
-        return (padded - self.span) // self.stride + 1
+        return derived((padded - span) // self.stride + 1, extent, self.before, self.after)
 
     def same(self, extent: int, extra_first: bool = False) -> "Slide":
         """Padded to give ceil(extent / stride) outputs. An odd cell goes last unless `extra_first`."""
@@ -58,10 +57,9 @@ class Slide(NamedTuple):
         return self._replace(after=derived(max(needed, 0), extent))
 
 
-@dataclass(frozen=True)
-class Window:
-    rows: Slide = Slide()  # noqa: RUF009
-    columns: Slide = Slide()  # noqa: RUF009
+class Window(NamedTuple):
+    rows: Slide = Slide()
+    columns: Slide = Slide()
 
     def outputs(self, height: int, width: int) -> tuple[int, int]:
         return self.rows.outputs(height), self.columns.outputs(width)

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from lanewise.lowering.operations import POINTWISE, Stage
 
 _LONGEST_CHAIN = 3
+_TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
 _LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
 LEAST_TASK_CYCLES = 4000  # less is not worth handing to another core
 
 # Cycles per byte that arithmetic does not hide.
 _NEAR = 0.015  # from the core's own cache
 _FAR = 0.07  # from the shared cache or another core
-_GROUP_SHARE, _BAND_SHARE = 4, 3  # the part of the cache that a band may fill
+_GROUP_SHARE, _BAND_SHARE = 4, 2  # the part of the cache that a band may fill
 _CALL_CYCLES = 80
 _BARRIER_CYCLES = 1500
 
@@ -90,10 +91,12 @@ def chains(stages: Sequence[Stage], threads: int, cache: int) -> list[tuple[Sequ
 
 @lru_cache(maxsize=4096)
 def _best_cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int) -> Cut:
-    head = chain[0]
+    head, last = chain[0], chain[-1]
     threads = max(min(threads, int(images * sum([stage.cycles for stage in chain])) // LEAST_TASK_CYCLES), 1)
     cut = _cut(chain, images, threads, cache, 0)
-    if all(stage.channel_unit and (stage is head or stage.channelwise) for stage in chain):
+    if last.height >= _TALL * threads and head.weights <= cache // 16:
+        return cut
+    if head.channel_unit and all(stage.channel_unit and stage.channelwise for stage in chain[1:]):
         unit = math.lcm(*[stage.channel_unit for stage in chain])
         if unit < head.channels:
             return min(cut, _cut(chain, images, threads, cache, unit))
@@ -126,7 +129,7 @@ def _cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int, gr
         parts *= 2  # so that a thread that finishes early can help
     parts = min(parts, last.height)
     rows = -(-last.height // parts)
-    room = cache // (_GROUP_SHARE if group_channels else 2 if weights > cache // 4 else _BAND_SHARE)
+    room = cache // (_GROUP_SHARE if group_channels else _BAND_SHARE)
     band = max(
         int((room - halo_bytes) / row_bytes) if row_bytes else rows, -(-_LEAST_BAND_PIXELS // last.width)
     )

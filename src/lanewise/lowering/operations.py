@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lanewise.graph.sizes import fixed
 from lanewise.graph.window import Window
-from lanewise.kernels.image import Extents, ImageKernel, Layout, Strides
+from lanewise.kernels.image import Extents, ImageKernel, Layout
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.views import Address, View
 
@@ -96,7 +96,7 @@ class Stage:
             in_vectors = view.blocked is None and _channels_adjacent(view) and not planar
             block = self.lanes if in_vectors else channel
             group = view.step(1, group_channels) if group_stride is None else group_stride
-            record += view.address, *Strides(image, group, block, row, pixel_stride_of(view))
+            record += view.address, image, group, block, row, pixel_stride_of(view)  # the kernels' Strides
         return [*record, *self.words]
 
 
@@ -106,7 +106,7 @@ POINTWISE = Window()
 
 def pixel_stride_of(view: View) -> int:
     """In an image one pixel wide, the next pixel is the one below."""
-    return view.strides[2 if fixed(view.shape[3]) == 1 else 3]
+    return view.strides[2 if view.shape[3] == 1 and fixed(view.shape[3]) else 3]
 
 
 def _channels_adjacent(view: View) -> bool:
@@ -114,7 +114,7 @@ def _channels_adjacent(view: View) -> bool:
 
 
 def rows_follow_on(views: Sequence[View], width: int) -> bool:
-    return all(view.strides[2] == width * pixel_stride_of(view) for view in views)
+    return all([view.strides[2] == int(width) * pixel_stride_of(view) for view in views])
 
 
 def image_layout(view: View, lanes: int) -> Layout | None:

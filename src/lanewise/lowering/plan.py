@@ -21,7 +21,7 @@ from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.arena import ALIGNMENT, allocate
 from lanewise.lowering.operations import Stage
 from lanewise.lowering.steps import Step
-from lanewise.lowering.views import Address, Buffer, View
+from lanewise.lowering.views import Buffer, View
 
 TASK_WORDS, CALL_WORDS = 6, 7
 SCRATCH, ARENA, FIRST_INPUT = range(3)
@@ -80,14 +80,14 @@ def assemble(
         for kernel, record in step.kernels:
             entries.append((kernels.setdefault(kernel, len(kernels)), len(table)))
             for word in record:
-                if isinstance(word, Address):
-                    table += address_words(*word)
-                else:
+                if isinstance(word, int):
                     table.append(word)
+                else:
+                    table += address_words(*word)
         call_lists = [len(table)]
         for calls in step.calls:
             for call in calls:
-                table += entries[call.kernel] + call[1:]
+                table += entries[call[0]] + call[1:]
             call_lists.append(len(table))
         first_task, count = len(table), len(step.tasks)
         for images, groups, part in step.tasks:

@@ -50,7 +50,7 @@ def plan_graph(graph: Graph, target: Target, threads: int) -> Plan:
 
 
 def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
-    """Like `plan_graph`, but a batch goes image by image if images outweigh the weights that they would share."""
+    """Like `plan_graph`, but a batch goes image by image if an image outweighs the weights."""
     batch = graph.outputs[0].shape[0] if graph.outputs and graph.outputs[0].shape else 1
     if batch > 1 and (single := one_image(graph)):
         nodes = computed_nodes(single)

@@ -89,6 +89,9 @@ def channel_stage(
 def window_spec(window: Window) -> Window:
     """The window as a kernel knows it: with bounds of the padding, which a dynamic size can change."""
 
+    if window == POINTWISE:
+        return POINTWISE
+
     def bound(slide: Slide, pad: int) -> int:
         return max(int(pad), 0 if fixed(pad) is not None else slide.span - 1)
 
@@ -153,7 +156,7 @@ def convolution(
     stage.constants, stage.words = [packed], [depth // layout.block]
     stage.window, stage.groups = window, groups
     stage.channel_unit = _channel_unit(vectors * lanes, result.view, *result.operands) if groups == 1 else 0
-    stage.multiply_adds = int(math.prod(result.view.shape)) * products
+    stage.multiply_adds = math.prod(map(int, result.view.shape)) * products
     return stage
 
 
@@ -177,7 +180,7 @@ def channelwise(
     if not isinstance(reducer, str):
         view = panel_view(*reducer, 1, 1, lanes, 1)
         stage.constants = [Argument(view._replace(strides=(0, *view.strides[1:])))]
-        stage.multiply_adds = int(math.prod(result.view.shape)) * taps
+        stage.multiply_adds = math.prod(map(int, result.view.shape)) * taps
     return stage
 
 
@@ -197,6 +200,20 @@ def replane(target: View, source: View, lanes: int) -> Stage | None:
         return None
     kernel = Replane(layout_of(source, lanes), epilogue_for(Result(target), lanes, 1, source))
     return channel_stage(kernel, source, Result(target), POINTWISE, lanes, 1.5)
+
+
+def row_mover(view: View, lanes: int) -> Stage:
+    """Copies rows within a buffer that is blocked like `view`."""
+    layout = Layout(view.block, view.block)
+    return Stage(
+        Pixelwise(layout, Epilogue(layout)),
+        lanes,
+        view,
+        view.shape[1],
+        (),
+        [Argument(view)],
+        window=POINTWISE,
+    )
 
 
 def resampling(source: View, result: Result, places: Sequence[Array], linear: bool, lanes: int) -> Stage:

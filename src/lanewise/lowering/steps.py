@@ -91,8 +91,7 @@ def _chain_step(chain: Sequence[Stage], cut: Cut) -> Step:
     for i, consumer in enumerate(chain[1:]):
         rows = (consumer.window or POINTWISE).rows
         if rows.span > rows.stride:  # the rows that the next band needs again move to the top of the buffer
-            whole = chain[i].target
-            mover, movers[i] = stages.pixelwise(whole, stages.Result(whole), last.lanes), len(kernels)
+            mover, movers[i] = stages.row_mover(chain[i].target, last.lanes), len(kernels)
             kernels.append((mover.kernel, mover.record(group_channels, ends[i + 1], ends[i + 1])))
     rows, source = (chain[0].window or POINTWISE).rows, chain[0].source
     if rows.span > rows.stride and source.padded and fixed(source.shape[2]) is None:
@@ -116,7 +115,10 @@ def _scratch_views(chain: Sequence[Stage], cut: Cut) -> tuple[list[View], int]:
     views: list[View] = []
     scratch, rows = Buffer("scratch", 0), cut.band
     for producer, consumer in reversed(list(itertools.pairwise(chain))):
-        slide, (_, channels, height, width) = (consumer.window or POINTWISE).rows, map(int, producer.target.shape)
+        slide, (_, channels, height, width) = (
+            (consumer.window or POINTWISE).rows,
+            map(int, producer.target.shape),
+        )
         rows = min((rows - 1) * slide.stride + slide.span, height)
         view = blocked_view((1, cut.group_channels or channels, rows, width), 1, producer.target.block)
         _, block, _, pixel = view.strides

@@ -1,5 +1,6 @@
 """Every layout is a table of strides, so most data movement is only a new view of the same memory."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -45,8 +46,7 @@ class View(NamedTuple):
 
     @property
     def stored_bytes(self) -> int:
-        pairs = zip(self.shape, self.strides, strict=True)
-        return math.prod([int(extent) for extent, stride in pairs if stride]) * self.dtype.itemsize
+        return math.prod(map(int, itertools.compress(self.shape, self.strides))) * self.dtype.itemsize
 
     def step(self, axis: int, index: int) -> int:
         if axis != self.blocked:
@@ -171,12 +171,10 @@ def blocked_view(shape: Shape, axis: int, block: int, dtype: DType = FLOAT) -> V
             stride = stride * shape[other]
     if fixed(stride) != block:
         # An odd number of cache lines, so that the blocks of one pixel do not crowd into one cache set.
-        stride = derived((stride // _CACHE_LINE + 1 | 1) * _CACHE_LINE, stride)
+        stride = derived((int(stride) // _CACHE_LINE + 1 | 1) * _CACHE_LINE, stride)
     strides[axis] = stride
     stride = stride * ceil_div(shape[axis], block)
     if axis:
         strides[0] = stride
-        stride = stride * shape[0]
-    return View(
-        Buffer("arena", int(stride) * dtype.itemsize), shape, tuple(strides), dtype, 0, axis, block, True
-    )
+    size = int(stride) * int(shape[0] if axis else 1) * dtype.itemsize
+    return View(Buffer("arena", size), shape, tuple(strides), dtype, 0, axis, block, True)

@@ -24,7 +24,7 @@ _TYPICAL_EXTENT = 40
 
 def tile_size(window: Window, depth: int, shape: Shape, lanes: int) -> int | None:
     """The cheapest size of tile for a result of `shape`, or None if the plain method is cheaper."""
-    if any(slide[:3] != (3, 1, 1) for slide in (window.rows, window.columns)):
+    if window.rows[:3] != (3, 1, 1) or window.columns[:3] != (3, 1, 1):
         return None
     inputs, outputs = ceil_div(depth, lanes), ceil_div(shape[1], lanes)
     extents = [fixed(extent) or _TYPICAL_EXTENT for extent in shape[2:]]

@@ -15,16 +15,14 @@ from lanewise.passes.rewriting import Readers, standing_for
 _PRODUCERS = (Conv, ConvTranspose, Pool, Resample, Select)  # those with the most arithmetic to hide it, first
 
 
-def attach_epilogues(node: Node, readers: Readers) -> Node | None:
-    if not isinstance(node.op, Map) or any(x.dtype != FLOAT for x in (node, *node.inputs)):
+def attach_epilogues(node: Node, op: Map, readers: Readers) -> Node | None:
+    if any(x.dtype != FLOAT for x in (node, *node.inputs)):
         return None
     for kind in _PRODUCERS:
         for position, x in enumerate(node.inputs):
             if type(x.op) is kind and readers[x] <= 1 and x.shape == node.shape and not x.is_constant:
                 others = node.inputs[:position] + node.inputs[position + 1 :]
-                fused = Fused(
-                    x.op, len(x.inputs), _moved_first(node.op.expression, position, len(node.inputs))
-                )
+                fused = Fused(x.op, len(x.inputs), _moved_first(op.expression, position, len(node.inputs)))
                 return standing_for(Node(fused, x.inputs + others, node.shape, FLOAT, ()), x, node)
     return None
 

@@ -21,12 +21,8 @@ _POINTWISE = Conv(Window())
 _LEAST_DEPTH = 16  # fewer input channels save less than resizing the outputs costs
 
 
-def convolve_before_upsampling(node: Node, readers: Readers) -> Node | None:
-    if (
-        type(node.op) is not Conv
-        or not isinstance(node.inputs[0].op, Resample | Concat)
-        or node.op != _POINTWISE
-    ):
+def convolve_before_upsampling(node: Node, op: Conv, readers: Readers) -> Node | None:
+    if not isinstance(node.inputs[0].op, Resample | Concat) or op != _POINTWISE:
         return None
     x, weights, bias = node.inputs
     parts = x.inputs if isinstance(x.op, Concat) and x.op.axis == 1 else (x,)

@@ -15,9 +15,8 @@ from lanewise.passes.rewriting import Readers
 _FEW = 4
 
 
-def fill_lanes(node: Node, readers: Readers) -> Node | None:
-    op = node.op
-    if not isinstance(op, Conv | ConvTranspose) or op.groups != 1 or node.shape[1] > _FEW:
+def fill_lanes(node: Node, op: Conv | ConvTranspose, readers: Readers) -> Node | None:
+    if op.groups != 1 or node.shape[1] > _FEW:
         return None
     x, weights, bias = node.inputs
     depth, outputs, rows, columns = int(x.shape[1]), node.shape[1], *weights.shape[2:]

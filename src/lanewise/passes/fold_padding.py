@@ -12,9 +12,8 @@ from lanewise.graph.window import Slide, Window
 from lanewise.passes.rewriting import Readers, standing_for
 
 
-def fold_padding(node: Node, readers: Readers) -> Node | None:
-    op = node.op
-    if not isinstance(op, Conv | Pool) or (isinstance(op, Pool) and op.kind == "max"):
+def fold_padding(node: Node, op: Conv | Pool, readers: Readers) -> Node | None:
+    if isinstance(op, Pool) and op.kind == "max":
         return None
     padded, *rest = node.inputs
     pad = padded.op

@@ -13,14 +13,14 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.passes.rewriting import Readers, standing_for
 
 
-def fold_scales(node: Node, readers: Readers) -> Node | None:
-    if not isinstance(node.op, Map) or node.dtype != FLOAT:
+def fold_scales(node: Node, op: Map, readers: Readers) -> Node | None:
+    if node.dtype != FLOAT:
         return None
     computed = [i for i, x in enumerate(node.inputs) if not x.is_constant]
     conv = node.inputs[computed[0]]
     if len(computed) > 1 or not isinstance(conv.op, Conv | ConvTranspose) or readers[conv] > 1:
         return None
-    linear = _linear_part(node.op.expression, argument(computed[0]))
+    linear = _linear_part(op.expression, argument(computed[0]))
     if linear is None or conv.shape != node.shape:
         return None
     shapes = [(1, 1, 1, 1, *x.shape)[-4:] for x in node.inputs if x is not conv]
@@ -44,7 +44,7 @@ def fold_scales(node: Node, readers: Readers) -> Node | None:
         else:
             grouped = Reshape((groups, weights.shape[0] // groups, *weights.shape[1:]))(weights)
             weights = Reshape(weights.shape)(applied(linear, grouped, groups, 1, channels // groups, 1, 1))
-    return standing_for(conv.op(x, weights, applied(node.op.expression, bias, channels)), conv, node)
+    return standing_for(conv.op(x, weights, applied(op.expression, bias, channels)), conv, node)
 
 
 @lru_cache(maxsize=256)

@@ -12,9 +12,9 @@ from lanewise.graph.window import Slide, Window
 from lanewise.passes.rewriting import Readers, standing_for
 
 
-def fold_space_to_depth(node: Node, readers: Readers) -> Node | None:
-    op, joined = node.op, node.inputs[0]
-    if not isinstance(op, Conv) or joined.op != Concat(1) or op.groups > 1 or readers[joined] > 1:
+def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
+    joined = node.inputs[0]
+    if joined.op != Concat(1) or op.groups > 1 or readers[joined] > 1:
         return None
     found = [_phase(part) for part in joined.inputs]
     image, _, steps = found[0]

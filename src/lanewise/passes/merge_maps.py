@@ -15,9 +15,7 @@ _LONGEST_TEXT = 600  # an expression is repeated for every register of a tile
 _MOST_INPUTS = 8
 
 
-def merge_maps(node: Node, readers: Readers) -> Node | None:
-    if not isinstance(node.op, Map):
-        return None
+def merge_maps(node: Node, op: Map, readers: Readers) -> Node | None:
     node = _absorb(node, None, readers) or node
     while True:
         sources = (x for x in node.inputs if isinstance(x.op, Map) and not x.is_constant and readers[x] <= 1)

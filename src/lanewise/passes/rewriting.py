@@ -1,12 +1,14 @@
 """The walk that applies rewrite rules. Nodes are immutable, so a rule cannot spoil a second reader."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import UnionType
+from typing import Any
 
 from lanewise.graph.node import Graph, Node, made_from, topological_order
 
 Readers = Counter[Node]  # how often each node is an input or a result; a node that a rule made has no entry
-Rule = Callable[[Node, Readers], Node | None]  # a node that means the same, or None
+Rule = Callable[[Node, Any, Readers], Node | None]  # a node that means the same, or None
 
 
 def count_readers(graph: Graph, order: Sequence[Node]) -> Readers:
@@ -18,16 +20,18 @@ def computed_nodes(graph: Graph) -> list[Node]:
     return [node for node in topological_order(graph.outputs, skip_constants=True) if node.inputs]
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+def rewrite(graph: Graph, rules: Mapping[Rule, type | UnionType]) -> Graph:
+    """Offers each node to the rules for its kind of operator, in turn."""
     order = computed_nodes(graph)
     readers = count_readers(graph, order)
     replaced: dict[Node, Node] = {}
     for old in order:
-        inputs = tuple([replaced.get(source, source) for source in old.inputs])
+        inputs = tuple(map(replaced.get, old.inputs, old.inputs))
         node = old if inputs == old.inputs else Node(old.op, inputs, old.shape, old.dtype, old.origin)
-        with made_from(*old.origin):
-            for rule in rules:
-                node = rule(node, readers) or node
+        for rule, kinds in rules.items():
+            if isinstance(node.op, kinds):
+                with made_from(*old.origin):
+                    node = rule(node, node.op, readers) or node
         if node is not old:
             replaced[old] = node
             readers[node] += readers[old]

@@ -16,8 +16,8 @@ from lanewise.passes.rewriting import Readers, standing_for
 _LONGEST_CHAIN = 8
 
 
-def select_channels(node: Node, readers: Readers) -> Node | None:
-    if not isinstance(node.op, Reshape | Gather | Slice) or not _is_image(node):
+def select_channels(node: Node, op: Reshape | Gather | Slice, readers: Readers) -> Node | None:
+    if not _is_image(node):
         return None
     chain, image = [node], node.inputs[0]
     while not (_is_image(image) and (image.shape[0], image.shape[2:]) == (node.shape[0], node.shape[2:])):
@@ -25,12 +25,7 @@ def select_channels(node: Node, readers: Readers) -> Node | None:
             return None
         chain.append(image)
         image = image.inputs[0]
-    if (
-        isinstance(node.op, Slice)
-        and node.op.step == 1
-        and len(chain) == 1
-        and not isinstance(image.op, Select)
-    ):
+    if isinstance(op, Slice) and op.step == 1 and len(chain) == 1 and not isinstance(image.op, Select):
         return None
     channels = _channels_taken(image, chain)
     if channels is None:

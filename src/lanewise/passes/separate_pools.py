@@ -13,10 +13,8 @@ from lanewise.passes.rewriting import Readers
 _PASS_COST = 6  # of storing and reloading a pixel, in taps
 
 
-def separate_pools(node: Node, readers: Readers) -> Node | None:
-    if not isinstance(node.op, Pool):
-        return None
-    kind, rows, columns = node.op.kind, node.op.window.rows, node.op.window.columns
+def separate_pools(node: Node, op: Pool, readers: Readers) -> Node | None:
+    kind, rows, columns = op.kind, op.window.rows, op.window.columns
     (x,) = node.inputs
     axes = zip((rows, columns), x.shape[2:], node.shape[2:], strict=True)
     if all(

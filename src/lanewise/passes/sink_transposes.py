@@ -16,14 +16,11 @@ from lanewise.passes.rewriting import Readers
 Movable = Map | Concat | Gather | Pad | Reduce | Slice
 
 
-def sink_transposes(node: Node, readers: Readers) -> Node:
-    op = node.op
+def sink_transposes(node: Node, op: Transpose | Reshape | Movable, readers: Readers) -> Node:
     if isinstance(op, Transpose):
         return transposed(node.inputs[0], op.order)
     if isinstance(op, Reshape):
         return reshaped(node.inputs[0], op.extents)
-    if not isinstance(op, Movable):
-        return node
     for position, lead in enumerate(node.inputs):
         leads = lead.shape == node.shape if isinstance(op, Map) else lead.rank == node.rank
         if leads and not lead.is_constant and (moved := _hoisted(op, node.inputs, position)):

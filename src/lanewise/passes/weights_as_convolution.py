@@ -16,8 +16,8 @@ from lanewise.passes.rewriting import Readers
 from lanewise.passes.sink_transposes import reshaped, transposed
 
 
-def weights_as_convolution(node: Node, readers: Readers) -> Node | None:
-    if not isinstance(node.op, MatMul) or 0 in node.shape:
+def weights_as_convolution(node: Node, op: MatMul, readers: Readers) -> Node | None:
+    if 0 in node.shape:
         return None
     x, weights = node.inputs
     depth, outputs = weights.shape[-2:]

@@ -69,7 +69,8 @@ class Slice(Movement):
         return *x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]
 
     def evaluate(self, *inputs: Array) -> Array:
-        return np.take(inputs[0], self.start + self.step * np.arange(self.count), self.axis)
+        others = (slice(None),) * self.axis
+        return inputs[0][*others, self.start :: self.step][*others, : self.count]
 
 
 @dataclass(frozen=True)
