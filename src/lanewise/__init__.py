@@ -3,19 +3,21 @@
 The names in `__all__`, and the modules that the docs describe, are public. Everything else is internal.
 """
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from lanewise.errors import InputError, LanewiseError, ModelError, UnsupportedError
+from lanewise.forking import imported
 
 if TYPE_CHECKING:
     from lanewise.exporting.files import export
+    from lanewise.graph.limits import Limits
     from lanewise.pytorch import from_torch
     from lanewise.runtime.model import Model, load
 
 __all__ = [
     "InputError",
     "LanewiseError",
+    "Limits",
     "Model",
     "ModelError",
     "UnsupportedError",
@@ -26,6 +28,7 @@ __all__ = [
 
 # Imported on first use, so that `lanewise --help` does not wait for NumPy and LLVM.
 _HOMES = {
+    "Limits": "lanewise.graph.limits",
     "Model": "lanewise.runtime.model",
     "load": "lanewise.runtime.model",
     "export": "lanewise.exporting.files",
@@ -36,7 +39,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    globals()[name] = getattr(imported(_HOMES[name]), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

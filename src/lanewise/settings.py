@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 import platformdirs
 
 from lanewise.codegen.targets import TARGETS, Target
+from lanewise.cores import usable_cores
 from lanewise.errors import InputError
 
 MOST_THREADS = 256
@@ -22,20 +23,17 @@ def thread_count(requested: int | None = None) -> int:
     if requested is None:
         name, text = "LANEWISE_THREADS", os.environ.get("LANEWISE_THREADS", "").strip()
         if not text:
-            return min(_usable_cores(), MOST_THREADS)
+            return min(usable_cores(), MOST_THREADS)
         value = int(text) if text.isdecimal() else text
     if isinstance(value, bool) or not hasattr(value, "__index__") or value not in range(1, MOST_THREADS + 1):
         raise InputError(f"{name} must be a whole number from 1 to {MOST_THREADS}, not {value!r}")
     return int(value)
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def cache_folder() -> Path:
     """LANEWISE_CACHE_DIR, else the user's cache folder."""
-    return Path(os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise")).expanduser()
+    folder = os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise")
+    return Path(os.path.expanduser(folder))
 
 
 def host_target() -> Target:

@@ -52,6 +52,6 @@ def first_run(model: "lanewise.Model", feeds: Mapping[str, Array]) -> tuple[dict
 
 def local_file(address: str) -> Path:
     """For the other engines, which cannot fetch from the hub."""
-    from lanewise.importers.locations import fetch
+    from lanewise.importers.locations import locate
 
-    return fetch(address)[1](address.rpartition("/")[2]) if address.startswith("hf://") else Path(address)
+    return locate(address)[0]

@@ -12,14 +12,18 @@ from lanewise.codegen.targets import Target
 
 
 @cache
-def _initialise() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _initialise(foreign: bool) -> None:
+    """The other processors' back ends would add ten megabytes to a process that has no use for them."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    if foreign:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
 
 
 def new_machine(target: Target, triple: str | None = None) -> Any:
     """`triple` names another system to compile for."""
-    _initialise()
+    _initialise(foreign=triple is not None)
     features = ",".join(f"+{feature}" for feature in target.features)
     return llvm.Target.from_triple(triple or llvm.get_process_triple()).create_target_machine(
         target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=triple is None

@@ -11,11 +11,11 @@ from lanewise.codegen.targets import Target
 from lanewise.errors import UnsupportedError
 from lanewise.exporting import entries
 from lanewise.exporting.interface import FUNCTIONS, Interface
+from lanewise.forking import llvm_lock
 from lanewise.graph.node import Array, Graph
 from lanewise.lowering.arena import ALIGNMENT
 from lanewise.lowering.plan import Plan
 from lanewise.lowering.planner import plan_graph
-from lanewise.runtime import code
 from lanewise.runtime.walker import Serve, Walk
 
 _MOST_WEIGHT_BYTES = 1 << 30  # linkers reach two gigabytes, and the rest of the program needs room
@@ -43,7 +43,7 @@ def model_object(interface: Interface, graph: Graph) -> tuple[bytes, int]:
         entries.work_module(interface, plans[-1]),
     ]
     public = [f"{interface.name}_{function}" for function in FUNCTIONS]
-    with code.llvm_lock:
+    with llvm_lock:
         triple = target.architecture.triples[interface.os]
         return linked_object(modules, public, target, triple), workspace_bytes
 

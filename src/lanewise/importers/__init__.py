@@ -4,8 +4,9 @@ import os
 from typing import TYPE_CHECKING, Literal
 
 from lanewise.errors import InputError
+from lanewise.forking import imported
 from lanewise.graph.source import Source
-from lanewise.importers.locations import Beside, fetch, nowhere
+from lanewise.importers.locations import Beside, locate, nowhere, reading
 from lanewise.importers.operation import refusing
 
 if TYPE_CHECKING:
@@ -20,17 +21,21 @@ def read_model(
         raise InputError(f"fallback must be 'warn' or 'error', not {fallback!r}")
     beside: Beside = nowhere
     if isinstance(model, str | os.PathLike):
-        model, beside = fetch(os.fsdecode(model))
+        path, beside = locate(os.fsdecode(model))
+        with reading(path):
+            model = path.read_bytes()
     elif isinstance(model, bytes | bytearray | memoryview):
         model = bytes(model)
     elif type(model).__name__ != "ModelProto":
         raise InputError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
+    return parse_model(model, beside, fallback)
 
+
+def parse_model(model: "bytes | ModelProto", beside: Beside, fallback: Literal["warn", "error"]) -> Source:
+    source: Source
     with refusing("the model is damaged"):
         if isinstance(model, bytes) and model[4:8] == b"TFL3":
-            from lanewise.importers.tflite.reader import read_tflite
-
-            return read_tflite(model)
-        from lanewise.importers.onnx.reader import read_onnx
-
-        return read_onnx(model, beside, may_fall_back=fallback == "warn")
+            source = imported(f"{__name__}.tflite.reader").read_tflite(model)
+        else:
+            source = imported(f"{__name__}.onnx.reader").read_onnx(model, beside, fallback == "warn")
+    return source

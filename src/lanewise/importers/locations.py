@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
@@ -10,8 +11,8 @@ from urllib.parse import unquote
 from lanewise.errors import InputError, ModelError
 from lanewise.importers.operation import refusing
 
-# Gives the file that a model names by a relative path.
-Beside = Callable[[str], Path]
+# Gives the file that a model names by a relative path, or its contents.
+Beside = Callable[[str], Path | bytes]
 
 _HUB_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>refs/pr/\d+|[^/]+))?/(?P<file>.+)")
 
@@ -20,12 +21,17 @@ def nowhere(location: str) -> Path:
     raise ModelError(f"the weights are in the file {location!r}, so the model must be loaded by its path")
 
 
-def fetch(address: str) -> tuple[bytes, Beside]:
-    path, beside = _download(address) if address.startswith("hf://") else _local(Path(address))
+def locate(address: str) -> tuple[Path, Beside]:
+    return _download(address) if address.startswith("hf://") else _local(Path(address))
+
+
+@contextmanager
+def reading(file: object) -> Iterator[None]:
     try:
-        return path.read_bytes(), beside
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read the model {address!r}: {getattr(error, 'strerror', error)}") from error
+        yield
+    except (OSError, ValueError, MemoryError) as error:
+        reason = getattr(error, "strerror", None) or repr(error)
+        raise ModelError(f"cannot read the model {str(file)!r}: {reason}") from error
 
 
 def _check_inside(location: str) -> None:

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanewise.errors import LanewiseError, ModelError
+from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node, made_from
 from lanewise.graph.sizes import Varying
 from lanewise.importers.formulas import cast
 from lanewise.importers.operation import Build, Operation
 
-MAX_RANK = 16
-_MAX_ELEMENTS = 1 << 48  # sizes in bytes stay far from overflowing
 _SHAPE_SIZED = 32
 
 
@@ -32,19 +31,12 @@ class Step:
                 for position, name in enumerate(operation.outputs):
                     if name:
                         node = nodes[position]
-                        check_shape(node.shape)
+                        check_shape(node.shape, node.dtype.itemsize)
                         values[name] = _settled(node, self.results[position]) if node.is_constant else node
             except LanewiseError:
                 raise
             except Exception as error:
                 raise ModelError(f"invalid inputs or attributes ({type(error).__name__}: {error})") from error
-
-
-def check_shape(shape: Sequence[int]) -> None:
-    if len(shape) > MAX_RANK:
-        raise ModelError(f"a tensor has rank {len(shape)}; the most is {MAX_RANK}")
-    if math.prod(map(int, filter(None, shape))) > _MAX_ELEMENTS:
-        raise ModelError(f"a tensor of shape {tuple(shape)} is too large")
 
 
 def _settled(node: Node, dtype: DType) -> Node:

@@ -1,32 +1,95 @@
-"""Compiled code on disk. The cache is disposable: whatever is wrong with an entry costs a compile."""
+"""Compiled code and finished models on disk. Whatever is wrong with an entry costs only a compile.
 
-import contextlib
-import hashlib
+An entry is a checksum and then its contents. Contents get executed, so only the user's own files are read.
+"""
+
 import os
 import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import xxhash
 
 from lanewise.settings import cache_folder
 
-_DIGEST_BYTES = 32
+MOST_BYTES = 2 << 30
+_SUFFIX, _UNFINISHED = ".lanewise", "unfinished-"  # the folder may hold other files, which are left alone
+_CHECKSUM_BYTES = 16
+_LEAST_CHARGE = 1 << 16  # for an entry, which bounds their number as well
+_ABANDONED_SECONDS = 3600
+_NO_LINK_OR_WAIT = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+
+_allowance = 0  # bytes that this process may write before it looks at the total again
 
 
-def _digest(name: str, contents: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + contents).digest()
+def _checksum(name: str, *pieces: Any) -> bytes:
+    digest = xxhash.xxh3_128(name.encode())
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()
 
 
-def read(name: str) -> bytes | None:
-    try:
-        stored = (cache_folder() / name).read_bytes()
-    except OSError:
-        return None
-    contents = stored[_DIGEST_BYTES:]
-    return contents if stored[:_DIGEST_BYTES] == _digest(name, contents) else None
+def _is_private(status: os.stat_result) -> bool:
+    return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
-def write(name: str, contents: bytes) -> None:
-    folder = cache_folder()
-    with contextlib.suppress(OSError):
+def read(name: str, allocate: Callable[[int], Any] = bytearray) -> Any:
+    """The contents, in a buffer from `allocate`, or None."""
+    path = os.path.join(cache_folder(), name + _SUFFIX)
+    with (
+        suppress(OSError),
+        open(path, "rb", opener=lambda p, how: os.open(p, how | _NO_LINK_OR_WAIT)) as file,
+    ):
+        status = os.fstat(file.fileno())
+        if _is_private(status) and _CHECKSUM_BYTES < status.st_size <= MOST_BYTES:
+            checksum, contents = file.read(_CHECKSUM_BYTES), allocate(status.st_size - _CHECKSUM_BYTES)
+            file.readinto(contents)
+            if checksum == _checksum(name, contents):
+                with suppress(OSError):
+                    os.utime(path)
+                return contents
+    return None
+
+
+def write(name: str, *pieces: Any) -> None:
+    """The contents are these contiguous buffers, end to end."""
+    global _allowance
+    folder, size = cache_folder(), sum([memoryview(piece).nbytes for piece in pieces])
+    if size > MOST_BYTES // 2:
+        return
+    with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            file.write(_digest(name, contents) + contents)
-        os.replace(file.name, folder / name)
+        _allowance -= max(size, _LEAST_CHARGE)
+        if _allowance < 0:
+            _allowance = MOST_BYTES // 64
+            _trim(MOST_BYTES - _allowance - size)
+        descriptor, unfinished = tempfile.mkstemp(_SUFFIX, _UNFINISHED, folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.writelines([_checksum(name, *pieces), *pieces])
+            os.replace(unfinished, folder / (name + _SUFFIX))
+        except BaseException:
+            os.unlink(unfinished)
+            raise
+
+
+def entries() -> dict[str, os.stat_result]:
+    """By path, the most recently used first."""
+    found = {}
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(cache_folder()) as folder:
+        for entry in folder:
+            with suppress(FileNotFoundError):  # another process has just removed it
+                if entry.name.endswith(_SUFFIX) and entry.is_file(follow_symlinks=False):
+                    found[entry.path] = entry.stat()
+    return dict(sorted(found.items(), key=lambda item: -item[1].st_mtime))
+
+
+def _trim(room: int) -> None:
+    for path, status in entries().items():
+        room -= max(status.st_size, _LEAST_CHARGE)
+        unfinished = os.path.basename(path).startswith(_UNFINISHED)
+        if room < 0 or (unfinished and time.time() - status.st_mtime > _ABANDONED_SECONDS):
+            with suppress(OSError):
+                os.unlink(path)

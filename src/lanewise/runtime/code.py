@@ -1,21 +1,20 @@
 """Generated functions in this process. Each is compiled or read from the cache once, and never unloaded."""
 
 import hashlib
-import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from functools import cache as once
 from pathlib import Path
 from typing import Any, Protocol
 
 import llvmlite
 import llvmlite.binding as llvm
+import numpy as np
 
 from lanewise.codegen import compiler
 from lanewise.codegen.targets import Target
-from lanewise.errors import LanewiseError
+from lanewise.forking import llvm_lock
 from lanewise.runtime import cache
+from lanewise.runtime.linker import link
 
 
 class Generator(Protocol):
@@ -28,25 +27,32 @@ class Generator(Protocol):
 compile_progress: ContextVar[Callable[[Sequence[Any]], Iterable[Any]]] = ContextVar("progress", default=iter)
 
 _addresses: dict[tuple[Target, Generator], int] = {}
-llvm_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a call
-    os.register_at_fork(
-        before=llvm_lock.acquire, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release
-    )
 
 
-@once
-def fingerprint() -> str:
-    """Changes with anything, besides a spec and a target, that could change generated code or a plan."""
-    digest = hashlib.sha256(
-        f"{llvmlite.__version__} {llvm.llvm_version_info} {llvm.get_process_triple()}".encode()
-    )
-    package = Path(__file__).parents[1]
-    for path in sorted(
-        [*package.glob("codegen/*.py"), *package.glob("kernels/*.py"), package / "runtime/walker.py"]
-    ):
-        digest.update(path.read_bytes())
+def _digest_of_sources(*patterns: str) -> str:
+    versions = llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple(), np.__version__
+    digest, package = hashlib.sha256(repr(versions).encode()), Path(__file__).parents[1]
+    for path in sorted([str(path) for pattern in patterns for path in package.glob(pattern)]):
+        with open(path, "rb") as file:
+            digest.update(file.read())
     return digest.hexdigest()
+
+
+# Taken on import, because an upgrade may replace the files under a running process.
+PACKAGE_FINGERPRINT = _digest_of_sources("**/*.py")
+_CODE_FINGERPRINT = _digest_of_sources(
+    "codegen/*.py",
+    "kernels/*.py",
+    "graph/**/*.py",
+    "lowering/plan.py",
+    "runtime/walker.py",
+    "runtime/limits.py",
+)
+
+
+def fingerprint() -> str:
+    """Changes with anything, besides a spec and a target, that could change generated code."""
+    return _CODE_FINGERPRINT
 
 
 def symbol_for(generator: Generator, target: Target) -> str:
@@ -54,28 +60,19 @@ def symbol_for(generator: Generator, target: Target) -> str:
     return f"{type(generator).__name__.lower()}_{digest[:32]}"
 
 
-@once
-def _engine(target: Target) -> Any:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.new_machine(target))
-
-
 def addresses(generators: Sequence[Generator], target: Target) -> list[int]:
     found = [_addresses.get((target, generator), 0) for generator in generators]
     if all(found):
         return found
-    with llvm_lock:
-        missing = {symbol_for(g, target): g for g in generators if (target, g) not in _addresses}
-        objects = {symbol: code for symbol in missing if (code := cache.read(symbol))}
-        uncached = [symbol for symbol in missing if symbol not in objects]
-        for symbol in compile_progress.get()(uncached) if uncached else ():
-            objects[symbol] = compiler.object_code(missing[symbol].ir(target, symbol), target)
-            cache.write(symbol, objects[symbol])
-        engine = _engine(target)
-        for code in objects.values():
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        for symbol, generator in missing.items():
-            if not (address := engine.get_function_address(symbol)):
-                raise LanewiseError(f"the code for {generator} could not be loaded")
-            _addresses[target, generator] = address
+    missing = {symbol_for(g, target): g for g, address in zip(generators, found, strict=True) if not address}
+    objects = {symbol: bytes(code) for symbol in missing if (code := cache.read(symbol))}
+    uncached = [symbol for symbol in missing if symbol not in objects]
+    for symbol in compile_progress.get()(uncached) if uncached else ():
+        with llvm_lock:  # another thread or process may have got there meanwhile
+            if not (code := cache.read(symbol)):
+                code = compiler.object_code(missing[symbol].ir(target, symbol), target)
+                cache.write(symbol, code)
+        objects[symbol] = bytes(code)
+    for symbol, address in link(objects, target).items():
+        _addresses.setdefault((target, missing[symbol]), address)
     return [_addresses[target, generator] for generator in generators]

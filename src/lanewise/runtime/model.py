@@ -3,22 +3,21 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lanewise import settings
-from lanewise.errors import InputError, LanewiseError, ModelError
-from lanewise.graph.node import FLOAT, Array
-from lanewise.graph.source import Fallback, Part, Source, Stretch, TensorInfo
-from lanewise.importers import read_model
+from lanewise.errors import InputError, LanewiseError
+from lanewise.graph.limits import Limits, applying
+from lanewise.graph.node import Array
+from lanewise.graph.source import Fallback, TensorInfo
 from lanewise.runtime.feeds import checked_feeds
+from lanewise.runtime.finished import Finished
+from lanewise.runtime.loading import Loaded, Request
+from lanewise.runtime.origin import Origin
 from lanewise.runtime.profiler import StepProfile, profile_program
 from lanewise.runtime.program import Program
-from lanewise.runtime.stretches import Engine
 
 if TYPE_CHECKING:
     import onnx
@@ -30,10 +29,10 @@ Runner = Callable[[Program, Sequence[Array]], None]
 class Model:
     """A model that is ready to run, from any number of threads at once. Made by `lanewise.load`."""
 
-    def __init__(self, source: Source, engine: Engine) -> None:
-        self._inputs, self._outputs = source.inputs, source.outputs
-        self._metadata = dict(source.metadata)
-        self._open: tuple[Source, Engine] | None = replace(source, parts=cache(source.parts)), engine
+    def __init__(self, loaded: Loaded) -> None:
+        self._inputs, self._outputs = loaded.source.inputs, loaded.source.outputs
+        self._metadata = dict(loaded.source.metadata)
+        self._open: Loaded | None = loaded
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -80,52 +79,38 @@ class Model:
         inputs, outputs = ([info.name for info in infos] for infos in (self._inputs, self._outputs))
         return f"<lanewise.Model {inputs} -> {outputs}{'' if self._open else ', closed'}>"
 
-    def _state(self) -> tuple[Source, Engine]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The model's files travel, and are compiled for the machine that they reach."""
+        return _reopened, (self._state().request,)
+
+    def _state(self) -> Loaded:
         if (state := self._open) is None:
             raise LanewiseError("the model has been closed")
         return state
 
     def _run(self, feeds: Mapping[str, ArrayLike], run_program: Runner) -> dict[str, Array]:
-        source, engine = self._state()
+        source, parts, engine, _ = self._state()
         given = checked_feeds(source, feeds)
+        if len(given) > len(source.inputs):
+            with applying(engine.limits):
+                parts = source.parts(frozenset([i.name for i in source.optional_inputs if i.name in given]))
         values = dict(given)
-        for part in source.parts(frozenset([i.name for i in source.optional_inputs if i.name in given])):
+        for part in parts:
             arrays = [values[name] for name in part.inputs]
-            if isinstance(part, Stretch):
-                program = engine.program(part, arrays)
-                results: Sequence[Array] = program.new_outputs()
-                run_program(program, [*arrays, *results])
-            else:
+            if isinstance(part, Fallback):
                 results = [np.array(result, order="C") for result in part.run(arrays)]
+            else:
+                program = part.program if isinstance(part, Finished) else engine.program(part, arrays)
+                results = program.new_outputs()
+                run_program(program, [*arrays, *results])
             values.update(zip(part.outputs, results, strict=True))
         return {
             info.name: values[info.name].astype(info.dtype, copy=info.name in given) for info in self._outputs
         }
 
-    def _prepare(self, parts: Sequence[Part]) -> None:
-        """Compiles now what does not depend on the inputs, and learns the outputs' shapes from it."""
-        shapes = {
-            info.name: (info.shape, FLOAT if info.dtype == np.float16 else info.dtype)
-            for info in self._inputs
-            if info.shape is not None and all(isinstance(extent, int) for extent in info.shape)
-        }
-        first = parts[0] if parts else None
-        if isinstance(first, Stretch) and not first.by_value and shapes.keys() >= set(first.inputs):
-            blanks = [blank(*shapes[name]) for name in first.inputs]
-            found = dict(
-                zip(first.outputs, self._state()[1].program(first, blanks).plan.outputs, strict=True)
-            )
-            self._outputs = tuple(
-                replace(o, shape=found[o.name][0]) if o.name in found else o for o in self._outputs
-            )
 
-
-def blank(shape: Any, dtype: np.dtype[Any]) -> Array:
-    """Stands for an array while planning, and takes no memory."""
-    try:
-        return np.broadcast_to(np.zeros((), dtype), shape)
-    except ValueError as error:
-        raise ModelError(f"an input of shape {shape} cannot exist: {error}") from None
+def _reopened(request: Request) -> Model:
+    return Model(request.fulfil())
 
 
 def load(
@@ -133,19 +118,19 @@ def load(
     threads: int | None = None,
     *,
     fallback: Literal["warn", "error"] = "warn",
+    limits: Limits = Limits(),  # noqa: B008
 ) -> Model:
     """Reads an ONNX or TFLite model. One with fixed shapes is compiled now, any other on its first run.
 
     Operators without generated code run through `onnx.reference` with a warning, or are refused if
-    `fallback` is "error".
+    `fallback` is "error". A model that asks for more than `limits` allow is refused.
     """
     if fallback not in ("warn", "error"):
         raise InputError(f'fallback must be "warn" or "error", not {fallback!r}')
-    target, threads = settings.host_target(), settings.thread_count(threads)
-    source = read_model(model, fallback)
-    loaded = Model(source, Engine(target, threads, (*source.inputs, *source.optional_inputs)))
-    parts = loaded._state()[0].parts(frozenset())
-    if slow := sorted({part.operator for part in parts if isinstance(part, Fallback)}):
+    if not isinstance(limits, Limits):
+        raise InputError(f"limits must be a lanewise.Limits, not {type(limits).__name__}")
+    with applying(limits):
+        loaded = Request(Origin.of(model), threads, fallback, limits).fulfil()
+    if slow := sorted({part.operator for part in loaded.parts if isinstance(part, Fallback)}):
         warnings.warn(f"these operators run slowly, through onnx.reference: {', '.join(slow)}", stacklevel=2)
-    loaded._prepare(parts)
-    return loaded
+    return Model(loaded)

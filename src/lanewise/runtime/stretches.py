@@ -1,16 +1,25 @@
 """Runs a stretch of native operators on inputs of any shape, planning once for each."""
 
+import hashlib
+import itertools
+import math
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 from lanewise.codegen.targets import Target
-from lanewise.graph.node import Array, Graph, Input, Node, constant
+from lanewise.errors import ModelError
+from lanewise.graph.limits import Limits, applying, check_shape, check_window, require_within
+from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
 from lanewise.graph.sizes import Varying
-from lanewise.graph.source import Stretch, TensorInfo
+from lanewise.graph.source import Source, Stretch, TensorInfo
+from lanewise.importers.operation import refusing
 from lanewise.lowering.planner import plan_graph, plan_in_passes
+from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.memory import Constants
 from lanewise.runtime.program import Program, Workspaces
 
-_KEPT_PLANS = 32
+_KEPT_PLANS, _KEPT_BYTES = 32, 32 << 20  # for each stretch
+_clock = itertools.count()
 
 
 def trace(stretch: Stretch, arrays: Sequence[Array], declared: Mapping[str, TensorInfo]) -> Graph:
@@ -26,7 +35,21 @@ def trace(stretch: Stretch, arrays: Sequence[Array], declared: Mapping[str, Tens
         return Input(name, tuple(extents), array.dtype)()
 
     inputs = tuple([node(name, array) for name, array in zip(stretch.inputs, arrays, strict=True)])
-    return Graph(inputs, tuple(stretch.trace(inputs)))
+    graph = Graph(inputs, tuple(stretch.trace(inputs)))
+    _check_limits(graph)
+    return graph
+
+
+def _check_limits(graph: Graph) -> None:
+    """Importers have checked the tensors that the file names, but not those inside an operator."""
+    for node in topological_order(graph.outputs, skip_constants=True):
+        try:
+            check_shape(node.shape, node.dtype.itemsize)
+            if window := getattr(node.op, "window", None):
+                check_window(window)
+        except ModelError:
+            with made_from(*node.origin):
+                raise
 
 
 def run_graph(graph: Graph, arrays: Sequence[Array], target: Target, threads: int) -> list[Array]:
@@ -37,30 +60,51 @@ def run_graph(graph: Graph, arrays: Sequence[Array], target: Target, threads: in
     return outputs
 
 
+@dataclass(slots=True)
+class _Kept:
+    program: Program
+    last_use: int
+
+
 class Engine:
     """What the stretches of one model share: settings, packed weights, arenas and recent plans."""
 
-    def __init__(self, target: Target, threads: int, declared: Sequence[TensorInfo]) -> None:
-        self.target, self.threads = target, threads
-        self._declared = {info.name: info for info in declared}
+    def __init__(self, target: Target, threads: int, limits: Limits, source: Source) -> None:
+        self.target, self.threads, self.limits = target, threads, limits
+        self._declared = {info.name: info for info in (*source.inputs, *source.optional_inputs)}
         self._constants, self._workspaces = Constants(), Workspaces()
-        self._programs: dict[tuple[str, ...], dict[Hashable, Program]] = {}
+        self._kept: dict[tuple[str, ...], dict[Hashable, _Kept]] = {}
 
     def program(self, stretch: Stretch, arrays: Sequence[Array]) -> Program:
         """Takes no lock, so that a fork cannot strand one: at worst two threads make the same plan."""
-        key: list[Hashable] = [(array.shape, array.dtype) for array in arrays]
+        key: Hashable = tuple([(array.shape, array.dtype) for array in arrays])
         if stretch.by_value:
-            key += [
-                a.tobytes()
-                for name, a in zip(stretch.inputs, arrays, strict=True)
-                if name in stretch.by_value
-            ]
-        recent = self._programs.setdefault(stretch.outputs + stretch.inputs, {})
-        entry = tuple(key)
-        program = recent.get(entry)
-        if program is None:
+            pairs = zip(stretch.inputs, arrays, strict=True)
+            key = key, *[hashlib.sha256(a).digest() for name, a in pairs if name in stretch.by_value]
+        recent = self._kept.setdefault(stretch.outputs + stretch.inputs, {})
+        if kept := recent.get(key):
+            kept.last_use = next(_clock)
+        else:
+            kept = recent[key] = _Kept(self._planned(stretch, arrays), next(_clock))
+            _forget_oldest(recent)
+        return kept.program
+
+    def _planned(self, stretch: Stretch, arrays: Sequence[Array]) -> Program:
+        with applying(self.limits), refusing("the model cannot be compiled"), collector_paused():
             plan = plan_in_passes(trace(stretch, arrays, self._declared), self.target, self.threads)
-            program = recent[entry] = Program(plan, len(arrays), self._constants, self._workspaces)
-            for oldest in list(recent)[:-_KEPT_PLANS]:
-                recent.pop(oldest, None)
-        return program
+            needed = plan.workspace_bytes + sum([buffer.size for buffer in plan.constants])
+            needed += sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])
+            require_within("memory_bytes", needed, "a call needs {} bytes for weights, arena and outputs")
+            return Program(plan, len(arrays), self._constants, self._workspaces)
+
+
+def _forget_oldest(recent: dict[Hashable, _Kept]) -> None:
+    """Older plans are charged for their tables, and for constants that no newer plan shares."""
+    counted: set[int] = set()
+    room = _KEPT_BYTES
+    for age, (key, kept) in enumerate(sorted(recent.copy().items(), key=lambda item: -item[1].last_use)):
+        own = {id(array): array.nbytes for array in kept.program.constants if id(array) not in counted}
+        counted.update(own)
+        room -= kept.program.plan.table.nbytes + sum(own.values()) if age else 0
+        if age >= _KEPT_PLANS or room < 0:
+            recent.pop(key, None)

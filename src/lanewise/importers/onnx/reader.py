@@ -1,5 +1,6 @@
 """Parses an ONNX file into plain records, reading each field once."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -9,12 +10,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from lanewise.errors import ModelError, UnsupportedError
+from lanewise.graph.limits import require_within
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.graph.source import Source, TensorInfo
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
-from lanewise.importers.onnx.subgraphs import captured_names
+from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
 from lanewise.importers.operation import INT64, Operation
 from lanewise.importers.partition import UNDECLARED, Interpret, Program
@@ -52,13 +54,17 @@ def read_onnx(model: bytes | messages.ModelProto, beside: Beside, may_fall_back:
             f"the model has opset {opsets['']}; the oldest supported is {OLDEST_OPSET}. "
             "onnx.version_converter can raise it"
         )
+    require_within("nodes", len(proto.graph.node), "the model has {} nodes")
     if proto.functions:
+        require_within("nodes", inlined_size(proto), "with its functions inlined the model has {} nodes")
         from onnx.inliner import inline_local_functions
 
         proto = inline_local_functions(proto)
         opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
 
     graph = proto.graph
+    external = [math.prod(t.dims) for t in graph.initializer if t.data_location == t.EXTERNAL]
+    require_within("memory_bytes", sum(external), "the weights in other files have {} elements")
     constants = {tensor.name: Constant(read_tensor(tensor, beside))() for tensor in graph.initializer}
     for sparse in graph.sparse_initializer:
         constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, beside))()

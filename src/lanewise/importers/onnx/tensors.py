@@ -1,16 +1,17 @@
 """ONNX's tensors as arrays, wherever and however the file stores them."""
 
+import io
 import math
 
 import numpy as np
 
 from lanewise.errors import ModelError
+from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, DType
 from lanewise.importers.formulas import computed_type
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.operation import NUMBERS, refusing
-from lanewise.importers.tracing import check_shape
 
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
 _TYPES: dict[int, DType] = {
@@ -41,7 +42,7 @@ def read_tensor(tensor: messages.TensorProto, beside: Beside) -> Array:
     dtype, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {tensor.name!r} has shape {shape}")
-    check_shape(shape)
+    check_shape(shape, dtype.itemsize)
     external = tensor.data_location == tensor.EXTERNAL
     raw = _external_bytes(tensor, beside) if external else tensor.raw_data
     if dtype not in NUMBERS:
@@ -68,6 +69,7 @@ def _listed(tensor: messages.TensorProto, dtype: DType) -> Array:
 def read_sparse_tensor(tensor: messages.SparseTensorProto, beside: Beside) -> Array:
     values, indices = read_tensor(tensor.values, beside), read_tensor(tensor.indices, beside)
     shape = tuple(tensor.dims)
+    check_shape(shape, values.itemsize)
     with refusing(f"sparse tensor {tensor.values.name!r} is invalid"):
         if math.prod(shape) > _LARGEST_SPARSE or indices.min(initial=0) < 0 or len(indices) != len(values):
             raise ValueError(f"{len(values)} values at {len(indices)} indices in shape {shape}")
@@ -81,13 +83,13 @@ def _external_bytes(tensor: messages.TensorProto, beside: Beside) -> bytes:
     location = str(entries.get("location", ""))
     where = f"tensor {tensor.name!r} is stored in {location!r}"
     with refusing(f"{where}, which cannot be read"):
-        path = beside(location)
-        if not path.is_file():
+        file = beside(location)
+        if not (isinstance(file, bytes) or file.is_file()):
             raise ModelError(f"{where}, which is not a file beside the model")
-        size, offset = path.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", size - offset))
-        if min(offset, length) < 0 or offset + length > size:
-            raise ModelError(f"{where} at bytes {offset} to {offset + length}, but that file has {size}")
-        with path.open("rb") as file:
-            file.seek(offset)
-            return bytes(file.read(length))
+        with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
+            size, offset = stream.seek(0, io.SEEK_END), int(entries.get("offset", 0))
+            length = int(entries.get("length", size - offset))
+            if min(offset, length) < 0 or offset + length > size:
+                raise ModelError(f"{where} at bytes {offset} to {offset + length}, but that file has {size}")
+            stream.seek(offset)
+            return bytes(stream.read(length))

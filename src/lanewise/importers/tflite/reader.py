@@ -9,6 +9,7 @@ import numpy as np
 import tflite
 
 from lanewise.errors import ModelError, UnsupportedError
+from lanewise.graph.limits import MOST_AXES, require_within
 from lanewise.graph.node import FLOAT, Array, Node, constant, made_from
 from lanewise.graph.operators.movement import Broadcast
 from lanewise.graph.source import Source, TensorInfo
@@ -19,7 +20,6 @@ from lanewise.importers.tflite.dilations import fold_dilations
 from lanewise.importers.tflite.quantised import ROUNDING_RULES, with_real_bias, with_roundings
 from lanewise.importers.tflite.rules import RULES
 from lanewise.importers.tflite.tensors import Tensor, listed, name_of, shape_of
-from lanewise.importers.tracing import MAX_RANK
 
 _OPTION_TABLES = {
     code: name for name, code in vars(tflite.BuiltinOptions).items() if name.endswith("Options")
@@ -37,7 +37,7 @@ def _option_getters(code: int) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
     for name, member in vars(table).items():
         if name.endswith("AsNumpy"):
             getters[name.removesuffix("AsNumpy")] = lambda options, read=member: listed(
-                read(options), MAX_RANK
+                read(options), MOST_AXES
             )
         elif (
             callable(member) and member.__code__.co_argcount == 1 and not name.endswith(("Length", "IsNone"))
@@ -73,6 +73,7 @@ class _Reader:
         if self.model.Version() != 3 or not self.model.SubgraphsLength():
             raise ModelError(f"expected a TFLite graph of schema version 3, found {self.model.Version()}")
         self.graph = self.model.Subgraphs(0)
+        require_within("nodes", self.graph.OperatorsLength(), "the model has {} nodes")
         self.tensor_count, self.buffer_count = self.graph.TensorsLength(), self.model.BuffersLength()
         self.tensors: dict[str, Tensor] = {}
         self.taken: set[str] = set()
@@ -115,7 +116,7 @@ class _Reader:
         self.taken.add(name)
         if tensor.dtype.hasobject or (tensor.grid and tensor.grid.scale.shape):
             raise UnsupportedError(f"{name!r} is neither plain numbers nor quantised with one scale")
-        extents = listed(tensor.table.ShapeSignatureAsNumpy(), MAX_RANK) or shape_of(tensor.table)
+        extents = listed(tensor.table.ShapeSignatureAsNumpy(), MOST_AXES) or shape_of(tensor.table)
         info = TensorInfo(name, tuple([None if extent < 0 else extent for extent in extents]), tensor.dtype)
         if tensor.grid:
             return replace(

@@ -8,12 +8,12 @@ import numpy as np
 import tflite
 
 from lanewise.errors import ModelError, UnsupportedError
+from lanewise.graph.limits import MOST_AXES, check_shape
 from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, constant
 from lanewise.graph.sizes import Shape
 from lanewise.importers.formulas import cast, computed_type
 from lanewise.importers.operation import NARROW
 from lanewise.importers.quantisation import Grid
-from lanewise.importers.tracing import MAX_RANK, check_shape
 
 _NUMBERS = ("float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64")
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -33,7 +33,7 @@ def listed(vector: Any, most: int = 1 << 20) -> tuple[Any, ...]:
 
 
 def shape_of(table: tflite.Tensor) -> Shape:
-    shape = listed(table.ShapeAsNumpy(), MAX_RANK)
+    shape = listed(table.ShapeAsNumpy(), MOST_AXES)
     if min(shape, default=0) < 0:
         raise ModelError(f"a tensor has shape {shape}")
     check_shape(shape)
@@ -106,7 +106,7 @@ def _index_vector(kind: int, table: Any) -> Array:
 def _dense(values: Array, shape: Shape, sparsity: tflite.SparsityParameters) -> Array:
     """The values are the leaves of a tree with a level for each axis, and then for each axis of a block."""
     order, blocked = (
-        listed(sparsity.TraversalOrderAsNumpy(), 2 * MAX_RANK),
+        listed(sparsity.TraversalOrderAsNumpy(), 2 * MOST_AXES),
         listed(sparsity.BlockMapAsNumpy()),
     )
     if sorted(order) != list(range(len(shape) + len(blocked))) or math.prod(shape) > _LARGEST_SPARSE:
