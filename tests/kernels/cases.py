@@ -85,6 +85,7 @@ def pointwise_convolution(lanes):
         yield on_images(lambda x, outputs=outputs: conv(x, outputs), (1, 2 * lanes, 7, 7), channels_last=True)
     for batch in (1, Varying(1), Varying(2), Varying(9)):
         yield graph_of(lambda x: MatMul()(x, weights(lanes + 5, 9 * lanes + 3)), tensor(batch, lanes + 5))
+    yield on_images(lambda x: conv(conv(x, lanes + 2), 3 * lanes), (5, 3 * lanes, 1, 1))
     for rows, depth, columns in (
         (1, 1, 1),
         (7, lanes + 1, 2 * lanes + 1),
@@ -106,6 +107,8 @@ def depthwise_transpose(lanes):
 
 
 def dense_transpose(lanes):
+    signal = Window(columns=Slide(3, 2))  # one of its phases is a 1x1 convolution
+    yield on_images(lambda x: conv_transpose(x, 6, signal), (1, lanes, 1, 9))
     for window, groups in ((square(2, 2, pad=0), 1), (square(3, 2), 2)):
         for width in (1, 2, 5, 13):
             yield on_images(

@@ -13,7 +13,7 @@ from lanewise.graph.sizes import fixed, round_up
 from lanewise.graph.window import Window
 from lanewise.lowering import stages, winograd
 from lanewise.lowering.emitter import Emitter
-from lanewise.lowering.operations import Stage, image_layout
+from lanewise.lowering.operations import POINTWISE, Stage, image_layout
 from lanewise.lowering.stages import Result
 from lanewise.lowering.views import View, blocked_view, plain_view
 from lanewise.passes.operators import Fused, Select
@@ -69,17 +69,19 @@ def _convolution(
         operands = tuple([_in_groups(e, operand, groups) for operand in result.operands])
         result = Result(_in_groups(e, result.view, groups, filled=False), result.expression, operands)
 
-    def stage(result: Result, window: Window, filters: Node) -> Stage:
+    def stage(source: View, result: Result, window: Window, filters: Node) -> Stage:
         if depthwise:
             return stages.channelwise(source, result, window, (filters, bias), e.target)
         return stages.convolution(source, result, window, groups, (filters, bias), e.target)
 
-    if isinstance(op, Conv):
-        e.emit([stage(result, op.window, weights)])
-    else:
-        first, *siblings = (stage(*phase) for phase in _phases(op, source, result, weights))
+    if isinstance(op, ConvTranspose):
+        first, *siblings = (stage(source, *phase) for phase in _phases(op, source, result, weights))
         first.siblings = siblings
         e.emit([first])
+    elif groups == 1 and op.window == POINTWISE:
+        e.emit([stage(*stages.pixels_as_rows(source, result), op.window, weights)])
+    else:
+        e.emit([stage(source, result, op.window, weights)])
     return result.view
 
 

@@ -114,7 +114,7 @@ def _channels_adjacent(view: View) -> bool:
 
 
 def rows_follow_on(views: Sequence[View], width: int) -> bool:
-    return all([view.strides[2] == int(width) * pixel_stride_of(view) for view in views])
+    return all(view.strides[2] == int(width) * pixel_stride_of(view) for view in views)
 
 
 def image_layout(view: View, lanes: int) -> Layout | None:

@@ -103,7 +103,7 @@ def window_spec(window: Window) -> Window:
     )
 
 
-def _pixels_as_rows(source: View, result: Result) -> tuple[View, Result]:
+def pixels_as_rows(source: View, result: Result) -> tuple[View, Result]:
     """Calls divide rows, and to a 1x1 filter all pixels are alike: so a lone row or a batch is stood up."""
     _, _, height, width = map(fixed, source.shape)
     if height != 1:
@@ -122,8 +122,6 @@ def convolution(
 ) -> Stage:
     """`weights` are the filters and bias to pack, or a matrix for each image that is in panels already."""
     lanes, spec = target.lanes, window_spec(window)
-    if window == POINTWISE and groups == 1 and not isinstance(weights, View):
-        source, result = _pixels_as_rows(source, result)
     depth = source.shape[1] if isinstance(weights, View) else weights[0].shape[1]
     _, channels, height, width = result.view.shape
     layout, epilogue = layout_of(source, lanes), epilogue_for(result, lanes, groups)
