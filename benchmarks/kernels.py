@@ -15,14 +15,17 @@ from ai_edge_litert.interpreter import Interpreter
 from torch.nn import functional
 
 from lanewise import ops
+from lanewise.graph.sizes import round_up
 from lanewise.racing.race import typical
 from lanewise.racing.runner import time_calls
 from lanewise.runtime.limits import peak_flops
+from lanewise.runtime.memory import pages
 from lanewise.settings import host_target
 from tests.support.tflite_models import LiteNet
 
 SIZES = [(112, 32), (56, 144), (28, 192), (14, 384), (14, 576), (7, 960)]  # MobileNetV2's, as side, channels
 SAME, VALID = 0, 1  # TFLite's
+PAGE = 1024  # floats
 BURST = 0.004  # seconds
 Call = Callable[[], object]
 random = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
@@ -160,15 +163,22 @@ FAMILIES = {
 }
 
 
+def plain_copy(count: int) -> Call:
+    """Between aligned arrays half a page apart: at some other distances a copy takes ten times as long."""
+    gap = round_up(count, PAGE) + PAGE // 2
+    memory = pages(4 * (gap + count)).view(np.float32)
+    memory[...] = 1
+    return partial(np.copyto, memory[gap:], memory[:count])
+
+
 def measure(row: Row, rounds: int) -> list[float | None]:
     """Seconds for lanewise, the reference, LiteRT and the limit."""
     out, expected = row.ours(row.x), row.reference()
     if isinstance(expected, torch.Tensor):
         expected = expected.permute(0, 2, 3, 1).numpy()
     np.testing.assert_allclose(out, expected.reshape(out.shape), atol=1e-4)
-    source = np.ones((row.x.size + out.size) // 2, np.float32)  # a copy with the same traffic
     ours = partial(row.ours, row.x, out=out, threads=1)
-    calls = [ours, row.reference, row.litert, partial(np.copyto, source.copy(), source)]
+    calls = [ours, row.reference, row.litert, plain_copy((row.x.size + out.size) // 2)]
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, samples in zip(calls, times, strict=True):

@@ -55,7 +55,7 @@ class Elementwise(Kernel):
         """Each tile's corner, rows and columns."""
         row_axis = self.rank - 2
         for outer in nest.places(range(row_axis - self.middle)):
-            for row, rows in nest.pieces(row_axis, self.rows, self.tile_rows):
+            for row, rows in nest.overlapping_pieces(row_axis, self.rows, self.tile_rows):
                 for middle in nest.places(range(row_axis - self.middle, row_axis)):
                     for column, count in nest.pieces(row_axis + 1, self.columns, nest.k.lanes):
                         yield [*outer, *middle, row, column], rows, count

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lanewise.codegen.transpose import transpose
+from lanewise.codegen.transpose import load_transposed
 from lanewise.kernels.image import Epilogue, Image, ImageKernel, Layout, Output
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.tiles import Tiling
@@ -33,6 +33,5 @@ class Replane(ImageKernel):
                     ]
                     pixels = [blocks.at(y, x, vector) + i * blocks.pixel_stride for i in range(size)]
                     loads, stores = (channels, pixels) if planes is source else (pixels, channels)
-                    lines = transpose([k.load(pointer, len(stores)) for pointer in loads])
-                    for line, pointer in zip(lines, stores, strict=False):
+                    for line, pointer in zip(load_transposed(k, loads, len(stores)), stores, strict=True):
                         k.store(line, pointer, len(loads))

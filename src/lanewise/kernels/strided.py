@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise.codegen.builder import Carried
-from lanewise.codegen.transpose import transpose
+from lanewise.codegen.transpose import load_transposed, transpose
 from lanewise.codegen.values import Index, Pointer, Vector
 from lanewise.codegen.vectors import ELEMENTS
 from lanewise.kernels.kernel import KernelBuilder
@@ -69,10 +69,10 @@ class Strided:
         k, dtype = self.k, self.access.dtype
         if not self._across(rows, count):
             return [self.load(pointer + (row and row * self.strides[-2]), count) for row in range(rows)]
-        if self.access.lane_stride == rows < k.lanes:  # pixels of a few interleaved channels
+        if self.access.lane_stride == rows < FEW_CHANNELS:  # pixels of a few interleaved channels
             run = k.load_run(pointer, rows * count, dtype)
             return [run.shuffle(range(row, rows * count, rows)).resized(k.lanes) for row in range(rows)]
-        return transpose([k.load(pointer + i * self.strides[-1], rows, dtype) for i in range(count)])[:rows]
+        return load_transposed(k, [pointer + i * self.strides[-1] for i in range(count)], rows, dtype)
 
     def store_tile(self, values: Sequence[Vector], pointer: Pointer, count: int) -> None:
         k, rows = self.k, len(values)
@@ -127,3 +127,15 @@ class Nest:
         elif extent % size:
             for _ in self.k.when(self.k.scalar(whole) < stop, carry):
                 yield whole, extent % size
+
+    def overlapping_pieces(self, axis: int, extent: int | None, size: int) -> Iterator[tuple[Index, int]]:
+        """`pieces` for work that may be done twice: the last of an unknown extent shifts back to be whole."""
+        if extent is not None or size == 1:
+            yield from self.pieces(axis, extent, size)
+            return
+        k, (start, stop) = self.k, self.bounds[axis]
+        too_short = k.scalar(stop) < size
+        for index in k.range(start, k.select(too_short, start, stop), size):
+            yield k.min(index, stop - size), size
+        for index in k.range(start, k.select(too_short, stop, start)):
+            yield index, 1

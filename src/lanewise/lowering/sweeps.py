@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.graph.expression import IDENTITY, Expression, literal
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.arithmetic import Reduce
-from lanewise.graph.sizes import Varying, fixed, round_up
+from lanewise.graph.sizes import Varying, derived, fixed, round_up
 from lanewise.kernels.elementwise import Elementwise
 from lanewise.kernels.reduction import Reduction
 from lanewise.kernels.strided import FEW_CHANNELS, Access
@@ -128,6 +128,8 @@ def elementwise(
         transposes = not lookup and _arrange_tile(axes)
         short = expression == IDENTITY and (fixed(axes[-1].extent) or math.inf) <= _SHORT_RUN
         tiled = transposes or (short and not lookup)
+        if not transposes:  # dynamic strides can tie, so the order of their axes must not shape the kernel
+            axes = [axis._replace(extent=derived(axis.extent, axis.strides[0])) for axis in axes]
         middle = tiled and not transposes and _arrange_runs(axes)
         rows, columns = axes[-2:]
         tile_rows = lanes if tiled else 1
@@ -181,12 +183,13 @@ def _arrange_tile(axes: list[Axis]) -> bool:
 
 
 def _arrange_runs(axes: list[Axis]) -> bool:
-    """If the source's short runs follow each other along another axis than the target's, puts it third last.
+    """If short runs follow each other along different axes in source and target, puts those two next.
 
     Walking the two axes together uses up each cache line of both arrays while it is near.
     """
-    for position, axis in enumerate(axes[:-2]):
-        if fixed(axis.strides[1]) == axes[-1].extent:
+    for position, axis in enumerate(axes[:-1]):
+        next_in_target = axis is axes[-2] and fixed(axis.strides[0]) is not None
+        if fixed(axis.strides[1]) == axes[-1].extent and not next_in_target:
             pair = axes.pop(position), axes.pop(-2)
             axes[-1:-1] = sorted(pair, key=lambda axis: fixed(axis.extent) or math.inf)
             return True

@@ -1,0 +1,113 @@
+"""What is kept from call to call, and what must not be."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+from lanewise import ops
+from lanewise.runtime import code
+from lanewise.runtime.memory import Constants
+from tests.ops import oracles
+from tests.support.guarded import assert_matches
+
+normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+SIZES = [
+    (1, 1, 1),
+    (2, 1, 1),
+    (1, 2, 1),
+    (1, 1, 2),
+    (1, 2, 2),
+    (3, 5, 4),
+    (1, 8, 8),
+    (2, 17, 33),
+    (1, 150, 200),
+]
+CALLS = {
+    "depthwise": partial(ops.depthwise_conv2d, weight=normal((12, 1, 3, 3)), stride=2, padding="same"),
+    "conv": partial(ops.conv2d, weight=normal((7, 12, 3, 3)), padding=1),
+    "pointwise": partial(ops.conv2d, weight=normal((7, 12, 1, 1))),
+    "transposed": partial(ops.depthwise_conv_transpose2d, weight=normal((12, 1, 3, 3)), stride=2, padding=1),
+    "max": partial(ops.max_pool2d, kernel=9, stride=1, padding=4, channels=12),
+    "average": partial(ops.avg_pool2d, kernel=3, stride=2, padding=1, ceil_mode=True, channels=12),
+    "pad": partial(ops.pad, padding=(1, 2), channels=12),
+    "im2col": partial(ops.im2col, kernel=3, padding=1, channels=12),
+    "convert": lambda x, layout: [
+        ops.convert_layout(x, layout, to, 12) for to in ("NCHW", "NHWC8", "C8HWN8")
+    ],
+}
+
+
+@pytest.fixture
+def kernels_used(monkeypatch):
+    """Every kernel that a plan asks for, whether or not another test has compiled it."""
+    used, addresses = set(), code.addresses
+
+    def spy(generators, target):
+        used.update(generator for generator in generators if hasattr(generator, "emit"))
+        return addresses(generators, target)
+
+    monkeypatch.setattr(code, "addresses", spy)
+    return used
+
+
+def assert_first_size_settles(call, layout, used):
+    first = None
+    for batch, height, width in SIZES:
+        call(oracles.packed(normal((batch, 12, height, width)), layout), height, width)
+        first = first or used.copy()
+        assert first and used == first, (batch, height, width)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW", "NWHC", "NC8HW8", "C8HWN8"])
+@pytest.mark.parametrize("name", CALLS)
+def test_a_new_size_needs_no_new_code(name, layout, kernels_used):
+    assert_first_size_settles(lambda x, *_: CALLS[name](x, layout=layout), layout, kernels_used)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW", "NC8HW8", "C8HWN8"])
+def test_nor_does_the_padding_that_makes_a_block_fit(layout, kernels_used):
+    def round_trip(x, height, width):
+        padding, options = (1, 1, (height + 1) % 2, (width + 1) % 2), {"layout": layout, "channels": 12}
+        ops.batch_to_space(ops.space_to_batch(x, 2, padding, **options), 2, padding, **options)
+
+    assert_first_size_settles(round_trip, layout, kernels_used)
+
+
+def test_functions_see_weights_that_change_in_place():
+    x, weight, bias = normal((1, 300, 4, 4)), normal((300, 1, 4, 4)), normal(300)
+    for changed in (weight[-1], bias[-1:], weight[0], bias[:1], bias):
+        expected = (x * weight[:, 0]).sum((2, 3), keepdims=True) + bias[:, None, None]
+        assert_matches([ops.depthwise_conv2d(x, weight, bias, layout="NCHW")], [expected])
+        changed += 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "function"),
+    [
+        (ops.Conv2d, ops.conv2d),
+        (ops.DepthwiseConv2d, ops.depthwise_conv2d),
+        (ops.ConvTranspose2d, ops.conv_transpose2d),
+        (ops.DepthwiseConvTranspose2d, ops.depthwise_conv_transpose2d),
+    ],
+)
+def test_objects_copy_their_weights_and_pack_them_once(kind, function, monkeypatch):
+    weight, bias = normal((600, 1, 3, 3)), None
+    images = [normal((n, 3 + n, 9 * n, 1 if kind is ops.Conv2d else 600)) for n in (1, 2, 3)]
+    expected = [function(x, weight, bias, activation="relu") for x in images]
+    layer, loaded, load = kind(weight, bias, activation="relu"), [], Constants.load
+    weight[...] = 0
+    monkeypatch.setattr(Constants, "load", lambda *args: loaded.append(load(*args)) or loaded[-1])
+    for x, y in zip(images, expected, strict=True):
+        np.testing.assert_array_equal(layer(x), y)
+    assert len(loaded) == 3 and len({id(packed) for (packed,) in loaded}) == 1
+
+
+def test_threads_may_share_an_object():
+    layer = ops.DepthwiseConv2d(normal((16, 1, 3, 3)), layout="NCHW")
+    images = [normal((1, 16, 40 + i % 3, 50)) for i in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(layer, images))
+    for x, y in zip(images, results, strict=True):
+        np.testing.assert_array_equal(y, layer(x, threads=1))
