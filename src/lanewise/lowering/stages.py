@@ -261,4 +261,5 @@ def phases(slide: Slide, inputs: int, outputs: int) -> Iterator[Phase]:
         before = (max(reaching, default=0) * slide.dilation - first - int(slide.before)) // slide.stride
         part = Slide(max(len(taps), 1), 1, slide.dilation // shared, before)
         after = int(count + part.span - 1 - before - inputs)
-        yield Phase(first, count, slide.stride, part._replace(after=max(after, 0)), taps)
+        least = int(fixed(slide.before) is None)  # a dynamic crop may need the padded kernel at another size
+        yield Phase(first, count, slide.stride, part._replace(after=max(after, least)), taps)
