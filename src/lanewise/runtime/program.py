@@ -12,7 +12,8 @@ from lanewise.graph.node import Array
 from lanewise.lowering.plan import FIRST_INPUT, Plan
 from lanewise.runtime import code
 from lanewise.runtime.memory import Constants, address_of, pages
-from lanewise.runtime.pool import process_pool, walk_function
+from lanewise.runtime.pool import process_pool
+from lanewise.runtime.walker import Walk
 
 
 class Workspaces:
@@ -48,7 +49,7 @@ class Program:
         # Converted once: small plans notice every microsecond.
         words = address_of(plan.table), address_of(self._kernels), plan.scratch_bytes, 0, len(plan.steps)
         self._arguments = [ctypes.c_void_p(word) for word in words]
-        self._walk_alone = ctypes.cast(walk_function(plan.target), ctypes.CFUNCTYPE(None))
+        self._walk_alone = ctypes.CFUNCTYPE(None)(*code.addresses([Walk()], plan.target))
 
     def new_outputs(self) -> list[Array]:
         try:
