@@ -1,0 +1,60 @@
+"""The C functions, from C."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import lanewise
+from lanewise.codegen.targets import TARGETS
+from lanewise.settings import host_target
+from tests.exporting.machines import build, call, compiler_for, launcher
+from tests.support.availability import require_program
+
+SYSTEMS = [(name, os) for name, target in TARGETS.items() for os in target.architecture.triples]
+
+
+@pytest.mark.parametrize("target", dict.fromkeys([host_target().name, "aarch64", "armv7"]))
+def test_two_models_threads_and_bad_arguments(net, tmp_path, target):
+    left, _, _ = lanewise.export(net, tmp_path, target=target, name="left", threads=3)
+    right, _, _ = lanewise.export(net, tmp_path, target=target, name="right", threads=1)
+    source = Path(__file__).with_name("interface.c")
+    program = build(target, tmp_path / "program", f"-I{tmp_path}", source, left, right, "-lm")
+    assert call(*launcher(target), program) == b""
+
+
+@pytest.mark.parametrize(("target", "os"), SYSTEMS)
+def test_an_object_shows_three_symbols_and_needs_none(net, tmp_path, target, os):
+    code, _, _ = lanewise.export(net, tmp_path, target=target, os=os, name="net")
+    names = call("llvm-nm", "--extern-only", "--just-symbol-name", code).decode().split()
+    assert names == ["_" * (os == "macos") + f"net_{function}" for function in ("prepare", "run", "work")]
+    described = call("llvm-readobj", "--file-header", "--arch-specific", code).decode()
+    assert ("Mach-O" in described) == (os == "macos")
+    assert ("AAPCS VFP" in described) == ((target, os) == ("armv7", "linux"))
+    if os != "macos":  # an app needs a shared library whose code is never patched
+        strict = "-Wl,--no-undefined,-z,text,--fatal-warnings"
+        call(compiler_for(target), "-shared", "-nostdlib", strict, code, "-o", tmp_path / "net.so")
+
+
+LACKING = ["xsave", "avx", "avx2", "fma", "bmi1", "bmi2", "f16c", "movbe", "abm"]
+
+
+@pytest.mark.parametrize(
+    ("target", "able", "unable"),
+    [
+        ("sse2", ["qemu64"], []),
+        (
+            "avx2",
+            ["Haswell"],
+            ["qemu64", "IvyBridge", "Haswell,level=6", *[f"Haswell,-{f}" for f in LACKING]],
+        ),
+        ("avx512", [], ["qemu64", "Haswell"]),
+    ],
+)
+def test_a_processor_without_the_instructions_gets_an_error(net, tmp_path, target, able, unable):
+    code, _, main = lanewise.export(net, tmp_path, target=target)
+    program = build(target, tmp_path / "program", main, code)
+    for cpu, threads in [(cpu, threads) for cpu in able + unable for threads in "12"]:
+        command = [require_program("qemu-x86_64"), "-cpu", cpu, program, "-t", threads]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode, f"lacks {target}" in done.stderr) == (cpu in unable, cpu in unable), cpu

@@ -1,0 +1,79 @@
+"""The host's kernel cases, compiled for other processors and run under emulation, a family to a program."""
+
+import io
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lanewise.codegen.compiler import linked_object
+from lanewise.codegen.linking import functions_module
+from lanewise.codegen.targets import TARGETS
+from lanewise.exporting.objects import packed_constants, words
+from lanewise.lowering.planner import plan_graph
+from lanewise.runtime.walker import Walk, control_bytes
+from tests.exporting.machines import build, call, launcher
+from tests.kernels.cases import FAMILIES
+from tests.support.guarded import assert_matches, seeded_inputs
+
+
+def kernels_object(kernels, target, os="linux"):
+    symbols = [f"kernel{number}" for number in range(len(kernels))]
+    modules = [kernel.ir(target, symbol) for kernel, symbol in zip(kernels, symbols, strict=True)]
+    modules += [Walk().ir(target, "walk"), functions_module("kernels", symbols)]
+    return linked_object(modules, ("walk", "kernels"), target, target.architecture.triples[os])
+
+
+def sizes_of(plan):
+    return [math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs]
+
+
+def encoded(plan, arrays, kernels, alone):
+    """As sweep.c reads it. The arrays end at their fence if `alone`, and otherwise start there."""
+    head = [alone, len(plan.steps), plan.arena_bytes, plan.scratch_bytes, plan.workspace_bytes]
+    head += [0 if alone else control_bytes(plan.threads), len(plan.kernels)]
+    head += [len(arrays), len(plan.outputs), len(plan.constants), *map(kernels.index, plan.kernels)]
+    blobs = [*[a.tobytes() for a in arrays], *packed_constants(plan), words(plan.table, plan.target)]
+    return words(head + sizes_of(plan), plan.target) + b"".join(
+        words([len(blob)], plan.target) + blob for blob in blobs
+    )
+
+
+def decoded(plan, stream):
+    return [
+        np.frombuffer(stream.read(size), dtype).reshape(shape)
+        for size, (shape, dtype) in zip(sizes_of(plan), plan.outputs, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("name", ["aarch64", "armv7", pytest.param("sse2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+def test_kernels_match_their_numpy_meaning(family, name, tmp_path):
+    target = TARGETS[name]
+    cases = [
+        (graph, seeded_inputs(graph), [plan_graph(graph, target, threads) for threads in (1, 3)])
+        for graph in family(target.lanes)
+    ]
+    kernels = list(dict.fromkeys(kernel for *_, plans in cases for plan in plans for kernel in plan.kernels))
+    (tmp_path / "kernels.o").write_bytes(kernels_object(kernels, target))
+    program = build(name, tmp_path / "sweep", Path(__file__).with_name("sweep.c"), tmp_path / "kernels.o")
+    requests = [encoded(p, arrays, kernels, p is plans[0]) for _, arrays, plans in cases for p in plans]
+    request = b"".join([words([len(requests)], target), *requests])
+    answers = io.BytesIO(call(*launcher(name, emulated=True), program, input=request))
+    for number, (graph, arrays, plans) in enumerate(cases):
+        print(number, graph)
+        alone, shared = (decoded(plan, answers) for plan in plans)
+        assert_matches(alone, graph.evaluate(*arrays))
+        for a, b in zip(alone, shared, strict=True):
+            np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "os"), [("avx512", "linux"), ("aarch64", "macos"), ("armv7", "android")])
+def test_kernels_that_cannot_run_here_need_no_library(name, os, tmp_path):
+    target = TARGETS[name]
+    plans = [plan_graph(graph, target, 1) for family in FAMILIES for graph in family(target.lanes)]
+    kernels = list(dict.fromkeys(kernel for plan in plans for kernel in plan.kernels))
+    (tmp_path / "kernels.o").write_bytes(kernels_object(kernels, target, os))
+    assert call("llvm-nm", "--undefined-only", tmp_path / "kernels.o") == b""
