@@ -13,6 +13,8 @@ from lanewise.lowering.operations import POINTWISE, Stage
 
 _LONGEST_CHAIN = 3
 _TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
+_PARTS_PER_THREAD = 4
+_SPENT_ON_BALANCE = 0.03  # the share of the work that may be done twice to get that many
 _LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
 LEAST_TASK_CYCLES = 4000  # less is not worth handing to another core
 
@@ -125,8 +127,11 @@ def _cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int, gr
     if rereads:
         parts = -(-head.source // (cache // 2))
         parts += -parts % threads if parts > 1 else 0
-    elif threads > 1 and images * groups == 1 and halo_cycles * 100 * parts < cycles and weights < cache // 8:
-        parts *= 2  # so that a thread that finishes early can help
+    elif threads > 1 and images * groups == 1 and weights < cache // 2:
+        # Cores differ in speed. In smaller parts, one that finishes early can help the others.
+        affordable = cycles * _SPENT_ON_BALANCE / (halo_cycles + _CALL_CYCLES * len(chain))
+        most = min(affordable, last.height * last.width / _LEAST_BAND_PIXELS, threads * _PARTS_PER_THREAD)
+        parts *= max(int(most) // parts, 1)
     parts = min(parts, last.height)
     rows = -(-last.height // parts)
     room = cache // (_GROUP_SHARE if group_channels else _BAND_SHARE)
@@ -146,7 +151,10 @@ def _cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int, gr
     cycles += outside * (_FAR if group_channels and threads > 1 else per_byte(outside * images / threads))
     cycles += between * (0 if held <= cache // 16 else per_byte(held))
     cycles += halo_bytes * groups * (bands - 1) * parts / 24
-    cycles += weights * (parts * _FAR + (bands - 1) * parts * per_byte((weights + held) / groups))
+    cycles += weights * (
+        min(parts, threads) * _FAR
+        + (bands * parts - min(parts, threads)) * per_byte((weights + held) / groups)
+    )
     if rereads:
         cycles += head.source * (groups * _NEAR + (threads - 1) * _FAR * (parts == 1))
     units = images * parts * groups

@@ -14,7 +14,7 @@ from lanewise.lowering.fusion import LEAST_TASK_CYCLES, Cut, chains
 from lanewise.lowering.operations import POINTWISE, Operation, Record, Stage, Sweep, pixel_stride_of
 from lanewise.lowering.views import Buffer, View, blocked_view
 
-_TASKS_PER_THREAD = 4
+_TASKS_PER_THREAD = 8
 
 
 # The kernel's position in the step, first, last, the source's and the target's shift, and for how many groups
