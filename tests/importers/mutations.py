@@ -23,7 +23,7 @@ from lanewise.importers.formulas import computed_type
 from tests.support.onnx_models import Net, floats, ints, noise
 from tests.support.tflite_models import LiteNet
 
-_EDGES = [0, 1, -1, 2, 3, 5, -5, 64, 1000, 2**16, 2**24, 2**31 - 1, -(2**31)]
+_EDGES = [0, 1, -1, 2, 3, 4, 5, -5, 7, 64, 1000, 2**16, 2**24, 2**31 - 1, -(2**31)]
 _SECONDS, _BYTES = 20, 6 << 30
 
 
@@ -51,6 +51,16 @@ def _onnx_nets():
         net.QuantizeLinear(x, floats(1, 2, 3, 4), np.int8([0] * 4), axis=1), np.float32(2)
     )
     net.ArgMax(net.ReduceMean(net.Add(x, net.ConstantOfShape(ints(2, 1, 1))), axes=[0]), axis=1)
+    yield net
+    net = Net()
+    x = net.Conv(net.input(noise(1, 16, 12, 12), [1, 16, 12, "w"]), noise(24, 16, 3, 3), pads=[1] * 4)
+    y = net.Conv(net.Relu(net.Conv(x, noise(32, 24, 1, 1))), noise(32, 1, 3, 3), group=32, pads=[1] * 4)
+    y = net.Mul(y, net.Sigmoid(net.Conv(net.ReduceMean(y, axes=[2, 3]), noise(32, 32, 1, 1))))
+    x = net.Reshape(net.Concat(x, y, axis=1), ints(1, 2, 28, 12, -1))
+    x = net.Reshape(net.Transpose(x, perm=[0, 2, 1, 3, 4]), ints(1, 56, 12, -1))
+    x = net.Conv(net.Resize(x, None, floats(1, 1, 2, 2)), noise(8, 14, 1, 3), group=4, pads=[0, 1, 0, 1])
+    x = net.DepthToSpace(net.Pad(x, ints(0, 1, 0, 0, 0, 3, 0, 0)), blocksize=2)
+    net.MatMul(net.Transpose(x, perm=[0, 1, 3, 2]), net.PRelu(x, noise(3, 1, 1)))
     yield net
 
 
@@ -151,9 +161,13 @@ def trace(data):
 
 
 def run(data):
-    with lanewise.load(data) as model:
-        if all(np.prod(_shape(info), dtype=float) < 1e6 for info in model.inputs):
-            model.run({info.name: np.ones(_shape(info), info.dtype) for info in model.inputs})
+    try:
+        with lanewise.load(data, threads=2, limits=lanewise.Limits(memory_bytes=1 << 28)) as model:
+            if all(np.prod(_shape(info), dtype=float) < 1e6 for info in model.inputs):
+                model.run({info.name: np.ones(_shape(info), info.dtype) for info in model.inputs})
+    except lanewise.ModelError as error:
+        assert "cannot be compiled" not in str(error), "a check is missing before planning"
+        raise
 
 
 def main(first, count, attempt):

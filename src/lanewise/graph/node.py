@@ -40,6 +40,10 @@ class Operator:  # not an ABC, which would make every isinstance() in the passes
     def dtype(self, *inputs: "Node") -> DType:
         return inputs[0].dtype
 
+    def effort(self, node: "Node") -> int:
+        """What `evaluate` costs in time or memory, as the number of elements of a copy that costs as much."""
+        return math.prod(map(int, node.shape))
+
     def __call__(self, *inputs: "Node") -> "Node":
         return Node(self, inputs, self.shape(*inputs), self.dtype(*inputs), _origin.get())
 
@@ -82,7 +86,7 @@ class Node:
         order = topological_order([self])
         stored = sum([node.op.array.size for node in order if isinstance(node.op, Constant)])
         for node in order:
-            if math.prod(map(int, node.shape)) > _LARGEST_GROWTH + stored:
+            if node.op.effort(node) > _LARGEST_GROWTH + stored:
                 raise ModelError(f"a constant of shape {node.shape} is too large to work out")
         return order
 

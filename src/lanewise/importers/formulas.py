@@ -28,7 +28,7 @@ COMPARISONS = {
     "and": X * Y,
     "or": call("max", X, Y),
 }
-_LARGEST_FOLD = 1 << 24
+LARGEST_FOLD = 1 << 24
 
 
 def computed_type(dtype: DType) -> DType:
@@ -67,7 +67,7 @@ def scalar(x: Node) -> float | None:
 def folded(function: Callable[..., Array], *inputs: Node) -> Node:
     """An elementwise NumPy function of constants, for exact integer arithmetic."""
     shape = broadcast_shapes(*[x.shape for x in inputs])
-    if math.prod(shape) > _LARGEST_FOLD:
+    if math.prod(shape) > LARGEST_FOLD:
         raise ModelError(f"an integer constant of shape {shape} is too large to work out")
     with np.errstate(all="ignore"):
         values = np.asarray(function(*[x.value() for x in inputs]), inputs[0].dtype)

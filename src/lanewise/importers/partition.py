@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.node import Array, Constant, DType, Node, made_from
 from lanewise.graph.source import Fallback, Part, Source, Stretch, TensorInfo
-from lanewise.importers.formulas import computed_type
+from lanewise.importers.formulas import LARGEST_FOLD, computed_type
 from lanewise.importers.operation import NATIVE, Operand, Operands, Operation, Rule, Rules, refusing
 from lanewise.importers.ordering import running_order
 from lanewise.importers.tracing import Step, Tracer
@@ -25,6 +25,8 @@ class Interpreted:
     run: Callable[[Sequence[Array | None]], Sequence[Array]]
     results: Sequence[DType]
     foldable: bool
+    # The number of elements that `run` would make, as far as that can be told beforehand.
+    elements: Callable[[Sequence[Array | None]], int] = lambda arrays: 0
 
 
 Interpret = Callable[[Operation, Operands], Interpreted | None]
@@ -228,5 +230,8 @@ def _printable(kind: str) -> str:
 
 def _fold(interpreted: Interpreted, operation: Operation, *inputs: Node | None) -> list[Node]:
     varies = any(x.varying().any() for x in inputs if x)
-    arrays = interpreted.run([x.value() if x else None for x in inputs])
+    values = [x.value() if x else None for x in inputs]
+    if (elements := interpreted.elements(values)) > LARGEST_FOLD:
+        raise ModelError(f"a constant of {elements} elements is too large to work out")
+    arrays = interpreted.run(values)
     return [Constant(array, np.ones(array.shape, bool) if varies else None)() for array in arrays]

@@ -13,7 +13,7 @@ from lanewise.graph.sizes import Varying
 from lanewise.importers.formulas import cast
 from lanewise.importers.operation import Build, Operation
 
-_SHAPE_SIZED = 32
+_SHAPE_SIZED, _QUICK = 32, 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,8 @@ def _settled(node: Node, dtype: DType) -> Node:
 
 def _is_small(node: Node, depth: int) -> bool:
     if Varying in map(type, node.shape) or math.prod(node.shape) > _SHAPE_SIZED:
+        return False
+    if node.op.effort(node) > _QUICK:
         return False
     return all(depth and _is_small(source, depth - 1) for source in node.inputs)
 

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from lanewise.errors import UnsupportedError
 from lanewise.graph.expression import IDENTITY
 from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
@@ -16,7 +17,7 @@ from lanewise.lowering.emitter import Emitter
 from lanewise.lowering.operations import POINTWISE, Stage, image_layout
 from lanewise.lowering.stages import Result
 from lanewise.lowering.views import View, blocked_view, plain_view
-from lanewise.passes.operators import Fused, Select
+from lanewise.passes.operators import MOST_PICKS, Fused, Select
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -50,6 +51,10 @@ def _convolution(
     depthwise = groups == source.shape[1] > 1
     if depthwise:
         source = e.image(source)
+        if channels > max(groups, 4 * MOST_PICKS):
+            raise UnsupportedError(
+                f"a channel multiplier gives {channels} channels; at most {4 * MOST_PICKS}"
+            )
         if channels > groups:
             repeated = blocked_view((source.shape[0], channels, *source.shape[2:]), 1, e.lanes)
             picks = [(0, channel * groups // channels) for channel in range(channels)]

@@ -8,7 +8,7 @@ from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slic
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.graph.sizes import fixed, kept_axis
 from lanewise.lowering.views import View, blocked_view, plain_view
-from lanewise.passes.operators import Fused, Select
+from lanewise.passes.operators import MOST_PICKS, Fused, Select
 from lanewise.passes.rewriting import count_readers
 
 
@@ -74,6 +74,8 @@ def section(view: View, axis: int, start: int, count: int) -> View | None:
 def selects_channels(node: Node, axis: int | None) -> bool:
     """Whether the channel selection kernel can move the data of a node whose `axis` is blocked."""
     if (axis, node.rank, node.dtype) != (1, 4, FLOAT) or fixed(node.shape[1]) is None:
+        return False
+    if node.shape[1] > MOST_PICKS:
         return False
     if isinstance(node.op, Pad):
         widths = node.op.widths

@@ -11,6 +11,8 @@ from lanewise.graph.sizes import Shape
 
 Pick = tuple[int, int] | None
 
+MOST_PICKS = 4096  # the code of a selection grows with its channels
+
 
 @dataclass(frozen=True)
 class Select(Operator):

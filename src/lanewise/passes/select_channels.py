@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.graph.node import FLOAT, Array, Node
 from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Transpose
 from lanewise.graph.sizes import fixed
-from lanewise.passes.operators import Pick, Select
+from lanewise.passes.operators import MOST_PICKS, Pick, Select
 from lanewise.passes.rewriting import Readers, standing_for
 
 _LONGEST_CHAIN = 8
@@ -26,6 +26,8 @@ def select_channels(node: Node, op: Reshape | Gather | Slice, readers: Readers) 
         chain.append(image)
         image = image.inputs[0]
     if isinstance(op, Slice) and op.step == 1 and len(chain) == 1 and not isinstance(image.op, Select):
+        return None
+    if max(node.shape[1], image.shape[1], image.shape[0]) > MOST_PICKS:
         return None
     channels = _channels_taken(image, chain)
     if channels is None:

@@ -10,6 +10,7 @@ from lanewise.codegen.targets import Target
 from lanewise.errors import ModelError
 from lanewise.graph.limits import Limits, applying, check_shape, check_window, require_within
 from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
+from lanewise.graph.operators.spatial import ConvTranspose, Sliding
 from lanewise.graph.sizes import Varying
 from lanewise.graph.source import Source, Stretch, TensorInfo
 from lanewise.importers.operation import refusing
@@ -17,6 +18,7 @@ from lanewise.lowering.planner import plan_graph, plan_in_passes
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.memory import Constants
 from lanewise.runtime.program import Program, Workspaces
+from lanewise.runtime.walker import MOST_TASKS
 
 _KEPT_PLANS, _KEPT_BYTES = 32, 32 << 20  # for each stretch
 _clock = itertools.count()
@@ -42,11 +44,15 @@ def trace(stretch: Stretch, arrays: Sequence[Array], declared: Mapping[str, Tens
 
 def _check_limits(graph: Graph) -> None:
     """Importers have checked the tensors that the file names, but not those inside an operator."""
+    phases = 0
     for node in topological_order(graph.outputs, skip_constants=True):
         try:
             check_shape(node.shape, node.dtype.itemsize)
-            if window := getattr(node.op, "window", None):
-                check_window(window)
+            if isinstance(node.op, Sliding):
+                check_window(node.op.window)
+            if isinstance(node.op, ConvTranspose):
+                phases += node.op.window.rows.stride * node.op.window.columns.stride
+                require_within("nodes", phases, "the strides make as much work to plan as {} nodes")
         except ModelError:
             with made_from(*node.origin):
                 raise
@@ -95,6 +101,8 @@ class Engine:
             needed = plan.workspace_bytes + sum([buffer.size for buffer in plan.constants])
             needed += sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])
             require_within("memory_bytes", needed, "a call needs {} bytes for weights, arena and outputs")
+            if any(step.tasks > MOST_TASKS for step in plan.steps):
+                raise ModelError(f"a step has more than {MOST_TASKS} tasks")
             return Program(plan, len(arrays), self._constants, self._workspaces)
 
 

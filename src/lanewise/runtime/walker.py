@@ -24,6 +24,7 @@ LINE = 128
 _JOB, _FINISHED, _BUSY, YIELD_FUNCTION, _CURSORS = range(0, 5 * LINE, LINE)
 _FIELD = 24  # bits for each of a cursor's front and back; the thread count lies above them
 _MASK = (1 << _FIELD) - 1
+MOST_TASKS = _MASK  # in one step
 _SPINS_PER_YIELD = 256
 
 

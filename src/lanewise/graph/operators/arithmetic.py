@@ -51,6 +51,9 @@ class MatMul(Operator):
             raise ModelError(f"expected float32 matrices, found {a.dtype} and {b.dtype}")
         return *broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
 
+    def effort(self, node: Node) -> int:
+        return super().effort(node) * (1 + node.inputs[0].shape[-1] // 64)
+
     def evaluate(self, *inputs: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(inputs[0].astype(np.float64) @ inputs[1], FLOAT)

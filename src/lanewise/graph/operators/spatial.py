@@ -65,8 +65,19 @@ def _mix_channels(matrices: Array, x: Array) -> Array:
     return np.reshape(mixed, (batch, groups * outputs, height, width))
 
 
+class Sliding(Operator):
+    window: Window
+
+    def effort(self, node: Node) -> int:
+        batch, channels, height, width = node.inputs[0].shape
+        rows, columns = self.window.rows, self.window.columns
+        area = (height + abs(rows.before + rows.after)) * (width + abs(columns.before + columns.after))
+        per_tap = super().effort(node) * (1 + channels // 64) + 10_000
+        return batch * channels * area + rows.taps * columns.taps * per_tap
+
+
 @dataclass(frozen=True)
-class Conv(Operator):
+class Conv(Sliding):
     """Inputs: image, weights (outputs, inputs / groups, rows, columns), bias."""
 
     window: Window
@@ -86,7 +97,7 @@ class Conv(Operator):
 
 
 @dataclass(frozen=True)
-class ConvTranspose(Operator):
+class ConvTranspose(Sliding):
     """Inputs: image, weights (inputs, outputs / groups, rows, columns), bias.
 
     The window's padding is cropped from the result. Where it is negative, the added cells hold the bias.
@@ -126,7 +137,7 @@ class ConvTranspose(Operator):
 
 
 @dataclass(frozen=True)
-class Pool(Operator):
+class Pool(Sliding):
     """The largest value or the sum under each window. Padding takes no part."""
 
     kind: Literal["max", "sum"]

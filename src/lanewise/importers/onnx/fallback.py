@@ -1,7 +1,9 @@
 """Standard operators that are not native, run one at a time by `onnx.reference`."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType
 from lanewise.importers.formulas import computed_type
 from lanewise.importers.locations import Beside
@@ -85,7 +88,25 @@ class Interpreter:
                 v if t == _NOT_A_TENSOR else np.asarray(v, t) for v, t in zip(found, results, strict=True)
             ]
 
-        return Interpreted(run, results, operation.kind not in _RANDOM and _NOT_A_TENSOR not in results)
+        # Nothing bounds what a body does, so it never runs while a model loads.
+        is_plain = operation.kind not in _RANDOM and not any(map(subgraphs, node.attribute))
+        foldable = is_plain and _NOT_A_TENSOR not in results
+        return Interpreted(run, results, foldable, partial(self._elements, node))
+
+    def _elements(self, node: onnx.NodeProto, arrays: Sequence[Array | None]) -> int:
+        graph = helper.make_graph([node], "fold", [], [])
+        for name, array in {n: a for n, a in zip(node.input, arrays, strict=False) if a is not None}.items():
+            if array.size <= MOST_AXES:  # its values may decide a shape
+                graph.initializer.append(numpy_helper.from_array(array, name))
+            element = helper.np_dtype_to_tensor_dtype(array.dtype)
+            graph.input.append(helper.make_tensor_value_info(name, element, array.shape))
+        shapes = [value.type.tensor_type.shape.dim for value in self._inferred(graph).value_info]
+        return sum([math.prod([axis.dim_value or 1 for axis in shape]) for shape in shapes])
+
+    def _inferred(self, graph: onnx.GraphProto) -> onnx.GraphProto:
+        opsets = [helper.make_opsetid(domain, version) for domain, version in self._opsets.items()]
+        with refusing("invalid inputs or attributes"):
+            return onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets)).graph
 
     def _type(self, name: str, dtype: DType) -> onnx.TypeProto:
         return self._types.get(name) or helper.make_tensor_type_proto(
@@ -93,11 +114,8 @@ class Interpreter:
         )
 
     def _result_types(self, graph: onnx.GraphProto, node: onnx.NodeProto) -> list[DType] | None:
-        opsets = [helper.make_opsetid(domain, version) for domain, version in self._opsets.items()]
-        with refusing("invalid inputs or attributes"):
-            inferred = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets))
         types = {"": np.dtype(np.float32)}
-        for value in inferred.graph.output:
+        for value in self._inferred(graph).output:
             kind = value.type.WhichOneof("value")
             if kind is None:
                 return None
