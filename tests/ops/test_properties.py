@@ -15,13 +15,16 @@ SEEDS = range(int(os.environ.get("LANEWISE_TEST_SEEDS", 2)))
 ACTIVATIONS = {None: lambda y: y, "relu": lambda y: y.clip(0), "relu6": lambda y: y.clip(0, 6)}
 
 
-@pytest.fixture(params=[(layout, seed) for layout in LAYOUTS for seed in SEEDS], ids=str)
+@pytest.fixture(params=[(layout, seed) for layout in LAYOUTS for seed in SEEDS], ids="{0[0]}-seed{0[1]}".format)
 def case(request, monkeypatch):
-    """A layout and a generator. Even seeds use the host's vectors, and odd ones another width."""
+    """A layout and a generator. Even seeds use the host's vectors, and odd ones another width.
+
+    Those also get a tiny cache, which cuts small images into bands as a real one cuts large images.
+    """
     layout, seed = request.param
     rng = np.random.default_rng([seed, *request.node.name.encode()])
     if seed % 2:
-        target = target_with(int(rng.choice([4, 16])))
+        target = target_with(int(rng.choice([4, 16])), cache_bytes=1024)
         monkeypatch.setattr(running, "host_target", lambda: target)
     return layout, rng
 

@@ -9,6 +9,7 @@ import pytest
 from lanewise import ops
 from lanewise.runtime import code
 from lanewise.runtime.memory import Constants
+from lanewise.runtime.program import Workspaces
 from tests.ops import oracles
 from tests.support.guarded import assert_matches
 
@@ -22,13 +23,14 @@ SIZES = [
     (3, 5, 4),
     (1, 8, 8),
     (2, 17, 33),
-    (1, 150, 200),
+    (1, 300, 200),
 ]
 CALLS = {
     "depthwise": partial(ops.depthwise_conv2d, weight=normal((12, 1, 3, 3)), stride=2, padding="same"),
     "conv": partial(ops.conv2d, weight=normal((7, 12, 3, 3)), padding=1),
     "pointwise": partial(ops.conv2d, weight=normal((7, 12, 1, 1))),
     "transposed": partial(ops.depthwise_conv_transpose2d, weight=normal((12, 1, 3, 3)), stride=2, padding=1),
+    "grouped": partial(ops.conv2d, weight=normal((6, 4, 3, 3)), padding=1, groups=3),
     "max": partial(ops.max_pool2d, kernel=9, stride=1, padding=4, channels=12),
     "average": partial(ops.avg_pool2d, kernel=3, stride=2, padding=1, ceil_mode=True, channels=12),
     "pad": partial(ops.pad, padding=(1, 2), channels=12),
@@ -73,6 +75,15 @@ def test_nor_does_the_padding_that_makes_a_block_fit(layout, kernels_used):
         ops.batch_to_space(ops.space_to_batch(x, 2, padding, **options), 2, padding, **options)
 
     assert_first_size_settles(round_trip, layout, kernels_used)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NC8HW8", "NHWC"])
+@pytest.mark.parametrize("name", ["depthwise", "conv", "transposed", "grouped", "max"])
+def test_no_whole_array_goes_through_another_layout(name, layout, monkeypatch):
+    x, sizes, take = oracles.packed(normal((1, 12, 500, 400)), layout), [0], Workspaces.take
+    monkeypatch.setattr(Workspaces, "take", lambda self, size: sizes.append(size) or take(self, size))
+    CALLS[name](x, layout=layout, threads=1)
+    assert max(sizes) < x.nbytes / 3
 
 
 def test_functions_see_weights_that_change_in_place():

@@ -1,6 +1,6 @@
 """Options in every spelling that callers use, checked. Each refusal names its argument."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from reprlib import repr as brief
 from typing import Any, TypeVar
 
@@ -26,7 +26,7 @@ def frozen(option: Any) -> Any:
         option = option.tolist()
     if isinstance(option, list | tuple):
         return tuple(map(frozen, option))
-    return option if type(option).__hash__ else brief(option)  # text, which its check will refuse
+    return option if isinstance(option, Hashable) else brief(option)  # text, which its check will refuse
 
 
 def floats(name: str, value: Any) -> Array:

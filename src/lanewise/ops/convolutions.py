@@ -16,7 +16,7 @@ from lanewise.graph.sizes import Shape
 from lanewise.graph.window import Slide, Window
 from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair
-from lanewise.ops.running import Runner, Work, image_work
+from lanewise.ops.running import Runner, Work, window_work
 
 _ACTIVATIONS = {None: None} | {
     name: getattr(activations, name)(X)
@@ -58,12 +58,14 @@ class _Layer:
                 f"weight of shape {self.weight.shape} takes {wanted} channels, "
                 f"but {self.layout.describe(shape)}"
             )
-        return image_work(self.layout, self.layout.extents(shape, inputs), self._applied)
+        extents = self.layout.extents(shape, inputs)
+        window, transposed = self.op.window, isinstance(self.op, ConvTranspose)
+        if not transposed:
+            window = arguments.fitted("weight", window, self.same, extents[2:])
+        return window_work(self.layout, extents, window, self._applied, transposed)
 
-    def _applied(self, x: Node) -> Node:
-        op = self.op if self.inputs else replace(self.op, groups=x.shape[1])
-        if isinstance(op, Conv):
-            op = replace(op, window=arguments.fitted("weight", op.window, self.same, x.shape[2:]))
+    def _applied(self, x: Node, window: Window) -> Node:
+        op = replace(self.op, window=window, groups=self.op.groups if self.inputs else x.shape[1])
         try:
             y = op(x, self.weight, self.bias)
         except ModelError as error:  # a transposed convolution that crops everything

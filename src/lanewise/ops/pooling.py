@@ -5,9 +5,10 @@ from lanewise.graph.compositions import average_pool, ceiled
 from lanewise.graph.node import Array, Node
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.sizes import Shape
+from lanewise.graph.window import Window
 from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair
-from lanewise.ops.running import Runner, Work, image_work
+from lanewise.ops.running import Runner, Work, window_work
 
 
 def max_pool2d(
@@ -64,10 +65,11 @@ def _pools(
     ceil_mode = arguments.flag("ceil_mode", ceil_mode) and not same
     count_padding = arguments.flag("count_include_pad", count_padding)
 
-    def pool(x: Node) -> Node:
-        full = arguments.fitted("kernel", ceiled(window, x) if ceil_mode else window, same, x.shape[2:])
-        if average:
-            return average_pool(x, window if ceil_mode else full, count_padding, ceil_mode)
-        return Pool("max", full)(x)
+    def pool(x: Node, window: Window) -> Node:
+        full = arguments.fitted("kernel", ceiled(window, x) if ceil_mode else window, False, x.shape[2:])
+        return average_pool(x, window, count_padding, ceil_mode) if average else Pool("max", full)(x)
 
-    return image_work(layout, layout.extents(shape, channels), pool)
+    extents = layout.extents(shape, channels)
+    if same:
+        window = arguments.fitted("kernel", window, same, extents[2:])
+    return window_work(layout, extents, window, pool)

@@ -1,8 +1,9 @@
 """From operations to a program, and from a caller's arrays to a run of it."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +11,23 @@ import numpy as np
 from lanewise.codegen.targets import Target
 from lanewise.errors import InputError
 from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
-from lanewise.graph.sizes import Shape
+from lanewise.graph.sizes import Shape, Varying, ceil_div
+from lanewise.graph.window import Window
 from lanewise.lowering import sweeps
 from lanewise.lowering.operations import Operation
-from lanewise.lowering.plan import assemble
+from lanewise.lowering.plan import Plan, assemble
 from lanewise.lowering.planner import lower
 from lanewise.lowering.steps import schedule
+from lanewise.lowering.views import View
 from lanewise.ops.arguments import floats, frozen
+from lanewise.ops.bands import bands
 from lanewise.ops.layouts import ArrayLayout
 from lanewise.passes import optimise
 from lanewise.runtime.memory import Constants, address_of
 from lanewise.runtime.program import Program, Workspaces
 from lanewise.settings import host_target, thread_count
 
+_MOST_PIECES = 64  # each takes a millisecond to plan
 _constants, _workspaces = Constants(), Workspaces()
 
 
@@ -32,20 +37,58 @@ class Work(NamedTuple):
     shape: Shape  # of the result
     operations: Callable[[Target], Iterable[Operation]]
     most_lanes: int | None = None
+    in_pieces: Callable[[int], "Work"] | None = None  # the same work, in that share of the memory
 
 
-def image_work(layout: ArrayLayout, extents: Shape, compute: Callable[[Node], Node]) -> Work:
+def window_work(
+    layout: ArrayLayout,
+    extents: Shape,
+    window: Window,
+    compute: Callable[[Node, Window], Node],
+    transposed: bool = False,
+    pieces: int = 1,
+) -> Work:
     """Takes the way of a model, but for where its input and output lie."""
-    x = Input("x", extents)()
-    y = compute(x)
-    source, result = layout.view("input", extents), layout.view("output", y.shape)
+    shape, runs = compute(Input("x", extents)(), window).shape, max(min(extents[0], pieces), 1)
+    source, result = layout.view("input", extents), layout.view("output", shape)
 
     def operations(target: Target) -> Iterable[Operation]:
-        yield from lower(optimise(Graph((x,), (y,))), [source], [result], target)
-        if spare := layout.spare(y.shape[1]):
-            yield from sweeps.zeros(result.within_block(y.shape[1], spare), target.lanes)
+        cut = bands(window, transposed, extents[2], shape[2], ceil_div(pieces, runs))
+        for run, band in itertools.product(range(runs), cut):
+            images = range(shape[0] * run // runs, shape[0] * (run + 1) // runs)
+            read = _part(source, images, band.rows.start, len(band.rows))
+            x = Input("x", read.shape)()
+            y = compute(x, band.window)
+            written = _part(result, images, band.first_row, y.shape[2])
+            yield from lower(optimise(Graph((x,), (y,))), [read], [written], target)
+        if spare := layout.spare(shape[1]):
+            yield from sweeps.zeros(result.within_block(shape[1], spare), target.lanes)
 
-    return Work(layout.array_shape(y.shape), operations, layout.block if layout.blocked else None)
+    in_pieces = partial(window_work, layout, extents, window, compute, transposed)
+    return Work(layout.array_shape(shape), operations, layout.block if layout.blocked else None, in_pieces)
+
+
+def _part(view: View, images: range, first_row: int, rows: int) -> View:
+    shape = Varying(len(images)), view.shape[1], Varying(rows), view.shape[3]
+    return view._replace(shape=shape, offset=view.step(0, images.start) + view.step(2, first_row))
+
+
+def _plan(work: Work, shape: Shape, threads: int) -> Plan:
+    target = host_target()
+    target = replace(target, lanes=min(target.lanes, work.most_lanes or target.lanes))
+    operations = list(work.operations(target)) if all(shape) else []
+
+    def planned(threads: int) -> Plan:
+        return assemble(schedule(operations, target, threads), 1, [(shape, FLOAT)], target)
+
+    alone = planned(1 if work.in_pieces else threads)  # pieces can change rounding, and threads must not
+    room = 4 * max(target.cache_bytes, sum([buffer.size for buffer in alone.constants]))
+    if work.in_pieces and alone.arena_bytes > room:
+        pieces = min(ceil_div(alone.arena_bytes, room), _MOST_PIECES)
+        operations = list(work.in_pieces(pieces).operations(target))
+    elif threads == 1 or not work.in_pieces:
+        return alone
+    return planned(threads)
 
 
 def _new_array(shape: Shape) -> Array:
@@ -61,11 +104,9 @@ class Runner:
     def __init__(self, describe: Callable[..., Work], kept: int = 256) -> None:
         @lru_cache(kept, typed=True)
         def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Program, Shape]:
-            threads, work, target = thread_count(threads), describe(shape, *options), host_target()
+            threads, work = thread_count(threads), describe(shape, *options)
             result = _new_array(tuple(map(int, work.shape))).shape  # before planning for an absurd size
-            target = replace(target, lanes=min(target.lanes, work.most_lanes or target.lanes))
-            steps = schedule(list(work.operations(target)) if all(result) else [], target, threads)
-            return Program(assemble(steps, 1, [(result, FLOAT)], target), 1, _constants, _workspaces), result
+            return Program(_plan(work, result, threads), 1, _constants, _workspaces), result
 
         self._program = program
 
@@ -86,7 +127,7 @@ class Runner:
                 return out
         _check_out(out, shape, x)
         result = out if out.flags.carray else _new_array(shape)
-        program.run([np.require(x, requirements="CA"), result])
+        program.run([np.require(x, requirements=["C", "A"]), result])
         if result is not out:
             out[...] = result
         return out
