@@ -69,3 +69,8 @@ def kept_axis(old: Shape, axis: int, new: Shape) -> int | None:
             return position
         product *= extent
     return None
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    """Equal, and not just because a dynamic extent happens to be one where the other broadcasts."""
+    return a == b and all(type(x) is type(y) for x, y in zip(a, b, strict=True) if x == 1)

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from lanewise.graph.sizes import ceil_div
 from lanewise.lowering.operations import POINTWISE, Stage
 
 _LONGEST_CHAIN = 3
 _TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
+_GROUP_SHARE, _BAND_SHARE = 4, 2  # a band may fill this fraction of the cache, as a divisor
 _PARTS_PER_THREAD = 4
 _SPENT_ON_BALANCE = 0.03  # the share of the work that may be done twice to get that many
 _LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
@@ -21,7 +23,8 @@ LEAST_TASK_CYCLES = 4000  # less is not worth handing to another core
 # Cycles per byte that arithmetic does not hide.
 _NEAR = 0.015  # from the core's own cache
 _FAR = 0.07  # from the shared cache or another core
-_GROUP_SHARE, _BAND_SHARE = 4, 2  # the part of the cache that a band may fill
+_MOVED = 0.04  # to the top of a buffer
+
 _CALL_CYCLES = 80
 _BARRIER_CYCLES = 1500
 
@@ -105,58 +108,62 @@ def _best_cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: in
     return cut
 
 
+class _Rows(NamedTuple):
+    """What a chain needs for each row of its last stage, and again at the top of each band or part."""
+
+    row_bytes: float
+    halo_bytes: float
+    halo_cycles: float
+
+
+def _rows_needed(chain: tuple[Footprint, ...], groups: int) -> _Rows:
+    scale, halo, row_bytes, halo_bytes, halo_cycles = 1, 0, 0.0, 0.0, 0.0
+    for stage in reversed(chain):
+        held = 0 if stage is chain[-1] else stage.target / stage.height / groups
+        row_bytes, halo_bytes = row_bytes + scale * held, halo_bytes + halo * held
+        halo_cycles += halo * stage.cycles / stage.height
+        scale, halo = scale * stage.stride, halo * stage.stride + max(stage.span - stage.stride, 0)
+    return _Rows(row_bytes, halo_bytes, halo_cycles)
+
+
 def _cut(chain: tuple[Footprint, ...], images: int, threads: int, cache: int, group_channels: int) -> Cut:
     head, last = chain[0], chain[-1]
-    groups = -(-head.channels // group_channels) if group_channels else head.groups if len(chain) == 1 else 1
+    groups = ceil_div(head.channels, group_channels) if group_channels else head.groups if head is last else 1
+    cycles, weights = sum([stage.cycles for stage in chain]), sum([stage.weights for stage in chain])
+    row_bytes, halo_bytes, halo_cycles = _rows_needed(chain, groups)
     rereads = bool(group_channels) and not head.channelwise  # every group reads the whole source
-
-    # Walking back from the last stage: `scale` rows here for each of its rows, and `halo` more for each band.
-    scale, halo, row_bytes, halo_bytes, halo_cycles, cycles, weights = 1, 0, 0.0, 0.0, 0.0, 0.0, 0
-    for stage in reversed(chain):
-        if stage is not last:
-            row_bytes += scale * stage.target / stage.height / groups
-            halo_bytes += halo * stage.target / stage.height / groups
-        halo_cycles += halo * stage.cycles / stage.height
-        cycles += stage.cycles
-        weights += stage.weights
-        scale, halo = scale * stage.stride, halo * stage.stride + max(stage.span - stage.stride, 0)
-    if not group_channels and not head.channelwise:
+    if not group_channels and not head.channelwise:  # every panel reads the band's source
         row_bytes += head.source / last.height / groups
 
     parts = threads // math.gcd(threads, images) if images * groups < 4 * threads else 1
     if rereads:
-        parts = -(-head.source // (cache // 2))
+        parts = ceil_div(head.source, cache // 2)
         parts += -parts % threads if parts > 1 else 0
     elif threads > 1 and images * groups == 1 and weights < cache // 2:
-        # Cores differ in speed. In smaller parts, one that finishes early can help the others.
+        # Cores differ in speed. With smaller parts, one that finishes early can help the others.
         affordable = cycles * _SPENT_ON_BALANCE / (halo_cycles + _CALL_CYCLES * len(chain))
         most = min(affordable, last.height * last.width / _LEAST_BAND_PIXELS, threads * _PARTS_PER_THREAD)
         parts *= max(int(most) // parts, 1)
-    parts = min(parts, last.height)
-    rows = -(-last.height // parts)
-    room = cache // (_GROUP_SHARE if group_channels else _BAND_SHARE)
-    band = max(
-        int((room - halo_bytes) / row_bytes) if row_bytes else rows, -(-_LEAST_BAND_PIXELS // last.width)
-    )
-    bands = -(-rows // band)
-    band = -(-rows // bands)
+    parts = min(max(parts, 1), last.height)
 
-    def per_byte(size: float) -> float:
-        return _NEAR if size <= cache // 2 else _FAR
+    rows, room = ceil_div(last.height, parts), cache // (_GROUP_SHARE if group_channels else _BAND_SHARE)
+    fitting = int((room - halo_bytes) / row_bytes) if row_bytes else rows
+    bands = ceil_div(rows, max(fitting, ceil_div(_LEAST_BAND_PIXELS, last.width)))
+    band = ceil_div(rows, bands)
 
-    between = sum([stage.target for stage in chain[:-1]])
-    held = band * row_bytes + halo_bytes
-    outside = head.source + last.target
+    def per_byte(working_set: float) -> float:
+        return _NEAR if working_set <= cache // 2 else _FAR
+
+    held, outside, cores = band * row_bytes + halo_bytes, head.source + last.target, min(parts, threads)
     cycles += halo_cycles * (parts - 1) + _CALL_CYCLES * len(chain) * bands * parts * groups
+    cycles += halo_bytes * groups * (bands - 1) * parts * _MOVED
     cycles += outside * (_FAR if group_channels and threads > 1 else per_byte(outside * images / threads))
-    cycles += between * (0 if held <= cache // 16 else per_byte(held))
-    cycles += halo_bytes * groups * (bands - 1) * parts / 24
-    cycles += weights * (
-        min(parts, threads) * _FAR
-        + (bands * parts - min(parts, threads)) * per_byte((weights + held) / groups)
-    )
+    cycles += weights * (cores * _FAR + (bands * parts - cores) * per_byte((weights + held) / groups))
+    if held > cache // 16:  # more than the first-level cache
+        cycles += sum([stage.target for stage in chain[:-1]]) * per_byte(held)
     if rereads:
         cycles += head.source * (groups * _NEAR + (threads - 1) * _FAR * (parts == 1))
-    units = images * parts * groups
-    cost = cycles * rows / last.height / groups * -(-units // threads) + _BARRIER_CYCLES * (threads > 1)
-    return Cut(cost, threads, group_channels, groups, parts, band)
+    busiest = rows / last.height / groups * ceil_div(images * parts * groups, threads)
+    return Cut(
+        cycles * busiest + _BARRIER_CYCLES * (threads > 1), threads, group_channels, groups, parts, band
+    )

@@ -6,7 +6,7 @@ from lanewise.graph.node import FLOAT, Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
-from lanewise.graph.sizes import fixed, kept_axis
+from lanewise.graph.sizes import fixed, kept_axis, same_shape
 from lanewise.lowering.views import View, blocked_view, plain_view
 from lanewise.passes.operators import MOST_PICKS, Fused, Select
 from lanewise.passes.rewriting import count_readers
@@ -92,7 +92,9 @@ def _blocked_axis(node: Node, blocked: dict[Node, int | None], lanes: int) -> in
         return 1
     if isinstance(op, MatMul):
         return None
-    candidates = [x for x in node.inputs if x.shape == node.shape] if isinstance(op, Map) else node.inputs
+    candidates = (
+        [x for x in node.inputs if same_shape(x.shape, node.shape)] if isinstance(op, Map) else node.inputs
+    )
     axis = next((blocked[x] for x in candidates if blocked.get(x) is not None), None)
     if axis is None:
         return None

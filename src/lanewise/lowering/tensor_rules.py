@@ -4,7 +4,7 @@ from lanewise.graph.expression import literal
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
-from lanewise.graph.sizes import fixed
+from lanewise.graph.sizes import fixed, same_shape
 from lanewise.lowering import stages, sweeps
 from lanewise.lowering.emitter import Emitter
 from lanewise.lowering.placement import parts, section, selects_channels
@@ -34,12 +34,17 @@ def _selected(e: Emitter, node: Node, picks: list[Pick]) -> View:
 
 
 def lower_map(e: Emitter, node: Node, op: Map) -> View:
-    whole = [e.view(x) for x in node.inputs if x.shape == node.shape and not x.is_constant]
+    whole = [e.view(x) for x in node.inputs if same_shape(x.shape, node.shape) and not x.is_constant]
     target = _target_like(e, node, max(whole, key=lambda view: view.blocked is not None, default=None))
     first = node.inputs[0]
     if node.rank == 4 and target.blocked == 1 and e.has_vectors(target) and fixed(node.shape[1]):
         floats = all(x.dtype == FLOAT for x in (node, *node.inputs))
-        if floats and first.shape == node.shape and not first.is_constant and all(map(e.has_vectors, whole)):
+        if (
+            floats
+            and same_shape(first.shape, node.shape)
+            and not first.is_constant
+            and all(map(e.has_vectors, whole))
+        ):
             operands = tuple([e.operand(x, target) for x in node.inputs[1:]])
             e.emit([stages.pixelwise(e.view(first), Result(target, op.expression, operands), e.lanes)])
             return target
@@ -53,13 +58,13 @@ def lower_reduce(e: Emitter, node: Node, op: Reduce) -> View:
         target = _target_like(e, node, None)
         e.emit(sweeps.elementwise(literal(op.identity), target, [], e.lanes))
         return target
-    if source.blocked in op.axes:
-        extent = source.shape[source.blocked]
-        if op.finds_index or fixed(extent) is None or extent % source.block:
-            source = source.unblocked()
-        if source.blocked is not None and (op.finds_index or fixed(extent) is None or extent % source.block):
-            order = sorted(range(node.rank), key=lambda axis: axis == source.blocked)
-            source = e.copy(plain_view(source.shape, source.dtype, order), source)
+    if source.blocked in op.axes and (
+        op.finds_index or fixed(source.shape[source.blocked] % source.block) != 0
+    ):
+        order = sorted(range(node.rank), key=lambda axis: axis == source.blocked)
+        source = source.unblocked()
+        if source.blocked is not None:  # later readers, such as the rest of a softmax, get the copy too
+            source = e.views[node.inputs[0]] = e.copy(plain_view(source.shape, source.dtype, order), source)
     target = _target_like(e, node, source)
     e.emit(sweeps.reduction(op, target, source, e.lanes))
     return target

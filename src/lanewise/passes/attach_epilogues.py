@@ -9,6 +9,7 @@ from lanewise.graph.expression import Expression, argument
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.graph.sizes import same_shape
 from lanewise.passes.operators import Fused, Select
 from lanewise.passes.rewriting import Readers, standing_for
 
@@ -20,7 +21,12 @@ def attach_epilogues(node: Node, op: Map, readers: Readers) -> Node | None:
         return None
     for kind in _PRODUCERS:
         for position, x in enumerate(node.inputs):
-            if type(x.op) is kind and readers[x] <= 1 and x.shape == node.shape and not x.is_constant:
+            if (
+                type(x.op) is kind
+                and readers[x] <= 1
+                and same_shape(x.shape, node.shape)
+                and not x.is_constant
+            ):
                 others = node.inputs[:position] + node.inputs[position + 1 :]
                 fused = Fused(x.op, len(x.inputs), _moved_first(op.expression, position, len(node.inputs)))
                 return standing_for(Node(fused, x.inputs + others, node.shape, FLOAT, ()), x, node)

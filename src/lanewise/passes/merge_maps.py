@@ -9,6 +9,7 @@ from functools import lru_cache
 from lanewise.graph.expression import Expression, argument, literal
 from lanewise.graph.node import FLOAT, Constant, Node
 from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.sizes import same_shape
 from lanewise.passes.rewriting import Readers, standing_for
 
 _LONGEST_TEXT = 600  # an expression is repeated for every register of a tile
@@ -21,7 +22,7 @@ def merge_maps(node: Node, op: Map, readers: Readers) -> Node | None:
         sources = (x for x in node.inputs if isinstance(x.op, Map) and not x.is_constant and readers[x] <= 1)
         for source in sources:
             exact = source.dtype == FLOAT or _is_test(source)
-            if exact and source.shape == node.shape and (merged := _absorb(node, source, readers)):
+            if exact and same_shape(source.shape, node.shape) and (merged := _absorb(node, source, readers)):
                 node = merged
                 break
         else:

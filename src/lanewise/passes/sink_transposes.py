@@ -10,7 +10,7 @@ from dataclasses import replace
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
-from lanewise.graph.sizes import Shape, fixed
+from lanewise.graph.sizes import Shape, fixed, same_shape
 from lanewise.passes.rewriting import Readers
 
 Movable = Map | Concat | Gather | Pad | Reduce | Slice
@@ -22,7 +22,7 @@ def sink_transposes(node: Node, op: Transpose | Reshape | Movable, readers: Read
     if isinstance(op, Reshape):
         return reshaped(node.inputs[0], op.extents)
     for position, lead in enumerate(node.inputs):
-        leads = lead.shape == node.shape if isinstance(op, Map) else lead.rank == node.rank
+        leads = same_shape(lead.shape, node.shape) if isinstance(op, Map) else lead.rank == node.rank
         if leads and not lead.is_constant and (moved := _hoisted(op, node.inputs, position)):
             return moved
     return node

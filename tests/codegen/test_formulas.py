@@ -1,0 +1,47 @@
+"""The polynomials, against float64 over the whole range of float32."""
+
+import math
+
+import numpy as np
+import pytest
+
+from lanewise.graph import activations
+from lanewise.graph.expression import X, Y, call
+from lanewise.graph.operators.arithmetic import Map
+from tests.support.graphs import graph_of, tensor
+from tests.support.guarded import run_guarded, target_with
+
+SIZES = np.concatenate([np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 100, 4001), [np.inf, np.nan]])
+VALUES = np.concatenate([SIZES, -SIZES]).astype(np.float32)
+FUNCTIONS = {
+    "exp": (call("exp", X), np.exp, 5e-7),
+    "log": (call("log", X), np.log, 5e-7),
+    "tanh": (call("tanh", X), np.tanh, 1e-6),
+    "erf": (call("erf", X), np.vectorize(math.erf), 1e-6),
+    "sigmoid": (call("sigmoid", X), lambda x: 1 / (1 + np.exp(-x)), 1e-5),
+    "silu": (activations.silu(X), lambda x: x * (1 / (1 + np.exp(-x))), 1e-5),
+    "floor": (call("floor", X), np.floor, 0),
+    "round": (call("round", X), np.rint, 0),
+}
+
+
+def computed(expression, lanes, *arrays):
+    graph = graph_of(Map(expression), *[tensor(len(array)) for array in arrays])
+    return run_guarded(graph, arrays, target_with(lanes))[0]
+
+
+@pytest.mark.parametrize("lanes", [4, 8])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_relative_error(name, lanes):
+    expression, exact, tolerance = FUNCTIONS[name]
+    with np.errstate(all="ignore"):
+        expected = exact(VALUES.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(computed(expression, lanes, VALUES), expected, rtol=tolerance, atol=1e-35)
+
+
+def test_powers_of_either_sign():
+    grid = np.meshgrid([-3.5, -1, 0, 0.25, 1, 7, np.inf], [-2, -1, -0.5, 0, 1, 2, 2.5, 3])
+    bases, exponents = (axis.ravel().astype(np.float32) for axis in grid)
+    with np.errstate(all="ignore"):
+        expected = bases**exponents
+    np.testing.assert_allclose(computed(call("pow", X, Y), 8, bases, exponents), expected, rtol=2e-6)

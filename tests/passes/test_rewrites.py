@@ -1,0 +1,87 @@
+"""Each pass fires where it should, holds back where it must, and keeps the graph's meaning."""
+
+import numpy as np
+import pytest
+
+from lanewise.graph import activations
+from lanewise.graph.expression import X, Y, Z
+from lanewise.graph.node import constant
+from lanewise.graph.operators.arithmetic import Map, MatMul
+from lanewise.graph.operators.movement import Concat, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.passes import optimise
+from lanewise.passes.rewriting import computed_nodes
+from tests.support.graphs import conv, conv_transpose, graph_of, square, tensor, weights
+from tests.support.guarded import assert_matches, seeded_inputs
+
+FRAME = Pad(((0, 0), (0, 0), (1, 0), (0, 2)))
+relu = Map(activations.relu(X))
+
+
+def batch_norm(x):
+    return Map(X * Y + Z)(x, weights(x.shape[1], 1, 1), weights(1, x.shape[1], 1, 1))
+
+
+def spelled_hard_swish(x):
+    gate = Map(activations.relu6(X))(Map(X + Y)(x, constant(3, np.float32)))
+    return Map(X / Y)(Map(X * Y)(x, gate), constant(6, np.float32))
+
+
+def doubled(x):
+    return Resample((12, 16), True)(x, *[constant(np.linspace(0, n - 1, 2 * n)) for n in x.shape[2:]])
+
+
+def focus(x, starts=((0, 0), (1, 0), (0, 1), (1, 1))):
+    return Concat(1)(*[Slice(3, column, 4, 2)(Slice(2, row, 3, 2)(x)) for row, column in starts])
+
+
+def shuffled(x):
+    return Reshape(x.shape)(Transpose((0, 2, 1, 3))(Reshape((2, 2, x.shape[1] // 2, 48))(x)))
+
+
+CASES = {
+    "batch norm": (lambda x: batch_norm(conv(x, 5, square(3))), "Conv"),
+    "batch norm, transposed": (lambda x: batch_norm(conv_transpose(x, 6, square(3, 2), 2)), "ConvTranspose"),
+    "batch norm after relu": (lambda x: batch_norm(relu(conv(x, 5))), "Fused"),
+    "second reader": (lambda x: (batch_norm(y := conv(x, 5)), y), "Conv Map"),
+    "scale per column": (lambda x: Map(X * Y)(conv(x, 8), weights(8)), "Fused"),
+    "spelled activation": (lambda x: spelled_hard_swish(conv(x, 5)), "Fused"),
+    "residual": (lambda x: relu(Map(X + Y)(x, conv(x, 16))), "Fused"),
+    "cast between maps": (lambda x: relu(Map(X * 9, np.dtype(np.int32))(x)), "Map Map"),
+    "zero padding": (lambda x: conv(FRAME(x), 5, square(3)), "Conv"),
+    "padding before a maximum": (lambda x: Pool("max", square(2))(FRAME(x)), "Pad Pool"),
+    "channels last": (
+        lambda x: conv(Transpose((0, 3, 1, 2))(relu(Transpose((0, 2, 3, 1))(conv(x, 5)))), 3),
+        "Fused Conv",
+    ),
+    "linear layer": (
+        lambda x: relu(Map(X + Y)(MatMul()(x, weights(8, 5)), weights(5))),
+        "Transpose Fused Transpose",
+    ),
+    "large pool": (lambda x: Pool("max", square(9))(x), "Pool Pool"),
+    "shuffle": (lambda x: Slice(1, 3, 9)(shuffled(Concat(1)(x, relu(x)))), "Map Select"),
+    "upsampling": (lambda x: conv(doubled(x), 5), "Conv Resample"),
+    "upsampled join": (
+        lambda x: conv(Concat(1)(doubled(relu(x)), doubled(x)), 5),
+        "Map Conv Resample Resample Fused",
+    ),
+    "focus": (lambda x: conv(focus(x), 5, square(3)), "Conv"),
+    "a phase twice": (
+        lambda x: conv(focus(x, ((0, 0), (0, 0), (0, 1), (1, 1))), 5),
+        "Slice " * 8 + "Concat Conv",
+    ),
+    "one output": (lambda x: conv(x, 1, square(5)), "Conv Conv"),
+    "thin transpose": (
+        lambda x: relu(conv_transpose(x, 2, square(2, 2, pad=0))),
+        "Fused Reshape Transpose Reshape",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rewrite(name):
+    build, expected = CASES[name]
+    graph = graph_of(build, tensor(2, 16, 6, 8))
+    optimised, arrays = optimise(graph), seeded_inputs(graph)
+    assert [type(node.op).__name__ for node in computed_nodes(optimised)] == expected.split()
+    assert_matches(optimised.evaluate(*arrays), graph.evaluate(*arrays))
