@@ -39,12 +39,11 @@ def measure(model, threads: int, rounds: int, folder: Path) -> tuple[float, floa
 def main(models: Annotated[list[Path] | None, typer.Argument()] = None, rounds: int = 15) -> None:
     """Time models with fixed shapes, by default MobileNetV2, on one thread and on two."""
     for path in models or [None]:
+        name = path.stem if path else "MobileNetV2"
         for threads in (1, 2):
             with TemporaryDirectory() as folder:
                 jit, exported = measure(path or mobilenet_v2(), threads, rounds, Path(folder))
-            print(
-                f"{path.stem if path else 'MobileNetV2'} x{threads}: JIT {jit:.2f} ms, export {exported:.2f} ms"
-            )
+            print(f"{name} x{threads}: JIT {jit:.2f} ms, export {exported:.2f} ms")
 
 
 if __name__ == "__main__":

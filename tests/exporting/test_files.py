@@ -1,5 +1,6 @@
 """What `lanewise.export` and `lanewise export` write, and what they refuse."""
 
+import importlib
 import os
 import re
 import subprocess
@@ -42,7 +43,8 @@ def test_the_same_bytes_from_any_process_with_no_compiler_on_the_path(net, tmp_p
 
 
 def test_the_function_stays_callable_once_its_package_is_imported():
-    assert callable(lanewise.export) and "lanewise.exporting" in sys.modules and callable(lanewise.export)
+    importlib.import_module("lanewise.exporting.files")
+    assert lanewise.export.__name__ == "export" and "export" in lanewise.__all__
 
 
 def test_the_header_serves_cpp(net, tmp_path):

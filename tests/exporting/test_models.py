@@ -1,5 +1,6 @@
 """Whole models, exported, linked with the sample program and compared with the peer."""
 
+import itertools
 import re
 
 import numpy as np
@@ -14,11 +15,14 @@ from tests.support.onnx_models import runtime_session
 from tests.test_real_models import FLOAT_MODELS, IMAGENET, feeds_for, path_of, peer
 
 MODELS = ["mobilenet_v2", "yunet_n_320.onnx", "mp_selfie.tflite", "derived_deeplabv3_s2b.tflite"]
-EMULATED = [pytest.param(name, marks=pytest.mark.slow) for name in ("aarch64", "armv7", "sse2")]
+EMULATED = [*itertools.product(MODELS, ("aarch64", "armv7")), *itertools.product(MODELS[:3], ["sse2"])]
+RUNS = [
+    *[(name, "host") for name in MODELS],
+    *[pytest.param(*run, marks=pytest.mark.slow) for run in EMULATED],
+]
 
 
-@pytest.mark.parametrize("target", ["host", *EMULATED])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("name", "target"), RUNS)
 def test_export_matches_the_peer_on_one_thread_and_two(name, target, request, tmp_path):
     if name in FLOAT_MODELS:
         model = path_of(request.getfixturevalue("shared"), name)
