@@ -17,6 +17,7 @@ class Tiling(NamedTuple):
     large: int
     small: int
     singles: bool = True  # rows shorter than `small` go pixel by pixel
+    short: int = 0  # a third size, for short rows and short ends of rows
 
     def counts(self, width: int) -> dict[int, int]:
         """How many tiles of each size `walk` takes."""
@@ -30,7 +31,12 @@ class Tiling(NamedTuple):
 
     def walk(self, k: KernelBuilder, run: Index) -> Iterator[tuple[Index, int]]:
         """Each tile's first pixel and size."""
-        width = k.scalar(run)
+        width = whole = k.scalar(run)
+        if self.short:
+            end = k.scalar(whole % self.large)
+            width = k.select(whole < self.small, 0, k.select(end > self.short, whole, whole - end))
+            for x in k.range(width, k.select(whole < self.short, 0, whole), self.short):
+                yield k.min(x, whole - self.short), self.short
         done: Index = 0
         if self.small < self.large:
             tiles = (width + (self.large - 1)) // self.large
@@ -41,7 +47,8 @@ class Tiling(NamedTuple):
         too_short = width < self.small
         for x in k.range(done, k.select(too_short, 0, width), self.small):
             yield k.min(x, width - self.small), self.small
-        for x in k.range(0, k.select(too_short, width, 0)) if self.singles and self.small > 1 else ():
+        too_short = whole < (self.short or self.small)
+        for x in k.range(0, k.select(too_short, whole, 0)) if self.singles and self.small > 1 else ():
             yield x, 1
 
 

@@ -170,6 +170,8 @@ def channelwise(
     columns, pools = window.columns.taps, isinstance(reducer, str)
     unroll = columns <= _LONGEST_UNROLLED_POOL if pools else fits_in_registers(target, columns)
     tiling = channelwise_tile(target, columns if unroll and not pools else 1, fixed(result.view.shape[3]))
+    if tiling.singles and not result.view.padded:  # a lone kernel on a caller's array can afford more code
+        tiling = tiling._replace(small=tiling.large - 1, short=tiling.small)
     kernel = Channelwise(
         reducer if isinstance(reducer, str) else "depthwise", window_spec(window), layout_of(source, lanes),
         epilogue_for(result, lanes, 1, source), tiling, unroll,

@@ -30,6 +30,8 @@ def frozen(option: Any) -> Any:
 
 
 def floats(name: str, value: Any) -> Array:
+    if type(value) is np.ndarray and value.dtype is FLOAT:
+        return value
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -233,16 +233,16 @@ def _prepared(kind: type[_Prepared], weight: Array, bias: Array | None, *options
     """
     weight = arguments.floats("weight", weight)
     bias = None if bias is None else arguments.floats("bias", bias)
-    filters, biases = weight.tobytes(), b"" if bias is None else bias.tobytes()
-    key = kind, weight.shape, filters[:256], bias is None or bias.shape, options, *map(type, options)
+    filters, biases = weight.ravel(), b"" if bias is None else bias.tobytes()
+    key = kind, weight.shape, filters[:16].tobytes(), bias is None or bias.shape, options, *map(type, options)
     try:
         known = _recent.get(key)
     except TypeError:  # an option cannot be hashed
         return _prepared(kind, weight, bias, *arguments.frozen(options))
-    if known and known[0] == filters and known[1] == biases:
+    if known and known[0].startswith(filters.data) and known[1] == biases:  # compares without a copy
         return known[2]
     layer = kind(weight, bias, *options)
-    _recent[key] = filters, biases, layer
+    _recent[key] = filters.tobytes(), biases, layer
     held = 0
     for count, (old, entry) in enumerate(reversed(_recent.copy().items())):
         held += len(entry[0])

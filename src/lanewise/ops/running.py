@@ -112,8 +112,7 @@ class Runner:
 
     def run(self, x: Array, out: Array | None, threads: int | None, *options: Any) -> Array:
         """The usual case is settled with the fewest tests, as they can cost more than a small kernel."""
-        if type(x) is not np.ndarray or x.dtype is not FLOAT:
-            x = floats("x", x)
+        x = floats("x", x)
         try:
             program, shape = self._program(x.shape, threads, *options)
         except TypeError:  # an option cannot be hashed
