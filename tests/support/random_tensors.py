@@ -91,7 +91,12 @@ def random_tensor_graph(seed, layers=6):
         x = nodes[-1] if rng.random() < 0.85 else rng.choice(nodes)
         try:
             node = rng.choice(MOVES + ARITHMETIC * (x.dtype == FLOAT))(rng, x, nodes)
-        except (ModelError, ValueError, IndexError):  # the operator does not fit this shape
+        except (
+            ModelError,
+            ValueError,
+            IndexError,
+            ZeroDivisionError,
+        ):  # the operator does not fit this shape
             continue
         if math.prod(node.shape) < 50_000 and 0 < node.rank < 7:
             nodes.append(node)

@@ -61,6 +61,11 @@ def check_shape(shape: Sequence[int], itemsize: int = 1) -> None:
 
 
 def check_window(window: Window) -> None:
+    limits = _in_force.get()
+    if max(map(abs, (*window.rows, *window.columns))) <= min(
+        limits.filter_size, limits.stride, limits.padding
+    ):
+        return
     for slide in (window.rows, window.columns):
         require_within("filter_size", slide.taps, "the filter has {} taps along one axis")
         require_within("stride", max(slide.stride, slide.dilation), "a stride or dilation is {}")

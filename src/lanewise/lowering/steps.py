@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -97,10 +97,7 @@ def _chain_step(chain: Sequence[Stage], cut: Cut) -> Step:
     if rows.span > rows.stride and source.padded and fixed(source.shape[2]) is None:
         # At another size this stage may be fused with the one before, and that must not need new code.
         kernels.append((stages.pixelwise(source, stages.Result(source), last.lanes).kernel, []))
-    calls = [
-        _calls(chain, held, movers, rows, cut.band)
-        for rows in _even_ranges(int(last.target.shape[2]), cut.parts)
-    ]
+    calls = list(_calls(chain, held, movers, cut))
     images, wanted = int(last.target.shape[0]), cut.threads * _TASKS_PER_THREAD if cut.threads > 1 else 1
     image_runs = _even_ranges(images, images if len(calls) > 1 else wanted)
     group_runs = _even_ranges(cut.groups, wanted // (len(image_runs) * len(calls)))
@@ -132,10 +129,10 @@ def _scratch_views(chain: Sequence[Stage], cut: Cut) -> tuple[list[View], int]:
 
 
 def _calls(
-    chain: Sequence[Stage], held: Sequence[View], movers: dict[int, int], rows: range, band: int
-) -> list[Call]:
-    """The calls that compute `rows` of the last stage, each earlier stage keeping just ahead of the next."""
-    count, calls = len(chain), []
+    chain: Sequence[Stage], held: Sequence[View], movers: dict[int, int], cut: Cut
+) -> Iterator[list[Call]]:
+    """The calls for each part of the last stage's rows. Each earlier stage keeps just ahead of the next."""
+    count = len(chain)
     slides = [(stage.window or POINTWISE).rows for stage in chain[1:]]
     links = [
         (slide.stride, int(slide.before), slide.span, int(stage.target.shape[2]), int(view.shape[2]))
@@ -144,24 +141,28 @@ def _calls(
     pitches = [*[int(view.strides[2]) for view in held], 0]  # the 0 serves both ends of the chain
     repeats = [stage.groups if count > 1 else 1 for stage in chain]  # a lone stage's groups are the tasks'
     siblings = list(enumerate([int(sibling.target.shape[2]) for sibling in chain[-1].siblings], count))
-    tops = [0] * count  # the row at the top of each buffer
-    done = [0] * count  # the first row that is not yet in it
-    for start in range(rows.start, rows.stop, band):
-        first, last = start, min(start + band, rows.stop)
-        calls += [(i, first, min(last, height), 0, 0, 1) for i, height in siblings if first < height]
-        wanted = [(count - 1, first, last)]
-        for i in range(count - 2, -1, -1):
-            stride, before, span, height, room = links[i]
-            low, high = max(first * stride - before, 0), min((last - 1) * stride - before + span, height)
-            if low >= done[i]:
-                tops[i] = done[i] = low
-            elif high - tops[i] > room:
-                calls.append((movers[i], low, done[i], -tops[i] * pitches[i], -low * pitches[i], 1))
-                tops[i] = low
-            if done[i] >= high:
-                break
-            first, last, done[i] = done[i], high, high
-            wanted.append((i, first, last))
-        for i, first, last in reversed(wanted):
-            calls.append((i, first, last, -tops[i - 1] * pitches[i - 1], -tops[i] * pitches[i], repeats[i]))
-    return calls
+    for rows in _even_ranges(int(chain[-1].target.shape[2]), cut.parts):
+        calls: list[Call] = []
+        tops = [0] * count  # the row at the top of each buffer
+        done = [0] * count  # the first row that is not yet in it
+        for start in range(rows.start, rows.stop, cut.band):
+            first, last = start, min(start + cut.band, rows.stop)
+            calls += [(i, first, min(last, height), 0, 0, 1) for i, height in siblings if first < height]
+            wanted = [(count - 1, first, last)]
+            for i in range(count - 2, -1, -1):
+                stride, before, span, height, room = links[i]
+                low, high = max(first * stride - before, 0), min((last - 1) * stride - before + span, height)
+                if low >= done[i]:
+                    tops[i] = done[i] = low
+                elif high - tops[i] > room:
+                    calls.append((movers[i], low, done[i], -tops[i] * pitches[i], -low * pitches[i], 1))
+                    tops[i] = low
+                if done[i] >= high:
+                    break
+                first, last, done[i] = done[i], high, high
+                wanted.append((i, first, last))
+            for i, first, last in reversed(wanted):
+                calls.append(
+                    (i, first, last, -tops[i - 1] * pitches[i - 1], -tops[i] * pitches[i], repeats[i])
+                )
+        yield calls

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -196,6 +197,7 @@ def _arrange_runs(axes: list[Axis]) -> bool:
     return False
 
 
+@lru_cache(maxsize=256)
 def expression_cycles(expression: Expression) -> float:
     """A rough cost per vector: half a cycle a function, and more for those that take a polynomial."""
     text = expression.text

@@ -28,6 +28,7 @@ class Workspaces:
             workspace = self._idle.pop()
             if len(workspace[0]) >= size:
                 return workspace
+            size = max(size, 2 * len(workspace[0]))  # untouched pages are free, and touching them anew is not
         except IndexError:
             pass
         memory = pages(size)
