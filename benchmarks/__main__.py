@@ -18,7 +18,7 @@ from benchmarks.suite import CASES, Case, Suite
 from lanewise.racing.engines import ENGINES
 
 ROOT = Path(__file__).resolve().parents[1]
-PARTS = ("race", "two-threads", "startup", "scaling", "report")
+PARTS = ("race", "two-threads", "startup", "rapidocr", "scaling", "report")
 
 
 def main(
@@ -52,6 +52,8 @@ def main(
             _keep(
                 results, scaling.measure(suite.path(Case(name)), count, rounds), "scaling", name, str(count)
             )
+    if "rapidocr" in parts:
+        _keep(results, startup.rapidocr(shared / "images/page.png"), "rapidocr")
     if "report" in parts:
         report.write(results, page)
 

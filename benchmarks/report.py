@@ -127,6 +127,9 @@ def _memory(results: Results) -> str:
     for name, costs in results.get("startup").items():
         columns = [costs[label] for label in ("empty", "warm", "reference")]
         rows.append([name, *[f"{c['resident'] / 1e6:.1f} ({c['peak'] / 1e6:.1f})" for c in columns]])
+    if peaks := results.get("rapidocr"):
+        cells = [f"({peaks[label]['peak'] / 1e6:.0f})" for label in ("empty", "warm", "reference")]
+        rows.append(["RapidOCR on a page, imports counted", *cells])
     return _table(["MB added (at the peak)", "empty cache", "warm cache", "ONNX Runtime or LiteRT"], rows)
 
 

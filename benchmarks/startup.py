@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
@@ -45,6 +46,25 @@ def _first_result(name: str, job: Job, cache: str) -> Costs:
         call()
     memory = {"resident": _memory("VmRSS") - before, "peak": _memory("VmHWM") - before}
     return {"seconds": seconds, "imports": start - launch} | memory
+
+
+def rapidocr(page: Path) -> dict[str, Costs]:
+    """Peak memory of a whole process that reads a page of text, imports counted."""
+    peaks = {}
+    with TemporaryDirectory() as cache:
+        ours = "lanewise.onnxruntime"
+        for label, module in {"empty": ours, "warm": ours, "reference": "onnxruntime"}.items():
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                peaks[label] = {"peak": process.submit(_read_page, module, page, cache).result()}
+    return peaks
+
+
+def _read_page(module: str, page: Path, cache: str) -> float:
+    os.environ.update(LANEWISE_CACHE_DIR=cache, ORT_DISABLE_TELEMETRY="1")
+    sys.modules["onnxruntime"] = import_module(module)
+    lines, _ = import_module("rapidocr_onnxruntime").RapidOCR()(str(page))
+    assert lines
+    return _memory("VmHWM")
 
 
 def _memory(field: str) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from tests.support.availability import require, require_module
+from tests.support.onnx_models import Net, noise
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -43,3 +44,18 @@ def test_blur_background(shared, tmp_path):
         change = np.abs(np.asarray(before.convert("RGB"), int) - np.asarray(after))
     face, flag = change[90:160, 195:255], change[10:150, 10:80]
     assert face.mean() < 1 and flag.mean() > 10
+
+
+def test_score_on_dask(tmp_path):
+    require_module("distributed")
+    net = Net()
+    net.Flatten(
+        net.GlobalAveragePool(net.Conv(net.input(noise(1, 3, 8, 8)), np.eye(3, dtype="f")[..., None, None]))
+    )
+    (tmp_path / "strongest_colour.onnx").write_bytes(net.model().SerializeToString())
+    for colour in ("red", "lime", "blue"):
+        Image.new("RGB", (20, 10), colour).save(tmp_path / f"{colour}.png")
+    (tmp_path / "torn.jpg").write_bytes(b"\xff")
+    lines = example("score_on_dask.py", tmp_path / "strongest_colour.onnx", tmp_path).splitlines()
+    expected = [["blue.png", "2"], ["lime.png", "1"], ["red.png", "0"], ["torn.jpg", "failed:"]]
+    assert [line.split()[:2] for line in lines] == expected

@@ -19,6 +19,7 @@ COMMANDS = {
     "bench": "Time a model, alone or against other engines.",
     "profile": "Time each step, against this machine's limits.",
     "export": "Compile a model to an object file and a C header.",
+    "cache": "Show or clear the cache of compiled code.",
 }
 
 _HELP = """Run ONNX and TFLite convolutional networks on vector code generated for this CPU.

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_pauses: list[None] = []
+_pauses: set[object] = set()
 
 
 @contextmanager
@@ -13,12 +13,14 @@ def collector_paused() -> Iterator[None]:
     if not gc.isenabled():
         yield
         return
+    pause = object()
     try:
-        _pauses.append(None)
+        _pauses.add(pause)
         gc.disable()
         yield
-    finally:
-        _resume()
+    finally:  # whatever other threads have done meanwhile
+        gc.enable()
+        _pauses.discard(pause)
 
 
 def _resume() -> None:

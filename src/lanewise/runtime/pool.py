@@ -17,6 +17,7 @@ from lanewise.settings import MOST_THREADS
 
 _WORD, _POINTER = ctypes.c_ssize_t, ctypes.c_void_p
 _SPIN_SECONDS = 100e-6  # a worker spins for about twice this long before it parks
+_BURST_SECONDS = 2e-3  # after a longer rest, such as between frames, no second call is expected soon
 
 
 @cache
@@ -66,8 +67,11 @@ class Pool:
         patience = int(spins * _SPIN_SECONDS / min(durations))
 
         def work(thread: int, waker: threading.Lock) -> None:
-            while waker.acquire():
-                serve(self._address, thread, patience)
+            while True:
+                parked = time.perf_counter()
+                waker.acquire()
+                in_a_burst = time.perf_counter() - parked < _BURST_SECONDS
+                serve(self._address, thread, patience if in_a_burst else patience // 8)
 
         for thread in range(len(self._wakers) + 1, threads):
             self._wakers.append(threading.Lock())

@@ -10,6 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from lanewise.errors import ModelError, UnsupportedError
+from lanewise.forking import imported
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.graph.source import Source, TensorInfo
@@ -57,9 +58,7 @@ def read_onnx(model: bytes | messages.ModelProto, beside: Beside, may_fall_back:
     require_within("nodes", len(proto.graph.node), "the model has {} nodes")
     if proto.functions:
         require_within("nodes", inlined_size(proto), "with its functions inlined the model has {} nodes")
-        from onnx.inliner import inline_local_functions
-
-        proto = inline_local_functions(proto)
+        proto = imported("onnx.inliner").inline_local_functions(proto)
         opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
 
     graph = proto.graph
@@ -72,9 +71,8 @@ def read_onnx(model: bytes | messages.ModelProto, beside: Beside, may_fall_back:
 
     @cache
     def interpreter() -> Interpret:
-        from lanewise.importers.onnx.fallback import Interpreter
-
-        return Interpreter(nodes, opsets, beside)
+        found: Interpret = imported(f"{__package__}.fallback").Interpreter(nodes, opsets, beside)
+        return found
 
     program = Program(
         list(_operations(graph, opsets, beside, constants, nodes)),

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from lanewise.errors import ModelError
+from lanewise.forking import imported
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, DType
 from lanewise.importers.formulas import computed_type
@@ -30,11 +31,11 @@ _LARGEST_SPARSE = 1 << 28
 def element_type(code: int) -> DType:
     if code in _TYPES:
         return _TYPES[code]
-    from onnx import helper
-
+    helper = imported("onnx.helper")
     if code not in helper.get_all_tensor_dtypes():
         raise ModelError(f"there is no ONNX element type {code}")
-    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    dtype: DType = np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    return dtype
 
 
 def read_tensor(tensor: messages.TensorProto, beside: Beside) -> Array:
@@ -46,12 +47,10 @@ def read_tensor(tensor: messages.TensorProto, beside: Beside) -> Array:
     external = tensor.data_location == tensor.EXTERNAL
     raw = _external_bytes(tensor, beside) if external else tensor.raw_data
     if dtype not in NUMBERS:
-        from onnx import numpy_helper
-
         if external:
             tensor = messages.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw)
         with refusing(f"the data of tensor {tensor.name!r} is not {dtype}{list(shape)}"):
-            return numpy_helper.to_array(tensor)
+            return np.asarray(imported("onnx.numpy_helper").to_array(tensor))
     data = np.frombuffer(raw, np.uint8) if raw else _listed(tensor, dtype).view(np.uint8)
     if len(data) != math.prod(shape) * dtype.itemsize:
         raise ModelError(f"tensor {tensor.name!r} has {len(data)} bytes, which is not {dtype}{list(shape)}")

@@ -1,0 +1,36 @@
+"""`lanewise cache`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lanewise.cli.terminal import counted, show, show_table
+
+
+class Action(StrEnum):
+    INFO = "info"
+    CLEAR = "clear"
+
+
+def cache(action: Annotated[Action, typer.Argument(metavar="info|clear", help="What to do.")]) -> None:
+    """Clearing is safe while models run, and leaves other files in the folder alone.
+
+    \b
+      lanewise cache info
+      lanewise cache clear
+    """
+    from lanewise.runtime.cache import MOST_BYTES, entries
+    from lanewise.settings import cache_folder
+
+    found = entries()
+    total = f"{sum(status.st_size for status in found.values()) / 1e6:.1f} MB"
+    files = counted(len(found), "file")
+    if action is Action.CLEAR:
+        for path in found:
+            Path(path).unlink(missing_ok=True)
+        show(f"removed {files}, {total}, from {cache_folder()}")
+    else:
+        size = f"{total} of at most {MOST_BYTES / 1e6:.0f} MB"
+        show_table(("", ""), [("folder", cache_folder()), ("holds", files), ("size", size)])

@@ -1,0 +1,152 @@
+"""Threads, forks, signals and exit."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import lanewise
+from tests.support.onnx_models import Net, noise
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+def test_many_callers_get_the_bits_of_a_lone_call(fixed, dynamic, x):
+    alone = lanewise.load(dynamic, 1)
+    shared = [lanewise.load(dynamic, 2), lanewise.load(dynamic, 3)]
+    inputs = [noise(1 + n % 2, 3, 10 + n, 60 - n) for n in range(40)]  # more than a model keeps plans for
+    cases = [(model, array, alone(array)) for model in shared for array in inputs]
+    cases += [(lanewise.load(fixed, 2), x, lanewise.load(fixed, 1)(x))] * 10
+
+    def call(seed):
+        for position in np.random.default_rng(seed).integers(len(cases), size=200):
+            model, array, expected = cases[position]
+            assert np.array_equal(model(array), expected)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(call, range(8)))
+
+
+def test_closing_under_running_calls(fixed, x):
+    model = lanewise.load(fixed, 2)
+    expected = model(x)
+
+    def call_until_closed():
+        with pytest.raises(lanewise.LanewiseError, match="closed"):
+            while True:
+                assert np.array_equal(model(x), expected)
+
+    with ThreadPoolExecutor(3) as pool:
+        calls = [pool.submit(call_until_closed) for _ in range(3)]
+        time.sleep(0.05)
+        model.close()
+        for call in calls:
+            call.result()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_denormals_are_flushed_for_the_call_only(threads):
+    net, tiny = Net(), np.full(1 << 18, 1e-40, np.float32)
+    net.Mul(net.input(tiny), np.float32(2))
+    assert_array_equal(lanewise.load(net.model(), threads)(tiny), 0)
+    assert (tiny * 2).view(np.uint32).all()
+
+
+def test_idle_workers_sleep(fixed, script):
+    code = """
+        lanewise.load(path, 2)(x)
+        assert threading.active_count() == 2
+        time.sleep(0.2)
+        before = time.process_time()
+        time.sleep(0.3)
+        print(time.process_time() - before)
+    """
+    assert float(script(code, fixed)) < 0.03
+
+
+_FORK = """
+def fork(work):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(0 if work() else 1)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@posix
+def test_a_fork_in_mid_run(either, script):
+    code = """
+model, wrong = lanewise.load(path, 2), []
+expected = model(x)
+def busy():
+    while True:
+        wrong.extend([] if np.array_equal(model(x), expected) else [1])
+for _ in range(2):
+    threading.Thread(target=busy, daemon=True).start()
+for _ in range(15):
+    fork(lambda: all(np.array_equal(model(x), expected) for _ in range(20)) and threading.active_count() == 2)
+print(len(wrong))
+"""
+    assert script(_FORK + code, either) == "0\n"
+
+
+@posix
+@pytest.mark.parametrize("moment", ["lanewise.runtime.code", "lanewise.importers.onnx.rules", "compile"])
+def test_a_fork_in_mid_import_or_mid_compile(fixed, script, empty_cache, moment):
+    code = f"""
+reached = threading.Event()
+def pause(name):
+    if name == {moment!r} and not reached.is_set():
+        reached.set()
+        time.sleep(0.1)
+class Finder:
+    def find_spec(name, *rest):
+        pause(name)
+sys.meta_path.insert(0, Finder)
+def load():
+    sys.setprofile(lambda frame, *rest: frame.f_code.co_name == "emit_object" and pause("compile"))
+    lanewise.load(path, 2)
+thread = threading.Thread(target=load)
+thread.start()
+reached.wait()
+fork(lambda: np.isfinite(lanewise.load(path, 2)(x)).all())
+thread.join()
+print("done")
+"""
+    assert script(_FORK + code, fixed) == "done\n"
+
+
+@posix
+def test_ctrl_c_at_any_moment_leaves_the_model_usable(dynamic, script):
+    code = """
+        from lanewise.runtime.pool import process_pool
+        expected, model = lanewise.load(path, 1)(x), lanewise.load(path, 2)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda error: signal.setitimer(signal.ITIMER_REAL, 1e-4)  # lost in a finaliser
+        for attempt in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-5 + attempt * 7e-6)
+                while True:
+                    model(x[:, :, attempt % 40 :])
+            except KeyboardInterrupt:
+                assert np.array_equal(model(x), expected)
+        print(process_pool()._owner._is_owned())
+    """
+    assert script(code, dynamic) == "False\n"
+
+
+def test_exit_with_calls_under_way(fixed, script):
+    code = """
+        model = lanewise.load(path, 2)
+        def busy():
+            while True:
+                model(x)
+        for _ in range(3):
+            threading.Thread(target=busy, daemon=True).start()
+        time.sleep(0.05)
+        print(model(x).shape)
+    """
+    assert script(code, fixed) == "(1, 8, 48, 48)\n"

@@ -1,0 +1,76 @@
+import os
+
+import pytest
+
+import lanewise
+from lanewise import settings
+from lanewise.cores import linux_cores
+
+
+def test_threads(monkeypatch):
+    monkeypatch.setenv("LANEWISE_THREADS", " 3 ")
+    assert (settings.thread_count(), settings.thread_count(5)) == (3, 5)
+    for text in ("0", "-1", "two", "1.5", "1000"):
+        monkeypatch.setenv("LANEWISE_THREADS", text)
+        with pytest.raises(lanewise.InputError, match="LANEWISE_THREADS must be a whole number"):
+            settings.thread_count()
+
+
+def test_targets(monkeypatch):
+    monkeypatch.setenv("LANEWISE_TARGET", settings.usable_targets()[-1].upper())
+    assert settings.host_target().name == settings.usable_targets()[-1]
+    for name, problem in (("armv7", "lacks"), ("mmx", "is not a target")):
+        monkeypatch.setenv("LANEWISE_TARGET", name)
+        with pytest.raises(lanewise.InputError, match=problem):
+            settings.host_target()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_the_default_follows_affinity(monkeypatch):
+    monkeypatch.delenv("LANEWISE_THREADS", raising=False)
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert settings.thread_count() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+_PAIRS = {
+    f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)
+}
+
+
+def _unified(path, **quotas):
+    folders = {"top": "", "pod": "pod/", "box": "pod/box/"}
+    files = {f"sys/fs/cgroup/{folders[level]}cpu.max": f"{quota} 100000\n" for level, quota in quotas.items()}
+    return files | {"proc/self/cgroup": f"0::{path}\n"}
+
+
+def _legacy(quota):
+    return {
+        "proc/self/cgroup": "5:memory:/docker/1\n4:cpu,cpuacct:/docker/1\n",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": f"{quota}\n",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+    }
+
+
+@pytest.mark.parametrize(
+    ("processors", "files", "cores"),
+    [
+        (range(8), {}, 8),
+        (range(8), _PAIRS, 4),
+        ((0, 4, 5), _PAIRS, 2),
+        (range(8), _unified("/", top="max"), 8),
+        (range(8), _unified("/", top=50_000), 1),
+        (range(8), _unified("/pod/box", pod=250_000, box=600_000), 2),
+        (range(8), _PAIRS | _unified("/pod/box", box=600_000), 4),
+        (range(8), _legacy(300_000), 3),
+        (range(8), _legacy(-1), 8),
+    ],
+)
+def test_the_default_follows_physical_cores_and_the_quota(tmp_path, processors, files, cores):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert linux_cores(processors, tmp_path) == cores
