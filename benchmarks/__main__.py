@@ -12,13 +12,13 @@ import typer
 from cpuinfo import get_cpu_info
 from llvmlite.binding import get_host_cpu_name
 
-from benchmarks import latency, report, scaling, startup
+from benchmarks import latency, ocr, report, scaling, startup
 from benchmarks.results import Results, ranked_peers, speed_up
 from benchmarks.suite import CASES, Case, Suite
 from lanewise.racing.engines import ENGINES
 
 ROOT = Path(__file__).resolve().parents[1]
-PARTS = ("race", "two-threads", "startup", "rapidocr", "scaling", "report")
+PARTS = ("race", "two-threads", "startup", "rapidocr", "ocr", "scaling", "report")
 
 
 def main(
@@ -54,6 +54,8 @@ def main(
             )
     if "rapidocr" in parts:
         _keep(results, startup.rapidocr(shared / "images/page.png"), "rapidocr")
+    if "ocr" in parts:
+        _keep(results, ocr.measure(shared), "ocr")
     if "report" in parts:
         report.write(results, page)
 

@@ -42,6 +42,7 @@ def blocks(results: Results) -> dict[str, str]:
         "load": _load(results),
         "memory": _memory(results),
         "scaling": _scaling(results),
+        "ocr": _ocr(results),
     }
 
 
@@ -131,6 +132,20 @@ def _memory(results: Results) -> str:
         cells = [f"({peaks[label]['peak'] / 1e6:.0f})" for label in ("empty", "warm", "reference")]
         rows.append(["RapidOCR on a page, imports counted", *cells])
     return _table(["MB added (at the peak)", "empty cache", "warm cache", "ONNX Runtime or LiteRT"], rows)
+
+
+def _ocr(results: Results) -> str:
+    titles = {"lanewise": "lanewise", "reference": "ONNX Runtime"}
+    rows = [
+        [
+            titles[label],
+            f"{r['page'] * 1e3:.0f}",
+            f"{r['shapes']:.1f}",
+            *[f"{r[k] / 1e6:.0f}" for k in ("halfway", "end")],
+        ]
+        for label, r in results.get("ocr").items()
+    ]
+    return _table(["2 threads", "a page, ms", "200 shapes, s", "MB after 100", "MB after 200"], rows)
 
 
 def _scaling(results: Results) -> str:

@@ -38,14 +38,14 @@ def _first_result(name: str, job: Job, cache: str) -> Costs:
     if name == "lanewise":  # it would import these on first use
         import_module("lanewise.runtime.model")
         import_module(f"lanewise.importers.{job.format}.reader")
-    before, start = _memory("VmRSS"), perf_counter()
+    before, start = memory("VmRSS"), perf_counter()
     call = engine.load(module, job)
     call()
     seconds = perf_counter() - start
     for _ in range(3):
         call()
-    memory = {"resident": _memory("VmRSS") - before, "peak": _memory("VmHWM") - before}
-    return {"seconds": seconds, "imports": start - launch} | memory
+    added = {"resident": memory("VmRSS") - before, "peak": _memory("VmHWM") - before}
+    return {"seconds": seconds, "imports": start - launch} | added
 
 
 def rapidocr(page: Path) -> dict[str, Costs]:
@@ -64,9 +64,9 @@ def _read_page(module: str, page: Path, cache: str) -> float:
     sys.modules["onnxruntime"] = import_module(module)
     lines, _ = import_module("rapidocr_onnxruntime").RapidOCR()(str(page))
     assert lines
-    return _memory("VmHWM")
+    return memory("VmHWM")
 
 
-def _memory(field: str) -> int:
+def memory(field: str) -> int:
     status = Path("/proc/self/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024
