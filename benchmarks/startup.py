@@ -44,7 +44,7 @@ def _first_result(name: str, job: Job, cache: str) -> Costs:
     seconds = perf_counter() - start
     for _ in range(3):
         call()
-    added = {"resident": memory("VmRSS") - before, "peak": _memory("VmHWM") - before}
+    added = {"resident": memory("VmRSS") - before, "peak": memory("VmHWM") - before}
     return {"seconds": seconds, "imports": start - launch} | added
 
 
