@@ -1,3 +1,4 @@
+import math
 import pickle
 import re
 from functools import partial
@@ -106,6 +107,23 @@ def test_arrays_may_lie_anyhow():
             result = ops.convert_layout(x, "NHWC", "NWHC", out=out)
             np.testing.assert_array_equal(result, X.swapaxes(1, 2))
             assert out is None or result is out
+
+
+FORMULAS = {
+    "leaky_relu": lambda x: max(x, x / 100),
+    "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
+    "tanh": math.tanh,
+    "silu": lambda x: x / (1 + math.exp(-x)),
+    "hard_sigmoid": lambda x: min(max(x + 3, 0), 6) / 6,
+    "hard_swish": lambda x: x * min(max(x + 3, 0), 6) / 6,
+    "gelu": lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2,
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_activations(name):
+    found = ops.depthwise_conv2d(X, np.full((4, 1, 1, 1), 4, np.float32), activation=name)
+    np.testing.assert_allclose(found, np.vectorize(FORMULAS[name], [float])(4 * X), atol=1e-5)
 
 
 def test_defaults():

@@ -15,7 +15,9 @@ SEEDS = range(int(os.environ.get("LANEWISE_TEST_SEEDS", 2)))
 ACTIVATIONS = {None: lambda y: y, "relu": lambda y: y.clip(0), "relu6": lambda y: y.clip(0, 6)}
 
 
-@pytest.fixture(params=[(layout, seed) for layout in LAYOUTS for seed in SEEDS], ids="{0[0]}-seed{0[1]}".format)
+@pytest.fixture(
+    params=[(layout, seed) for layout in LAYOUTS for seed in SEEDS], ids="{0[0]}-seed{0[1]}".format
+)
 def case(request, monkeypatch):
     """A layout and a generator. Even seeds use the host's vectors, and odd ones another width.
 

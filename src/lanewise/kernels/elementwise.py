@@ -54,8 +54,10 @@ class Elementwise(Kernel):
     def _tiles(self, nest: Nest) -> Iterator[tuple[list[Index], int, int]]:
         """Each tile's corner, rows and columns."""
         row_axis = self.rank - 2
+        moves = self.tile_rows == 1 and not self.expression.operands  # too little work to hide a loop
+        unroll = 4 if moves and all(a.lane_stride == 1 for a in (self.target, *self.sources)) else 1
         for outer in nest.places(range(row_axis - self.middle)):
             for row, rows in nest.overlapping_pieces(row_axis, self.rows, self.tile_rows):
                 for middle in nest.places(range(row_axis - self.middle, row_axis)):
-                    for column, count in nest.pieces(row_axis + 1, self.columns, nest.k.lanes):
+                    for column, count in nest.pieces(row_axis + 1, self.columns, nest.k.lanes, unroll=unroll):
                         yield [*outer, *middle, row, column], rows, count

@@ -107,7 +107,7 @@ class Nest:
                 yield [index, *rest]
 
     def pieces(
-        self, axis: int, extent: int | None, size: int, carry: Carried | None = None
+        self, axis: int, extent: int | None, size: int, carry: Carried | None = None, unroll: int = 1
     ) -> Iterator[tuple[Index, int]]:
         """Where each piece starts, and its length.
 
@@ -119,6 +119,10 @@ class Nest:
             return
         start, stop = self.bounds[axis]
         whole = start + (stop - start) // size * size
+        if unroll > 1:
+            first, start = start, start + (stop - start) // (size * unroll) * (size * unroll)
+            for index in self.k.range(first, start, size * unroll, carry):
+                yield from [(index + i * size, size) for i in range(unroll)]
         for index in self.k.range(start, whole, size, carry):
             yield index, size
         if extent is None:
