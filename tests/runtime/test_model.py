@@ -119,7 +119,7 @@ def test_an_empty_batch(dynamic, x):
     assert lanewise.load(dynamic)(x[:0]).shape == (0, 8, 48, 48)
     net = Net()
     features = net.GlobalAveragePool(net.Conv(net.input(x, ["n", 3, 48, 48]), noise(4, 3, 3, 3)))
-    net.Softmax(net.Gemm(net.Flatten(features), noise(4, 5)))
+    net.Softmax(net.Gemm(net.Reshape(features, ints(0, -1)), noise(4, 5)))
     assert lanewise.load(net.model())(x[:0]).shape == (0, 5)
 
 

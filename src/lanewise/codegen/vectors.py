@@ -26,7 +26,7 @@ ELEMENTS = {
     "int32": Element("i32", "sitofp", "bitcast"),
     "int64": Element("i64", "sitofp", "sext"),
 }
-_LARGEST_INT32 = 2.0**31 - 128  # as a float32
+_LARGEST_INT32, _LARGEST_INT64 = 2.0**31 - 2**7, 2.0**63 - 2**39  # as float32
 
 
 class VectorBuilder(Builder):
@@ -86,6 +86,9 @@ class VectorBuilder(Builder):
             return
         if dtype == "bool":
             converted = f"zext {value.resized(count).compare('une', 0)} to {stored}"
+        elif element.type == self.word == "i64":
+            bounded = value.like(-(2.0**63)).at_least(value).at_most(_LARGEST_INT64).resized(count)
+            converted = f"fptosi {bounded} to {stored}"
         else:
             # Out of range, and for NaN, the conversion would be undefined.
             bounded = value.like(-(2.0**31)).at_least(value).at_most(_LARGEST_INT32).resized(count)

@@ -1,7 +1,7 @@
 """ONNX and TFLite files into the graph. Opset versions, padding spellings and format quirks end here."""
 
 import os
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from lanewise.errors import InputError
 from lanewise.forking import imported
@@ -32,10 +32,7 @@ def read_model(
 
 
 def parse_model(model: "bytes | ModelProto", beside: Beside, fallback: Literal["warn", "error"]) -> Source:
-    source: Source
     with refusing("the model is damaged"):
         if isinstance(model, bytes) and model[4:8] == b"TFL3":
-            source = imported(f"{__name__}.tflite.reader").read_tflite(model)
-        else:
-            source = imported(f"{__name__}.onnx.reader").read_onnx(model, beside, fallback == "warn")
-    return source
+            return cast(Source, imported(f"{__name__}.tflite.reader").read_tflite(model))
+        return cast(Source, imported(f"{__name__}.onnx.reader").read_onnx(model, beside, fallback == "warn"))

@@ -60,11 +60,17 @@ def reshape(x: Node, extents: Sequence[int]) -> Node:
         return Reshape(tuple(extents))(x)
     given = [extent for extent in extents if extent != -1]
     total, known = math.prod(x.shape), math.prod(given)
+    if given.count(0) == x.shape.count(0) == 1:  # an empty batch, which is on both sides
+        total, known = math.prod(filter(None, x.shape)), math.prod(filter(None, given))
     if len(given) != len(extents) - 1 or known <= 0 or total % known:
         raise ModelError(f"cannot reshape {x.shape} to {tuple(extents)}")
     rest = total // known
     dynamic = [extent for extent in given if type(extent) is Varying]
-    if dynamic and math.prod(dynamic) == math.prod([n for n in x.shape if type(n) is Varying]):
+    if (
+        dynamic
+        and all(dynamic)
+        and math.prod(dynamic) == math.prod([n for n in x.shape if type(n) is Varying])
+    ):
         rest = int(rest)  # the dynamic extents cancel, as in (batch, -1)
     return Reshape(tuple([rest if extent == -1 else extent for extent in extents]))(x)
 

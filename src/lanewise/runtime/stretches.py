@@ -86,7 +86,10 @@ class Engine:
         key: Hashable = tuple([(array.shape, array.dtype) for array in arrays])
         if stretch.by_value:
             pairs = zip(stretch.inputs, arrays, strict=True)
-            key = key, *[hashlib.sha256(a).digest() for name, a in pairs if name in stretch.by_value]
+            key = (
+                key,
+                *[hashlib.sha256(a.tobytes()).digest() for name, a in pairs if name in stretch.by_value],
+            )
         recent = self._kept.setdefault(stretch.outputs + stretch.inputs, {})
         if kept := recent.get(key):
             kept.last_use = next(_clock)

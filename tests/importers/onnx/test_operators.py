@@ -25,6 +25,8 @@ def case(kind, *inputs, opset=17, x=IMAGE, **attributes):
         case("Clip", opset=10, max=0.5),
         case("Clip", None, F(0.5)),
         case("Clip", F(1), F(-1)),
+        case("Cast", x=floats(3e9, -5e15, 9e18, -1.5), to=TensorProto.INT64),
+        case("BatchNormalization", floats(2), floats(1), floats(3), floats(4), x=noise(5)),
         case("Softmax", opset=11),
         case("Softmax", opset=11, axis=-2),
         case("LogSoftmax", opset=9, axis=2),

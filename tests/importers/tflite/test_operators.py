@@ -220,3 +220,11 @@ def test_four_bit_weights():
     net.graph.tensors[weight].shape, net.graph.tensors[weight].type = [2, 3], net.schema.TensorType.INT4
     net.add("ADD", net.input(noise(2, 3)), net.add("DEQUANTIZE", weight), options="Add")
     assert_matches_litert(net)
+
+
+@pytest.mark.parametrize("omitted", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_field_may_hold_the_operator(omitted):
+    net = LiteNet()
+    net.add("MUL", net.input(noise(2, 3)), noise(3), options="Mul")
+    setattr(net.file.operatorCodes[0], omitted, 0)
+    assert_matches_litert(net)

@@ -81,7 +81,7 @@ def normalised_exponential(op: Operation, x: Node) -> Node:
 
 
 def _per_channel(values: Node, x: Node) -> Node:
-    if x.rank < 2 or values.shape != x.shape[1:2]:
+    if not x.rank or values.shape != (x.shape[1:2] or (1,)):  # a vector is a batch with one channel
         raise ModelError(f"parameters of shape {values.shape} do not fit the channels of shape {x.shape}")
     return Reshape((*values.shape, *[1] * (x.rank - 2)))(values)
 

@@ -29,7 +29,7 @@ def inlined_size(model: messages.ModelProto) -> int:
 
     @cache
     def size_of_call(*key: str) -> int:
-        return size(functions[key].node) if key in functions else 1  # type: ignore[index]
+        return size(functions[key].node) if key in functions else 1
 
     def size(nodes: Iterable[messages.NodeProto]) -> int:
         return sum(

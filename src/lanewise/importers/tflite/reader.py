@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, require_within
@@ -21,6 +22,7 @@ from lanewise.importers.tflite.quantised import ROUNDING_RULES, with_real_bias, 
 from lanewise.importers.tflite.rules import RULES
 from lanewise.importers.tflite.tensors import Tensor, listed, name_of, shape_of
 
+_BUILTIN_CODE_SLOT = 10
 _OPTION_TABLES = {
     code: name for name, code in vars(tflite.BuiltinOptions).items() if name.endswith("Options")
 }
@@ -58,7 +60,8 @@ def _options(operator: tflite.Operator) -> dict[str, Any]:
 
 
 def _kind(code: tflite.OperatorCode) -> str:
-    number = code.BuiltinCode()
+    # The larger of two fields counts. The bindings would read only the old one, which a writer may leave out.
+    number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags))
     if number == tflite.BuiltinOperator.CUSTOM:
         return "CUSTOM " + repr((code.CustomCode() or b"").decode(errors="replace"))
     return str(tflite.BUILTIN_OPCODE2NAME.get(number, f"builtin operator {number}"))
