@@ -21,7 +21,7 @@ _MULTIPLY_ADD = re.compile(r"(fmla|vmla\.f32|vfmadd\w+|mulps)\s")
 _CALL = re.compile(r"(blr?|blx|callq)\s")
 _SPILL = re.compile(r"-byte (Folded )?(Spill|Reload)")
 _VECTOR = re.compile(r"%[xyz]mm|\b[vqds]\d+\b")
-_MODELLED = {"aarch64": ("cortex-a55", "cortex-a72"), "armv7": ("cortex-a57",), "avx512": ("skylake-avx512",)}
+_MODELLED = {"aarch64": ("cortex-a55", "cortex-a72"), "avx512": ("skylake-avx512",)}
 
 
 @dataclass(frozen=True)

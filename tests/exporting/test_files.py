@@ -81,14 +81,15 @@ def test_any_tensor_name_is_safe(tmp_path):
 
 def test_tensors_of_every_kind_keep_the_order_of_the_model(tmp_path):
     net = Net()
-    _, pixels, scalar = net.input(noise(3)), net.input(np.arange(6, dtype=np.uint8)), net.input(noise())
+    net.input(np.ones(3))
+    pixels, scalar = net.input(np.arange(6, dtype=np.uint8)), net.input(noise())
     x = net.Mul(net.Cast(pixels, to=onnx.TensorProto.FLOAT), scalar)
     empty = net.Slice(x, ints(0), ints(0))
     model = net.model(net.ArgMax(x, keepdims=0), scalar, net.Shape(x), net.Less(x, scalar), empty, x)
     expected = list(runtime_session(model)(net.feeds).values())
     program, constants = exported_program(model, tmp_path)
     assert [value for key, value in constants.items() if key.endswith("_TYPE")] == [
-        *("float", "uint8_t", "float"),
+        *("double", "uint8_t", "float"),
         *("int64_t", "float", "int64_t", "uint8_t", "float", "float"),
     ]
     for found, wanted in zip(
@@ -100,7 +101,9 @@ def test_tensors_of_every_kind_keep_the_order_of_the_model(tmp_path):
 def test_a_quantised_model_has_its_scale_in_the_header(shared, tmp_path):
     path, image = shared / "models/tflite/vww_int8.tflite", (noise(1, 96, 96, 3) * 30).astype(np.int8)
     model = lanewise.load(path)
-    program, constants = exported_program(path, tmp_path, shapes={model.inputs[0].name: image.shape})
+    program, constants = exported_program(
+        path, tmp_path, shapes={model.inputs[0].name: np.array(image.shape)}
+    )
     assert np.float32(constants["OUTPUT_IDENTITY_INT8_SCALE"].removesuffix("f")) == model.outputs[0].scale
     assert constants["OUTPUT_IDENTITY_INT8_ZERO_POINT"] == "(-128)"
     np.testing.assert_array_equal(run_sample([program], tmp_path, [image], [model(image)]), [model(image)])

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, Interface, Tensor
 
 _LONGEST_NAME = 48
-_C_TYPES = {"float32": "float", "bool": "uint8_t"}  # the others are NumPy's name and _t
+_C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
 
 
 def c_sources(interface: Interface, workspace_bytes: int) -> dict[str, str]:
@@ -57,7 +57,8 @@ def _identifiers(tensors: Sequence[Tensor]) -> list[str]:
 
 
 def _constants(stem: str, index: int, tensor: Tensor) -> Iterator[str]:
-    c_type = _C_TYPES.get(tensor.dtype.name, f"{tensor.dtype.name}_t")
+    kind = tensor.dtype.name  # an input that nothing reads can be of any type
+    c_type = f"{kind}_t" if tensor.dtype.kind in "iu" else _C_TYPES.get(kind, "void")
     values: dict[str, object] = {"INDEX": index, "TYPE": c_type, "BYTES": tensor.bytes}
     values |= {"RANK": len(tensor.shape)} | {f"DIM{axis}": size for axis, size in enumerate(tensor.shape)}
     if tensor.scale is not None:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 
+import numpy as np
+
 from lanewise.errors import InputError, UnsupportedError
 from lanewise.exporting.interface import Tensor
 from lanewise.graph.node import Graph, Input
@@ -59,7 +61,7 @@ def _fixed_shape(info: TensorInfo, shapes: Shapes) -> tuple[int, ...]:
                 f"input {info.name!r} has the unfixed shape {declared}; choose one with --shape or shapes="
             )
         return fixed
-    chosen = shapes[info.name]
+    chosen = given.tolist() if isinstance(given := shapes[info.name], np.ndarray) else given
     if not isinstance(chosen, Sequence) or not all(isinstance(n, Integral) and n > 0 for n in chosen):
         raise InputError(f"the shape of input {info.name!r} must be positive whole numbers, not {chosen!r}")
     shape = tuple(map(int, chosen))
