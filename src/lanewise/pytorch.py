@@ -24,10 +24,10 @@ def from_torch(
     modes = {part: part.training for part in module.modules()}
     try:
         arguments = tuple(map(torch.as_tensor, example if isinstance(example, tuple) else (example,)))
-        exported = torch.onnx.export(module.eval(), arguments, dynamo=True, verbose=False).model_proto
+        exported: Any = torch.onnx.export(module.eval(), arguments, dynamo=True, verbose=False)
     except Exception as error:
         raise ModelError(f"PyTorch cannot export this module: {error.__cause__ or error}") from error
     finally:
         for part, training in modes.items():
             part.training = training
-    return load(exported, threads, fallback=fallback)
+    return load(exported.model_proto, threads, fallback=fallback)

@@ -36,7 +36,7 @@ class Varying(int):
     __rmod__ = _keeping_mark("__rmod__")
 
     def __neg__(self) -> int:
-        return 0 - self
+        return Varying(-int(self))
 
 
 def fixed(size: int) -> int | None:

@@ -58,27 +58,22 @@ class Convolution(ImageKernel):
         source, weights = Image(k, self.source, k.source_shift), Image(k, Layout(self.vectors * k.lanes, 0))
         blocks, zeros = k.next_word(), k.filled(0.0, self.source.block)
         for first, counts in output.panels(self.vectors, self.last_panel):
-            panel, panel_width = (
-                weights.origin + first // self.vectors * weights.strides.block,
-                len(counts) * k.lanes,
-            )
+            panel = weights.origin + first // self.vectors * weights.strides.block
+            taps = panel + self.has_bias * len(counts) * k.lanes
             for y, width in output.rows():
                 for x, size in self.tiling.walk(k, width):
                     tile = Tile(source, self.window, output.extents, zeros, y, x, size)
-                    biases = [
-                        k.load(panel + j * k.lanes) if self.has_bias else k.splat(0)
-                        for j in range(len(counts))
-                    ]
-                    sums = [bias for bias in biases for _ in range(size)]
+                    sums = [self._bias(k, panel, j) for j in range(len(counts)) for _ in range(size)]
                     ahead = weights.strides.block + self._prefetch_offset(k, (y - k.first) * width + x)
-                    for pixels, filters, depth in self._steps(
-                        tile, blocks, panel + self.has_bias * panel_width, sums
-                    ):
+                    for pixels, filters, depth in self._steps(tile, blocks, taps, sums):
                         multiply_accumulate(k, sums, pixels, filters, depth)
                         for line in range(self.prefetches):
                             k.prefetch(filters + ahead + line * CACHE_LINE)
                     for j, count in enumerate(counts):
                         output.store(sums[j * size : (j + 1) * size], y, x, first + j, count)
+
+    def _bias(self, k: KernelBuilder, panel: Pointer, vector: int) -> Vector:
+        return k.load(panel + vector * k.lanes) if self.has_bias else k.splat(0)
 
     def _steps(
         self, tile: Tile, blocks: Index, weights: Pointer, sums: list[Vector]
@@ -88,16 +83,15 @@ class Convolution(ImageKernel):
         panel_width = len(sums) // tile.size * k.lanes
 
         def taps(block: Index, depth: int) -> Iterator[tuple[list[Pointer], Pointer, int]]:
+            tap_size = depth * panel_width
             start = weights + block * (rows.taps * columns.taps * self.source.block * panel_width)
             for tap_row, row in tile.rows(block * max(self.source.block // k.lanes, 1), sums):
                 for first, offsets in tile.column_runs(columns.taps * depth <= _UNROLLED_STEPS, sums):
-                    filters = (
-                        start + tap_row * (columns.taps * depth * panel_width) + first * (depth * panel_width)
-                    )
+                    filters = start + tap_row * (columns.taps * tap_size) + first * tap_size
                     for offset in offsets:
                         own = tile.disguised(row, offset)
                         pixels = [tile.pixel(own, first, tile.column(i, offset)) for i in range(tile.size)]
-                        yield pixels, filters + offset * depth * panel_width, depth
+                        yield pixels, filters + offset * tap_size, depth
 
         for block in k.range(0, blocks, carry=sums, nonempty=True) if self.has_blocks else ():
             yield from taps(block, self.source.block)

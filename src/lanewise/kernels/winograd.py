@@ -5,14 +5,14 @@ one pixel per tile, and one group of channels per position. For both kernels `fi
 of tiles, and their own arguments end with the number of vectors in a group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from lanewise.codegen.values import Vector
+from lanewise.codegen.values import Index, Pointer, Vector
 from lanewise.graph.node import Array
 from lanewise.graph.window import Slide, Window
 from lanewise.kernels.image import Epilogue, Image, ImageKernel, Layout, Output
@@ -28,7 +28,8 @@ def matrices(size: int) -> tuple[Array, Array, Array]:
     """For inputs, filters and outputs: outputs @ ((filters @ g) * (inputs @ d)) correlates d with g."""
     points = np.array([0.0, *[sign * point for point in POINTS[size] for sign in (1, -1)]])
     others = [np.delete(points, i) for i in range(len(points))]
-    inputs = [*[[*polynomial.polyfromroots(roots), 0] for roots in others], polynomial.polyfromroots(points)]
+    inputs = np.array([np.append(polynomial.polyfromroots(roots), 0) for roots in others])
+    inputs = np.vstack([inputs, polynomial.polyfromroots(points)])
     scales = np.array([[np.prod(point - roots)] for point, roots in zip(points, others, strict=True)])
     filters = np.vstack([np.vander(points, 3, increasing=True) / scales, [0, 0, 1]])
     outputs = np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]]).T
@@ -71,6 +72,24 @@ def _collect(size: int, values: Sequence[Vector]) -> list[Vector]:
     return results
 
 
+def _tiles(output: Output, across: Index) -> Iterator[tuple[Index, int, Index, Index]]:
+    """A vector of channels, its lanes, and the row and column of a tile."""
+    k = output.k
+    for vector, (count,) in output.panels():
+        for y in k.range(k.first, k.last, nonempty=True):
+            for x in k.range(0, across, nonempty=True):
+                yield vector, count, y, x
+
+
+def _load_run(k: KernelBuilder, start: Pointer, stride: Index, count: int) -> list[Vector]:
+    return [k.load(start + i * stride) for i in range(count)]
+
+
+def _store_run(k: KernelBuilder, values: Sequence[Vector], start: Pointer, stride: Index) -> None:
+    for i, value in enumerate(values):
+        k.store(value, start + i * stride)
+
+
 @dataclass(frozen=True)
 class WinogradInput(ImageKernel):
     size: int
@@ -88,25 +107,19 @@ class WinogradInput(ImageKernel):
         position_stride = k.next_word() * target.strides.block
         zeros, halfway = k.filled(0.0, k.lanes), k.local(span * span * k.lanes)
         window = Window(Slide(span, self.size), self.columns)
-        for vector, (count,) in output.panels():
-            for y in k.range(k.first, k.last, nonempty=True):
-                for x in k.range(0, output.extents.width, nonempty=True):
-                    tile = Tile(source, window, output.extents, zeros, y, x, 1)
-                    for i, row in tile.rows(vector, []):
-                        line = [k.splat(0)] * span
-                        for _ in k.when((tile.top + i).within(output.extents.source_height), line):
-                            line[:] = _spread(
-                                self.size, [source.load(tile.pixel(row, 0, j), count) for j in range(span)]
-                            )
-                        for j, value in enumerate(line):
-                            k.store(value, halfway + i * k.lanes + j * span * k.lanes)
-                    for j in k.range(0, span):
-                        column = [k.load(halfway + j * (span * k.lanes) + i * k.lanes) for i in range(span)]
-                        for i, value in enumerate(_spread(self.size, column)):
-                            k.store(
-                                value,
-                                target.at(y, x, vector) + j * position_stride + i * span * position_stride,
-                            )
+        for vector, count, y, x in _tiles(output, output.extents.width):
+            tile = Tile(source, window, output.extents, zeros, y, x, 1)
+            for row, left in tile.rows(vector, []):
+                line = [k.splat(0)] * span
+                for _ in k.when((tile.top + row).within(output.extents.source_height), line):
+                    pixels = [source.load(tile.pixel(left, 0, j), count) for j in range(span)]
+                    line[:] = _spread(self.size, pixels)
+                _store_run(k, line, halfway + row * k.lanes, span * k.lanes)
+            for column in k.range(0, span):
+                line = _spread(self.size, _load_run(k, halfway + column * (span * k.lanes), k.lanes, span))
+                _store_run(
+                    k, line, target.at(y, x, vector) + column * position_stride, span * position_stride
+                )
 
 
 @dataclass(frozen=True)
@@ -125,17 +138,14 @@ class WinogradOutput(ImageKernel):
         source, bias = Image(k, Layout(k.lanes, k.lanes), k.source_shift), Image(k, Layout(k.lanes, 0))
         height, position_stride = k.next_word(), k.next_word() * source.strides.block
         halfway = k.local(size * span * k.lanes)
-        for vector, (count,) in output.panels():
-            for y in k.range(k.first, k.last, nonempty=True):
-                for x in k.range(0, output.extents.source_width, nonempty=True):
-                    for j in k.range(0, span):
-                        top = source.at(y, x, vector) + j * position_stride
-                        column = [k.load(top + i * span * position_stride) for i in range(span)]
-                        for i, value in enumerate(_collect(size, column)):
-                            k.store(value, halfway + j * k.lanes + i * span * k.lanes)
-                    for i in k.range(0, k.min(size, height - y * size), nonempty=True):
-                        line = [k.load(halfway + i * (span * k.lanes) + j * k.lanes) for j in range(span)]
-                        for j, value in enumerate(_collect(size, line)):
-                            for _ in k.when(output.extents.width - j > x * size) if j else [None]:
-                                biased = value + k.load(bias.at(0, 0, vector))
-                                output.store([biased], y * size + i, x * size + j, vector, count)
+        for vector, count, y, x in _tiles(output, output.extents.source_width):
+            for column in k.range(0, span):
+                top = source.at(y, x, vector) + column * position_stride
+                line = _collect(size, _load_run(k, top, span * position_stride, span))
+                _store_run(k, line, halfway + column * k.lanes, span * k.lanes)
+            for row in k.range(0, k.min(size, height - y * size), nonempty=True):
+                line = _collect(size, _load_run(k, halfway + row * (span * k.lanes), k.lanes, span))
+                for j, value in enumerate(line):
+                    for _ in k.when(output.extents.width - j > x * size) if j else [None]:
+                        biased = value + k.load(bias.at(0, 0, vector))
+                        output.store([biased], y * size + row, x * size + j, vector, count)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from lanewise.graph.sizes import ceil_div
-from lanewise.lowering.operations import POINTWISE, Stage
+from lanewise.lowering.operations import Stage
 
 _LONGEST_CHAIN = 3
 _TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
@@ -57,7 +57,7 @@ class Cut(NamedTuple):
 
 def footprint(stage: Stage) -> Footprint:
     batch, channels, height, width = map(int, stage.target.shape)
-    rows, family = (stage.window or POINTWISE).rows, (stage, *stage.siblings)
+    rows, family = stage.rows, (stage, *stage.siblings)
     return Footprint(
         sum([member.cycles for member in family]) / batch,
         height,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.graph.sizes import fixed
-from lanewise.graph.window import Window
+from lanewise.graph.window import Slide, Window
 from lanewise.kernels.image import Extents, ImageKernel, Layout
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.views import Address, View
@@ -67,6 +67,10 @@ class Stage:
     @property
     def channelwise(self) -> bool:
         return self.sources[0].group_stride is None
+
+    @property
+    def rows(self) -> Slide:
+        return (self.window or POINTWISE).rows
 
     @property
     def pointwise(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from lanewise.graph.node import FLOAT, Array, Node
 from lanewise.graph.sizes import Shape, ceil_div, round_up
+from lanewise.lowering.operations import Argument
 from lanewise.lowering.views import Buffer, View, dense_strides
 
 
@@ -50,8 +51,8 @@ def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: 
     return View(buffer, shape, dense_strides((*outer, block))[:-1], node.dtype, 0, blocked, block, True)
 
 
-def panel_view(weights: Node, bias: Node, groups: int, block: int, lanes: int, vectors: int) -> View:
-    """Convolution weights as the kernel documents them: (groups, output channels, 1, 1), blocked by panel.
+def panels(weights: Node, bias: Node, groups: int, block: int, lanes: int, vectors: int) -> Argument:
+    """Convolution weights as the kernel documents them: an image of one pixel, blocked by panel.
 
     `block` is that of the input channels. A last, narrower panel is padded only to whole vectors.
     """
@@ -66,17 +67,18 @@ def panel_view(weights: Node, bias: Node, groups: int, block: int, lanes: int, v
         whole_panels, whole_blocks = filters.shape[1] // panel * panel, depth // block * block
         for start, stop in ((0, whole_panels), (whole_panels, filters.shape[1])):
             if width := min(panel, stop - start):
-                panels = (groups, (stop - start) // width)
-                part = packed[:, start * rows : stop * rows].reshape(*panels, rows, width)
-                part[:, :, 0] = biases[:, start:stop].reshape(*panels, width)
+                shape = (groups, (stop - start) // width)
+                part = packed[:, start * rows : stop * rows].reshape(*shape, rows, width)
+                part[:, :, 0] = biases[:, start:stop].reshape(*shape, width)
                 for first, last in ((0, whole_blocks), (whole_blocks, depth)):
                     if run := min(block, last - first):
-                        piece = filters[:, start:stop, first:last].reshape(*panels, width, -1, run, taps)
+                        piece = filters[:, start:stop, first:last].reshape(*shape, width, -1, run, taps)
                         place = part[:, :, 1 + first * taps : 1 + last * taps]
-                        place.reshape(*panels, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
+                        place.reshape(*shape, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
         return packed
 
     buffer = _constant(
         (weights.key(), bias.key(), groups, block, lanes, vectors), groups * group_size * 4, contents
     )
-    return View(buffer, (groups, outputs, 1, 1), (group_size, panel * rows, 0, 0), FLOAT, 0, 1, panel, True)
+    view = View(buffer, (1, outputs, 1, 1), (0, panel * rows, 0, 0), FLOAT, 0, 1, panel, True)
+    return Argument(view, group_size if groups > 1 else None)

@@ -10,8 +10,9 @@ from lanewise.graph.node import Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.lowering import tensor_rules
+from lanewise.lowering.convolution_rules import lower_matmul
 from lanewise.lowering.emitter import Emitter
-from lanewise.lowering.image_rules import lower_image, lower_matmul
+from lanewise.lowering.image_rules import lower_image
 from lanewise.lowering.operations import Operation
 from lanewise.lowering.placement import place
 from lanewise.lowering.plan import Plan, assemble
@@ -26,7 +27,7 @@ _TENSOR_RULES: dict[type, Callable[[Emitter, Node, Any], View]] = {
     Concat: tensor_rules.lower_concat,
     Gather: tensor_rules.lower_gather,
     Map: tensor_rules.lower_map,
-    MatMul: lambda e, node, _: lower_matmul(e, node),
+    MatMul: lower_matmul,
     Pad: tensor_rules.lower_pad,
     Reduce: tensor_rules.lower_reduce,
     Reshape: tensor_rules.lower_reshape,

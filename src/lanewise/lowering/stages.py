@@ -1,7 +1,7 @@
 """Image operators as stages: the choice of kernel, tile and weight packing for views that suit kernels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from lanewise.lowering.operations import (
     rows_follow_on,
     vector_count,
 )
-from lanewise.lowering.packing import panel_view, table_view
+from lanewise.lowering.packing import panels, table_view
 from lanewise.lowering.sweeps import expression_cycles
 from lanewise.lowering.tiling import channelwise_tile, convolution_tile, fits_in_registers
 from lanewise.lowering.views import View
@@ -61,13 +61,7 @@ def epilogue_for(result: Result, lanes: int, groups: int = 1, *also_accessed: Vi
     return Epilogue(layout_of(result.view, lanes), result.expression, operands, tail)
 
 
-def _stage(
-    kernel: ImageKernel,
-    result: Result,
-    lanes: int,
-    work: float,
-    *sources: Argument,
-) -> Stage:
+def _stage(kernel: ImageKernel, result: Result, lanes: int, work: float, *sources: Argument) -> Stage:
     """`work` is the cycles that a vector of results takes before its epilogue."""
     cycles = vector_count(result.view, lanes) * (work + 1 + expression_cycles(result.expression))
     return Stage(kernel, lanes, result.view, result.view.shape[1], result.operands, sources, cycles=cycles)
@@ -88,7 +82,6 @@ def channel_stage(
 
 def window_spec(window: Window) -> Window:
     """The window as a kernel knows it: with bounds of the padding, which a dynamic size can change."""
-
     if window == POINTWISE:
         return POINTWISE
 
@@ -101,15 +94,6 @@ def window_spec(window: Window) -> Window:
         rows._replace(before=padded, after=padded),
         columns._replace(before=bound(columns, columns.before), after=bound(columns, columns.after)),
     )
-
-
-def pixels_as_rows(source: View, result: Result) -> tuple[View, Result]:
-    """Calls divide rows, and to a 1x1 filter all pixels are alike: so a lone row or a batch is stood up."""
-    _, _, height, width = map(fixed, source.shape)
-    if height != 1:
-        return source, result
-    order = (2, 1, 0, 3) if width == 1 else (0, 1, 3, 2)
-    return source.transposed(order), result.rearranged(order)
 
 
 def convolution(
@@ -136,10 +120,7 @@ def convolution(
         packed = Argument(weights)
     else:
         tiling, vectors = convolution_tile(target, outputs, run, layout.pixel_stride is None)
-        view = panel_view(*weights, groups, layout.block, lanes, vectors)
-        packed = Argument(
-            view._replace(strides=(0, *view.strides[1:])), view.strides[0] if groups > 1 else None
-        )
+        packed = panels(*weights, groups, layout.block, lanes, vectors)
     if not flat and run is not None:
         tiling = tiling._replace(singles=False)
     lines = ceil_div(min(layout.block, depth) * vectors * lanes, CACHE_LINE)
@@ -178,8 +159,7 @@ def channelwise(
     )  # fmt: skip
     stage = channel_stage(kernel, source, result, window, lanes, taps * 0.6)
     if not isinstance(reducer, str):
-        view = panel_view(*reducer, 1, 1, lanes, 1)
-        stage.constants = [Argument(view._replace(strides=(0, *view.strides[1:])))]
+        stage.constants = [panels(*reducer, 1, 1, lanes, 1)]
         stage.multiply_adds = math.prod(map(int, result.view.shape)) * taps
     return stage
 
@@ -205,15 +185,8 @@ def replane(target: View, source: View, lanes: int) -> Stage | None:
 def row_mover(view: View, lanes: int) -> Stage:
     """Copies rows within a buffer that is blocked like `view`."""
     layout = Layout(view.block, view.block)
-    return Stage(
-        Pixelwise(layout, Epilogue(layout)),
-        lanes,
-        view,
-        view.shape[1],
-        (),
-        [Argument(view)],
-        window=POINTWISE,
-    )
+    kernel = Pixelwise(layout, Epilogue(layout))
+    return Stage(kernel, lanes, view, view.shape[1], (), [Argument(view)], window=POINTWISE)
 
 
 def resampling(source: View, result: Result, places: Sequence[Array], linear: bool, lanes: int) -> Stage:
@@ -233,35 +206,3 @@ def selection(sources: Sequence[View], result: Result, picks: Sequence[Pick], la
     stage = _stage(kernel, result, lanes, 1.5, *[Argument(view, 0) for view in sources])
     stage.window = POINTWISE
     return stage
-
-
-class Phase(NamedTuple):
-    """Along one axis, every `step`-th output of a transposed convolution is an ordinary convolution."""
-
-    first: int
-    outputs: int
-    step: int
-    slide: Slide
-    taps: range  # of the filter, in the order in which the convolution meets them
-
-    def of(self, view: View, axis: int) -> View:
-        part = view.sliced(axis, self.first, self.outputs, self.step)
-        assert part is not None
-        return part
-
-
-def phases(slide: Slide, inputs: int, outputs: int) -> Iterator[Phase]:
-    shared = math.gcd(slide.stride, slide.dilation)
-    for first in range(slide.stride):
-        count = ceil_div(outputs - first, slide.stride)
-        reaching = [
-            tap
-            for tap in range(slide.taps)
-            if (first + slide.before - tap * slide.dilation) % slide.stride == 0
-        ]
-        taps = range(reaching[-1], -1, -(slide.stride // shared)) if reaching else range(0)
-        before = (max(reaching, default=0) * slide.dilation - first - int(slide.before)) // slide.stride
-        part = Slide(max(len(taps), 1), 1, slide.dilation // shared, before)
-        after = int(count + part.span - 1 - before - inputs)
-        least = int(fixed(slide.before) is None)  # a dynamic crop may need the padded kernel at another size
-        yield Phase(first, count, slide.stride, part._replace(after=max(after, least)), taps)
