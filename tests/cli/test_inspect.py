@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.support.small_models import saved, two_layers
 
 
@@ -43,3 +45,15 @@ def test_names_stay_text(cli):
 def test_tflite(cli, shared):
     report = cli("inspect", shared / "models/tflite/vww_int8.tflite", "--json").json
     assert report["operators"]["DEPTHWISE_CONV_2D"] == 13 and report["inputs"][0]["zero_point"] == -128
+
+
+def test_steps_are_those_that_run_when_a_batch_goes_image_by_image(cli):
+    text = "g (float[N,8,256,256] x) => (float[N,8,256,256] y) { a = Conv (x, w) y = Conv (a, w) }"
+    saved("m.onnx", text, w=np.ones((8, 8, 1, 1), np.float32))
+    one, three = (cli("inspect", "m.onnx", "--shape", f"{n}x8x256x256", "--json").json for n in (1, 3))
+    assert {step["passes"] for step in three["steps"]} == {3}
+    assert (three["multiply_adds"], three["arena_bytes"]) == (3 * one["multiply_adds"], one["arena_bytes"])
+    timed = cli("profile", "m.onnx", "--shape", "3x8x256x256", "--json").json["steps"]
+    assert [(s["kernel"], s["flops"]) for s in timed] == [
+        (s["label"], 2 * s["multiply_adds"]) for s in three["steps"]
+    ]

@@ -1,5 +1,8 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from lanewise.cli import verify
 from lanewise.graph.operators.spatial import Pool
@@ -39,13 +42,28 @@ def test_the_first_node_to_diverge_is_named(cli, monkeypatch, order):
 
 
 def test_a_difference_that_no_step_explains(cli, net, monkeypatch):
-    monkeypatch.setattr(verify, "reference_outputs", lambda *_: ("another", [np.zeros((1, 4, 16, 16))]))
+    another = nullcontext(("another", lambda feeds: [np.zeros((1, 4, 16, 16))]))
+    monkeypatch.setattr(verify, "reference", lambda *_: another)
     code, out, _ = cli("verify", net)
     assert code == 1 and "DIFFERS" in out and "No step diverges" in out
 
 
-def test_a_quantised_model_may_round_differently(cli):
-    text = "g (float[4] x) => (uint8[4] y) { y = QuantizeLinear (x, scale) }"
-    saved("m.onnx", text, scale=np.array(0.01, np.float32))
-    assert cli("verify", "m.onnx", "--numpy", "--json").json["tolerance"] == 0.15
-    assert cli("verify", "m.onnx", "--numpy", "--json", "--tolerance", 0).json["tolerance"] == 0
+def test_a_quantised_model_is_judged_by_its_own_noise(cli, shared):
+    model = shared / "models" / "tflite" / "mobilenet_v2_int8.tflite"
+    with Image.open(shared / "images" / "cat.png") as photo:
+        np.save("cat.npy", np.asarray(photo.convert("RGB").resize((224, 224)))[None])
+    assert cli("verify", model, "cat.npy").code == 0
+
+
+def test_a_small_bias_in_a_quantised_model_is_not_noise(cli, monkeypatch):
+    text = """g (float[1,8,6,6] x) => (uint8[1,8,5,5] y) {
+        [culprit] a = MaxPool <kernel_shape = [2, 2]> (x)
+        y = QuantizeLinear (a, scale)
+    }"""
+    saved("m.onnx", text, scale=np.array(0.004, np.float32))
+    assert "spreads" in cli("verify", "m.onnx", "--numpy").out
+    right = Pool.evaluate
+    monkeypatch.setattr(Pool, "evaluate", lambda pool, x: right(pool, x) + 0.008)
+    outcome = cli("verify", "m.onnx", "--numpy", "--json")
+    assert outcome.code == 1 and outcome.json["divergence"]["nodes"] == ["MaxPool 'culprit'"]
+    assert cli("verify", "m.onnx", "--numpy", "--tolerance", 0.02).code == 0

@@ -145,3 +145,10 @@ def test_a_long_shuffled_graph_needs_no_recursion():
     result = net.Add(x, weight)
     random.Random(0).shuffle(net.nodes)
     assert_gives(net.model(result), net.feeds, {result: noise(40) + 1})
+
+
+def test_a_sequence_passes_between_fallbacks():
+    net = Net()
+    pieces = net.SplitToSequence(net.Relu(net.input(noise(2, 5))), np.array([2, 3]), axis=1)
+    net.Neg(net.ConcatFromSequence(net.SequenceInsert(pieces, net.SequenceAt(pieces, np.array(0))), axis=1))
+    assert_matches_onnx_runtime(net, fallback="warn")

@@ -9,7 +9,7 @@ import typer
 
 from lanewise.cli.loading import first_run, load, local_file
 from lanewise.cli.options import ArrayPaths, Json, ModelPath, Shapes, Threads, chosen_feeds
-from lanewise.cli.references import reference_outputs
+from lanewise.cli.references import reference
 from lanewise.cli.terminal import counted, progress, show, show_json, show_table
 from lanewise.cli.timing import measure, speed_rows
 from lanewise.racing.conversion import converted
@@ -60,7 +60,8 @@ def _compare(job: Job, rounds: int) -> dict[str, Any]:
     # No thread redraws the bar: it would take a core from the engines.
     with TemporaryDirectory() as folder, progress(refresh=False) as bars:
         bar = bars.add_task("racing", total=rounds)
-        reference, expected = reference_outputs(job)
+        with reference(job) as (title, run):
+            expected = run(job.feeds)
         for name in filter(lambda name: ENGINES[name].version(), able):
             try:
                 entrants[name] = name, converted(name, job, Path(folder))
@@ -71,7 +72,7 @@ def _compare(job: Job, rounds: int) -> dict[str, Any]:
         )
     return {
         "threads": job.threads,
-        "reference": reference,
+        "reference": title,
         "engines": {name: {"version": ENGINES[name].version()} | asdict(r) for name, r in results.items()},
         "not_installed": [ENGINES[name].distribution for name in able if name not in results],
     }

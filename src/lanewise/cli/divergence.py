@@ -1,15 +1,15 @@
 """Finds the first node at which generated code and the NumPy meaning part."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from lanewise.codegen.targets import Target
-from lanewise.graph.node import Array, Graph, Node
-from lanewise.lowering.planner import plan_graph
+from lanewise.graph.node import Graph, Node
+from lanewise.lowering.plan import Plan
 from lanewise.passes.rewriting import computed_nodes
-from lanewise.racing.match import difference
+from lanewise.racing.engines import Arrays
+from lanewise.racing.match import worst_difference
 from lanewise.runtime.stretches import run_graph
 
 
@@ -22,18 +22,23 @@ class Divergence:
 
 
 def first_divergence(
-    graph: Graph, arrays: Sequence[Array], target: Target, threads: int, tolerance: float, first_step: int
+    graph: Graph,
+    samples: Sequence[Arrays],
+    plan: Plan,
+    first_step: int,
+    agree: Callable[[Arrays, Arrays], bool],
 ) -> Divergence | None:
     """Bisects by running the graph only as far as one node. An error spreads only to what reads it, so each
     bisection is repeated among the ancestors of the node that it found."""
 
     @cache
-    def error(node: Node) -> float:
+    def results(node: Node) -> tuple[Arrays, Arrays]:
         part = Graph(graph.inputs, (node,))
-        return difference(run_graph(part, arrays, target, threads)[0], part.evaluate(*arrays)[0])
+        found = [run_graph(part, arrays, plan.target, plan.threads)[0] for arrays in samples]
+        return found, [part.evaluate(*arrays)[0] for arrays in samples]
 
     def is_wrong(node: Node) -> bool:
-        return error(node) > tolerance
+        return not agree(*results(node))
 
     wrong = [node for node in graph.outputs if not node.is_constant and is_wrong(node)]
     if not wrong:
@@ -42,7 +47,8 @@ def first_divergence(
         nodes = computed_nodes(Graph(graph.inputs, (wrong[0],)))
         culprit = nodes[bisect_left(nodes, True, hi=len(nodes) - 1, key=is_wrong)]
         wrong = [node for node in culprit.inputs if node.inputs and not node.is_constant and is_wrong(node)]
-    for number, step in enumerate(plan_graph(graph, target, threads).steps, first_step):
+    error = worst_difference(*results(culprit))
+    for number, step in enumerate(plan.steps, first_step):
         if set(culprit.origin) & set(step.nodes):
-            return Divergence(number, step.label, culprit.origin, error(culprit))
-    return Divergence(None, None, culprit.origin, error(culprit))
+            return Divergence(number, step.label, culprit.origin, error)
+    return Divergence(None, None, culprit.origin, error)

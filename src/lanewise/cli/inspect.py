@@ -16,7 +16,7 @@ from lanewise.graph.source import Fallback, Source, Stretch, TensorInfo
 from lanewise.racing.feeds import OpenShapeError
 
 if TYPE_CHECKING:
-    from lanewise.lowering.plan import Plan
+    from lanewise.lowering.plan import Plan, StepInfo
 
 Step = Annotated[int | None, typer.Option(min=0, metavar="STEP", help="Print only this code of one step.")]
 
@@ -50,12 +50,13 @@ def inspect(
 
 def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) -> "list[Plan]":
     from lanewise import settings
-    from lanewise.lowering.planner import plan_graph
+    from lanewise.lowering.planner import plan_in_passes
 
     evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
     stretches = islice(evaluation, sum(isinstance(part, Stretch) for part in evaluation.parts))
     return [
-        plan_graph(graph, settings.host_target(), settings.thread_count(threads)) for graph, _ in stretches
+        plan_in_passes(graph, settings.host_target(), settings.thread_count(threads))
+        for graph, _ in stretches
     ]
 
 
@@ -82,7 +83,7 @@ def _report(path: str, shapes: Sequence[str] | None, threads: int | None) -> dic
         fallbacks = [part for part in source.parts(frozenset()) if isinstance(part, Fallback)]
         report["fallbacks"] = [{"node": part.label, "operator": part.operator} for part in fallbacks]
         plans = _plans(source, shapes, threads)
-        report["steps"] = [asdict(step) for plan in plans for step in plan.steps]
+        report["steps"] = [_step(step, plan.passes) for plan in plans for step in plan.steps]
         report["multiply_adds"] = sum(step["multiply_adds"] for step in report["steps"])
         report["arena_bytes"] = max((plan.arena_bytes for plan in plans), default=0)
         report["packed_weight_bytes"] = sum(buffer.size for plan in plans for buffer in plan.constants)
@@ -101,6 +102,12 @@ def _report(path: str, shapes: Sequence[str] | None, threads: int | None) -> dic
         "operators": dict(file.operators.most_common()),
         "weights": file.weights,
     } | report
+
+
+def _step(step: "StepInfo", passes: int) -> dict[str, Any]:
+    """Its shape is that of one pass, and its work that of a whole call."""
+    work = {"multiply_adds": passes * step.multiply_adds, "bytes": passes * step.bytes}
+    return asdict(step) | work | {"passes": passes}
 
 
 def _has_outline(path: str) -> bool:
@@ -138,7 +145,7 @@ def _show(report: Any) -> None:
             [
                 number,
                 step["label"],
-                shape_text(step["shape"]),
+                shape_text(step["shape"]) + (f" x {step['passes']}" if step["passes"] > 1 else ""),
                 f"{step['multiply_adds']:,}",
                 ", ".join(step["nodes"]),
             ]

@@ -22,13 +22,13 @@ class Evaluation:
 
         declared = {info.name: info for info in (*self._source.inputs, *self._source.optional_inputs)}
         for part in self.parts:
-            arrays = [np.asarray(self._values[name], order="C") for name in part.inputs]
+            arrays = [self._values[name] for name in part.inputs]
             if isinstance(part, Fallback):
                 results = part.run(arrays)
             else:
                 graph = trace(part, arrays, declared)
                 yield graph, arrays
-                results = graph.evaluate(*arrays)
+                results = [np.asarray(result, order="C") for result in graph.evaluate(*arrays)]
             self._values.update(zip(part.outputs, results, strict=True))
 
     def outputs(self) -> list[Array]:

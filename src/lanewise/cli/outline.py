@@ -22,13 +22,7 @@ class Outline:
     outputs: Sequence[TensorInfo]
     operators: Counter[str]
     weights: int  # elements of all constants
-
-    @property
-    def quantises(self) -> bool:
-        """Whether it rounds computed values to integers. Quantised weights alone do not count."""
-        return any(
-            kind.lower().startswith(("quantize", "dynamicquantize", "qlinear")) for kind in self.operators
-        )
+    quantised: bool  # whether an engine may round computed values to integers
 
 
 def outline(data: bytes) -> Outline:
@@ -54,6 +48,7 @@ def _onnx(data: bytes) -> Outline:
         [info(value) for value in graph.output],
         Counter(kind for kind in kinds if kind != "Constant"),
         sum(math.prod(tensor.dims) for tensor in tensors),
+        any(node.op_type.startswith(("Quantize", "DynamicQuantize", "QLinear")) for node in graph.node),
     )
 
 
@@ -80,4 +75,5 @@ def _tflite(data: bytes) -> Outline:
         [info(index) for index in listed(graph.OutputsAsNumpy())],
         Counter(map(kind, range(graph.OperatorsLength()))),
         sum(math.prod(listed(table.ShapeAsNumpy())) for table in stored),
+        any(table.Quantization() and table.Quantization().ScaleLength() for table in tables),
     )

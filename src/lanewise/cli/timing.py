@@ -19,7 +19,7 @@ def measure(
     from lanewise import settings
 
     times = time_calls(lambda: list(model.run(feeds).values()), rounds * BURST)
-    multiply_adds = sum(step.multiply_adds for plan in plans for step in plan.steps)
+    multiply_adds = sum(plan.passes * step.multiply_adds for plan in plans for step in plan.steps)
     return {
         "target": settings.host_target().name,
         "threads": settings.thread_count(threads),

@@ -1,7 +1,7 @@
 """`lanewise verify`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import accumulate
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,19 +11,19 @@ import typer
 from lanewise.cli.loading import compile_progress, first_run, load, local_file
 from lanewise.cli.meaning import Evaluation
 from lanewise.cli.options import ArrayPaths, Json, ModelPath, Shapes, Threads, chosen_feeds
-from lanewise.cli.references import reference_outputs
+from lanewise.cli.references import reference
 from lanewise.cli.terminal import progress, shape_text, show, show_json, show_table
-from lanewise.racing.engines import Job
-from lanewise.racing.match import TOLERANCE, difference
+from lanewise.graph.node import Array
+from lanewise.racing.engines import Arrays, Job
+from lanewise.racing.feeds import nudged_feeds
+from lanewise.racing.match import MOST_SPREADS, TOLERANCE, difference, spreads_apart
 
 if TYPE_CHECKING:
     from lanewise.lowering.plan import Plan
 
-# A sum that lands near a half rounds either way, and later layers carry that step on.
-_QUANTISED_TOLERANCE = 0.15
-_TOLERANCES = (
-    f"Of an output's largest magnitude. Default: {TOLERANCE}, or {_QUANTISED_TOLERANCE} if quantised."
-)
+_HALF_TOLERANCE = 2e-3  # float16 itself is only good to 1e-3
+_NUDGES = 12
+_TOLERANCES = f"Of an output's largest magnitude. Default: {TOLERANCE}, or a quantised model's own noise."
 
 
 def verify(
@@ -49,60 +49,74 @@ def verify(
     with load(path, threads) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
         outputs, plans = first_run(model, feeds)
-    job = Job(local_file(path), feeds, tuple(outputs), settings.thread_count(threads))
-    reference, expected = reference_outputs(job, numpy)
-    if tolerance is None:
-        scaled = any(info.scale for info in (*model.inputs, *model.outputs))
-        tolerance = _QUANTISED_TOLERANCE if scaled or outline(job.path.read_bytes()).quantises else TOLERANCE
-    checks: dict[str, Any] = {
-        name: {
-            "shape": found.shape,
-            "difference": difference(found, right) if found.shape == right.shape else math.inf,
-        }
-        for (name, found), right in zip(outputs.items(), expected, strict=True)
+        job = Job(local_file(path), feeds, tuple(outputs), settings.thread_count(threads))
+        rounds = tolerance is None and outline(job.path.read_bytes()).quantised
+        if tolerance is None:
+            tolerance = _HALF_TOLERANCE if any(o.dtype == "float16" for o in model.outputs) else TOLERANCE
+        samples = [feeds, *nudged_feeds(feeds, _NUDGES if rounds else 0)]
+        found = [list(model.run(sample).values()) for sample in samples]
+    with reference(job, numpy) as (title, run):
+        expected = [run(sample) for sample in samples]
+    checks = {
+        name: _check([arrays[i] for arrays in found], [arrays[i] for arrays in expected], tolerance)
+        for i, name in enumerate(outputs)
     }
-    matches = all(check["difference"] <= tolerance for check in checks.values())
-    report = {
-        "model": path,
-        "reference": reference,
-        "tolerance": tolerance,
-        "match": matches,
-        "outputs": checks,
-    }
+    matches = all(check["match"] for check in checks.values())
+    report = {"model": path, "reference": title, "tolerance": tolerance, "match": matches, "outputs": checks}
     if not matches:
-        report["divergence"] = _divergence(job, plans, tolerance)
+        report["divergence"] = _divergence(job, samples[:3], plans, tolerance)
     (show_json if as_json else _show)(report)
     if not matches:
         raise typer.Exit(1)
 
 
-def _divergence(job: Job, plans: "Sequence[Plan]", tolerance: float) -> dict[str, Any] | None:
+def _check(found: Arrays, expected: Arrays, tolerance: float) -> dict[str, Any]:
+    """One tensor, on the input itself and then on any nudged copies."""
+    error = difference(found[0], expected[0]) if found[0].shape == expected[0].shape else math.inf
+    check = {"shape": found[0].shape, "difference": error, "match": error <= tolerance}
+    if len(found) > 1:
+        spreads = spreads_apart(found, expected)
+        check |= {"spreads": spreads, "match": check["match"] or spreads <= MOST_SPREADS}
+    return check
+
+
+def _divergence(
+    job: Job, samples: Sequence[Mapping[str, Array]], plans: "Sequence[Plan]", tolerance: float
+) -> dict[str, Any] | None:
     from lanewise.cli.divergence import first_divergence
     from lanewise.importers import read_model
 
-    stretches = Evaluation(read_model(job.path, "warn"), job.feeds)
+    def agree(found: Arrays, expected: Arrays) -> bool:
+        return bool(_check(found, expected, tolerance)["match"])
+
+    source = read_model(job.path, "warn")
+    evaluations = zip(*[Evaluation(source, feeds) for feeds in samples], strict=True)
     first_steps = accumulate((len(plan.steps) for plan in plans), initial=0)
     with progress() as bars, compile_progress(bars):
-        for plan, (graph, arrays), first in zip(plans, stretches, first_steps, strict=False):
-            if found := first_divergence(graph, arrays, plan.target, job.threads, tolerance, first):
+        for plan, stretches, first in zip(plans, evaluations, first_steps, strict=False):
+            graph = stretches[0][0]
+            shapes = [x.shape for x in graph.inputs]  # after a fallback, they can depend on the values
+            inputs = [arrays for _, arrays in stretches if [array.shape for array in arrays] == shapes]
+            if found := first_divergence(graph, inputs, plan, first, agree):
                 return asdict(found)
     return None
 
 
 def _show(report: Any) -> None:
-    limit = report["tolerance"]
+    checks = report["outputs"]
+    rounds = any("spreads" in check for check in checks.values())
     rows = [
-        [
-            name,
-            shape_text(c["shape"]),
-            f"{c['difference']:.1e}",
-            "ok" if c["difference"] <= limit else "DIFFERS",
-        ]
-        for name, c in report["outputs"].items()
+        [name, shape_text(c["shape"]), f"{c['difference']:.1e}"]
+        + ([f"{c['spreads']:.2f}"] if rounds else [])
+        + ["ok" if c["match"] else "DIFFERS"]
+        for name, c in checks.items()
     ]
-    show_table(["output", "shape", ">difference", ""], rows)
+    show_table(["output", "shape", ">difference", *[">spreads"] * rounds, ""], rows)
     verdict, style = ("Matches", "green") if report["match"] else ("Does not match", "red")
-    show(f"{verdict} {report['reference']} within {limit:g} of each output's largest magnitude.", style)
+    limit = f"{report['tolerance']:g} of each output's largest magnitude"
+    if rounds:
+        limit = f"{MOST_SPREADS} spreads. A spread is how far it moves itself when the input is nudged"
+    show(f"{verdict} {report['reference']} within {limit}.", style)
     if found := report.get("divergence"):
         step = "a view" if found["step"] is None else f"step {found['step']} ({found['kernel']})"
         nodes = ", ".join(found["nodes"])

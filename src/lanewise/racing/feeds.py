@@ -8,6 +8,8 @@ from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
 
+_NUDGED = 0.1  # of the elements
+
 
 class OpenShapeError(InputError):
     """The model leaves an input's size open, and none was chosen."""
@@ -26,6 +28,21 @@ def sample_feeds(inputs: Sequence[TensorInfo], shapes: Mapping[str, Sequence[int
         else:
             feeds[info.name] = np.zeros(shape, info.dtype)
     return feeds
+
+
+def nudged_feeds(feeds: Mapping[str, Array], count: int) -> list[dict[str, Array]]:
+    """Copies in which a few elements move by one 8-bit step. Wider integers may be indices, and stay."""
+    random = np.random.default_rng(0)
+
+    def nudged(array: Array) -> Array:
+        if not array.size or not (array.dtype.kind == "f" or array.dtype in (np.int8, np.uint8, np.int16)):
+            return array
+        low, high = float(array.min()), float(array.max())
+        steps = random.choice([-1, 0, 1], array.shape, p=[_NUDGED / 2, 1 - _NUDGED, _NUDGED / 2])
+        step = (high - low) / 255 if array.dtype.kind == "f" else 1
+        return np.asarray(np.clip(array + step * steps, low, high), array.dtype)
+
+    return [{name: nudged(array) for name, array in feeds.items()} for _ in range(count)]
 
 
 def _declared_shape(info: TensorInfo) -> list[int]:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from time import perf_counter
@@ -10,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from lanewise.errors import LanewiseError
+from lanewise.graph.node import Array
 from lanewise.racing.engines import ENGINES, Arrays, Call, Job
 
 
@@ -47,9 +49,11 @@ class Runner:
             raise
 
     def burst(self, seconds: float) -> list[float]:
-        with suppress(ConnectionError):  # the missing answer reports it
-            self._connection.send(seconds)
-        return list(self._answer())
+        return list(self._ask(seconds))
+
+    def run(self, feeds: Mapping[str, Array]) -> Arrays:
+        """The outputs for other values of the job's inputs."""
+        return list(self._ask(feeds))
 
     def close(self) -> None:
         self._process.kill()
@@ -61,6 +65,11 @@ class Runner:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _ask(self, request: float | Mapping[str, Array]) -> Any:
+        with suppress(ConnectionError):  # the missing answer reports it
+            self._connection.send(request)
+        return self._answer()
 
     def _answer(self) -> Any:
         try:
@@ -81,6 +90,11 @@ def _serve(name: str, job: Job, connection: Connection) -> None:
         call = engine.load(engine.prepare(), job)
         connection.send([np.array(output) for output in call()])
         while True:
-            connection.send(time_calls(call, connection.recv()))
+            if isinstance(request := connection.recv(), Mapping):
+                for input_name, array in request.items():
+                    np.copyto(job.feeds[input_name], array)
+                connection.send([np.array(output) for output in call()])
+            else:
+                connection.send(time_calls(call, request))
     except Exception as error:
         connection.send(EngineError(" ".join(str(error).split()) or type(error).__name__))

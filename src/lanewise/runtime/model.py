@@ -98,7 +98,7 @@ class Model:
         for part in parts:
             arrays = [values[name] for name in part.inputs]
             if isinstance(part, Fallback):
-                results = [np.array(result, order="C") for result in part.run(arrays)]
+                results = list(part.run(arrays))
             else:
                 program = part.program if isinstance(part, Finished) else engine.program(part, arrays)
                 results = program.new_outputs()

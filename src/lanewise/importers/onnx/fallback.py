@@ -84,9 +84,9 @@ class Interpreter:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 values = iter(evaluator.run(None, feeds))
             found = [next(values) if name else np.zeros(0) for name in node.output]
-            return [
-                v if t == _NOT_A_TENSOR else np.asarray(v, t) for v, t in zip(found, results, strict=True)
-            ]
+            # Copies, since a result may be a view of an input.
+            pairs = zip(found, results, strict=True)
+            return [v if t == _NOT_A_TENSOR else np.array(v, t, order="C") for v, t in pairs]
 
         # Nothing bounds what a body does, so it never runs while a model loads.
         is_plain = operation.kind not in _RANDOM and not any(map(subgraphs, node.attribute))
