@@ -155,3 +155,15 @@ def test_offsets_beyond_four_gigabytes():
     net.inputs[0].CopyFrom(helper.make_tensor_value_info("x0", onnx.TensorProto.FLOAT, (1, 16, 16, 16)))
     expected = runtime_session(net.model(*outputs))({"x0": x[..., -16:, -16:].copy()})
     assert_matches(found, expected.values())
+
+
+def test_long_lives_and_long_chains_of_constants():
+    """Planning takes short cuts with both, to stay linear."""
+    net, kept = Net(), []
+    x, offset = net.input(noise(1, 8, 4, 4)), net.Neg(noise(8, 4, 4))
+    for _ in range(160):
+        offset = net.Mul(offset, np.float32(-0.99))
+        kept.append(x := net.Add(net.Transpose(net.Softmax(x, axis=1), perm=[0, 1, 3, 2]), offset))
+    net.Sum(*reversed(kept))
+    found = lanewise.load(net.model()).run(net.feeds)
+    assert_matches(found.values(), runtime_session(net.model())(net.feeds).values())

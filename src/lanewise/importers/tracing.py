@@ -8,12 +8,13 @@ import numpy as np
 
 from lanewise.errors import LanewiseError, ModelError
 from lanewise.graph.limits import check_shape
-from lanewise.graph.node import Array, Constant, DType, Node, made_from
+from lanewise.graph.node import Array, Constant, DType, Node, made_from, topological_order
 from lanewise.graph.sizes import Varying
 from lanewise.importers.formulas import cast
 from lanewise.importers.operation import Build, Operation
 
-_SHAPE_SIZED, _QUICK = 32, 1 << 16
+_SHAPE_SIZED, _QUICK = 32, 1 << 16  # elements
+_LONG_CHAIN = 32  # nodes
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +43,14 @@ class Step:
 def _settled(node: Node, dtype: DType) -> Node:
     """Shape arithmetic is worked out at once, so that a chain of it is not walked again at each link."""
     node = cast(node, dtype)
-    if type(node.op) is Constant or not _is_small(node, depth=3):
+    if type(node.op) is Constant or Varying in map(type, node.shape):
         return node
-    values, varying = _worked_out(node)
-    return Constant(values, varying)()
+    if _is_small(node, depth=3):
+        return Constant(*_worked_out(node))()
+    if math.prod(node.shape) <= _QUICK and len(topological_order([node])) > _LONG_CHAIN:
+        varying = node.varying()
+        return Constant(node.value(), varying if varying.any() else None)()
+    return node
 
 
 def _is_small(node: Node, depth: int) -> bool:

@@ -8,6 +8,7 @@ from lanewise.lowering.steps import Step
 from lanewise.lowering.views import Buffer
 
 ALIGNMENT = 64
+_LONG_LIFE = 256  # steps; looking for gaps that last longer would make planning quadratic
 
 
 def allocate(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
@@ -19,9 +20,13 @@ def allocate(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
                 lives.setdefault(view.buffer, [time, time])[1] = time
     taken: list[list[tuple[int, int]]] = [[] for _ in steps]  # at each step, sorted, with neighbours joined
     offsets, top = {}, 0
+    for buffer in [buffer for buffer, (first, last) in lives.items() if last - first > _LONG_LIFE]:
+        offsets[buffer], top = top, top + round_up(int(buffer.size), ALIGNMENT)
+        del lives[buffer]
+    floor = top
     for buffer in sorted(lives, key=lambda buffer: -buffer.size):
         first, last = lives[buffer]
-        offset, size = 0, round_up(int(buffer.size), ALIGNMENT)
+        offset, size = floor, round_up(int(buffer.size), ALIGNMENT)
         for start, stop in sorted({span for spans in taken[first : last + 1] for span in spans}):
             if offset + size <= start:
                 break

@@ -1,6 +1,7 @@
 """Generated functions in this process. Each is compiled or read from the cache once, and never unloaded."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
@@ -32,7 +33,8 @@ _addresses: dict[tuple[Target, Generator], int] = {}
 def _digest_of_sources(*patterns: str) -> str:
     versions = llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple(), np.__version__
     digest, package = hashlib.sha256(repr(versions).encode()), Path(__file__).parents[1]
-    for path in sorted([str(path) for pattern in patterns for path in package.glob(pattern)]):
+    sources = sorted([str(path) for pattern in patterns for path in package.glob(pattern)])
+    for path in sources or [sys.executable]:  # a frozen application has them inside
         with open(path, "rb") as file:
             digest.update(file.read())
     return digest.hexdigest()

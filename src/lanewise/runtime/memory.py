@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import mmap
-import platform
+import sys
 import weakref
 from collections.abc import Hashable, Sequence
 
@@ -70,5 +70,5 @@ class Constants:
 
 def trim_heap() -> None:
     """glibc would keep what parsing and packing have freed, which is several times the weights."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
