@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
+import lanewise
 import lanewise.onnxruntime as ort
 from lanewise import InputError
 from tests.support.availability import require
@@ -85,3 +86,13 @@ def test_rapidocr_reads_the_same_text(shared):
     )
     assert "segmentation" in " ".join(theirs)
     assert ours == theirs
+
+
+def test_lists_as_inputs_and_an_output_that_is_listed_twice():
+    net = Net()
+    x = net.input(noise(2))
+    negated, size = net.Neg(x), net.Abs(x)
+    model = net.model(negated, negated, size).SerializeToString()
+    expected = [[-1, 2], [-1, 2], [1, 2]]
+    np.testing.assert_array_equal(ort.InferenceSession(model).run(None, {x: [1, -2.0]}), expected)
+    np.testing.assert_array_equal(lanewise.load(model)(np.float32([1, -2])), expected)

@@ -28,7 +28,8 @@ class BackendRep(base.BackendRep):
             if len(arrays) != len(names):
                 raise InputError(f"the model takes {len(names)} arrays {tuple(names)}, not {len(arrays)}")
             inputs = dict(zip(names, arrays, strict=True))
-        return self._results(*self._model.run(inputs).values())
+        results = self._model.run(inputs)
+        return self._results(*[results[info.name] for info in self._model.outputs])
 
 
 class Backend(base.Backend):

@@ -6,10 +6,12 @@ Of the options, only `intra_op_num_threads` has an effect. The rest are kept, so
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from lanewise.errors import InputError
@@ -144,11 +146,22 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """The named outputs, or all of them."""
+        output_names = [output_names] if isinstance(output_names, str) else output_names
         known = [info.name for info in self._model.outputs]
         if unknown := [name for name in output_names or () if name not in known]:
             raise InputError(f"the model has no outputs {unknown}; it has {known}")
+        if isinstance(input_feed, Mapping) and list in map(type, input_feed.values()):
+            input_feed = {name: self._typed(name, value) for name, value in input_feed.items()}
         outputs = self._model.run(input_feed)
         return [outputs[name] for name in output_names or known]
+
+    def _typed(self, name: str, value: ArrayLike) -> ArrayLike:
+        """As in ONNX Runtime, a list takes its input's type. The model names whatever does not fit."""
+        for info in (*self._model.inputs, *self._model._state().source.optional_inputs):
+            if info.name == name and isinstance(value, list):
+                with suppress(ValueError, TypeError, OverflowError):
+                    return np.array(value, info.dtype)
+        return value
 
     def get_inputs(self) -> list[NodeArg]:
         return _described(self._model.inputs)
@@ -157,10 +170,10 @@ class InferenceSession:
         return _described(self._model.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return _described(self._model._state()[0].optional_inputs)
+        return _described(self._model._state().source.optional_inputs)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(self._model.metadata, **self._model._state()[0].provenance)
+        return ModelMetadata(self._model.metadata, **self._model._state().source.provenance)
 
     def get_session_options(self) -> SessionOptions:
         return self._options

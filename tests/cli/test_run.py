@@ -119,3 +119,12 @@ def test_a_real_classifier_knows_the_cat(cli, shared, model, options):
     path, images = shared / f"models/tflite/mobilenet_v1_025_{model}.tflite", shared / "images"
     outcome = cli("run", path, images / "cat.png", "--labels", images / "imagenet_labels.txt", *options)
     assert outcome.out.startswith("Egyptian cat  0.")
+
+
+def test_a_damaged_archive_does_not_stop_the_others(cli, net, tmp_path):
+    for name in ("bad.npz", "good.npz"):
+        np.savez_compressed(name, np.linspace(0, 1, 768, dtype=np.float32).reshape(1, 3, 16, 16))
+    data = (tmp_path / "bad.npz").read_bytes()
+    (tmp_path / "bad.npz").write_bytes(data[:60] + bytes(range(60)) + data[120:])
+    outcome = cli("run", net, "bad.npz", "good.npz", "--json")
+    assert outcome.code == 1 and ["error" in result for result in outcome.json["results"]] == [True, False]

@@ -38,8 +38,10 @@ So do operators newer than opset {opset}, and those of `ai.onnx.ml`, if `onnx.re
 ### Refused
 
 - {refused}, and operators of other domains.
-- Where they are not native, two cases that `onnx.reference` gets wrong: a grouped `ConvTranspose`, and
-  `Softmax`, `LogSoftmax` or `Hardmax` before opset 13.
+- Where they are not native, the cases that `onnx.reference` gets wrong: a grouped `ConvTranspose`; `Softmax`,
+  `LogSoftmax` or `Hardmax` before opset 13; `Resize` before opset 11; `AveragePool` with both `ceil_mode` and
+  `count_include_pad`; `RNN`, `GRU` or `LSTM` with `clip`, `input_forget`, other activations than the default,
+  or `sequence_lens` shorter than the input.
 
 ## TFLite
 

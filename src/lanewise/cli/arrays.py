@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -33,7 +33,9 @@ def _read(path: Path) -> dict[str, Array]:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
             arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, BadZipFile, MemoryError) as error:
+    except OSError:
+        raise
+    except Exception as error:  # from the header's parser, the archive or its compression
         raise InputError(f"{path.name} is damaged, or is not a NumPy file of numbers") from error
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise InputError(f"{path.name} holds files that are not NumPy arrays")

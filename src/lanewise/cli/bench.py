@@ -40,12 +40,10 @@ def bench(
 
     with load(path, threads) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
-        outputs, plans = first_run(model, feeds)
+        names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
         report = {} if compare else measure(model, feeds, plans, threads, rounds)
     if compare:
-        report = _compare(
-            Job(local_file(path), feeds, tuple(outputs), settings.thread_count(threads)), rounds
-        )
+        report = _compare(Job(local_file(path), feeds, names, settings.thread_count(threads)), rounds)
     if as_json:
         show_json({"model": path} | report)
     elif compare:

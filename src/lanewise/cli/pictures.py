@@ -50,7 +50,9 @@ def read_picture(path: Path) -> Image.Image:
             picture = ImageOps.exif_transpose(file)
     except UnidentifiedImageError as error:
         raise InputError("not a picture, nor a .npy or .npz file") from error
-    except (ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except OSError:
+        raise
+    except Exception as error:  # each format's decoder fails in its own way
         raise InputError(f"cannot read the picture: {error}") from error
     if picture.mode[0] in "IF":  # Pillow would clip these at 255
         levels = np.asarray(picture)

@@ -48,18 +48,18 @@ def verify(
 
     with load(path, threads) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
-        outputs, plans = first_run(model, feeds)
-        job = Job(local_file(path), feeds, tuple(outputs), settings.thread_count(threads))
+        names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
+        job = Job(local_file(path), feeds, names, settings.thread_count(threads))
         rounds = tolerance is None and outline(job.path.read_bytes()).quantised
         if tolerance is None:
             tolerance = _HALF_TOLERANCE if any(o.dtype == "float16" for o in model.outputs) else TOLERANCE
         samples = [feeds, *nudged_feeds(feeds, _NUDGES if rounds else 0)]
-        found = [list(model.run(sample).values()) for sample in samples]
+        found = [[outputs[name] for name in names] for outputs in map(model.run, samples)]
     with reference(job, numpy) as (title, run):
         expected = [run(sample) for sample in samples]
     checks = {
         name: _check([arrays[i] for arrays in found], [arrays[i] for arrays in expected], tolerance)
-        for i, name in enumerate(outputs)
+        for i, name in enumerate(names)
     }
     matches = all(check["match"] for check in checks.values())
     report = {"model": path, "reference": title, "tolerance": tolerance, "match": matches, "outputs": checks}

@@ -27,6 +27,7 @@ class Interpreted:
     foldable: bool
     # The number of elements that `run` would make, as far as that can be told beforehand.
     elements: Callable[[Sequence[Array | None]], int] = lambda arrays: 0
+    fault: str = ""  # why it must not run after all
 
 
 Interpret = Callable[[Operation, Operands], Interpreted | None]
@@ -48,14 +49,14 @@ class Program:
         names = [info.name for info in self.inputs]
         if len(set(names)) != len(names) or not all(names):
             raise ModelError(f"inputs need distinct names; found {names}")
-        outputs = {info.name: info for info in self.outputs}
+        outputs = [info.name for info in self.outputs]
         if not outputs or not all(outputs):
             raise ModelError("the model has no outputs, or one without a name")
-        order = running_order(self.operations, {*names, *self.constants}, list(outputs))
+        order = running_order(self.operations, {*names, *self.constants}, outputs)
 
         usual = _Partition(self, frozenset(), may_fall_back)
         usual_parts = usual.divide(order)
-        outputs = {name: _typed(info, usual.operands[name].dtype) for name, info in outputs.items()}
+        typed = tuple([_typed(info, usual.operands[info.name].dtype) for info in self.outputs])
 
         @lru_cache(maxsize=8)
         def parts(fed: frozenset[str]) -> tuple[Part, ...]:
@@ -64,7 +65,7 @@ class Program:
 
         required = tuple([info for info in self.inputs if info.name not in self.constants])
         optional = tuple([info for info in self.inputs if info.name in self.constants])
-        return Source(required, tuple(outputs.values()), parts, optional, self.metadata)
+        return Source(required, typed, parts, optional, self.metadata)
 
 
 class _Partition:
@@ -147,6 +148,8 @@ class _Partition:
 
     def _interpret(self, operation: Operation, operands: Operands, what: str) -> Step | None:
         interpreted = self.program.interpret(operation, operands)
+        if interpreted and interpreted.fault:
+            what, interpreted = f"{what}, as {interpreted.fault}", None
         if interpreted and interpreted.foldable and not any(x and x.is_data for x in operands):
             return self._native(operation, Rule(partial(_fold, interpreted)), interpreted.results)
         if not (interpreted and self.may_fall_back):

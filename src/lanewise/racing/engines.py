@@ -56,7 +56,7 @@ class Engine:
 
 def _lanewise(lanewise: Any, job: Job) -> Call:
     model = lanewise.load(job.path, threads=job.threads)
-    return lambda: list(model.run(job.feeds).values())
+    return lambda: list(map(model.run(job.feeds).__getitem__, job.outputs))
 
 
 def _onnxruntime(onnxruntime: Any, job: Job) -> Call:

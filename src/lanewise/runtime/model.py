@@ -56,7 +56,8 @@ class Model:
         names = [info.name for info in self._inputs]
         if len(arrays) != len(names):
             raise InputError(f"the model takes {len(names)} arrays {tuple(names)}, not {len(arrays)}")
-        outputs = tuple(self.run(dict(zip(names, arrays, strict=True))).values())
+        results = self.run(dict(zip(names, arrays, strict=True)))
+        outputs = tuple([results[info.name] for info in self._outputs])  # a file may list one twice
         return outputs[0] if len(outputs) == 1 else outputs
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> tuple[StepProfile, ...]:

@@ -15,6 +15,7 @@ from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType
 from lanewise.importers.formulas import computed_type
 from lanewise.importers.locations import Beside
+from lanewise.importers.onnx import corrections
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.operation import Operands, Operation, refusing
@@ -26,19 +27,20 @@ _RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
 }
 
 
-def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
+def _with_bodies(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    yield node
     for attribute in node.attribute:
-        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
         for graph in subgraphs(attribute):
-            yield from graph.initializer
             for inner in graph.node:
-                yield from _tensors(inner)
+                yield from _with_bodies(inner)
 
 
-def _reference_is_wrong(operation: Operation) -> bool:
-    if operation.kind == "ConvTranspose":
-        return operation.integer("group", 1) > 1
-    return operation.kind in ("Softmax", "LogSoftmax", "Hardmax") and operation.version < 13
+def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
+    for inner in _with_bodies(node):
+        for attribute in inner.attribute:
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            for graph in subgraphs(attribute):
+                yield from graph.initializer
 
 
 class Interpreter:
@@ -54,10 +56,15 @@ class Interpreter:
         node = onnx.NodeProto.FromString(self._nodes[next(filter(None, operation.outputs))])
         node.domain = "" if node.domain == "ai.onnx" else node.domain
         version = min(operation.version, onnx.defs.onnx_opset_version())
-        if not onnx.defs.has(node.op_type, version, node.domain) or _reference_is_wrong(operation):
+        if not onnx.defs.has(node.op_type, version, node.domain):
             return None
         if len(operands) != len(operation.inputs):
             return Interpreted(lambda arrays: (), (), foldable=False)
+        for inner in _with_bodies(node):
+            if case := corrections.wrong_case(inner, version):
+                return Interpreted(
+                    lambda arrays: (), (), foldable=False, fault=f"onnx.reference gets {case} wrong"
+                )
         for tensor in _tensors(node):
             if tensor.data_location == tensor.EXTERNAL or tensor.data_type == tensor.FLOAT16:
                 tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, self._beside), tensor.name))
@@ -74,12 +81,15 @@ class Interpreter:
         results = self._result_types(graph, node)
         if results is None:
             return None
+        for inner in _with_bodies(graph.node[0]):
+            corrections.mend(inner, version)
         try:
-            evaluator = ReferenceEvaluator(graph, opsets=self._opsets)
+            evaluator = ReferenceEvaluator(graph, opsets=self._opsets, new_ops=corrections.OPERATORS)
         except (NotImplementedError, RuntimeError):
             return None
 
         def run(arrays: Sequence[Array | None]) -> list[Any]:
+            corrections.check_inputs(operation.kind, list(arrays))
             feeds = {name: array for name, array in zip(operation.inputs, arrays, strict=True) if name}
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 values = iter(evaluator.run(None, feeds))
