@@ -9,6 +9,7 @@ from rich.progress import Progress
 
 import lanewise
 from lanewise.cli.terminal import progress
+from lanewise.errors import InputError
 from lanewise.graph.node import Array
 
 if TYPE_CHECKING:
@@ -54,4 +55,7 @@ def local_file(address: str) -> Path:
     """For the other engines, which cannot fetch from the hub."""
     from lanewise.importers.locations import locate
 
-    return locate(address)[0]
+    path = locate(address)[0]
+    if path.is_fifo():
+        raise InputError("this command reads the model twice, so it needs a file and not a pipe")
+    return path
