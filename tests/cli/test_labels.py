@@ -46,3 +46,8 @@ def test_other_encodings_are_refused_by_name(tmp_path, encoding):
     (tmp_path / "labels").write_text("cat\némeu\n", encoding)
     with pytest.raises(InputError, match="UTF-8"):
         read_labels(tmp_path / "labels")
+
+
+def test_tabs_and_no_break_spaces_are_spaces(tmp_path):
+    (tmp_path / "labels.txt").write_text("0\tEgyptian\xa0cat\n", encoding="utf-8")
+    assert read_labels(tmp_path / "labels.txt") == ["0 Egyptian cat"]

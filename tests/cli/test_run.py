@@ -128,3 +128,12 @@ def test_a_damaged_archive_does_not_stop_the_others(cli, net, tmp_path):
     (tmp_path / "bad.npz").write_bytes(data[:60] + bytes(range(60)) + data[120:])
     outcome = cli("run", net, "bad.npz", "good.npz", "--json")
     assert outcome.code == 1 and ["error" in result for result in outcome.json["results"]] == [True, False]
+
+
+def test_a_size_that_the_model_refuses_points_to_the_option(cli):
+    text = "g (float[1,3,H,W] x) => (float[1,75] y) { y = Reshape (x, shape) }"
+    saved("m.onnx", text, shape=np.array([1, 75]))
+    Image.new("RGB", (9, 7)).save("a.png")
+    code, _, err = cli("run", "m.onnx", "a.png")
+    assert code == 1 and "cannot take 9x7, so choose a --size: Reshape" in err
+    assert cli("run", "m.onnx", "a.png", "--size", "5x5").code == 0

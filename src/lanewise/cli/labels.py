@@ -19,7 +19,7 @@ def read_labels(path: Path) -> list[str]:
         text = "\0"
     if "\0" in text:
         raise InputError(f"the labels in {path} are not UTF-8 text; save the file as UTF-8")
-    return [line.strip() for line in text.rstrip().split("\n")] if text.strip() else []
+    return [" ".join(line.split()) for line in text.rstrip().split("\n")] if text.strip() else []
 
 
 def fit_labels(lines: Sequence[str], classes: int) -> Sequence[str]:

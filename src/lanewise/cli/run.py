@@ -122,14 +122,17 @@ def _call(model: "Model", sample: Sample, recipe: Recipe | None) -> tuple[dict[s
         return model.run(arrays.read_arrays(sample, model.inputs)), {}
     picture, name = read_picture(sample[0]), recipe.frame.info.name
     size, rounded = recipe.frame.size_for(picture.size), recipe.frame.size_for(picture.size, 32)
-    try:
-        outputs = model.run({name: recipe.apply(picture, size)})
-    except ModelError:
-        if rounded == size:
-            raise
-        size = rounded  # networks that halve a picture five times and double it again need this
-        outputs = model.run({name: recipe.apply(picture, size)})
-    return outputs, {"preprocessing": recipe.describe(size)}
+    # Networks that halve a picture five times and double it again need the rounded size.
+    for attempt in dict.fromkeys([size, rounded]):
+        try:
+            outputs = model.run({name: recipe.apply(picture, attempt)})
+        except ModelError as error:
+            refusal = error
+        else:
+            return outputs, {"preprocessing": recipe.describe(attempt)}
+    if recipe.frame.width and recipe.frame.height:
+        raise refusal
+    raise InputError(f"the model cannot take {size[0]}x{size[1]}, so choose a --size: {refusal}")
 
 
 def _frame(inputs: Sequence[TensorInfo]) -> Frame:

@@ -45,9 +45,10 @@ COORDINATES: dict[str, Callable[[Array, Stretching], Array]] = {
     "asymmetric": lambda x, a: x / a.scale,
     "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale,
 }
+_TIE = 1e-6  # as in ONNX Runtime, a place this near to halfway was put off it only by float32
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x.astype(float) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x.astype(float) + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

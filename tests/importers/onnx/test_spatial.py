@@ -141,3 +141,12 @@ def test_resize_in_older_opsets(mode):
         net = Net(opset)
         net.add(kind, net.input(noise(1, 3, 7, 10)), *inputs, mode=mode, **attributes)
         assert_matches_onnx_runtime(net)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "extent", "size"), [("round_prefer_ceil", 20, 6), ("round_prefer_floor", 14, 19)]
+)
+def test_a_tie_that_float32_misses_is_still_a_tie(rounding, extent, size):
+    net = Net()
+    net.Resize(net.input(noise(1, 1, 1, extent)), None, None, ints(1, 1, 1, size), nearest_mode=rounding)
+    assert_matches_onnx_runtime(net)

@@ -75,7 +75,7 @@ class MaxPool(OpRun):
 
         def windows(array: Array, fill: Any) -> Array:
             padded = np.pad(array, widths, constant_values=fill)
-            view = sliding_window_view(padded, spans, tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+            view = sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
             view = view[:, :, *starts, *[slice(None, None, dilation) for dilation in dilations]]
             return np.asarray(view.reshape(*view.shape[: x.ndim], math.prod(taps)))
 
@@ -92,7 +92,7 @@ class MaxPool(OpRun):
 class OneHot(op_one_hot.OneHot):
     def _run(self, indices: Array, depth: Array, values: Array, axis: Any = None) -> Any:
         """The depth may be a list of one."""
-        return super()._run(indices, depth.reshape(()), values, axis)
+        return super()._run(indices, depth.reshape(()), values, axis)  # type: ignore[no-untyped-call]
 
 
 class Optional(op_optional.Optional):

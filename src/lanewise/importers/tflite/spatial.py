@@ -17,7 +17,7 @@ from lanewise.graph.window import Slide, Window
 from lanewise.importers import shaping
 from lanewise.importers.formulas import SQUARE, cast
 from lanewise.importers.operation import FLOATS, NARROW, Operation, Rules
-from lanewise.importers.resizing import ROUNDINGS, TO_NCHW, TO_NHWC, Resizing, Stretching
+from lanewise.importers.resizing import TO_NCHW, TO_NHWC, Resizing, Stretching
 from lanewise.importers.shaping import integers
 from lanewise.importers.tflite.arithmetic import activated
 from lanewise.importers.tflite.dilations import DILATED
@@ -158,6 +158,6 @@ def resize(op: Operation, x: Node, size: Node) -> Node:
         raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
     image = _image(cast(x, FLOAT))
     resizing = Resizing(
-        coordinates, None if linear else ROUNDINGS["round_prefer_ceil" if corners else "floor"]
+        coordinates, None if linear else (lambda x: np.floor(x + 0.5)) if corners else np.floor
     )
     return TO_NHWC(resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size))))
