@@ -29,7 +29,9 @@ def square(taps=1, stride=1, dilation=1, pad=None):
 def conv(x, outputs, window=None, groups=1):
     window = window or Window()
     shape = (outputs, x.shape[1] // groups, window.rows.taps, window.columns.taps)
-    return Conv(window, groups)(x, weights(*shape, scale=max(np.prod(shape[1:]), 1) ** -0.5), weights(outputs))
+    return Conv(window, groups)(
+        x, weights(*shape, scale=max(np.prod(shape[1:]), 1) ** -0.5), weights(outputs)
+    )
 
 
 def depthwise(x, window):
