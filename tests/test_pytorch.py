@@ -1,10 +1,12 @@
+import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 import lanewise
-from tests.support.availability import require_module
+from tests.support.availability import require, require_module
 
 
 def test_a_module_runs_in_evaluation_mode_and_is_left_as_it_was(capsys):
@@ -21,14 +23,16 @@ def test_a_module_runs_in_evaluation_mode_and_is_left_as_it_was(capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "side"), [("convnext_atto", 224), ("mobilevit_xxs", 256)])
-def test_hybrid_architectures_are_native(name, side):
-    torch, timm = require_module("torch"), require_module("timm")
-    torch.manual_seed(0)
-    module, x = timm.create_model(name).eval(), torch.randn(1, 3, side, side)
-    expected = module(x).detach().numpy()
-    found = lanewise.from_torch(module, x, fallback="error")(x.numpy())
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3 * abs(expected).max())
+def test_exported_architectures_are_native_and_match(shared, tmp_path):
+    require(find_spec("torch") and find_spec("timm"), "needs the Python packages torch and timm")
+    names = ["mobilenetv2_100", "efficientnet_b0", "resnet18", "convnext_atto", "mobilevit_xxs"]
+    subprocess.run([sys.executable, shared / "tools/export_architectures.py", tmp_path, *names], check=True)
+    for name in names:
+        path = tmp_path / f"{name}.onnx"
+        model = lanewise.load(path, threads=2, fallback="error")
+        x = np.random.default_rng(0).standard_normal(model.inputs[0].shape, np.float32)
+        (expected,) = require_module("onnxruntime").InferenceSession(path).run(None, {"x": x})
+        np.testing.assert_allclose(model(x), expected, rtol=0, atol=1e-4 * abs(expected).max(), err_msg=name)
 
 
 def test_without_pytorch_the_error_says_what_to_install(monkeypatch):
