@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lanewise.codegen.builder import Builder
 from lanewise.codegen.targets import Target
 from lanewise.codegen.values import Index, Pointer, Vector, splat_text
+from lanewise.graph.sizes import round_up
 
 
 class Element(NamedTuple):
@@ -109,7 +110,7 @@ class VectorBuilder(Builder):
 
     def filled(self, value: float, count: int) -> Pointer:
         """Memory of this function's own that holds at least `count` copies of `value`."""
-        length = -(-count // self.lanes) * self.lanes
+        length = round_up(count, self.lanes)
         pointer = self.local(length)
         for first in range(0, length, self.lanes):
             self.store(self.splat(value), pointer + first)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
-from lanewise.graph.sizes import fixed
+from lanewise.graph.sizes import ceil_div, fixed
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering import stages
 from lanewise.lowering.bands import Call, band_calls, even_ranges, scratch_views
@@ -64,7 +64,7 @@ def _sweep_step(sweep: Sweep, threads: int) -> Step:
     worth = max(int(sweep.cycles) // LEAST_TASK_CYCLES, 1)
     threads = min(threads, worth)
     pieces = threads * min(worth // threads, _TASKS_PER_THREAD) if threads > 1 else 1
-    runs = even_ranges(-(-sweep.items // sweep.unit), pieces) if sweep.items else []
+    runs = even_ranges(ceil_div(sweep.items, sweep.unit), pieces) if sweep.items else []
     calls = [[(0, run.start * sweep.unit, min(run.stop * sweep.unit, sweep.items), 0, 0, 1)] for run in runs]
     tasks = [Task(range(1), range(1), i) for i in range(len(calls))]
     return Step([(sweep.kernel, sweep.record)], calls, tasks, threads, [sweep], sweep.views)

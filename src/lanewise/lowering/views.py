@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 
 from lanewise.graph.node import FLOAT, Array, DType
 from lanewise.graph.sizes import Shape, ceil_div, derived, fixed, kept_axis
-
-_CACHE_LINE = 16  # floats
+from lanewise.kernels.convolution import CACHE_LINE
 
 
 @dataclass(eq=False, slots=True)
@@ -171,7 +170,7 @@ def blocked_view(shape: Shape, axis: int, block: int, dtype: DType = FLOAT) -> V
             stride = stride * shape[other]
     if fixed(stride) != block:
         # An odd number of cache lines, so that the blocks of one pixel do not crowd into one cache set.
-        stride = derived((int(stride) // _CACHE_LINE + 1 | 1) * _CACHE_LINE, stride)
+        stride = derived((int(stride) // CACHE_LINE + 1 | 1) * CACHE_LINE, stride)
     strides[axis] = stride
     stride = stride * ceil_div(shape[axis], block)
     if axis:

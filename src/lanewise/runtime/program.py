@@ -64,12 +64,9 @@ class Program:
         `steps` cuts the first pass into several native calls, and is asked for the next range after each.
         """
         if self.plan.passes == 1:
-            return self._run_pass(arrays, steps)
+            return self.run_at([*map(address_of, arrays)], steps)
         for image in range(self.plan.passes):
-            self._run_pass([array[image : image + 1] for array in arrays], None if image else steps)
-
-    def _run_pass(self, arrays: Sequence[Array], steps: Iterable[range] | None) -> None:
-        self.run_at([*map(address_of, arrays)], steps)
+            self.run_at([address_of(array[image : image + 1]) for array in arrays], None if image else steps)
 
     def run_at(self, addresses: Sequence[int], steps: Iterable[range] | None = None) -> None:
         """`run`, given the addresses of arrays that the caller keeps alive."""
