@@ -17,7 +17,7 @@ from onnx import TensorProto
 
 import lanewise
 from lanewise.graph.node import Input
-from lanewise.graph.source import Stretch
+from lanewise.graph.source import Subgraph
 from lanewise.importers import read_model
 from lanewise.importers.formulas import computed_type
 from tests.support.onnx_models import Net, floats, ints, noise
@@ -156,7 +156,7 @@ def trace(data):
     source = read_model(data, "warn")
     nodes = {info.name: Input(info.name, _shape(info), computed_type(info.dtype))() for info in source.inputs}
     first = source.parts(frozenset())[0]
-    if isinstance(first, Stretch) and nodes.keys() >= set(first.inputs):
+    if isinstance(first, Subgraph) and nodes.keys() >= set(first.inputs):
         first.trace([nodes[name] for name in first.inputs])
 
 

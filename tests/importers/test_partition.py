@@ -39,7 +39,7 @@ def test_parallel_fallbacks_share_one_cut_and_shapes_cross_it():
     assert_matches_onnx_runtime(net, fallback="warn")
 
 
-def test_indices_computed_from_data_cut_the_stretch_and_follow_the_data():
+def test_indices_computed_from_data_cut_the_subgraph_and_follow_the_data():
     net = Net()
     x = net.input(noise(4, 5))
     best = net.ArgMax(x, axis=1, keepdims=0)

@@ -12,9 +12,9 @@ from tests.support.onnx_models import Net, floats, ints, noise
 
 def traced(model, *shapes):
     """For each shape, with every extent but the channels dynamic."""
-    (stretch,) = read_model(model, "error").parts(frozenset())
+    (subgraph,) = read_model(model, "error").parts(frozenset())
     marked = [tuple(n if n == 3 else Varying(n) for n in shape) for shape in shapes]
-    return [stretch.trace([Input("x", shape)()])[0] for shape in marked]
+    return [subgraph.trace([Input("x", shape)()])[0] for shape in marked]
 
 
 def batch_then(net, x, *extents):

@@ -6,7 +6,7 @@ import pytest
 from lanewise.graph.operators.movement import Concat, Slice, Transpose
 from lanewise.importers import read_model
 from lanewise.lowering.planner import plan_graph, plan_in_passes
-from lanewise.runtime.stretches import trace
+from lanewise.runtime.subgraphs import trace
 from tests.support.graphs import conv, depthwise, graph_of, square, tensor
 from tests.support.guarded import check, target_with
 
@@ -63,9 +63,9 @@ def test_the_arena_is_reused():
 )
 def test_a_new_size_needs_no_new_kernel(shared, name, shapes):
     source = read_model(shared / f"models/onnx/{name}.onnx", "error")
-    (stretch,) = source.parts(frozenset())
+    (subgraph,) = source.parts(frozenset())
     graphs = [
-        trace(stretch, [np.empty(shape, np.float32)], {i.name: i for i in source.inputs}) for shape in shapes
+        trace(subgraph, [np.empty(shape, np.float32)], {i.name: i for i in source.inputs}) for shape in shapes
     ]
     first, *others = (set(plan_in_passes(graph, target_with(8), 2).kernels) for graph in graphs)
     assert [kernels - first for kernels in others] == [set()] * len(others)

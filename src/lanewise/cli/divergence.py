@@ -10,7 +10,7 @@ from lanewise.lowering.plan import Plan
 from lanewise.passes.rewriting import computed_nodes
 from lanewise.racing.engines import Arrays
 from lanewise.racing.match import worst_difference
-from lanewise.runtime.stretches import run_graph
+from lanewise.runtime.subgraphs import run_graph
 
 
 @dataclass(frozen=True)

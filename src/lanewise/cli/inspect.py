@@ -12,7 +12,7 @@ from lanewise.cli.meaning import Evaluation
 from lanewise.cli.options import Json, ModelPath, Shapes, Threads, chosen_feeds
 from lanewise.cli.terminal import shape_text, show, show_json, show_steps, show_table
 from lanewise.errors import InputError, ModelError
-from lanewise.graph.source import Fallback, Source, Stretch, TensorInfo
+from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
 from lanewise.racing.feeds import OpenShapeError
 
 if TYPE_CHECKING:
@@ -53,10 +53,10 @@ def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) ->
     from lanewise.lowering.planner import plan_in_passes
 
     evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
-    stretches = islice(evaluation, sum(isinstance(part, Stretch) for part in evaluation.parts))
+    subgraphs = islice(evaluation, sum(isinstance(part, Subgraph) for part in evaluation.parts))
     return [
         plan_in_passes(graph, settings.host_target(), settings.thread_count(threads))
-        for graph, _ in stretches
+        for graph, _ in subgraphs
     ]
 
 

@@ -40,7 +40,7 @@ def load(model: "str | ModelProto", threads: int | None) -> "lanewise.Model":
 
 
 def first_run(model: "lanewise.Model", feeds: Mapping[str, Array]) -> tuple[dict[str, Array], "list[Plan]"]:
-    """The outputs, and the plan of each stretch of native operators that made them."""
+    """The outputs, and the plan of each subgraph of native operators that made them."""
     plans = []
 
     def run(program: Any, arrays: Sequence[Array]) -> None:

@@ -9,7 +9,7 @@ from lanewise.graph.source import Fallback, Source
 
 
 class Evaluation:
-    """Iterating gives each native stretch's graph and inputs. A graph is evaluated only to get past it."""
+    """Iterating gives each native subgraph's graph and inputs. A graph is evaluated only to get past it."""
 
     def __init__(self, source: Source, feeds: Mapping[str, Array]) -> None:
         from lanewise.runtime.feeds import checked_feeds
@@ -18,7 +18,7 @@ class Evaluation:
         self.parts = source.parts(frozenset(i.name for i in source.optional_inputs if i.name in feeds))
 
     def __iter__(self) -> Iterator[tuple[Graph, list[Array]]]:
-        from lanewise.runtime.stretches import trace
+        from lanewise.runtime.subgraphs import trace
 
         declared = {info.name: info for info in (*self._source.inputs, *self._source.optional_inputs)}
         for part in self.parts:

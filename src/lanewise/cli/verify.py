@@ -93,10 +93,10 @@ def _divergence(
     evaluations = zip(*[Evaluation(source, feeds) for feeds in samples], strict=True)
     first_steps = accumulate((len(plan.steps) for plan in plans), initial=0)
     with progress() as bars, compile_progress(bars):
-        for plan, stretches, first in zip(plans, evaluations, first_steps, strict=False):
-            graph = stretches[0][0]
+        for plan, subgraphs, first in zip(plans, evaluations, first_steps, strict=False):
+            graph = subgraphs[0][0]
             shapes = [x.shape for x in graph.inputs]  # after a fallback, they can depend on the values
-            inputs = [arrays for _, arrays in stretches if [array.shape for array in arrays] == shapes]
+            inputs = [arrays for _, arrays in subgraphs if [array.shape for array in arrays] == shapes]
             if found := first_divergence(graph, inputs, plan, first, agree):
                 return asdict(found)
     return None

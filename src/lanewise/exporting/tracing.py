@@ -8,7 +8,7 @@ import numpy as np
 from lanewise.errors import InputError, UnsupportedError
 from lanewise.exporting.interface import Tensor
 from lanewise.graph.node import Graph, Input
-from lanewise.graph.source import Fallback, Source, Stretch, TensorInfo
+from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
 from lanewise.importers.formulas import computed_type
 from lanewise.runtime.feeds import fits
 
@@ -17,7 +17,7 @@ Shapes = Mapping[str, Sequence[int]]
 
 def whole_graph(source: Source, shapes: Shapes) -> tuple[Graph, tuple[Tensor, ...], tuple[Tensor, ...]]:
     """The graph, its inputs and its outputs, in the model's order. Inputs with defaults keep them."""
-    stretch, names = _only_stretch(source), [info.name for info in source.inputs]
+    subgraph, names = _only_subgraph(source), [info.name for info in source.inputs]
     if not isinstance(shapes, Mapping):
         raise InputError(f"shapes must be a dict from input name to shape, not {type(shapes).__name__}")
     for name in shapes:
@@ -28,7 +28,9 @@ def whole_graph(source: Source, shapes: Shapes) -> tuple[Graph, tuple[Tensor, ..
         for info in source.inputs
     ]
     nodes = {tensor.name: Input(tensor.name, tensor.shape, tensor.dtype)() for tensor in inputs}
-    results = dict(zip(stretch.outputs, stretch.trace([nodes[name] for name in stretch.inputs]), strict=True))
+    results = dict(
+        zip(subgraph.outputs, subgraph.trace([nodes[name] for name in subgraph.inputs]), strict=True)
+    )
     graph = Graph(tuple(nodes.values()), tuple([results[info.name] for info in source.outputs]))
     outputs = [
         Tensor(info.name, tuple(map(int, node.shape)), node.dtype, info.scale, info.zero_point)
@@ -37,19 +39,19 @@ def whole_graph(source: Source, shapes: Shapes) -> tuple[Graph, tuple[Tensor, ..
     return graph, tuple(inputs), tuple(outputs)
 
 
-def _only_stretch(source: Source) -> Stretch:
+def _only_subgraph(source: Source) -> Subgraph:
     parts = source.parts(frozenset())
     if slow := {part.operator: part.label for part in reversed(parts) if isinstance(part, Fallback)}:
         listed = "; ".join(f"{operator} (first at {label})" for operator, label in sorted(slow.items()))
         raise UnsupportedError(f"cannot export operators that run only in Python: {listed}")
-    stretches = [part for part in parts if isinstance(part, Stretch)]
-    if deciding := sorted({name for stretch in stretches for name in stretch.by_value}):
+    subgraphs = [part for part in parts if isinstance(part, Subgraph)]
+    if deciding := sorted({name for subgraph in subgraphs for name in subgraph.by_value}):
         raise UnsupportedError(
             f"cannot export: the values of {', '.join(map(repr, deciding))} decide shapes, indices or "
             "weights, so they must be constants of the model"
         )
-    (stretch,) = stretches
-    return stretch
+    (subgraph,) = subgraphs
+    return subgraph
 
 
 def _fixed_shape(info: TensorInfo, shapes: Shapes) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Subgraph:
     """A run of native operators.
 
     `trace` takes one node per input and returns one per output. It is called again for each new input
@@ -44,7 +44,7 @@ class Fallback:
     label: str
 
 
-Part = Stretch | Fallback
+Part = Subgraph | Fallback
 
 
 @dataclass(frozen=True)

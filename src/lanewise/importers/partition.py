@@ -1,4 +1,4 @@
-"""Divides a model's operations into constants, native stretches and fallbacks."""
+"""Divides a model's operations into constants, native subgraphs and fallbacks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.node import Array, Constant, DType, Node, made_from
-from lanewise.graph.source import Fallback, Part, Source, Stretch, TensorInfo
+from lanewise.graph.source import Fallback, Part, Source, Subgraph, TensorInfo
 from lanewise.importers.formulas import LARGEST_FOLD, computed_type
 from lanewise.importers.operation import NATIVE, Operand, Operands, Operation, Rule, Rules, refusing
 from lanewise.importers.ordering import running_order
@@ -69,7 +69,7 @@ class Program:
 
 
 class _Partition:
-    """Round r runs stretch r, then the fallbacks that wait for it. Nothing waits longer than it must."""
+    """Round r runs subgraph r, then the fallbacks that wait for it. Nothing waits longer than it must."""
 
     def __init__(self, program: Program, fed: frozenset[str], may_fall_back: bool) -> None:
         self.program = program
@@ -80,8 +80,8 @@ class _Partition:
             for info in program.inputs
         }
         self.operands |= {name: _fixed(node) for name, node in self.constants.items()}
-        self.made_in: dict[str, int] = {}  # the stretch that computes a tensor
-        self.ready: dict[str, int] = defaultdict(int)  # the first stretch that can read it
+        self.made_in: dict[str, int] = {}  # the subgraph that computes a tensor
+        self.ready: dict[str, int] = defaultdict(int)  # the first subgraph that can read it
         self.steps: dict[int, list[Step]] = defaultdict(list)
         self.by_value: dict[int, set[str]] = defaultdict(set)
         self.fallbacks: dict[int, list[Fallback]] = defaultdict(list)
@@ -123,27 +123,27 @@ class _Partition:
 
     def _native(self, operation: Operation, rule: Rule, results: Sequence[DType]) -> Step | None:
         step = Step(operation, rule.build, results)
-        stretch, is_data, is_fixed, needed = 0, False, True, []
+        subgraph, is_data, is_fixed, needed = 0, False, True, []
         for position, name in enumerate(operation.inputs):
             if name and name not in self.constants:
                 is_fixed = False
-                stretch = max(stretch, self.ready[name])
+                subgraph = max(subgraph, self.ready[name])
                 if self.operands[name].is_data and position not in rule.measured:
                     is_data = True
                     if position in rule.known:
                         needed.append(name)
-                        stretch = max(stretch, self.made_in.get(name, -1) + 1)
+                        subgraph = max(subgraph, self.made_in.get(name, -1) + 1)
         if is_fixed:
             return step
-        self.steps[stretch].append(step)
-        self.by_value[stretch].update(needed)
+        self.steps[subgraph].append(step)
+        self.by_value[subgraph].update(needed)
         first = self.operands[operation.inputs[0]]
         is_index = rule.finds_index or (
             first.is_index and rule.types == NATIVE and len(operation.inputs) <= 1 + len(rule.known)
         )
         for name, dtype in self._named(operation, results):
             self.operands[name] = Operand(dtype, None, None, is_data, is_index)
-            self.made_in[name] = self.ready[name] = stretch
+            self.made_in[name] = self.ready[name] = subgraph
         return None
 
     def _interpret(self, operation: Operation, operands: Operands, what: str) -> Step | None:
@@ -183,15 +183,15 @@ class _Partition:
 
     def _parts(self) -> tuple[Part, ...]:
         reads = {
-            stretch: dict.fromkeys([name for step in steps for name in step.operation.inputs if name])
-            for stretch, steps in self.steps.items()
+            subgraph: dict.fromkeys([name for step in steps for name in step.operation.inputs if name])
+            for subgraph, steps in self.steps.items()
         }
         wanted = [info.name for info in self.program.outputs]
         interpreted = [fallback for group in self.fallbacks.values() for fallback in group]
         produced = {*self.made_in, *[name for fallback in interpreted for name in fallback.outputs]}
         exported: dict[int, dict[str, DType]] = defaultdict(dict)
         for name in wanted:
-            if name not in produced:  # a constant or an input, which the first stretch copies
+            if name not in produced:  # a constant or an input, which the first subgraph copies
                 reads.setdefault(0, {})[name] = None
                 exported[0][name] = self.operands[name].dtype
         wanted += [name for fallback in interpreted for name in fallback.inputs]
@@ -203,16 +203,16 @@ class _Partition:
         parts: list[Part] = []
         for at in sorted({*reads, *self.fallbacks}):
             if at in reads:
-                parts.append(self._stretch(at, list(reads[at]), exported[at]))
+                parts.append(self._subgraph(at, list(reads[at]), exported[at]))
             parts += self.fallbacks[at]
         return tuple(parts)
 
-    def _stretch(self, at: int, reads: Sequence[str], outputs: Mapping[str, DType]) -> Stretch:
+    def _subgraph(self, at: int, reads: Sequence[str], outputs: Mapping[str, DType]) -> Subgraph:
         constants = {name: self.constants[name] for name in reads if name in self.constants}
         inputs = tuple([name for name in reads if name not in constants and self.made_in.get(name) != at])
         by_value = self.by_value[at].union([name for name in inputs if not self.operands[name].is_data])
         trace = Tracer(inputs, constants, self.steps[at], outputs)
-        return Stretch(inputs, tuple(outputs), trace, frozenset(by_value))
+        return Subgraph(inputs, tuple(outputs), trace, frozenset(by_value))
 
 
 def _typed(output: TensorInfo, found: DType) -> TensorInfo:

@@ -70,7 +70,7 @@ def _worked_out(node: Node) -> tuple[Array, Array | None]:
 
 @dataclass(frozen=True)
 class Tracer:
-    """The `trace` of a Stretch."""
+    """The `trace` of a Subgraph."""
 
     inputs: tuple[str, ...]
     constants: dict[str, Node]

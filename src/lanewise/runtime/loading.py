@@ -12,13 +12,13 @@ from lanewise.codegen.targets import Target
 from lanewise.errors import ModelError
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import FLOAT, Array
-from lanewise.graph.source import Part, Source, Stretch
+from lanewise.graph.source import Part, Source, Subgraph
 from lanewise.runtime import finished
 from lanewise.runtime.finished import Finished
 from lanewise.runtime.memory import trim_heap
 from lanewise.runtime.origin import Origin
 from lanewise.runtime.program import Program
-from lanewise.runtime.stretches import Engine
+from lanewise.runtime.subgraphs import Engine
 
 
 class Loaded(NamedTuple):
@@ -56,7 +56,7 @@ class Request:
         source = self.origin.source(self.fallback)
         engine = Engine(target, threads, self.limits, source)
         parts: Sequence[Part | Finished] = source.parts(frozenset())
-        if isinstance(first := parts[0], Stretch) and (program := _fixed_program(source, first, engine)):
+        if isinstance(first := parts[0], Subgraph) and (program := _fixed_program(source, first, engine)):
             found = dict(zip(first.outputs, program.plan.outputs, strict=True))
             outputs = [replace(o, shape=found[o.name][0]) if o.name in found else o for o in source.outputs]
             source = replace(source, outputs=tuple(outputs))
@@ -70,15 +70,15 @@ class Request:
         return Loaded(source, [part], Engine(target, threads, self.limits, source), self)
 
 
-def _fixed_program(source: Source, stretch: Stretch, engine: Engine) -> Program | None:
+def _fixed_program(source: Source, subgraph: Subgraph, engine: Engine) -> Program | None:
     shapes = {
         info.name: (info.shape, FLOAT if info.dtype == np.float16 else info.dtype)
         for info in source.inputs
         if info.shape is not None and all(isinstance(extent, int) for extent in info.shape)
     }
-    if stretch.by_value or not shapes.keys() >= set(stretch.inputs):
+    if subgraph.by_value or not shapes.keys() >= set(subgraph.inputs):
         return None
-    return engine.program(stretch, [blank(*shapes[name]) for name in stretch.inputs])
+    return engine.program(subgraph, [blank(*shapes[name]) for name in subgraph.inputs])
 
 
 def blank(shape: Any, dtype: np.dtype[Any]) -> Array:

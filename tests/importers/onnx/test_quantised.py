@@ -76,6 +76,6 @@ def test_moved_values_are_rounded_again_only_to_another_grid(second, roundings):
     moved = net.Transpose(net.MaxPool(x, kernel_shape=[2, 2]))
     net.DequantizeLinear(net.QuantizeLinear(moved, *second), *second)
     assert_matches_onnx_runtime(net)
-    (stretch,) = read_model(net.model(), "error").parts(frozenset())
-    nodes = topological_order(stretch.trace([Input("x0", (1, 2, 4, 4))()]))
+    (subgraph,) = read_model(net.model(), "error").parts(frozenset())
+    nodes = topological_order(subgraph.trace([Input("x0", (1, 2, 4, 4))()]))
     assert sum("round" in repr(node.op) for node in nodes) == roundings

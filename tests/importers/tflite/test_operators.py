@@ -179,8 +179,8 @@ def test_a_convolution_between_space_and_batch_becomes_dilated(padding, stride, 
     convolved = net.add("CONV_2D", phases, noise(4, 3, 3, 3), noise(4), **fields)
     net.add("BATCH_TO_SPACE_ND", convolved, ints(2, 3), ints(*crops))
     assert_matches_litert(net)
-    (stretch,) = read_model(net.model(), "error").parts(frozenset())
-    (conv,) = [n.op for n in topological_order(stretch.trace([Input("x", x.shape)()])) if type(n.op) is Conv]
+    (subgraph,) = read_model(net.model(), "error").parts(frozenset())
+    (conv,) = [n.op for n in topological_order(subgraph.trace([Input("x", x.shape)()])) if type(n.op) is Conv]
     assert (conv.window.rows.dilation, conv.window.columns.dilation) == ((2, 3) if folds else (1, 1))
 
 

@@ -1,4 +1,4 @@
-"""Runs a stretch of native operators on inputs of any shape, planning once for each."""
+"""Runs a subgraph of native operators on inputs of any shape, planning once for each."""
 
 import hashlib
 import itertools
@@ -12,7 +12,7 @@ from lanewise.graph.limits import Limits, applying, check_shape, check_window, r
 from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
 from lanewise.graph.operators.spatial import ConvTranspose, Sliding
 from lanewise.graph.sizes import Varying
-from lanewise.graph.source import Source, Stretch, TensorInfo
+from lanewise.graph.source import Source, Subgraph, TensorInfo
 from lanewise.importers.operation import refusing
 from lanewise.lowering.planner import plan_graph, plan_in_passes
 from lanewise.runtime.collector import collector_paused
@@ -20,15 +20,15 @@ from lanewise.runtime.memory import Constants
 from lanewise.runtime.program import Program, Workspaces
 from lanewise.runtime.walker import MOST_TASKS
 
-_KEPT_PLANS, _KEPT_BYTES = 32, 32 << 20  # for each stretch
+_KEPT_PLANS, _KEPT_BYTES = 32, 32 << 20  # for each subgraph
 _clock = itertools.count()
 
 
-def trace(stretch: Stretch, arrays: Sequence[Array], declared: Mapping[str, TensorInfo]) -> Graph:
+def trace(subgraph: Subgraph, arrays: Sequence[Array], declared: Mapping[str, TensorInfo]) -> Graph:
     """The graph for arrays like these. An extent is dynamic unless the model's interface fixes it."""
 
     def node(name: str, array: Array) -> Node:
-        if name in stretch.by_value:
+        if name in subgraph.by_value:
             return constant(array.copy())
         shape = declared[name].shape if name in declared else None
         extents = [
@@ -36,8 +36,8 @@ def trace(stretch: Stretch, arrays: Sequence[Array], declared: Mapping[str, Tens
         ]
         return Input(name, tuple(extents), array.dtype)()
 
-    inputs = tuple([node(name, array) for name, array in zip(stretch.inputs, arrays, strict=True)])
-    graph = Graph(inputs, tuple(stretch.trace(inputs)))
+    inputs = tuple([node(name, array) for name, array in zip(subgraph.inputs, arrays, strict=True)])
+    graph = Graph(inputs, tuple(subgraph.trace(inputs)))
     _check_limits(graph)
     return graph
 
@@ -73,7 +73,7 @@ class _Kept:
 
 
 class Engine:
-    """What the stretches of one model share: settings, packed weights, arenas and recent plans."""
+    """What the subgraphs of one model share: settings, packed weights, arenas and recent plans."""
 
     def __init__(self, target: Target, threads: int, limits: Limits, source: Source) -> None:
         self.target, self.threads, self.limits = target, threads, limits
@@ -81,26 +81,26 @@ class Engine:
         self._constants, self._workspaces = Constants(), Workspaces()
         self._kept: dict[tuple[str, ...], dict[Hashable, _Kept]] = {}
 
-    def program(self, stretch: Stretch, arrays: Sequence[Array]) -> Program:
+    def program(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Program:
         """Takes no lock, so that a fork cannot strand one: at worst two threads make the same plan."""
         key: Hashable = tuple([(array.shape, array.dtype) for array in arrays])
-        if stretch.by_value:
-            pairs = zip(stretch.inputs, arrays, strict=True)
+        if subgraph.by_value:
+            pairs = zip(subgraph.inputs, arrays, strict=True)
             key = (
                 key,
-                *[hashlib.sha256(a.tobytes()).digest() for name, a in pairs if name in stretch.by_value],
+                *[hashlib.sha256(a.tobytes()).digest() for name, a in pairs if name in subgraph.by_value],
             )
-        recent = self._kept.setdefault(stretch.outputs + stretch.inputs, {})
+        recent = self._kept.setdefault(subgraph.outputs + subgraph.inputs, {})
         if kept := recent.get(key):
             kept.last_use = next(_clock)
         else:
-            kept = recent[key] = _Kept(self._planned(stretch, arrays), next(_clock))
+            kept = recent[key] = _Kept(self._planned(subgraph, arrays), next(_clock))
             _forget_oldest(recent)
         return kept.program
 
-    def _planned(self, stretch: Stretch, arrays: Sequence[Array]) -> Program:
+    def _planned(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Program:
         with applying(self.limits), refusing("the model cannot be compiled"), collector_paused():
-            plan = plan_in_passes(trace(stretch, arrays, self._declared), self.target, self.threads)
+            plan = plan_in_passes(trace(subgraph, arrays, self._declared), self.target, self.threads)
             needed = plan.workspace_bytes + sum([buffer.size for buffer in plan.constants])
             needed += sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])
             require_within("memory_bytes", needed, "a call needs {} bytes for weights, arena and outputs")
