@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lanewise.codegen.targets import TARGETS
+from lanewise.compiler.pipeline import plan_in_passes
 from lanewise.importers import read_model
-from lanewise.lowering.planner import plan_in_passes
 from lanewise.runtime.subgraphs import trace
+from lanewise.targets import TARGETS
 from tests.support.availability import SHARED
 
 PINS = Path(__file__).with_suffix(".txt")
-MODELS = {  # with a shape for those whose file leaves it open
+MODELS = {  # with a shape for those whose file leaves the size open
     "onnx/ppocr_det.onnx": (1, 3, 352, 480),
     "onnx/ppocr_rec.onnx": (2, 3, 48, 320),
     "onnx/shufflenet_v2_int8.onnx": None,
@@ -46,7 +46,8 @@ def code_digest(kernel, target):
 def pins_of(file):
     source = read_model(SHARED / "models" / file, "error")
     (subgraph,), (info,) = source.parts(frozenset()), source.inputs
-    graph = trace(subgraph, [np.empty(MODELS[file] or info.shape, info.dtype)], {info.name: info})
+    shape = MODELS[file] or [extent if isinstance(extent, int) else 1 for extent in info.shape]
+    graph = trace(subgraph, [np.empty(shape, info.dtype)], {info.name: info})
     for name, target in TARGETS.items():
         plans = [plan_in_passes(graph, target, threads) for threads in (1, 2)]
         steps = [(step.label, step.shape, step.tasks) for plan in plans for step in plan.steps]

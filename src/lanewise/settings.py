@@ -9,9 +9,9 @@ from typing import Any
 import llvmlite.binding as llvm
 import platformdirs
 
-from lanewise.codegen.targets import TARGETS, Target
 from lanewise.cores import usable_cores
 from lanewise.errors import InputError
+from lanewise.targets import TARGETS, Target
 
 MOST_THREADS = 256
 

@@ -3,10 +3,10 @@ import sys
 import pytest
 
 from lanewise import UnsupportedError
-from lanewise.codegen.compiler import object_code
-from lanewise.codegen.targets import TARGETS
+from lanewise.codegen.llvm import object_code
 from lanewise.runtime import code
 from lanewise.settings import host_target
+from lanewise.targets import TARGETS
 
 
 class Sine:

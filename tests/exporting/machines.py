@@ -5,8 +5,8 @@ import subprocess
 
 import numpy as np
 
-from lanewise.codegen.targets import TARGETS
 from lanewise.settings import usable_targets
+from lanewise.targets import TARGETS
 from tests.support.availability import require, require_program
 
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")

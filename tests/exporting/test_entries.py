@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import lanewise
-from lanewise.codegen.targets import TARGETS
 from lanewise.settings import host_target
+from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, compiler_for, launcher
 from tests.support.availability import require_program
 

@@ -6,12 +6,12 @@ import pytest
 
 from benchmarks.loops import inner_loops
 from lanewise.cli.demo_network import mobilenet_v2
-from lanewise.codegen.compiler import assembly
-from lanewise.codegen.targets import TARGETS
+from lanewise.codegen.llvm import assembly
+from lanewise.compiler.pipeline import plan_graph
 from lanewise.exporting.tracing import whole_graph
 from lanewise.graph.operators.movement import Transpose
 from lanewise.importers import read_model
-from lanewise.lowering.planner import plan_graph
+from lanewise.targets import TARGETS
 from tests.support.graphs import graph_of, tensor
 from tests.test_real_models import path_of
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lanewise.codegen.compiler import linked_object
 from lanewise.codegen.linking import functions_module
-from lanewise.codegen.targets import TARGETS
+from lanewise.codegen.llvm import linked_object
+from lanewise.compiler.pipeline import plan_graph
 from lanewise.exporting.objects import packed_constants, words
-from lanewise.lowering.planner import plan_graph
 from lanewise.runtime.walker import Walk, control_bytes
+from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, launcher
 from tests.kernels.cases import FAMILIES
 from tests.support.guarded import assert_matches, seeded_inputs

@@ -19,7 +19,7 @@ import lanewise
 from lanewise.graph.node import Input
 from lanewise.graph.source import Subgraph
 from lanewise.importers import read_model
-from lanewise.importers.formulas import computed_type
+from lanewise.importers.decompositions import computed_type
 from tests.support.onnx_models import Net, floats, ints, noise
 from tests.support.tflite_models import LiteNet
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise.codegen.compiler import object_code
+from lanewise.codegen.llvm import object_code
 from lanewise.runtime import code, linker
 from lanewise.settings import host_target
 

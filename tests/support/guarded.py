@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lanewise.lowering.planner import plan_graph
+from lanewise.compiler.pipeline import plan_graph
 from lanewise.runtime.memory import address_of
 from lanewise.runtime.program import Program
 from lanewise.settings import host_target

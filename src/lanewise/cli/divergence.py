@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from lanewise.graph.node import Graph, Node
-from lanewise.lowering.plan import Plan
 from lanewise.passes.rewriting import computed_nodes
 from lanewise.racing.engines import Arrays
 from lanewise.racing.match import worst_difference
 from lanewise.runtime.subgraphs import run_graph
+from lanewise.scheduling.plan import Plan
 
 
 @dataclass(frozen=True)

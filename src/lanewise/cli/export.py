@@ -8,8 +8,8 @@ import typer
 import lanewise
 from lanewise.cli.options import ModelPath, Shapes, chosen_shapes
 from lanewise.cli.terminal import show
-from lanewise.codegen.targets import TARGETS
 from lanewise.importers import read_model
+from lanewise.targets import TARGETS
 
 
 def export(

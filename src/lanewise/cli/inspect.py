@@ -16,7 +16,7 @@ from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
 from lanewise.racing.feeds import OpenShapeError
 
 if TYPE_CHECKING:
-    from lanewise.lowering.plan import Plan, StepInfo
+    from lanewise.scheduling.plan import Plan, StepInfo
 
 Step = Annotated[int | None, typer.Option(min=0, metavar="STEP", help="Print only this code of one step.")]
 
@@ -50,7 +50,7 @@ def inspect(
 
 def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) -> "list[Plan]":
     from lanewise import settings
-    from lanewise.lowering.planner import plan_in_passes
+    from lanewise.compiler.pipeline import plan_in_passes
 
     evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
     subgraphs = islice(evaluation, sum(isinstance(part, Subgraph) for part in evaluation.parts))
@@ -61,7 +61,7 @@ def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) ->
 
 
 def _code(plans: "Sequence[Plan]", number: int, as_assembly: bool) -> str:
-    from lanewise.codegen.compiler import assembly
+    from lanewise.codegen.llvm import assembly
     from lanewise.runtime.code import symbol_for
 
     steps = [(plan, step) for plan in plans for step in plan.steps]

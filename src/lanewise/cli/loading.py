@@ -15,7 +15,7 @@ from lanewise.graph.node import Array
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from lanewise.lowering.plan import Plan
+    from lanewise.scheduling.plan import Plan
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from lanewise.racing.runner import time_calls
 
 if TYPE_CHECKING:
     from lanewise import Model
-    from lanewise.lowering.plan import Plan
+    from lanewise.scheduling.plan import Plan
 
 
 def measure(

@@ -19,7 +19,7 @@ from lanewise.racing.feeds import nudged_feeds
 from lanewise.racing.match import MOST_SPREADS, TOLERANCE, difference, spreads_apart
 
 if TYPE_CHECKING:
-    from lanewise.lowering.plan import Plan
+    from lanewise.scheduling.plan import Plan
 
 _HALF_TOLERANCE = 2e-3  # float16 itself is only good to 1e-3
 _NUDGES = 12

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from lanewise.codegen.function import Function
-from lanewise.codegen.targets import Target
 from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Value, ref_of
+from lanewise.targets import Target
 
 Carried = MutableSequence[Any]  # values that a loop or branch rebinds in place
 

@@ -1,8 +1,8 @@
 """Asking an x86 processor, from generated code, whether it can run a target."""
 
 from lanewise.codegen.linking import INT, EntryBuilder, data_module
-from lanewise.codegen.targets import Target
 from lanewise.codegen.values import Flag, Scalar
+from lanewise.targets import Target
 
 # LLVM has no intrinsic for these instructions, and cannot assemble them on a host of another kind.
 _ROUTINES = {

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from lanewise.codegen.system import SystemBuilder
-from lanewise.codegen.targets import X86_64, Target
 from lanewise.codegen.values import Flag, Pointer, Scalar, Value
+from lanewise.targets import X86_64, Target
 
 INT = "i32"  # C's, on every target
 

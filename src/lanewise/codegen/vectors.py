@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lanewise.codegen.builder import Builder
-from lanewise.codegen.targets import Target
 from lanewise.codegen.values import Index, Pointer, Vector, splat_text
 from lanewise.graph.sizes import round_up
+from lanewise.targets import Target
 
 
 class Element(NamedTuple):

@@ -9,9 +9,9 @@ from lanewise.codegen.linking import EntryBuilder
 from lanewise.codegen.values import Pointer
 from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, Interface
 from lanewise.graph.sizes import round_up
-from lanewise.lowering.arena import ALIGNMENT
-from lanewise.lowering.plan import ARENA, FIRST_INPUT, SCRATCH, Plan
 from lanewise.runtime.walker import LINE, control_bytes
+from lanewise.scheduling.arena import ALIGNMENT
+from lanewise.scheduling.plan import ARENA, FIRST_INPUT, SCRATCH, Plan
 
 WALK, SERVE, CPU_IS_ABLE, WEIGHTS = (
     "lanewise.walk",

@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lanewise.codegen.targets import TARGETS
 from lanewise.errors import InputError
 from lanewise.exporting.interface import Interface
 from lanewise.exporting.objects import model_object
@@ -16,6 +15,7 @@ from lanewise.exporting.sources import c_sources
 from lanewise.exporting.tracing import Shapes, whole_graph
 from lanewise.importers import read_model
 from lanewise.settings import thread_count
+from lanewise.targets import TARGETS
 
 if TYPE_CHECKING:
     import onnx

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.node import DType
 from lanewise.graph.sizes import Shape
+from lanewise.targets import Target
 
 ERROR_CPU, ERROR_ARGUMENT = 1, 2
 FUNCTIONS = ("run", "prepare", "work")

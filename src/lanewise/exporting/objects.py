@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lanewise.codegen import cpuid
-from lanewise.codegen.compiler import linked_object
 from lanewise.codegen.linking import data_module, functions_module
-from lanewise.codegen.targets import Target
+from lanewise.codegen.llvm import linked_object
+from lanewise.compiler.pipeline import plan_graph
 from lanewise.errors import UnsupportedError
 from lanewise.exporting import entries
 from lanewise.exporting.interface import FUNCTIONS, Interface
 from lanewise.forking import llvm_lock
 from lanewise.graph.node import Array, Graph
-from lanewise.lowering.arena import ALIGNMENT
-from lanewise.lowering.plan import Plan
-from lanewise.lowering.planner import plan_graph
 from lanewise.runtime.walker import Serve, Walk
+from lanewise.scheduling.arena import ALIGNMENT
+from lanewise.scheduling.plan import Plan
+from lanewise.targets import Target
 
 _MOST_WEIGHT_BYTES = 1 << 30  # linkers reach two gigabytes, and the rest of the program needs room
 

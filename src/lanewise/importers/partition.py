@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.node import Array, Constant, DType, Node, made_from
 from lanewise.graph.source import Fallback, Part, Source, Subgraph, TensorInfo
-from lanewise.importers.formulas import LARGEST_FOLD, computed_type
+from lanewise.importers.decompositions import LARGEST_FOLD, computed_type
 from lanewise.importers.operation import NATIVE, Operand, Operands, Operation, Rule, Rules, refusing
 from lanewise.importers.ordering import running_order
 from lanewise.importers.tracing import Step, Tracer

@@ -11,7 +11,7 @@ from lanewise.graph.node import FLOAT, DType, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Pad, Reshape
 from lanewise.graph.operators.spatial import Pool, Resample
-from lanewise.importers.formulas import cast
+from lanewise.importers.decompositions import cast
 from lanewise.importers.operation import NARROW
 from lanewise.importers.shaping import axis_of
 

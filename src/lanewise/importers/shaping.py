@@ -11,7 +11,7 @@ from lanewise.graph.node import FLOAT, Array, Constant, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Resample
 from lanewise.graph.sizes import Shape, Varying, ceil_div, derived, fixed
-from lanewise.importers.formulas import cast
+from lanewise.importers.decompositions import cast
 from lanewise.importers.operation import NARROW
 
 _LONGEST_TABLE = 1 << 22

@@ -10,7 +10,7 @@ from lanewise.errors import LanewiseError, ModelError
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node, made_from, topological_order
 from lanewise.graph.sizes import Varying
-from lanewise.importers.formulas import cast
+from lanewise.importers.decompositions import cast
 from lanewise.importers.operation import Build, Operation
 
 _SHAPE_SIZED, _QUICK = 32, 1 << 16  # elements

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lanewise.codegen.formulas import evaluate
 from lanewise.codegen.values import Index
+from lanewise.codegen.vector_math import evaluate
 from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.strided import Access, Nest, Strided

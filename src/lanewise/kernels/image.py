@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from lanewise.codegen.formulas import evaluate
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
+from lanewise.codegen.vector_math import evaluate
 from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 

@@ -12,9 +12,9 @@ work that this call does.
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
-from lanewise.codegen.targets import Target
 from lanewise.codegen.values import Pointer, Scalar
 from lanewise.codegen.vectors import VectorBuilder
+from lanewise.targets import Target
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 

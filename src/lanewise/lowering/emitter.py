@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.node import Node
 from lanewise.lowering import stages, sweeps
 from lanewise.lowering.operations import Operation, image_layout
 from lanewise.lowering.packing import tensor_view
 from lanewise.lowering.views import View, blocked_view, plain_view
+from lanewise.targets import Target
 
 
 class Emitter:

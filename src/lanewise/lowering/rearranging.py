@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.sizes import Varying, ceil_div
 from lanewise.graph.window import Window
 from lanewise.kernels.patches import Patches, Run
@@ -13,6 +12,7 @@ from lanewise.kernels.strided import Access
 from lanewise.lowering import sweeps
 from lanewise.lowering.operations import Record, Sweep
 from lanewise.lowering.views import View
+from lanewise.targets import Target
 
 
 class _Span(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.graph.node import FLOAT, Array, Node
 from lanewise.graph.sizes import ceil_div, fixed, round_up
@@ -29,6 +28,7 @@ from lanewise.lowering.packing import panels, table_view
 from lanewise.lowering.sweeps import expression_cycles
 from lanewise.lowering.tiling import channelwise_tile, convolution_tile, fits_in_registers
 from lanewise.lowering.views import View
+from lanewise.targets import Target
 
 _LONGEST_UNROLLED_POOL = 16
 _MANY_PIXELS = 49  # that a call can be counted on to cover, if the image has them

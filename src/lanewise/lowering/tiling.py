@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.sizes import ceil_div
 from lanewise.kernels.tiles import Tiling
+from lanewise.targets import Target
 
 _IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
 _LOAD_COST = 0.1  # loads have their own units, but share the front end and the caches

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.node import FLOAT, Array, Node, Operator, constant
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.sizes import Shape, ceil_div, fixed, round_up
@@ -16,6 +15,7 @@ from lanewise.lowering.operations import POINTWISE, Argument, Stage
 from lanewise.lowering.packing import tensor_view
 from lanewise.lowering.stages import Result
 from lanewise.lowering.views import View, blocked_view
+from lanewise.targets import Target
 
 _TRANSFORM_CYCLES = 4  # per vector of a transformed tensor
 _WEIGHT_BYTES_PER_CYCLE = 5  # from main memory; small maps use each weight too few times to hide more

@@ -8,16 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
+from lanewise.compiler.pipeline import lower
 from lanewise.errors import InputError
 from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
 from lanewise.graph.sizes import Shape, Varying, ceil_div
 from lanewise.graph.window import Window
 from lanewise.lowering import sweeps
 from lanewise.lowering.operations import Operation
-from lanewise.lowering.plan import Plan, assemble
-from lanewise.lowering.planner import lower
-from lanewise.lowering.steps import schedule
 from lanewise.lowering.views import View
 from lanewise.ops.arguments import floats, frozen
 from lanewise.ops.bands import bands
@@ -25,7 +22,10 @@ from lanewise.ops.layouts import ArrayLayout
 from lanewise.passes import optimise
 from lanewise.runtime.memory import Constants, address_of
 from lanewise.runtime.program import Program, Workspaces
+from lanewise.scheduling.plan import Plan, assemble
+from lanewise.scheduling.steps import schedule
 from lanewise.settings import host_target, thread_count
+from lanewise.targets import Target
 
 _MOST_PIECES = 64  # each takes a millisecond to plan
 _constants, _workspaces = Constants(), Workspaces()

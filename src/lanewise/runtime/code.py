@@ -11,11 +11,11 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from lanewise.codegen import compiler
-from lanewise.codegen.targets import Target
+from lanewise.codegen.llvm import object_code
 from lanewise.forking import llvm_lock
 from lanewise.runtime import cache
 from lanewise.runtime.linker import link
+from lanewise.targets import Target
 
 
 class Generator(Protocol):
@@ -46,7 +46,8 @@ _CODE_FINGERPRINT = _digest_of_sources(
     "codegen/*.py",
     "kernels/*.py",
     "graph/**/*.py",
-    "lowering/plan.py",
+    "scheduling/plan.py",
+    "targets.py",
     "runtime/walker.py",
     "runtime/limits.py",
 )
@@ -72,7 +73,7 @@ def addresses(generators: Sequence[Generator], target: Target) -> list[int]:
     for symbol in compile_progress.get()(uncached) if uncached else ():
         with llvm_lock:  # another thread or process may have got there meanwhile
             if not (code := cache.read(symbol)):
-                code = compiler.object_code(missing[symbol].ir(target, symbol), target)
+                code = object_code(missing[symbol].ir(target, symbol), target)
                 cache.write(symbol, code)
         objects[symbol] = bytes(code)
     for symbol, address in link(objects, target).items():

@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
 from lanewise.codegen.vectors import VectorBuilder
 from lanewise.runtime import code
 from lanewise.runtime.memory import address_of
+from lanewise.targets import Target
 
 _SUMS = 12
 _LARGEST_COPY = 1 << 27  # past every cache

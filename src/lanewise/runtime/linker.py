@@ -16,10 +16,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from lanewise.codegen import compiler
-from lanewise.codegen.targets import Target
+from lanewise.codegen.llvm import new_machine
 from lanewise.errors import LanewiseError
 from lanewise.forking import llvm_lock
+from lanewise.targets import Target
 
 _HEADER = struct.Struct("<40xQ12xH")  # where the sections are, and how many
 _SECTION = struct.Struct("<4xIQ8xQQIIQ8x")  # kind, flags, place, size, link, subject, alignment
@@ -85,7 +85,7 @@ def _engine(target: Target) -> Any:
         llvm.check_jit_execution()
     except OSError as error:
         raise LanewiseError(f"the system gives no memory for generated code: {error}") from None
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.new_machine(target))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), new_machine(target))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # the code must outlive this module too
     return engine
 

@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lanewise import settings
-from lanewise.codegen.targets import Target
 from lanewise.errors import ModelError
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import FLOAT, Array
@@ -19,6 +18,7 @@ from lanewise.runtime.memory import trim_heap
 from lanewise.runtime.origin import Origin
 from lanewise.runtime.program import Program
 from lanewise.runtime.subgraphs import Engine
+from lanewise.targets import Target
 
 
 class Loaded(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.node import Array
 from lanewise.graph.sizes import round_up
-from lanewise.lowering.arena import ALIGNMENT
 from lanewise.lowering.views import Buffer
+from lanewise.scheduling.arena import ALIGNMENT
 
 _HUGE_PAGE = 2 << 20
 _OBJECT_HEADER = object.__basicsize__

@@ -10,10 +10,10 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
 from lanewise.runtime import code, walker
 from lanewise.runtime.memory import address_of, pages
 from lanewise.settings import MOST_THREADS
+from lanewise.targets import Target
 
 _WORD, _POINTER = ctypes.c_ssize_t, ctypes.c_void_p
 _SPIN_SECONDS = 100e-6  # a worker spins for about twice this long before it parks

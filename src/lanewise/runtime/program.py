@@ -9,11 +9,11 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import Array
-from lanewise.lowering.plan import FIRST_INPUT, Plan
 from lanewise.runtime import code
 from lanewise.runtime.memory import Constants, address_of, pages
 from lanewise.runtime.pool import process_pool
 from lanewise.runtime.walker import Walk
+from lanewise.scheduling.plan import FIRST_INPUT, Plan
 
 
 class Workspaces:

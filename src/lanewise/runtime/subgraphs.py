@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from lanewise.codegen.targets import Target
+from lanewise.compiler.pipeline import plan_graph, plan_in_passes
 from lanewise.errors import ModelError
 from lanewise.graph.limits import Limits, applying, check_shape, check_window, require_within
 from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
@@ -14,11 +14,11 @@ from lanewise.graph.operators.spatial import ConvTranspose, Sliding
 from lanewise.graph.sizes import Varying
 from lanewise.graph.source import Source, Subgraph, TensorInfo
 from lanewise.importers.operation import refusing
-from lanewise.lowering.planner import plan_graph, plan_in_passes
 from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.memory import Constants
 from lanewise.runtime.program import Program, Workspaces
 from lanewise.runtime.walker import MOST_TASKS
+from lanewise.targets import Target
 
 _KEPT_PLANS, _KEPT_BYTES = 32, 32 << 20  # for each subgraph
 _clock = itertools.count()

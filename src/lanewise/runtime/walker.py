@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.codegen.system import SystemBuilder
-from lanewise.codegen.targets import Target
 from lanewise.codegen.values import Index, Pointer, Scalar
-from lanewise.lowering.plan import CALL_WORDS, SCRATCH, TASK_WORDS
+from lanewise.scheduling.plan import CALL_WORDS, SCRATCH, TASK_WORDS
+from lanewise.targets import Target
 
 # Offsets in the control block. Each has a pair of cache lines to itself.
 LINE = 128

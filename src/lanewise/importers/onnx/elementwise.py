@@ -11,8 +11,15 @@ from lanewise.graph.expression import Expression, X, Y, Z, call
 from lanewise.graph.node import FLOAT, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast
-from lanewise.importers import formulas
-from lanewise.importers.formulas import cast, cast_limits, check_same_type, computed_type, folded, scalar
+from lanewise.importers import decompositions
+from lanewise.importers.decompositions import (
+    cast,
+    cast_limits,
+    check_same_type,
+    computed_type,
+    folded,
+    scalar,
+)
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.operation import (
     BOOL,
@@ -28,13 +35,13 @@ from lanewise.importers.operation import (
 
 RULES = Rules()
 
-_SOFTPLUS = activations.relu(X) + formulas.log1p(call("exp", -call("abs", X)))
+_SOFTPLUS = activations.relu(X) + decompositions.log1p(call("exp", -call("abs", X)))
 
 # Each activation's formula, and the default of each attribute that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
-    "Ceil": (lambda: formulas.CEIL, {}),
-    "Celu": (lambda alpha: formulas.elu(alpha, X / alpha), {"alpha": 1.0}),
-    "Elu": (formulas.elu, {"alpha": 1.0}),
+    "Ceil": (lambda: decompositions.CEIL, {}),
+    "Celu": (lambda alpha: decompositions.elu(alpha, X / alpha), {"alpha": 1.0}),
+    "Elu": (decompositions.elu, {"alpha": 1.0}),
     "Erf": (lambda: call("erf", X), {}),
     "Exp": (lambda: call("exp", X), {}),
     "Floor": (lambda: call("floor", X), {}),
@@ -46,13 +53,15 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
     "Reciprocal": (lambda: 1 / X, {}),
     "Relu": (lambda: activations.relu(X), {}),
     "Round": (lambda: call("round", X), {}),
-    "Selu": (lambda alpha, gamma: formulas.elu(alpha) * gamma, {"alpha": 1.6732632, "gamma": 1.050701}),
+    "Selu": (lambda alpha, gamma: decompositions.elu(alpha) * gamma, {"alpha": 1.6732632, "gamma": 1.050701}),
     "Shrink": (
-        lambda bias, limit: call("where", call("less", limit, call("abs", X)), X - formulas.SIGN * bias, 0),
+        lambda bias, limit: call(
+            "where", call("less", limit, call("abs", X)), X - decompositions.SIGN * bias, 0
+        ),
         {"bias": 0.0, "lambd": 0.5},
     ),
     "Sigmoid": (lambda: activations.sigmoid(X), {}),
-    "Sign": (lambda: formulas.SIGN, {}),
+    "Sign": (lambda: decompositions.SIGN, {}),
     "Softplus": (lambda: _SOFTPLUS, {}),
     "Softsign": (lambda: X / (call("abs", X) + 1), {}),
     "Sqrt": (lambda: call("sqrt", X), {}),
@@ -65,13 +74,13 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
 _ARITHMETIC: dict[str, tuple[Map, Callable[..., Array]]] = {
     "Abs": (Map(call("abs", X)), np.abs),
     "Neg": (Map(-X), np.negative),
-    "Add": (formulas.ADD, np.add),
-    "Sub": (formulas.SUBTRACT, np.subtract),
-    "Mul": (formulas.MULTIPLY, np.multiply),
-    "Div": (Map(X / Y), formulas.truncated_quotient),
+    "Add": (decompositions.ADD, np.add),
+    "Sub": (decompositions.SUBTRACT, np.subtract),
+    "Mul": (decompositions.MULTIPLY, np.multiply),
+    "Div": (Map(X / Y), decompositions.truncated_quotient),
     "Max": (Map(call("max", X, Y)), np.maximum),
     "Min": (Map(call("min", X, Y)), np.minimum),
-    "Sum": (formulas.ADD, np.add),
+    "Sum": (decompositions.ADD, np.add),
 }
 _COMPARISONS = {
     "Equal": "equal",
@@ -99,7 +108,7 @@ def activation(op: Operation, x: Node) -> Node:
 @RULES.add("Gelu", "com.microsoft.Gelu")
 def gelu(op: Operation, x: Node) -> Node:
     exact = op.choice("approximate", "none", "tanh") == "none"
-    return Map(activations.gelu(X) if exact else formulas.tanh_gelu())(x)
+    return Map(activations.gelu(X) if exact else decompositions.tanh_gelu())(x)
 
 
 @RULES.add("PRelu")
@@ -128,7 +137,7 @@ def variadic(op: Operation, first: Node, *others: Node) -> Node:
 
 @RULES.add("Mean")
 def average(op: Operation, first: Node, *others: Node) -> Node:
-    return Map(X / (1 + len(others)))(reduce(formulas.ADD, others, first))
+    return Map(X / (1 + len(others)))(reduce(decompositions.ADD, others, first))
 
 
 @RULES.add("Mod", types=frozenset(), folds=True)
@@ -138,7 +147,7 @@ def modulo(op: Operation, a: Node, b: Node) -> Node:
 
 @RULES.add("Pow")
 def power(op: Operation, base: Node, exponent: Node) -> Node:
-    return formulas.power(base, exponent)
+    return decompositions.power(base, exponent)
 
 
 @lru_cache(maxsize=256)
@@ -159,12 +168,12 @@ def clip(op: Operation, x: Node, low: Node | None = None, high: Node | None = No
 
 @RULES.add(*_COMPARISONS, types=EXACT, folds=True, results=always(BOOL))
 def compare(op: Operation, a: Node, b: Node) -> Node:
-    return Map(formulas.COMPARISONS[_COMPARISONS[op.kind]], BOOL)(a, b)
+    return Map(decompositions.COMPARISONS[_COMPARISONS[op.kind]], BOOL)(a, b)
 
 
 @RULES.add("Not", types=frozenset({BOOL}))
 def negate(op: Operation, x: Node) -> Node:
-    return Map(formulas.NOT, BOOL)(x)
+    return Map(decompositions.NOT, BOOL)(x)
 
 
 @RULES.add("IsNaN", results=always(BOOL))

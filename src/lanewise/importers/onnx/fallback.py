@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType
-from lanewise.importers.formulas import computed_type
+from lanewise.importers.decompositions import computed_type
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx import corrections
 from lanewise.importers.onnx.subgraphs import subgraphs

@@ -10,7 +10,7 @@ from lanewise.graph.expression import X, Y, call
 from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape, Slice
-from lanewise.importers import formulas, shaping
+from lanewise.importers import decompositions, shaping
 from lanewise.importers.onnx import elementwise, reductions, spatial
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.operation import FLOATS, INT32, NARROW, Operands, Operation, Rules, always, type_of
@@ -91,7 +91,7 @@ def _requantised(y: Node, scale: Node, zero: Node | None) -> Node:
 
 
 def _real_bias(bias: Node | None, input_scale: Node, weight_scale: Node) -> Node | None:
-    return bias and formulas.MULTIPLY(bias, formulas.MULTIPLY(input_scale, weight_scale))
+    return bias and decompositions.MULTIPLY(bias, decompositions.MULTIPLY(input_scale, weight_scale))
 
 
 @RULES.add("QLinearConv", known=(1, 3, 4, 5, 8), types=_CODES, main=7, limits=spatial.PLANAR)
@@ -126,7 +126,7 @@ def _product(a: Node, a_grid: Grid, b: Node, b_grid: Grid) -> Node:
     """A list of scales runs along the rows of the left factor and the columns of the right one."""
     if max(a_grid.scale.rank, a_grid.zero.rank) == 1:
         a_grid = a_grid.along(-2, a.shape)
-    return formulas.matrix_product(a_grid.values(a), b_grid.values(b))
+    return decompositions.matrix_product(a_grid.values(a), b_grid.values(b))
 
 
 @RULES.add("QLinearMatMul", types=_CODES, main=7)
@@ -182,7 +182,7 @@ def binary(
     scale: Node,
     zero: Node,
 ) -> Node:
-    combine = formulas.ADD if op.kind.endswith("Add") else formulas.MULTIPLY
+    combine = decompositions.ADD if op.kind.endswith("Add") else decompositions.MULTIPLY
     return _requantised(
         combine(_single(a_scale, a_zero).values(a), _single(b_scale, b_zero).values(b)), scale, zero
     )

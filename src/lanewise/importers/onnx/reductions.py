@@ -12,8 +12,8 @@ from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.window import Slide, Window
-from lanewise.importers import formulas
-from lanewise.importers.formulas import ADD, MULTIPLY, SQUARE, standardised, swap_last
+from lanewise.importers import decompositions
+from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, standardised, swap_last
 from lanewise.importers.onnx.movement import listed
 from lanewise.importers.operation import EXACT, INT64, Operation, Rules, always
 from lanewise.importers.shaping import axes_of, axis_of, sliced, squeeze
@@ -77,7 +77,7 @@ def global_pool(op: Operation, x: Node) -> Node:
 def normalised_exponential(op: Operation, x: Node) -> Node:
     axis = axis_of(op.integer("axis", -1 if op.version >= 13 else 1), x.rank)
     axes = (axis,) if op.version >= 13 else tuple(range(axis, x.rank))
-    return softmax(x, axes) if op.kind == "Softmax" else formulas.log_softmax(x, axes)
+    return softmax(x, axes) if op.kind == "Softmax" else decompositions.log_softmax(x, axes)
 
 
 def _per_channel(values: Node, x: Node) -> Node:
@@ -159,7 +159,7 @@ def local_response_norm(op: Operation, x: Node) -> Node:
 
 @RULES.add("MatMul")
 def matrix_product(op: Operation, a: Node, b: Node) -> Node:
-    return formulas.matrix_product(a, b)
+    return decompositions.matrix_product(a, b)
 
 
 @RULES.add("Gemm")
@@ -168,7 +168,10 @@ def general_product(op: Operation, a: Node, b: Node, c: Node | None = None) -> N
         raise ModelError(f"expected two matrices, found shapes {a.shape} and {b.shape}")
     a = swap_last(a) if op.integer("transA", 0) and a.rank > 1 else a
     b = swap_last(b) if op.integer("transB", 0) else b
-    product, beta = _scaled(formulas.matrix_product(a, b), op.number("alpha", 1.0)), op.number("beta", 1.0)
+    product, beta = (
+        _scaled(decompositions.matrix_product(a, b), op.number("alpha", 1.0)),
+        op.number("beta", 1.0),
+    )
     if c is None or beta == 0:
         return product
     result = ADD(product, _scaled(c, beta))

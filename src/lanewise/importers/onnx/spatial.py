@@ -12,7 +12,7 @@ from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.graph.sizes import Shape, Varying, derived
 from lanewise.graph.window import Slide, Window
-from lanewise.importers.formulas import cast
+from lanewise.importers.decompositions import cast
 from lanewise.importers.operation import FLOATS, NARROW, Operands, Operation, Rules, operand
 from lanewise.importers.resizing import COORDINATES, ROUNDINGS, Resizing, Stretching
 from lanewise.importers.shaping import axes_of, integers, numbers

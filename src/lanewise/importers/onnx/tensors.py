@@ -9,7 +9,7 @@ from lanewise.errors import ModelError
 from lanewise.forking import imported
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, DType
-from lanewise.importers.formulas import computed_type
+from lanewise.importers.decompositions import computed_type
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.operation import NUMBERS, refusing

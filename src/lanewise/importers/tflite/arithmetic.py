@@ -13,16 +13,16 @@ from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, Reduction
 from lanewise.graph.operators.movement import Reshape
-from lanewise.importers import formulas
-from lanewise.importers.formulas import cast, check_same_type, folded, swap_last
+from lanewise.importers import decompositions
+from lanewise.importers.decompositions import cast, check_same_type, folded, swap_last
 from lanewise.importers.operation import BOOL, EXACT, NATIVE, Operands, Operation, Rules, always
 from lanewise.importers.shaping import axis_of, integers, reshape, squeeze
 
 RULES = Rules()
 
 _UNARY = {
-    "CEIL": Map(formulas.CEIL),
-    "ELU": Map(formulas.elu(1.0)),
+    "CEIL": Map(decompositions.CEIL),
+    "ELU": Map(decompositions.elu(1.0)),
     "EXP": Map(call("exp", X)),
     "FLOOR": Map(call("floor", X)),
     "HARD_SWISH": Map(activations.hard_swish(X)),
@@ -34,9 +34,9 @@ _UNARY = {
     "RELU_N1_TO_1": Map(activations.clip(X, -1, 1)),
     "ROUND": Map(call("round", X)),
     "RSQRT": Map(1 / call("sqrt", X)),
-    "SIGN": Map(formulas.SIGN),
+    "SIGN": Map(decompositions.SIGN),
     "SQRT": Map(call("sqrt", X)),
-    "SQUARE": formulas.SQUARE,
+    "SQUARE": decompositions.SQUARE,
     "TANH": Map(activations.tanh(X)),
     "ABS": Map(call("abs", X)),
     "NEG": Map(-X),
@@ -45,10 +45,10 @@ _FUSED = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 
 # The operator on float32, and the NumPy function for integer constants.
 _BINARY: dict[str, tuple[Map, Callable[..., Array]]] = {
-    "ADD": (formulas.ADD, np.add),
-    "SUB": (formulas.SUBTRACT, np.subtract),
-    "MUL": (formulas.MULTIPLY, np.multiply),
-    "DIV": (Map(X / Y), formulas.truncated_quotient),
+    "ADD": (decompositions.ADD, np.add),
+    "SUB": (decompositions.SUBTRACT, np.subtract),
+    "MUL": (decompositions.MULTIPLY, np.multiply),
+    "DIV": (Map(X / Y), decompositions.truncated_quotient),
     "FLOOR_DIV": (Map(call("floor", X / Y)), np.floor_divide),
     "FLOOR_MOD": (Map(X - call("floor", X / Y) * Y), np.mod),
     "MAXIMUM": (Map(call("max", X, Y)), np.maximum),
@@ -110,7 +110,7 @@ def parametric_relu(op: Operation, x: Node, slope: Node) -> Node:
 
 @RULES.add("GELU")
 def gelu(op: Operation, x: Node) -> Node:
-    return Map(formulas.tanh_gelu() if op.integer("Approximate", 0) else activations.gelu(X))(x)
+    return Map(decompositions.tanh_gelu() if op.integer("Approximate", 0) else activations.gelu(X))(x)
 
 
 @RULES.add(*_BINARY, folds=True)
@@ -122,22 +122,22 @@ def binary(op: Operation, a: Node, b: Node) -> Node:
 
 @RULES.add("ADD_N")
 def total(op: Operation, first: Node, *others: Node) -> Node:
-    return reduce(formulas.ADD, others, first)
+    return reduce(decompositions.ADD, others, first)
 
 
 @RULES.add("POW")
 def power(op: Operation, base: Node, exponent: Node) -> Node:
-    return formulas.power(base, exponent)
+    return decompositions.power(base, exponent)
 
 
 @RULES.add(*_COMPARISONS, types=EXACT, folds=True, results=always(BOOL))
 def compare(op: Operation, a: Node, b: Node) -> Node:
-    return Map(formulas.COMPARISONS[op.kind.removeprefix("LOGICAL_").lower()], BOOL)(a, b)
+    return Map(decompositions.COMPARISONS[op.kind.removeprefix("LOGICAL_").lower()], BOOL)(a, b)
 
 
 @RULES.add("LOGICAL_NOT", types=frozenset({BOOL}))
 def negate(op: Operation, x: Node) -> Node:
-    return Map(formulas.NOT, BOOL)(x)
+    return Map(decompositions.NOT, BOOL)(x)
 
 
 @RULES.add("SELECT", "SELECT_V2", types=EXACT, folds=True, main=1)
@@ -152,7 +152,7 @@ def select(op: Operation, condition: Node, a: Node, b: Node) -> Node:
     types=NATIVE,
     folds=True,
     results=declared,
-    limits=formulas.cast_limits(lambda op: declared(op)[0]),
+    limits=decompositions.cast_limits(lambda op: declared(op)[0]),
 )
 def cast_to(op: Operation, x: Node) -> Node:
     return cast(x, declared(op)[0])
@@ -182,13 +182,13 @@ def normalised_exponential(op: Operation, x: Node) -> Node:
 
 @RULES.add("LOG_SOFTMAX")
 def log_softmax(op: Operation, x: Node) -> Node:
-    return formulas.log_softmax(x, (x.rank - 1,))
+    return decompositions.log_softmax(x, (x.rank - 1,))
 
 
 @RULES.add("L2_NORMALIZATION")
 def unit_norm(op: Operation, x: Node) -> Node:
-    energy = Reduce("sum", (x.rank - 1,))(formulas.SQUARE(x))
-    return activated(op, formulas.MULTIPLY(x, Map(1 / call("max", call("sqrt", X), 1e-6))(energy)))
+    energy = Reduce("sum", (x.rank - 1,))(decompositions.SQUARE(x))
+    return activated(op, decompositions.MULTIPLY(x, Map(1 / call("max", call("sqrt", X), 1e-6))(energy)))
 
 
 @RULES.add(
@@ -200,8 +200,8 @@ def fully_connected(op: Operation, x: Node, weight: Node, bias: Node | None = No
             f"expected a matrix of weights and a bias for each row; the weights are {weight.shape}"
         )
     rows = x if op.integer("KeepNumDims", 0) else reshape(x, (-1, weight.shape[1]))
-    product = formulas.matrix_product(rows, swap_last(weight))
-    return activated(op, formulas.ADD(product, Reshape(weight.shape[:1])(bias)) if bias else product)
+    product = decompositions.matrix_product(rows, swap_last(weight))
+    return activated(op, decompositions.ADD(product, Reshape(weight.shape[:1])(bias)) if bias else product)
 
 
 @RULES.add("BATCH_MATMUL")

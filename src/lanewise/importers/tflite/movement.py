@@ -9,7 +9,7 @@ from lanewise.graph.node import Node, constant, size_constant
 from lanewise.graph.operators.movement import Broadcast, Slice, Transpose
 from lanewise.graph.sizes import fixed
 from lanewise.importers import shaping
-from lanewise.importers.formulas import cast
+from lanewise.importers.decompositions import cast
 from lanewise.importers.operation import INT32, NATIVE, Operation, Rules, always
 from lanewise.importers.resizing import TO_NCHW, TO_NHWC
 from lanewise.importers.shaping import axes_of, axis_of, integers

@@ -6,7 +6,7 @@ from dataclasses import replace
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.source import TensorInfo
-from lanewise.importers.formulas import MULTIPLY
+from lanewise.importers.decompositions import MULTIPLY
 from lanewise.importers.operation import EXACT, NATIVE, Operation, Rules, always
 from lanewise.importers.quantisation import Grid
 from lanewise.importers.tflite import movement

@@ -14,7 +14,7 @@ from lanewise.graph.limits import MOST_AXES, require_within
 from lanewise.graph.node import FLOAT, Array, Node, constant, made_from
 from lanewise.graph.operators.movement import Broadcast
 from lanewise.graph.source import Source, TensorInfo
-from lanewise.importers.formulas import computed_type
+from lanewise.importers.decompositions import computed_type
 from lanewise.importers.operation import Operation, Rules
 from lanewise.importers.partition import Program
 from lanewise.importers.tflite.dilations import fold_dilations

@@ -15,7 +15,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.graph.sizes import Shape, derived
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import shaping
-from lanewise.importers.formulas import SQUARE, cast
+from lanewise.importers.decompositions import SQUARE, cast
 from lanewise.importers.operation import FLOATS, NARROW, Operation, Rules
 from lanewise.importers.resizing import TO_NCHW, TO_NHWC, Resizing, Stretching
 from lanewise.importers.shaping import integers

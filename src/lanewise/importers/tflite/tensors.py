@@ -11,7 +11,7 @@ from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, check_shape
 from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, constant
 from lanewise.graph.sizes import Shape
-from lanewise.importers.formulas import cast, computed_type
+from lanewise.importers.decompositions import cast, computed_type
 from lanewise.importers.operation import NARROW
 from lanewise.importers.quantisation import Grid
 

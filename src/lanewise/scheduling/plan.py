@@ -14,14 +14,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.node import Array, DType
 from lanewise.graph.sizes import Shape, round_up
 from lanewise.kernels.kernel import Kernel
-from lanewise.lowering.arena import ALIGNMENT, allocate
 from lanewise.lowering.operations import Stage
-from lanewise.lowering.steps import Step
 from lanewise.lowering.views import Buffer, View
+from lanewise.scheduling.arena import ALIGNMENT, allocate
+from lanewise.scheduling.steps import Step
+from lanewise.targets import Target
 
 TASK_WORDS, CALL_WORDS = 6, 7
 SCRATCH, ARENA, FIRST_INPUT = range(3)

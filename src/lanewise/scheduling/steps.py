@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.sizes import ceil_div, fixed
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering import stages
-from lanewise.lowering.bands import Call, band_calls, even_ranges, scratch_views
-from lanewise.lowering.fusion import LEAST_TASK_CYCLES, Cut, chains
 from lanewise.lowering.operations import Operation, Record, Stage, Sweep, pixel_stride_of
 from lanewise.lowering.views import Buffer, View
+from lanewise.scheduling.bands import Call, band_calls, even_ranges, scratch_views
+from lanewise.scheduling.fusion import LEAST_TASK_CYCLES, Cut, chains
+from lanewise.targets import Target
 
 _TASKS_PER_THREAD = 8
 

@@ -8,7 +8,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from lanewise.codegen.elf import require_self_contained
-from lanewise.codegen.targets import Target
+from lanewise.targets import Target
 
 
 @cache

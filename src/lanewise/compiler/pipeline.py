@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lanewise.codegen.targets import Target
 from lanewise.graph.node import Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
@@ -15,12 +14,13 @@ from lanewise.lowering.emitter import Emitter
 from lanewise.lowering.image_rules import lower_image
 from lanewise.lowering.operations import Operation
 from lanewise.lowering.placement import place
-from lanewise.lowering.plan import Plan, assemble
-from lanewise.lowering.steps import schedule
 from lanewise.lowering.views import Buffer, View, dense_strides, plain_view
 from lanewise.passes import optimise
 from lanewise.passes.one_image import one_image
 from lanewise.passes.rewriting import computed_nodes
+from lanewise.scheduling.plan import Plan, assemble
+from lanewise.scheduling.steps import schedule
+from lanewise.targets import Target
 
 _TENSOR_RULES: dict[type, Callable[[Emitter, Node, Any], View]] = {
     Broadcast: tensor_rules.lower_broadcast,

@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from lanewise.lowering.fusion import Cut
 from lanewise.lowering.operations import Stage
 from lanewise.lowering.views import Buffer, View, blocked_view
+from lanewise.scheduling.fusion import Cut
 
 # The kernel's position in the step, first, last, the source's and the target's shift, and for how many groups
 # it is made. A plan has thousands, which is why this is no NamedTuple.

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from lanewise.codegen.targets import Target
 from lanewise.codegen.values import Flag, Vector
 from lanewise.graph.expression import Expression
+from lanewise.targets import Target
 
 _LOG2_E = 1 / math.log(2)
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
