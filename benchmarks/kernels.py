@@ -15,10 +15,10 @@ from ai_edge_litert.interpreter import Interpreter
 from torch.nn import functional
 
 from lanewise import ops
+from lanewise.api.roofline import peak_flops
 from lanewise.graph.sizes import round_up
 from lanewise.racing.race import typical
 from lanewise.racing.runner import time_calls
-from lanewise.runtime.limits import peak_flops
 from lanewise.runtime.memory import pages
 from lanewise.settings import host_target
 from tests.support.tflite_models import LiteNet

@@ -36,7 +36,7 @@ def _first_result(name: str, job: Job, cache: str) -> Costs:
     engine, launch = ENGINES[name], perf_counter()
     module = engine.prepare()
     if name == "lanewise":  # it would import these on first use
-        import_module("lanewise.runtime.model")
+        import_module("lanewise.api.model")
         import_module(f"lanewise.importers.{job.format}.reader")
     before, start = memory("VmRSS"), perf_counter()
     call = engine.load(module, job)

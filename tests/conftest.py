@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.availability import SHARED, require
 
+pytest_plugins = ["tests.support.blocks"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from lanewise.compiler.pipeline import plan_in_passes
+from lanewise.compiler.tracing import trace
 from lanewise.importers import read_model
-from lanewise.runtime.subgraphs import trace
 from lanewise.targets import TARGETS
 from tests.support.availability import SHARED
 

@@ -9,10 +9,10 @@ from lanewise.errors import InputError, LanewiseError, ModelError, UnsupportedEr
 from lanewise.forking import imported
 
 if TYPE_CHECKING:
+    from lanewise.api.model import Model, load
     from lanewise.exporting.files import export
     from lanewise.graph.limits import Limits
     from lanewise.pytorch import from_torch
-    from lanewise.runtime.model import Model, load
 
 __all__ = [
     "InputError",
@@ -29,8 +29,8 @@ __all__ = [
 # Imported on first use, so that `lanewise --help` does not wait for NumPy and LLVM.
 _HOMES = {
     "Limits": "lanewise.graph.limits",
-    "Model": "lanewise.runtime.model",
-    "load": "lanewise.runtime.model",
+    "Model": "lanewise.api.model",
+    "load": "lanewise.api.model",
     "export": "lanewise.exporting.files",
     "from_torch": "lanewise.pytorch",
 }

@@ -8,9 +8,9 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from lanewise.api.model import Model, load
 from lanewise.errors import InputError, LanewiseError
 from lanewise.importers import read_model
-from lanewise.runtime.model import Model, load
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lanewise.api.model import load
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
-from lanewise.runtime.model import load
 
 __all__ = [
     "ExecutionMode",

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
+from lanewise.api.model import Model, load
 from lanewise.errors import InputError, ModelError
-from lanewise.runtime.model import Model, load
 
 
 def from_torch(

@@ -4,7 +4,7 @@ import pytest
 
 from lanewise import UnsupportedError
 from lanewise.codegen.llvm import object_code
-from lanewise.runtime import code
+from lanewise.compiler import code
 from lanewise.settings import host_target
 from lanewise.targets import TARGETS
 

@@ -10,8 +10,9 @@ import pytest
 from lanewise.codegen.linking import functions_module
 from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.pipeline import plan_graph
+from lanewise.executable.table import control_bytes
 from lanewise.exporting.objects import packed_constants, words
-from lanewise.runtime.walker import Walk, control_bytes
+from lanewise.kernels.walker import Walk
 from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, launcher
 from tests.kernels.cases import FAMILIES

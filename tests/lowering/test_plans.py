@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from lanewise.compiler.pipeline import plan_graph, plan_in_passes
+from lanewise.compiler.tracing import trace
 from lanewise.graph.operators.movement import Concat, Slice, Transpose
 from lanewise.importers import read_model
-from lanewise.runtime.subgraphs import trace
 from tests.support.graphs import conv, depthwise, graph_of, square, tensor
 from tests.support.guarded import check, target_with
 

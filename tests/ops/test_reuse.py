@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lanewise import ops
-from lanewise.runtime import code
+from lanewise.compiler import code
 from lanewise.runtime.memory import Constants
 from lanewise.runtime.program import Workspaces
 from tests.ops import oracles

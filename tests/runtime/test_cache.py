@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 
 import lanewise
 from lanewise.cli import main
-from lanewise.runtime import cache, code
+from lanewise.compiler import code
+from lanewise.executable import cache
 from lanewise.settings import usable_targets
 from tests.support.availability import require
 

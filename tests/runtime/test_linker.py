@@ -5,7 +5,8 @@ import pytest
 
 import lanewise
 from lanewise.codegen.llvm import object_code
-from lanewise.runtime import code, linker
+from lanewise.compiler import code
+from lanewise.runtime import linker
 from lanewise.settings import host_target
 
 _READS_A_TABLE = """

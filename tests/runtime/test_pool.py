@@ -94,7 +94,7 @@ print(len(wrong))
 
 
 @posix
-@pytest.mark.parametrize("moment", ["lanewise.runtime.code", "lanewise.importers.onnx.rules", "compile"])
+@pytest.mark.parametrize("moment", ["lanewise.compiler.code", "lanewise.importers.onnx.rules", "compile"])
 def test_a_fork_in_mid_import_or_mid_compile(fixed, script, empty_cache, moment):
     code = f"""
 reached = threading.Event()

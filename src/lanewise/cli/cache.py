@@ -21,7 +21,7 @@ def cache(action: Annotated[Action, typer.Argument(metavar="info|clear", help="W
       lanewise cache info
       lanewise cache clear
     """
-    from lanewise.runtime.cache import MOST_BYTES, entries
+    from lanewise.executable.cache import MOST_BYTES, entries
     from lanewise.settings import cache_folder
 
     found = entries()

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from lanewise.api.plans import run_graph
 from lanewise.graph.node import Graph, Node
 from lanewise.passes.rewriting import computed_nodes
 from lanewise.racing.engines import Arrays
 from lanewise.racing.match import worst_difference
-from lanewise.runtime.subgraphs import run_graph
 from lanewise.scheduling.plan import Plan
 
 

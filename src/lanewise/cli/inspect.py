@@ -62,7 +62,7 @@ def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) ->
 
 def _code(plans: "Sequence[Plan]", number: int, as_assembly: bool) -> str:
     from lanewise.codegen.llvm import assembly
-    from lanewise.runtime.code import symbol_for
+    from lanewise.compiler.code import symbol_for
 
     steps = [(plan, step) for plan in plans for step in plan.steps]
     if number >= len(steps):

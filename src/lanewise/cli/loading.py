@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def compile_progress(bars: Progress) -> Iterator[None]:
-    from lanewise.runtime import code
+    from lanewise.compiler import code
 
     def track(kernels: Sequence[Any]) -> Iterator[Any]:
         bar = bars.add_task("compiling", total=len(kernels))

@@ -12,13 +12,13 @@ class Evaluation:
     """Iterating gives each native subgraph's graph and inputs. A graph is evaluated only to get past it."""
 
     def __init__(self, source: Source, feeds: Mapping[str, Array]) -> None:
-        from lanewise.runtime.feeds import checked_feeds
+        from lanewise.api.feeds import checked_feeds
 
         self._source, self._values = source, checked_feeds(source, feeds)
         self.parts = source.parts(frozenset(i.name for i in source.optional_inputs if i.name in feeds))
 
     def __iter__(self) -> Iterator[tuple[Graph, list[Array]]]:
-        from lanewise.runtime.subgraphs import trace
+        from lanewise.compiler.tracing import trace
 
         declared = {info.name: info for info in (*self._source.inputs, *self._source.optional_inputs)}
         for part in self.parts:

@@ -53,7 +53,7 @@ def _measure(
     path: str, inputs: list[Path] | None, shapes: list[str] | None, threads: int | None
 ) -> dict[str, Any]:
     from lanewise import settings
-    from lanewise.runtime.limits import peak_bandwidth, peak_flops
+    from lanewise.api.roofline import peak_bandwidth, peak_flops
 
     with load(path, threads) as model:
         feeds = chosen_feeds(model.inputs, inputs, shapes)

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from lanewise.codegen.linking import EntryBuilder
 from lanewise.codegen.values import Pointer
+from lanewise.executable.table import ALIGNMENT, ARENA, FIRST_INPUT, LINE, SCRATCH, control_bytes
 from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, Interface
 from lanewise.graph.sizes import round_up
-from lanewise.runtime.walker import LINE, control_bytes
-from lanewise.scheduling.arena import ALIGNMENT
-from lanewise.scheduling.plan import ARENA, FIRST_INPUT, SCRATCH, Plan
+from lanewise.scheduling.plan import Plan
 
 WALK, SERVE, CPU_IS_ABLE, WEIGHTS = (
     "lanewise.walk",

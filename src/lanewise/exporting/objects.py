@@ -9,12 +9,12 @@ from lanewise.codegen.linking import data_module, functions_module
 from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.errors import UnsupportedError
+from lanewise.executable.table import ALIGNMENT
 from lanewise.exporting import entries
 from lanewise.exporting.interface import FUNCTIONS, Interface
 from lanewise.forking import llvm_lock
 from lanewise.graph.node import Array, Graph
-from lanewise.runtime.walker import Serve, Walk
-from lanewise.scheduling.arena import ALIGNMENT
+from lanewise.kernels.walker import Serve, Walk
 from lanewise.scheduling.plan import Plan
 from lanewise.targets import Target
 

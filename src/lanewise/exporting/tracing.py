@@ -5,12 +5,12 @@ from numbers import Integral
 
 import numpy as np
 
+from lanewise.api.feeds import fits
 from lanewise.errors import InputError, UnsupportedError
 from lanewise.exporting.interface import Tensor
 from lanewise.graph.node import Graph, Input
 from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
 from lanewise.importers.decompositions import computed_type
-from lanewise.runtime.feeds import fits
 
 Shapes = Mapping[str, Sequence[int]]
 

@@ -10,10 +10,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from lanewise.errors import ModelError
+from lanewise.executable.table import ALIGNMENT
 from lanewise.graph.node import Array
 from lanewise.graph.sizes import round_up
 from lanewise.lowering.views import Buffer
-from lanewise.scheduling.arena import ALIGNMENT
 
 _HUGE_PAGE = 2 << 20
 _OBJECT_HEADER = object.__basicsize__

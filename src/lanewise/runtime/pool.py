@@ -10,7 +10,9 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.runtime import code, walker
+from lanewise.compiler import code
+from lanewise.executable.table import YIELD_FUNCTION, control_bytes
+from lanewise.kernels import walker
 from lanewise.runtime.memory import address_of, pages
 from lanewise.settings import MOST_THREADS
 from lanewise.targets import Target
@@ -30,15 +32,13 @@ class Pool:
     """One caller owns the pool at a time; the others work alone."""
 
     def __init__(self) -> None:
-        self._control = pages(
-            walker.control_bytes(MOST_THREADS)
-        )  # outlives the workers, who refer to the pool
+        self._control = pages(control_bytes(MOST_THREADS))  # outlives the workers, who refer to the pool
         self._address = address_of(self._control)
         self._owner = threading.RLock()
         self._wakers: list[threading.Lock] = []
         if os.name == "posix":
             give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value or 0
-            self._control[walker.YIELD_FUNCTION :].view(np.uintp)[0] = give_way
+            self._control[YIELD_FUNCTION:].view(np.uintp)[0] = give_way
 
     def run(self, target: Target, threads: int, *arguments: object) -> None:
         """Walks a plan; `arguments` are those of `walk` but for the control block."""

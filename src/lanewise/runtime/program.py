@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from lanewise.compiler import code
 from lanewise.errors import ModelError
+from lanewise.executable.table import FIRST_INPUT
 from lanewise.graph.node import Array
-from lanewise.runtime import code
+from lanewise.kernels.walker import Walk
 from lanewise.runtime.memory import Constants, address_of, pages
 from lanewise.runtime.pool import process_pool
-from lanewise.runtime.walker import Walk
-from lanewise.scheduling.plan import FIRST_INPUT, Plan
+from lanewise.scheduling.plan import Plan
 
 
 class Workspaces:

@@ -3,11 +3,11 @@
 import bisect
 from collections.abc import Sequence
 
+from lanewise.executable.table import ALIGNMENT
 from lanewise.graph.sizes import round_up
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.steps import Step
 
-ALIGNMENT = 64
 _LONG_LIFE = 256  # steps; looking for gaps that last longer would make planning quadratic
 
 

@@ -1,43 +1,19 @@
-"""A plan is data: a table of words that one native function walks, and what its addresses refer to.
-
-    header   the position of each step
-    step     threads, then for each thread the position of its first task, then the end of the tasks
-    task     first image, end image, first group, end group, position of the first call, end of the calls
-    call     kernel number, position of its record, first, last, source shift, target shift, groups
-
-Positions count words from the start of the table. Addresses in records are offsets from `bases`, which
-are: the threads' scratch, the arena, the inputs, the outputs, then the constants.
-"""
+"""Writes the steps as the table that executable/table.py describes."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from lanewise.executable.table import ALIGNMENT, ARENA, FIRST_INPUT, SCRATCH, TASK_WORDS, StepInfo
 from lanewise.graph.node import Array, DType
 from lanewise.graph.sizes import Shape, round_up
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.operations import Stage
 from lanewise.lowering.views import Buffer, View
-from lanewise.scheduling.arena import ALIGNMENT, allocate
+from lanewise.scheduling.arena import allocate
 from lanewise.scheduling.steps import Step
 from lanewise.targets import Target
-
-TASK_WORDS, CALL_WORDS = 6, 7
-SCRATCH, ARENA, FIRST_INPUT = range(3)
-
-
-@dataclass(frozen=True)
-class StepInfo:
-    """What a step does, for people."""
-
-    nodes: tuple[str, ...]
-    label: str
-    kernels: tuple[int, ...]  # positions in the plan's kernels
-    shape: Shape
-    multiply_adds: int
-    bytes: int  # read and written outside scratch
-    tasks: int
 
 
 @dataclass(frozen=True)

@@ -2,33 +2,16 @@
 
 import ctypes
 import timeit
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from lanewise.codegen.vectors import VectorBuilder
-from lanewise.runtime import code
+from lanewise.compiler import code
+from lanewise.kernels.peak import SUMS, MultiplyAdds
 from lanewise.runtime.memory import address_of
 from lanewise.targets import Target
 
-_SUMS = 12
 _LARGEST_COPY = 1 << 27  # past every cache
-
-
-@dataclass(frozen=True)
-class MultiplyAdds:
-    """Independent multiply-adds in registers, and nothing else."""
-
-    def ir(self, target: Target, symbol: str) -> str:
-        k = VectorBuilder(target)
-        memory, passes = k.pointer_parameter("float"), k.integer_parameter()
-        factor, *sums = (k.load(memory + i * k.lanes) for i in range(1 + _SUMS))
-        for _ in k.range(0, passes, carry=sums):
-            sums[:] = [total.multiply_add(factor, total) for total in sums]
-        for i, total in enumerate(sums):
-            k.store(total, memory + i * k.lanes)
-        return k.finish(symbol)
 
 
 @cache
@@ -36,9 +19,9 @@ def peak_flops(target: Target) -> float:
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(
         *code.addresses([MultiplyAdds()], target)
     )
-    zeros, passes = np.zeros((1 + _SUMS) * target.lanes, np.float32), 200_000
+    zeros, passes = np.zeros((1 + SUMS) * target.lanes, np.float32), 200_000
     seconds = min(timeit.repeat(lambda: loop(address_of(zeros), passes), number=1, repeat=30))
-    return 2 * _SUMS * target.lanes * passes / seconds
+    return 2 * SUMS * target.lanes * passes / seconds
 
 
 def peak_bandwidth(size: int) -> float:

@@ -1,3 +1,5 @@
+"""Fixtures: a small model in a file, an empty cache, and a way to run code in a new process."""
+
 import subprocess
 import sys
 import textwrap

@@ -16,20 +16,22 @@ from typing import NamedTuple
 
 from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Index, Pointer, Scalar
-from lanewise.scheduling.plan import CALL_WORDS, SCRATCH, TASK_WORDS
+from lanewise.executable.table import (
+    BUSY,
+    CALL_WORDS,
+    CURSOR_BITS,
+    CURSORS,
+    FINISHED,
+    JOB,
+    LINE,
+    MOST_TASKS,
+    SCRATCH,
+    TASK_WORDS,
+    YIELD_FUNCTION,
+)
 from lanewise.targets import Target
 
-# Offsets in the control block. Each has a pair of cache lines to itself.
-LINE = 128
-_JOB, _FINISHED, _BUSY, YIELD_FUNCTION, _CURSORS = range(0, 5 * LINE, LINE)
-_FIELD = 24  # bits for each of a cursor's front and back; the thread count lies above them
-_MASK = (1 << _FIELD) - 1
-MOST_TASKS = _MASK  # in one step
 _SPINS_PER_YIELD = 256
-
-
-def control_bytes(threads: int) -> int:
-    return _CURSORS + threads * LINE
 
 
 class _Job(NamedTuple):
@@ -54,7 +56,7 @@ class _Job(NamedTuple):
                         k.call(code, self.table + record, self.bases, scratch, image, own_group, *rest)
 
     def publish(self, k: SystemBuilder, control: Pointer) -> None:
-        slots = (control + _JOB).to("ptr")
+        slots = (control + JOB).to("ptr")
         for i, pointer in enumerate(self[:4]):
             assert isinstance(pointer, Pointer)
             k.store_pointer(pointer, slots + i)
@@ -62,7 +64,7 @@ class _Job(NamedTuple):
 
     @classmethod
     def published(cls, k: SystemBuilder, control: Pointer) -> "_Job":
-        slots = (control + _JOB).to("ptr")
+        slots = (control + JOB).to("ptr")
         table, kernels, bases, tasks = (
             k.load_pointer(slots + i, kind) for i, kind in enumerate((k.word, "ptr", "ptr", k.word))
         )
@@ -70,11 +72,11 @@ class _Job(NamedTuple):
 
 
 def _cursor(control: Pointer, thread: Index) -> Pointer:
-    return (control + _CURSORS + thread * LINE).to("i64")
+    return (control + CURSORS + thread * LINE).to("i64")
 
 
 def _fields(k: SystemBuilder, cursor: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-    front, back, threads = (((cursor >> i * _FIELD) & _MASK).resized(k.word) for i in range(3))
+    front, back, threads = (((cursor >> i * CURSOR_BITS) & MOST_TASKS).resized(k.word) for i in range(3))
     return front, back, threads
 
 
@@ -91,14 +93,14 @@ def _take_tasks(k: SystemBuilder, control: Pointer, thread: Index, threads: Scal
             front, back, invited = _fields(k, cursor)
             available = (front < back) & (invited > thread)
             for _ in k.when(available, finished):
-                claimed = k.select(own, cursor + 1, cursor - (1 << _FIELD))
+                claimed = k.select(own, cursor + 1, cursor - (1 << CURSOR_BITS))
                 for _ in k.when(k.exchange_if(place, cursor, claimed), finished):
                     job = _Job.published(k, control)
                     job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread)
                     finished[0] += 1
             again.append(available)
     for _ in k.when(finished[0] > 0):
-        k.add_release(finished[0], (control + _FINISHED).to(k.word))
+        k.add_release(finished[0], (control + FINISHED).to(k.word))
 
 
 def _wait(k: SystemBuilder, control: Pointer, spins: Scalar) -> None:
@@ -134,13 +136,13 @@ class Walk:
 
     def _set_busy(self, k: SystemBuilder, control: Pointer, busy: int) -> None:
         for _ in k.when(k.is_set(control)):
-            k.store_release(k.scalar(busy), (control + _BUSY).to(k.word))
+            k.store_release(k.scalar(busy), (control + BUSY).to(k.word))
 
     def _share(self, k: SystemBuilder, control: Pointer, job: _Job, step: Pointer, threads: Scalar) -> None:
         def boundary(thread: Index) -> Scalar:
             return (k.load_integer(step + 1 + thread) - k.load_integer(step + 1)) // TASK_WORDS
 
-        finished = (control + _FINISHED).to(k.word)
+        finished = (control + FINISHED).to(k.word)
         job.publish(k, control)
         k.store_release(k.scalar(0), finished)
         for thread in k.range(0, threads):
@@ -148,7 +150,7 @@ class Walk:
                 field.resized("i64") for field in (boundary(thread), boundary(thread + 1), threads)
             )
             k.store_release(
-                front + (back + invited * (1 << _FIELD)) * (1 << _FIELD), _cursor(control, thread)
+                front + (back + invited * (1 << CURSOR_BITS)) * (1 << CURSOR_BITS), _cursor(control, thread)
             )
         _take_tasks(k, control, 0, threads)
         spins = [k.scalar(0)]
@@ -174,7 +176,7 @@ class Serve:
                 _take_tasks(k, control, thread, threads)
             waited = k.select(front < back, 0, counts[0] + 1)
             _wait(k, control, waited)
-            busy = k.load_acquire((control + _BUSY).to(k.word)) > 0
+            busy = k.load_acquire((control + BUSY).to(k.word)) > 0
             counts[:] = waited, k.select(busy, 0, counts[1] + 1)
             again.append(counts[1] < patience)
         return k.finish(symbol)

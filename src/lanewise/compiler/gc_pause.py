@@ -9,7 +9,7 @@ _pauses: set[object] = set()
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     if not gc.isenabled():
         yield
         return

@@ -8,16 +8,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lanewise import settings
+from lanewise.api import finished
+from lanewise.api.finished import Finished
+from lanewise.api.origin import Origin
+from lanewise.api.plans import Engine
 from lanewise.errors import ModelError
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import FLOAT, Array
 from lanewise.graph.source import Part, Source, Subgraph
-from lanewise.runtime import finished
-from lanewise.runtime.finished import Finished
 from lanewise.runtime.memory import trim_heap
-from lanewise.runtime.origin import Origin
 from lanewise.runtime.program import Program
-from lanewise.runtime.subgraphs import Engine
 from lanewise.targets import Target
 
 

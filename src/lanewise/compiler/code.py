@@ -12,8 +12,8 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from lanewise.codegen.llvm import object_code
+from lanewise.executable import cache
 from lanewise.forking import llvm_lock
-from lanewise.runtime import cache
 from lanewise.runtime.linker import link
 from lanewise.targets import Target
 
@@ -44,12 +44,10 @@ def _digest_of_sources(*patterns: str) -> str:
 PACKAGE_FINGERPRINT = _digest_of_sources("**/*.py")
 _CODE_FINGERPRINT = _digest_of_sources(
     "codegen/*.py",
-    "kernels/*.py",
+    "kernels/**/*.py",
     "graph/**/*.py",
-    "scheduling/plan.py",
+    "executable/table.py",
     "targets.py",
-    "runtime/walker.py",
-    "runtime/limits.py",
 )
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise.runtime import subgraphs
+from lanewise.api import plans as subgraphs
 from tests.support.onnx_models import Net, noise
 
 

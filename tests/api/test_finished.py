@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
-from lanewise.runtime import finished, origin
+from lanewise.api import finished, origin
 from tests.support.onnx_models import Net, floats
 
 
@@ -47,7 +47,7 @@ def test_the_parsed_file_is_dropped_without_waiting_for_the_collector(fixed, par
 
 def test_a_warm_process_imports_no_reader_and_compiles_nothing(fixed, script):
     code = """
-        from lanewise.runtime import code
+        from lanewise.compiler import code
         code.compile_progress.set(lambda kernels: print("compiling") or kernels)
         print(lanewise.load(path, 2)(x).tobytes().hex()[-999:], "google.protobuf" in sys.modules)
     """

@@ -3,59 +3,24 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from lanewise.compiler.gc_pause import gc_paused
 from lanewise.compiler.pipeline import plan_graph, plan_in_passes
+from lanewise.compiler.tracing import trace
 from lanewise.errors import ModelError
-from lanewise.graph.limits import Limits, applying, check_shape, check_window, require_within
-from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
-from lanewise.graph.operators.spatial import ConvTranspose, Sliding
-from lanewise.graph.sizes import Varying
-from lanewise.graph.source import Source, Subgraph, TensorInfo
+from lanewise.executable.table import MOST_TASKS
+from lanewise.graph.limits import Limits, applying, require_within
+from lanewise.graph.node import Array, Graph
+from lanewise.graph.source import Source, Subgraph
 from lanewise.importers.operation import refusing
-from lanewise.runtime.collector import collector_paused
 from lanewise.runtime.memory import Constants
 from lanewise.runtime.program import Program, Workspaces
-from lanewise.runtime.walker import MOST_TASKS
 from lanewise.targets import Target
 
 _KEPT_PLANS, _KEPT_BYTES = 32, 32 << 20  # for each subgraph
 _clock = itertools.count()
-
-
-def trace(subgraph: Subgraph, arrays: Sequence[Array], declared: Mapping[str, TensorInfo]) -> Graph:
-    """The graph for arrays like these. An extent is dynamic unless the model's interface fixes it."""
-
-    def node(name: str, array: Array) -> Node:
-        if name in subgraph.by_value:
-            return constant(array.copy())
-        shape = declared[name].shape if name in declared else None
-        extents = [
-            n if shape and isinstance(shape[i], int) else Varying(n) for i, n in enumerate(array.shape)
-        ]
-        return Input(name, tuple(extents), array.dtype)()
-
-    inputs = tuple([node(name, array) for name, array in zip(subgraph.inputs, arrays, strict=True)])
-    graph = Graph(inputs, tuple(subgraph.trace(inputs)))
-    _check_limits(graph)
-    return graph
-
-
-def _check_limits(graph: Graph) -> None:
-    """Importers have checked the tensors that the file names, but not those inside an operator."""
-    phases = 0
-    for node in topological_order(graph.outputs, skip_constants=True):
-        try:
-            check_shape(node.shape, node.dtype.itemsize)
-            if isinstance(node.op, Sliding):
-                check_window(node.op.window)
-            if isinstance(node.op, ConvTranspose):
-                phases += node.op.window.rows.stride * node.op.window.columns.stride
-                require_within("nodes", phases, "the strides make as much work to plan as {} nodes")
-        except ModelError:
-            with made_from(*node.origin):
-                raise
 
 
 def run_graph(graph: Graph, arrays: Sequence[Array], target: Target, threads: int) -> list[Array]:
@@ -99,7 +64,7 @@ class Engine:
         return kept.program
 
     def _planned(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Program:
-        with applying(self.limits), refusing("the model cannot be compiled"), collector_paused():
+        with applying(self.limits), refusing("the model cannot be compiled"), gc_paused():
             plan = plan_in_passes(trace(subgraph, arrays, self._declared), self.target, self.threads)
             needed = plan.workspace_bytes + sum([buffer.size for buffer in plan.constants])
             needed += sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])

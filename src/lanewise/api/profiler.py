@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lanewise.api.roofline import peak_bandwidth, peak_flops
 from lanewise.graph.node import Array
-from lanewise.runtime.limits import peak_bandwidth, peak_flops
 from lanewise.runtime.program import Program
 
 _LEAST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 5, 200, 0.5

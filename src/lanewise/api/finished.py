@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from lanewise.api.origin import Origin
+from lanewise.compiler.code import PACKAGE_FINGERPRINT
+from lanewise.executable import cache
+from lanewise.executable.table import ALIGNMENT
 from lanewise.graph.node import Array
 from lanewise.lowering.views import Buffer
-from lanewise.runtime import cache
-from lanewise.runtime.code import PACKAGE_FINGERPRINT
 from lanewise.runtime.memory import Constants, pages
-from lanewise.runtime.origin import Origin
 from lanewise.runtime.program import Program, Workspaces
-from lanewise.scheduling.arena import ALIGNMENT
 
 _SIZE_BYTES = 8
 

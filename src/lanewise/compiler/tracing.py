@@ -1,0 +1,44 @@
+"""From a subgraph and its inputs to a graph that is within the limits."""
+
+from collections.abc import Mapping, Sequence
+
+from lanewise.errors import ModelError
+from lanewise.graph.limits import check_shape, check_window, require_within
+from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
+from lanewise.graph.operators.spatial import ConvTranspose, Sliding
+from lanewise.graph.sizes import Varying
+from lanewise.graph.source import Subgraph, TensorInfo
+
+
+def trace(subgraph: Subgraph, arrays: Sequence[Array], declared: Mapping[str, TensorInfo]) -> Graph:
+    """The graph for arrays like these. An extent is dynamic unless the model's interface fixes it."""
+
+    def node(name: str, array: Array) -> Node:
+        if name in subgraph.by_value:
+            return constant(array.copy())
+        shape = declared[name].shape if name in declared else None
+        extents = [
+            n if shape and isinstance(shape[i], int) else Varying(n) for i, n in enumerate(array.shape)
+        ]
+        return Input(name, tuple(extents), array.dtype)()
+
+    inputs = tuple([node(name, array) for name, array in zip(subgraph.inputs, arrays, strict=True)])
+    graph = Graph(inputs, tuple(subgraph.trace(inputs)))
+    _check_limits(graph)
+    return graph
+
+
+def _check_limits(graph: Graph) -> None:
+    """Importers have checked the tensors that the file names, but not those inside an operator."""
+    phases = 0
+    for node in topological_order(graph.outputs, skip_constants=True):
+        try:
+            check_shape(node.shape, node.dtype.itemsize)
+            if isinstance(node.op, Sliding):
+                check_window(node.op.window)
+            if isinstance(node.op, ConvTranspose):
+                phases += node.op.window.rows.stride * node.op.window.columns.stride
+                require_within("nodes", phases, "the strides make as much work to plan as {} nodes")
+        except ModelError:
+            with made_from(*node.origin):
+                raise
