@@ -1,4 +1,7 @@
-"""Every refusal is one of these."""
+"""The errors that lanewise raises, and how a library's errors become them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class LanewiseError(Exception):
@@ -15,3 +18,14 @@ class UnsupportedError(ModelError):
 
 class InputError(LanewiseError):
     """An array or argument from the caller is not what was expected."""
+
+
+@contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Whatever a file's content makes a library raise reaches the user as a ModelError."""
+    try:
+        yield
+    except (LanewiseError, ImportError):
+        raise
+    except Exception as error:
+        raise ModelError(f"{what} ({type(error).__name__}: {error})") from error

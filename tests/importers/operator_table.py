@@ -6,8 +6,8 @@ from pathlib import Path
 import onnx
 from onnx.reference.ops import load_op
 
+from lanewise.importers.dtypes import EXACT, NARROW, NATIVE
 from lanewise.importers.onnx.rules import RULES as ONNX_RULES
-from lanewise.importers.operation import EXACT, NARROW, NATIVE
 from lanewise.importers.tflite.rules import RULES as TFLITE_RULES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"

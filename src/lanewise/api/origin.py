@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from lanewise.errors import InputError, ModelError
+from lanewise.errors import InputError, ModelError, refusing
 from lanewise.graph.limits import require_within
 from lanewise.graph.source import Source
 from lanewise.importers import parse_model
 from lanewise.importers.locations import Beside, locate, nowhere, reading
-from lanewise.importers.operation import refusing
 
 Digests = dict[str | None, str]  # of each file by the name that the model gives it; None is the model itself
 

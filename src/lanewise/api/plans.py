@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from lanewise.compiler.gc_pause import gc_paused
 from lanewise.compiler.pipeline import plan_graph, plan_in_passes
 from lanewise.compiler.tracing import trace
-from lanewise.errors import ModelError
+from lanewise.errors import ModelError, refusing
 from lanewise.executable.table import MOST_TASKS
 from lanewise.graph.limits import Limits, applying, require_within
 from lanewise.graph.node import Array, Graph
 from lanewise.graph.source import Source, Subgraph
-from lanewise.importers.operation import refusing
 from lanewise.runtime.memory import Constants
 from lanewise.runtime.program import Program, Workspaces
 from lanewise.targets import Target

@@ -10,8 +10,8 @@ import numpy as np
 import tflite
 from onnx import TensorProto, helper, load_model_from_string
 
+from lanewise.errors import refusing
 from lanewise.graph.source import TensorInfo
-from lanewise.importers.operation import refusing
 from lanewise.importers.tflite.tensors import Tensor, listed, name_of
 
 

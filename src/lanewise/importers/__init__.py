@@ -3,11 +3,10 @@
 import os
 from typing import TYPE_CHECKING, Literal, cast
 
-from lanewise.errors import InputError
+from lanewise.errors import InputError, refusing
 from lanewise.forking import imported
 from lanewise.graph.source import Source
 from lanewise.importers.locations import Beside, locate, nowhere, reading
-from lanewise.importers.operation import refusing
 
 if TYPE_CHECKING:
     from onnx import ModelProto

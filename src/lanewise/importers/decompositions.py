@@ -12,7 +12,9 @@ from lanewise.graph.expression import IDENTITY, Expression, X, Y, call
 from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
-from lanewise.importers.operation import EXACT, NATIVE, NUMBERS, Limit, Operands, Operation, type_of
+from lanewise.importers.dtypes import EXACT, NATIVE, NUMBERS
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Limit, Operands, type_of
 
 ADD, SUBTRACT, MULTIPLY, SQUARE = Map(X + Y), Map(X - Y), Map(X * Y), Map(X * X)
 CEIL = -call("floor", -X)

@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
-from lanewise.errors import InputError, ModelError
-from lanewise.importers.operation import refusing
+from lanewise.errors import InputError, ModelError, refusing
 
 # Gives the file that a model names by a relative path, or its contents.
 Beside = Callable[[str], Path | bytes]

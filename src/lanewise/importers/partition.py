@@ -7,13 +7,15 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from lanewise.errors import ModelError, UnsupportedError
+from lanewise.errors import ModelError, UnsupportedError, refusing
 from lanewise.graph.node import Array, Constant, DType, Node, made_from
 from lanewise.graph.source import Fallback, Part, Source, Subgraph, TensorInfo
 from lanewise.importers.decompositions import LARGEST_FOLD, computed_type
-from lanewise.importers.operation import NATIVE, Operand, Operands, Operation, Rule, Rules, refusing
+from lanewise.importers.dtypes import NATIVE
+from lanewise.importers.operation import Operation
 from lanewise.importers.ordering import running_order
-from lanewise.importers.tracing import Step, Tracer
+from lanewise.importers.registry import ImportRule, OperandInfo, Operands, Rules
+from lanewise.importers.tracing import BoundRule, Tracer
 
 UNDECLARED: DType = np.dtype(np.void)  # the type of an output that the file only names
 
@@ -34,7 +36,7 @@ Interpret = Callable[[Operation, Operands], Interpreted | None]
 
 
 @dataclass(frozen=True)
-class Program:
+class ParsedModel:
     """A parsed file. An input that is also among the constants is optional."""
 
     operations: Sequence[Operation]
@@ -71,18 +73,18 @@ class Program:
 class _Partition:
     """Round r runs subgraph r, then the fallbacks that wait for it. Nothing waits longer than it must."""
 
-    def __init__(self, program: Program, fed: frozenset[str], may_fall_back: bool) -> None:
-        self.program = program
+    def __init__(self, parsed: ParsedModel, fed: frozenset[str], may_fall_back: bool) -> None:
+        self.parsed = parsed
         self.may_fall_back = may_fall_back
-        self.constants = {name: node for name, node in program.constants.items() if name not in fed}
+        self.constants = {name: node for name, node in parsed.constants.items() if name not in fed}
         self.operands = {
-            info.name: Operand(computed_type(info.dtype), None if info.shape is None else len(info.shape))
-            for info in program.inputs
+            info.name: OperandInfo(computed_type(info.dtype), None if info.shape is None else len(info.shape))
+            for info in parsed.inputs
         }
         self.operands |= {name: _fixed(node) for name, node in self.constants.items()}
         self.made_in: dict[str, int] = {}  # the subgraph that computes a tensor
         self.ready: dict[str, int] = defaultdict(int)  # the first subgraph that can read it
-        self.steps: dict[int, list[Step]] = defaultdict(list)
+        self.bound_rules: dict[int, list[BoundRule]] = defaultdict(list)
         self.by_value: dict[int, set[str]] = defaultdict(set)
         self.fallbacks: dict[int, list[Fallback]] = defaultdict(list)
         self.refused: dict[str, str] = {}
@@ -91,9 +93,9 @@ class _Partition:
     def divide(self, order: Sequence[Operation]) -> tuple[Part, ...]:
         for operation in order:
             with made_from(operation.label):
-                step = self._place(operation)
-            if step:
-                step.apply(self.constants)
+                bound = self._place(operation)
+            if bound:
+                bound.apply(self.constants)
                 for name in filter(None, operation.outputs):
                     self.operands[name] = _fixed(self.constants[name])
         if self.refused:
@@ -101,11 +103,11 @@ class _Partition:
             raise UnsupportedError(f"unsupported operators: {listed}")
         return self._parts()
 
-    def _place(self, operation: Operation) -> Step | None:
-        """Give the operation its round, or return its step if it can be built now, once and for all."""
-        rule = self.program.rules.get(operation.kind)
+    def _place(self, operation: Operation) -> BoundRule | None:
+        """Give the operation its round, or return its bound rule if it can be built now, once and for all."""
+        rule = self.parsed.rules.get(operation.kind)
         if not self.unknown.isdisjoint(operation.inputs):
-            if rule is None and not (self.may_fall_back and self.program.interpret(operation, ())):
+            if rule is None and not (self.may_fall_back and self.parsed.interpret(operation, ())):
                 self.refused.setdefault(_printable(operation.kind), operation.label)
             self.unknown.update(filter(None, operation.outputs))
             return None
@@ -121,8 +123,8 @@ class _Partition:
             results = [self.operands[operation.inputs[rule.main]].dtype] * len(operation.outputs)
         return self._native(operation, rule, results)
 
-    def _native(self, operation: Operation, rule: Rule, results: Sequence[DType]) -> Step | None:
-        step = Step(operation, rule.build, results)
+    def _native(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> BoundRule | None:
+        bound = BoundRule(operation, rule.build, results)
         subgraph, is_data, is_fixed, needed = 0, False, True, []
         for position, name in enumerate(operation.inputs):
             if name and name not in self.constants:
@@ -134,24 +136,24 @@ class _Partition:
                         needed.append(name)
                         subgraph = max(subgraph, self.made_in.get(name, -1) + 1)
         if is_fixed:
-            return step
-        self.steps[subgraph].append(step)
+            return bound
+        self.bound_rules[subgraph].append(bound)
         self.by_value[subgraph].update(needed)
         first = self.operands[operation.inputs[0]]
         is_index = rule.finds_index or (
             first.is_index and rule.types == NATIVE and len(operation.inputs) <= 1 + len(rule.known)
         )
         for name, dtype in self._named(operation, results):
-            self.operands[name] = Operand(dtype, None, None, is_data, is_index)
+            self.operands[name] = OperandInfo(dtype, None, None, is_data, is_index)
             self.made_in[name] = self.ready[name] = subgraph
         return None
 
-    def _interpret(self, operation: Operation, operands: Operands, what: str) -> Step | None:
-        interpreted = self.program.interpret(operation, operands)
+    def _interpret(self, operation: Operation, operands: Operands, what: str) -> BoundRule | None:
+        interpreted = self.parsed.interpret(operation, operands)
         if interpreted and interpreted.fault:
             what, interpreted = f"{what}, as {interpreted.fault}", None
         if interpreted and interpreted.foldable and not any(x and x.is_data for x in operands):
-            return self._native(operation, Rule(partial(_fold, interpreted)), interpreted.results)
+            return self._native(operation, ImportRule(partial(_fold, interpreted)), interpreted.results)
         if not (interpreted and self.may_fall_back):
             self.refused.setdefault(what, operation.label)
         if not interpreted:
@@ -171,7 +173,7 @@ class _Partition:
         after = max([self.made_in.get(name, self.ready[name] - 1) for name in inputs], default=-1)
         self.fallbacks[after].append(Fallback(inputs, tuple(outputs), run, what, operation.label))
         for name, dtype in outputs.items():
-            self.operands[name] = Operand(dtype)
+            self.operands[name] = OperandInfo(dtype)
             self.ready[name] = after + 1
         return None
 
@@ -183,10 +185,12 @@ class _Partition:
 
     def _parts(self) -> tuple[Part, ...]:
         reads = {
-            subgraph: dict.fromkeys([name for step in steps for name in step.operation.inputs if name])
-            for subgraph, steps in self.steps.items()
+            subgraph: dict.fromkeys(
+                [name for bound in bound_rules for name in bound.operation.inputs if name]
+            )
+            for subgraph, bound_rules in self.bound_rules.items()
         }
-        wanted = [info.name for info in self.program.outputs]
+        wanted = [info.name for info in self.parsed.outputs]
         interpreted = [fallback for group in self.fallbacks.values() for fallback in group]
         produced = {*self.made_in, *[name for fallback in interpreted for name in fallback.outputs]}
         exported: dict[int, dict[str, DType]] = defaultdict(dict)
@@ -211,7 +215,7 @@ class _Partition:
         constants = {name: self.constants[name] for name in reads if name in self.constants}
         inputs = tuple([name for name in reads if name not in constants and self.made_in.get(name) != at])
         by_value = self.by_value[at].union([name for name in inputs if not self.operands[name].is_data])
-        trace = Tracer(inputs, constants, self.steps[at], outputs)
+        trace = Tracer(inputs, constants, self.bound_rules[at], outputs)
         return Subgraph(inputs, tuple(outputs), trace, frozenset(by_value))
 
 
@@ -223,8 +227,8 @@ def _typed(output: TensorInfo, found: DType) -> TensorInfo:
     return output
 
 
-def _fixed(node: Node) -> Operand:
-    return Operand(node.dtype, len(node.shape), node, False)
+def _fixed(node: Node) -> OperandInfo:
+    return OperandInfo(node.dtype, len(node.shape), node, False)
 
 
 def _printable(kind: str) -> str:

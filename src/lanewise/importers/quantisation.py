@@ -12,7 +12,7 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Pad, Reshape
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.importers.decompositions import cast
-from lanewise.importers.operation import NARROW
+from lanewise.importers.dtypes import NARROW
 from lanewise.importers.shaping import axis_of
 
 
@@ -27,14 +27,14 @@ _LONGEST_MOVE = 16
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """The real values `(code - zero) * scale`. Both are operands, not literals, so that layers share code."""
 
     scale: Node
     zero: Node
     dtype: DType
 
-    def along(self, axis: int, shape: tuple[int, ...]) -> "Grid":
+    def along(self, axis: int, shape: tuple[int, ...]) -> "QuantParams":
         """Shaped to broadcast against a tensor whose `axis` it is listed along, unless it is one pair."""
 
         def spread(values: Node) -> Node:
@@ -45,7 +45,7 @@ class Grid:
                 raise ModelError(f"scales of shape {values.shape} do not fit axis {axis} of shape {shape}")
             return Reshape((*values.shape, *[1] * (len(shape) - position - 1)))(values)
 
-        return Grid(spread(self.scale), spread(self.zero), self.dtype)
+        return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
 
     def codes(self, x: Node, exact: bool = False) -> Node:
         """Multiplying by the reciprocal is quicker, but unless `exact` a tie may round the other way."""
@@ -63,7 +63,7 @@ class Grid:
         return all(a.is_constant and b.is_constant and not a.shape and a.key() == b.key() for a, b in pairs)
 
     def _holds(self, x: Node) -> bool:
-        """Whether `x` only rearranges or selects values that were already rounded to this grid."""
+        """Whether `x` only rearranges or selects values that were already rounded with these parameters."""
         for _ in range(_LONGEST_MOVE):
             op = x.op
             selects = (type(op) is Pool and op.kind == "max") or (type(op) is Resample and not op.linear)

@@ -12,7 +12,7 @@ from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Re
 from lanewise.graph.operators.spatial import Resample
 from lanewise.graph.sizes import Shape, Varying, ceil_div, derived, fixed
 from lanewise.importers.decompositions import cast
-from lanewise.importers.operation import NARROW
+from lanewise.importers.dtypes import NARROW
 
 _LONGEST_TABLE = 1 << 22
 

@@ -11,14 +11,15 @@ from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node, made_from, topological_order
 from lanewise.graph.sizes import Varying
 from lanewise.importers.decompositions import cast
-from lanewise.importers.operation import Build, Operation
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Build
 
 _SHAPE_SIZED, _QUICK = 32, 1 << 16  # elements
 _LONG_CHAIN = 32  # nodes
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class BoundRule:
     operation: Operation
     build: Build
     results: Sequence[DType]
@@ -74,13 +75,13 @@ class Tracer:
 
     inputs: tuple[str, ...]
     constants: dict[str, Node]
-    steps: Sequence[Step]
+    bound_rules: Sequence[BoundRule]
     outputs: Mapping[str, DType]
 
     def __call__(self, inputs: Sequence[Node]) -> list[Node]:
         values = self.constants | dict(zip(self.inputs, inputs, strict=True))
-        for step in self.steps:
-            step.apply(values)
+        for bound in self.bound_rules:
+            bound.apply(values)
         results = []
         for name, dtype in self.outputs.items():
             with made_from(*values[name].origin):

@@ -20,18 +20,10 @@ from lanewise.importers.decompositions import (
     folded,
     scalar,
 )
+from lanewise.importers.dtypes import BOOL, EXACT, NATIVE
 from lanewise.importers.onnx.tensors import element_type
-from lanewise.importers.operation import (
-    BOOL,
-    EXACT,
-    NATIVE,
-    Operands,
-    Operation,
-    Rules,
-    always,
-    operand,
-    type_of,
-)
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Operands, Rules, always, operand, type_of
 
 RULES = Rules()
 

@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from lanewise.errors import refusing
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType
 from lanewise.importers.decompositions import computed_type
@@ -18,8 +19,9 @@ from lanewise.importers.locations import Beside
 from lanewise.importers.onnx import corrections
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
-from lanewise.importers.operation import Operands, Operation, refusing
+from lanewise.importers.operation import Operation
 from lanewise.importers.partition import Interpreted
+from lanewise.importers.registry import Operands
 
 _NOT_A_TENSOR: DType = np.dtype(object)
 _RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
@@ -44,7 +46,7 @@ def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
 
 
 class Interpreter:
-    """A Program's `interpret`. With no operands, it only tells whether the operator is known."""
+    """A ParsedModel's `interpret`. With no operands, it only tells whether the operator is known."""
 
     def __init__(self, nodes: Mapping[str, bytes], opsets: Mapping[str, int], beside: Beside) -> None:
         self._opsets = dict(opsets)

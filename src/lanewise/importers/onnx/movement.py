@@ -10,7 +10,9 @@ from lanewise.graph.node import FLOAT, Node, constant, size_constant
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
 from lanewise.graph.sizes import Shape, ceil_div
 from lanewise.importers import shaping
-from lanewise.importers.operation import INT64, NATIVE, Operation, Rules, always
+from lanewise.importers.dtypes import INT64, NATIVE
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Rules, always
 from lanewise.importers.shaping import axes_of, axis_of, integers
 
 RULES = Rules()

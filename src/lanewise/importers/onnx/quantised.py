@@ -11,10 +11,12 @@ from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape, Slice
 from lanewise.importers import decompositions, shaping
+from lanewise.importers.dtypes import FLOATS, INT32, NARROW
 from lanewise.importers.onnx import elementwise, reductions, spatial
 from lanewise.importers.onnx.tensors import element_type
-from lanewise.importers.operation import FLOATS, INT32, NARROW, Operands, Operation, Rules, always, type_of
-from lanewise.importers.quantisation import Grid
+from lanewise.importers.operation import Operation
+from lanewise.importers.quantisation import QuantParams
+from lanewise.importers.registry import Operands, Rules, always, type_of
 
 RULES = Rules()
 _UINT8 = np.dtype(np.uint8)
@@ -22,20 +24,20 @@ _ZERO, _ONE = constant(0, _UINT8), constant(1, FLOAT)
 _CODES = FLOATS | NARROW  # scales may be run-time data too
 
 
-def _grid(scale: Node, zero: Node | None, dtype: DType | None = None) -> Grid:
-    return Grid(scale, zero or _ZERO, dtype or (zero or _ZERO).dtype)
+def _params(scale: Node, zero: Node | None, dtype: DType | None = None) -> QuantParams:
+    return QuantParams(scale, zero or _ZERO, dtype or (zero or _ZERO).dtype)
 
 
-def _single(scale: Node, zero: Node | None) -> Grid:
+def _single(scale: Node, zero: Node | None) -> QuantParams:
     if scale.shape not in ((), (1,)) or (zero and zero.shape not in ((), (1,))):
         raise ModelError(f"expected one scale and one zero point, found scales of shape {scale.shape}")
-    return _grid(scale, zero).along(0, ())
+    return _params(scale, zero).along(0, ())
 
 
-def _laid_over(op: Operation, x: Node, grid: Grid) -> Grid:
+def _laid_over(op: Operation, x: Node, params: QuantParams) -> QuantParams:
     block = op.integer("block_size", 0)
     if not block:
-        return grid.along(op.integer("axis", 1), x.shape)
+        return params.along(op.integer("axis", 1), x.shape)
     axis = shaping.axis_of(op.integer("axis", 1), x.rank)
 
     def spread(values: Node) -> Node:
@@ -43,7 +45,7 @@ def _laid_over(op: Operation, x: Node, grid: Grid) -> Grid:
             return values
         return Slice(axis, 0, x.shape[axis])(shaping.repeat(values, axis, block, whole=False))
 
-    return Grid(spread(grid.scale), spread(grid.zero), grid.dtype)
+    return QuantParams(spread(params.scale), spread(params.zero), params.dtype)
 
 
 def _code_type(op: Operation, operands: Operands) -> list[DType]:
@@ -59,8 +61,8 @@ def _code_type(op: Operation, operands: Operands) -> list[DType]:
     limits={"codes that are not 8- or 16-bit integers": lambda *facts: _code_type(*facts)[0] not in NARROW},
 )
 def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
-    grid = _grid(scale, zero, None if zero else _code_type(op, ())[0])
-    return _laid_over(op, x, grid).codes(x, exact=True)
+    params = _params(scale, zero, None if zero else _code_type(op, ())[0])
+    return _laid_over(op, x, params).codes(x, exact=True)
 
 
 @RULES.add(
@@ -71,7 +73,7 @@ def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> N
     results=always(FLOAT),
 )
 def dequantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
-    return _laid_over(op, x, _grid(scale, zero)).values(x)
+    return _laid_over(op, x, _params(scale, zero)).values(x)
 
 
 @RULES.add("DynamicQuantizeLinear", results=always(_UINT8, FLOAT, _UINT8))
@@ -81,7 +83,7 @@ def quantize_to_range(op: Operation, x: Node) -> list[Node]:
     width = Map(call("max", X, 0) - Y)(Reshape(())(Reduce("max", axes)(x)), low)
     scale = Map(call("where", call("equal", X, 0), 1, X / 255))(width)
     zero = Map(call("round", -X / Y))(low, scale)
-    return [Grid(scale, zero, _UINT8).codes(x, exact=True), scale, zero]
+    return [QuantParams(scale, zero, _UINT8).codes(x, exact=True), scale, zero]
 
 
 def _requantised(y: Node, scale: Node, zero: Node | None) -> Node:
@@ -107,7 +109,7 @@ def convolution(
     y_zero: Node,
     bias: Node | None = None,
 ) -> Node:
-    weight = _grid(weight_scale, weight_zero).along(0, weight.shape).values(weight)
+    weight = _params(weight_scale, weight_zero).along(0, weight.shape).values(weight)
     x = _single(x_scale, x_zero).values(x)
     return _requantised(
         spatial.convolution(op, x, weight, _real_bias(bias, x_scale, weight_scale)), y_scale, y_zero
@@ -118,15 +120,15 @@ def convolution(
 def integer_convolution(
     op: Operation, x: Node, weight: Node, x_zero: Node | None = None, weight_zero: Node | None = None
 ) -> Node:
-    weight = _grid(_ONE, weight_zero).along(0, weight.shape).values(weight)
+    weight = _params(_ONE, weight_zero).along(0, weight.shape).values(weight)
     return spatial.convolution(op, _single(_ONE, x_zero).values(x), weight)
 
 
-def _product(a: Node, a_grid: Grid, b: Node, b_grid: Grid) -> Node:
+def _product(a: Node, a_params: QuantParams, b: Node, b_params: QuantParams) -> Node:
     """A list of scales runs along the rows of the left factor and the columns of the right one."""
-    if max(a_grid.scale.rank, a_grid.zero.rank) == 1:
-        a_grid = a_grid.along(-2, a.shape)
-    return decompositions.matrix_product(a_grid.values(a), b_grid.values(b))
+    if max(a_params.scale.rank, a_params.zero.rank) == 1:
+        a_params = a_params.along(-2, a.shape)
+    return decompositions.matrix_product(a_params.values(a), b_params.values(b))
 
 
 @RULES.add("QLinearMatMul", types=_CODES, main=7)
@@ -141,14 +143,14 @@ def matrix_product(
     scale: Node,
     zero: Node,
 ) -> Node:
-    return _requantised(_product(a, _grid(a_scale, a_zero), b, _grid(b_scale, b_zero)), scale, zero)
+    return _requantised(_product(a, _params(a_scale, a_zero), b, _params(b_scale, b_zero)), scale, zero)
 
 
 @RULES.add("MatMulInteger", types=NARROW, results=always(INT32))
 def integer_product(
     op: Operation, a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None
 ) -> Node:
-    return _product(a, _grid(_ONE, a_zero), b, _grid(_ONE, b_zero))
+    return _product(a, _params(_ONE, a_zero), b, _params(_ONE, b_zero))
 
 
 @RULES.add("com.microsoft.QGemm", types=_CODES, results=lambda op, operands: [type_of(operands, 8)])
@@ -164,7 +166,7 @@ def general_product(
     scale: Node | None = None,
     zero: Node | None = None,
 ) -> Node:
-    b = _grid(b_scale, b_zero).along(0 if op.integer("transB", 0) else 1, b.shape).values(b)
+    b = _params(b_scale, b_zero).along(0 if op.integer("transB", 0) else 1, b.shape).values(b)
     op = replace(op, attributes={**op.attributes, "beta": op.number("alpha", 1.0)})
     y = reductions.general_product(op, _single(a_scale, a_zero).values(a), b, _real_bias(c, a_scale, b_scale))
     return _requantised(y, scale, zero) if scale else y

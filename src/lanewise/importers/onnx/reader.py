@@ -14,13 +14,14 @@ from lanewise.forking import imported
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.graph.source import Source, TensorInfo
+from lanewise.importers.dtypes import INT64
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
 from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
-from lanewise.importers.operation import INT64, Operation
-from lanewise.importers.partition import UNDECLARED, Interpret, Program
+from lanewise.importers.operation import Operation
+from lanewise.importers.partition import UNDECLARED, Interpret, ParsedModel
 
 OLDEST_OPSET = 7
 
@@ -74,7 +75,7 @@ def read_onnx(model: bytes | messages.ModelProto, beside: Beside, may_fall_back:
         found: Interpret = imported(f"{__package__}.fallback").Interpreter(nodes, opsets, beside)
         return found
 
-    program = Program(
+    parsed = ParsedModel(
         list(_operations(graph, opsets, beside, constants, nodes)),
         constants,
         [_tensor_info(value) for value in graph.input],
@@ -91,7 +92,7 @@ def read_onnx(model: bytes | messages.ModelProto, beside: Beside, may_fall_back:
         "graph_description": _text(graph.doc_string),
         "version": proto.model_version,
     }
-    return replace(program.source(may_fall_back), provenance=provenance)
+    return replace(parsed.source(may_fall_back), provenance=provenance)
 
 
 def _parse(data: bytes) -> messages.ModelProto:

@@ -14,8 +14,10 @@ from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import decompositions
 from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, standardised, swap_last
+from lanewise.importers.dtypes import EXACT, INT64
 from lanewise.importers.onnx.movement import listed
-from lanewise.importers.operation import EXACT, INT64, Operation, Rules, always
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Rules, always
 from lanewise.importers.shaping import axes_of, axis_of, sliced, squeeze
 
 RULES = Rules()

@@ -13,7 +13,9 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.graph.sizes import Shape, Varying, derived
 from lanewise.graph.window import Slide, Window
 from lanewise.importers.decompositions import cast
-from lanewise.importers.operation import FLOATS, NARROW, Operands, Operation, Rules, operand
+from lanewise.importers.dtypes import FLOATS, NARROW
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Operands, Rules, operand
 from lanewise.importers.resizing import COORDINATES, ROUNDINGS, Resizing, Stretching
 from lanewise.importers.shaping import axes_of, integers, numbers
 

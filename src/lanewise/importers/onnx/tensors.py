@@ -5,14 +5,14 @@ import math
 
 import numpy as np
 
-from lanewise.errors import ModelError
+from lanewise.errors import ModelError, refusing
 from lanewise.forking import imported
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, DType
 from lanewise.importers.decompositions import computed_type
+from lanewise.importers.dtypes import NUMBERS
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
-from lanewise.importers.operation import NUMBERS, refusing
 
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
 _TYPES: dict[int, DType] = {

@@ -15,7 +15,9 @@ from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, Reduction
 from lanewise.graph.operators.movement import Reshape
 from lanewise.importers import decompositions
 from lanewise.importers.decompositions import cast, check_same_type, folded, swap_last
-from lanewise.importers.operation import BOOL, EXACT, NATIVE, Operands, Operation, Rules, always
+from lanewise.importers.dtypes import BOOL, EXACT, NATIVE
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Operands, Rules, always
 from lanewise.importers.shaping import axis_of, integers, reshape, squeeze
 
 RULES = Rules()

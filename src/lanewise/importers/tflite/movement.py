@@ -10,7 +10,9 @@ from lanewise.graph.operators.movement import Broadcast, Slice, Transpose
 from lanewise.graph.sizes import fixed
 from lanewise.importers import shaping
 from lanewise.importers.decompositions import cast
-from lanewise.importers.operation import INT32, NATIVE, Operation, Rules, always
+from lanewise.importers.dtypes import INT32, NATIVE
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Rules, always
 from lanewise.importers.resizing import TO_NCHW, TO_NHWC
 from lanewise.importers.shaping import axes_of, axis_of, integers
 from lanewise.importers.tflite.arithmetic import activated, declared

@@ -7,10 +7,12 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.source import TensorInfo
 from lanewise.importers.decompositions import MULTIPLY
-from lanewise.importers.operation import EXACT, NATIVE, Operation, Rules, always
-from lanewise.importers.quantisation import Grid
+from lanewise.importers.dtypes import EXACT, NATIVE
+from lanewise.importers.operation import Operation
+from lanewise.importers.quantisation import QuantParams
+from lanewise.importers.registry import Rules, always
 from lanewise.importers.tflite import movement
-from lanewise.importers.tflite.tensors import Tensor
+from lanewise.importers.tflite.tensors import TensorEntry
 
 ROUNDING_RULES = Rules()
 
@@ -24,26 +26,26 @@ _BIASED = {
 _SELECTING = {*movement.RULES, "MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "REDUCE_MAX", "REDUCE_MIN"}
 
 
-def _grid(op: Operation) -> Grid:
-    grid: Grid = op.attributes["grid"]
-    if grid.scale.shape:
+def _params(op: Operation) -> QuantParams:
+    params: QuantParams = op.attributes["params"]
+    if params.scale.shape:
         raise ModelError("only weights may have a scale for each channel")
-    return grid
+    return params
 
 
 @ROUNDING_RULES.add("(values)", types=EXACT, results=always(FLOAT))
 def values(op: Operation, codes: Node) -> Node:
-    return _grid(op).values(codes)
+    return _params(op).values(codes)
 
 
-@ROUNDING_RULES.add("(codes)", results=lambda op, operands: [_grid(op).dtype])
+@ROUNDING_RULES.add("(codes)", results=lambda op, operands: [_params(op).dtype])
 def codes(op: Operation, x: Node) -> Node:
-    return _grid(op).codes(x)
+    return _params(op).codes(x)
 
 
 @ROUNDING_RULES.add("(rounding)")
 def rounding(op: Operation, x: Node) -> Node:
-    return _grid(op).values(_grid(op).codes(x))
+    return _params(op).values(_params(op).codes(x))
 
 
 @ROUNDING_RULES.add("(copy)", types=NATIVE, folds=True)
@@ -51,34 +53,36 @@ def copy(op: Operation, x: Node) -> Node:
     return x
 
 
-def with_real_bias(op: Operation, tensors: Mapping[str, Tensor], constants: dict[str, Node]) -> Operation:
+def with_real_bias(
+    op: Operation, tensors: Mapping[str, TensorEntry], constants: dict[str, Node]
+) -> Operation:
     """An integer bias counts in units of the data's scale times the weights', whatever its tensor says."""
     if op.kind not in _BIASED or len(op.inputs) != _BIASED[op.kind][2] + 1 or not all(op.inputs):
         return op
     data, weights, bias = [op.inputs[position] for position in _BIASED[op.kind]]
-    data_grid, weight_grid = tensors[data].grid, tensors[weights].grid
-    if not (data_grid and weight_grid and bias in constants and constants[bias].dtype.kind == "i"):
+    data_params, weight_params = tensors[data].params, tensors[weights].params
+    if not (data_params and weight_params and bias in constants and constants[bias].dtype.kind == "i"):
         return op
     name = f"{bias} of {op.outputs[0]}"
-    constants[name] = MULTIPLY(constants[bias], MULTIPLY(data_grid.scale, weight_grid.scale))
+    constants[name] = MULTIPLY(constants[bias], MULTIPLY(data_params.scale, weight_params.scale))
     return replace(op, inputs=(*op.inputs[:-1], name))
 
 
-def _identity(grid: Grid | None) -> object:
-    return grid and (grid.dtype, grid.scale.key(), grid.zero.key())
+def _identity(params: QuantParams | None) -> object:
+    return params and (params.dtype, params.scale.key(), params.zero.key())
 
 
 def with_roundings(
     operations: Iterable[Operation],
-    tensors: Mapping[str, Tensor],
+    tensors: Mapping[str, TensorEntry],
     inputs: Mapping[str, TensorInfo],
     outputs: Mapping[str, TensorInfo],
 ) -> Iterator[Operation]:
     """Also joins the model's inputs and outputs, which stay codes, to the tensors inside."""
 
     def converting(kind: str, label: str, tensor: str, source: str, target: str) -> Operation:
-        grid = tensors[tensor].grid
-        return Operation(kind if grid else "(copy)", label, (source,), (target,), {"grid": grid})
+        params = tensors[tensor].params
+        return Operation(kind if params else "(copy)", label, (source,), (target,), {"params": params})
 
     for name, info in inputs.items():
         yield converting("(values)", f"input {info.name!r}", name, info.name, name)
@@ -90,10 +94,10 @@ def with_roundings(
             yield replace(op, inputs=(f"{target} before",), outputs=(f"{target} after",))
             yield converting("(values)", op.label, target, f"{target} after", target)
             continue
-        rounded = [name for name in op.outputs if name and tensors[name].grid]
+        rounded = [name for name in op.outputs if name and tensors[name].params]
         if rounded and op.kind in _SELECTING and not op.integer("FusedActivationFunction", 0):
-            found = {_identity(tensors[name].grid) for name in op.inputs if name in tensors} - {None}
-            rounded = [name for name in rounded if found != {_identity(tensors[name].grid)}]
+            found = {_identity(tensors[name].params) for name in op.inputs if name in tensors} - {None}
+            rounded = [name for name in rounded if found != {_identity(tensors[name].params)}]
         for name in rounded:
             unrounded[name] = f"{name} unrounded"
             yield converting("(rounding)", op.label, name, unrounded[name], name)

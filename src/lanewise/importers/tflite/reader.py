@@ -15,12 +15,13 @@ from lanewise.graph.node import FLOAT, Array, Node, constant, made_from
 from lanewise.graph.operators.movement import Broadcast
 from lanewise.graph.source import Source, TensorInfo
 from lanewise.importers.decompositions import computed_type
-from lanewise.importers.operation import Operation, Rules
-from lanewise.importers.partition import Program
+from lanewise.importers.operation import Operation
+from lanewise.importers.partition import ParsedModel
+from lanewise.importers.registry import Rules
 from lanewise.importers.tflite.dilations import fold_dilations
 from lanewise.importers.tflite.quantised import ROUNDING_RULES, with_real_bias, with_roundings
 from lanewise.importers.tflite.rules import RULES
-from lanewise.importers.tflite.tensors import Tensor, listed, name_of, shape_of
+from lanewise.importers.tflite.tensors import TensorEntry, listed, name_of, shape_of
 
 _BUILTIN_CODE_SLOT = 10
 _OPTION_TABLES = {
@@ -29,7 +30,7 @@ _OPTION_TABLES = {
 
 
 def read_tflite(data: bytes) -> Source:
-    return _Reader(data).program().source(may_fall_back=False)
+    return _Reader(data).parsed().source(may_fall_back=False)
 
 
 @cache
@@ -78,10 +79,10 @@ class _Reader:
         self.graph = self.model.Subgraphs(0)
         require_within("nodes", self.graph.OperatorsLength(), "the model has {} nodes")
         self.tensor_count, self.buffer_count = self.graph.TensorsLength(), self.model.BuffersLength()
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, TensorEntry] = {}
         self.taken: set[str] = set()
 
-    def program(self) -> Program:
+    def parsed(self) -> ParsedModel:
         inputs = {name: self._info(name) for name in self._names(self.graph.InputsAsNumpy())}
         outputs = {name: self._info(name) for name in self._names(self.graph.OutputsAsNumpy())}
         operations = list(self._operations())
@@ -95,7 +96,7 @@ class _Reader:
         operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
         operations = list(with_roundings(fold_dilations(operations), self.tensors, inputs, outputs))
         rules = Rules(RULES | ROUNDING_RULES)
-        return Program(
+        return ParsedModel(
             operations, constants, [*inputs.values()], [*outputs.values()], rules, self._metadata()
         )
 
@@ -107,7 +108,7 @@ class _Reader:
                 if not 0 <= index < self.tensor_count:
                     raise ModelError(f"there is no tensor {index}; the model has {self.tensor_count}")
                 with made_from(f"tensor {name}"):
-                    self.tensors[name] = Tensor.read(self.graph.Tensors(index))
+                    self.tensors[name] = TensorEntry.read(self.graph.Tensors(index))
             names.append(name)
         return tuple(names)
 
@@ -117,13 +118,13 @@ class _Reader:
         if not name or name in self.taken or name.startswith("#"):
             name = f"tensor_{len(self.taken)}_{name}"
         self.taken.add(name)
-        if tensor.dtype.hasobject or (tensor.grid and tensor.grid.scale.shape):
+        if tensor.dtype.hasobject or (tensor.params and tensor.params.scale.shape):
             raise UnsupportedError(f"{name!r} is neither plain numbers nor quantised with one scale")
         extents = listed(tensor.table.ShapeSignatureAsNumpy(), MOST_AXES) or shape_of(tensor.table)
         info = TensorInfo(name, tuple([None if extent < 0 else extent for extent in extents]), tensor.dtype)
-        if tensor.grid:
+        if tensor.params:
             return replace(
-                info, scale=float(tensor.grid.scale.value()), zero_point=int(tensor.grid.zero.value())
+                info, scale=float(tensor.params.scale.value()), zero_point=int(tensor.params.zero.value())
             )
         return info
 
@@ -164,7 +165,7 @@ class _Reader:
             )
         return np.frombuffer(self.data, np.uint8, size if offset > 1 else 0, offset)
 
-    def _constant(self, tensor: Tensor) -> Node | None:
+    def _constant(self, tensor: TensorEntry) -> Node | None:
         data = self._bytes(tensor.table.Buffer())
         if len(data) or 0 in shape_of(tensor.table):
             return tensor.stored(data)

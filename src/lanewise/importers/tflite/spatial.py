@@ -16,7 +16,9 @@ from lanewise.graph.sizes import Shape, derived
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import shaping
 from lanewise.importers.decompositions import SQUARE, cast
-from lanewise.importers.operation import FLOATS, NARROW, Operation, Rules
+from lanewise.importers.dtypes import FLOATS, NARROW
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Rules
 from lanewise.importers.resizing import TO_NCHW, TO_NHWC, Resizing, Stretching
 from lanewise.importers.shaping import integers
 from lanewise.importers.tflite.arithmetic import activated

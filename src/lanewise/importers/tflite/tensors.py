@@ -12,8 +12,8 @@ from lanewise.graph.limits import MOST_AXES, check_shape
 from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, constant
 from lanewise.graph.sizes import Shape
 from lanewise.importers.decompositions import cast, computed_type
-from lanewise.importers.operation import NARROW
-from lanewise.importers.quantisation import Grid
+from lanewise.importers.dtypes import NARROW
+from lanewise.importers.quantisation import QuantParams
 
 _NUMBERS = ("float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64")
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -45,19 +45,19 @@ def name_of(table: tflite.Tensor) -> str:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorEntry:
     table: tflite.Tensor
     dtype: DType  # `object` for strings, resources and the like
-    grid: Grid | None
+    params: QuantParams | None
 
     @classmethod
-    def read(cls, table: tflite.Tensor) -> "Tensor":
+    def read(cls, table: tflite.Tensor) -> "TensorEntry":
         dtype = _TYPES.get(table.Type(), np.dtype(object))
-        return cls(table, dtype, _grid(table, dtype) if dtype in NARROW else None)
+        return cls(table, dtype, _params(table, dtype) if dtype in NARROW else None)
 
     @property
     def computed(self) -> DType:
-        return FLOAT if self.grid else computed_type(self.dtype)
+        return FLOAT if self.params else computed_type(self.dtype)
 
     def stored(self, data: Array) -> Node:
         """The real values of a constant, given its bytes."""
@@ -74,12 +74,12 @@ class Tensor:
             raise ModelError(f"{len(data)} bytes of data are not {self.dtype}{list(shape)}")
         elements = data != 0 if self.dtype.kind == "b" else data.view(self.dtype)
         node = Constant(_dense(elements, shape, sparsity) if sparsity else elements.reshape(shape))()
-        if self.grid:
-            return self.grid.along(self.table.Quantization().QuantizedDimension(), shape).values(node)
+        if self.params:
+            return self.params.along(self.table.Quantization().QuantizedDimension(), shape).values(node)
         return cast(node, self.computed)
 
 
-def _grid(table: tflite.Tensor, dtype: DType) -> Grid | None:
+def _params(table: tflite.Tensor, dtype: DType) -> QuantParams | None:
     quantisation = table.Quantization()
     if quantisation and quantisation.DetailsType():
         raise UnsupportedError("custom and blockwise quantisation are not supported")
@@ -90,7 +90,7 @@ def _grid(table: tflite.Tensor, dtype: DType) -> Grid | None:
     if not (scales.min() >= 0 and scales.max() < math.inf) or len(zeros) not in (1, len(scales)):
         raise ModelError(f"invalid quantisation: {len(zeros)} zero points, and scales from {scales.min()}")
     scale, zero = [constant(values.reshape(()) if len(values) == 1 else values) for values in (scales, zeros)]
-    return Grid(scale, zero, dtype)
+    return QuantParams(scale, zero, dtype)
 
 
 def _unpacked_nibbles(data: Array) -> Array:
