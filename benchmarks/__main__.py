@@ -15,7 +15,7 @@ from llvmlite.binding import get_host_cpu_name
 from benchmarks import latency, ocr, report, scaling, startup
 from benchmarks.results import Results, ranked_peers, speed_up
 from benchmarks.suite import CASES, Case, Suite
-from lanewise.racing.engines import ENGINES
+from lanewise.tools.comparing.engines import ENGINES
 
 ROOT = Path(__file__).resolve().parents[1]
 PARTS = ("race", "two-threads", "startup", "rapidocr", "ocr", "scaling", "report")

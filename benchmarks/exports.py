@@ -11,11 +11,11 @@ from typing import Annotated
 import typer
 
 import lanewise
-from lanewise.cli.demo_network import mobilenet_v2
-from lanewise.racing.feeds import sample_feeds
-from lanewise.racing.race import BURST, SETTLE
-from lanewise.racing.runner import time_calls
 from lanewise.settings import host_target
+from lanewise.tools.comparing.feeds import sample_feeds
+from lanewise.tools.comparing.race import BURST, SETTLE
+from lanewise.tools.comparing.worker import time_calls
+from lanewise.tools.demo_network import mobilenet_v2
 
 
 def measure(model, threads: int, rounds: int, folder: Path) -> tuple[float, float]:

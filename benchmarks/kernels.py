@@ -17,17 +17,17 @@ from torch.nn import functional
 from lanewise import ops
 from lanewise.api.roofline import peak_flops
 from lanewise.graph.sizes import round_up
-from lanewise.racing.race import typical
-from lanewise.racing.runner import time_calls
 from lanewise.runtime.memory import pages
 from lanewise.settings import host_target
+from lanewise.tools.comparing.race import typical
+from lanewise.tools.comparing.worker import time_calls
 from tests.support.tflite_models import LiteNet
 
 SIZES = [(112, 32), (56, 144), (28, 192), (14, 384), (14, 576), (7, 960)]  # MobileNetV2's, as side, channels
 SAME, VALID = 0, 1  # TFLite's
 PAGE = 1024  # floats
 BURST = 0.004  # seconds
-Call = Callable[[], object]
+Inference = Callable[[], object]
 random = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
 
 
@@ -36,7 +36,7 @@ class Row(NamedTuple):
     x: np.ndarray
     ours: Callable[..., np.ndarray]  # takes x, out and threads
     reference: Callable[[], np.ndarray | torch.Tensor]
-    litert: Call | None = None
+    litert: Inference | None = None
     multiply_adds: int = 0
 
 
@@ -44,7 +44,7 @@ def channels_last(x: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(x).permute(0, 3, 1, 2)
 
 
-def litert(x: np.ndarray, kind: str, *constants: np.ndarray, **options: object) -> Call:
+def litert(x: np.ndarray, kind: str, *constants: np.ndarray, **options: object) -> Inference:
     """One operator under XNNPACK. Only `invoke` is timed, not the copies in and out."""
     net = LiteNet()
     result = net.add(kind, net.input(x), *constants, **options)
@@ -163,7 +163,7 @@ FAMILIES = {
 }
 
 
-def plain_copy(count: int) -> Call:
+def plain_copy(count: int) -> Inference:
     """Between aligned arrays half a page apart: at some other distances a copy takes ten times as long."""
     gap = round_up(count, PAGE) + PAGE // 2
     memory = pages(4 * (gap + count)).view(np.float32)

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from benchmarks.suite import Case, Suite
-from lanewise.racing.engines import REFERENCES
-from lanewise.racing.race import Result, race
-from lanewise.racing.runner import EngineError, Runner
+from lanewise.tools.comparing.engines import REFERENCES
+from lanewise.tools.comparing.race import RaceResult, race
+from lanewise.tools.comparing.worker import EngineError, EngineProcess
 
 
-def measure(suite: Suite, case: Case, engines: Sequence[str], threads: int, rounds: int) -> dict[str, Result]:
+def measure(
+    suite: Suite, case: Case, engines: Sequence[str], threads: int, rounds: int
+) -> dict[str, RaceResult]:
     """An engine that cannot read the model's format has no result; a timing twin has no difference."""
     job = suite.job(case, threads)
-    with Runner(REFERENCES[job.format], replace(job, exact=True)) as reference:
+    with EngineProcess(REFERENCES[job.format], replace(job, exact=True)) as reference:
         expected = reference.outputs
     entrants, results = {}, {}
     for engine in engines:
@@ -20,7 +22,7 @@ def measure(suite: Suite, case: Case, engines: Sequence[str], threads: int, roun
             if own := suite.job_for(engine, case, job):
                 entrants[engine] = engine, own
         except EngineError as error:
-            results[engine] = Result(failure=str(error))
+            results[engine] = RaceResult(failure=str(error))
     results |= race(entrants, expected, rounds)
     if "litert" in entrants and job.format == "onnx":
         results["litert"] = replace(results["litert"], difference=None)

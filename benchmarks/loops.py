@@ -8,13 +8,13 @@ from pathlib import Path
 
 import typer
 
-from lanewise.cli.demo_network import mobilenet_v2
 from lanewise.codegen.llvm import assembly
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.exporting.tracing import whole_graph
 from lanewise.importers import read_model
 from lanewise.kernels.kernel import Kernel
 from lanewise.targets import TARGETS, Target
+from lanewise.tools.demo_network import mobilenet_v2
 
 _BLOCK = re.compile(r"^(?:\.LBB\d+_|\S+ %bb\.)(\d+):", re.MULTILINE)
 _MULTIPLY_ADD = re.compile(r"(fmla|vmla\.f32|vfmadd\w+|mulps)\s")

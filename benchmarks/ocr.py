@@ -14,7 +14,7 @@ from time import perf_counter, sleep
 import numpy as np
 
 from benchmarks.startup import memory
-from lanewise.racing.race import SETTLE, typical
+from lanewise.tools.comparing.race import SETTLE, typical
 
 MODULES = {"lanewise": "lanewise.onnxruntime", "reference": "onnxruntime"}
 SHAPES, ROUNDS, THREADS = 200, 10, 2

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from benchmarks.chart import chart
 from benchmarks.results import Results, Row, is_right, ranked_peers, speed_up
 from benchmarks.suite import CASES, Case, Section
-from lanewise.racing.engines import ENGINES
+from lanewise.tools.comparing.engines import ENGINES
 
 THREADS = {"1": "1 thread", "2": "2 threads"}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.suite import Case
-from lanewise.racing.match import TOLERANCE
+from lanewise.tools.comparing.match import TOLERANCE
 
-Row = dict[str, dict[str, Any]]  # by engine: the fields of a race's Result, and `race`, when it was run
+Row = dict[str, dict[str, Any]]  # by engine: the fields of a race's RaceResult, and `race`, when it was run
 
 
 @dataclass(frozen=True)

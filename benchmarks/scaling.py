@@ -7,8 +7,8 @@ from time import perf_counter
 import numpy as np
 
 import lanewise
-from lanewise.racing.race import BURST, typical
-from lanewise.racing.runner import time_calls
+from lanewise.tools.comparing.race import BURST, typical
+from lanewise.tools.comparing.worker import time_calls
 
 MODELS = ("ppocr_det", "yunet_n_dyn")
 SHAPES = {"base": (1, 3, 320, 320), "batch": (8, 3, 320, 320), "pixels": (1, 3, 640, 1600)}

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from lanewise.racing.engines import ENGINES, REFERENCES, Job
+from lanewise.tools.comparing.engines import ENGINES, REFERENCES, Job
 
 Costs = dict[str, float]  # seconds to load and for imports; resident and peak bytes
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from lanewise.cli.pictures import Fit, Frame, Recipe, Size, read_picture
 from lanewise.importers import read_model
-from lanewise.racing.conversion import converted
-from lanewise.racing.engines import ENGINES, Job
+from lanewise.tools.comparing.conversion import converted
+from lanewise.tools.comparing.engines import ENGINES, Job
+from lanewise.tools.pictures.preprocessing import Fit, Frame, Recipe, Size, read_picture
 
 Section = Literal["suite", "held-out", "quantised"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lanewise.racing.engines import Engine
+from lanewise.tools.comparing.engines import EngineAdapter
 from tests.support.availability import require_module
 from tests.support.small_models import two_layers
 
@@ -16,7 +16,7 @@ def test_alone(cli):
 def test_against_the_engines_that_are_installed(cli, net, monkeypatch):
     require_module("onnxruntime")
     installed = {"lanewise": "1", "onnxruntime": "2"}
-    monkeypatch.setattr(Engine, "version", lambda engine: installed.get(engine.distribution))
+    monkeypatch.setattr(EngineAdapter, "version", lambda engine: installed.get(engine.distribution))
     code, out, _ = cli("bench", net, "--compare", "--rounds", 1)
     assert code == 0 and out.count("x  match") == 2 and "ONNX Runtime 2 " in out
     assert "Not installed: openvino, mnn, ncnn." in out

@@ -17,7 +17,7 @@ def test_against_onnx_runtime(cli, net):
 
 
 def test_against_numpy_where_no_engine_is_installed(cli, net, monkeypatch):
-    monkeypatch.setattr("lanewise.racing.engines.Engine.version", lambda engine: None)
+    monkeypatch.setattr("lanewise.tools.comparing.engines.EngineAdapter.version", lambda engine: None)
     report = cli("verify", net, "--json").json
     assert report["match"] and report["reference"] == "the NumPy meaning"
 

@@ -5,13 +5,13 @@ from functools import cache
 import pytest
 
 from benchmarks.loops import inner_loops
-from lanewise.cli.demo_network import mobilenet_v2
 from lanewise.codegen.llvm import assembly
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.exporting.tracing import whole_graph
 from lanewise.graph.operators.movement import Transpose
 from lanewise.importers import read_model
 from lanewise.targets import TARGETS
+from lanewise.tools.demo_network import mobilenet_v2
 from tests.support.graphs import graph_of, tensor
 from tests.test_real_models import path_of
 

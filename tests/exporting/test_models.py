@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise.cli.demo_network import mobilenet_v2
 from lanewise.importers import read_model
 from lanewise.settings import host_target
+from lanewise.tools.demo_network import mobilenet_v2
 from tests.exporting.machines import build, call, launcher, run_sample
 from tests.support.onnx_models import runtime_session
 from tests.test_real_models import FLOAT_MODELS, IMAGENET, feeds_for, path_of, peer

@@ -1,7 +1,7 @@
 """Runs an imported model by the NumPy meaning of its graph, with no generated code."""
 
-from lanewise.cli.meaning import Evaluation
 from lanewise.importers import read_model
+from lanewise.tools.meaning import Evaluation
 
 
 def run_meaning(model, feeds, fallback="error"):

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cli.arrays import write_arrays
-from lanewise.cli.labels import LabelError, fit_labels
-from lanewise.cli.rendering import render
-from lanewise.cli.terminal import shape_text, show, show_table
+from lanewise.cli.terminal import show, show_table
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
+from lanewise.tools.files.arrays import write_arrays
+from lanewise.tools.files.labels import LabelError, fit_labels
+from lanewise.tools.pictures.rendering import render
+from lanewise.tools.text import shape_text
 
 Answer = dict[str, Any]  # one entry of the JSON document
 _MOST_LISTED = 4096  # values of one output

@@ -8,15 +8,16 @@ from typing import Annotated, Any
 import typer
 
 from lanewise.cli.loading import first_run, load, local_file
-from lanewise.cli.options import ArrayPaths, Json, ModelPath, Shapes, Threads, chosen_feeds
-from lanewise.cli.references import reference
-from lanewise.cli.terminal import counted, progress, show, show_json, show_table
+from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
+from lanewise.cli.terminal import note, progress, show, show_json, show_table
 from lanewise.cli.timing import measure, speed_rows
-from lanewise.racing.conversion import converted
-from lanewise.racing.engines import ENGINES, Job
-from lanewise.racing.match import TOLERANCE
-from lanewise.racing.race import Result, race
-from lanewise.racing.runner import EngineError
+from lanewise.tools.comparing.conversion import converted
+from lanewise.tools.comparing.engines import ENGINES, Job
+from lanewise.tools.comparing.match import TOLERANCE
+from lanewise.tools.comparing.race import RaceResult, race
+from lanewise.tools.comparing.references import reference
+from lanewise.tools.comparing.worker import EngineError
+from lanewise.tools.text import counted
 
 
 def bench(
@@ -25,7 +26,7 @@ def bench(
     compare: Annotated[
         bool, typer.Option("--compare", help="Race the other engines that are installed.")
     ] = False,
-    shape: Shapes = None,
+    shape: ShapeOptions = None,
     threads: Threads = None,
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Bursts of 60 ms for each engine.")] = 20,
     as_json: Json = False,
@@ -58,13 +59,13 @@ def _compare(job: Job, rounds: int) -> dict[str, Any]:
     # No thread redraws the bar: it would take a core from the engines.
     with TemporaryDirectory() as folder, progress(refresh=False) as bars:
         bar = bars.add_task("racing", total=rounds)
-        with reference(job) as (title, run):
+        with reference(job, note) as (title, run):
             expected = run(job.feeds)
         for name in filter(lambda name: ENGINES[name].version(), able):
             try:
                 entrants[name] = name, converted(name, job, Path(folder))
             except EngineError as error:
-                results[name] = Result(failure=str(error))
+                results[name] = RaceResult(failure=str(error))
         results = (
             race(entrants, expected, rounds, lambda: bars.update(bar, advance=1, refresh=True)) | results
         )

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from lanewise.cli.terminal import counted, show, show_table
+from lanewise.cli.terminal import show, show_table
+from lanewise.tools.text import counted
 
 
 class Action(StrEnum):

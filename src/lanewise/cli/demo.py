@@ -3,13 +3,13 @@
 from time import perf_counter
 
 from lanewise.cli.loading import first_run, load
-from lanewise.cli.meaning import Evaluation
 from lanewise.cli.options import Threads
 from lanewise.cli.terminal import show, show_table
 from lanewise.cli.timing import measure, speed_rows
 from lanewise.errors import LanewiseError
-from lanewise.racing.feeds import sample_feeds
-from lanewise.racing.match import TOLERANCE, worst_difference
+from lanewise.tools.comparing.feeds import sample_feeds
+from lanewise.tools.comparing.match import TOLERANCE, worst_difference
+from lanewise.tools.meaning import Evaluation
 
 
 def demo(threads: Threads = None) -> None:
@@ -18,8 +18,8 @@ def demo(threads: Threads = None) -> None:
     \b
       lanewise demo --threads 1
     """
-    from lanewise.cli.demo_network import mobilenet_v2
     from lanewise.importers import read_model
+    from lanewise.tools.demo_network import mobilenet_v2
 
     show("MobileNetV2 at 224x224, with seeded random weights: the speed is real, the classes are not.")
     network = mobilenet_v2()

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import lanewise
-from lanewise.cli.options import ModelPath, Shapes, chosen_shapes
+from lanewise.cli.options import ModelPath, ShapeOptions, chosen_shapes
 from lanewise.cli.terminal import show
 from lanewise.importers import read_model
 from lanewise.targets import TARGETS
@@ -18,7 +18,7 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
     os: Annotated[str, typer.Option("--os", metavar="OS", help="linux, android or macos.")] = "linux",
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="Starts every C name.")] = "model",
-    shape: Shapes = None,
+    shape: ShapeOptions = None,
     threads: Annotated[
         int,
         typer.Option("--threads", "-t", min=1, metavar="N", help="The most threads that can share a run."),

@@ -8,24 +8,27 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lanewise.cli.loading import local_file
-from lanewise.cli.meaning import Evaluation
-from lanewise.cli.options import Json, ModelPath, Shapes, Threads, chosen_feeds
-from lanewise.cli.terminal import shape_text, show, show_json, show_steps, show_table
+from lanewise.cli.options import Json, ModelPath, ShapeOptions, Threads, chosen_feeds
+from lanewise.cli.terminal import show, show_json, show_steps, show_table
 from lanewise.errors import InputError, ModelError
 from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
-from lanewise.racing.feeds import OpenShapeError
+from lanewise.tools.comparing.feeds import OpenShapeError
+from lanewise.tools.meaning import Evaluation
+from lanewise.tools.text import shape_text
 
 if TYPE_CHECKING:
     from lanewise.scheduling.plan import Plan, StepInfo
 
-Step = Annotated[int | None, typer.Option(min=0, metavar="STEP", help="Print only this code of one step.")]
+StepOption = Annotated[
+    int | None, typer.Option(min=0, metavar="STEP", help="Print only this code of one step.")
+]
 
 
 def inspect(
     path: ModelPath,
-    shape: Shapes = None,
-    asm: Step = None,
-    ir: Step = None,
+    shape: ShapeOptions = None,
+    asm: StepOption = None,
+    ir: StepOption = None,
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
@@ -74,8 +77,8 @@ def _code(plans: "Sequence[Plan]", number: int, as_assembly: bool) -> str:
 
 
 def _report(path: str, shapes: Sequence[str] | None, threads: int | None) -> dict[str, Any]:
-    from lanewise.cli.outline import outline
     from lanewise.importers import read_model
+    from lanewise.tools.outline import outline
 
     source, report = None, dict[str, Any]()
     try:
@@ -111,7 +114,7 @@ def _step(step: "StepInfo", passes: int) -> dict[str, Any]:
 
 
 def _has_outline(path: str) -> bool:
-    from lanewise.cli.outline import outline
+    from lanewise.tools.outline import outline
 
     try:
         return bool(outline(local_file(path).read_bytes()).operators)

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from lanewise.cli.arrays import read_arrays
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
-from lanewise.racing.feeds import sample_feeds
+from lanewise.tools.comparing.feeds import sample_feeds
+from lanewise.tools.files.arrays import read_arrays
 
 ModelPath = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://owner/repo/file.")
@@ -21,7 +21,7 @@ ArrayPaths = Annotated[
     typer.Argument(metavar="INPUT", help="A .npy file for each input, or one .npz. Default: seeded noise."),
 ]
 Threads = Annotated[int | None, typer.Option("--threads", "-t", min=1, metavar="N", help="Threads to use.")]
-Shapes = Annotated[
+ShapeOptions = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[NAME=]1x3x320x320", help="The shape of a dynamic input. Repeatable."),
 ]

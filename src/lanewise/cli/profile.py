@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from lanewise.cli.loading import first_run, load
-from lanewise.cli.options import ArrayPaths, Json, ModelPath, Shapes, Threads, chosen_feeds
-from lanewise.cli.profile_page import COLUMNS, page, summary
+from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
 from lanewise.cli.terminal import note, show, show_json, show_steps
+from lanewise.tools.profile_page import COLUMNS, page, summary
 
 _PAST_EVERY_CACHE = 1 << 27
 
@@ -21,7 +21,7 @@ def profile(
     top: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="List only the steps that lose most time.")
     ] = None,
-    shape: Shapes = None,
+    shape: ShapeOptions = None,
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:

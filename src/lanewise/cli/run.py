@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lanewise.cli import arrays
 from lanewise.cli.answers import Answer, Reporter, show_answer
-from lanewise.cli.labels import LabelError, read_labels
 from lanewise.cli.loading import compile_progress, load
 from lanewise.cli.options import Json, ModelPath, Threads, extents
-from lanewise.cli.pictures import Fit, Frame, Numbers, Preset, Recipe, read_picture
-from lanewise.cli.samples import Sample, destinations, find_samples
 from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
 from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
+from lanewise.tools.files import arrays
+from lanewise.tools.files.labels import LabelError, read_labels
+from lanewise.tools.files.samples import Sample, destinations, find_samples
+from lanewise.tools.pictures.preprocessing import Fit, Frame, Numbers, Preset, Recipe, read_picture
 
 if TYPE_CHECKING:
     from lanewise import Model

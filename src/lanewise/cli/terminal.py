@@ -11,10 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-
-def plain(text: object) -> str:
-    """Names come from files, and must not be able to move the cursor."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+from lanewise.tools.text import plain
 
 
 def show(text: object = "", style: str = "") -> None:
@@ -89,11 +86,3 @@ def progress(refresh: bool = True) -> Progress:
         redirect_stdout=sys.stdout.isatty(),
         disable=not sys.stderr.isatty(),
     )
-
-
-def shape_text(shape: Sequence[int | str | None] | None) -> str:
-    return "[...]" if shape is None else f"[{', '.join('?' if e is None else str(e) for e in shape)}]"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

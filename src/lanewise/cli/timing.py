@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lanewise.cli.terminal import counted
 from lanewise.graph.node import Array
-from lanewise.racing.race import BURST, typical
-from lanewise.racing.runner import time_calls
+from lanewise.tools.comparing.race import BURST, typical
+from lanewise.tools.comparing.worker import time_calls
+from lanewise.tools.text import counted
 
 if TYPE_CHECKING:
     from lanewise import Model

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lanewise.cli.loading import compile_progress, first_run, load, local_file
-from lanewise.cli.meaning import Evaluation
-from lanewise.cli.options import ArrayPaths, Json, ModelPath, Shapes, Threads, chosen_feeds
-from lanewise.cli.references import reference
-from lanewise.cli.terminal import progress, shape_text, show, show_json, show_table
+from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
+from lanewise.cli.terminal import note, progress, show, show_json, show_table
 from lanewise.graph.node import Array
-from lanewise.racing.engines import Arrays, Job
-from lanewise.racing.feeds import nudged_feeds
-from lanewise.racing.match import MOST_SPREADS, TOLERANCE, difference, spreads_apart
+from lanewise.tools.comparing.engines import Arrays, Job
+from lanewise.tools.comparing.feeds import nudged_feeds
+from lanewise.tools.comparing.match import MOST_SPREADS, TOLERANCE, difference, spreads_apart
+from lanewise.tools.comparing.references import reference
+from lanewise.tools.meaning import Evaluation
+from lanewise.tools.text import shape_text
 
 if TYPE_CHECKING:
     from lanewise.scheduling.plan import Plan
@@ -29,7 +30,7 @@ _TOLERANCES = f"Of an output's largest magnitude. Default: {TOLERANCE}, or a qua
 def verify(
     path: ModelPath,
     inputs: ArrayPaths = None,
-    shape: Shapes = None,
+    shape: ShapeOptions = None,
     tolerance: Annotated[float | None, typer.Option(min=0, metavar="SHARE", help=_TOLERANCES)] = None,
     numpy: Annotated[
         bool, typer.Option("--numpy", help="Compare with the NumPy meaning in any case.")
@@ -44,7 +45,7 @@ def verify(
       lanewise verify model.tflite input.npy --tolerance 0.05
     """
     from lanewise import settings
-    from lanewise.cli.outline import outline
+    from lanewise.tools.outline import outline
 
     with load(path, threads) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
@@ -55,7 +56,7 @@ def verify(
             tolerance = _HALF_TOLERANCE if any(o.dtype == "float16" for o in model.outputs) else TOLERANCE
         samples = [feeds, *nudged_feeds(feeds, _NUDGES if rounds else 0)]
         found = [[outputs[name] for name in names] for outputs in map(model.run, samples)]
-    with reference(job, numpy) as (title, run):
+    with reference(job, note, numpy) as (title, run):
         expected = [run(sample) for sample in samples]
     checks = {
         name: _check([arrays[i] for arrays in found], [arrays[i] for arrays in expected], tolerance)
@@ -83,8 +84,8 @@ def _check(found: Arrays, expected: Arrays, tolerance: float) -> dict[str, Any]:
 def _divergence(
     job: Job, samples: Sequence[Mapping[str, Array]], plans: "Sequence[Plan]", tolerance: float
 ) -> dict[str, Any] | None:
-    from lanewise.cli.divergence import first_divergence
     from lanewise.importers import read_model
+    from lanewise.tools.comparing.divergence import first_divergence
 
     def agree(found: Arrays, expected: Arrays) -> bool:
         return bool(_check(found, expected, tolerance)["match"])

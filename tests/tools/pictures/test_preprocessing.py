@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from lanewise.cli.pictures import Fit, Frame, Preset, Recipe, read_picture
 from lanewise.errors import InputError
 from lanewise.graph.source import TensorInfo
+from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])

@@ -12,14 +12,14 @@ import numpy as np
 
 from lanewise.errors import LanewiseError
 from lanewise.graph.node import Array
-from lanewise.racing.engines import ENGINES, Arrays, Call, Job
+from lanewise.tools.comparing.engines import ENGINES, Arrays, Inference, Job
 
 
 class EngineError(LanewiseError):
     """An engine cannot run this model."""
 
 
-def time_calls(call: Call, seconds: float) -> list[float]:
+def time_calls(call: Inference, seconds: float) -> list[float]:
     """Times of calls that fill `seconds`, after one that wakes the threads and fills the caches."""
     call()
     times: list[float] = []
@@ -33,7 +33,7 @@ def time_calls(call: Call, seconds: float) -> list[float]:
             return times
 
 
-class Runner:
+class EngineProcess:
     """Loads the model and runs it once, for `outputs`. A crash of the engine is only an EngineError."""
 
     def __init__(self, engine: str, job: Job) -> None:

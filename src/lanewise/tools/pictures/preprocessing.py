@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from lanewise.cli.terminal import shape_text
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
+from lanewise.tools.text import shape_text
 
 Size = tuple[int, int]  # width, height
 Numbers = tuple[float, ...]

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lanewise.racing.engines import Job
-from lanewise.racing.runner import EngineError
+from lanewise.tools.comparing.engines import Job
+from lanewise.tools.comparing.worker import EngineError
 
 
 def converted(engine: str, job: Job, folder: Path) -> Job:

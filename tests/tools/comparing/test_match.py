@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from lanewise.racing.match import TOLERANCE, difference, worst_difference
+from lanewise.tools.comparing.match import TOLERANCE, difference, worst_difference
 
 inf, nan = math.inf, math.nan
 

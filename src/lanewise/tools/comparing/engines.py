@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrays = Sequence[NDArray[Any]]
-Call = Callable[[], Arrays]  # one inference, from NumPy to NumPy, with outputs in the model's order
+Inference = Callable[[], Arrays]  # one inference, from NumPy to NumPy, with outputs in the model's order
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineAdapter:
     title: str
     distribution: str
     module: str
     formats: tuple[str, ...]  # that it reads, or that `conversion` can turn into its own
-    load: Callable[[Any, Job], Call]
+    load: Callable[[Any, Job], Inference]
 
     def version(self) -> str | None:
         """None if the engine is not installed."""
@@ -54,12 +54,12 @@ class Engine:
         return import_module(self.module)
 
 
-def _lanewise(lanewise: Any, job: Job) -> Call:
+def _lanewise(lanewise: Any, job: Job) -> Inference:
     model = lanewise.load(job.path, threads=job.threads)
     return lambda: list(map(model.run(job.feeds).__getitem__, job.outputs))
 
 
-def _onnxruntime(onnxruntime: Any, job: Job) -> Call:
+def _onnxruntime(onnxruntime: Any, job: Job) -> Inference:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
     if job.exact:  # its fast 8-bit products saturate on x86 processors without VNNI
@@ -69,7 +69,7 @@ def _onnxruntime(onnxruntime: Any, job: Job) -> Call:
     return lambda: session.run(names, job.feeds)
 
 
-def _openvino(openvino: Any, job: Job) -> Call:
+def _openvino(openvino: Any, job: Job) -> Inference:
     core = openvino.Core()
     model = core.read_model(job.path)
     if model.is_dynamic():
@@ -84,7 +84,7 @@ def _openvino(openvino: Any, job: Job) -> Call:
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
 
 
-def _litert(litert: Any, job: Job) -> Call:
+def _litert(litert: Any, job: Job) -> Inference:
     interpreter = litert.Interpreter(str(job.path), num_threads=job.threads)
     inputs = []
     for detail, array in zip(interpreter.get_input_details(), job.feeds.values(), strict=True):
@@ -103,7 +103,7 @@ def _litert(litert: Any, job: Job) -> Call:
     return call
 
 
-def _mnn(mnn: Any, job: Job) -> Call:
+def _mnn(mnn: Any, job: Job) -> Inference:
     # Sessions are a little faster than MNN's newer modules.
     interpreter = mnn.Interpreter(str(job.path))
     session = interpreter.createSession({"backend": "CPU", "precision": "high", "numThread": job.threads})
@@ -139,7 +139,7 @@ def _mnn(mnn: Any, job: Job) -> Call:
     return call
 
 
-def _ncnn(ncnn: Any, job: Job) -> Call:
+def _ncnn(ncnn: Any, job: Job) -> Inference:
     net = ncnn.Net()
     for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute"):
         setattr(net.opt, f"use_{option}", False)
@@ -159,12 +159,12 @@ def _ncnn(ncnn: Any, job: Job) -> Call:
 
 
 ENGINES = {
-    "lanewise": Engine("lanewise", "lanewise", "lanewise", ("onnx", "tflite"), _lanewise),
-    "onnxruntime": Engine("ONNX Runtime", "onnxruntime", "onnxruntime", ("onnx",), _onnxruntime),
-    "openvino": Engine("OpenVINO", "openvino", "openvino", ("onnx", "tflite"), _openvino),
-    "litert": Engine("LiteRT", "ai-edge-litert", "ai_edge_litert.interpreter", ("tflite",), _litert),
-    "mnn": Engine("MNN", "mnn", "MNN", ("onnx", "tflite"), _mnn),
-    "ncnn": Engine("ncnn", "ncnn", "ncnn", ("onnx",), _ncnn),
+    "lanewise": EngineAdapter("lanewise", "lanewise", "lanewise", ("onnx", "tflite"), _lanewise),
+    "onnxruntime": EngineAdapter("ONNX Runtime", "onnxruntime", "onnxruntime", ("onnx",), _onnxruntime),
+    "openvino": EngineAdapter("OpenVINO", "openvino", "openvino", ("onnx", "tflite"), _openvino),
+    "litert": EngineAdapter("LiteRT", "ai-edge-litert", "ai_edge_litert.interpreter", ("tflite",), _litert),
+    "mnn": EngineAdapter("MNN", "mnn", "MNN", ("onnx", "tflite"), _mnn),
+    "ncnn": EngineAdapter("ncnn", "ncnn", "ncnn", ("onnx",), _ncnn),
 }
 
 # The engine whose results define each format.

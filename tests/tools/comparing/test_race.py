@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from lanewise.racing.conversion import converted
-from lanewise.racing.engines import ENGINES, Job
-from lanewise.racing.match import TOLERANCE
-from lanewise.racing.race import race, typical
-from lanewise.racing.runner import EngineError, Runner
+from lanewise.tools.comparing.conversion import converted
+from lanewise.tools.comparing.engines import ENGINES, Job
+from lanewise.tools.comparing.match import TOLERANCE
+from lanewise.tools.comparing.race import race, typical
+from lanewise.tools.comparing.worker import EngineError, EngineProcess
 from tests.support.small_models import two_layers
 
 
@@ -45,7 +45,7 @@ def test_a_wrong_answer_and_a_refusal_are_reported_beside_each_other(job):
 
 
 def test_a_crash_is_an_error(job):
-    with Runner("lanewise", job) as runner:
+    with EngineProcess("lanewise", job) as runner:
         runner._process.kill()
         runner._process.join()
         with pytest.raises(EngineError, match="crashed"):

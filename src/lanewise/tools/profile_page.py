@@ -9,9 +9,9 @@ from pathlib import PurePath
 from string import Template
 from typing import Any
 
-from lanewise.cli.terminal import counted, plain
+from lanewise.tools.text import counted, plain
 
-Record = Mapping[str, Any]  # a profile, or one of its steps, as in the JSON document
+ProfileJson = Mapping[str, Any]  # a profile, or one of its steps, as in the JSON document
 _LEFT, _RIGHT, _TOP, _BOTTOM = 60, 980, 14, 340
 
 
@@ -26,7 +26,7 @@ class Column:
     def is_number(self) -> bool:
         return self.number_format is not None
 
-    def text(self, step: Record) -> str:
+    def text(self, step: ProfileJson) -> str:
         value = step[self.key]
         if self.number_format is not None:
             return format(value * self.scale, self.number_format)
@@ -45,7 +45,7 @@ COLUMNS = (
 )
 
 
-def summary(profile: Record) -> str:
+def summary(profile: ProfileJson) -> str:
     limits, least = profile["limits"], sum(step["limit_seconds"] for step in profile["steps"])
     return (
         f"{counted(len(profile['steps']), 'step')} in {profile['seconds'] * 1e3:.2f} ms, "
@@ -55,8 +55,8 @@ def summary(profile: Record) -> str:
     )
 
 
-def page(profile: Record) -> str:
-    template = Template(files("lanewise.cli").joinpath("profile_page.html").read_text(encoding="utf-8"))
+def page(profile: ProfileJson) -> str:
+    template = Template(files("lanewise.tools").joinpath("profile_page.html").read_text(encoding="utf-8"))
     return template.substitute(
         title=_text(PurePath(profile["model"]).name),
         summary=_text(summary(profile)),
@@ -71,7 +71,7 @@ def _text(text: str) -> str:
     return escape(plain(text))
 
 
-def _row(step: Record) -> str:
+def _row(step: ProfileJson) -> str:
     cells = [
         f'<td data-value="{step[c.key]}">{c.text(step)}</td>'
         if c.is_number
@@ -81,7 +81,7 @@ def _row(step: Record) -> str:
     return f'<tr id="step{step["step"]}" data-step="{step["step"]}">{"".join(cells)}</tr>'
 
 
-def _mark(step: Record, shape: str, **geometry: float) -> str:
+def _mark(step: ProfileJson, shape: str, **geometry: float) -> str:
     """A step's shape in a plot, with its colour, its tooltip and a link to its row."""
     colour = f"color-mix(in oklab, #1f6fd0 {min(step['share_of_limit'], 1):.0%}, #ff8c1a)"
     place = " ".join(f'{name}="{value:.2f}"' for name, value in geometry.items())
@@ -96,7 +96,7 @@ def _label(x: float, y: float, text: str, anchor: str = "middle") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{text}</text>'
 
 
-def _timeline(profile: Record) -> str:
+def _timeline(profile: ProfileJson) -> str:
     parts, x, span = [], 0.0, 1000
     for step in profile["steps"]:
         parts.append(_mark(step, "rect", x=x, y=2, width=span * step["share_of_time"], height=48))
@@ -121,7 +121,7 @@ class _Axis:
         return self._start + (math.log2(value) - self.powers[0]) * self._unit
 
 
-def _roofline(profile: Record) -> str:
+def _roofline(profile: ProfileJson) -> str:
     peak, cache, memory = (profile["limits"][key] for key in ("gflops", "cache_gbps", "memory_gbps"))
     steps = sorted((step for step in profile["steps"] if step["flops"]), key=lambda step: -step["seconds"])
     x = _Axis([peak / cache / 2, peak / memory, *[s["flops"] / s["bytes"] for s in steps]], _LEFT, _RIGHT)

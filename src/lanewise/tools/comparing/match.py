@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.racing.engines import Arrays
+from lanewise.tools.comparing.engines import Arrays
 
 TOLERANCE = 1e-3  # of an output's largest magnitude
 MOST_SPREADS = 1.5

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lanewise.cli.rendering import render
 from lanewise.errors import InputError
+from lanewise.tools.pictures.rendering import render
 
 LEVELS = np.linspace(0, 255, 42).round().reshape(6, 7)
 COLOUR = np.dstack([LEVELS, LEVELS[::-1], 255 - LEVELS])

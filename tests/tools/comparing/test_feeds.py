@@ -3,7 +3,7 @@ import pytest
 
 from lanewise.errors import InputError
 from lanewise.graph.source import TensorInfo
-from lanewise.racing.feeds import sample_feeds
+from lanewise.tools.comparing.feeds import sample_feeds
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "int8", "int64", "bool"])

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, load_model_from_string
 
 from lanewise.errors import refusing
 from lanewise.graph.source import TensorInfo
-from lanewise.importers.tflite.tensors import Tensor, listed, name_of
+from lanewise.importers.tflite.tensors import TensorEntry, listed, name_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _tflite(data: bytes) -> Outline:
         table = tables[index]
         extents = listed(table.ShapeSignatureAsNumpy()) or listed(table.ShapeAsNumpy())
         return TensorInfo(
-            name_of(table), tuple(e if e >= 0 else None for e in extents), Tensor.read(table).dtype
+            name_of(table), tuple(e if e >= 0 else None for e in extents), TensorEntry.read(table).dtype
         )
 
     def kind(index: int) -> str:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from lanewise.cli import arrays
-from lanewise.cli.pictures import picture_suffixes
 from lanewise.errors import InputError
+from lanewise.tools.files import arrays
+from lanewise.tools.pictures.preprocessing import picture_suffixes
 
 Sample = tuple[Path, ...]  # the files for one call of the model
 OUTPUT_SUFFIXES = (".npz", ".npy", ".png")

@@ -1,0 +1,1 @@
+"""The files beside a model: arrays, labels and folders of inputs."""

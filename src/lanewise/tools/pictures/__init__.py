@@ -1,0 +1,1 @@
+"""Pictures into tensors, and tensors into pictures."""
