@@ -2,8 +2,7 @@
 
 import os
 import platform
-from dataclasses import asdict
-from datetime import UTC, datetime
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -13,45 +12,73 @@ from cpuinfo import get_cpu_info
 from llvmlite.binding import get_host_cpu_name
 
 from benchmarks import latency, ocr, report, scaling, startup
-from benchmarks.results import Results, ranked_peers, speed_up
-from benchmarks.suite import CASES, Case, Suite
-from lanewise.tools.comparing.engines import ENGINES
+from benchmarks.entrants import ENTRANTS, PEERS, from_checkout
+from benchmarks.ratios import Ratio, mean_ratio, peers_for, ranked, speed_up
+from benchmarks.results import Results, Row
+from benchmarks.suite import SUITES, ModelFiles
+from lanewise.tools.comparing.engines import ENGINES, EngineAdapter
 
 ROOT = Path(__file__).resolve().parents[1]
-PARTS = ("race", "two-threads", "startup", "rapidocr", "ocr", "scaling", "report")
+PARTS = ("prepare", "race", "two-threads", "startup", "rapidocr", "ocr", "scaling", "report")
+Names = list[str] | None
 
 
 def main(
-    parts: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(PARTS)}. Default: all.")] = None,
-    model: Annotated[list[str] | None, typer.Option("--model", "-m", help="Only these models.")] = None,
-    engine: Annotated[list[str] | None, typer.Option("--engine", "-e", help="Race only these.")] = None,
-    best: Annotated[int | None, typer.Option(help="Race only this many peers: the fastest so far.")] = None,
-    threads: Annotated[list[int] | None, typer.Option(min=1, max=2, help="Default: 1 and 2.")] = None,
-    rounds: Annotated[int, typer.Option(min=1, help="Bursts for each engine.")] = 20,
+    parts: Annotated[Names, typer.Argument(help=f"Of {', '.join(PARTS)}. Default: all.")] = None,
+    suite: Annotated[Names, typer.Option("--suite", "-s", help=f"Of {', '.join(SUITES)}.")] = None,
+    model: Annotated[
+        Names, typer.Option("--model", "-m", help="A model of a suite, of shared/ or of timm.")
+    ] = None,
+    engine: Annotated[Names, typer.Option("--engine", "-e", help=f"Of {', '.join(ENTRANTS)}.")] = None,
+    without: Annotated[Names, typer.Option("--without", "-x", help="Leave out these engines.")] = None,
+    best: Annotated[
+        int | None, typer.Option(min=1, help="Race only this many peers: the fastest so far.")
+    ] = None,
+    baseline: Annotated[Path | None, typer.Option(help="Race another checkout, and keep no results.")] = None,
+    threads: Annotated[
+        list[int] | None, typer.Option("--threads", "-t", min=1, max=2, help="Default: both.")
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=2, help="Bursts for each engine.")] = 10,
     repeats: Annotated[int, typer.Option(min=1, help="Fresh processes for each load time.")] = 3,
     shared: Annotated[Path, typer.Option(help="Holds models/, images/, tools/.")] = ROOT.parent / "shared",
-    folder: Annotated[Path, typer.Option(help="Keeps conversions and results.")] = ROOT / "benchmarks/work",
+    folder: Annotated[Path, typer.Option(help="Keeps exports and conversions.")] = ROOT / "benchmarks/work",
+    exporter: Annotated[Path, typer.Option(help="Exports recent models.")] = ROOT
+    / ".venv-exports/bin/python",
+    kept: Annotated[Path, typer.Option("--results", help="The raw figures.")] = ROOT
+    / "docs/performance.json",
     page: Annotated[Path, typer.Option(help="The page to rewrite.")] = ROOT / "docs/performance.md",
 ) -> None:
     """Measure lanewise against other engines, merge the results with earlier ones, and rewrite the docs."""
-    parts = _chosen(parts, PARTS)
-    models = _chosen(model, [*(case.name for case in CASES), *scaling.MODELS])
-    engines, counts = _chosen(engine, list(ENGINES)), threads or [1, 2]
-    suite, results = Suite(shared, folder), Results(folder / "results.json")
-    if parts != ["report"] and (not results.get("machine") or "report" in parts):
-        results.merge(_machine(), "machine")
-    for case in (case for case in CASES if case.name in models):
-        for count in counts if "race" in parts else ():
-            _race(suite, results, case, engines, best, count, rounds)
-        if "two-threads" in parts and case.section == "suite":
-            _keep(results, latency.by_threads(suite, case, rounds), "two-threads", case.name)
-        if "startup" in parts and case.section == "suite":
-            _keep(results, startup.measure(suite.job(case, counts[0]), repeats), "startup", case.name)
-    for name in (name for name in scaling.MODELS if name in models and "scaling" in parts):
+    parts, counts = _chosen(parts, PARTS), threads or [1, 2]
+    models = model or list(dict.fromkeys(name for key in _chosen(suite, SUITES) for name in SUITES[key]))
+    engines = {name: ENTRANTS[name] for name in _chosen(engine, ENTRANTS)}
+    if without:
+        engines = {name: engines[name] for name in engines if name not in _chosen(without, ENTRANTS)}
+    folder.mkdir(parents=True, exist_ok=True)
+    files, results = ModelFiles(shared, folder, exporter), Results(kept)
+    if baseline:
+        pair = {"lanewise": ENTRANTS["lanewise"], "baseline": from_checkout(baseline)}
+        engines = pair | engines if engine else pair
         for count in counts:
-            _keep(
-                results, scaling.measure(suite.path(Case(name)), count, rounds), "scaling", name, str(count)
-            )
+            _race(files, None, models, engines, None, count, rounds)
+        return
+    if set(parts) - {"prepare", "report"} and not results.get("machine"):
+        results.merge(_machine(), "machine")
+    if "prepare" in parts:
+        for name in models:
+            print(name, *latency.jobs_for(files, name, files.job(name, 1), engines), flush=True)
+    if "race" in parts:
+        for count in counts:
+            _race(files, results, models, engines, best, count, rounds)
+    for name in model or SUITES["classic"]:
+        if "two-threads" in parts:
+            _keep(results, latency.by_threads(files, name, rounds), "two-threads", name)
+        if "startup" in parts:
+            _keep(results, startup.measure(files.job(name, counts[0]), repeats), "startup", name)
+    if "scaling" in parts:
+        for name in [name for name in model or scaling.MODELS if name in scaling.MODELS]:
+            for count in counts:
+                _keep(results, scaling.measure(files.path(name), count, rounds), "scaling", name, str(count))
     if "rapidocr" in parts:
         _keep(results, startup.rapidocr(shared / "images/page.png"), "rapidocr")
     if "ocr" in parts:
@@ -60,7 +87,7 @@ def main(
         report.write(results, page)
 
 
-def _chosen(names: list[str] | None, known: list[str] | tuple[str, ...]) -> list[str]:
+def _chosen(names: Names, known: Collection[str]) -> list[str]:
     if unknown := set(names or ()) - set(known):
         raise typer.BadParameter(f"{', '.join(unknown)}: choose from {', '.join(known)}")
     return names or list(known)
@@ -80,28 +107,49 @@ def _keep(results: Results, values: dict, *keys: str) -> None:
 
 
 def _race(
-    suite: Suite,
-    results: Results,
-    case: Case,
-    engines: list[str],
+    files: ModelFiles,
+    results: Results | None,
+    models: list[str],
+    engines: dict[str, EngineAdapter],
     best: int | None,
     threads: int,
     rounds: int,
 ) -> None:
-    keys = ("latency", case.name, str(threads))
-    if best is not None and (known := ranked_peers(case, results.get(*keys))):
-        engines = ["lanewise", *known[:best]]
-    when = datetime.now(UTC).isoformat()
-    measured = latency.measure(suite, case, engines, threads, rounds)
-    row = {engine: asdict(result) | {"race": when} for engine, result in measured.items()}
-    results.merge(row, *keys)
-    cells = [f"{name} {r.failure or f'{r.seconds * 1e3:.2f}'}" for name, r in measured.items()]
-    ratio = speed_up(case, row)
-    print(
-        f"{case.name} x{threads}:",
-        ", ".join(cells),
-        f"-> {ratio:.2f}x" if ratio else "-> no match to compare",
-    )
+    """Prints each model's times and speed-ups as they come, and then the geometric means."""
+    ratios: dict[str, list[Ratio]] = {}
+    for model in models:
+        keys = ("latency", model, str(threads))
+        left_out = ["fast"] if model in SUITES["quantised"] else []
+        if results and best:
+            left_out += _slow_peers(results, model, threads, best)
+        entered = {name: engine for name, engine in engines.items() if name not in left_out}
+        row = latency.measure(files, model, entered, threads, rounds)
+        if results and row.keys() & PEERS:  # a race without peers would replace our time and lose its ratio
+            results.merge(row, *keys)
+        print(f"{model} x{threads}:", ", ".join(f"{name} {report.cell(name, row[name])}" for name in row))
+        for title, ratio in _comparisons(model, row).items():
+            ratios.setdefault(title, []).append(ratio)
+            print(f"    {title}: {ratio}", flush=True)
+    for title, each in ratios.items():
+        lowest = min(ratio.value for ratio in each)
+        print(f"{title}: {mean_ratio(each)} on {len(each)} of {len(models)} models, lowest {lowest:.2f}x")
+
+
+def _slow_peers(results: Results, model: str, threads: int, best: int) -> list[str]:
+    """Those that raced before and were not among the `best`. Failing that, one thread's order is used."""
+    row = results.get("latency", model, str(threads)) or results.get("latency", model, "1")
+    fastest = ranked(row, peers_for(model))[:best]
+    return [name for name in peers_for(model) if name in row and name not in fastest]
+
+
+def _comparisons(model: str, row: Row) -> dict[str, Ratio]:
+    ratios = {
+        "lanewise over the best peer": speed_up(row, "lanewise", peers_for(model)),
+        "lanewise over the baseline": speed_up(row, "lanewise", ["baseline"]),
+        "fast over the best peer": speed_up(row, "fast", peers_for(model)),
+        "fast over OpenVINO's default": speed_up(row, "fast", ["openvino-default"]),
+    }
+    return {title: ratio for title, ratio in ratios.items() if ratio}
 
 
 if __name__ == "__main__":

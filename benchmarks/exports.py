@@ -5,7 +5,6 @@ import subprocess
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import sleep
 from typing import Annotated
 
 import typer
@@ -13,8 +12,8 @@ import typer
 import lanewise
 from lanewise.settings import host_target
 from lanewise.tools.comparing.feeds import sample_feeds
-from lanewise.tools.comparing.race import BURST, SETTLE
-from lanewise.tools.comparing.worker import time_calls
+from lanewise.tools.comparing.race import BURST
+from lanewise.tools.comparing.worker import time_calls, wait_until_idle
 from lanewise.tools.demo_network import mobilenet_v2
 
 
@@ -30,7 +29,7 @@ def measure(model, threads: int, rounds: int, folder: Path) -> tuple[float, floa
         jit, exported = [], []
         for _ in range(rounds):
             jit += (burst := time_calls(partial(loaded.run, feeds), BURST))
-            sleep(SETTLE)
+            wait_until_idle()
             command = [folder / "program", f"-t{threads}", f"-n{len(burst) + 1}", *files]
             exported.append(float(re.search(r"(\S+) ms", subprocess.check_output(command, text=True))[1]))
     return min(jit) * 1e3, min(exported)

@@ -2,15 +2,56 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.chart import chart
-from benchmarks.results import Results, Row, is_right, ranked_peers, speed_up
-from benchmarks.suite import CASES, Case, Section
-from lanewise.tools.comparing.engines import ENGINES
+from benchmarks.entrants import ENTRANTS
+from benchmarks.ratios import (
+    Ratio,
+    mean_ratio,
+    peers_for,
+    ratio_of_times,
+    rivals_of,
+    speed_up,
+    verdict,
+)
+from benchmarks.results import Results, Row
+from benchmarks.suite import SUITES
 
 THREADS = {"1": "1 thread", "2": "2 threads"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A line of the summary, and a column of its suite's tables."""
+
+    suite: str
+    arithmetic: str
+    ours: str = "lanewise"
+    rival: str | None = None  # None for the best peer on each model
+
+    @property
+    def title(self) -> str:
+        return f"{self.arithmetic} over {ENTRANTS[self.rival].title if self.rival else 'the best peer'}"
+
+    def rivals(self, model: str) -> list[str]:
+        return [self.rival] if self.rival else peers_for(model)
+
+    def speed_ups(self, results: Results, threads: str) -> dict[str, Ratio]:
+        rows = _rows(results, self.suite, threads)
+        ratios = {model: speed_up(row, self.ours, self.rivals(model)) for model, row in rows.items()}
+        return {model: ratio for model, ratio in ratios.items() if ratio}
+
+
+COMPARISONS = (
+    Comparison("classic", "float32"),
+    Comparison("recent", "float32"),
+    Comparison("dense", "fast", "fast"),
+    Comparison("dense", "fast", "fast", "openvino-default"),
+    Comparison("quantised", "int8"),
+)
 
 
 def write(results: Results, page: Path) -> None:
@@ -21,12 +62,13 @@ def write(results: Results, page: Path) -> None:
         old = re.search(rf"<!-- {name} -->.*?<!-- /{name} -->", text, re.DOTALL)
         text = text.replace(old[0], marked) if old else f"{text}\n{marked}\n"
     page.write_text(text, encoding="utf-8")
-    series = {title: _speed_ups(results, "suite", threads) for threads, title in THREADS.items()}
-    means = {
-        title: each | {"geometric mean": geometric_mean(each.values())}
-        for title, each in series.items()
-        if each
-    }
+    means: dict[str, dict[str, float]] = {}
+    for threads, title in THREADS.items():
+        for comparison in COMPARISONS:
+            ratios = comparison.speed_ups(results, threads)
+            if ratios and comparison.rival is None:
+                group = f"{comparison.suite} suite, {comparison.arithmetic}"
+                means.setdefault(title, {})[group] = mean_ratio([*ratios.values()]).value
     if means:
         page.with_suffix(".svg").write_text(chart(means), encoding="utf-8")
 
@@ -34,10 +76,9 @@ def write(results: Results, page: Path) -> None:
 def blocks(results: Results) -> dict[str, str]:
     machine = results.get("machine")
     return {
+        "summary": _summary(results),
         "machine": "; ".join(f"{name} {value}" for name, value in machine.items()) + ".",
-        "suite": _latency(results, "suite"),
-        "held-out": _latency(results, "held-out"),
-        "quantised": _latency(results, "quantised"),
+        **{suite: _latency(results, suite) for suite in SUITES},
         "two-threads": _two_threads(results),
         "load": _load(results),
         "memory": _memory(results),
@@ -46,7 +87,22 @@ def blocks(results: Results) -> dict[str, str]:
     }
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def cell(name: str, result: dict) -> str:
+    """Milliseconds, the error, and what is amiss."""
+    word = verdict(name, result)
+    if word == "fails":
+        return word
+    text = f"{result['ms']:.3g} / {_error(result['error'])}"
+    return text if word == "ok" else f"{text} {word}"
+
+
+def _error(error: float) -> str:
+    return f"{error:.0e}".replace("e-0", "e-").replace("e+00", "")
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    if not rows:
+        return "Not measured."
     rule = ["---", *["---:"] * (len(head) - 1)]
     return "\n".join("| " + " | ".join(row) + " |" for row in [head, rule, *rows])
 
@@ -60,50 +116,73 @@ def _mean(ratios: Iterable[float | None]) -> str:
     return f"**{geometric_mean(known):.2f}x**" if known else ""
 
 
-def _rows(results: Results, section: Section, threads: str) -> dict[Case, Row]:
-    rows = {case: results.get("latency", case.name, threads) for case in CASES if case.section == section}
-    return {case: row for case, row in rows.items() if row}
+def _rows(results: Results, suite: str, threads: str) -> dict[str, Row]:
+    measured = results.get("latency")
+    return {model: measured[model][threads] for model in SUITES[suite] if threads in measured.get(model, {})}
 
 
-def _speed_ups(results: Results, section: Section, threads: str) -> dict[str, float]:
-    ratios = {case.name: speed_up(case, row) for case, row in _rows(results, section, threads).items()}
-    return {name: ratio for name, ratio in ratios.items() if ratio}
+def _summary(results: Results) -> str:
+    lines = []
+    for comparison in COMPARISONS:
+        cells, errors, peers = [], [], []
+        for threads in THREADS:
+            ratios, rows = comparison.speed_ups(results, threads), _rows(results, comparison.suite, threads)
+            cells.append(_mean_and_lowest([*ratios.values()], len(SUITES[comparison.suite])))
+            errors += [rows[model][comparison.ours]["error"] for model in ratios]
+            peers += [
+                len(rivals_of(rows[model], comparison.ours, comparison.rivals(model))) for model in ratios
+            ]
+        if errors:
+            counts = " to ".join(map(str, sorted({min(peers), max(peers)})))
+            suite = f"{comparison.suite}, {len(SUITES[comparison.suite])} models"
+            lines.append([suite, comparison.title, *cells, counts, _error(max(errors))])
+    return _table(["suite", "speed-up", *THREADS.values(), "peers a model", "our worst error"], lines)
 
 
-def _latency(results: Results, section: Section) -> str:
+def _mean_and_lowest(ratios: Sequence[Ratio], models: int) -> str:
+    if not ratios:
+        return ""
+    text = f"**{mean_ratio(ratios)}**, lowest {min(ratio.value for ratio in ratios):.2f}x"
+    return text if len(ratios) == models else f"{text}, on only {len(ratios)}"
+
+
+def _latency(results: Results, suite: str) -> str:
+    comparisons = [comparison for comparison in COMPARISONS if comparison.suite == suite]
+    shown = {"lanewise", *peers_for(SUITES[suite][0])}
+    for comparison in comparisons:
+        shown |= {comparison.ours, comparison.rival}
     tables = []
     for threads, title in THREADS.items():
-        rows = _rows(results, section, threads)
-        lines = [
-            [case.name, *[_cell(case, row, engine) for engine in ENGINES], _times(speed_up(case, row))]
-            for case, row in rows.items()
-        ]
-        mean = _mean(_speed_ups(results, section, threads).values())
-        lines.append(["geometric mean", *[""] * len(ENGINES), mean])
-        tables.append(_table([f"ms, {title}", *[e.title for e in ENGINES.values()], "speed-up"], lines))
-    return "\n\n".join(tables)
+        rows = _rows(results, suite, threads)
+        if not rows:
+            continue
+        names = [name for name in ENTRANTS if name in shown]
+        columns = [comparison.speed_ups(results, threads) for comparison in comparisons]
+        lines = []
+        for model, row in rows.items():
+            cells = [_marked_cell(model, row, name, comparisons[0].ours) for name in names]
+            lines.append([model, *cells, *[str(ratios.get(model, "")) for ratios in columns]])
+        means = [f"**{mean_ratio([*ratios.values()])}**" if ratios else "" for ratios in columns]
+        lines.append(["geometric mean", *[""] * len(names), *means])
+        head = [f"ms / error, {title}", *[ENTRANTS[name].title for name in names]]
+        tables.append(_table(head + [comparison.title for comparison in comparisons], lines))
+    return "\n\n".join(tables) or "Not measured."
 
 
-def _cell(case: Case, row: Row, engine: str) -> str:
-    """The best peer is bold. A time from another race than lanewise's is in brackets."""
-    result = row.get(engine)
-    if result is None:
+def _marked_cell(model: str, row: Row, name: str, ours: str) -> str:
+    """The best peer is bold. A time from another race than ours is in brackets."""
+    if name not in row:
         return ""
-    if not is_right(case, result):
-        return "fails" if result["failure"] else "wrong"
-    milliseconds = f"{result['seconds'] * 1e3:.2f}"
-    if result["race"] != row.get("lanewise", result)["race"]:
-        return f"({milliseconds})"
-    rivals = [peer for peer in ranked_peers(case, row) if row[peer]["race"] == result["race"]]
-    return f"**{milliseconds}**" if rivals[:1] == [engine] else milliseconds
+    text = cell(name, row[name])
+    if text != "fails" and ours in row and row[name]["race"] != row[ours]["race"]:
+        return f"({text})"
+    return f"**{text}**" if name in rivals_of(row, ours, peers_for(model))[:1] else text
 
 
 def _two_threads(results: Results) -> str:
-    rows = [
-        [name, f"{times['1'] * 1e3:.2f}", f"{times['2'] * 1e3:.2f}", _times(times["1"] / times["2"])]
-        for name, times in results.get("two-threads").items()
-    ]
-    return _table(["ms", *THREADS.values(), "gain"], rows)
+    races = results.get("two-threads")
+    rows = [[model, str(ratio_of_times(row["1"], row["2"]))] for model, row in races.items()]
+    return _table(["model", "two threads over one"], rows)
 
 
 def _load(results: Results) -> str:
@@ -118,7 +197,8 @@ def _load(results: Results) -> str:
             for label in ("empty", "openvino", "warm", "reference")
         ]
         rows.append([name, *times, *map(_times, ratios[-1])])
-    rows.append(["geometric mean", *[""] * 4, *[_mean(row[i] for row in ratios) for i in range(3)]])
+    if rows:
+        rows.append(["geometric mean", *[""] * 4, *[_mean(row[i] for row in ratios) for i in range(3)]])
     head = ["ms, imports aside", "empty cache", "OpenVINO", "warm cache", "ONNX Runtime or LiteRT"]
     return _table([*head, "empty, ratio", "warm, ratio", "warm, ratio with imports"], rows)
 
@@ -145,7 +225,7 @@ def _ocr(results: Results) -> str:
         ]
         for label, r in results.get("ocr").items()
     ]
-    return _table(["2 threads", "a page, ms", "200 shapes, s", "MB after 100", "MB after 200"], rows)
+    return _table(["2 threads", "a new page, ms", "200 shapes, s", "MB after 100", "MB after 200"], rows)
 
 
 def _scaling(results: Results) -> str:
@@ -160,5 +240,5 @@ def _scaling(results: Results) -> str:
         for name, by_threads in results.get("scaling").items()
         for threads, times in by_threads.items()
     ]
-    head = ["model", "ms at 320x320", "batch 8, per image", "640x1600", "slowest plan for a new size, ms"]
+    head = ["model", "ms", "batch 8, per image", "ten times the pixels", "slowest plan for a new size, ms"]
     return _table(head, rows)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.suite import Case
-from lanewise.tools.comparing.match import TOLERANCE
-
-Row = dict[str, dict[str, Any]]  # by engine: the fields of a race's RaceResult, and `race`, when it was run
+# One model at one thread count, by entrant. Each has `race`, when it ran, and then either `failure`,
+# or `ms`, `rounds` (the ms of each burst), `error` and `right`.
+Row = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Results:
         tree = self._read()
         _branch(tree, keys).update(values)
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text(json.dumps(tree, indent=1), encoding="utf-8")
+        self.path.write_text(_text(tree) + "\n", encoding="utf-8")
 
     def _read(self) -> dict[str, Any]:
         return json.loads(self.path.read_bytes()) if self.path.exists() else {}
@@ -34,22 +33,10 @@ def _branch(tree: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
     return tree
 
 
-def is_right(case: Case, result: dict[str, Any]) -> bool:
-    """Whether an engine gave the right answer. Each rounds 8-bit tensors its own way, so there any
-    answer counts that is not as far off as zeros would be."""
-    limit = 0.9 if case.section == "quantised" else TOLERANCE
-    return result["seconds"] is not None and (result["difference"] or 0) <= limit
-
-
-def ranked_peers(case: Case, row: Row) -> list[str]:
-    peers = [engine for engine, result in row.items() if engine != "lanewise" and is_right(case, result)]
-    return sorted(peers, key=lambda engine: row[engine]["seconds"])
-
-
-def speed_up(case: Case, row: Row) -> float | None:
-    """The best peer's time over ours. A machine's speed drifts, so only times from one race are compared."""
-    ours = row.get("lanewise")
-    if ours is None or not is_right(case, ours):
-        return None
-    rivals = [row[engine] for engine in ranked_peers(case, row) if row[engine]["race"] == ours["race"]]
-    return rivals[0]["seconds"] / ours["seconds"] if rivals else None
+def _text(tree: dict[str, Any], indent: str = "") -> str:
+    """JSON with a line for each measurement, to four significant digits."""
+    if not any(isinstance(value, dict) for value in tree.values()):
+        rounded = json.loads(json.dumps(tree), parse_float=lambda digits: float(f"{float(digits):.4g}"))
+        return json.dumps(rounded, separators=(",", ":"))
+    lines = [f"{indent} {json.dumps(key)}: {_text(value, indent + ' ')}" for key, value in tree.items()]
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"

@@ -10,23 +10,32 @@ import lanewise
 from lanewise.tools.comparing.race import BURST, typical
 from lanewise.tools.comparing.worker import time_calls
 
-MODELS = ("ppocr_det", "yunet_n_dyn")
-SHAPES = {"base": (1, 3, 320, 320), "batch": (8, 3, 320, 320), "pixels": (1, 3, 640, 1600)}
-NEW_SIZES = [(160, 160), (192, 256), (224, 416), (256, 192), (288, 512), (352, 352), (384, 640), (480, 640)]
-NEW_SIZES += [(544, 288), (640, 640)]
+# The height and width at first, and at ten times the pixels. ppocr_rec repacks its weights for new widths.
+MODELS = {
+    "ppocr_det": [(320, 320), (640, 1600)],
+    "ppocr_rec": [(48, 320), (48, 3200)],
+    "yunet_n_dyn": [(320, 320), (640, 1600)],
+}
+NEW_SIZES = [(160, 160), (192, 256), (224, 416), (256, 192), (288, 512), (352, 352), (384, 640), (480, 704)]
+NEW_SIZES += [(544, 288), (640, 608)]
 
 
 def measure(path: Path, threads: int, rounds: int) -> dict[str, float]:
-    """Seconds per call at each of SHAPES, and the most that a new size added to its first call."""
+    """Seconds per call at three shapes, and the most that a new size added to its first call."""
+    small, large = MODELS[path.stem]
+    shapes = {"base": (1, 3, *small), "batch": (8, 3, *small), "pixels": (1, 3, *large)}
+    new_sizes = NEW_SIZES
+    if small[0] == large[0]:  # a line of text has a fixed height
+        new_sizes = [(small[0], width) for _, width in NEW_SIZES]
     random = np.random.default_rng(0)
     with lanewise.load(path, threads=threads) as model:
-        calls = {name: partial(model, random.random(shape, np.float32)) for name, shape in SHAPES.items()}
+        calls = {name: partial(model, random.random(shape, np.float32)) for name, shape in shapes.items()}
         times: dict[str, list[float]] = {name: [] for name in calls}
         for _ in range(rounds):
             for name, call in calls.items():
                 times[name] += time_calls(call, BURST)
         planning = []
-        for size in NEW_SIZES:
+        for size in new_sizes:
             call = partial(model, random.random((1, 3, *size), np.float32))
             start = perf_counter()
             call()

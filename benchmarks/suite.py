@@ -1,99 +1,131 @@
-"""The models that are measured, and the files that each engine needs for them."""
+"""The models that are measured, by suite, and the files that each engine needs for them."""
 
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+
+import onnx
 
 from lanewise.importers import read_model
-from lanewise.tools.comparing.conversion import converted
-from lanewise.tools.comparing.engines import ENGINES, Job
-from lanewise.tools.pictures.preprocessing import Fit, Frame, Recipe, Size, read_picture
+from lanewise.tools.comparing.engines import Job
+from lanewise.tools.pictures.preprocessing import Fit, Frame, Recipe, read_picture
 
-Section = Literal["suite", "held-out", "quantised"]
+# Exported from timm. A tag after the dot names pretrained weights; the others are seeded.
+_ARCHITECTURES = {
+    name.partition(".")[0]: name
+    for name in [
+        "mobilenetv1_100",
+        "mobilenetv2_100",
+        "mobilenetv3_small_100",
+        "mobilenetv3_large_100",
+        "efficientnet_b0",
+        "resnet18.a1_in1k",
+        "resnet50",
+    ]
+}
+_CLASSIFIERS = [name for name in _ARCHITECTURES if name != "mobilenetv3_small_100"]
+_RECENT = [
+    "yolov8n",
+    "yolo11n",
+    "deit_tiny",
+    "convnext_atto",
+    "mobilevit_xs",
+    "efficientvit_b1",
+    "segformer_b0",
+    "unet",
+]
+SUITES = {
+    "classic": [
+        *_ARCHITECTURES,
+        "ppocr_det",
+        "ppocr_rec",
+        "ultraface_rfb320",
+        "yunet_n_320",
+        "fastestdet",
+        "picodet_xs_320",
+        "yolox_nano",
+        "mp_face_short",
+        "mp_face_landmark",
+        "mp_palm_lite",
+        "mp_hand_lite",
+        "mp_selfie",
+        "derived_deeplabv3_s2b",
+    ],
+    "recent": _RECENT,
+    "dense": [*_RECENT, *_CLASSIFIERS, "ppocr_det", "ppocr_rec", "yolox_nano", "picodet_xs_320"],
+    "quantised": [
+        *[f"{name}_qdq" for name in [*_CLASSIFIERS, "yolox_nano", "yunet_n_320"]],
+        "deit_tiny_dynamic",
+        "shufflenet_v2_int8",
+        "mobilenet_v1_025_u8",
+        "mobilenet_v2_int8",
+        "vww_int8",
+        "resnet8_int8",
+    ],
+}
+# Width and height, where a file leaves them open and 640x640 is not its usual size.
+_SIZES = {"ppocr_rec": (320, 48), "unet": (256, 192)}
 
 
 @dataclass(frozen=True)
-class Case:
-    name: str
-    section: Section = "suite"
-    architecture: str | None = None  # timm's name, for a model that is exported rather than published
-    size: Size = (640, 640)  # width and height, where the file leaves them open
-
-
-def _exported(architecture: str, section: Section = "suite") -> Case:
-    return Case(architecture.split(".")[0], section, architecture)
-
-
-CASES = (
-    _exported("mobilenetv1_100"),
-    _exported("mobilenetv2_100"),
-    _exported("mobilenetv3_small_100"),
-    _exported("mobilenetv3_large_100"),
-    _exported("efficientnet_b0"),
-    _exported("resnet18.a1_in1k"),
-    _exported("resnet50"),
-    Case("ppocr_det"),
-    Case("ppocr_rec", size=(320, 48)),
-    Case("ultraface_rfb320"),
-    Case("yunet_n_320"),
-    Case("fastestdet"),
-    Case("picodet_xs_320"),
-    Case("yolox_nano"),
-    Case("mp_face_short"),
-    Case("mp_face_landmark"),
-    Case("mp_palm_lite"),
-    Case("mp_hand_lite"),
-    Case("mp_selfie"),
-    Case("derived_deeplabv3_s2b"),
-    _exported("regnety_004", "held-out"),
-    _exported("ghostnet_100", "held-out"),
-    Case("sinet", "held-out"),
-    Case("shufflenet_v2_int8", "quantised"),
-    Case("derived_yunet_qdq", "quantised"),
-    Case("mobilenet_v1_025_u8", "quantised"),
-    Case("mobilenet_v2_int8", "quantised"),
-    Case("vww_int8", "quantised"),
-)
-
-
-@dataclass(frozen=True)
-class Suite:
-    shared: Path  # holds published models in models/, photos in images/ and export programs in tools/
+class ModelFiles:
+    shared: Path  # holds published models, photos in images/ and export programs in tools/
     folder: Path  # keeps exports and conversions from run to run
+    exporter: Path  # the Python that exports the recent models
 
-    def path(self, case: Case) -> Path:
-        if case.architecture is None:
-            return next((self.shared / "models").glob(f"*/{case.name}.*"))
-        path = self.folder / f"{case.name}.onnx"
+    def path(self, name: str) -> Path:
+        """A published model, or one that is exported or quantised on first use."""
+        for pattern in (f"models/*/{name}.*", f"field/models/{name}.*"):
+            for published in self.shared.glob(pattern):
+                if published.suffix in (".onnx", ".tflite"):
+                    return published
+        path = self.folder / f"{name}.onnx"
         if not path.exists():
-            self._run_tool("export_architectures.py", self.folder, case.architecture)
+            self._make(name)
         return path
 
-    def job(self, case: Case, threads: int) -> Job:
-        path = self.path(case)
+    def job(self, name: str, threads: int) -> Job:
+        path = self.path(name)
         source = read_model(path, "warn")
         frame = Frame.of(source.inputs[0])
         photo = read_picture(self.shared / "images/astronaut.png")  # on noise, some outputs are all zero
         recipe = Recipe.choose(frame, Fit.STRETCH, bgr=False, preset=None, mean=(), std=())
-        feeds = {frame.info.name: recipe.apply(photo, frame.size_for(case.size))}
+        feeds = {frame.info.name: recipe.apply(photo, frame.size_for(_SIZES.get(name, (640, 640))))}
         return Job(path, feeds, tuple(output.name for output in source.outputs), threads)
 
-    def job_for(self, engine: str, case: Case, job: Job) -> Job | None:
-        """`job` in a form that `engine` takes, if there is one."""
-        if job.format in ENGINES[engine].formats:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            return converted(engine, job, self.folder)
-        return self._twin(job) if engine == "litert" and case.architecture else None
-
-    def _twin(self, job: Job) -> Job | None:
-        """The same work as TFLite. Its strided windows sit one pixel later, so it serves only for timing."""
-        twin = job.path.with_suffix(".tflite")
+    def twin(self, name: str) -> Path | None:
+        """The same work as a TFLite file, for LiteRT. Only the plain architectures have one."""
+        if name not in _ARCHITECTURES:
+            return None
+        twin = self.path(name).with_suffix(".tflite")
         if not twin.exists():
-            self._run_tool("to_tflite.py", job.path)
-        feeds = {name: array.transpose(0, 2, 3, 1).copy() for name, array in job.feeds.items()}
-        return replace(job, path=twin, feeds=feeds) if twin.exists() else None
+            self._run_tool("to_tflite.py", self.path(name))
+        return twin
 
-    def _run_tool(self, name: str, *arguments: Path | str) -> None:
-        subprocess.run([sys.executable, self.shared / "tools" / name, *arguments], check=True)
+    def padded_like_twin(self, name: str) -> Path:
+        """A twin's strided windows sit one pixel later. This ONNX file's do too, so it can check the twin."""
+        path = self.folder / f"{name}_same_padding.onnx"
+        if not path.exists():
+            model = onnx.load(self.path(name))
+            for node in model.graph.node:
+                if node.op_type in ("Conv", "MaxPool"):
+                    kept = [entry for entry in node.attribute if entry.name not in ("pads", "auto_pad")]
+                    node.ClearField("attribute")
+                    node.attribute.extend([*kept, onnx.helper.make_attribute("auto_pad", "SAME_UPPER")])
+            onnx.save(model, path)
+        return path
+
+    def _make(self, name: str) -> None:
+        original, _, form = name.rpartition("_")
+        if form == "qdq":
+            self._run_tool("quantise.py", self.folder, self.path(original))
+        elif form == "dynamic":
+            self._run_tool("quantise.py", self.folder, f"{self.path(original)}:dynamic")
+        elif name in _RECENT:
+            self._run_tool("export_recent.py", self.folder, name, python=self.exporter)
+        else:
+            self._run_tool("export_architectures.py", self.folder, _ARCHITECTURES.get(name, name))
+
+    def _run_tool(self, name: str, *arguments: Path | str, python: Path | str = sys.executable) -> None:
+        subprocess.run([python, self.shared / "tools" / name, *arguments], check=True)

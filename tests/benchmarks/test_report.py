@@ -1,29 +1,54 @@
 from xml.etree import ElementTree
 
+import pytest
+
 from benchmarks import report
+from benchmarks.ratios import ratio_of_times
 from benchmarks.results import Results
 
 
-def result(milliseconds, difference=0.0, race="now"):
-    return {"seconds": milliseconds / 1e3, "difference": difference, "failure": None, "race": race}
+def result(ms, error=0.0, race="now"):
+    return {"race": race, "ms": ms, "rounds": [ms] * 3, "error": error, "right": error < 1e-3}
 
 
-def test_only_right_answers_from_the_same_race_are_rivals(tmp_path):
+def written(tmp_path, **rows):
     results, page = Results(tmp_path / "results.json"), tmp_path / "performance.md"
-    results.merge({"openvino": result(2, race="earlier")}, "latency", "resnet18", "1")
-    row = {"lanewise": result(4), "onnxruntime": result(8), "litert": result(9, None), "mnn": result(1, 0.2)}
-    results.merge(row, "latency", "resnet18", "1")
-    results.merge({"lanewise": result(10), "ncnn": result(5)}, "latency", "resnet50", "1")
-    page.write_text("Before.\n<!-- suite -->\nstale\n<!-- /suite -->\nAfter.\n")
-
+    for model, row in rows.items():
+        results.merge(row, "latency", model, "1")
+    page.write_text("Before.\n<!-- classic -->\nstale\n<!-- /classic -->\nAfter.\n")
     report.write(results, page)
-
-    text = page.read_text()
-    assert "| resnet18 | 4.00 | **8.00** | (2.00) | 9.00 | wrong |  | 2.00x |" in text
-    assert "| 0.50x |" in text and "| **1.00x** |" in text
-    assert text.startswith("Before.\n") and "<!-- /suite -->\nAfter.\n" in text and "stale" not in text
-    assert {"resnet18", "2.00", "0.50"} <= set(
-        ElementTree.parse(page.with_suffix(".svg")).getroot().itertext()
-    )
+    text = page.read_text(encoding="utf-8")
     report.write(results, page)
-    assert page.read_text() == text
+    assert page.read_text(encoding="utf-8") == text
+    return text
+
+
+def test_rivals_are_from_the_same_race_and_may_be_wrong_but_not_garbage(tmp_path):
+    row = {
+        "lanewise": result(4),
+        "onnxruntime": result(9),
+        "openvino": result(2, race="earlier"),
+        "litert": result(8, 0.2),
+        "mnn": result(1, 1.0),
+        "ncnn": {"race": "now", "failure": "it crashed"},
+        "openvino-default": result(3, 0.02),
+    }
+    text = written(tmp_path, resnet18=row, resnet50={"lanewise": result(10), "ncnn": result(80)})
+    assert "| 4 / 0 | 9 / 0 | (2 / 0) | **8 / 2e-1 wrong** | 1 / 1 garbage | fails | 2.00x ±0.0% |" in text
+    assert "**4.00x ±0.0%**, lowest 2.00x, on only 2 |  | 1 to 2 |" in text
+    assert text.startswith("Before.\n") and "<!-- /classic -->\nAfter.\n" in text and "stale" not in text
+    assert "4.00" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
+
+
+def test_only_fast_may_be_inexact_and_keep_its_speed_up(tmp_path):
+    row = {"lanewise": result(4, 0.01), "fast": result(2, 0.01), "mnn": result(6)}
+    text = written(tmp_path, unet=row | {"openvino-default": result(3, 0.1)})
+    assert "| recent, 8 models" not in text
+    assert "fast over the best peer | **3.00x" in text and "default | **1.50x" in text
+
+
+def test_noise_that_both_entrants_meet_does_not_widen_the_interval():
+    noisy = {"ms": 1, "rounds": [1, 1.2, 1.4, 1.6, 1.8]}
+    alike = {"ms": 2, "rounds": [2 * ms for ms in noisy["rounds"]]}
+    assert ratio_of_times(alike, noisy).margin == pytest.approx(0)
+    assert ratio_of_times({"ms": 2, "rounds": [2] * 5}, noisy).margin > 0.1

@@ -1,6 +1,5 @@
 """`lanewise bench`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -13,8 +12,8 @@ from lanewise.cli.terminal import note, progress, show, show_json, show_table
 from lanewise.cli.timing import measure, speed_rows
 from lanewise.tools.comparing.conversion import converted
 from lanewise.tools.comparing.engines import ENGINES, Job
-from lanewise.tools.comparing.match import TOLERANCE
-from lanewise.tools.comparing.race import RaceResult, race
+from lanewise.tools.comparing.match import TOLERANCE, worst_difference
+from lanewise.tools.comparing.race import Entrant, RaceResult, race
 from lanewise.tools.comparing.references import reference
 from lanewise.tools.comparing.worker import EngineError
 from lanewise.tools.text import counted
@@ -63,16 +62,23 @@ def _compare(job: Job, rounds: int) -> dict[str, Any]:
             expected = run(job.feeds)
         for name in filter(lambda name: ENGINES[name].version(), able):
             try:
-                entrants[name] = name, converted(name, job, Path(folder))
+                entrants[name] = Entrant(ENGINES[name], converted(name, job, Path(folder)))
             except EngineError as error:
                 results[name] = RaceResult(failure=str(error))
-        results = (
-            race(entrants, expected, rounds, lambda: bars.update(bar, advance=1, refresh=True)) | results
-        )
+        results = race(entrants, rounds, lambda: bars.update(bar, advance=1, refresh=True)) | results
+    engines = {
+        name: {
+            "version": ENGINES[name].version(),
+            "seconds": result.seconds,
+            "difference": None if result.failure else worst_difference(result.answers[0], expected),
+            "failure": result.failure,
+        }
+        for name, result in results.items()
+    }
     return {
         "threads": job.threads,
         "reference": title,
-        "engines": {name: {"version": ENGINES[name].version()} | asdict(r) for name, r in results.items()},
+        "engines": engines,
         "not_installed": [ENGINES[name].distribution for name in able if name not in results],
     }
 

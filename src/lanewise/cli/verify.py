@@ -1,6 +1,5 @@
 """`lanewise verify`."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import accumulate
@@ -14,7 +13,7 @@ from lanewise.cli.terminal import note, progress, show, show_json, show_table
 from lanewise.graph.node import Array
 from lanewise.tools.comparing.engines import Arrays, Job
 from lanewise.tools.comparing.feeds import nudged_feeds
-from lanewise.tools.comparing.match import MOST_SPREADS, TOLERANCE, difference, spreads_apart
+from lanewise.tools.comparing.match import MOST_SPREADS, NUDGES, TOLERANCE, check_output
 from lanewise.tools.comparing.references import reference
 from lanewise.tools.meaning import Evaluation
 from lanewise.tools.text import shape_text
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from lanewise.scheduling.plan import Plan
 
 _HALF_TOLERANCE = 2e-3  # float16 itself is only good to 1e-3
-_NUDGES = 12
 _TOLERANCES = f"Of an output's largest magnitude. Default: {TOLERANCE}, or a quantised model's own noise."
 
 
@@ -51,15 +49,15 @@ def verify(
         feeds = chosen_feeds(model.inputs, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
         job = Job(local_file(path), feeds, names, settings.thread_count(threads))
-        rounds = tolerance is None and outline(job.path.read_bytes()).quantised
+        quantised = tolerance is None and outline(job.path.read_bytes()).quantised
         if tolerance is None:
             tolerance = _HALF_TOLERANCE if any(o.dtype == "float16" for o in model.outputs) else TOLERANCE
-        samples = [feeds, *nudged_feeds(feeds, _NUDGES if rounds else 0)]
+        samples = [feeds, *nudged_feeds(feeds, NUDGES if quantised else 0)]
         found = [[outputs[name] for name in names] for outputs in map(model.run, samples)]
     with reference(job, note, numpy) as (title, run):
         expected = [run(sample) for sample in samples]
     checks = {
-        name: _check([arrays[i] for arrays in found], [arrays[i] for arrays in expected], tolerance)
+        name: check_output([arrays[i] for arrays in found], [arrays[i] for arrays in expected], tolerance)
         for i, name in enumerate(names)
     }
     matches = all(check["match"] for check in checks.values())
@@ -71,16 +69,6 @@ def verify(
         raise typer.Exit(1)
 
 
-def _check(found: Arrays, expected: Arrays, tolerance: float) -> dict[str, Any]:
-    """One tensor, on the input itself and then on any nudged copies."""
-    error = difference(found[0], expected[0]) if found[0].shape == expected[0].shape else math.inf
-    check = {"shape": found[0].shape, "difference": error, "match": error <= tolerance}
-    if len(found) > 1:
-        spreads = spreads_apart(found, expected)
-        check |= {"spreads": spreads, "match": check["match"] or spreads <= MOST_SPREADS}
-    return check
-
-
 def _divergence(
     job: Job, samples: Sequence[Mapping[str, Array]], plans: "Sequence[Plan]", tolerance: float
 ) -> dict[str, Any] | None:
@@ -88,7 +76,7 @@ def _divergence(
     from lanewise.tools.comparing.divergence import first_divergence
 
     def agree(found: Arrays, expected: Arrays) -> bool:
-        return bool(_check(found, expected, tolerance)["match"])
+        return bool(check_output(found, expected, tolerance)["match"])
 
     source = read_model(job.path, "warn")
     evaluations = zip(*[Evaluation(source, feeds) for feeds in samples], strict=True)

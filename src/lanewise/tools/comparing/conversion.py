@@ -12,16 +12,18 @@ from lanewise.tools.comparing.worker import EngineError
 
 
 def converted(engine: str, job: Job, folder: Path) -> Job:
-    """`job` with a file that `engine` reads. A conversion is kept in `folder`, and found there next time."""
+    """`job` with a file that `engine` reads. `folder` keeps the conversion, or a mark that it failed."""
     if engine not in _CONVERTERS:
         return job
     suffix, convert = _CONVERTERS[engine]
     target = folder.resolve() / (job.path.stem + suffix)
-    if not target.exists():
+    failed = target.with_suffix(f".{engine}-failed")
+    if not target.exists() and not failed.exists():
         # Converters leave files beside their input and in the working folder.
         with TemporaryDirectory() as scratch:
             subprocess.run(convert(job, target, Path(scratch)), cwd=scratch, capture_output=True)
     if not target.exists():
+        failed.touch()
         raise EngineError("its converter cannot read this model")
     return replace(job, path=target)
 
@@ -40,13 +42,8 @@ def _to_ncnn(job: Job, target: Path, scratch: Path) -> list[str]:
     (scratch / "model.onnx").write_bytes(job.path.read_bytes())
     shapes = ",".join(str(list(array.shape)).replace(" ", "") for array in job.feeds.values())
     files = [f"ncnnparam={target}", f"ncnnbin={target.with_suffix('.bin')}"]
-    return [
-        str(Path(package.origin).with_name("pnnx")),
-        "model.onnx",
-        f"inputshape={shapes}",
-        "fp16=0",
-        *files,
-    ]
+    program = Path(package.origin).with_name("pnnx")
+    return [str(program), "model.onnx", f"inputshape={shapes}", "fp16=0", *files]
 
 
 _CONVERTERS = {"mnn": (".mnn", _to_mnn), "ncnn": (".ncnn.param", _to_ncnn)}

@@ -1,6 +1,6 @@
 """Each engine at its best in float32, behind one interface.
 
-Only a runner's process calls `prepare` or `load`, so no other engine is ever imported next to lanewise.
+Only an `EngineProcess` calls `prepare` or `load`, so no other engine is ever imported next to lanewise.
 """
 
 import os
@@ -56,7 +56,12 @@ class EngineAdapter:
 
 def _lanewise(lanewise: Any, job: Job) -> Inference:
     model = lanewise.load(job.path, threads=job.threads)
-    return lambda: list(map(model.run(job.feeds).__getitem__, job.outputs))
+
+    def call() -> Arrays:
+        outputs = model.run(job.feeds)
+        return [outputs[name] for name in job.outputs]
+
+    return call
 
 
 def _onnxruntime(onnxruntime: Any, job: Job) -> Inference:
@@ -69,16 +74,14 @@ def _onnxruntime(onnxruntime: Any, job: Job) -> Inference:
     return lambda: session.run(names, job.feeds)
 
 
-def _openvino(openvino: Any, job: Job) -> Inference:
+def _openvino(openvino: Any, job: Job, float32: bool = True) -> Inference:
     core = openvino.Core()
     model = core.read_model(job.path)
     if model.is_dynamic():
         model.reshape({name: array.shape for name, array in job.feeds.items()})
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": job.threads,
-    }
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": job.threads}
+    if float32:  # its default is bfloat16 where the CPU has that
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     arrays = list(job.feeds.values())
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()

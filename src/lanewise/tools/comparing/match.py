@@ -10,6 +10,7 @@ from lanewise.tools.comparing.engines import Arrays
 
 TOLERANCE = 1e-3  # of an output's largest magnitude
 MOST_SPREADS = 1.5
+NUDGES = 12  # copies of the input on which a quantised model is judged
 _FLOOR = 1e-6
 
 
@@ -31,19 +32,33 @@ def difference(found: NDArray[Any], expected: NDArray[Any]) -> float:
 
 
 def spreads_apart(found: Arrays, expected: Arrays) -> float:
-    """One output on inputs that barely differ: the RMS error, over the RMS change of `expected` among them.
+    """The RMS error of one output over several nudged inputs, in spreads.
 
-    In a quantised model a sum near a tie rounds either way, and later layers carry that on. The same noise
-    moves the reference from one input to the next, so a right engine is within MOST_SPREADS.
+    A spread is the RMS change of `expected` from one of those inputs to the next. In a quantised model a sum
+    near a tie rounds either way, and later layers amplify that. Nudging the input makes the same kind of
+    noise, so a correct engine is within MOST_SPREADS.
     """
     ours, theirs = np.array(found, np.float64), np.array(expected, np.float64)
     if ours.shape != theirs.shape or not np.isfinite(ours - theirs).all():
         return math.inf
-    error, spread = (np.linalg.norm(other - theirs) for other in (ours, np.roll(theirs, 1, axis=0)))
-    # A reference that stands still is allowed a tie in each integer result, or a few in all the float ones.
-    gaps = np.diff(np.unique([ours, theirs]))
-    ties = math.sqrt(len(theirs)) if expected[0].dtype.kind in "iu" else 2 * min(gaps, default=1)
+    error = np.linalg.norm(ours - theirs)
+    spread = np.linalg.norm(np.roll(theirs, 1, axis=0) - theirs)
+    # The nudges may not move the reference at all, so some ties may always round the other way.
+    if expected[0].dtype.kind in "iu":
+        ties = math.sqrt(len(theirs))  # one code for each input
+    else:
+        ties = 2 * min(np.diff(np.unique([ours, theirs])), default=1)  # a few quantisation steps in all
     return float(error / max(spread, ties, TOLERANCE * np.linalg.norm(theirs)))
+
+
+def check_output(found: Arrays, expected: Arrays, tolerance: float) -> dict[str, Any]:
+    """Judge one output, given for the input itself and then for any nudged copies of it."""
+    error = difference(found[0], expected[0]) if found[0].shape == expected[0].shape else math.inf
+    check = {"shape": found[0].shape, "difference": error, "match": error <= tolerance}
+    if len(found) > 1:
+        spreads = spreads_apart(found, expected)
+        check |= {"spreads": spreads, "match": check["match"] or spreads <= MOST_SPREADS}
+    return check
 
 
 def worst_difference(found: Arrays, expected: Arrays) -> float:

@@ -1,25 +1,37 @@
 """The race: time every engine in short bursts, in turn, so that all of them meet the same noise."""
 
-import time
-from collections.abc import Callable, Iterable, Mapping
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
-from lanewise.tools.comparing.engines import Arrays, Job
-from lanewise.tools.comparing.match import worst_difference
+from lanewise.graph.node import Array
+from lanewise.tools.comparing.engines import Arrays, EngineAdapter, Job
 from lanewise.tools.comparing.worker import EngineError, EngineProcess
 
 BURST = 0.06  # seconds
-SETTLE = 0.04  # seconds for the workers of a threaded burst to stop spinning
+
+
+@dataclass(frozen=True)
+class Entrant:
+    engine: EngineAdapter
+    job: Job
+    more_feeds: Sequence[Mapping[str, Array]] = ()  # to be answered, but not timed
 
 
 @dataclass(frozen=True)
 class RaceResult:
-    seconds: float | None = None
-    difference: float | None = None  # from the expected outputs, as `match` measures it
+    answers: list[Arrays] = field(default_factory=list)  # for the job's feeds, then for `more_feeds`
+    bursts: list[list[float]] = field(default_factory=list)  # the seconds of each call, by round
     failure: str | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.failure else typical(chain(*self.bursts))
 
 
 def typical(times: Iterable[float]) -> float:
@@ -28,31 +40,29 @@ def typical(times: Iterable[float]) -> float:
 
 
 def race(
-    entrants: Mapping[str, tuple[str, Job]],
-    expected: Arrays,
-    rounds: int,
-    advance: Callable[[], None] = lambda: None,
+    entrants: Mapping[str, Entrant], rounds: int, advance: Callable[[], None] = lambda: None
 ) -> dict[str, RaceResult]:
-    """Time each entrant, which is an engine and its job. `advance` is called after each round."""
+    """Each round has a new order, so that no engine always follows the same one. `advance` follows it."""
     results: dict[str, RaceResult] = {}
+    running: dict[str, EngineProcess] = {}
     with ExitStack() as stack:
-        runners: dict[str, EngineProcess] = {}
-        for name, entrant in entrants.items():
+
+        def start(name: str, entrant: Entrant) -> None:
             try:
-                runners[name] = stack.enter_context(EngineProcess(*entrant))
+                process = stack.enter_context(EngineProcess(entrant.engine, entrant.job))
+                results[name] = RaceResult([process.outputs, *map(process.run, entrant.more_feeds)])
+                running[name] = process
             except EngineError as error:
                 results[name] = RaceResult(failure=str(error))
-        times: dict[str, list[float]] = {name: [] for name in runners}
+
+        with ThreadPoolExecutor() as loaders:
+            list(loaders.map(start, entrants, entrants.values()))
         for _ in range(rounds):
-            for name, runner in list(runners.items()):
+            for name in random.sample(list(running), len(running)):
                 try:
-                    times[name] += runner.burst(BURST)
+                    results[name].bursts.append(running[name].burst(BURST))
                 except EngineError as error:
                     results[name] = RaceResult(failure=str(error))
-                    del runners[name]
-                if entrants[name][1].threads > 1:
-                    time.sleep(SETTLE)
+                    del running[name]
             advance()
-        for name, runner in runners.items():
-            results[name] = RaceResult(typical(times[name]), worst_difference(runner.outputs, expected))
     return {name: results[name] for name in entrants}

@@ -16,18 +16,18 @@ RunReference = Callable[[Mapping[str, Array]], Arrays]
 def reference(
     job: Job, note: Callable[[str], None], numpy_only: bool = False
 ) -> Iterator[tuple[str, RunReference]]:
-    """Its title, and how to run it on feeds like the job's: the format's own engine if it can, else NumPy."""
+    """The reference's title, and a function that runs it: the format's own engine, or else NumPy."""
     from lanewise.importers import read_model
 
-    name = REFERENCES[job.format]
-    if not numpy_only and (version := ENGINES[name].version()):
+    engine = ENGINES[REFERENCES[job.format]]
+    if not numpy_only and (version := engine.version()):
         try:
-            runner = EngineProcess(name, replace(job, exact=True))
+            process = EngineProcess(engine, replace(job, exact=True))
         except EngineError as error:
-            note(f"{ENGINES[name].title} cannot run this model: {error}")
+            note(f"{engine.title} cannot run this model: {error}")
         else:
-            with runner:
-                yield f"{ENGINES[name].title} {version}", runner.run
+            with process:
+                yield f"{engine.title} {version}", process.run
             return
     source = read_model(job.path, "warn")
     yield "the NumPy meaning", lambda feeds: Evaluation(source, feeds).outputs()

@@ -5,14 +5,14 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from time import perf_counter
+from time import perf_counter, process_time, sleep
 from typing import Any, Self
 
 import numpy as np
 
 from lanewise.errors import LanewiseError
 from lanewise.graph.node import Array
-from lanewise.tools.comparing.engines import ENGINES, Arrays, Inference, Job
+from lanewise.tools.comparing.engines import Arrays, EngineAdapter, Inference, Job
 
 
 class EngineError(LanewiseError):
@@ -33,10 +33,19 @@ def time_calls(call: Inference, seconds: float) -> list[float]:
             return times
 
 
+def wait_until_idle() -> None:
+    """Wait, for a second at most, until this process's threads stop spinning and leave the cores free."""
+    for _ in range(50):
+        before = process_time()
+        sleep(0.02)
+        if process_time() - before < 0.002:
+            return
+
+
 class EngineProcess:
     """Loads the model and runs it once, for `outputs`. A crash of the engine is only an EngineError."""
 
-    def __init__(self, engine: str, job: Job) -> None:
+    def __init__(self, engine: EngineAdapter, job: Job) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(engine, job, theirs), daemon=True)
@@ -76,17 +85,17 @@ class EngineProcess:
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
             raise EngineError("it crashed") from None
-        if isinstance(answer, EngineError):
-            raise answer
+        if isinstance(answer, str):
+            raise EngineError(answer)
         return answer
 
 
-def _serve(name: str, job: Job, connection: Connection) -> None:
+def _serve(engine: EngineAdapter, job: Job, connection: Connection) -> None:
+    """Answers feeds with outputs, and seconds with the times of a burst. A failure is sent as text."""
     with open(os.devnull, "w") as nowhere:  # engines print from native code
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
     try:
-        engine = ENGINES[name]
         call = engine.load(engine.prepare(), job)
         connection.send([np.array(output) for output in call()])
         while True:
@@ -95,6 +104,9 @@ def _serve(name: str, job: Job, connection: Connection) -> None:
                     np.copyto(job.feeds[input_name], array)
                 connection.send([np.array(output) for output in call()])
             else:
-                connection.send(time_calls(call, request))
+                times = time_calls(call, request)
+                if job.threads > 1:
+                    wait_until_idle()
+                connection.send(times)
     except Exception as error:
-        connection.send(EngineError(" ".join(str(error).split()) or type(error).__name__))
+        connection.send(" ".join(str(error).split()) or type(error).__name__)
