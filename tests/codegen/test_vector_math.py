@@ -8,6 +8,8 @@ import pytest
 from lanewise.graph import activations
 from lanewise.graph.expression import X, Y, call
 from lanewise.graph.operators.arithmetic import Map
+from lanewise.settings import usable_targets
+from lanewise.targets import TARGETS
 from tests.support.graphs import graph_of, tensor
 from tests.support.guarded import run_guarded, target_with
 
@@ -45,3 +47,31 @@ def test_powers_of_either_sign():
     with np.errstate(all="ignore"):
         expected = bases**exponents
     np.testing.assert_allclose(computed(call("pow", X, Y), 8, bases, exponents), expected, rtol=2e-6)
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_powers_are_correctly_rounded(lanes):
+    rng = np.random.default_rng(0)
+    bases, exponents = np.float32([np.exp(rng.uniform(-9, 9, 4000)), rng.uniform(-9, 9, 4000)])
+    expected = (bases.astype(np.float64) ** exponents).astype(np.float32)
+    np.testing.assert_array_equal(computed(call("pow", X, Y), lanes, bases, exponents), expected)
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize("name", ["mod", "floor_div"])
+def test_floored_division_is_exact_for_any_quotient(name, lanes):
+    sizes = np.concatenate([np.geomspace(1e-15, 3e38, 90), [0, 0.1, 1, 41, np.inf, np.nan]])
+    a, b = (axis.ravel().astype(np.float32) for axis in np.meshgrid([*sizes, *-sizes], [*sizes, *-sizes]))
+    with np.errstate(all="ignore"):
+        expected = np.mod(a, b) if name == "mod" else np.floor(a.astype(np.float64) / b).astype(np.float32)
+    np.testing.assert_array_equal(computed(call(name, X, Y), lanes, a, b), expected)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize(("name", "low"), [("erf", -1), ("tanh", -1), ("sigmoid", 0)])
+def test_saturating_functions_reach_their_limits_and_never_pass_them(name, low, fused):
+    target = target_with(8) if fused else TARGETS[usable_targets()[-1]]
+    x = VALUES[~np.isnan(VALUES)]
+    (y,) = run_guarded(graph_of(Map(call(name, X)), tensor(len(x))), [x], target)
+    assert (y.min(), y.max()) == (low, 1)
+    assert set(y[x > 20]) == {1} and set(y[x < -100]) == {low}

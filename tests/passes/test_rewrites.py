@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lanewise.graph import activations
-from lanewise.graph.expression import X, Y, Z
+from lanewise.graph.compositions import average_pool
+from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import constant
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Concat, Pad, Reshape, Slice, Transpose
@@ -40,11 +41,15 @@ def shuffled(x):
 
 
 CASES = {
-    "batch norm": (lambda x: batch_norm(conv(x, 5, square(3))), "Conv"),
-    "batch norm, transposed": (lambda x: batch_norm(conv_transpose(x, 6, square(3, 2), 2)), "ConvTranspose"),
-    "batch norm after relu": (lambda x: batch_norm(relu(conv(x, 5))), "Fused"),
-    "second reader": (lambda x: (batch_norm(y := conv(x, 5)), y), "Conv Map"),
-    "scale per column": (lambda x: Map(X * Y)(conv(x, 8), weights(8)), "Fused"),
+    "batch norm": (lambda x: conv(batch_norm(conv(x, 5, square(3))), 4), "Conv Conv"),
+    "batch norm, transposed": (
+        lambda x: conv(batch_norm(conv_transpose(x, 6, square(3, 2), 2)), 4),
+        "ConvTranspose Conv",
+    ),
+    "batch norm of an output": (lambda x: batch_norm(conv(x, 5, square(3))), "Fused"),
+    "batch norm after relu": (lambda x: conv(batch_norm(relu(conv(x, 5))), 4), "Fused Conv"),
+    "second reader": (lambda x: (conv(batch_norm(y := conv(x, 5)), 4), y), "Conv Map Conv"),
+    "scale per column": (lambda x: conv(Map(X * Y)(conv(x, 8), weights(8)), 4), "Fused Conv"),
     "spelled activation": (lambda x: spelled_hard_swish(conv(x, 5)), "Fused"),
     "residual": (lambda x: relu(Map(X + Y)(x, conv(x, 16))), "Fused"),
     "cast between maps": (lambda x: relu(Map(X * 9, np.dtype(np.int32))(x)), "Map Map"),
@@ -85,3 +90,19 @@ def test_rewrite(name):
     optimised, arrays = optimise(graph), seeded_inputs(graph)
     assert [type(node.op).__name__ for node in computed_nodes(optimised)] == expected.split()
     assert_matches(optimised.evaluate(*arrays), graph.evaluate(*arrays))
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        spelled_hard_swish,
+        Map(activations.gelu(X)),
+        Map(activations.leaky_relu(X * 3 + 1)),
+        lambda x: average_pool(x, square(3), count_padding=True),
+        lambda x: average_pool(x, square(3), count_padding=False),
+    ],
+)
+def test_layers_before_trained_weights_neither_divide_nor_keep_their_rounding(middle):
+    graph = graph_of(lambda x: Map(call("floor", X))(conv(middle(conv(x, 5)), 3)), tensor(2, 16, 6, 8))
+    operators = repr([node.op for node in computed_nodes(optimise(graph))])
+    assert "div(" not in operators and "strict" not in operators

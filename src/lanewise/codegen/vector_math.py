@@ -4,10 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeVar
 
+from lanewise.codegen.doubles import Doubles
 from lanewise.codegen.values import Flag, Vector
 from lanewise.graph.expression import Expression
 from lanewise.targets import Target
+
+Lanes = TypeVar("Lanes", Vector, Doubles)
 
 _LOG2_E = 1 / math.log(2)
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
@@ -21,7 +25,7 @@ _ERF_P = (1.12837915, 0.189668963, 0.0526683419, 0.00373843201, 0.00028506309, 2
 _ERF_Q = (1.0, 0.501422524, 0.113819821, 0.0149144491, 0.00115739513, 3.82697506e-05)
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.multiply_add(x, coefficient)
@@ -59,18 +63,31 @@ def _tanh(x: Vector) -> Vector:
 
 
 def _erf(x: Vector) -> Vector:
-    x = x.at_least(-3.9).at_most(3.9)
+    x = x.at_least(-4.1).at_most(4.1)  # here the fit is safely above 1, so the tails are exactly -1 and 1
     return (x * _polynomial(x * x, _ERF_P) / _polynomial(x * x, _ERF_Q)).at_least(-1.0).at_most(1.0)
 
 
-def _log(x: Vector) -> Vector:
+def _log_in(convert: Callable[[Vector], Lanes], x: Vector, terms: int) -> Lanes:
     root_half = 0x3F3504F3  # mantissas are taken from sqrt(1/2) to sqrt(2)
-    exponent = x.bits(("sub", root_half), ("ashr", 23), as_number=True)
-    mantissa = x.bits(("sub", root_half), ("and", 0x7FFFFF), ("add", root_half))
+    exponent = convert(x.bits(("sub", root_half), ("ashr", 23), as_number=True))
+    mantissa = convert(x.bits(("sub", root_half), ("and", 0x7FFFFF), ("add", root_half)))
     s = (mantissa - 1.0) / (mantissa + 1.0)
-    result = exponent.multiply_add(math.log(2), s * _polynomial(s * s, [2 / n for n in (1, 3, 5, 7, 9)]))
-    result = result.replaced(x.compare("ueq", math.inf), x).replaced(x.compare("oeq", 0.0), -math.inf)
+    series = _polynomial(s * s, [2 / (2 * n + 1) for n in range(terms)])
+    result = exponent.multiply_add(math.log(2), s * series)
+    result = result.replaced(x.compare("ueq", math.inf), convert(x)).replaced(
+        x.compare("oeq", 0.0), -math.inf
+    )
     return result.replaced(x < 0.0, math.nan)
+
+
+def _log(x: Vector) -> Vector:
+    return _log_in(lambda same: same, x, terms=5)
+
+
+def _double_exp(x: Doubles) -> Doubles:
+    x = x.within(200.0)  # far beyond the range of float32
+    n = (x * _LOG2_E).rounded()
+    return _polynomial(x - n * math.log(2), [1 / math.factorial(i) for i in range(11)]) * n.power_of_two()
 
 
 def _round(x: Vector) -> Vector:
@@ -83,8 +100,28 @@ def _floor(x: Vector) -> Vector:
     return nearest.replaced(nearest > x, nearest - 1.0)
 
 
+def _floor_div(a: Vector, b: Vector) -> Vector:
+    """Of the true quotient: in float32, 1 / 0.1 would round up to 10."""
+    quotient = Doubles.widened(a) / Doubles.widened(b)
+    nearest = quotient.rounded()
+    floor = nearest.replaced(nearest.compare("ogt", quotient), nearest - 1.0).narrowed(a)
+    return floor.replaced(floor.call("fabs") > 2.0**50, quotient.narrowed(a))
+
+
+def _mod(a: Vector, b: Vector) -> Vector:
+    """Exact, with the sign of `b`. Each round removes 28 bits of the quotient, so no product is rounded."""
+    rest, divisor = Doubles.widened(a), Doubles.widened(b)
+    finite = divisor.within(2.0**200)
+    reciprocal = finite.like(1.0) / finite
+    for shift in range(252, -1, -28):
+        rest -= (rest * (reciprocal * 2.0**-shift)).rounded() * (finite * 2.0**shift)
+    return rest.replaced((rest * divisor).compare("olt", 0.0), rest + divisor).narrowed(a)
+
+
 def _pow(base: Vector, exponent: Vector) -> Vector:
-    size = _exp(exponent * _log(base.call("fabs")))
+    """In float64, so that a result that float32 can hold, such as 2**15 or 9**1.5, is exact."""
+    log = _log_in(Doubles.widened, base.call("fabs"), terms=8)
+    size = _double_exp(Doubles.widened(exponent) * log).narrowed(base)
     whole, half = _round(exponent).compare("oeq", exponent), exponent * 0.5
     signed = size.replaced(_round(half).compare("one", half), -size)
     result = size.replaced(base < 0.0, base.like(math.nan).replaced(whole, signed))
@@ -96,6 +133,8 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "sub": Vector.__sub__,
     "mul": Vector.__mul__,
     "div": Vector.__truediv__,
+    "floor_div": _floor_div,
+    "mod": _mod,
     "pow": _pow,
     "max": Vector.at_least,
     "min": Vector.at_most,
@@ -109,6 +148,11 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "sigmoid": _sigmoid,
     "floor": _floor,
     "round": _round,
+    "piecewise": lambda x, knot, below, above: above.replaced(x < knot, below),
+    "strict_add": Vector.__add__,
+    "strict_sub": Vector.__sub__,
+    "strict_mul": Vector.__mul__,
+    "strict_div": Vector.__truediv__,
 }
 _ROUNDING_INTRINSICS = {"floor": "floor", "round": "roundeven"}
 _COMPARISONS = {"less": "olt", "less_equal": "ole", "equal": "oeq"}

@@ -19,7 +19,7 @@ def relu6(x: Expression) -> Expression:
 
 
 def leaky_relu(x: Expression, slope: Term = 0.01) -> Expression:
-    return call("where", call("less", x, 0), x * slope, x)
+    return call("piecewise", x, 0, x * slope, x)
 
 
 def sigmoid(x: Expression) -> Expression:

@@ -14,16 +14,19 @@ from lanewise.graph.sizes import Varying, fixed
 from lanewise.graph.window import Slide, Window
 
 _LONGEST_AXIS = 1 << 22
+OVER_COUNTS = Map(X / (Y * Z))
 
 
-def _divided(x: Node, count: int) -> Node:
-    varies = np.array(True) if isinstance(count, Varying) else None
-    return Map(X * Y)(x, Constant(np.array(1 / count if count else math.nan, FLOAT), varies)())
+def _divided(x: Node, count: int, whole_axes: bool) -> Node:
+    """The count of whole axes has full rank, which keeps it an operand, so that all sizes share code."""
+    shape = (1,) * x.rank if whole_axes else ()
+    varies = np.ones(shape, bool) if isinstance(count, Varying) else None
+    return Map(X / Y)(x, Constant(np.full(shape, int(count), FLOAT), varies)())
 
 
 def mean(x: Node, axes: tuple[int, ...]) -> Node:
     total = Reduce("sum", axes)(x)
-    return _divided(total, math.prod([x.shape[axis] for axis in axes]))
+    return _divided(total, math.prod([x.shape[axis] for axis in axes]), whole_axes=True)
 
 
 def softmax(x: Node, axes: tuple[int, ...]) -> Node:
@@ -38,9 +41,10 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
     slides = (window.rows, window.columns)
     unpadded = all(fixed(slide.before) == fixed(slide.after) == 0 for slide in slides)
     if not ceil_mode and (count_padding or unpadded):
-        return _divided(total, window.rows.taps * window.columns.taps)
+        one_pixel = tuple(map(fixed, total.shape[2:])) == (1, 1)
+        return _divided(total, window.rows.taps * window.columns.taps, whole_axes=one_pixel)
 
-    def shares(slide: Slide, extent: int, outputs: int, shape: tuple[int, ...]) -> Node:
+    def counted(slide: Slide, extent: int, outputs: int, shape: tuple[int, ...]) -> Node:
         low, high = (-slide.before, extent + slide.after) if count_padding else (0, extent)
         if outputs > _LONGEST_AXIS:
             raise ModelError(
@@ -49,11 +53,11 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
         starts = np.arange(outputs) * slide.stride - slide.before
         first = np.maximum(-((starts - low) // slide.dilation), 0)
         counts = np.minimum((high - 1 - starts) // slide.dilation + 1, slide.taps) - first
-        return Reshape(shape)(constant(1 / np.maximum(counts, 1), FLOAT))
+        return Reshape(shape)(constant(np.maximum(counts, 1), FLOAT))
 
     height, width = total.shape[2:]
-    rows = shares(window.rows, x.shape[2], height, (height, 1))
-    return Map(X * Y * Z)(total, rows, shares(window.columns, x.shape[3], width, (width,)))
+    rows = counted(window.rows, x.shape[2], height, (height, 1))
+    return OVER_COUNTS(total, rows, counted(window.columns, x.shape[3], width, (width,)))
 
 
 def ceiled(window: Window, x: Node) -> Window:

@@ -23,6 +23,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "floor_div": lambda a, b: np.floor(np.divide(a, b, dtype=np.float64)).astype(np.result_type(a, b)),
+    "mod": np.mod,
     "pow": np.power,
     "max": lambda a, b: np.where(a < b, b, a),
     "min": lambda a, b: np.where(a > b, b, a),
@@ -40,7 +42,12 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "less_equal": np.less_equal,
     "equal": np.equal,
     "where": np.where,
+    # Two formulas that meet where x is the knot. Unlike `where`, it promises that there is no jump.
+    "piecewise": lambda x, knot, below, above: np.where(x < knot, below, above),
 }
+# The same arithmetic, but each result is rounded by itself: none may be fused, reordered or approximated.
+STRICT = {name: f"strict_{name}" for name in ("add", "sub", "mul", "div")}
+PRIMITIVES |= {strict: PRIMITIVES[name] for name, strict in STRICT.items()}
 
 
 class Expression:

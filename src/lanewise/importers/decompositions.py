@@ -97,7 +97,7 @@ def power(base: Node, exponent: Node) -> Node:
 
 
 def elu(alpha: float, argument: Expression = X) -> Expression:
-    return call("where", call("less", X, 0), (call("exp", argument) - 1) * alpha, X)
+    return call("piecewise", X, 0, (call("exp", argument) - 1) * alpha, X)
 
 
 def tanh_gelu() -> Expression:
@@ -142,4 +142,4 @@ def log_softmax(x: Node, axes: tuple[int, ...]) -> Node:
 
 def log1p(x: Expression) -> Expression:
     series = x * (1 - x * (0.5 - x * (1 / 3)))
-    return call("where", call("less", call("abs", x), 0.01), series, call("log", x + 1))
+    return call("piecewise", call("abs", x), 0.01, series, call("log", x + 1))

@@ -12,7 +12,9 @@ from lanewise.passes.fill_lanes import fill_lanes
 from lanewise.passes.fold_padding import fold_padding
 from lanewise.passes.fold_scales import fold_scales
 from lanewise.passes.fold_space_to_depth import fold_space_to_depth
+from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.merge_maps import merge_maps
+from lanewise.passes.multiply_by_shares import multiply_by_shares
 from lanewise.passes.rewriting import Rule, rewrite
 from lanewise.passes.select_channels import select_channels
 from lanewise.passes.separate_pools import separate_pools
@@ -24,6 +26,7 @@ PIPELINE: tuple[dict[Rule, type | UnionType], ...] = (
     {
         weights_as_convolution: MatMul,
         separate_pools: Pool,
+        multiply_by_shares: Map,
         fill_lanes: Conv | ConvTranspose,
         sink_transposes: Transpose | Reshape | Movable,
     },
@@ -39,6 +42,7 @@ PIPELINE: tuple[dict[Rule, type | UnionType], ...] = (
 
 
 def optimise(graph: Graph) -> Graph:
+    graph = keep_rounding(graph)
     for rules in PIPELINE:
         graph = rewrite(graph, rules)
     return graph

@@ -156,7 +156,8 @@ def local_response_norm(op: Operation, x: Node) -> Node:
     channels_as_rows = Reshape((x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))(SQUARE(x))
     nearby = Pool("sum", Window(rows=Slide(size).same(x.shape[1])))(channels_as_rows)
     energy = Y * (op.number("alpha", 1e-4) / size) + op.number("bias", 1.0)
-    return Map(X * call("pow", energy, -op.number("beta", 0.75)))(x, Reshape(x.shape)(nearby))
+    damping = call("exp", call("log", energy) * -op.number("beta", 0.75))  # quicker than an exact power
+    return Map(X * damping)(x, Reshape(x.shape)(nearby))
 
 
 @RULES.add("MatMul")

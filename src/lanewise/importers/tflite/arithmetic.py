@@ -51,8 +51,8 @@ _BINARY: dict[str, tuple[Map, Callable[..., Array]]] = {
     "SUB": (decompositions.SUBTRACT, np.subtract),
     "MUL": (decompositions.MULTIPLY, np.multiply),
     "DIV": (Map(X / Y), decompositions.truncated_quotient),
-    "FLOOR_DIV": (Map(call("floor", X / Y)), np.floor_divide),
-    "FLOOR_MOD": (Map(X - call("floor", X / Y) * Y), np.mod),
+    "FLOOR_DIV": (Map(call("floor_div", X, Y)), np.floor_divide),
+    "FLOOR_MOD": (Map(call("mod", X, Y)), np.mod),
     "MAXIMUM": (Map(call("max", X, Y)), np.maximum),
     "MINIMUM": (Map(call("min", X, Y)), np.minimum),
     "SQUARED_DIFFERENCE": (Map((X - Y) * (X - Y)), lambda a, b: (a - b) ** 2),
@@ -190,7 +190,7 @@ def log_softmax(op: Operation, x: Node) -> Node:
 @RULES.add("L2_NORMALIZATION")
 def unit_norm(op: Operation, x: Node) -> Node:
     energy = Reduce("sum", (x.rank - 1,))(decompositions.SQUARE(x))
-    return activated(op, decompositions.MULTIPLY(x, Map(1 / call("max", call("sqrt", X), 1e-6))(energy)))
+    return activated(op, Map(X / Y)(x, Map(call("max", call("sqrt", X), 1e-6))(energy)))
 
 
 @RULES.add(

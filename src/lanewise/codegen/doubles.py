@@ -1,0 +1,66 @@
+"""float64 lanes, for the few functions whose float32 result must be correctly rounded."""
+
+import struct
+
+from lanewise.codegen.values import Flag, Value, Vector
+
+_ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which lands in the low bits
+
+
+class Doubles(Value):
+    """Nothing here fuses or needs more than SSE2 or ARMv7, so every target gives the same bits."""
+
+    __slots__ = ()
+
+    @classmethod
+    def widened(cls, x: Vector) -> "Doubles":
+        kind = f"<{x.lanes} x double>"
+        return cls(x.function, kind, x.function.pure(f"fpext {x} to {kind}"))
+
+    def narrowed(self, like: Vector) -> Vector:
+        return like.named(self.function.pure(f"fptrunc {self} to {like.type}"))
+
+    def like(self, other: "Doubles | float") -> "Doubles":
+        if isinstance(other, Doubles):
+            return other
+        return self.named(f"splat (double 0x{struct.pack('>d', other).hex().upper()})")
+
+    def _apply(self, operation: str, other: "Doubles | float") -> "Doubles":
+        return self.named(self.function.pure(f"{operation} {self}, {self.like(other).ref}"))
+
+    def __add__(self, other: "Doubles | float") -> "Doubles":
+        return self._apply("fadd", other)
+
+    def __sub__(self, other: "Doubles | float") -> "Doubles":
+        return self._apply("fsub", other)
+
+    def __mul__(self, other: "Doubles | float") -> "Doubles":
+        return self._apply("fmul", other)
+
+    def __truediv__(self, other: "Doubles | float") -> "Doubles":
+        return self._apply("fdiv", other)
+
+    def multiply_add(self, factor: "Doubles | float", addend: "Doubles | float") -> "Doubles":
+        return self * factor + addend
+
+    def compare(self, predicate: str, other: "Doubles | float") -> Flag:
+        ref = self.function.pure(f"fcmp {predicate} {self}, {self.like(other).ref}")
+        return Flag(self.function, self.type.replace("double", "i1"), ref)
+
+    def replaced(self, where: Flag, other: "Doubles | float") -> "Doubles":
+        return self.named(self.function.pure(f"select {where}, {self.like(other)}, {self}"))
+
+    def within(self, limit: float) -> "Doubles":
+        """Clipped to -limit and limit. A NaN stays."""
+        return self.replaced(self.compare("olt", -limit), -limit).replaced(self.compare("ogt", limit), limit)
+
+    def rounded(self) -> "Doubles":
+        """To the nearest integer, for sizes below 2**51."""
+        return (self + _ROUNDER) - _ROUNDER
+
+    def power_of_two(self) -> "Doubles":
+        """2**self, for integers from -1022 to 1023."""
+        kind = self.type.replace("double", "i64")
+        bits = self.function.pure(f"bitcast {self + (_ROUNDER + 1023)} to {kind}")
+        shifted = self.function.pure(f"shl {kind} {bits}, splat (i64 52)")
+        return self.named(self.function.pure(f"bitcast {kind} {shifted} to {self.type}"))

@@ -1,0 +1,79 @@
+"""Arithmetic whose last bit can decide an answer is rounded step by step, as the file spells it.
+
+Map(x / 61) -> Map(floor(y))   becomes   Map(strict_div(x, 61)) -> Map(floor(y))
+
+Elsewhere a division may become a product, a product may fuse with a sum, and both may go into weights. Those
+rewrites do not know the strict functions, and so leave them alone.
+
+The last bit counts before a function that jumps, and before an output, which anything may read. It stops
+counting at a product with trained weights, whose sums no two engines round alike.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from lanewise.graph.expression import STRICT, Expression
+from lanewise.graph.node import FLOAT, Constant, Graph, Node
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.spatial import Conv, ConvTranspose
+from lanewise.passes.rewriting import computed_nodes
+
+# A power jumps too: a negative base has one only if the exponent is whole.
+_JUMPING = {"floor", "round", "floor_div", "mod", "pow", "less", "less_equal", "equal"}
+_SAMPLE = 64  # weights
+_FINEST_STEP = 2.0**-8  # of a filter that was written by hand, such as a box, Sobel or binomial one
+
+
+def keep_rounding(graph: Graph) -> Graph:
+    order = computed_nodes(graph)
+    sensitive = set(graph.outputs)
+    for node in reversed(order):
+        if _jumps(node):
+            sensitive.add(node)
+        if node in sensitive and not _has_trained_weights(node):
+            sensitive.update(node.inputs)
+
+    replaced: dict[Node, Node] = {}
+    for node in order:
+        op, inputs = node.op, tuple(map(replaced.get, node.inputs, node.inputs))
+        if node in sensitive and isinstance(op, Map):
+            op = Map(_strict(op.expression), op.element)
+        if op is not node.op or inputs != node.inputs:
+            replaced[node] = Node(op, inputs, node.shape, node.dtype, node.origin)
+    return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
+
+
+def _jumps(node: Node) -> bool:
+    if isinstance(node.op, Map):
+        return node.dtype != FLOAT or _has_jump(node.op.expression)
+    return isinstance(node.op, Reduce) and node.op.finds_index
+
+
+@lru_cache(maxsize=256)
+def _has_jump(expression: Expression) -> bool:
+    return any(term.function in _JUMPING for term in expression.terms())
+
+
+def _has_trained_weights(node: Node) -> bool:
+    if not isinstance(node.op, Conv | ConvTranspose | MatMul):
+        return False
+    return any(x.is_constant and not _is_written_by_hand(x) for x in node.inputs[:2])
+
+
+def _is_written_by_hand(weights: Node) -> bool:
+    """Whether sums with these weights can be exact. It reads a sample, and works out nothing."""
+    while weights.op.moves_data or len(weights.inputs) == 1:
+        weights = weights.inputs[0]
+    if not isinstance(weights.op, Constant):
+        return False
+    with np.errstate(invalid="ignore"):
+        return not np.any(weights.op.array.flat[:_SAMPLE] % _FINEST_STEP)
+
+
+@lru_cache(maxsize=256)
+def _strict(expression: Expression) -> Expression:
+    def rebuild(term: Expression, operands: list[Expression]) -> Expression:
+        return Expression(STRICT.get(term.function, term.function), tuple(operands), term.number)
+
+    return expression.fold(rebuild)
