@@ -1,5 +1,4 @@
-import os
-
+import psutil
 import pytest
 
 import lanewise
@@ -25,15 +24,17 @@ def test_targets(monkeypatch):
             settings.host_target()
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+@pytest.mark.portable
+@pytest.mark.skipif(not hasattr(psutil.Process, "cpu_affinity"), reason="needs an affinity mask")
 def test_the_default_follows_affinity(monkeypatch):
     monkeypatch.delenv("LANEWISE_THREADS", raising=False)
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [min(allowed)])
+    process = psutil.Process()
+    allowed = process.cpu_affinity()
+    process.cpu_affinity(allowed[:1])
     try:
         assert settings.thread_count() == 1
     finally:
-        os.sched_setaffinity(0, allowed)
+        process.cpu_affinity(allowed)
 
 
 _PAIRS = {

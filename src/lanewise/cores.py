@@ -14,7 +14,10 @@ def usable_cores() -> int:
     else:
         import psutil
 
-        return psutil.cpu_count(logical=False) or 1
+        cores: int = psutil.cpu_count(logical=False) or 1
+        if sys.platform == "win32":  # psutil does not say which processors of the mask share a core
+            cores = min(cores, len(psutil.Process().cpu_affinity()))
+        return cores
 
 
 @lru_cache(8)

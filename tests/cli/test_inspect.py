@@ -48,12 +48,13 @@ def test_tflite(cli, shared):
 
 
 def test_steps_are_those_that_run_when_a_batch_goes_image_by_image(cli):
-    text = "g (float[N,8,256,256] x) => (float[N,8,256,256] y) { a = Conv (x, w) y = Conv (a, w) }"
+    """One image is several times as large as the cache of any target."""
+    text = "g (float[N,8,512,512] x) => (float[N,8,512,512] y) { a = Conv (x, w) y = Conv (a, w) }"
     saved("m.onnx", text, w=np.ones((8, 8, 1, 1), np.float32))
-    one, three = (cli("inspect", "m.onnx", "--shape", f"{n}x8x256x256", "--json").json for n in (1, 3))
+    one, three = (cli("inspect", "m.onnx", "--shape", f"{n}x8x512x512", "--json").json for n in (1, 3))
     assert {step["passes"] for step in three["steps"]} == {3}
     assert (three["multiply_adds"], three["arena_bytes"]) == (3 * one["multiply_adds"], one["arena_bytes"])
-    timed = cli("profile", "m.onnx", "--shape", "3x8x256x256", "--json").json["steps"]
+    timed = cli("profile", "m.onnx", "--shape", "3x8x512x512", "--json").json["steps"]
     assert [(s["kernel"], s["flops"]) for s in timed] == [
         (s["label"], 2 * s["multiply_adds"]) for s in three["steps"]
     ]

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,6 @@ from lanewise.compiler.pipeline import plan_graph
 from lanewise.runtime.memory import address_of
 from lanewise.runtime.program import Program
 from lanewise.settings import host_target
-
-_libc = ctypes.CDLL(None)
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 # The tilings of NEON, AVX2 and AVX-512. LLVM splits or widens the vectors to suit the host.
 SHAPES_OF_TARGETS = {
@@ -26,6 +24,15 @@ def target_with(lanes, **changes):
     return replace(host_target(), lanes=lanes, **SHAPES_OF_TARGETS[lanes], **changes)
 
 
+def _protect_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.CDLL(None).mprotect(*page, 0) == 0
+
+
 def guarded(shape, dtype=np.float32, at_end=True):
     """An array full of 0xFF bytes (NaN) that ends, or starts, at a protected page."""
     size, page = int(np.prod(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
@@ -33,7 +40,7 @@ def guarded(shape, dtype=np.float32, at_end=True):
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     memory[page : page + inner] = 0xFF
     for fence in (0, page + inner):
-        assert _libc.mprotect(address_of(memory) + fence, page, 0) == 0
+        _protect_page(address_of(memory) + fence)
     start = page + (inner - size if at_end else 0)
     return memory[start : start + size].view(dtype).reshape(shape)
 
