@@ -177,11 +177,12 @@ def elementwise(lanes):
         yield graph_of(Map(activations.silu(X) + Y), tensor(Varying(length)), tensor(1))
     for shapes in (((3, 1, 5), (4, 1), ()), ((2, 1), (1, lanes + 1), (2, lanes + 1)), ((), (), ())):
         yield graph_of(Map(X * Y + Z), *[tensor(*shape) for shape in shapes])
+    special = {"where": (call("less", X, Y), X, Y), "piecewise": (X, Y, X, Y), "pow": (call("abs", X), Y)}
     for name in PRIMITIVES:
-        operands = {"where": (call("less", X, Y), X, Y), "pow": (call("abs", X), Y)}.get(name, (X, Y))
+        operands = special.get(name, (X, Y))
         unary = name in ("neg", "abs", "sqrt", "exp", "log", "erf", "tanh", "sigmoid", "floor", "round")
         yield graph_of(
-            Map(call(name, *operands[: 1 if unary else 3])), tensor(3 * lanes + 1), tensor(3 * lanes + 1)
+            Map(call(name, *operands[: 1 if unary else None])), tensor(3 * lanes + 1), tensor(3 * lanes + 1)
         )
     for dtype in map(np.dtype, (np.uint8, np.int8, np.int16, np.int32, np.int64, np.bool_)):
         yield graph_of(Map(call("abs", X) * 0.5 + Y), tensor(lanes + 3, dtype=dtype), tensor(1))
