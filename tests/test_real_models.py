@@ -1,6 +1,7 @@
 """Published models and the shared cases, each against ONNX Runtime or LiteRT."""
 
 import contextlib
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -13,34 +14,42 @@ from tests.support.tflite_models import litert_session
 
 RAW, UNIT, SIGNED, IMAGENET = (0, 255), (0, 1), (-1, 1), (-2, 2.4)
 
-# The range of each model's input values, and the shape to use where the file leaves it free.
+
+class FloatModel(NamedTuple):
+    values: tuple[float, float]  # the range of its input
+    tolerance: float  # as a share of an output's largest value: ten times the worst error of AVX2 and SSE2
+    free_shape: tuple[int, ...] | None = None  # for the extents that the file leaves free
+    peer_error: float = 0  # absolute
+
+
 FLOAT_MODELS = {
-    "derived_dfn3_dwdeconv.onnx": (SIGNED, (1, 64, 10, 0)),
-    "fastestdet.onnx": (UNIT, None),
-    "gtcrn.onnx": (SIGNED, None),
-    "picodet_xs_320.onnx": (IMAGENET, None),
-    "ppocr_cls.onnx": (SIGNED, (5, 3, 48, 192)),
-    "ppocr_det.onnx": (SIGNED, (1, 3, 192, 384)),
-    "ppocr_rec.onnx": (SIGNED, (2, 3, 48, 331)),
-    "sinet.onnx": ((-2 / 255, 2 / 255), None),  # standardised, then divided by 255
-    "squeezenet_fp16.onnx": (RAW, None),
-    "superres_espcn.onnx": (UNIT, (1, 1, 224, 224)),
-    "ultraface_rfb320.onnx": (SIGNED, None),
-    "yolox_nano.onnx": (RAW, None),
-    "yunet_n_320.onnx": (RAW, None),
-    "yunet_n_dyn.onnx": (RAW, (1, 3, 224, 288)),
-    "derived_deeplabv3_s2b.tflite": (SIGNED, None),
-    "dilated_conv_s2b.tflite": (SIGNED, (2, 37, 40, 3)),
-    "mobilenet_v1_025_f32.tflite": (SIGNED, None),
-    "mp_face_full_sparse.tflite": (SIGNED, None),
-    "mp_face_landmark.tflite": (UNIT, None),
-    "mp_face_short.tflite": (SIGNED, None),
-    "mp_hand_lite.tflite": (UNIT, None),
-    "mp_palm_lite.tflite": (UNIT, None),
-    "mp_selfie.tflite": (UNIT, None),
-    "resnet8_f32.tflite": (RAW, None),
-    "slimnet_portrait.tflite": (UNIT, None),
-    "vww_f32.tflite": (UNIT, None),
+    "derived_dfn3_dwdeconv.onnx": FloatModel(SIGNED, 8e-6, (1, 64, 10, 0)),
+    "fastestdet.onnx": FloatModel(UNIT, 8e-5),
+    "gtcrn.onnx": FloatModel(SIGNED, 2e-5),
+    "picodet_xs_320.onnx": FloatModel(IMAGENET, 6e-4),
+    "ppocr_cls.onnx": FloatModel(SIGNED, 5e-5, (5, 3, 48, 192)),
+    # Noise gives a map of nearly zero, where ONNX Runtime's sigmoid has few right digits.
+    "ppocr_det.onnx": FloatModel(SIGNED, 4e-4, (1, 3, 192, 384), peer_error=1e-6),
+    "ppocr_rec.onnx": FloatModel(SIGNED, 1e-4, (2, 3, 48, 331)),
+    "sinet.onnx": FloatModel((-2 / 255, 2 / 255), 1e-4),  # standardised, then divided by 255
+    "squeezenet_fp16.onnx": FloatModel(RAW, 1e-3),  # one step of its float16 output
+    "superres_espcn.onnx": FloatModel(UNIT, 1e-5, (1, 1, 224, 224)),
+    "ultraface_rfb320.onnx": FloatModel(SIGNED, 1e-5),
+    "yolox_nano.onnx": FloatModel(RAW, 2e-4),
+    "yunet_n_320.onnx": FloatModel(RAW, 3e-4),
+    "yunet_n_dyn.onnx": FloatModel(RAW, 4e-4, (1, 3, 224, 288)),
+    "derived_deeplabv3_s2b.tflite": FloatModel(SIGNED, 1e-5),
+    "dilated_conv_s2b.tflite": FloatModel(SIGNED, 2e-6, (2, 37, 40, 3)),
+    "mobilenet_v1_025_f32.tflite": FloatModel(SIGNED, 5e-5),
+    "mp_face_full_sparse.tflite": FloatModel(SIGNED, 1e-5),
+    "mp_face_landmark.tflite": FloatModel(UNIT, 1e-5),
+    "mp_face_short.tflite": FloatModel(SIGNED, 1e-5),
+    "mp_hand_lite.tflite": FloatModel(UNIT, 1e-4),
+    "mp_palm_lite.tflite": FloatModel(UNIT, 1e-5),
+    "mp_selfie.tflite": FloatModel(UNIT, 5e-4),
+    "resnet8_f32.tflite": FloatModel(RAW, 2e-5),
+    "slimnet_portrait.tflite": FloatModel(UNIT, 2e-5),
+    "vww_f32.tflite": FloatModel(UNIT, 2e-6),
 }
 QUANTISED_MODELS = {
     "derived_yunet_qdq.onnx": RAW,
@@ -91,15 +100,15 @@ def test_float_model(shared, name):
     falls_back = name == "gtcrn.onnx"
     with pytest.warns(match="GRU, ScatterND") if falls_back else contextlib.nullcontext():
         model = lanewise.load(path, fallback="warn" if falls_back else "error")
-    oracle, tolerance = peer(path), 2e-3 if "fp16" in name else 1e-3
+    oracle, case = peer(path), FLOAT_MODELS[name]
     with Image.open(shared / "images" / ("page.png" if "ppocr" in name else "astronaut.png")) as photo:
         for picture in (photo, None):
-            feeds = feeds_for(model, *FLOAT_MODELS[name], rng, picture)
+            feeds = feeds_for(model, case.values, case.free_shape, rng, picture)
             found, expected = model.run(feeds), oracle(feeds)
             assert list(found) == list(expected)
             for output, array in expected.items():
                 assert (found[output].dtype, found[output].shape) == (array.dtype, array.shape)
-                limit = tolerance * float(abs(array).max()) + 1e-6
+                limit = case.tolerance * float(abs(array).max()) + case.peer_error
                 np.testing.assert_allclose(found[output], array, rtol=0, atol=limit, err_msg=output)
 
 
@@ -123,6 +132,7 @@ def test_quantised_model(shared, name):
         assert distance <= 1.5 * spread
 
 
+@pytest.mark.portable
 @pytest.mark.parametrize("name", [path.stem for path in sorted(SHARED.glob("cases/*.onnx"))] or ["none"])
 def test_shared_case(shared, name):
     with np.load(shared / "cases" / f"{name}.npz") as file:

@@ -13,6 +13,8 @@ from lanewise.targets import TARGETS
 from tests.support.graphs import graph_of, tensor
 from tests.support.guarded import run_guarded, target_with
 
+pytestmark = pytest.mark.portable
+
 SIZES = np.concatenate([np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 100, 4001), [np.inf, np.nan]])
 VALUES = np.concatenate([SIZES, -SIZES]).astype(np.float32)
 FUNCTIONS = {

@@ -39,7 +39,7 @@ def test_no_calls_and_no_vector_spills_in_mobilenet(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["aarch64", "avx512", "avx2", "sse2"])
+@pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.parametrize("model", ["yunet_n_320.onnx", "mp_selfie.tflite", "derived_deeplabv3_s2b.tflite"])
 def test_no_calls_and_no_vector_spills(shared, model, name):
     assert_clean(loops_of(path_of(shared, model), name))

@@ -26,7 +26,7 @@ RUNS = [
 def test_export_matches_the_peer_on_one_thread_and_two(name, target, request, tmp_path):
     if name in FLOAT_MODELS:
         model = path_of(request.getfixturevalue("shared"), name)
-        oracle, values = peer(model), FLOAT_MODELS[name][0]
+        oracle, values = peer(model), FLOAT_MODELS[name].values
     else:
         model = mobilenet_v2()
         oracle, values = runtime_session(model), IMAGENET

@@ -10,17 +10,22 @@ from tests.support.onnx_models import runtime_session
 from tests.support.tflite_models import litert_session
 
 
-def assert_same(found, expected, atol=1e-5):
+def assert_same(found, expected, atol=1e-5, step=None):
+    """Results that are quantised in units of `step` may differ by one, but seldom and not to one side."""
     assert list(found) == list(expected)
     for name, array in expected.items():
         assert (found[name].dtype, found[name].shape) == (array.dtype, array.shape)
-        np.testing.assert_allclose(found[name].astype(float), array.astype(float), 1e-4, atol, err_msg=name)
+        ours, theirs = found[name].astype(float), array.astype(float)
+        np.testing.assert_allclose(ours, theirs, 1e-4, atol + (step or 0), err_msg=name)
+        if step:
+            errors = (ours - theirs) / step
+            assert abs(errors.mean()) <= 0.05 and abs(errors).mean() <= 0.1, name
 
 
-def assert_gives(model, feeds, expected, fallback="error", atol=1e-5):
-    assert_same(run_meaning(model, feeds, fallback), expected, atol)
+def assert_gives(model, feeds, expected, fallback="error", **tolerances):
+    assert_same(run_meaning(model, feeds, fallback), expected, **tolerances)
     with warnings.catch_warnings(action="ignore"), lanewise.load(model, fallback=fallback) as loaded:
-        assert_same(loaded.run(feeds), expected, atol)
+        assert_same(loaded.run(feeds), expected, **tolerances)
 
 
 def assert_matches_onnx_runtime(net, *outputs, **options):

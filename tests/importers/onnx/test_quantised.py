@@ -32,7 +32,7 @@ def test_convolution_with_a_scale_for_each_channel():
     weights = codes(5, 3, 3, 3), abs(noise(5)) * 0.01, np.full(5, 128, np.uint8)
     bias = ints(-900, 0, 40, 5000, 7).astype(np.int32)
     net.QLinearConv(net.input(codes(1, 3, 8, 9)), *grid(0.02), *weights, *grid(0.1), bias, pads=[1] * 4)
-    assert_matches_onnx_runtime(net, atol=1)
+    assert_matches_onnx_runtime(net, step=1)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_onnx_runtimes_unary_operators(kind, attributes):
     net = Net()
     x = net.input(codes(2, 5, 4, 6))
     net.add(f"QLinear{kind}", x, *grid(0.03), *grid(1 / 256, 0), **attributes, **MICROSOFT)
-    assert_matches_onnx_runtime(net, atol=1)
+    assert_matches_onnx_runtime(net, step=1)
 
 
 def test_onnx_runtimes_operators_of_several_inputs():
@@ -64,7 +64,7 @@ def test_onnx_runtimes_operators_of_several_inputs():
             *a, *weights, np.arange(5, dtype=np.int32) * 999, *grid(0.05), transB=1, alpha=0.5, **MICROSOFT
         ),
     ]
-    assert_matches_onnx_runtime(net, *outputs, atol=1)
+    assert_matches_onnx_runtime(net, *outputs, step=1)
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,8 @@ def test_quantised_chain():
     result = {"dtype": np.int8, "grid": (0.1, -9)}
     x = net.add("CONV_2D", x, weight, bias, options="Conv2D", strideH=1, strideW=1, **result)
     padded = net.add("PAD", x, ints([0, 0], [1, 1], [0, 2], [0, 0]), **result)
-    assert_matches_litert(net, padded, net.add("CAST", padded), net.add("DEQUANTIZE", padded), atol=1)
+    assert_matches_litert(net, padded, net.add("CAST", padded), step=1)
+    assert_matches_litert(net, net.add("DEQUANTIZE", padded), step=0.1)
     (given,) = read_model(net.model(), "error").inputs
     assert (given.dtype, given.scale, given.zero_point) == (np.uint8, np.float32(0.02), 131)
 
