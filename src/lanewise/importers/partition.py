@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -46,6 +46,8 @@ class ParsedModel:
     rules: Rules
     metadata: Mapping[str, str]
     interpret: Interpret = lambda operation, operands: None
+    # The types that the file gives to inner tensors. They let checks go on past a refused operation.
+    declared_types: Mapping[str, DType] = field(default_factory=dict)
 
     def source(self, may_fall_back: bool) -> Source:
         names = [info.name for info in self.inputs]
@@ -71,7 +73,10 @@ class ParsedModel:
 
 
 class _Partition:
-    """Round r runs subgraph r, then the fallbacks that wait for it. Nothing waits longer than it must."""
+    """Gives each operation the earliest round in which its inputs are ready.
+
+    Round r runs native subgraph r, and then the fallbacks that need its results.
+    """
 
     def __init__(self, parsed: ParsedModel, fed: frozenset[str], may_fall_back: bool) -> None:
         self.parsed = parsed
@@ -88,7 +93,7 @@ class _Partition:
         self.by_value: dict[int, set[str]] = defaultdict(set)
         self.fallbacks: dict[int, list[Fallback]] = defaultdict(list)
         self.refused: dict[str, str] = {}
-        self.unknown: set[str] = set()  # results of refused operations
+        self.unknown: set[str] = set()  # tensors of unknown type, which follow from a refused operation
 
     def divide(self, order: Sequence[Operation]) -> tuple[Part, ...]:
         for operation in order:
@@ -104,12 +109,12 @@ class _Partition:
         return self._parts()
 
     def _place(self, operation: Operation) -> BoundRule | None:
-        """Give the operation its round, or return its bound rule if it can be built now, once and for all."""
+        """Give the operation its round. If it reads only constants, return it to be built at once instead."""
         rule = self.parsed.rules.get(operation.kind)
         if not self.unknown.isdisjoint(operation.inputs):
             if rule is None and not (self.may_fall_back and self.parsed.interpret(operation, ())):
                 self.refused.setdefault(_printable(operation.kind), operation.label)
-            self.unknown.update(filter(None, operation.outputs))
+            self._skip(operation)
             return None
         operands = [self.operands[name] if name else None for name in operation.inputs]
         if rule is None:
@@ -123,9 +128,20 @@ class _Partition:
             results = [self.operands[operation.inputs[rule.main]].dtype] * len(operation.outputs)
         return self._native(operation, rule, results)
 
+    def _skip(self, operation: Operation) -> None:
+        """Note what is known of the results of an operation that will not run, to check their readers."""
+        inputs = filter(None, operation.inputs)
+        is_data = any(name in self.unknown or self.operands[name].is_data for name in inputs)
+        for name in filter(None, operation.outputs):
+            if name in self.parsed.declared_types:
+                self.operands[name] = OperandInfo(self.parsed.declared_types[name], is_data=is_data)
+            else:
+                self.unknown.add(name)
+
     def _native(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> BoundRule | None:
         bound = BoundRule(operation, rule.build, results)
-        subgraph, is_data, is_fixed, needed = 0, False, True, []
+        subgraph, is_data, is_fixed = 0, False, True
+        needed = []  # run-time data whose values the rule must know
         for position, name in enumerate(operation.inputs):
             if name and name not in self.constants:
                 is_fixed = False
@@ -140,11 +156,10 @@ class _Partition:
         self.bound_rules[subgraph].append(bound)
         self.by_value[subgraph].update(needed)
         first = self.operands[operation.inputs[0]]
-        is_index = rule.finds_index or (
-            first.is_index and rule.types == NATIVE and len(operation.inputs) <= 1 + len(rule.known)
-        )
+        only_moves_first = rule.types == NATIVE and len(operation.inputs) <= 1 + len(rule.known)
+        is_index = rule.finds_index or (first.is_index and only_moves_first)
         for name, dtype in self._named(operation, results):
-            self.operands[name] = OperandInfo(dtype, None, None, is_data, is_index)
+            self.operands[name] = OperandInfo(dtype, is_data=is_data, is_index=is_index)
             self.made_in[name] = self.ready[name] = subgraph
         return None
 
@@ -157,7 +172,7 @@ class _Partition:
         if not (interpreted and self.may_fall_back):
             self.refused.setdefault(what, operation.label)
         if not interpreted:
-            self.unknown.update(filter(None, operation.outputs))
+            self._skip(operation)
             return None
 
         fixed = {name: self.constants[name].value() for name in operation.inputs if name in self.constants}
@@ -228,7 +243,7 @@ def _typed(output: TensorInfo, found: DType) -> TensorInfo:
 
 
 def _fixed(node: Node) -> OperandInfo:
-    return OperandInfo(node.dtype, len(node.shape), node, False)
+    return OperandInfo(node.dtype, len(node.shape), constant=node, is_data=False)
 
 
 def _printable(kind: str) -> str:

@@ -9,11 +9,11 @@ from lanewise.graph.activations import clip
 from lanewise.graph.expression import Expression, X, Y, Z, call
 from lanewise.graph.node import FLOAT, DType, Node
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.operators.movement import Pad, Reshape
+from lanewise.graph.operators.movement import Pad, Reshape, Slice
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.importers.decompositions import cast
 from lanewise.importers.dtypes import NARROW
-from lanewise.importers.shaping import axis_of
+from lanewise.importers.shaping import axis_of, repeat
 
 
 def _saturating(quotient: Expression) -> dict[DType, Map]:
@@ -23,19 +23,22 @@ def _saturating(quotient: Expression) -> dict[DType, Map]:
 
 _DIVIDING, _MULTIPLYING = _saturating(X / Y), _saturating(X * Y)
 _VALUES, _RECIPROCAL = Map((X - Z) * Y), Map(1 / X)
-_LONGEST_MOVE = 16
+_LONGEST_MOVE = 16  # how many nodes to look back through for an earlier rounding
 
 
 @dataclass(frozen=True)
 class QuantParams:
-    """The real values `(code - zero) * scale`. Both are operands, not literals, so that layers share code."""
+    """A code stands for the real value `(code - zero) * scale`.
+
+    The scale and zero point are nodes rather than literals, so that layers can share generated code.
+    """
 
     scale: Node
     zero: Node
     dtype: DType
 
     def along(self, axis: int, shape: tuple[int, ...]) -> "QuantParams":
-        """Shaped to broadcast against a tensor whose `axis` it is listed along, unless it is one pair."""
+        """Per-channel parameters, reshaped to broadcast along `axis` of a tensor of this shape."""
 
         def spread(values: Node) -> Node:
             if values.shape in ((), (1,)):
@@ -44,6 +47,16 @@ class QuantParams:
             if values.shape != (shape[position],):
                 raise ModelError(f"scales of shape {values.shape} do not fit axis {axis} of shape {shape}")
             return Reshape((*values.shape, *[1] * (len(shape) - position - 1)))(values)
+
+        return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
+
+    def in_blocks(self, axis: int, block: int, extent: int) -> "QuantParams":
+        """Blockwise parameters, each repeated `block` times along an axis of `extent` codes."""
+
+        def spread(values: Node) -> Node:
+            if not values.shape:
+                return values
+            return Slice(axis, 0, extent)(repeat(values, axis, block, whole=False))
 
         return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
 

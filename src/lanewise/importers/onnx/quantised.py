@@ -9,7 +9,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y, call
 from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
-from lanewise.graph.operators.movement import Reshape, Slice
+from lanewise.graph.operators.movement import Reshape
 from lanewise.importers import decompositions, shaping
 from lanewise.importers.dtypes import FLOATS, INT32, NARROW
 from lanewise.importers.onnx import elementwise, reductions, spatial
@@ -39,13 +39,7 @@ def _laid_over(op: Operation, x: Node, params: QuantParams) -> QuantParams:
     if not block:
         return params.along(op.integer("axis", 1), x.shape)
     axis = shaping.axis_of(op.integer("axis", 1), x.rank)
-
-    def spread(values: Node) -> Node:
-        if not values.shape:
-            return values
-        return Slice(axis, 0, x.shape[axis])(shaping.repeat(values, axis, block, whole=False))
-
-    return QuantParams(spread(params.scale), spread(params.zero), params.dtype)
+    return params.in_blocks(axis, block, x.shape[axis])
 
 
 def _code_type(op: Operation, operands: Operands) -> list[DType]:

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
+import tflite
+
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.source import TensorInfo
@@ -53,6 +56,23 @@ def copy(op: Operation, x: Node) -> Node:
     return x
 
 
+def with_signed_weights(op: Operation, tensors: dict[str, TensorEntry]) -> Operation:
+    """Old converters stored the signed weights of a layer with float input in a UINT8 tensor.
+
+    The layer gets a tensor of its own, because any other reader still takes the codes as unsigned.
+    """
+    if op.kind not in ("CONV_2D", "FULLY_CONNECTED") or len(op.inputs) < 2 or not all(op.inputs[:2]):
+        return op
+    data, weights = tensors[op.inputs[0]], tensors[op.inputs[1]]
+    if data.dtype.kind != "f" or weights.table.Type() != tflite.TensorType.UINT8:
+        return op
+    if weights.params is None or weights.params.zero.value().any():
+        return op
+    name, signed = f"{op.inputs[1]} signed", np.dtype(np.int8)
+    tensors[name] = TensorEntry(weights.table, signed, replace(weights.params, dtype=signed))
+    return replace(op, inputs=(op.inputs[0], name, *op.inputs[2:]))
+
+
 def with_real_bias(
     op: Operation, tensors: Mapping[str, TensorEntry], constants: dict[str, Node]
 ) -> Operation:
@@ -94,6 +114,8 @@ def with_roundings(
             yield replace(op, inputs=(f"{target} before",), outputs=(f"{target} after",))
             yield converting("(values)", op.label, target, f"{target} after", target)
             continue
+        if op.kind == "AVERAGE_POOL_2D" and op.inputs and op.inputs[0]:  # it averages codes, not values
+            op = replace(op, attributes={**op.attributes, "params": tensors[op.inputs[0]].params})
         rounded = [name for name in op.outputs if name and tensors[name].params]
         if rounded and op.kind in _SELECTING and not op.integer("FusedActivationFunction", 0):
             found = {_identity(tensors[name].params) for name in op.inputs if name in tensors} - {None}
@@ -101,8 +123,8 @@ def with_roundings(
         for name in rounded:
             unrounded[name] = f"{name} unrounded"
             yield converting("(rounding)", op.label, name, unrounded[name], name)
-        yield (
-            replace(op, outputs=tuple([unrounded.get(name, name) for name in op.outputs])) if rounded else op
-        )
+        if rounded:
+            op = replace(op, outputs=tuple([unrounded.get(name, name) for name in op.outputs]))
+        yield op
     for name, info in outputs.items():
         yield converting("(codes)", f"output {info.name!r}", name, unrounded.get(name, name), info.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,23 @@ from flatbuffers.number_types import Int32Flags
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, require_within
-from lanewise.graph.node import FLOAT, Array, Node, constant, made_from
+from lanewise.graph.node import FLOAT, Array, Constant, Node, constant, made_from
 from lanewise.graph.operators.movement import Broadcast
 from lanewise.graph.source import Source, TensorInfo
 from lanewise.importers.decompositions import computed_type
 from lanewise.importers.operation import Operation
 from lanewise.importers.partition import ParsedModel
 from lanewise.importers.registry import Rules
+from lanewise.importers.tflite.blockwise import blockwise_values
 from lanewise.importers.tflite.dilations import fold_dilations
-from lanewise.importers.tflite.quantised import ROUNDING_RULES, with_real_bias, with_roundings
+from lanewise.importers.tflite.quantised import (
+    ROUNDING_RULES,
+    with_real_bias,
+    with_roundings,
+    with_signed_weights,
+)
 from lanewise.importers.tflite.rules import RULES
-from lanewise.importers.tflite.tensors import TensorEntry, listed, name_of, shape_of
+from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
 
 _BUILTIN_CODE_SLOT = 10
 _OPTION_TABLES = {
@@ -39,14 +45,16 @@ def _option_getters(code: int) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
     getters: dict[str, Callable[..., Any]] = {}
     for name, member in vars(table).items():
         if name.endswith("AsNumpy"):
-            getters[name.removesuffix("AsNumpy")] = lambda options, read=member: listed(
-                read(options), MOST_AXES
-            )
-        elif (
-            callable(member) and member.__code__.co_argcount == 1 and not name.endswith(("Length", "IsNone"))
-        ):
-            getters[name] = member
+            getters[name.removesuffix("AsNumpy")] = partial(_listed_option, member)
+        elif callable(member) and not name.endswith(("Length", "IsNone")):
+            is_scalar_field = member.__code__.co_argcount == 1
+            if is_scalar_field:
+                getters[name] = member
     return table, getters
+
+
+def _listed_option(read: Callable[[Any], Any], options: Any) -> tuple[Any, ...]:
+    return listed(read(options), MOST_AXES)
 
 
 def _options(operator: tflite.Operator) -> dict[str, Any]:
@@ -61,7 +69,8 @@ def _options(operator: tflite.Operator) -> dict[str, Any]:
 
 
 def _kind(code: tflite.OperatorCode) -> str:
-    # The larger of two fields counts. The bindings would read only the old one, which a writer may leave out.
+    # The schema has an old and a new field for the operator, and a writer may leave either at zero.
+    # The bindings would read only the old one.
     number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags))
     if number == tflite.BuiltinOperator.CUSTOM:
         return "CUSTOM " + repr((code.CustomCode() or b"").decode(errors="replace"))
@@ -84,20 +93,27 @@ class _Reader:
 
     def parsed(self) -> ParsedModel:
         inputs = {name: self._info(name) for name in self._names(self.graph.InputsAsNumpy())}
-        outputs = {name: self._info(name) for name in self._names(self.graph.OutputsAsNumpy())}
-        operations = list(self._operations())
+        output_names = self._names(self.graph.OutputsAsNumpy())  # which may repeat
+        outputs = {name: self._info(name) for name in dict.fromkeys(output_names)}
+        operations = [with_signed_weights(operation, self.tensors) for operation in self._operations()]
         computed = {*inputs, *[name for operation in operations for name in operation.outputs]}
         constants = {}
         for name, tensor in self.tensors.items():
-            if name not in computed:
-                with made_from(f"tensor {name}"):
-                    if node := self._constant(tensor):
-                        constants[name] = node
+            with made_from(f"tensor {name}"):
+                if name in computed:
+                    if tensor.is_packed or is_blockwise(tensor.table):
+                        raise UnsupportedError("only weights may be blockwise or have fewer than 8 bits")
+                elif node := self._constant(tensor):
+                    constants[name] = node
         operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
-        operations = list(with_roundings(fold_dilations(operations), self.tensors, inputs, outputs))
-        rules = Rules(RULES | ROUNDING_RULES)
         return ParsedModel(
-            operations, constants, [*inputs.values()], [*outputs.values()], rules, self._metadata()
+            operations=list(with_roundings(fold_dilations(operations), self.tensors, inputs, outputs)),
+            constants=constants,
+            inputs=list(inputs.values()),
+            outputs=[outputs[name] for name in output_names],
+            rules=Rules(RULES | ROUNDING_RULES),
+            metadata=self._metadata(),
+            declared_types={name: tensor.computed for name, tensor in self.tensors.items()},
         )
 
     def _names(self, indices: Any) -> tuple[str, ...]:
@@ -105,12 +121,15 @@ class _Reader:
         for index in listed(indices):
             name = "" if index == -1 else f"#{index}"
             if name and name not in self.tensors:
-                if not 0 <= index < self.tensor_count:
-                    raise ModelError(f"there is no tensor {index}; the model has {self.tensor_count}")
-                with made_from(f"tensor {name}"):
-                    self.tensors[name] = TensorEntry.read(self.graph.Tensors(index))
+                self.tensors[name] = self._entry(index)
             names.append(name)
         return tuple(names)
+
+    def _entry(self, index: int) -> TensorEntry:
+        if not 0 <= index < self.tensor_count:
+            raise ModelError(f"there is no tensor {index}; the model has {self.tensor_count}")
+        with made_from(f"tensor #{index}"):
+            return TensorEntry.read(self.graph.Tensors(index))
 
     def _info(self, inner_name: str) -> TensorInfo:
         tensor = self.tensors[inner_name]
@@ -136,10 +155,8 @@ class _Reader:
                 code = operator.OpcodeIndex()
                 if code >= len(kinds):
                     raise ModelError(f"there is no operator code {code}; the model has {len(kinds)}")
-                inputs, outputs = (
-                    self._names(operator.InputsAsNumpy()),
-                    self._names(operator.OutputsAsNumpy()),
-                )
+                inputs = self._names(operator.InputsAsNumpy())
+                outputs = self._names(operator.OutputsAsNumpy())
             if not outputs or not outputs[0]:
                 continue
             kind, result = kinds[code], self.tensors[outputs[0]]
@@ -165,10 +182,18 @@ class _Reader:
             )
         return np.frombuffer(self.data, np.uint8, size if offset > 1 else 0, offset)
 
-    def _constant(self, tensor: TensorEntry) -> Node | None:
+    def _elements(self, tensor: TensorEntry) -> Array | None:
         data = self._bytes(tensor.table.Buffer())
         if len(data) or 0 in shape_of(tensor.table):
-            return tensor.stored(data)
+            return tensor.elements(data)
+        return None
+
+    def _constant(self, tensor: TensorEntry) -> Node | None:
+        if (elements := self._elements(tensor)) is not None:
+            node = Constant(elements)()
+            if is_blockwise(tensor.table):
+                return blockwise_values(tensor.table, node, lambda index: self._elements(self._entry(index)))
+            return tensor.values(node)
         if tensor.table.IsVariable():  # the state of a recurrent operator, which is then refused by name
             return Broadcast(shape_of(tensor.table))(constant(0, FLOAT))
         return None

@@ -18,6 +18,7 @@ from lanewise.importers import shaping
 from lanewise.importers.decompositions import SQUARE, cast
 from lanewise.importers.dtypes import FLOATS, NARROW
 from lanewise.importers.operation import Operation
+from lanewise.importers.quantisation import QuantParams
 from lanewise.importers.registry import Rules
 from lanewise.importers.resizing import TO_NCHW, TO_NHWC, Resizing, Stretching
 from lanewise.importers.shaping import integers
@@ -131,6 +132,18 @@ def mediapipe_transposed_convolution(op: Operation, x: Node, weight: Node, bias:
     return _spread(op, x, weight, bias, tuple(size))
 
 
+def _average(image: Node, window: Window, params: QuantParams | None) -> Node:
+    """For a quantised image, TFLite averages the codes and rounds halves away from zero."""
+    if params is None:
+        return average_pool(image, window, count_padding=False)
+    mean = average_pool(params.codes(image), window, count_padding=False)
+    # A mean of n integers is either a tie or at least 1/2n from one. A push of half that decides
+    # the ties despite float32's error, and changes no other result.
+    push = 1 / (4 * window.rows.taps * window.columns.taps)
+    pushed = X + call("where", call("less", X, 0), -push, push)
+    return params.values(Map(call("round", pushed))(mean))
+
+
 @RULES.add("MAX_POOL_2D", types=FLOATS | NARROW)
 @RULES.add("AVERAGE_POOL_2D", "L2_POOL_2D")
 def pool(op: Operation, x: Node) -> Node:
@@ -139,10 +152,14 @@ def pool(op: Operation, x: Node) -> Node:
     if op.kind == "MAX_POOL_2D":
         pooled = Pool("max", window)(image)
     elif op.kind == "AVERAGE_POOL_2D":
-        pooled = average_pool(image, window, count_padding=False)
+        pooled = _average(image, window, op.attributes.get("params"))
     else:
         pooled = Map(call("sqrt", X))(average_pool(SQUARE(image), window, count_padding=False))
     return TO_NHWC(activated(op, pooled))
+
+
+def _round_half_up(places: Array) -> Array:
+    return np.asarray(np.floor(places + 0.5))
 
 
 @RULES.add("RESIZE_NEAREST_NEIGHBOR", known=(1,), types=FLOATS | NARROW)
@@ -159,7 +176,6 @@ def resize(op: Operation, x: Node, size: Node) -> Node:
     if size.shape != (2,):
         raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
     image = _image(cast(x, FLOAT))
-    resizing = Resizing(
-        coordinates, None if linear else (lambda x: np.floor(x + 0.5)) if corners else np.floor
-    )
+    rounding = _round_half_up if corners else np.floor
+    resizing = Resizing(coordinates, None if linear else rounding)
     return TO_NHWC(resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size))))

@@ -9,8 +9,8 @@ import tflite
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, check_shape
-from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, constant
-from lanewise.graph.sizes import Shape
+from lanewise.graph.node import FLOAT, Array, DType, Node, constant
+from lanewise.graph.sizes import Shape, ceil_div
 from lanewise.importers.decompositions import cast, computed_type
 from lanewise.importers.dtypes import NARROW
 from lanewise.importers.quantisation import QuantParams
@@ -18,9 +18,12 @@ from lanewise.importers.quantisation import QuantParams
 _NUMBERS = ("float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64")
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 _TYPES = {getattr(tflite.TensorType, name.upper()): np.dtype(name) for name in _NUMBERS + _UNSIGNED}
-_TYPES[tflite.TensorType.INT4] = np.dtype(np.int8)
+_INT2, _UINT4 = 19, 20  # newer than the `tflite` package
+_PACKED_BITS = {tflite.TensorType.INT4: 4, _UINT4: 4, _INT2: 2}
+_TYPES |= {tflite.TensorType.INT4: np.dtype(np.int8), _UINT4: np.dtype(np.uint8), _INT2: np.dtype(np.int8)}
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
 _LARGEST_SPARSE = 1 << 28
+_BLOCKWISE = 2  # in the schema's union QuantizationDetails
 
 
 def listed(vector: Any, most: int = 1 << 20) -> tuple[Any, ...]:
@@ -40,6 +43,11 @@ def shape_of(table: tflite.Tensor) -> Shape:
     return shape
 
 
+def is_blockwise(table: tflite.Tensor) -> bool:
+    quantisation = table.Quantization()
+    return quantisation is not None and quantisation.DetailsType() == _BLOCKWISE
+
+
 def name_of(table: tflite.Tensor) -> str:
     return bytes(table.Name() or b"").decode(errors="replace")
 
@@ -48,7 +56,7 @@ def name_of(table: tflite.Tensor) -> str:
 class TensorEntry:
     table: tflite.Tensor
     dtype: DType  # `object` for strings, resources and the like
-    params: QuantParams | None
+    params: QuantParams | None  # None if it is not quantised, or is quantised in blocks
 
     @classmethod
     def read(cls, table: tflite.Tensor) -> "TensorEntry":
@@ -59,30 +67,39 @@ class TensorEntry:
     def computed(self) -> DType:
         return FLOAT if self.params else computed_type(self.dtype)
 
-    def stored(self, data: Array) -> Node:
-        """The real values of a constant, given its bytes."""
+    @property
+    def is_packed(self) -> bool:
+        """Whether several elements share a byte."""
+        return self.table.Type() in _PACKED_BITS
+
+    def elements(self, data: Array) -> Array:
+        """The elements of a constant, given its bytes. Those of a quantised one are its codes."""
         shape, sparsity = shape_of(self.table), self.table.Sparsity()
         if self.dtype.hasobject:
             raise UnsupportedError(f"tensor type {self.table.Type()} is not supported")
-        if self.dtype == np.int8 and self.table.Type() == tflite.TensorType.INT4:
-            data = _unpacked_nibbles(data)[
-                : None if len(data) != (math.prod(shape) + 1) // 2 else math.prod(shape)
-            ]
-        if len(data) % self.dtype.itemsize or not (
-            sparsity or len(data) == math.prod(shape) * self.dtype.itemsize
-        ):
+        count = math.prod(shape)
+        if self.is_packed:
+            data = _unpacked(data, _PACKED_BITS[self.table.Type()], self.dtype, count)
+        has_every_element = len(data) == count * self.dtype.itemsize
+        if len(data) % self.dtype.itemsize or not (sparsity or has_every_element):
             raise ModelError(f"{len(data)} bytes of data are not {self.dtype}{list(shape)}")
         elements = data != 0 if self.dtype.kind == "b" else data.view(self.dtype)
-        node = Constant(_dense(elements, shape, sparsity) if sparsity else elements.reshape(shape))()
+        return _dense(elements, shape, sparsity) if sparsity else elements.reshape(shape)
+
+    def values(self, elements: Node) -> Node:
+        """The real values that a constant's elements stand for."""
         if self.params:
-            return self.params.along(self.table.Quantization().QuantizedDimension(), shape).values(node)
-        return cast(node, self.computed)
+            axis = self.table.Quantization().QuantizedDimension()
+            return self.params.along(axis, elements.shape).values(elements)
+        return cast(elements, self.computed)
 
 
 def _params(table: tflite.Tensor, dtype: DType) -> QuantParams | None:
     quantisation = table.Quantization()
+    if is_blockwise(table):
+        return None
     if quantisation and quantisation.DetailsType():
-        raise UnsupportedError("custom and blockwise quantisation are not supported")
+        raise UnsupportedError("custom and multi-axis quantisation are not supported")
     scales = quantisation.ScaleAsNumpy() if quantisation else 0
     if isinstance(scales, int) or not scales.any():
         return None
@@ -93,8 +110,13 @@ def _params(table: tflite.Tensor, dtype: DType) -> QuantParams | None:
     return QuantParams(scale, zero, dtype)
 
 
-def _unpacked_nibbles(data: Array) -> Array:
-    return (np.stack([data << 4, data], axis=1).view(np.int8) >> 4).ravel()
+def _unpacked(data: Array, bits: int, dtype: DType, count: int) -> Array:
+    """A byte for each of `count` elements. The first element of a packed byte is in its lowest bits."""
+    at_top = np.stack([data << shift for shift in range(8 - bits, -1, -bits)], axis=1)
+    elements: Array = (at_top.view(dtype) >> (8 - bits)).ravel()  # the shift extends the sign
+    if len(data) == ceil_div(count * bits, 8):
+        return elements[:count]
+    return elements  # sparse, or of a wrong size that the caller reports
 
 
 def _index_vector(kind: int, table: Any) -> Array:
@@ -105,10 +127,8 @@ def _index_vector(kind: int, table: Any) -> Array:
 
 def _dense(values: Array, shape: Shape, sparsity: tflite.SparsityParameters) -> Array:
     """The values are the leaves of a tree with a level for each axis, and then for each axis of a block."""
-    order, blocked = (
-        listed(sparsity.TraversalOrderAsNumpy(), 2 * MOST_AXES),
-        listed(sparsity.BlockMapAsNumpy()),
-    )
+    order = listed(sparsity.TraversalOrderAsNumpy(), 2 * MOST_AXES)
+    blocked = listed(sparsity.BlockMapAsNumpy())
     if sorted(order) != list(range(len(shape) + len(blocked))) or math.prod(shape) > _LARGEST_SPARSE:
         raise ModelError(f"a sparse tensor of shape {shape} has the traversal order {order}")
     places: dict[int, Array] = {}

@@ -1,0 +1,55 @@
+"""TFLite's blockwise weights, whose scales and zero points are constant tensors of their own."""
+
+import math
+from collections.abc import Callable
+
+import tflite
+from flatbuffers.number_types import Int32Flags
+from flatbuffers.table import Table
+
+from lanewise.errors import ModelError
+from lanewise.graph.limits import MOST_AXES
+from lanewise.graph.node import FLOAT, Array, Node, constant
+from lanewise.graph.sizes import Shape, ceil_div
+from lanewise.importers.quantisation import QuantParams
+from lanewise.importers.tflite.tensors import listed
+
+# The fields of the schema's table BlockwiseQuantization, which the `tflite` package does not have.
+_SCALES_SLOT, _ZERO_POINTS_SLOT, _BLOCK_SIZE_SLOT, _BLOCK_SHAPE_SLOT = 4, 6, 8, 10
+
+
+def blockwise_values(table: tflite.Tensor, codes: Node, stored: Callable[[int], Array | None]) -> Node:
+    """The real values of a tensor. `stored` gives the elements of the tensor at an index, if it has any."""
+    details = table.Quantization().Details()
+    block = _block_shape(details, codes.shape)
+    counts = tuple(map(ceil_div, codes.shape, block))
+
+    def for_each_block(what: str, elements: Array | None) -> Node:
+        if elements is None or elements.size != math.prod(counts):
+            raise ModelError(f"shape {codes.shape} in blocks of {block} needs {math.prod(counts)} {what}")
+        return constant(elements.reshape(counts), FLOAT)
+
+    scale = for_each_block("scales", stored(details.GetSlot(_SCALES_SLOT, 0, Int32Flags)))
+    index = details.GetSlot(_ZERO_POINTS_SLOT, 0, Int32Flags)
+    zeros = None if index == -1 else stored(index)
+    # No zero points are written as -1. Some writers leave the field out instead, and it then reads as 0.
+    is_left_out = index == 0 and (zeros is None or zeros.dtype.kind == "f" or zeros.shape != counts)
+    zero = constant(0, FLOAT) if index == -1 or is_left_out else for_each_block("zero points", zeros)
+
+    params = QuantParams(scale, zero, codes.dtype)
+    for axis, (size, count) in enumerate(zip(block, counts, strict=True)):
+        if size > 1 and count > 1:
+            params = params.in_blocks(axis, size, codes.shape[axis])
+    return params.values(codes)
+
+
+def _block_shape(details: Table, shape: Shape) -> Shape:
+    """Older files give only a block size, which is for the last axis."""
+    block: Shape = ()
+    if offset := details.Offset(_BLOCK_SHAPE_SLOT):
+        block = listed(details.GetVectorAsNumpy(Int32Flags, offset), MOST_AXES)
+    if not block:
+        block = (1,) * (len(shape) - 1) + (details.GetSlot(_BLOCK_SIZE_SLOT, 0, Int32Flags),)
+    if len(block) != len(shape) or min(block) < 1:
+        raise ModelError(f"blocks of {block} do not fit shape {shape}")
+    return block
