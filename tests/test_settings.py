@@ -48,11 +48,11 @@ def _unified(path, **quotas):
     return files | {"proc/self/cgroup": f"0::{path}\n"}
 
 
-def _legacy(quota):
+def _legacy(quota, controllers="cpu,cpuacct", mount="cpu,cpuacct"):
     return {
-        "proc/self/cgroup": "5:memory:/docker/1\n4:cpu,cpuacct:/docker/1\n",
-        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": f"{quota}\n",
-        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+        "proc/self/cgroup": f"5:memory:/docker/1\n4:{controllers}:/docker/1\n",
+        f"sys/fs/cgroup/{mount}/cpu.cfs_quota_us": f"{quota}\n",
+        f"sys/fs/cgroup/{mount}/cpu.cfs_period_us": "100000\n",
     }
 
 
@@ -67,6 +67,9 @@ def _legacy(quota):
         (range(8), _unified("/pod/box", pod=250_000, box=600_000), 2),
         (range(8), _PAIRS | _unified("/pod/box", box=600_000), 4),
         (range(8), _legacy(300_000), 3),
+        (range(8), _legacy(300_000, mount="cpuacct,cpu"), 3),
+        (range(8), _legacy(300_000, controllers="cpuacct,cpu"), 3),
+        (range(8), _legacy(300_000, mount="cpu"), 3),
         (range(8), _legacy(-1), 8),
     ],
 )

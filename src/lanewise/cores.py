@@ -3,9 +3,11 @@
 import os
 import sys
 from collections.abc import Collection
-from contextlib import suppress
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
+
+from lanewise.errors import ignoring
 
 
 def usable_cores() -> int:
@@ -29,22 +31,29 @@ def linux_cores(processors: Collection[int], root: Path = Path("/")) -> int:
 
 
 def _quotas(root: Path) -> list[int]:
-    """Of the process's cgroup and each above it, in either version. A container mounts its own on top."""
+    """The limits, in whole cores, of the process's cgroup and of each one above it."""
+    top = root / "sys/fs/cgroup"
     quotas = []
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
+        if not controllers:  # version 2
+            mounts, names = [top], ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            # A version 1 mount is named after its controllers, in an order that need not be this line's.
+            mounts = [mount for mount in top.glob("*cpu*") if "cpu" in mount.name.split(",")]
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container sees its own cgroup at the top of the mount, so the path itself may not exist.
         group = Path(path.lstrip("/"))
-        for level in (group, *group.parents) if {"", "cpu"} & set(controllers.split(",")) else ():
-            folder = root / "sys/fs/cgroup" / controllers / level
-            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            with suppress(ValueError):  # absent, or "max"
-                quota, period = map(int, " ".join([_text(folder / name) for name in names]).split())
-                quotas += [quota // period] if quota > 0 else []
+        for mount, level in product(mounts, (group, *group.parents)):
+            words = " ".join([_text(mount / level / name) for name in names]).split()
+            if len(words) == 2 and all(map(str.isdecimal, words)):  # no limit is "max" or -1
+                quotas.append(int(words[0]) // int(words[1]))
     return quotas
 
 
 def _text(path: Path) -> str:
-    try:
+    with ignoring(OSError):
         return path.read_text(errors="replace")
-    except OSError:
-        return ""
+    return ""

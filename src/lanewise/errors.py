@@ -1,7 +1,12 @@
 """The errors that lanewise raises, and how a library's errors become them."""
 
+import inspect
+import signal
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
+from types import FrameType
 
 
 class LanewiseError(Exception):
@@ -28,4 +33,44 @@ def refusing(what: str) -> Iterator[None]:
     except (LanewiseError, ImportError):
         raise
     except Exception as error:
+        reraise_from_signal_handler(error)
         raise ModelError(f"{what} ({type(error).__name__}: {error})") from error
+
+
+@contextmanager
+def ignoring(*kinds: type[Exception]) -> Iterator[None]:
+    """Like `contextlib.suppress`, but what a signal handler raises comes through."""
+    try:
+        yield
+    except kinds as error:
+        reraise_from_signal_handler(error)
+
+
+def reraise_from_signal_handler(error: BaseException) -> None:
+    """Call this before converting or ignoring an error.
+
+    The caller's signal handler can raise any class at any line, as with a timeout. That exception is
+    raised again here, even if a library has since made it the cause of another.
+    """
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        seen.append(cause)
+        cause = cause.__cause__
+    for cause in reversed(seen):
+        frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
+        if any(_is_signal_handler(frame, caller) for caller, frame in pairwise(frames)):
+            raise cause
+
+
+def _is_signal_handler(frame: FrameType, caller: FrameType) -> bool:
+    """Python passes a handler the frame that it interrupts, so one that has removed itself is found too."""
+    call = inspect.getargvalues(frame)
+    arguments = [call.locals.get(name) for name in call.args]
+    if call.varargs and isinstance(rest := call.locals.get(call.varargs), tuple):
+        arguments += rest
+    if any(argument is caller for argument in arguments):
+        return True
+    # A handler may have deleted the arguments that it does not use.
+    installed = map(signal.getsignal, signal.valid_signals())
+    return any(getattr(handler, "__code__", None) is frame.f_code for handler in installed)

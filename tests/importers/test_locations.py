@@ -1,7 +1,6 @@
 """Paths, external data and the hub."""
 
 import sys
-import types
 
 import numpy as np
 import onnx
@@ -9,6 +8,7 @@ import pytest
 
 import lanewise
 from lanewise import InputError, ModelError
+from tests.support.availability import require_module
 from tests.support.onnx_models import Net, noise
 
 X, WEIGHT = noise(2, 40), noise(40, seed=1)
@@ -44,6 +44,34 @@ def test_model_and_data_may_both_be_links_into_a_cache(path, tmp_path):
     np.testing.assert_array_equal(lanewise.load(snapshot / path.name)(X), X + WEIGHT)
 
 
+def hub_snapshot(path, cache, model_folder, data_folder):
+    """The hub's cache: a snapshot links to its repository's blobs, which may link to shared ones."""
+    repository = cache / "models--owner--repo"
+    snapshot = repository / "snapshots/0123/onnx"
+    snapshot.mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    for file, folder in ((path, model_folder), (path.with_name("net.data"), data_folder)):
+        blob = repository / "blobs" / file.suffix[1:]
+        if folder:
+            (cache / folder).mkdir(parents=True)
+            blob.symlink_to(file.rename(cache / folder / blob.name))
+        else:
+            file.rename(blob)
+        (snapshot / file.name).symlink_to(blob)
+    return snapshot / path.name
+
+
+@pytest.mark.parametrize("folders", [("blobs/ab", "blobs/cd"), (None, "blobs/cd"), ("blobs/ab", None)])
+def test_the_hub_cache_may_keep_model_and_data_apart(path, tmp_path, folders):
+    model = hub_snapshot(path, tmp_path / "hub", *folders)
+    np.testing.assert_array_equal(lanewise.load(model)(X), X + WEIGHT)
+
+
+def test_a_link_through_the_hub_cache_to_elsewhere_is_refused(path, tmp_path):
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        lanewise.load(hub_snapshot(path, tmp_path / "hub", "blobs/ab", "private"))
+
+
 @pytest.mark.parametrize("way", ["parent", "absolute", "link"])
 def test_external_data_outside_the_folder_is_refused(path, tmp_path, way):
     outside = path.with_name("net.data").rename(tmp_path / "net.data")
@@ -70,29 +98,41 @@ def test_external_data_must_fit_its_file(path, entries, message):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "revision"), [("", None), ("@v1.0", "v1.0"), ("@refs/pr/3", "refs/pr/3"), ("@a%2Fb", "a/b")]
+    ("repository", "kind", "revision"),
+    [
+        ("owner/repo", "model", None),
+        ("owner/repo@v1.0", "model", "v1.0"),
+        ("owner/repo@a%2Fb", "model", "a/b"),
+        ("owner/repo@refs/convert/onnx", "model", "refs/convert/onnx"),
+        ("models/owner/repo", "model", None),
+        ("spaces/owner/repo@refs/pr/3", "space", "refs/pr/3"),
+        ("datasets/owner/repo", "dataset", None),
+    ],
 )
-def test_the_hub_serves_the_model_and_its_data(path, monkeypatch, suffix, revision):
+def test_the_hub_serves_the_model_and_its_data(path, monkeypatch, repository, kind, revision):
     requests = []
 
-    def hf_hub_download(repo, file, revision):
-        requests.append((repo, file, revision))
+    def hf_hub_download(repo, file, revision, repo_type="model"):
+        requests.append((repo, file, repo_type, revision))
         if not file.startswith("onnx/"):
             raise OSError("404")
         return str(path.with_name(file.removeprefix("onnx/")))
 
-    monkeypatch.setitem(
-        sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=hf_hub_download)
-    )
-    np.testing.assert_array_equal(lanewise.load(f"hf://owner/repo{suffix}/onnx/net.onnx")(X), X + WEIGHT)
-    assert requests == [("owner/repo", f"onnx/{name}", revision) for name in ("net.onnx", "net.data")]
+    monkeypatch.setattr(require_module("huggingface_hub"), "hf_hub_download", hf_hub_download)
+    np.testing.assert_array_equal(lanewise.load(f"hf://{repository}/onnx/net.onnx")(X), X + WEIGHT)
+    assert requests == [("owner/repo", f"onnx/{name}", kind, revision) for name in ("net.onnx", "net.data")]
     with pytest.raises(ModelError, match=r"cannot download 'other.onnx' from 'owner/repo'.*404"):
         lanewise.load("hf://owner/repo/other.onnx")
 
 
-def test_hub_mistakes_say_what_is_needed(monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+@pytest.mark.parametrize("address", ["hf://net.onnx", "hf://owner/net.onnx", "hf://buckets/owner/b/net.onnx"])
+def test_an_address_must_name_a_file_in_a_repository(monkeypatch, address):
+    monkeypatch.setattr(require_module("huggingface_hub"), "hf_hub_download", None)
     with pytest.raises(InputError, match="expected hf://owner/repo"):
-        lanewise.load("hf://owner/net.onnx")
-    with pytest.raises(InputError, match="pip install huggingface_hub"):
+        lanewise.load(address)
+
+
+def test_without_the_hub_package_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(InputError, match="pip install -U huggingface_hub"):
         lanewise.load("hf://owner/repo/net.onnx")

@@ -1,19 +1,15 @@
 """Where a model's bytes come from: a file or the Hugging Face hub, with any weights stored beside it."""
 
 import posixpath
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path, PureWindowsPath
-from urllib.parse import unquote
 
-from lanewise.errors import InputError, ModelError, refusing
+from lanewise.errors import InputError, ModelError, refusing, reraise_from_signal_handler
 
 # Gives the file that a model names by a relative path, or its contents.
 Beside = Callable[[str], Path | bytes]
-
-_HUB_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>refs/pr/\d+|[^/]+))?/(?P<file>.+)")
 
 
 def nowhere(location: str) -> Path:
@@ -29,6 +25,7 @@ def reading(file: object) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, MemoryError) as error:
+        reraise_from_signal_handler(error)
         reason = getattr(error, "strerror", None) or repr(error)
         raise ModelError(f"cannot read the model {str(file)!r}: {reason}") from error
 
@@ -39,14 +36,23 @@ def _check_inside(location: str) -> None:
         raise ModelError(f"external data {location!r} is outside the model's folder")
 
 
+def _data_folders(model: Path) -> list[Path]:
+    """Where external data may really lie. A link to anywhere else could leak a private file as weights."""
+    folder = model.parent.resolve()
+    if not model.is_symlink():
+        return [folder]
+    # In a download cache, the model and its data are both links. The hub's cache keeps the files in
+    # folders named "blobs": one for each repository, and one that all repositories share.
+    return [folder, model.resolve().parent, *[above / "blobs" for above in folder.parents]]
+
+
 def _local(path: Path) -> tuple[Path, Beside]:
     path = path.absolute()
 
     def beside(location: str) -> Path:
-        """In a download cache, the model and its weights are both links into another folder."""
         _check_inside(location)
         found = (path.parent / location).resolve()
-        if not any(map(found.is_relative_to, (path.parent.resolve(), path.resolve().parent))):
+        if not any(map(found.is_relative_to, _data_folders(path))):
             raise ModelError(f"external data {location!r} is a link to outside the model's folder")
         return found
 
@@ -54,21 +60,25 @@ def _local(path: Path) -> tuple[Path, Beside]:
 
 
 def _download(address: str) -> tuple[Path, Beside]:
-    parts = _HUB_ADDRESS.fullmatch(address)
-    if parts is None:
-        raise InputError(f"expected hf://owner/repo[@revision]/file, not {address!r}")
     try:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, parse_hf_uri
     except ImportError as error:
-        raise InputError("hf:// addresses need a package: pip install huggingface_hub") from error
-    folder, name = posixpath.split(parts["file"])
-    revision = parts["revision"] and unquote(parts["revision"])
+        raise InputError("hf:// addresses need a recent package: pip install -U huggingface_hub") from error
+    expected = f"expected hf://owner/repo[@revision]/file, not {address!r}"
+    try:
+        uri = parse_hf_uri(address)
+    except ValueError as error:
+        reraise_from_signal_handler(error)
+        raise InputError(f"{expected} ({error})") from error
+    if uri.is_bucket or not uri.path_in_repo:
+        raise InputError(expected)
+    folder, name = posixpath.split(uri.path_in_repo)
 
     @cache
     def beside(location: str) -> Path:
         _check_inside(location)
         file = posixpath.normpath(posixpath.join(folder, location))
-        with refusing(f"cannot download {file!r} from {parts['repo']!r}"):
-            return Path(hf_hub_download(parts["repo"], file, revision=revision))
+        with refusing(f"cannot download {file!r} from {uri.id!r}"):
+            return Path(hf_hub_download(uri.id, file, repo_type=uri.type, revision=uri.revision))
 
     return beside(name), beside

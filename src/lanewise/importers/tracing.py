@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.errors import LanewiseError, ModelError
+from lanewise.errors import refusing
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node, made_from, topological_order
 from lanewise.graph.sizes import Varying
@@ -20,29 +20,26 @@ _LONG_CHAIN = 32  # nodes
 
 @dataclass(frozen=True, slots=True)
 class BoundRule:
+    """An operation, with the function that builds its nodes and the types of its results."""
+
     operation: Operation
     build: Build
     results: Sequence[DType]
 
     def apply(self, values: dict[str, Node]) -> None:
         operation = self.operation
-        with made_from(operation.label):
-            try:
-                built = self.build(operation, *[values[name] if name else None for name in operation.inputs])
-                nodes = (built,) if isinstance(built, Node) else built
-                for position, name in enumerate(operation.outputs):
-                    if name:
-                        node = nodes[position]
-                        check_shape(node.shape, node.dtype.itemsize)
-                        values[name] = _settled(node, self.results[position]) if node.is_constant else node
-            except LanewiseError:
-                raise
-            except Exception as error:
-                raise ModelError(f"invalid inputs or attributes ({type(error).__name__}: {error})") from error
+        with made_from(operation.label), refusing("invalid inputs or attributes"):
+            built = self.build(operation, *[values[name] if name else None for name in operation.inputs])
+            nodes = (built,) if isinstance(built, Node) else built
+            for position, name in enumerate(operation.outputs):
+                if name:
+                    node = nodes[position]
+                    check_shape(node.shape, node.dtype.itemsize)
+                    values[name] = _folded(node, self.results[position]) if node.is_constant else node
 
 
-def _settled(node: Node, dtype: DType) -> Node:
-    """Shape arithmetic is worked out at once, so that a chain of it is not walked again at each link."""
+def _folded(node: Node, dtype: DType) -> Node:
+    """Evaluates a small constant now. Left lazy, a chain of shape arithmetic would take quadratic time."""
     node = cast(node, dtype)
     if type(node.op) is Constant or Varying in map(type, node.shape):
         return node

@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from lanewise.errors import refusing
+from lanewise.errors import refusing, reraise_from_signal_handler
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType
 from lanewise.importers.decompositions import computed_type
@@ -40,7 +40,9 @@ def _with_bodies(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
 def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
     for inner in _with_bodies(node):
         for attribute in inner.attribute:
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
             for graph in subgraphs(attribute):
                 yield from graph.initializer
 
@@ -64,9 +66,8 @@ class Interpreter:
             return Interpreted(lambda arrays: (), (), foldable=False)
         for inner in _with_bodies(node):
             if case := corrections.wrong_case(inner, version):
-                return Interpreted(
-                    lambda arrays: (), (), foldable=False, fault=f"onnx.reference gets {case} wrong"
-                )
+                fault = f"onnx.reference gets {case} wrong"
+                return Interpreted(lambda arrays: (), (), foldable=False, fault=fault)
         for tensor in _tensors(node):
             if tensor.data_location == tensor.EXTERNAL or tensor.data_type == tensor.FLOAT16:
                 tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, self._beside), tensor.name))
@@ -87,7 +88,8 @@ class Interpreter:
             corrections.mend(inner, version)
         try:
             evaluator = ReferenceEvaluator(graph, opsets=self._opsets, new_ops=corrections.OPERATORS)
-        except (NotImplementedError, RuntimeError):
+        except RuntimeError as error:  # the reference lacks this operator or this case
+            reraise_from_signal_handler(error)
             return None
 
         def run(arrays: Sequence[Array | None]) -> list[Any]:
@@ -96,11 +98,12 @@ class Interpreter:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 values = iter(evaluator.run(None, feeds))
             found = [next(values) if name else np.zeros(0) for name in node.output]
-            # Copies, since a result may be a view of an input.
-            pairs = zip(found, results, strict=True)
-            return [v if t == _NOT_A_TENSOR else np.array(v, t, order="C") for v, t in pairs]
+            for position, dtype in enumerate(results):
+                if dtype != _NOT_A_TENSOR:  # copied, since a result may be a view of an input
+                    found[position] = np.array(found[position], dtype, order="C")
+            return found
 
-        # Nothing bounds what a body does, so it never runs while a model loads.
+        # A body such as a Loop's may run for ever, so it is never folded while a model loads.
         is_plain = operation.kind not in _RANDOM and not any(map(subgraphs, node.attribute))
         foldable = is_plain and _NOT_A_TENSOR not in results
         return Interpreted(run, results, foldable, partial(self._elements, node))

@@ -1,0 +1,95 @@
+"""What the caller's signal handler raises is never taken for a fault of the model."""
+
+import signal
+from functools import partial
+from pathlib import Path
+
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import lanewise
+from lanewise.cores import linux_cores
+from lanewise.graph.operators.movement import Transpose
+from tests.support.onnx_models import Net, noise
+
+
+def interrupt(*args, **kwargs):
+    signal.raise_signal(signal.SIGINT)
+
+
+@pytest.fixture(autouse=True)
+def restore_handler():
+    previous = signal.getsignal(signal.SIGINT)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture
+def run_model(tmp_path):
+    net, path = Net(), tmp_path / "net.onnx"
+    net.Sin(net.Transpose(net.input(noise(2, 3))))
+    path.write_bytes(net.model().SerializeToString())
+    return lambda: lanewise.load(path).run(net.feeds)
+
+
+def raising(error, *args):
+    raise error
+
+
+@pytest.mark.filterwarnings("ignore:these operators")
+@pytest.mark.parametrize("kind", [TimeoutError, RuntimeError, ValueError])
+@pytest.mark.parametrize(
+    "place",
+    [
+        (Path, "is_file"),
+        (Transpose, "__call__"),
+        (ReferenceEvaluator, "__init__"),
+        (ReferenceEvaluator, "run"),
+    ],
+    ids=["reading", "tracing", "preparing a fallback", "running a fallback"],
+)
+def test_it_comes_through_unchanged(monkeypatch, run_model, kind, place):
+    error = kind("too slow")
+    signal.signal(signal.SIGINT, partial(raising, error))
+    with monkeypatch.context() as patch, pytest.raises(kind) as caught:
+        patch.setattr(*place, interrupt)
+        run_model()
+    assert caught.value is error
+
+
+def removes_itself(number, frame):
+    signal.signal(number, signal.SIG_IGN)
+    raise TimeoutError
+
+
+def deletes_its_arguments(number, frame):
+    del number, frame
+    raise TimeoutError
+
+
+@pytest.mark.parametrize("handler", [removes_itself, deletes_its_arguments])
+def test_it_comes_through_a_library_that_wraps_it(monkeypatch, run_model, handler):
+    def wrapping(*args):
+        try:
+            interrupt()
+        except TimeoutError as error:
+            raise TypeError("wrapped") from error
+
+    signal.signal(signal.SIGINT, handler)
+    monkeypatch.setattr(Transpose, "__call__", wrapping)
+    with pytest.raises(TimeoutError):
+        run_model()
+
+
+def test_it_is_not_ignored(monkeypatch, tmp_path):
+    signal.signal(signal.SIGINT, removes_itself)
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(Path, "read_text", interrupt)
+        linux_cores((0,), tmp_path)
+
+
+def test_the_same_class_from_elsewhere_is_converted(monkeypatch, run_model):
+    signal.signal(signal.SIGINT, removes_itself)
+    monkeypatch.setattr(Transpose, "__call__", partial(raising, TimeoutError("not a signal")))
+    with pytest.raises(lanewise.ModelError, match="not a signal"):
+        run_model()
