@@ -14,6 +14,8 @@ from lanewise.graph.sizes import Shape, fixed, same_shape
 from lanewise.passes.rewriting import Readers
 
 Movable = Map | Concat | Gather | Pad | Reduce | Slice
+# How many transposes and reshapes one operator moves past. A longer chain would take quadratic time.
+_LONGEST_HOIST = 16
 
 
 def sink_transposes(node: Node, op: Transpose | Reshape | Movable, readers: Readers) -> Node:
@@ -23,24 +25,26 @@ def sink_transposes(node: Node, op: Transpose | Reshape | Movable, readers: Read
         return reshaped(node.inputs[0], op.extents)
     for position, lead in enumerate(node.inputs):
         leads = same_shape(lead.shape, node.shape) if isinstance(op, Map) else lead.rank == node.rank
-        if leads and not lead.is_constant and (moved := _hoisted(op, node.inputs, position)):
+        if leads and not lead.is_constant and (moved := _hoisted(op, node.inputs, position, _LONGEST_HOIST)):
             return moved
     return node
 
 
-def _hoisted(op: Movable, inputs: Sequence[Node], position: int) -> Node | None:
-    """`op` applied before the transposes and reshapes that make the input at `position`."""
+def _hoisted(op: Movable, inputs: Sequence[Node], position: int, limit: int) -> Node | None:
+    """`op` applied before up to `limit` transposes and reshapes that make the input at `position`."""
+    if not limit:
+        return None
     lead = inputs[position]
     if isinstance(lead.op, Transpose):
         op, back = _on_axes(op, lead.op), lead.op.inverse().order
         inputs = [transposed(reshaped(x, _with_rank(x.shape, lead.rank)), back) for x in inputs]
-        return transposed(_hoisted(op, inputs, position) or op(*inputs), lead.op.order)
+        return transposed(_hoisted(op, inputs, position, limit - 1) or op(*inputs), lead.op.order)
     if isinstance(lead.op, Reshape) and isinstance(op, Map):
         shapes = [_before_reshape(x, lead) for x in inputs]
         earlier = [reshaped(x, shape) for x, shape in zip(inputs, shapes, strict=True) if shape is not None]
         if len(earlier) == len(inputs):
             earlier[position] = lead.inputs[0]
-            return reshaped(_hoisted(op, earlier, position) or op(*earlier), lead.shape)
+            return reshaped(_hoisted(op, earlier, position, limit - 1) or op(*earlier), lead.shape)
     return None
 
 
