@@ -22,6 +22,22 @@ def test_a_module_runs_in_evaluation_mode_and_is_left_as_it_was(capsys):
         lanewise.from_torch(module, np.zeros((1, 5, 9, 9), np.float32))
 
 
+@pytest.mark.parametrize("form", ["tuple", "list", "keywords", "one list", "one dict"])
+def test_an_example_that_is_given_twice_is_two_inputs(form):
+    torch = require_module("torch")
+    x = torch.ones(2, 3)
+    forward, example = {
+        "tuple": (lambda self, a, b: a - 2 * b, (x, x)),
+        "list": (lambda self, a, b: a - 2 * b, [x, x.numpy()]),
+        "keywords": (lambda self, a, b: a - 2 * b, {"a": x, "b": x}),
+        "one list": (lambda self, pair: pair[0] - 2 * pair[1], [x, x]),
+        "one dict": (lambda self, pair: pair["a"] - 2 * pair["b"], {"a": x, "b": x}),
+    }[form]
+    module = type("Difference", (torch.nn.Module,), {"forward": forward})()
+    a, b = np.random.default_rng(0).standard_normal((2, 2, 3), np.float32)
+    np.testing.assert_allclose(lanewise.from_torch(module, example)(a, b), a - 2 * b, atol=1e-6)
+
+
 @pytest.mark.slow
 def test_exported_architectures_are_native_and_match(shared, tmp_path):
     require(find_spec("torch") and find_spec("timm"), "needs the Python packages torch and timm")

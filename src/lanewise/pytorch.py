@@ -1,9 +1,12 @@
 """PyTorch modules, by way of PyTorch's ONNX exporter."""
 
+import inspect
+from collections.abc import Mapping
+from numbers import Number
 from typing import Any, Literal
 
 from lanewise.api.model import Model, load
-from lanewise.errors import InputError, ModelError
+from lanewise.errors import InputError, ModelError, ignoring, reraise_from_signal_handler
 
 
 def from_torch(
@@ -11,7 +14,8 @@ def from_torch(
 ) -> Model:
     """Compiles a `torch.nn.Module`, in evaluation mode, for inputs shaped like `example`.
 
-    The example is a tensor or an array, or a tuple of them. The module is left as it was.
+    The example is a tensor or an array, a tuple or list of arguments, or a dict of keyword arguments.
+    The module is left as it was.
     """
     try:
         import onnxscript  # noqa: F401  (the exporter needs it, but would say so only after tracing)
@@ -23,11 +27,47 @@ def from_torch(
 
     modes = {part: part.training for part in module.modules()}
     try:
-        arguments = tuple(map(torch.as_tensor, example if isinstance(example, tuple) else (example,)))
-        exported: Any = torch.onnx.export(module.eval(), arguments, dynamo=True, verbose=False)
+        args, kwargs = _arguments(module, _copied(example))
+        exported: Any = torch.onnx.export(module.eval(), args, kwargs=kwargs, dynamo=True, verbose=False)
     except Exception as error:
+        reraise_from_signal_handler(error)
         raise ModelError(f"PyTorch cannot export this module: {error.__cause__ or error}") from error
     finally:
         for part, training in modes.items():
             part.training = training
     return load(exported.model_proto, threads, fallback=fallback)
+
+
+def _copied(example: Any) -> Any:
+    """A new tensor for each array, since the exporter takes a tensor that is given twice as one input."""
+    import torch
+
+    if example is None:
+        return None
+    if isinstance(example, Mapping):
+        return {name: _copied(part) for name, part in example.items()}
+    if isinstance(example, tuple):
+        return tuple(map(_copied, example))
+    if isinstance(example, list) and not _is_numbers(example):
+        return list(map(_copied, example))
+    return torch.as_tensor(example).detach().clone()
+
+
+def _is_numbers(example: Any) -> bool:
+    """Whether this is a number or nested lists of numbers, which stand for one tensor."""
+    if isinstance(example, list):
+        return all(map(_is_numbers, example))
+    return isinstance(example, Number)
+
+
+def _arguments(module: Any, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A collection holds the arguments of `forward` if it fits them. Otherwise it is the one argument."""
+    signature = inspect.signature(module.forward)
+    with ignoring(TypeError):
+        if isinstance(example, dict):
+            signature.bind(**example)
+            return (), example
+        if isinstance(example, tuple | list):
+            signature.bind(*example)
+            return tuple(example), {}
+    return (example,), {}
