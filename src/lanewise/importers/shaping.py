@@ -54,6 +54,11 @@ def axes_of(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     return found
 
 
+def distinct_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """In order, for the operators that let an axis be named twice."""
+    return tuple(sorted({axis_of(axis, rank) for axis in axes}))
+
+
 def reshape(x: Node, extents: Sequence[int]) -> Node:
     """One extent may be -1, for whatever is left."""
     if -1 not in extents:
@@ -66,17 +71,14 @@ def reshape(x: Node, extents: Sequence[int]) -> Node:
         raise ModelError(f"cannot reshape {x.shape} to {tuple(extents)}")
     rest = total // known
     dynamic = [extent for extent in given if type(extent) is Varying]
-    if (
-        dynamic
-        and all(dynamic)
-        and math.prod(dynamic) == math.prod([n for n in x.shape if type(n) is Varying])
-    ):
+    dynamic_before = [extent for extent in x.shape if type(extent) is Varying]
+    if dynamic and all(dynamic) and math.prod(dynamic) == math.prod(dynamic_before):
         rest = int(rest)  # the dynamic extents cancel, as in (batch, -1)
     return Reshape(tuple([rest if extent == -1 else extent for extent in extents]))(x)
 
 
 def squeeze(x: Node, axes: Sequence[int] | None) -> Node:
-    dropped = [i for i, n in enumerate(x.shape) if n == 1] if axes is None else axes_of(axes, x.rank)
+    dropped = [i for i, n in enumerate(x.shape) if n == 1] if axes is None else distinct_axes(axes, x.rank)
     if any(x.shape[axis] != 1 for axis in dropped):
         raise ModelError(f"cannot drop axes {tuple(dropped)} of shape {x.shape}: their extents must be 1")
     return Reshape(tuple([extent for axis, extent in enumerate(x.shape) if axis not in dropped]))(x)
@@ -124,9 +126,9 @@ def gather(x: Node, axis: int, indices: Node) -> Node:
     """Negative indices count from the end."""
     extent, count = x.shape[axis], math.prod(indices.shape)
     listed = integers(indices)
-    for index in (min(listed), max(listed)) if listed else ():
-        if not -extent <= index < extent:
-            raise ModelError(f"index {index} is not on axis {axis} of shape {x.shape}")
+    if listed and not -extent <= min(listed) <= max(listed) < extent:
+        index = max(listed) if max(listed) >= extent else min(listed)
+        raise ModelError(f"index {index} is not on axis {axis} of shape {x.shape}")
     places = tuple([index + extent if index < 0 else index for index in listed])
     steps = {b - a for a, b in pairwise(places)}
     if fixed(count) == 1:
@@ -223,9 +225,8 @@ def arithmetic_range(start: Node, limit: Node, delta: Node) -> Node:
     first, end, step = [x.value().item() for x in (start, limit, delta)]
     if step == 0:
         raise ModelError("a range's step must not be zero")
-    count = max(
-        int(-((first - end) // step)) if start.dtype.kind in "iu" else math.ceil((end - first) / step), 0
-    )
+    count = -((first - end) // step) if start.dtype.kind in "iu" else math.ceil((end - first) / step)
+    count = max(count, 0)
     values = (first + positions(count) * step).astype(start.dtype)
     if any(x.varying().any() for x in (start, limit, delta)):
         return Reshape((Varying(count),))(Constant(values, np.ones(count, bool))())

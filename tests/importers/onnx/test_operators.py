@@ -143,3 +143,10 @@ def test_an_index_can_be_narrowed_natively():
     best = net.ArgMax(net.input(IMAGE), axis=1)
     net.Cast(net.Squeeze(best, ints(1)), to=TensorProto.INT32)
     assert_matches_onnx_runtime(net)
+
+
+@pytest.mark.parametrize("kind", ["ReduceSum", "ReduceMean", "ReduceMax", "Squeeze"])
+def test_an_axis_may_be_named_twice(kind):
+    net, x = Net(18), noise(2, 1, 4) if kind == "Squeeze" else noise(2, 3, 4)
+    net.add(kind, net.input(x), ints(1, -2, 1))
+    assert_matches_onnx_runtime(net)

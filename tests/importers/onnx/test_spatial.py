@@ -150,3 +150,15 @@ def test_a_tie_that_float32_misses_is_still_a_tie(rounding, extent, size):
     net = Net()
     net.Resize(net.input(noise(1, 1, 1, extent)), None, None, ints(1, 1, 1, size), nearest_mode=rounding)
     assert_matches_onnx_runtime(net)
+
+
+@pytest.mark.parametrize("opset", [11, 19])
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [1, 0, 1, 1]])
+@pytest.mark.parametrize(
+    ("kind", "options"), [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})]
+)
+def test_a_pool_may_overhang_its_input_by_less_than_a_stride(opset, pads, kind, options):
+    net = Net(opset)
+    x = net.input(noise(1, 3, 2, 7), [1, 3, "height", 7])
+    net.add(kind, x, kernel_shape=[5, 2], strides=[4, 2], pads=pads, **options)
+    assert_matches_onnx_runtime(net)

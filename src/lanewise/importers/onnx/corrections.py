@@ -8,11 +8,14 @@ import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_batch_normalization, op_one_hot, op_optional
+from onnx.reference.ops import op_batch_normalization, op_cum_prod, op_cum_sum, op_one_hot, op_optional
 
 from lanewise.errors import UnsupportedError
 from lanewise.graph.node import Array
 from lanewise.graph.sizes import ceil_div
+from lanewise.importers.onnx.movement import slice_bounds
+from lanewise.importers.onnx.tensors import element_type
+from lanewise.importers.shaping import axes_of
 
 _ACTIVATIONS = {"RNN": [b"Tanh"], "GRU": [b"Sigmoid", b"Tanh"], "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"]}
 _SEQUENCE_LENGTHS = 4  # the position of that input
@@ -49,6 +52,54 @@ def mend(node: onnx.NodeProto, opset: int) -> None:
 
 class BatchNormalization(op_batch_normalization.BatchNormalization_14):
     """The reference's for earlier opsets always trains."""
+
+
+class CumProd(op_cum_prod.CumProd):
+    def _run(self, x: Array, axis: Array, exclusive: Any = None, reverse: Any = None) -> Any:
+        """The axis may be a list of one."""
+        return super()._run(x, axis.reshape(()), exclusive, reverse)  # type: ignore[no-untyped-call]
+
+
+class CumSum(op_cum_sum.CumSum):
+    def _run(self, x: Array, axis: Array, exclusive: Any = None, reverse: Any = None) -> Any:
+        """The axis may be a list of one."""
+        return super()._run(x, axis.reshape(()), exclusive, reverse)  # type: ignore[no-untyped-call]
+
+
+class Loop(OpRun):
+    """The reference's never runs without a condition, and joins scan outputs where it should stack them."""
+
+    def need_context(self) -> bool:
+        return True
+
+    def _run(
+        self, trips: Any = None, condition: Any = None, *carried: Any, context: Any, body: Any, **options: Any
+    ) -> tuple[Any, ...]:
+        # The body may declare its counter and its condition as scalars or as lists of one.
+        counter_shape, condition_shape = [(1,) * len(t.tensor_type.shape.dim) for t in body.input_types[:2]]
+        count = len(carried)
+        goes_on = condition is None or condition.item()
+        scanned: list[list[Array]] = []  # for each trip
+        while goes_on and (trips is None or len(scanned) < trips.item()):
+            arguments = [
+                np.full(counter_shape, len(scanned), np.int64),
+                np.full(condition_shape, True),
+                *carried,
+            ]
+            feeds = context | dict(zip(body.input_names, arguments, strict=True))
+            condition, *results = body.run(None, feeds)
+            goes_on, carried = condition.item(), tuple(results[:count])
+            scanned.append(results[count:])
+        if not scanned:
+            return (*carried, *map(_empty_scan, body.output_types[1 + count :]))
+        return (*carried, *map(np.stack, zip(*scanned, strict=True)))
+
+
+def _empty_scan(declared: onnx.TypeProto) -> Array:
+    tensor = declared.tensor_type
+    if not tensor.HasField("shape"):
+        raise UnsupportedError("a Loop that makes no trips must declare the shapes of its scan outputs")
+    return np.zeros((0, *[axis.dim_value for axis in tensor.shape.dim]), element_type(tensor.elem_type))
 
 
 class MaxPool(OpRun):
@@ -101,4 +152,17 @@ class Optional(op_optional.Optional):
         return (x,) if isinstance(x, np.ndarray | list) else super()._run(x, type)  # type: ignore[no-untyped-call]
 
 
-OPERATORS: list[type[OpRun]] = [BatchNormalization, MaxPool, OneHot, Optional]
+class Slice(OpRun):
+    """The reference's takes the bounds as Python would. Before opset 10 they are attributes."""
+
+    def _run(self, x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> tuple[Array]:
+        starts, ends = np.ravel(starts), np.ravel(ends)
+        axes = range(len(starts)) if axes is None else np.ravel(axes)
+        steps = [1] * len(starts) if steps is None else np.ravel(steps)
+        slices = [slice(None)] * x.ndim
+        for axis, start, end, step in zip(axes_of(axes, x.ndim), starts, ends, steps, strict=True):
+            slices[axis] = slice(*slice_bounds(start, end, x.shape[axis]), step)
+        return (x[tuple(slices)],)
+
+
+OPERATORS: list[type[OpRun]] = [BatchNormalization, CumProd, CumSum, Loop, MaxPool, OneHot, Optional, Slice]

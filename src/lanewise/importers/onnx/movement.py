@@ -18,6 +18,7 @@ from lanewise.importers.shaping import axes_of, axis_of, integers
 RULES = Rules()
 _moves = partial(RULES.add, types=NATIVE, folds=True)
 _ZERO = np.zeros(1, FLOAT)
+_OPEN_ENDS = (np.iinfo(np.int32).max, np.iinfo(np.int64).max)
 
 
 def listed(op: Operation, name: str, tensor: Node | None) -> Shape | None:
@@ -101,6 +102,15 @@ def split(op: Operation, x: Node, sizes: Node | None = None) -> list[Node]:
     return shaping.split(x, axis, counts)
 
 
+def slice_bounds(start: int, stop: int, extent: int) -> tuple[int, int | None]:
+    """ONNX's bounds as Python's. They differ only when stepping back.
+
+    A start before the axis is its first element. To ONNX Runtime, the largest integer as an end means
+    "to the end" in either direction.
+    """
+    return 0 if start < -extent else start, None if stop in _OPEN_ENDS else stop
+
+
 @_moves("Slice", known=(1, 2, 3, 4))
 def slice_axes(
     op: Operation,
@@ -116,8 +126,7 @@ def slice_axes(
     if not len(firsts) == len(stops) == len(chosen) == len(strides):
         raise ModelError("starts, ends, axes and steps differ in length")
     for axis, start, stop, step in zip(chosen, firsts, stops, strides, strict=True):
-        # Unlike Python, ONNX clamps a start before the axis to its first element when stepping back too.
-        x = shaping.sliced(x, axis, 0 if start < -x.shape[axis] else start, stop, step)
+        x = shaping.sliced(x, axis, *slice_bounds(start, stop, x.shape[axis]), step)
     return x
 
 

@@ -18,7 +18,7 @@ from lanewise.importers.dtypes import EXACT, INT64
 from lanewise.importers.onnx.movement import listed
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Rules, always
-from lanewise.importers.shaping import axes_of, axis_of, sliced, squeeze
+from lanewise.importers.shaping import axis_of, distinct_axes, sliced, squeeze
 
 RULES = Rules()
 _AFFINE, _OFFSET = Map(X * Y + Z), Map(X - Y * Z)
@@ -52,7 +52,7 @@ _REDUCTIONS: dict[str, Callable[[Node, tuple[int, ...]], Node]] = {
 @RULES.add(*_REDUCTIONS, known=(1,))
 def reduce(op: Operation, x: Node, axes: Node | None = None) -> Node:
     everything = () if op.integer("noop_with_empty_axes", 0) else range(x.rank)
-    chosen = tuple(sorted(axes_of(listed(op, "axes", axes) or everything, x.rank)))
+    chosen = distinct_axes(listed(op, "axes", axes) or everything, x.rank)
     result = _REDUCTIONS[op.kind](x, chosen)
     return result if op.integer("keepdims", 1) else squeeze(result, chosen)
 
@@ -171,10 +171,8 @@ def general_product(op: Operation, a: Node, b: Node, c: Node | None = None) -> N
         raise ModelError(f"expected two matrices, found shapes {a.shape} and {b.shape}")
     a = swap_last(a) if op.integer("transA", 0) and a.rank > 1 else a
     b = swap_last(b) if op.integer("transB", 0) else b
-    product, beta = (
-        _scaled(decompositions.matrix_product(a, b), op.number("alpha", 1.0)),
-        op.number("beta", 1.0),
-    )
+    product = _scaled(decompositions.matrix_product(a, b), op.number("alpha", 1.0))
+    beta = op.number("beta", 1.0)
     if c is None or beta == 0:
         return product
     result = ADD(product, _scaled(c, beta))

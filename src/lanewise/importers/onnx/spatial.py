@@ -10,7 +10,7 @@ from lanewise.graph.compositions import average_pool, ceiled
 from lanewise.graph.node import FLOAT, Array, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
-from lanewise.graph.sizes import Shape, Varying, derived
+from lanewise.graph.sizes import Shape, Varying, ceil_div, derived
 from lanewise.graph.window import Slide, Window
 from lanewise.importers.decompositions import cast
 from lanewise.importers.dtypes import FLOATS, NARROW
@@ -111,19 +111,36 @@ def _ceils(op: Operation) -> bool:
     return bool(op.integer("ceil_mode", 0)) and not _auto_pad(op).startswith("SAME")
 
 
+def _pool_window(op: Operation, x: Node) -> Window:
+    """As in ONNX Runtime, a window that overhangs the input by less than a stride gives one output."""
+    window = _window(op, x, op.integers("kernel_shape"))
+    if _ceils(op):
+        return window
+    slides = []
+    for slide, extent in zip(window, _as_image(x).shape[2:], strict=True):
+        padded = int(extent + slide.before + slide.after)
+        if padded < slide.span < padded + slide.stride:
+            if op.version >= 19:  # since then, the overhang does not count towards an average's divisor
+                slide = slide._replace(taps=ceil_div(padded, slide.dilation), stride=padded)
+            else:
+                slide = slide._replace(after=slide.after + derived(slide.span - padded, extent))
+        slides.append(slide)
+    return Window(*slides)
+
+
 @RULES.add(
     "MaxPool",
     types=FLOATS | NARROW,
     limits=PLANAR | {"the Indices output": lambda op, operands: any(op.outputs[1:])},
 )
 def max_pool(op: Operation, x: Node) -> Node:
-    window, image = _window(op, x, op.integers("kernel_shape")), _as_image(cast(x, FLOAT))
+    window, image = _pool_window(op, x), _as_image(cast(x, FLOAT))
     return _like(x, Pool("max", ceiled(window, image) if _ceils(op) else window)(image))
 
 
 @RULES.add("AveragePool", limits=PLANAR)
 def mean_pool(op: Operation, x: Node) -> Node:
-    window, count_padding = _window(op, x, op.integers("kernel_shape")), op.integer("count_include_pad", 0)
+    window, count_padding = _pool_window(op, x), op.integer("count_include_pad", 0)
     return _like(x, average_pool(_as_image(x), window, bool(count_padding), _ceils(op)))
 
 
@@ -141,9 +158,8 @@ def _stretchings(op: Operation, x: Node, scales: Node | None, sizes: Node | None
         raise ModelError(f"expected either {len(axes)} scales or {len(axes)} sizes")
     if given[0] is scales:
         marks = scales.varying().tolist()
-        found = map(
-            _scaled, [Varying(n) if m else n for n, m in zip(extents, marks, strict=True)], numbers(scales)
-        )
+        marked = [Varying(extent) if mark else extent for extent, mark in zip(extents, marks, strict=True)]
+        found = map(_scaled, marked, numbers(scales))
     else:
         targets = integers(given[0])
         found = map(Stretching.to, extents, targets)
@@ -182,9 +198,8 @@ def resize(
     x, linear = cast(x, FLOAT), op.choice("mode", "nearest", "linear", "bilinear") != "nearest"
     if op.version < 11 or op.kind == "Upsample":
         axes = _stretchings(op, x, second or constant(op.array("scales")), None)
-        return Resizing(COORDINATES["asymmetric"] if linear else _old_nearest, None if linear else np.floor)(
-            x, axes
-        )
+        resizing = Resizing(COORDINATES["asymmetric"], None) if linear else Resizing(_old_nearest, np.floor)
+        return resizing(x, axes)
     coordinates = COORDINATES[op.choice("coordinate_transformation_mode", *COORDINATES)]
     rounding = None if linear else ROUNDINGS[op.choice("nearest_mode", *ROUNDINGS)]
     return Resizing(coordinates, rounding)(x, _stretchings(op, x, scales, sizes))
