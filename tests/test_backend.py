@@ -1,6 +1,7 @@
 """The `onnx.backend` interface, and ONNX's own node tests through it."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from lanewise.importers.onnx.rules import RULES
 from tests.support.onnx_models import Net, noise
 
 _SHARDS = 8
+_REFUSED = frozenset(Path(__file__).with_name("refused_node_tests.txt").read_text().split())
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def test_node_tests_pass_or_are_refused_by_name(node_tests, shard):
         except (AssertionError, LanewiseError) as error:
             failures[case.name] = str(error)[:300]
     assert not failures
-    assert len(refusals) < len(cases) / 3, refusals
+    assert refusals.keys() == _REFUSED & {case.name for case in cases}, refusals
 
 
 def test_a_model_takes_an_array_a_list_or_a_mapping():
