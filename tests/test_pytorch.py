@@ -22,7 +22,10 @@ def test_a_module_runs_in_evaluation_mode_and_is_left_as_it_was(capsys):
         lanewise.from_torch(module, np.zeros((1, 5, 9, 9), np.float32))
 
 
-@pytest.mark.parametrize("form", ["tuple", "list", "keywords", "one list", "one dict"])
+_RARER_FORMS = [pytest.param(form, marks=pytest.mark.slow) for form in ("list", "one list", "one dict")]
+
+
+@pytest.mark.parametrize("form", ["tuple", "keywords", *_RARER_FORMS])
 def test_an_example_that_is_given_twice_is_two_inputs(form):
     torch = require_module("torch")
     x = torch.ones(2, 3)

@@ -28,6 +28,8 @@ def from_torch(
     modes = {part: part.training for part in module.modules()}
     try:
         args, kwargs = _arguments(module, _copied(example))
+        if args and isinstance(args[-1], dict):
+            args += ({},)  # the exporter takes a dict at the end as keyword arguments
         exported: Any = torch.onnx.export(module.eval(), args, kwargs=kwargs, dynamo=True, verbose=False)
     except Exception as error:
         reraise_from_signal_handler(error)
