@@ -19,7 +19,8 @@ def running_order(
             producers[name] = operation
 
     order: list[Operation] = []
-    finished: dict[Operation, bool] = {}
+    # A depth-first walk with its own stack, since a model may be deeper than Python's recursion limit.
+    finished: dict[Operation, bool] = {}  # False while an operation is on the path
     read: set[str] = set()
     root = Operation("", "the model's outputs", tuple(outputs), ())
     path = [(root, iter(root.inputs))]
@@ -40,10 +41,10 @@ def running_order(
         else:
             finished[reader] = True
             order.append(path.pop()[0])
-    return [_keeping(read, operation) for operation in order[:-1]]
+    return [_without_unread_outputs(operation, read) for operation in order[:-1]]
 
 
-def _keeping(read: set[str], operation: Operation) -> Operation:
+def _without_unread_outputs(operation: Operation, read: set[str]) -> Operation:
     if read.issuperset(operation.outputs):
         return operation
     return replace(operation, outputs=tuple([name if name in read else "" for name in operation.outputs]))

@@ -18,8 +18,8 @@ class OperandInfo:
     dtype: DType
     rank: int | None = None
     constant: Node | None = None  # if the file fixes its value
-    is_data: bool = True  # false if the inputs' shapes are enough to work it out
-    is_index: bool = False  # an arg-reduction's result, which float32 holds exactly
+    is_data: bool = True  # whether it depends on the values of the model's inputs, not only their shapes
+    is_index: bool = False  # whether it comes from ArgMax or ArgMin, so that float32 holds it exactly
 
 
 Operands = Sequence[OperandInfo | None]
@@ -39,7 +39,7 @@ class ImportRule:
     known: tuple[int, ...] = ()  # inputs whose values `build` needs
     measured: tuple[int, ...] = ()  # inputs of which it needs only the shape or type
     types: frozenset[DType] = FLOATS  # of the run-time data that it takes
-    folds: bool = False  # whether it also takes constants of other types
+    folds: bool = False  # whether it takes other types too, when no input is run-time data
     finds_index: bool = False
     main: int = 0  # the input whose type the results have, unless `results` says otherwise
     results: Callable[[Operation, Operands], Sequence[DType]] | None = None
@@ -56,11 +56,12 @@ class ImportRule:
 
     def objection(self, operation: Operation, operands: Operands) -> str | None:
         """Why this operation cannot be built, in words that follow the operator's name."""
-        data = [x for i, x in enumerate(operands) if x and x.is_data and i not in self.known + self.measured]
+        not_computed_on = self.known + self.measured
+        data = [x for i, x in enumerate(operands) if x and x.is_data and i not in not_computed_on]
         if data or not self.folds:
-            for operand in (*operands[self.main : self.main + 1], *data):
-                if operand and operand.dtype not in self.types:
-                    return f"on {operand.dtype}"
+            for checked in (operand(operands, self.main), *data):
+                if checked and checked.dtype not in self.types:
+                    return f"on {checked.dtype}"
         for limit, applies in self.limits.items():
             if applies(operation, operands):
                 return f"with {limit}"
@@ -79,6 +80,7 @@ class Rules(dict[str, ImportRule]):
 
 
 def always(*dtypes: DType) -> Callable[[Operation, Operands], Sequence[DType]]:
+    """The `results` of a rule whose result types do not depend on its inputs."""
     return lambda operation, operands: dtypes
 
 

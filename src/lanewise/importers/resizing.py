@@ -36,7 +36,7 @@ def _half_pixel(x: Array, axis: Stretching) -> Array:
     return (x + 0.5) / axis.scale - 0.5
 
 
-# In float32, as the engines that models are checked against compute them: a tie then rounds the same way.
+# These are computed in float32, as in ONNX Runtime and LiteRT, so that a tie rounds the same way.
 COORDINATES: dict[str, Callable[[Array, Stretching], Array]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": lambda x, a: _half_pixel(x, a) + (a.extent - a.size / a.scale) / 2,
@@ -45,7 +45,7 @@ COORDINATES: dict[str, Callable[[Array, Stretching], Array]] = {
     "asymmetric": lambda x, a: x / a.scale,
     "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale,
 }
-_TIE = 1e-6  # as in ONNX Runtime, a place this near to halfway was put off it only by float32
+_TIE = 1e-6  # as in ONNX Runtime, a coordinate this close to a half counts as exactly a half
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x.astype(float) - 0.5 - _TIE),
     "round_prefer_ceil": lambda x: np.floor(x.astype(float) + 0.5 + _TIE),

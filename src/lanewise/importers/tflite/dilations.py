@@ -16,22 +16,21 @@ def fold_dilations(operations: Sequence[Operation]) -> Iterator[Operation]:
     """The first two operations stay, for any other reader; without one they are dropped later."""
     producers = {operation.outputs[0]: operation for operation in operations}
 
-    def source(operation: Operation | None, kinds: tuple[str, ...], inputs: range) -> Operation | None:
-        if (
-            operation
-            and operation.kind in kinds
-            and len(operation.inputs) in inputs
-            and all(operation.inputs)
-        ):
-            return producers.get(operation.inputs[0], operation)
-        return None
-
     for last in operations:
-        conv = source(last, ("BATCH_TO_SPACE_ND",), range(3, 4))
-        first = source(conv, ("CONV_2D", "DEPTHWISE_CONV_2D"), range(2, 4))
-        if conv and first and source(first, ("SPACE_TO_BATCH_ND",), range(3, 4)):
+        conv = producers.get(last.inputs[0]) if _is(last, "BATCH_TO_SPACE_ND", 3) else None
+        first = producers.get(conv.inputs[0]) if conv and _is_convolution(conv) else None
+        if conv and first and _is(first, "SPACE_TO_BATCH_ND", 3):
             inputs = (first.inputs[0], conv.inputs[1], *first.inputs[1:], *last.inputs[1:], *conv.inputs[2:])
             attributes = {**conv.attributes, "kind": conv.kind}
             yield replace(conv, kind=DILATED, inputs=inputs, outputs=last.outputs, attributes=attributes)
         else:
             yield last
+
+
+def _is(operation: Operation, kind: str, inputs: int) -> bool:
+    return operation.kind == kind and len(operation.inputs) == inputs and all(operation.inputs)
+
+
+def _is_convolution(operation: Operation) -> bool:
+    """With or without a bias."""
+    return any(_is(operation, kind, inputs) for kind in ("CONV_2D", "DEPTHWISE_CONV_2D") for inputs in (2, 3))

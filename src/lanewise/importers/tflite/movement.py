@@ -121,7 +121,8 @@ def split(op: Operation, x: Node, sizes: Node, axis: Node) -> list[Node]:
 @_moves("SLICE", known=(1, 2))
 def slice_block(op: Operation, x: Node, starts: Node, sizes: Node) -> Node:
     for axis, start, count in zip(range(x.rank), integers(starts), integers(sizes), strict=True):
-        if (fixed(start), fixed(count)) not in ((0, -1), (0, fixed(x.shape[axis]) or -1)):
+        keeps_all = fixed(start) == 0 and fixed(count) in (-1, fixed(x.shape[axis]) or -1)
+        if not keeps_all:
             x = Slice(axis, start, x.shape[axis] - start if count == -1 else count)(x)
     return x
 
@@ -140,12 +141,16 @@ def strided_slice(op: Operation, x: Node, starts: Node, stops: Node, steps: Node
         elif marked("NewAxis", i):
             x, axis = shaping.unsqueeze(x, [axis]), axis + 1
         elif marked("ShrinkAxis", i):
-            index = 0 if marked("Begin", i) else start + x.shape[axis] if start < 0 else start
+            index = 0 if marked("Begin", i) else start
+            if index < 0:
+                index += x.shape[axis]
             x = shaping.squeeze(Slice(axis, index, 1)(x), [axis])
         else:
             stop = start + stop if op.integer("Offset", 0) else stop
-            bounds = None if marked("Begin", i) else start, None if marked("End", i) else stop
-            x, axis = shaping.sliced(x, axis_of(axis, x.rank), *bounds, step), axis + 1
+            first = None if marked("Begin", i) else start
+            last = None if marked("End", i) else stop
+            x = shaping.sliced(x, axis_of(axis, x.rank), first, last, step)
+            axis += 1
     return x
 
 
@@ -173,7 +178,8 @@ def pad(op: Operation, x: Node, widths: Node, value: Node | None = None) -> Node
 
 @_moves("MIRROR_PAD", known=(1,))
 def mirror_pad(op: Operation, x: Node, widths: Node) -> Node:
-    mode, cells = "symmetric" if op.integer("Mode", 0) else "reflect", pairs(widths)
+    mode = "symmetric" if op.integer("Mode", 0) else "reflect"
+    cells = pairs(widths)
     if x.rank == len(cells) == 4:
         return TO_NHWC(shaping.pad(TO_NCHW(x), [cells[axis] for axis in TO_NCHW.order], mode))
     return shaping.pad(x, cells, mode)

@@ -62,7 +62,8 @@ def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slide
     if op.kind == "DEPTHWISE_CONV_2D":
         weight, groups = _LAST_AXIS_FIRST(weight), channels
     else:
-        weight, groups = TO_NCHW(weight), 1 if channels % weight.shape[3] else channels // weight.shape[3]
+        groups = 1 if channels % weight.shape[3] else channels // weight.shape[3]  # Conv reports a misfit
+        weight = TO_NCHW(weight)
     conv = Conv(Window(*slides), groups)
     return TO_NHWC(activated(op, conv(image, weight, bias or Broadcast(weight.shape[:1])(_ZERO))))
 
@@ -104,12 +105,11 @@ def dilated_convolution(
 def _spread(op: Operation, x: Node, weight: Node, bias: Node | None, size: Shape) -> Node:
     """The transpose of the convolution that would take an image of `size`."""
     image = _image(x)
-    slides = [
-        slide._replace(after=(extent - 1) * slide.stride + slide.span - slide.before - wanted)
-        for slide, extent, wanted in zip(
-            _slides(op, _filter_size(weight), size), image.shape[2:], size, strict=True
-        )
-    ]
+    slides = []
+    forward = _slides(op, _filter_size(weight), size)
+    for slide, extent, wanted in zip(forward, image.shape[2:], size, strict=True):
+        uncropped = (extent - 1) * slide.stride + slide.span
+        slides.append(slide._replace(after=uncropped - slide.before - wanted))
     bias = bias or Broadcast(weight.shape[:1])(_ZERO)
     return TO_NHWC(activated(op, ConvTranspose(Window(*slides))(image, _LAST_AXIS_FIRST(weight), bias)))
 
