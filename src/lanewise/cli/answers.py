@@ -71,15 +71,10 @@ def show_answer(answer: Answer) -> None:
     if "top" in answer:
         show_table(["", ">"], [[entry["label"], f"{entry['score']:.3f}"] for entry in answer["top"]])
     else:
-        rows = [
-            [
-                name,
-                o["dtype"],
-                shape_text(o["shape"]),
-                f"{o['min']:.4g} to {o['max']:.4g}" if "min" in o else "",
-            ]
-            for name, o in answer["outputs"].items()
-        ]
+        rows = []
+        for name, output in answer["outputs"].items():
+            extremes = f"{output['min']:.4g} to {output['max']:.4g}" if "min" in output else ""
+            rows.append([name, output["dtype"], shape_text(output["shape"]), extremes])
         show_table([""] * 4, rows)
     if "saved" in answer:
         show(f"saved {answer['saved']}" + (f" ({answer['rendering']})" if "rendering" in answer else ""))

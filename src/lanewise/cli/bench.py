@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from lanewise import settings
 from lanewise.cli.loading import first_run, load, local_file
 from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
 from lanewise.cli.terminal import note, progress, show, show_json, show_table
@@ -36,8 +37,6 @@ def bench(
       lanewise bench model.onnx --threads 1
       lanewise bench detector.onnx --shape 1x3x640x640 --compare
     """
-    from lanewise import settings
-
     with load(path, threads) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
@@ -84,17 +83,15 @@ def _compare(job: Job, rounds: int) -> dict[str, Any]:
 
 
 def _show_race(report: dict[str, Any]) -> None:
-    ours, rows = report["engines"]["lanewise"]["seconds"], []
-    for name, result in sorted(
-        report["engines"].items(), key=lambda item: item[1]["seconds"] or float("inf")
-    ):
+    engines, rows = report["engines"], []
+    ours = engines["lanewise"]["seconds"]
+    for name, result in sorted(engines.items(), key=lambda item: item[1]["seconds"] or float("inf")):
         title, seconds = f"{ENGINES[name].title} {result['version']}", result["seconds"]
         if seconds is None:
             rows.append([title, "", "", f"failed: {result['failure'][:160]}"])
         else:
-            verdict = (
-                "match" if result["difference"] <= TOLERANCE else f"differ by {result['difference']:.1e}"
-            )
+            difference = result["difference"]
+            verdict = "match" if difference <= TOLERANCE else f"differ by {difference:.1e}"
             rows.append([title, f"{seconds * 1e3:.2f}", f"{seconds / ours:.2f}x" if ours else "", verdict])
     show_table(["engine", ">ms", ">time", "outputs"], rows)
     show(f"{counted(report['threads'], 'thread')}; tenth percentile; outputs against {report['reference']}.")

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from lanewise.cli.terminal import show, show_table
+from lanewise.executable.cache import MOST_BYTES, entries
+from lanewise.settings import cache_folder
 from lanewise.tools.text import counted
 
 
@@ -22,9 +24,6 @@ def cache(action: Annotated[Action, typer.Argument(metavar="info|clear", help="W
       lanewise cache info
       lanewise cache clear
     """
-    from lanewise.executable.cache import MOST_BYTES, entries
-    from lanewise.settings import cache_folder
-
     found = entries()
     total = f"{sum(status.st_size for status in found.values()) / 1e6:.1f} MB"
     files = counted(len(found), "file")

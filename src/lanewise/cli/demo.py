@@ -7,8 +7,10 @@ from lanewise.cli.options import Threads
 from lanewise.cli.terminal import show, show_table
 from lanewise.cli.timing import measure, speed_rows
 from lanewise.errors import LanewiseError
+from lanewise.importers import read_model
 from lanewise.tools.comparing.feeds import sample_feeds
 from lanewise.tools.comparing.match import TOLERANCE, worst_difference
+from lanewise.tools.demo_network import mobilenet_v2
 from lanewise.tools.meaning import Evaluation
 
 
@@ -18,9 +20,6 @@ def demo(threads: Threads = None) -> None:
     \b
       lanewise demo --threads 1
     """
-    from lanewise.importers import read_model
-    from lanewise.tools.demo_network import mobilenet_v2
-
     show("MobileNetV2 at 224x224, with seeded random weights: the speed is real, the classes are not.")
     network = mobilenet_v2()
     start = perf_counter()

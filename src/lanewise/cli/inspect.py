@@ -3,21 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from lanewise import settings
 from lanewise.cli.loading import local_file
 from lanewise.cli.options import Json, ModelPath, ShapeOptions, Threads, chosen_feeds
 from lanewise.cli.terminal import show, show_json, show_steps, show_table
+from lanewise.codegen.llvm import assembly
+from lanewise.compiler.code import symbol_for
+from lanewise.compiler.pipeline import plan_in_passes
 from lanewise.errors import InputError, ModelError
+from lanewise.executable.table import StepInfo
 from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
+from lanewise.importers import read_model
+from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.feeds import OpenShapeError
 from lanewise.tools.meaning import Evaluation
+from lanewise.tools.outline import outline
 from lanewise.tools.text import shape_text
-
-if TYPE_CHECKING:
-    from lanewise.scheduling.plan import Plan, StepInfo
 
 StepOption = Annotated[
     int | None, typer.Option(min=0, metavar="STEP", help="Print only this code of one step.")
@@ -38,10 +43,9 @@ def inspect(
       lanewise inspect model.onnx
       lanewise inspect detector.onnx --shape 1x3x640x640 --asm 3
     """
-    from lanewise.importers import read_model
-
     if asm is None and ir is None:
-        (show_json if as_json else _show)(_report(path, shape, threads))
+        print_report = show_json if as_json else _show
+        print_report(_report(path, shape, threads))
         return
     if as_json:
         raise typer.BadParameter("--asm and --ir print code, not JSON")
@@ -51,22 +55,14 @@ def inspect(
             print(_code(plans, number, as_assembly))
 
 
-def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) -> "list[Plan]":
-    from lanewise import settings
-    from lanewise.compiler.pipeline import plan_in_passes
-
+def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) -> list[Plan]:
     evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
     subgraphs = islice(evaluation, sum(isinstance(part, Subgraph) for part in evaluation.parts))
-    return [
-        plan_in_passes(graph, settings.host_target(), settings.thread_count(threads))
-        for graph, _ in subgraphs
-    ]
+    target, threads = settings.host_target(), settings.thread_count(threads)
+    return [plan_in_passes(graph, target, threads) for graph, _ in subgraphs]
 
 
-def _code(plans: "Sequence[Plan]", number: int, as_assembly: bool) -> str:
-    from lanewise.codegen.llvm import assembly
-    from lanewise.compiler.code import symbol_for
-
+def _code(plans: Sequence[Plan], number: int, as_assembly: bool) -> str:
     steps = [(plan, step) for plan in plans for step in plan.steps]
     if number >= len(steps):
         raise InputError(f"there is no step {number}; the model has {len(steps)}, counted from 0")
@@ -77,9 +73,6 @@ def _code(plans: "Sequence[Plan]", number: int, as_assembly: bool) -> str:
 
 
 def _report(path: str, shapes: Sequence[str] | None, threads: int | None) -> dict[str, Any]:
-    from lanewise.importers import read_model
-    from lanewise.tools.outline import outline
-
     source, report = None, dict[str, Any]()
     try:
         source = read_model(path, "warn")
@@ -107,15 +100,13 @@ def _report(path: str, shapes: Sequence[str] | None, threads: int | None) -> dic
     } | report
 
 
-def _step(step: "StepInfo", passes: int) -> dict[str, Any]:
+def _step(step: StepInfo, passes: int) -> dict[str, Any]:
     """Its shape is that of one pass, and its work that of a whole call."""
     work = {"multiply_adds": passes * step.multiply_adds, "bytes": passes * step.bytes}
     return asdict(step) | work | {"passes": passes}
 
 
 def _has_outline(path: str) -> bool:
-    from lanewise.tools.outline import outline
-
     try:
         return bool(outline(local_file(path).read_bytes()).operators)
     except (ModelError, OSError):
@@ -130,8 +121,8 @@ def _show(report: Any) -> None:
     rows = [("format", report["format"])]
     for side in ("input", "output"):
         for tensor in report[f"{side}s"]:
-            grid = f", scale {tensor['scale']:g}, zero at {tensor['zero_point']}" if tensor["scale"] else ""
-            rows.append((side, f"{tensor['name']}  {tensor['dtype']} {shape_text(tensor['shape'])}{grid}"))
+            scale = f", scale {tensor['scale']:g}, zero at {tensor['zero_point']}" if tensor["scale"] else ""
+            rows.append((side, f"{tensor['name']}  {tensor['dtype']} {shape_text(tensor['shape'])}{scale}"))
     rows.append(("operators", ", ".join(f"{kind} {count}" for kind, count in report["operators"].items())))
     rows.append(("weights", f"{report['weights']:,}"))
     if "steps" in report:

@@ -45,9 +45,8 @@ def chosen_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[str] | None) ->
         if not name and len(names) == 1:
             name = names[0]
         if name not in names:
-            raise InputError(
-                f"--shape {text} must start with NAME=, for one of the inputs {', '.join(names)}"
-            )
+            known = ", ".join(names)
+            raise InputError(f"--shape {text} must start with NAME=, for one of the inputs {known}")
         chosen[name] = extents(shape, "--shape")
     return chosen
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from lanewise import settings
+from lanewise.api.roofline import peak_bandwidth, peak_flops
 from lanewise.cli.loading import first_run, load
 from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
 from lanewise.cli.terminal import note, show, show_json, show_steps
@@ -37,9 +39,8 @@ def profile(
         note(f"saved {html}")
     headline = summary(report)
     if top:
-        report["steps"] = sorted(report["steps"], key=lambda step: step["limit_seconds"] - step["seconds"])[
-            :top
-        ]
+        report["steps"].sort(key=lambda step: step["limit_seconds"] - step["seconds"])
+        del report["steps"][top:]
     if as_json:
         show_json(report)
         return
@@ -52,18 +53,12 @@ def profile(
 def _measure(
     path: str, inputs: list[Path] | None, shapes: list[str] | None, threads: int | None
 ) -> dict[str, Any]:
-    from lanewise import settings
-    from lanewise.api.roofline import peak_bandwidth, peak_flops
-
     with load(path, threads) as model:
         feeds = chosen_feeds(model.inputs, inputs, shapes)
         first_run(model, feeds)
         steps = model.profile(feeds)
-    target, threads, total = (
-        settings.host_target(),
-        settings.thread_count(threads),
-        sum(s.seconds for s in steps),
-    )
+    target, threads = settings.host_target(), settings.thread_count(threads)
+    total = sum(step.seconds for step in steps)
     return {
         "model": path,
         "target": target.name,

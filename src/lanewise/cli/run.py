@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from lanewise import Model
 from lanewise.cli.answers import Answer, Reporter, show_answer
 from lanewise.cli.loading import compile_progress, load
 from lanewise.cli.options import Json, ModelPath, Threads, extents
@@ -20,9 +21,6 @@ from lanewise.tools.files import arrays
 from lanewise.tools.files.labels import LabelError, read_labels
 from lanewise.tools.files.samples import Sample, destinations, find_samples
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Numbers, Preset, Recipe, read_picture
-
-if TYPE_CHECKING:
-    from lanewise import Model
 
 _PRESETS = "Pixel values: unit is 0 to 1 (the default), signed -1 to 1, raw 0 to 255."
 _FITS = "Default: crop for a classifier, otherwise stretch."
@@ -117,7 +115,7 @@ def _answer_each(
     return answers
 
 
-def _call(model: "Model", sample: Sample, recipe: Recipe | None) -> tuple[dict[str, Array], Answer]:
+def _call(model: Model, sample: Sample, recipe: Recipe | None) -> tuple[dict[str, Array], Answer]:
     if recipe is None or sample[0].suffix.lower() in arrays.SUFFIXES:
         return model.run(arrays.read_arrays(sample, model.inputs)), {}
     picture, name = read_picture(sample[0]), recipe.frame.info.name

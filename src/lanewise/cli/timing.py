@@ -1,23 +1,19 @@
 """How fast one model runs in this process, for `demo` and `bench`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from lanewise import Model, settings
 from lanewise.graph.node import Array
+from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.race import BURST, typical
 from lanewise.tools.comparing.worker import time_calls
 from lanewise.tools.text import counted
 
-if TYPE_CHECKING:
-    from lanewise import Model
-    from lanewise.scheduling.plan import Plan
-
 
 def measure(
-    model: "Model", feeds: Mapping[str, Array], plans: "Sequence[Plan]", threads: int | None, rounds: int
+    model: Model, feeds: Mapping[str, Array], plans: Sequence[Plan], threads: int | None, rounds: int
 ) -> dict[str, Any]:
-    from lanewise import settings
-
     times = time_calls(lambda: list(model.run(feeds).values()), rounds * BURST)
     multiply_adds = sum(plan.passes * step.multiply_adds for plan in plans for step in plan.steps)
     return {
@@ -31,11 +27,9 @@ def measure(
 
 
 def speed_rows(speed: Mapping[str, Any]) -> list[tuple[str, str]]:
-    spread = (
-        f"tenth percentile of {counted(speed['calls'], 'call')}; median {speed['median_seconds'] * 1e3:.2f}"
-    )
+    spread = f"of {counted(speed['calls'], 'call')}; median {speed['median_seconds'] * 1e3:.2f}"
     return [
         ("target", f"{speed['target']}, {counted(speed['threads'], 'thread')}"),
-        ("latency", f"{speed['seconds'] * 1e3:.2f} ms ({spread})"),
+        ("latency", f"{speed['seconds'] * 1e3:.2f} ms (tenth percentile {spread})"),
         ("speed", f"{speed['gflops']:.1f} GFLOP/s"),
     ]

@@ -3,23 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import accumulate
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from lanewise import settings
 from lanewise.cli.loading import compile_progress, first_run, load, local_file
 from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
 from lanewise.cli.terminal import note, progress, show, show_json, show_table
 from lanewise.graph.node import Array
+from lanewise.importers import read_model
+from lanewise.scheduling.plan import Plan
+from lanewise.tools.comparing.divergence import first_divergence
 from lanewise.tools.comparing.engines import Arrays, Job
 from lanewise.tools.comparing.feeds import nudged_feeds
 from lanewise.tools.comparing.match import MOST_SPREADS, NUDGES, TOLERANCE, check_output
 from lanewise.tools.comparing.references import reference
 from lanewise.tools.meaning import Evaluation
+from lanewise.tools.outline import outline
 from lanewise.tools.text import shape_text
-
-if TYPE_CHECKING:
-    from lanewise.scheduling.plan import Plan
 
 _HALF_TOLERANCE = 2e-3  # float16 itself is only good to 1e-3
 _TOLERANCES = f"Of an output's largest magnitude. Default: {TOLERANCE}, or a quantised model's own noise."
@@ -42,9 +44,6 @@ def verify(
       lanewise verify model.onnx
       lanewise verify model.tflite input.npy --tolerance 0.05
     """
-    from lanewise import settings
-    from lanewise.tools.outline import outline
-
     with load(path, threads) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
@@ -70,11 +69,8 @@ def verify(
 
 
 def _divergence(
-    job: Job, samples: Sequence[Mapping[str, Array]], plans: "Sequence[Plan]", tolerance: float
+    job: Job, samples: Sequence[Mapping[str, Array]], plans: Sequence[Plan], tolerance: float
 ) -> dict[str, Any] | None:
-    from lanewise.importers import read_model
-    from lanewise.tools.comparing.divergence import first_divergence
-
     def agree(found: Arrays, expected: Arrays) -> bool:
         return bool(check_output(found, expected, tolerance)["match"])
 
@@ -93,17 +89,17 @@ def _divergence(
 
 def _show(report: Any) -> None:
     checks = report["outputs"]
-    rounds = any("spreads" in check for check in checks.values())
-    rows = [
-        [name, shape_text(c["shape"]), f"{c['difference']:.1e}"]
-        + ([f"{c['spreads']:.2f}"] if rounds else [])
-        + ["ok" if c["match"] else "DIFFERS"]
-        for name, c in checks.items()
-    ]
-    show_table(["output", "shape", ">difference", *[">spreads"] * rounds, ""], rows)
+    quantised = any("spreads" in check for check in checks.values())
+    rows = []
+    for name, check in checks.items():
+        spreads = [f"{check['spreads']:.2f}"] if quantised else []
+        word = "ok" if check["match"] else "DIFFERS"
+        rows.append([name, shape_text(check["shape"]), f"{check['difference']:.1e}", *spreads, word])
+    head = [">difference", ">spreads"] if quantised else [">difference"]
+    show_table(["output", "shape", *head, ""], rows)
     verdict, style = ("Matches", "green") if report["match"] else ("Does not match", "red")
     limit = f"{report['tolerance']:g} of each output's largest magnitude"
-    if rounds:
+    if quantised:
         limit = f"{MOST_SPREADS} spreads. A spread is how far it moves itself when the input is nudged"
     show(f"{verdict} {report['reference']} within {limit}.", style)
     if found := report.get("divergence"):

@@ -4,22 +4,20 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from lanewise.api.feeds import checked_feeds
+from lanewise.compiler.tracing import trace
 from lanewise.graph.node import Array, Graph
 from lanewise.graph.source import Fallback, Source
 
 
 class Evaluation:
-    """Iterating gives each native subgraph's graph and inputs. A graph is evaluated only to get past it."""
+    """Iterating gives each subgraph's graph and inputs, and evaluates it only when the next is asked for."""
 
     def __init__(self, source: Source, feeds: Mapping[str, Array]) -> None:
-        from lanewise.api.feeds import checked_feeds
-
         self._source, self._values = source, checked_feeds(source, feeds)
         self.parts = source.parts(frozenset(i.name for i in source.optional_inputs if i.name in feeds))
 
     def __iter__(self) -> Iterator[tuple[Graph, list[Array]]]:
-        from lanewise.compiler.tracing import trace
-
         declared = {info.name: info for info in (*self._source.inputs, *self._source.optional_inputs)}
         for part in self.parts:
             arrays = [self._values[name] for name in part.inputs]

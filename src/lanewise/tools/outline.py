@@ -1,4 +1,4 @@
-"""A model file as it is written, even one that the importers refuse."""
+"""A model file as it is written. The importers stop at what they cannot run, so this reads it by itself."""
 
 import math
 from collections import Counter
@@ -56,9 +56,8 @@ def _tflite(data: bytes) -> Outline:
     def info(index: int) -> TensorInfo:
         table = tables[index]
         extents = listed(table.ShapeSignatureAsNumpy()) or listed(table.ShapeAsNumpy())
-        return TensorInfo(
-            name_of(table), tuple(e if e >= 0 else None for e in extents), TensorEntry.read(table).dtype
-        )
+        shape = tuple(extent if extent >= 0 else None for extent in extents)
+        return TensorInfo(name_of(table), shape, TensorEntry.read(table).dtype)
 
     def kind(index: int) -> str:
         code = model.OperatorCodes(graph.Operators(index).OpcodeIndex())

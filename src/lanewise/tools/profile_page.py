@@ -102,9 +102,8 @@ def _timeline(profile: ProfileJson) -> str:
         parts.append(_mark(step, "rect", x=x, y=2, width=span * step["share_of_time"], height=48))
         x += span * step["share_of_time"]
     for quarter, anchor in enumerate(("start", "middle", "middle", "middle", "end")):
-        parts.append(
-            _label(span * quarter / 4, 66, f"{profile['seconds'] * 1e3 * quarter / 4:.2f} ms", anchor)
-        )
+        milliseconds = profile["seconds"] * 1e3 * quarter / 4
+        parts.append(_label(span * quarter / 4, 66, f"{milliseconds:.2f} ms", anchor))
     return f'<svg viewBox="0 0 {span} 72" aria-label="Timeline">{"".join(parts)}</svg>'
 
 
@@ -112,9 +111,8 @@ class _Axis:
     """Logarithmic, over the powers of two that hold the values."""
 
     def __init__(self, values: list[float], start: int, end: int) -> None:
-        self.powers = range(
-            math.floor(math.log2(min(values)) - 0.2), math.ceil(math.log2(max(values)) + 0.2) + 1
-        )
+        low, high = math.log2(min(values)) - 0.2, math.log2(max(values)) + 0.2
+        self.powers = range(math.floor(low), math.ceil(high) + 1)
         self._start, self._unit = start, (end - start) / (len(self.powers) - 1)
 
     def __call__(self, value: float) -> float:
@@ -140,7 +138,6 @@ def _roofline(profile: ProfileJson) -> str:
         parts.append(f'<path class="roof" stroke-dasharray="{dashes}" d="{slope}H{_RIGHT}"/>')
     for step in steps:
         radius = max(3, 40 * math.sqrt(step["share_of_time"]))
-        parts.append(
-            _mark(step, "circle", cx=x(step["flops"] / step["bytes"]), cy=y(step["gflops"]), r=radius)
-        )
+        intensity = step["flops"] / step["bytes"]
+        parts.append(_mark(step, "circle", cx=x(intensity), cy=y(step["gflops"]), r=radius))
     return f'<svg viewBox="0 0 1000 {_BOTTOM + 42}" aria-label="Roofline">{"".join(parts)}</svg>'

@@ -48,7 +48,6 @@ def nudged_feeds(feeds: Mapping[str, Array], count: int) -> list[dict[str, Array
 def _declared_shape(info: TensorInfo) -> list[int]:
     """A dynamic batch is taken as one; no other extent is guessed."""
     if info.shape is None or not all(isinstance(extent, int) for extent in info.shape[1:]):
-        raise OpenShapeError(
-            f"input {info.name!r} has the dynamic shape {info.shape}; choose one with --shape"
-        )
+        found = f"input {info.name!r} has the dynamic shape {info.shape}"
+        raise OpenShapeError(f"{found}; choose one with --shape")
     return [extent if isinstance(extent, int) else 1 for extent in info.shape]

@@ -41,14 +41,14 @@ def spreads_apart(found: Arrays, expected: Arrays) -> float:
     ours, theirs = np.array(found, np.float64), np.array(expected, np.float64)
     if ours.shape != theirs.shape or not np.isfinite(ours - theirs).all():
         return math.inf
-    error = np.linalg.norm(ours - theirs)
-    spread = np.linalg.norm(np.roll(theirs, 1, axis=0) - theirs)
+    error = float(np.linalg.norm(ours - theirs))
+    spread = float(np.linalg.norm(np.roll(theirs, 1, axis=0) - theirs))
     # The nudges may not move the reference at all, so some ties may always round the other way.
     if expected[0].dtype.kind in "iu":
         ties = math.sqrt(len(theirs))  # one code for each input
     else:
-        ties = 2 * min(np.diff(np.unique([ours, theirs])), default=1)  # a few quantisation steps in all
-    return float(error / max(spread, ties, TOLERANCE * np.linalg.norm(theirs)))
+        ties = 2 * float(min(np.diff(np.unique([ours, theirs])), default=1))  # two quantisation steps
+    return error / max(spread, ties, TOLERANCE * float(np.linalg.norm(theirs)))
 
 
 def check_output(found: Arrays, expected: Arrays, tolerance: float) -> dict[str, Any]:

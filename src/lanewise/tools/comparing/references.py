@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from lanewise.graph.node import Array
+from lanewise.importers import read_model
 from lanewise.tools.comparing.engines import ENGINES, REFERENCES, Arrays, Job
 from lanewise.tools.comparing.worker import EngineError, EngineProcess
 from lanewise.tools.meaning import Evaluation
@@ -17,8 +18,6 @@ def reference(
     job: Job, note: Callable[[str], None], numpy_only: bool = False
 ) -> Iterator[tuple[str, RunReference]]:
     """The reference's title, and a function that runs it: the format's own engine, or else NumPy."""
-    from lanewise.importers import read_model
-
     engine = ENGINES[REFERENCES[job.format]]
     if not numpy_only and (version := engine.version()):
         try:

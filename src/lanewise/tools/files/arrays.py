@@ -16,7 +16,7 @@ SUFFIXES = (".npy", ".npz")
 def read_arrays(paths: Sequence[Path], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
     """One .npy file for each input, in the model's order, or one .npz file.
 
-    Its arrays go by name, except those that `numpy.savez` has numbered, and the one array for a lone input.
+    Arrays are matched by name. Order is used if `numpy.savez` numbered them, or if there is only one.
     """
     names = [info.name for info in inputs]
     arrays = [item for path in paths for item in _read(path).items()]

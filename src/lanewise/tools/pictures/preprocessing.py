@@ -116,7 +116,9 @@ class Recipe:
             if not info.scale:
                 raise InputError(f"input {info.name!r} takes plain {info.dtype} pixels, with no mean or std")
         given = (*mean, *std)
-        unit = 255 if given and min(given) >= 0 and max(given) <= 1 and set(given) - {0, 1} else 1
+        # Fractions such as 0.485 are meant for pixels of 0 to 1.
+        fractions = all(0 <= value <= 1 for value in given) and any(0 < value < 1 for value in given)
+        unit = 255 if fractions else 1
         base = ((0.0,), (float(unit),)) if given and not preset else _PRESETS[preset or Preset.UNIT]
         order = -1 if bgr else 1
         mean = tuple(value * unit for value in mean) or base[0][::order]
@@ -131,9 +133,8 @@ class Recipe:
         frame, info = self.frame, self.frame.info
         if frame.channels != 4:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-        pixels = np.atleast_3d(
-            np.array(self._fitted(picture.convert(_MODES[frame.channels]), size), np.float32)
-        )
+        picture = self._fitted(picture.convert(_MODES[frame.channels]), size)
+        pixels = np.atleast_3d(np.array(picture, np.float32))
         if self.bgr:
             pixels[..., :3] = pixels[..., 2::-1]
         if self.mean_and_std is None:
@@ -143,12 +144,11 @@ class Recipe:
             pixels = (pixels - mean) / std
             if info.dtype.kind in "iu" and info.scale:
                 limits = np.iinfo(info.dtype)
-                pixels = np.clip(
-                    np.rint(pixels / info.scale) + (info.zero_point or 0), limits.min, limits.max
-                )
-        array = np.ascontiguousarray(
-            pixels.transpose(2, 0, 1) if frame.channels_first else pixels, info.dtype
-        )
+                codes = np.rint(pixels / info.scale) + (info.zero_point or 0)
+                pixels = np.clip(codes, limits.min, limits.max)
+        if frame.channels_first:
+            pixels = pixels.transpose(2, 0, 1)
+        array = np.ascontiguousarray(pixels, info.dtype)
         return array[None] if len(info.shape or ()) == 4 else array
 
     def _fitted(self, picture: Image.Image, size: Size) -> Image.Image:

@@ -33,9 +33,8 @@ def render(output: Array, bgr: bool) -> tuple[Image.Image, str]:
         picture.putpalette(_PALETTE)
         return picture, "a colour for each class"
     black, white = _range(planes)
-    levels = np.rint(np.clip((planes.astype(np.float64) - black) / (white - black), 0, 1) * 255).astype(
-        np.uint8
-    )
+    brightness = np.clip((planes.astype(np.float64) - black) / (white - black), 0, 1)
+    levels = np.rint(brightness * 255).astype(np.uint8)
     pixels = levels[..., 0] if channels == 1 else levels[..., :: -1 if bgr else 1]
     return Image.fromarray(pixels), f"{black:g} as black, {white:g} as white"
 
