@@ -94,7 +94,13 @@ def test_every_shared_model_is_listed(shared):
     }
 
 
-@pytest.mark.parametrize("name", FLOAT_MODELS)
+_PORTABLE = pytest.mark.portable  # one whole model is all that emulation has time for
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=_PORTABLE if name == "yunet_n_dyn.onnx" else ()) for name in FLOAT_MODELS],
+)
 def test_float_model(shared, name):
     path, rng = path_of(shared, name), np.random.default_rng(0)
     falls_back = name == "gtcrn.onnx"
