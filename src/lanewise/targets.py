@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+CACHE_LINE = 64  # bytes
+
 
 @dataclass(frozen=True)
 class Architecture:

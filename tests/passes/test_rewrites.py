@@ -10,8 +10,8 @@ from lanewise.graph.node import constant
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Concat, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.graph.traversal import computed_nodes
 from lanewise.passes import optimise
-from lanewise.passes.rewriting import computed_nodes
 from tests.support.graphs import conv, conv_transpose, graph_of, square, tensor, weights
 from tests.support.guarded import assert_matches, seeded_inputs
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lanewise.codegen.function import Function
-from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Value, ref_of
+from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Value, choose, least, ref_of
 from lanewise.targets import Target
 
 Carried = MutableSequence[Any]  # values that a loop or branch rebinds in place
@@ -16,8 +16,8 @@ class Builder:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.function = Function()
         self.word = f"i{target.architecture.word_bits}"
+        self.function = Function(self.word)
         self._parameters: list[Value] = []
 
     def integer_parameter(self) -> Scalar:
@@ -39,23 +39,17 @@ class Builder:
         return index if isinstance(index, Scalar) else Scalar(self.function, self.word, ref_of(index))
 
     def select(self, flag: Flag, yes: Index, no: Index) -> Scalar:
-        chosen = self.scalar(yes)
-        text = f"select {flag}, {chosen}, {chosen.type} {ref_of(no)}"
-        return chosen.named(self.function.hoisted(text, flag.ref, chosen.ref, ref_of(no)))
+        return self.scalar(choose(flag, yes, no))
 
     def select_pointer(self, flag: Flag, yes: Pointer, no: Pointer) -> Pointer:
         ref = self.function.pure(f"select {flag}, {yes.address()}, {no.address()}, !unpredictable !{{}}")
         return Pointer(yes.base.named(ref), yes.element)
 
     def min(self, a: Index, b: Index) -> Index:
-        if isinstance(a, int) and isinstance(b, int):
-            return min(a, b)
-        return self.select(self.scalar(a) < b, a, b)
+        return least(a, b)
 
     def max(self, a: Index, b: Index) -> Index:
-        if isinstance(a, int) and isinstance(b, int):
-            return max(a, b)
-        return self.select(self.scalar(a) > b, a, b)
+        return choose(a > b, a, b)
 
     def load_integer(self, pointer: Pointer) -> Scalar:
         """From memory that does not change while the function runs."""
@@ -80,7 +74,7 @@ class Builder:
                 return
             nonempty = True
         carry = [] if carry is None else carry
-        for _ in [None] if nonempty else self.when(self.scalar(start) < stop, carry):
+        for _ in self.when(nonempty or self.scalar(start) < stop, carry):
             state = [self.scalar(start), *carry]
             with self.repeat(state) as again:
                 carry[:] = state[1:]
@@ -106,8 +100,11 @@ class Builder:
         function.effect(f"br {again[0]}, label %{head}, label %{after}")
         function.begin(after)
 
-    def when(self, flag: Flag, carry: Carried | None = None) -> Iterator[None]:
-        """An `if`, as a loop of one pass: `for _ in k.when(flag)`."""
+    def when(self, flag: Flag | bool, carry: Carried | None = None) -> Iterator[None]:
+        """An `if`, as a loop of one pass: `for _ in k.when(flag)`. A plain bool emits no test."""
+        if isinstance(flag, bool):
+            yield from [None] * flag
+            return
         carry = [] if carry is None else carry
         function, before, skipped = self.function, self.function.block, list(carry)
         body, after = function.label(), function.label()

@@ -15,7 +15,8 @@ class _Scope(NamedTuple):
 class Function:
     """Does the two optimisations that generators rely on: nothing twice, and invariants out of loops."""
 
-    def __init__(self) -> None:
+    def __init__(self, word: str) -> None:
+        self.word = word  # the type of an index
         self.block = "start"
         self._scopes = [_Scope(["start:"], {})]
         self._homes: dict[str, tuple[int, _Scope]] = {}

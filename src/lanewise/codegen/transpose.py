@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lanewise.codegen.values import Pointer, Vector
 from lanewise.codegen.vectors import VectorBuilder
+from lanewise.graph.node import DType
 
 _QUAD = 4  # shuffles are cheapest within 128 bits
 
@@ -40,12 +41,10 @@ def transpose(vectors: Sequence[Vector]) -> list[Vector]:
     return rows
 
 
-def load_transposed(
-    k: VectorBuilder, runs: Sequence[Pointer], length: int, dtype: str = "float32"
-) -> list[Vector]:
+def load_transposed(k: VectorBuilder, runs: Sequence[Pointer], length: int, dtype: DType) -> list[Vector]:
     """Element j of run i becomes lane i of vector j. Where they can, loads do the moves between quads."""
     if len(runs) < k.lanes or length % _QUAD:
-        return transpose([k.load(run, length, dtype) for run in runs])[:length]
+        return transpose([k.load_constant(run, length, dtype) for run in runs])[:length]
     rows = [
         k.join([k.load_run(run + start, _QUAD, dtype) for run in runs[row::_QUAD]])
         for start in range(0, length, _QUAD)

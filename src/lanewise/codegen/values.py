@@ -8,6 +8,9 @@ from typing import Self
 import numpy as np
 
 from lanewise.codegen.function import Function
+from lanewise.graph.node import FLOAT, DType
+
+INT32: DType = np.dtype(np.int32)
 
 
 class Value:
@@ -115,6 +118,18 @@ def ref_of(index: Index) -> str:
     return index.ref if isinstance(index, Scalar) else str(int(index))
 
 
+def choose(flag: Flag | bool, yes: Index, no: Index) -> Index:
+    if isinstance(flag, bool):
+        return yes if flag else no
+    kind = next((x.type for x in (yes, no) if isinstance(x, Scalar)), flag.function.word)
+    text = f"select {flag}, {kind} {ref_of(yes)}, {kind} {ref_of(no)}"
+    return Scalar(flag.function, kind, flag.function.hoisted(text, flag.ref, ref_of(yes), ref_of(no)))
+
+
+def least(a: Index, b: Index) -> Index:
+    return choose(a < b, a, b)
+
+
 class Pointer:
     """An address of `element`s. A constant offset is kept apart, to end up in the load or store itself."""
 
@@ -143,6 +158,11 @@ class Pointer:
         return Pointer(self.address(), element)
 
 
+def element_type(dtype: DType) -> str:
+    """LLVM's name for it. Integer types have no sign there, so vectors keep their dtype as well."""
+    return "float" if dtype == FLOAT else f"i{8 * dtype.itemsize}"
+
+
 @lru_cache(maxsize=1024)
 def _float_text(bits: bytes) -> str:
     with np.errstate(over="ignore"):
@@ -150,66 +170,86 @@ def _float_text(bits: bytes) -> str:
     return "0x" + struct.pack(">d", rounded).hex().upper()
 
 
-def splat_text(value: float) -> str:
-    return f"splat (float {_float_text(struct.pack('>d', value))})"
+def splat_text(value: float, dtype: DType) -> str:
+    number = _float_text(struct.pack(">d", value)) if dtype == FLOAT else int(value)
+    return f"splat ({element_type(dtype)} {number})"
 
 
 class Vector(Value):
-    """float32 lanes."""
+    """Lanes of float32 or of an integer type. Integer arithmetic wraps around."""
 
-    __slots__ = ()
+    __slots__ = ("dtype", "lanes")
 
-    @property
-    def lanes(self) -> int:
-        return int(self.type[1 : self.type.index(" ")])
+    def __init__(self, function: Function, dtype: DType, lanes: int, ref: str) -> None:
+        super().__init__(function, f"<{lanes} x {element_type(dtype)}>", ref)
+        self.dtype, self.lanes = dtype, lanes
 
-    def like(self, other: "Operand") -> "Vector":
-        return other if isinstance(other, Vector) else self.named(splat_text(other))
+    def named(self, ref: str) -> "Vector":
+        return Vector(self.function, self.dtype, self.lanes, ref)
 
-    def _apply(self, operation: str, other: "Operand") -> "Vector":
+    def like(self, other: "Lanes") -> "Vector":
+        return other if isinstance(other, Vector) else self.named(splat_text(other, self.dtype))
+
+    def _by_kind(self, floating: str, signed: str, unsigned: str) -> str:
+        return {"f": floating, "i": signed}.get(self.dtype.kind, unsigned)
+
+    def _apply(self, operation: str, other: "Lanes") -> "Vector":
         return self.named(self.function.pure(f"{operation} {self}, {self.like(other).ref}"))
 
-    def __add__(self, other: "Operand") -> "Vector":
-        return self._apply("fadd", other)
+    def __add__(self, other: "Lanes") -> "Vector":
+        return self._apply(self._by_kind("fadd", "add", "add"), other)
 
-    def __sub__(self, other: "Operand") -> "Vector":
-        return self._apply("fsub", other)
+    def __sub__(self, other: "Lanes") -> "Vector":
+        return self._apply(self._by_kind("fsub", "sub", "sub"), other)
 
-    def __mul__(self, other: "Operand") -> "Vector":
-        return self._apply("fmul", other)
+    def __mul__(self, other: "Lanes") -> "Vector":
+        return self._apply(self._by_kind("fmul", "mul", "mul"), other)
 
-    def __truediv__(self, other: "Operand") -> "Vector":
+    def __truediv__(self, other: "Lanes") -> "Vector":
         return self._apply("fdiv", other)
 
     def __neg__(self) -> "Vector":
         return self.named(self.function.pure(f"fneg {self}"))
 
-    def call(self, intrinsic: str, *others: "Operand") -> "Vector":
+    def __lshift__(self, bits: int) -> "Vector":
+        return self._apply("shl", bits)
+
+    def __rshift__(self, bits: int) -> "Vector":
+        return self._apply("ashr" if self.dtype.kind == "i" else "lshr", bits)
+
+    def __and__(self, other: "Lanes") -> "Vector":
+        return self._apply("and", other)
+
+    def call(self, intrinsic: str, *others: "Lanes") -> "Vector":
         arguments = [(self.type, self.like(operand).ref) for operand in (self, *others)]
         name = f"llvm.{intrinsic}.v{self.lanes}f32"
         return self.named(self.function.pure(self.function.intrinsic(self.type, name, *arguments)))
 
-    def multiply_add(self, factor: "Operand", addend: "Operand") -> "Vector":
-        return self.call("fmuladd", factor, addend)
+    def multiply_add(self, factor: "Lanes", addend: "Lanes") -> "Vector":
+        return self.call("fmuladd", factor, addend) if self.dtype == FLOAT else self * factor + addend
 
-    def compare(self, predicate: str, other: "Operand") -> Flag:
-        ref = self.function.pure(f"fcmp {predicate} {self}, {self.like(other).ref}")
-        return Flag(self.function, self.type.replace("float", "i1"), ref)
+    def compare(self, predicate: str, other: "Lanes") -> Flag:
+        instruction = self._by_kind("fcmp", "icmp", "icmp")
+        ref = self.function.pure(f"{instruction} {predicate} {self}, {self.like(other).ref}")
+        return Flag(self.function, f"<{self.lanes} x i1>", ref)
 
-    def __lt__(self, other: "Operand") -> Flag:
-        return self.compare("olt", other)
+    def __lt__(self, other: "Lanes") -> Flag:
+        return self.compare(self._by_kind("olt", "slt", "ult"), other)
 
-    def __gt__(self, other: "Operand") -> Flag:
-        return self.compare("ogt", other)
+    def __gt__(self, other: "Lanes") -> Flag:
+        return self.compare(self._by_kind("ogt", "sgt", "ugt"), other)
 
-    def replaced(self, where: Flag, other: "Operand") -> "Vector":
+    def is_nonzero(self) -> Flag:
+        return self.compare(self._by_kind("une", "ne", "ne"), 0)
+
+    def replaced(self, where: Flag, other: "Lanes") -> "Vector":
         return self.named(self.function.pure(f"select {where}, {self.like(other)}, {self}"))
 
-    def at_least(self, low: "Operand") -> "Vector":
+    def at_least(self, low: "Lanes") -> "Vector":
         """A NaN in `self` stays; one in `low` is ignored. Likewise `at_most`."""
         return self.replaced(self < low, low)
 
-    def at_most(self, high: "Operand") -> "Vector":
+    def at_most(self, high: "Lanes") -> "Vector":
         return self.replaced(self > high, high)
 
     def shuffle(self, picks: Sequence[int | None], other: "Vector | None" = None) -> "Vector":
@@ -218,21 +258,39 @@ class Vector(Value):
         mask = f"<{mask}>" if any(pick != 0 for pick in picks) else "zeroinitializer"
         second = f"{self.type} poison" if other is None else other
         ref = self.function.pure(f"shufflevector {self}, {second}, <{len(picks)} x i32> {mask}")
-        return Vector(self.function, f"<{len(picks)} x float>", ref)
+        return Vector(self.function, self.dtype, len(picks), ref)
 
     def resized(self, lanes: int) -> "Vector":
         if lanes == self.lanes:
             return self
         return self.shuffle([lane if lane < self.lanes else None for lane in range(lanes)])
 
+    def _cast(self, instruction: str, dtype: DType, lanes: int) -> "Vector":
+        result = Vector(self.function, dtype, lanes, self.ref)
+        if result.type == self.type:
+            return result
+        return result.named(self.function.pure(f"{instruction} {self} to {result.type}"))
+
+    def bitcast(self, dtype: DType) -> "Vector":
+        """The same bits, in as many lanes as they fill."""
+        return self._cast("bitcast", dtype, self.lanes * self.dtype.itemsize // dtype.itemsize)
+
+    def converted(self, dtype: DType) -> "Vector":
+        """The same numbers. An integer that does not fit wraps around, but a float must fit."""
+        if dtype == FLOAT:
+            instruction = self._by_kind("", "sitofp", "uitofp")
+        elif self.dtype != FLOAT and dtype.itemsize < self.dtype.itemsize:
+            instruction = "trunc"
+        else:
+            instruction = self._by_kind("fptosi", "sext", "zext")
+        return self._cast(instruction, dtype, self.lanes)
+
     def bits(self, *steps: tuple[str, int], as_number: bool = False) -> "Vector":
         """Integer operations on each lane's bits, read back as float bits or, `as_number`, as an integer."""
-        kind = self.type.replace("float", "i32")
-        ref = self.function.pure(f"bitcast {self} to {kind}")
+        words = self.bitcast(INT32)
         for operation, operand in steps:
-            ref = self.function.pure(f"{operation} {kind} {ref}, splat (i32 {operand})")
-        cast = "sitofp" if as_number else "bitcast"
-        return self.named(self.function.pure(f"{cast} {kind} {ref} to {self.type}"))
+            words = words._apply(operation, operand)
+        return words.converted(FLOAT) if as_number else words.bitcast(FLOAT)
 
 
-Operand = Vector | float
+Lanes = Vector | float  # a number stands for itself in every lane

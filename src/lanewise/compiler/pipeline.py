@@ -1,53 +1,64 @@
-"""From a graph to its plan."""
+"""From a traced graph to its plan: every phase of the compiler, in order."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
-from lanewise.graph.node import Graph, Node
-from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
-from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
-from lanewise.lowering import tensor_rules
-from lanewise.lowering.convolution_rules import lower_matmul
-from lanewise.lowering.emitter import Emitter
-from lanewise.lowering.image_rules import lower_image
-from lanewise.lowering.operations import Operation
-from lanewise.lowering.placement import place
-from lanewise.lowering.views import Buffer, View, dense_strides, plain_view
+from lanewise.graph.node import DType, Graph, Node
+from lanewise.graph.sizes import Shape
+from lanewise.graph.traversal import computed_nodes
+from lanewise.lowering.calls import KernelCall, Sweep
+from lanewise.lowering.methods import choose_methods
+from lanewise.lowering.packing import tensor_view
+from lanewise.lowering.placement import choose_layouts
+from lanewise.lowering.rules import kernel_calls
+from lanewise.lowering.rules.stages import PlacedNode
+from lanewise.lowering.rules.tensors import copy
+from lanewise.lowering.views import Buffer, View, dense_strides
 from lanewise.passes import optimise
 from lanewise.passes.one_image import one_image
-from lanewise.passes.rewriting import computed_nodes
+from lanewise.scheduling.fusion import fuse
 from lanewise.scheduling.plan import Plan, assemble
-from lanewise.scheduling.steps import schedule
+from lanewise.scheduling.steps import Step, chain_step, sweep_step
 from lanewise.targets import Target
-
-_TENSOR_RULES: dict[type, Callable[[Emitter, Node, Any], View]] = {
-    Broadcast: tensor_rules.lower_broadcast,
-    Concat: tensor_rules.lower_concat,
-    Gather: tensor_rules.lower_gather,
-    Map: tensor_rules.lower_map,
-    MatMul: lower_matmul,
-    Pad: tensor_rules.lower_pad,
-    Reduce: tensor_rules.lower_reduce,
-    Reshape: tensor_rules.lower_reshape,
-    Slice: tensor_rules.lower_slice,
-    Transpose: tensor_rules.lower_transpose,
-}
+from lanewise.tuning.chooser import CHEAPEST, Chooser
 
 
-def plan_graph(graph: Graph, target: Target, threads: int) -> Plan:
+def plan_graph(graph: Graph, target: Target, threads: int, chooser: Chooser = CHEAPEST) -> Plan:
     """For inputs and outputs in C order."""
-    inputs = [
-        View(Buffer("input", 0, i), x.shape, dense_strides(x.shape), x.dtype)
-        for i, x in enumerate(graph.inputs)
+    inputs, outputs = _callers_views("input", graph.inputs), _callers_views("output", graph.outputs)
+    calls = lower(optimise(graph), inputs, outputs, target, chooser)
+    steps = schedule(calls, target, threads, chooser)
+    return assemble(steps, len(inputs), _results(graph), target)
+
+
+def lower(
+    graph: Graph, inputs: Sequence[View], outputs: Sequence[View], target: Target, chooser: Chooser = CHEAPEST
+) -> list[KernelCall]:
+    """The kernel calls that compute a graph whose inputs and outputs lie in these views."""
+    nodes = computed_nodes(graph)
+    methods = choose_methods(nodes, target, chooser)
+    layouts = choose_layouts(graph, nodes, inputs, outputs, methods, target.lanes)
+    calls = []
+    for node in nodes:
+        placed = PlacedNode(node, layouts[node], methods.get(node), target, chooser)
+        calls += [call._replace(origin=node.origin) for call in kernel_calls(placed)]
+
+    views = dict(zip(graph.inputs, inputs, strict=True)) | {node: layouts[node].output for node in nodes}
+    for node, output in zip(graph.outputs, outputs, strict=True):  # those that could not be computed in place
+        view = tensor_view(node, node.rank, None, 1) if node.is_constant else views[node]
+        calls += [call._replace(origin=node.origin) for call in copy(output, view, target.lanes)]
+    return calls
+
+
+def schedule(
+    calls: Sequence[KernelCall], target: Target, threads: int, chooser: Chooser = CHEAPEST
+) -> list[Step]:
+    return [
+        sweep_step(work, threads) if isinstance(work, Sweep) else chain_step(work, target.lanes)
+        for work in fuse(calls, threads, target.cache_bytes, chooser)
     ]
-    outputs = [
-        View(Buffer("output", 0, i), y.shape, dense_strides(y.shape), y.dtype)
-        for i, y in enumerate(graph.outputs)
-    ]
-    steps = schedule(lower(optimise(graph), inputs, outputs, target), target, threads)
-    return assemble(steps, len(inputs), [(tuple(map(int, y.shape)), y.dtype) for y in graph.outputs], target)
 
 
 def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
@@ -58,26 +69,13 @@ def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
         tensors = sum([math.prod(map(int, node.shape)) for node in nodes])
         weights = sum([math.prod(x.shape) for node in nodes for x in node.inputs if x.is_constant])
         if tensors > max(weights, target.cache_bytes):
-            outputs = tuple([(tuple(map(int, y.shape)), y.dtype) for y in graph.outputs])
-            return replace(plan_graph(single, target, threads), outputs=outputs, passes=int(batch))
+            return replace(plan_graph(single, target, threads), outputs=_results(graph), passes=int(batch))
     return plan_graph(graph, target, threads)
 
 
-def lower(graph: Graph, inputs: Sequence[View], outputs: Sequence[View], target: Target) -> list[Operation]:
-    """The operations that compute a graph whose inputs and outputs lie in these views."""
-    order = computed_nodes(graph)
-    e = Emitter(
-        target, dict(zip(graph.inputs, inputs, strict=True)), place(graph, order, outputs, target.lanes)
-    )
-    for node in order:
-        e.origin = node.origin
-        if 0 in node.shape:
-            e.views[node] = plain_view(node.shape, node.dtype)
-        elif rule := _TENSOR_RULES.get(type(node.op)):
-            e.views[node] = rule(e, node, node.op)
-        else:
-            e.views[node] = lower_image(e, node)
-    for node, output in zip(graph.outputs, outputs, strict=True):
-        e.origin = node.origin
-        e.copy(output, e.view(node))
-    return e.operations
+def _callers_views(kind: Literal["input", "output"], nodes: Sequence[Node]) -> list[View]:
+    return [View(Buffer(kind, 0, i), x.shape, dense_strides(x.shape), x.dtype) for i, x in enumerate(nodes)]
+
+
+def _results(graph: Graph) -> tuple[tuple[Shape, DType], ...]:
+    return tuple([(tuple(map(int, y.shape)), y.dtype) for y in graph.outputs])

@@ -6,11 +6,11 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y, Z, call
-from lanewise.graph.node import FLOAT, Constant, Node, constant
+from lanewise.graph.node import FLOAT, Constant, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
-from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Pool
-from lanewise.graph.sizes import Varying, fixed
+from lanewise.graph.sizes import Shape, Varying, fixed
 from lanewise.graph.window import Slide, Window
 
 _LONGEST_AXIS = 1 << 22
@@ -22,6 +22,11 @@ def _divided(x: Node, count: int, whole_axes: bool) -> Node:
     shape = (1,) * x.rank if whole_axes else ()
     varies = np.ones(shape, bool) if isinstance(count, Varying) else None
     return Map(X / Y)(x, Constant(np.full(shape, int(count), FLOAT), varies)())
+
+
+def filled(shape: Shape, value: float, dtype: DType = FLOAT) -> Node:
+    """Unlike a new array, this is the same constant in every plan, so weights packed with it are shared."""
+    return Broadcast(shape)(constant(value, dtype))
 
 
 def mean(x: Node, axes: tuple[int, ...]) -> Node:

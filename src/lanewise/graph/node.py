@@ -2,12 +2,12 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from types import TracebackType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,7 @@ from lanewise.graph.sizes import Shape, Varying
 Array = NDArray[Any]
 DType = np.dtype[Any]
 FLOAT: DType = np.dtype(np.float32)
+Fact = TypeVar("Fact")
 
 _LARGEST_KEY = 256  # nodes
 _LARGEST_GROWTH = 1 << 27  # elements of a derived constant, beyond those that it is derived from
@@ -107,6 +108,15 @@ class Node:
                         node._key_size, node._key = size, (node.op, *[source._key for source in node.inputs])
         return self._key
 
+    def fact(self, function: Callable[[Array], Fact]) -> Fact:
+        """`function` of a constant's elements. It is kept with the largest array that they derive from."""
+        stored = [node.op for node in topological_order([self]) if isinstance(node.op, Constant)]
+        facts = max(stored, key=lambda op: op.array.size).facts
+        key = function, hash(self.key())  # the key itself would keep other arrays alive
+        if key not in facts:
+            facts[key] = function(self.value())
+        return cast(Fact, facts[key])
+
     def varying(self) -> Array:
         """For each element of a constant, whether it derives from a dynamic extent."""
         masks: dict[Node, Array | None] = {}
@@ -159,6 +169,7 @@ class Input(Operator):
 class Constant(Operator):
     array: Array
     varying: Array | None = None
+    facts: dict[Hashable, object] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return "Constant"

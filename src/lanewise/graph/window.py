@@ -63,3 +63,6 @@ class Window(NamedTuple):
 
     def outputs(self, height: int, width: int) -> tuple[int, int]:
         return self.rows.outputs(height), self.columns.outputs(width)
+
+
+POINTWISE = Window()

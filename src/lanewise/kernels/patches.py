@@ -1,42 +1,44 @@
 """im2col: the pixels under a window, laid end to end for each output pixel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from lanewise.codegen.values import Index, Scalar
-from lanewise.kernels.image import Word
+from lanewise.graph.node import FLOAT
+from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
-from lanewise.kernels.strided import Access, Strided
+from lanewise.kernels.support.strided import Access, Strided, StridedArgument
 
 
-class Run(NamedTuple, Generic[Word]):
-    """Output pixels `start` to `stop`, counted row by row, and the window that they stand for."""
+class SlideArgument(NamedTuple, Generic[Word]):
+    """The window along one axis."""
 
+    taps: Word
+    stride: Word
+    dilation: Word
+    before: Word
+    extent: Word  # of the input
+
+
+class PatchesArguments(NamedTuple, Generic[Word]):
     images: Word
-    source_height: Word
-    source_width: Word
-    width: Word
-    start: Word
+    width: Word  # in output pixels
+    start: Word  # the first output pixel, counted row by row
     stop: Word
-    rows: Word
-    row_stride: Word
-    row_dilation: Word
-    top: Word
-    columns: Word
-    column_stride: Word
-    column_dilation: Word
-    left: Word
+    rows: SlideArgument[Word]
+    columns: SlideArgument[Word]
+    output: Address[Word]  # (image, pixel, value), in C order
+    input: StridedArgument[Word]  # (image, y, x, block, lane)
 
 
 @dataclass(frozen=True)
 class Patches(Kernel):
-    """`first` and `last` are rows of output pixels.
+    """`first` and `last` are rows of output pixels."""
 
-    The record is the run, the target as (image, pixel, value) and the source as (image, y, x, block, lane).
-    """
+    Arguments = PatchesArguments
 
-    source: Access
+    input: Access
     channels: int
     block: int
     piece: int  # channels that are moved at once
@@ -45,30 +47,36 @@ class Patches(Kernel):
     def label(self) -> str:
         return "im2col"
 
-    def emit(self, k: KernelBuilder) -> None:
-        run: Run[Scalar] = k.next_words(Run)
-        target, source = Strided(k, Access("float32", 1), 3), Strided(k, self.source, 5)
-        for image, pixel, top, left in self._windows(k, run):
-            for i in k.range(0, run.rows, nonempty=True):
-                for j in k.range(0, run.columns, nonempty=True):
-                    y, x = k.scalar(top + i * run.row_dilation), k.scalar(left + j * run.column_dilation)
-                    inside = y.within(run.source_height) & x.within(run.source_width)
-                    tap = target.at([image, pixel, (i * run.columns + j) * self.channels])
+    def lengths(self) -> Mapping[str, int]:
+        return {"strides": 5}
+
+    def emit(self, k: KernelBuilder, own: PatchesArguments[Scalar]) -> None:
+        output, input = k.pointer(own.output, FLOAT), Strided(k, self.input, own.input)
+        rows, columns = own.rows, own.columns
+        for image, pixel, top, left in self._windows(k, own):
+            patch = output + (image * (own.stop - own.start) + pixel) * (
+                rows.taps * columns.taps * self.channels
+            )
+            for i in k.range(0, rows.taps, nonempty=True):
+                for j in k.range(0, columns.taps, nonempty=True):
+                    y, x = k.scalar(top + i * rows.dilation), k.scalar(left + j * columns.dilation)
+                    inside = y.within(rows.extent) & x.within(columns.extent)
+                    tap = patch + (i * columns.taps + j) * self.channels
                     for _ in k.when(inside):
                         for block, lane, count in self._pieces(k):
-                            values = source.load(source.at([image, y, x, block, lane]), count)
+                            values = input.load(input.at([image, y, x, block, lane]), count)
                             k.store(values, tap + block * self.block + lane, count)
                     for _ in k.when(k.select(inside, 0, 1) > 0):
                         for block, lane, count in self._pieces(k):
                             k.store(k.splat(0), tap + block * self.block + lane, count)
 
-    def _windows(self, k: KernelBuilder, run: Run[Scalar]) -> Iterator[tuple[Index, Index, Index, Index]]:
-        """Each image and pixel of the target, and the source pixel at its window's corner."""
-        for image in k.range(0, run.images):
+    def _windows(self, k: KernelBuilder, own: PatchesArguments[Scalar]) -> Iterator[tuple[Index, ...]]:
+        """Each image and pixel of the output, and the input row and column at its window's corner."""
+        for image in k.range(0, own.images):
             for y in k.range(k.first, k.last):
-                skipped = run.start - y * run.width
-                for x in k.range(k.max(skipped, 0), k.min(run.stop - y * run.width, run.width)):
-                    yield image, x - skipped, y * run.row_stride - run.top, x * run.column_stride - run.left
+                skipped, top = own.start - y * own.width, y * own.rows.stride - own.rows.before
+                for x in k.range(k.max(skipped, 0), k.min(own.stop - y * own.width, own.width)):
+                    yield image, x - skipped, top, x * own.columns.stride - own.columns.before
 
     def _pieces(self, k: KernelBuilder) -> Iterator[tuple[Index, int, int]]:
         """Each one's block, first lane and length."""

@@ -1,32 +1,45 @@
 """Nearest and bilinear resizing, at coordinates that were worked out while planning."""
 
 from dataclasses import dataclass
+from typing import Generic, NamedTuple
 
-from lanewise.codegen.values import Index, Pointer, Vector
-from lanewise.kernels.channelwise import vectors_and_tiles
-from lanewise.kernels.image import Epilogue, Image, ImageKernel, Layout, Output
+import numpy as np
+
+from lanewise.codegen.values import INT32, Index, Pointer, Scalar, Vector
+from lanewise.graph.node import Array
+from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
-from lanewise.kernels.tiles import Tiling
+from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output
+from lanewise.kernels.support.tiles import Tiling, spots
 
-ENTRY = 3  # 32-bit words: the pixels on either side, then the share of the second as a float
+_ENTRY = 3  # 32-bit words: the pixels on either side, then the share of the second as a float
+
+
+def coordinate_table(places: Array) -> Array:
+    """An entry for each output row or column, from the place in the input where it lies."""
+    shares = (places % 1).astype(np.float32).view(INT32)
+    return np.stack([np.floor(places).astype(INT32), np.ceil(places).astype(INT32), shares], axis=1)
+
+
+class ResamplingArguments(NamedTuple, Generic[Word]):
+    rows: Address[Word]  # each a `coordinate_table`
+    columns: Address[Word]
 
 
 @dataclass(frozen=True)
 class Resampling(ImageKernel):
-    """Own arguments: the source, and a table with an entry for each output row and one for each column."""
+    Arguments = ResamplingArguments
 
     linear: bool
-    source: Layout
+    input: Layout
     epilogue: Epilogue
 
     @property
     def label(self) -> str:
         return "resize linear" if self.linear else "resize nearest"
 
-    def emit(self, k: KernelBuilder) -> None:
-        output = Output(k, self.epilogue)
-        source = Image(k, self.source, k.source_shift)
-        rows, columns = (Image(k, Layout(0, 0)).origin.to("i32") for _ in range(2))
+    def emit(self, k: KernelBuilder, input: Image, output: Output, own: ResamplingArguments[Scalar]) -> None:
+        rows, columns = k.pointer(own.rows, INT32), k.pointer(own.columns, INT32)
 
         def sides(entry: Pointer) -> list[Index]:
             return [k.load_integer(entry + side).resized(k.word) for side in range(1 + self.linear)]
@@ -36,10 +49,10 @@ class Resampling(ImageKernel):
                 return values[0]
             return (values[1] - values[0]).multiply_add(k.broadcast(entry + 2), values[0])
 
-        for vector, count, y, x, _ in vectors_and_tiles(output, Tiling(1, 1)):
-            row, column = rows + y * ENTRY, columns + x * ENTRY
+        for vector, lanes, y, x, _ in spots(output, Tiling(1, 1)):
+            row, column = rows + y * _ENTRY, columns + x * _ENTRY
             lines = [
-                blend([source.load(source.at(i, j, vector), count) for j in sides(column)], column)
+                blend([input.load(input.at(i, j, vector), lanes) for j in sides(column)], column)
                 for i in sides(row)
             ]
-            output.store([blend(lines, row)], y, x, vector, count)
+            output.store([blend(lines, row)], y, x, vector, lanes)

@@ -2,22 +2,32 @@
 
 A tile of m x m outputs then takes (m + 2)**2 multiplies instead of 9 * m * m. The transformed tensors have
 one pixel per tile, and one group of channels per position. For both kernels `first` and `last` count rows
-of tiles, and their own arguments end with the number of vectors in a group.
+of tiles.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Generic, NamedTuple
 
 import numpy as np
 from numpy.polynomial import polynomial
 
-from lanewise.codegen.values import Index, Pointer, Vector
+from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.node import Array
 from lanewise.graph.window import Slide, Window
-from lanewise.kernels.image import Epilogue, Image, ImageKernel, Layout, Output
+from lanewise.kernels.arguments import Word
 from lanewise.kernels.kernel import KernelBuilder
-from lanewise.kernels.tiles import Tile
+from lanewise.kernels.support.image import (
+    Epilogue,
+    Image,
+    ImageKernel,
+    Layout,
+    Output,
+    Weights,
+    WeightsArgument,
+)
+from lanewise.kernels.support.tiles import Tile
 
 # Polynomials are evaluated at zero, at plus and minus these, and at infinity. These lose the fewest bits.
 POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5)}
@@ -40,13 +50,12 @@ def _weighted_sum(terms: Sequence[tuple[float, Vector]]) -> Vector:
     (weight, first), *rest = sorted([term for term in terms if term[0]], key=lambda term: term[0] != 1)
     total = first if weight == 1 else first * weight
     for weight, value in rest:
-        total = (
-            total + value
-            if weight == 1
-            else total - value
-            if weight == -1
-            else value.multiply_add(weight, total)
-        )
+        if weight == 1:
+            total += value
+        elif weight == -1:
+            total -= value
+        else:
+            total = value.multiply_add(weight, total)
     return total
 
 
@@ -90,62 +99,75 @@ def _store_run(k: KernelBuilder, values: Sequence[Vector], start: Pointer, strid
         k.store(value, start + i * stride)
 
 
+class WinogradInputArguments(NamedTuple, Generic[Word]):
+    vectors: Word  # in the group of each position
+
+
 @dataclass(frozen=True)
 class WinogradInput(ImageKernel):
+    Arguments = WinogradInputArguments
+
     size: int
-    columns: Slide  # of the tiles over the source
-    source: Layout
+    columns: Slide  # of the tiles over the input
+    input: Layout
     epilogue: Epilogue
 
     @property
     def label(self) -> str:
         return f"winograd {self.size}x{self.size}"
 
-    def emit(self, k: KernelBuilder) -> None:
-        output, span = Output(k, self.epilogue), self.size + 2
-        source, target = Image(k, self.source, k.source_shift), output.target
-        position_stride = k.next_word() * target.strides.block
-        zeros, halfway = k.filled(0.0, k.lanes), k.local(span * span * k.lanes)
+    def emit(
+        self, k: KernelBuilder, input: Image, output: Output, own: WinogradInputArguments[Scalar]
+    ) -> None:
+        span, position_stride = self.size + 2, own.vectors * output.image.place.block_stride
+        zeros, halfway = k.filled(k.splat(0), k.lanes), k.local(span * span * k.lanes)
         window = Window(Slide(span, self.size), self.columns)
         for vector, count, y, x in _tiles(output, output.extents.width):
-            tile = Tile(source, window, output.extents, zeros, y, x, 1)
+            tile = Tile(input, window, output.extents, zeros, y, x, 1)
             for row, left in tile.rows(vector, []):
                 line = [k.splat(0)] * span
-                for _ in k.when((tile.top + row).within(output.extents.source_height), line):
-                    pixels = [source.load(tile.pixel(left, 0, j), count) for j in range(span)]
+                for _ in k.when((tile.top + row).within(output.extents.input_height), line):
+                    pixels = [input.load(tile.pixel(left, 0, j), count) for j in range(span)]
                     line[:] = _spread(self.size, pixels)
                 _store_run(k, line, halfway + row * k.lanes, span * k.lanes)
             for column in k.range(0, span):
                 line = _spread(self.size, _load_run(k, halfway + column * (span * k.lanes), k.lanes, span))
-                _store_run(
-                    k, line, target.at(y, x, vector) + column * position_stride, span * position_stride
-                )
+                top = output.image.at(y, x, vector) + column * position_stride
+                _store_run(k, line, top, span * position_stride)
+
+
+class WinogradOutputArguments(NamedTuple, Generic[Word]):
+    bias: WeightsArgument[Word]
+    height: Word  # of the output, in pixels
+    vectors: Word  # in the group of each position
 
 
 @dataclass(frozen=True)
 class WinogradOutput(ImageKernel):
-    """Own arguments: the source, the bias, the target's height, and the vectors in a group."""
+    Arguments = WinogradOutputArguments
 
     size: int
+    input: Layout
     epilogue: Epilogue
 
     @property
     def label(self) -> str:
         return "winograd output"
 
-    def emit(self, k: KernelBuilder) -> None:
-        output, size, span = Output(k, self.epilogue), self.size, self.size + 2
-        source, bias = Image(k, Layout(k.lanes, k.lanes), k.source_shift), Image(k, Layout(k.lanes, 0))
-        height, position_stride = k.next_word(), k.next_word() * source.strides.block
+    def emit(
+        self, k: KernelBuilder, input: Image, output: Output, own: WinogradOutputArguments[Scalar]
+    ) -> None:
+        size, span, bias = self.size, self.size + 2, Weights(output, own.bias)
+        position_stride = own.vectors * input.place.block_stride
         halfway = k.local(size * span * k.lanes)
-        for vector, count, y, x in _tiles(output, output.extents.source_width):
+        for vector, count, y, x in _tiles(output, output.extents.input_width):
             for column in k.range(0, span):
-                top = source.at(y, x, vector) + column * position_stride
+                top = input.at(y, x, vector) + column * position_stride
                 line = _collect(size, _load_run(k, top, span * position_stride, span))
                 _store_run(k, line, halfway + column * k.lanes, span * k.lanes)
-            for row in k.range(0, k.min(size, height - y * size), nonempty=True):
+            for row in k.range(0, k.min(size, own.height - y * size), nonempty=True):
                 line = _collect(size, _load_run(k, halfway + row * (span * k.lanes), k.lanes, span))
                 for j, value in enumerate(line):
-                    for _ in k.when(output.extents.width - j > x * size) if j else [None]:
-                        biased = value + k.load(bias.at(0, 0, vector))
+                    for _ in k.when(j == 0 or output.extents.width - j > x * size):
+                        biased = value + k.load_constant(bias.at(vector))
                         output.store([biased], y * size + row, x * size + j, vector, count)

@@ -1,1 +1,1 @@
-"""Nodes to steps: layouts, kernel and tile choice, weight packing, fusion, tasks and memory."""
+"""A graph to kernel calls, in three phases: methods, layouts, then the rules that name the kernels."""

@@ -1,14 +1,28 @@
 """Constants, in the order in which kernels read them. Nothing is computed until a plan is loaded."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.graph.node import FLOAT, Array, Node
+from lanewise.graph.node import FLOAT, Array, Node, Operator
 from lanewise.graph.sizes import Shape, ceil_div, round_up
-from lanewise.lowering.operations import Argument
+from lanewise.kernels.arguments import Address
+from lanewise.kernels.support.image import WeightsArgument
+from lanewise.kernels.winograd import matrices
 from lanewise.lowering.views import Buffer, View, dense_strides
+
+
+class Filters(NamedTuple):
+    weights: Node  # (outputs, inputs / groups, rows, columns)
+    bias: Node
+    groups: int
+
+    @property
+    def depth(self) -> int:
+        return self.weights.shape[1]
 
 
 def _constant(key: Hashable, size: int, contents: Callable[[], Array]) -> Buffer:
@@ -22,10 +36,9 @@ def _padded(array: Array, axis: int, unit: int) -> Array:
     return np.concatenate([array, np.zeros(spare, array.dtype)], axis)
 
 
-def table_view(table: Array) -> View:
-    """Numbers worked out while planning, addressed as an image that is the same everywhere."""
-    buffer = _constant((table.dtype, table.tobytes()), table.nbytes, lambda: table)
-    return View(buffer, (1, 1, 1, 1), (0, 0, 0, 0), table.dtype)
+def table_address(table: Array) -> Address[int]:
+    """Of numbers that were worked out while planning."""
+    return Address(_constant((table.dtype, table.tobytes()), table.nbytes, lambda: table), 0)
 
 
 def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: bool = False) -> View:
@@ -51,34 +64,65 @@ def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: 
     return View(buffer, shape, dense_strides((*outer, block))[:-1], node.dtype, 0, blocked, block, True)
 
 
-def panels(weights: Node, bias: Node, groups: int, block: int, lanes: int, vectors: int) -> Argument:
-    """Convolution weights as the kernel documents them: an image of one pixel, blocked by panel.
+def per_channel(values: Node, lanes: int) -> WeightsArgument[int]:
+    """One value for each output channel, such as a bias, padded to whole vectors."""
+    view = tensor_view(values, 1, 0, lanes, padded=True)
+    return WeightsArgument(view.address, vector_stride=lanes * view.dtype.itemsize, image_stride=0)
 
-    `block` is that of the input channels. A last, narrower panel is padded only to whole vectors.
+
+def panels(filters: Filters, block: int, lanes: int, vectors: int) -> WeightsArgument[int]:
+    """Filters in the order that `ConvolutionArguments` describes, for an input with blocks of `block`.
+
+    A last, narrower panel is padded only to whole vectors.
     """
-    outputs, depth, taps = weights.shape[0] // groups, weights.shape[1], math.prod(weights.shape[2:])
+    weights, bias, groups = filters
+    outputs, depth, taps = weights.shape[0] // groups, filters.depth, math.prod(weights.shape[2:])
     panel, rows = vectors * lanes, 1 + depth * taps
     group_size = round_up(outputs, lanes) * rows
 
     def contents() -> Array:
-        filters = _padded(weights.value().reshape(groups, outputs, depth, taps), 1, lanes)
+        values = _padded(weights.value().reshape(groups, outputs, depth, taps), 1, lanes)
         biases = _padded(bias.value().reshape(groups, outputs), 1, lanes)
         packed = np.empty((groups, group_size), FLOAT)
-        whole_panels, whole_blocks = filters.shape[1] // panel * panel, depth // block * block
-        for start, stop in ((0, whole_panels), (whole_panels, filters.shape[1])):
-            if width := min(panel, stop - start):
-                shape = (groups, (stop - start) // width)
-                part = packed[:, start * rows : stop * rows].reshape(*shape, rows, width)
-                part[:, :, 0] = biases[:, start:stop].reshape(*shape, width)
-                for first, last in ((0, whole_blocks), (whole_blocks, depth)):
-                    if run := min(block, last - first):
-                        piece = filters[:, start:stop, first:last].reshape(*shape, width, -1, run, taps)
-                        place = part[:, :, 1 + first * taps : 1 + last * taps]
-                        place.reshape(*shape, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
+        for channels, width in _equal_pieces(values.shape[1], panel):
+            part = packed[:, channels.start * rows : channels.stop * rows].reshape(groups, -1, rows, width)
+            shape = part.shape[:2]
+            part[:, :, 0] = biases[:, channels].reshape(*shape, width)
+            for inputs, run in _equal_pieces(depth, block):
+                piece = values[:, channels, inputs].reshape(*shape, width, -1, run, taps)
+                place = part[:, :, 1 + inputs.start * taps : 1 + inputs.stop * taps]
+                place.reshape(*shape, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
         return packed
 
-    buffer = _constant(
-        (weights.key(), bias.key(), groups, block, lanes, vectors), groups * group_size * 4, contents
-    )
-    view = View(buffer, (1, outputs, 1, 1), (0, panel * rows, 0, 0), FLOAT, 0, 1, panel, True)
-    return Argument(view, group_size if groups > 1 else None)
+    key = weights.key(), bias.key(), groups, block, lanes, vectors
+    buffer = _constant(key, groups * group_size * FLOAT.itemsize, contents)
+    return WeightsArgument(Address(buffer, 0), vector_stride=lanes * rows * FLOAT.itemsize, image_stride=0)
+
+
+def _equal_pieces(extent: int, size: int) -> Iterator[tuple[slice, int]]:
+    """The span of the whole pieces of `size`, then that of the rest, each with the size of its pieces."""
+    whole = extent // size * size
+    if whole:
+        yield slice(0, whole), size
+    if extent > whole:
+        yield slice(whole, extent), extent - whole
+
+
+@dataclass(frozen=True)
+class WinogradFilters(Operator):
+    """3x3 filters as the weights of a 1x1 convolution with a group for each position in a tile."""
+
+    size: int
+    outputs: int  # padded to whole vectors
+
+    def shape(self, *inputs: Node) -> Shape:
+        return (self.size + 2) ** 2 * self.outputs, inputs[0].shape[1], 1, 1
+
+    def evaluate(self, *inputs: Array) -> Array:
+        outputs, depth = inputs[0].shape[:2]
+        along_one_axis = matrices(self.size)[1]
+        transform = np.kron(along_one_axis, along_one_axis).astype(FLOAT)
+        result = np.zeros((len(transform), self.outputs * depth), FLOAT)
+        with np.errstate(all="ignore"):
+            np.matmul(transform, inputs[0].reshape(-1, 9).T, out=result[:, : outputs * depth])
+        return result.reshape(-1, depth, 1, 1)

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 
 from lanewise.graph.node import FLOAT, Array, DType
 from lanewise.graph.sizes import Shape, ceil_div, derived, fixed, kept_axis
-from lanewise.kernels.convolution import CACHE_LINE
+from lanewise.kernels.arguments import Address
+from lanewise.targets import CACHE_LINE
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, frozen=True, slots=True)
 class Buffer:
     """Memory whose address is settled last. `position` numbers inputs and outputs."""
 
@@ -20,11 +21,6 @@ class Buffer:
     position: int = 0
     key: Hashable = None  # a constant's identity, by which plans share it
     contents: Callable[[], Array] | None = None
-
-
-class Address(NamedTuple):
-    buffer: Buffer
-    offset: int  # in bytes
 
 
 class View(NamedTuple):
@@ -40,7 +36,7 @@ class View(NamedTuple):
     padded: bool = False  # the spare lanes of the last block may be read and written
 
     @property
-    def address(self) -> Address:
+    def address(self) -> Address[int]:
         return Address(self.buffer, self.offset * self.dtype.itemsize)
 
     @property
@@ -81,6 +77,12 @@ class View(NamedTuple):
             strides=_with(view.strides, axis, view.strides[axis] * step),
             offset=view.offset + view.step(axis, start),
         )
+
+    def section(self, axis: int, start: int, count: int) -> "View | None":
+        """A slice to write to: the lanes after it may belong to another."""
+        part = self.sliced(axis, start, count)
+        ends_early = axis == self.blocked and start + count < self.shape[axis] and count % self.block
+        return part._replace(padded=False) if part and ends_early else part
 
     def within_block(self, start: int, count: int) -> "View":
         """Channels that no block divides, as a view without blocks."""
@@ -170,7 +172,8 @@ def blocked_view(shape: Shape, axis: int, block: int, dtype: DType = FLOAT) -> V
             stride = stride * shape[other]
     if fixed(stride) != block:
         # An odd number of cache lines, so that the blocks of one pixel do not crowd into one cache set.
-        stride = derived((int(stride) // CACHE_LINE + 1 | 1) * CACHE_LINE, stride)
+        line = CACHE_LINE // dtype.itemsize
+        stride = derived((int(stride) // line + 1 | 1) * line, stride)
     strides[axis] = stride
     stride = stride * ceil_div(shape[axis], block)
     if axis:

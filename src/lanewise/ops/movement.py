@@ -5,9 +5,8 @@ from functools import partial
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.graph.sizes import Shape, Varying
-from lanewise.lowering import rearranging, sweeps
 from lanewise.lowering.views import Buffer, View, dense_strides
-from lanewise.ops import arguments, layouts
+from lanewise.ops import arguments, layouts, rearranging
 from lanewise.ops.arguments import Padding, Pair, Sides
 from lanewise.ops.convolutions import filter_shape
 from lanewise.ops.layouts import ArrayLayout
@@ -35,7 +34,9 @@ def _conversions(shape: Shape, source: str, target: str, channels: int | None) -
 
 def _conversion(old: ArrayLayout, new: ArrayLayout, extents: Shape) -> Work:
     views, spare = (new.view("output", extents), old.view("input", extents)), new.spare(extents[1])
-    return Work(new.array_shape(extents), lambda target: sweeps.copy_channels(*views, spare, target.lanes))
+    return Work(
+        new.array_shape(extents), lambda target: rearranging.copy_channels(*views, spare, target.lanes)
+    )
 
 
 def pack_depthwise_weights(
@@ -96,8 +97,10 @@ def _splits(shape: Shape, block: Pair, padding: Sides, layout_name: str, channel
     if height % blocks[0] or width % blocks[1]:
         raise InputError(f"block {block} does not divide x with its padding, {height}x{width} pixels")
     split = batch * blocks[0] * blocks[1], channels, height // blocks[0], width // blocks[1]
-    grid = rearranging.Grid(layout.view("input", extents), layout.view("output", split), blocks, widths)
-    return Work(layout.array_shape(split), partial(grid.to_batch, layout.spare(channels)))
+    pair = rearranging.SpaceAndBatch(
+        layout.view("input", extents), layout.view("output", split), blocks, widths
+    )
+    return Work(layout.array_shape(split), partial(pair.to_batch, layout.spare(channels)))
 
 
 def batch_to_space(
@@ -125,8 +128,10 @@ def _joins(shape: Shape, block: Pair, crops: Sides, layout_name: str, channels: 
     if sum(rows) >= height or sum(columns) >= width:
         raise InputError(f"crops {crops} leave nothing of {height}x{width} pixels")
     extents = batch // phases, channels, height - sum(rows), width - sum(columns)
-    grid = rearranging.Grid(layout.view("output", extents), layout.view("input", split), blocks, widths)
-    return Work(layout.array_shape(extents), partial(grid.to_space, layout.spare(channels)))
+    pair = rearranging.SpaceAndBatch(
+        layout.view("output", extents), layout.view("input", split), blocks, widths
+    )
+    return Work(layout.array_shape(extents), partial(pair.to_space, layout.spare(channels)))
 
 
 def im2col(

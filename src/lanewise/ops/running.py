@@ -1,4 +1,4 @@
-"""From operations to a program, and from a caller's arrays to a run of it."""
+"""From calls to a program, and from a caller's arrays to a run of it."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.compiler.pipeline import lower
+from lanewise.compiler.pipeline import lower, schedule
 from lanewise.errors import InputError
 from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
 from lanewise.graph.sizes import Shape, Varying, ceil_div
 from lanewise.graph.window import Window
-from lanewise.lowering import sweeps
-from lanewise.lowering.operations import Operation
+from lanewise.lowering.calls import KernelCall
+from lanewise.lowering.rules import sweeps
 from lanewise.lowering.views import View
 from lanewise.ops.arguments import floats, frozen
 from lanewise.ops.bands import bands
@@ -23,7 +23,6 @@ from lanewise.passes import optimise
 from lanewise.runtime.memory import Constants, address_of
 from lanewise.runtime.program import Program, Workspaces
 from lanewise.scheduling.plan import Plan, assemble
-from lanewise.scheduling.steps import schedule
 from lanewise.settings import host_target, thread_count
 from lanewise.targets import Target
 
@@ -35,7 +34,7 @@ class Work(NamedTuple):
     """What a function does to an array of one shape."""
 
     shape: Shape  # of the result
-    operations: Callable[[Target], Iterable[Operation]]
+    calls: Callable[[Target], Iterable[KernelCall]]
     most_lanes: int | None = None
     in_pieces: Callable[[int], "Work"] | None = None  # the same work, in that share of the memory
 
@@ -52,7 +51,7 @@ def window_work(
     shape, runs = compute(Input("x", extents)(), window).shape, max(min(extents[0], pieces), 1)
     source, result = layout.view("input", extents), layout.view("output", shape)
 
-    def operations(target: Target) -> Iterable[Operation]:
+    def calls(target: Target) -> Iterable[KernelCall]:
         cut = bands(window, transposed, extents[2], shape[2], ceil_div(pieces, runs))
         for run, band in itertools.product(range(runs), cut):
             images = range(shape[0] * run // runs, shape[0] * (run + 1) // runs)
@@ -62,10 +61,10 @@ def window_work(
             written = _part(result, images, band.first_row, y.shape[2])
             yield from lower(optimise(Graph((x,), (y,))), [read], [written], target)
         if spare := layout.spare(shape[1]):
-            yield from sweeps.zeros(result.within_block(shape[1], spare), target.lanes)
+            yield from sweeps.fill(result.within_block(shape[1], spare), 0, target.lanes)
 
     in_pieces = partial(window_work, layout, extents, window, compute, transposed)
-    return Work(layout.array_shape(shape), operations, layout.block if layout.blocked else None, in_pieces)
+    return Work(layout.array_shape(shape), calls, layout.block if layout.blocked else None, in_pieces)
 
 
 def _part(view: View, images: range, first_row: int, rows: int) -> View:
@@ -76,16 +75,16 @@ def _part(view: View, images: range, first_row: int, rows: int) -> View:
 def _plan(work: Work, shape: Shape, threads: int) -> Plan:
     target = host_target()
     target = replace(target, lanes=min(target.lanes, work.most_lanes or target.lanes))
-    operations = list(work.operations(target)) if all(shape) else []
+    calls = list(work.calls(target)) if all(shape) else []
 
     def planned(threads: int) -> Plan:
-        return assemble(schedule(operations, target, threads), 1, [(shape, FLOAT)], target)
+        return assemble(schedule(calls, target, threads), 1, [(shape, FLOAT)], target)
 
     alone = planned(1 if work.in_pieces else threads)  # pieces can change rounding, and threads must not
     room = 4 * max(target.cache_bytes, sum([buffer.size for buffer in alone.constants]))
     if work.in_pieces and alone.arena_bytes > room:
         pieces = min(ceil_div(alone.arena_bytes, room), _MOST_PIECES)
-        operations = list(work.in_pieces(pieces).operations(target))
+        calls = list(work.in_pieces(pieces).calls(target))
     elif threads == 1 or not work.in_pieces:
         return alone
     return planned(threads)

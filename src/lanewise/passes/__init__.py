@@ -15,14 +15,14 @@ from lanewise.passes.fold_space_to_depth import fold_space_to_depth
 from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.merge_maps import merge_maps
 from lanewise.passes.multiply_by_shares import multiply_by_shares
-from lanewise.passes.rewriting import Rule, rewrite
+from lanewise.passes.rewriting import Rewrite, rewrite
 from lanewise.passes.select_channels import select_channels
 from lanewise.passes.separate_pools import separate_pools
 from lanewise.passes.sink_transposes import Movable, sink_transposes
 from lanewise.passes.weights_as_convolution import weights_as_convolution
 
 # Each group is one walk over the graph: its rules, and the operators that each is offered.
-PIPELINE: tuple[dict[Rule, type | UnionType], ...] = (
+PIPELINE: tuple[dict[Rewrite, type | UnionType], ...] = (
     {
         weights_as_convolution: MatMul,
         separate_pools: Pool,

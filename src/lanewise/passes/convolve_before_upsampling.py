@@ -6,16 +6,16 @@ Concat(Resample(a), b) -> Conv   becomes   Resample(Conv(a)) + Conv(b)
 
 import math
 
-import numpy as np
-
+from lanewise.graph.compositions import filled
 from lanewise.graph.expression import X, Y
-from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Concat, Slice
 from lanewise.graph.operators.spatial import Conv, Resample
 from lanewise.graph.sizes import fixed
+from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
-from lanewise.passes.rewriting import Readers, standing_for
+from lanewise.passes.rewriting import standing_for
 
 _POINTWISE = Conv(Window())
 _LEAST_DEPTH = 16  # fewer input channels save less than resizing the outputs costs
@@ -39,7 +39,7 @@ def convolve_before_upsampling(node: Node, op: Conv, readers: Readers) -> Node |
         return early
     remaining = Concat(1)(*rest) if len(rest) > 1 else rest[0]
     late_weights = Slice(1, 0 if chosen else depth, others)(weights)
-    return Map(X + Y)(_POINTWISE(remaining, late_weights, constant(np.zeros(bias.shape, FLOAT))), early)
+    return Map(X + Y)(_POINTWISE(remaining, late_weights, filled(bias.shape, 0)), early)
 
 
 def _enlarges(node: Node) -> bool:

@@ -4,13 +4,12 @@ ConvTranspose(2x2, stride 2, 1 output)   becomes   Conv(1x1, 4 outputs) -> depth
 Conv(5x5, 1 output)                      becomes   depthwise Conv(5x5) -> sum of the channels
 """
 
-import numpy as np
-
-from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.compositions import filled
+from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
+from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Slide, Window
-from lanewise.passes.rewriting import Readers
 
 _FEW = 4
 
@@ -26,8 +25,8 @@ def fill_lanes(node: Node, op: Conv | ConvTranspose, readers: Readers) -> Node |
         if outputs > 1 or depth <= _FEW:
             return None
         filters = Reshape((depth, 1, rows, columns))(weights)
-        per_channel = Conv(op.window, depth)(x, filters, constant(np.zeros(depth, FLOAT)))
-        return Conv(Window())(per_channel, constant(np.ones((1, depth, 1, 1), FLOAT)), bias)
+        per_channel = Conv(op.window, depth)(x, filters, filled((depth,), 0))
+        return Conv(Window())(per_channel, filled((1, depth, 1, 1), 1), bias)
     if op.window != Window(Slide(rows, rows), Slide(columns, columns)):
         return None
     batch, _, height, width = x.shape

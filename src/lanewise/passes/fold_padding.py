@@ -8,8 +8,9 @@ from dataclasses import replace
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.spatial import Conv, Pool
+from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Slide, Window
-from lanewise.passes.rewriting import Readers, standing_for
+from lanewise.passes.rewriting import standing_for
 
 
 def fold_padding(node: Node, op: Conv | Pool, readers: Readers) -> Node | None:

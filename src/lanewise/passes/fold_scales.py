@@ -10,7 +10,8 @@ from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.passes.rewriting import Readers, standing_for
+from lanewise.graph.traversal import Readers
+from lanewise.passes.rewriting import standing_for
 
 
 def fold_scales(node: Node, op: Map, readers: Readers) -> Node | None:

@@ -8,8 +8,9 @@ import itertools
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv
+from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Slide, Window
-from lanewise.passes.rewriting import Readers, standing_for
+from lanewise.passes.rewriting import standing_for
 
 
 def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:

@@ -10,7 +10,8 @@ from lanewise.graph.expression import Expression, argument, literal
 from lanewise.graph.node import FLOAT, Constant, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.sizes import same_shape
-from lanewise.passes.rewriting import Readers, standing_for
+from lanewise.graph.traversal import Readers
+from lanewise.passes.rewriting import standing_for
 
 _LONGEST_TEXT = 600  # an expression is repeated for every register of a tile
 _MOST_INPUTS = 8

@@ -9,7 +9,7 @@ from lanewise.graph.node import Graph, Input, Node, made_from
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.sizes import Shape, derived, kept_axis
-from lanewise.passes.rewriting import computed_nodes
+from lanewise.graph.traversal import computed_nodes
 
 
 def one_image(graph: Graph) -> Graph | None:

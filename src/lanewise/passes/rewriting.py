@@ -1,26 +1,17 @@
 """The walk that applies rewrite rules. Nodes are immutable, so a rule cannot spoil a second reader."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import UnionType
 from typing import Any
 
-from lanewise.graph.node import Graph, Node, made_from, topological_order
+from lanewise.graph.node import Graph, Node, made_from
+from lanewise.graph.traversal import Readers, computed_nodes, count_readers
 
-Readers = Counter[Node]  # how often each node is an input or a result; a node that a rule made has no entry
-Rule = Callable[[Node, Any, Readers], Node | None]  # a node that means the same, or None
-
-
-def count_readers(graph: Graph, order: Sequence[Node]) -> Readers:
-    return Counter([*graph.outputs, *[source for node in order for source in node.inputs]])
+# Gives a node that means the same, or None. A node that a rewrite has made is not among the readers.
+Rewrite = Callable[[Node, Any, Readers], Node | None]
 
 
-def computed_nodes(graph: Graph) -> list[Node]:
-    """The nodes that depend on an input, in the order in which they run."""
-    return [node for node in topological_order(graph.outputs, skip_constants=True) if node.inputs]
-
-
-def rewrite(graph: Graph, rules: Mapping[Rule, type | UnionType]) -> Graph:
+def rewrite(graph: Graph, rules: Mapping[Rewrite, type | UnionType]) -> Graph:
     """Offers each node to the rules for its kind of operator, in turn."""
     order = computed_nodes(graph)
     readers = count_readers(graph, order)

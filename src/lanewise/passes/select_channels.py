@@ -8,10 +8,11 @@ import math
 import numpy as np
 
 from lanewise.graph.node import FLOAT, Array, Node
+from lanewise.graph.operators.fused import MOST_PICKS, Pick, Select
 from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Transpose
 from lanewise.graph.sizes import fixed
-from lanewise.passes.operators import MOST_PICKS, Pick, Select
-from lanewise.passes.rewriting import Readers, standing_for
+from lanewise.graph.traversal import Readers
+from lanewise.passes.rewriting import standing_for
 
 _LONGEST_CHAIN = 8
 
@@ -35,7 +36,7 @@ def select_channels(node: Node, op: Reshape | Gather | Slice, readers: Readers) 
     available = _channels_of(image)
     taken = [available[channel] for channel in channels]
     inputs = list(dict.fromkeys(channel[0] for channel in taken if channel)) or [image]
-    picks: list[Pick] = [channel and (inputs.index(channel[0]), channel[1]) for channel in taken]
+    picks = [channel and Pick(inputs.index(channel[0]), channel[1]) for channel in taken]
     return standing_for(Select(tuple(picks))(*inputs), *reversed(chain))
 
 
@@ -67,6 +68,6 @@ def _channels_taken(image: Node, chain: list[Node]) -> list[int] | None:
 
 def _channels_of(image: Node) -> list[tuple[Node, int] | None]:
     if isinstance(image.op, Select):
-        return [pick and (image.inputs[pick[0]], pick[1]) for pick in image.op.picks]
+        return [pick and (image.inputs[pick.input], pick.channel) for pick in image.op.picks]
     parts = image.inputs if isinstance(image.op, Concat) and image.op.axis == 1 else (image,)
     return [(part, channel) for part in parts for channel in range(part.shape[1])]

@@ -7,8 +7,8 @@ from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.sizes import fixed
+from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Slide, Window
-from lanewise.passes.rewriting import Readers
 
 _PASS_COST = 6  # of storing and reloading a pixel, in taps
 

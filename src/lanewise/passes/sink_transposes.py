@@ -11,7 +11,7 @@ from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.sizes import Shape, fixed, same_shape
-from lanewise.passes.rewriting import Readers
+from lanewise.graph.traversal import Readers
 
 Movable = Map | Concat | Gather | Pad | Reduce | Slice
 # How many transposes and reshapes one operator moves past. A longer chain would take quadratic time.

@@ -5,14 +5,13 @@ MatMul(x, weights)   becomes   Transpose -> Conv -> Transpose
 
 import math
 
-import numpy as np
-
-from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.compositions import filled
+from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.spatial import Conv
+from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
-from lanewise.passes.rewriting import Readers
 from lanewise.passes.sink_transposes import reshaped, transposed
 
 
@@ -26,5 +25,5 @@ def weights_as_convolution(node: Node, op: MatMul, readers: Readers) -> Node | N
     pixels = (*x.shape[:-1], 1, 1)[:3] if x.rank <= 4 else (math.prod(x.shape[:-3]), *x.shape[-3:-1])
     image = transposed(reshaped(x, (*pixels, depth)), (0, 3, 1, 2))
     filters = Transpose((1, 0, 2, 3))(Reshape((depth, outputs, 1, 1))(weights))
-    product = Conv(Window())(image, filters, constant(np.zeros(outputs, FLOAT)))
+    product = Conv(Window())(image, filters, filled((outputs,), 0))
     return reshaped(transposed(product, (0, 2, 3, 1)), node.shape)

@@ -15,9 +15,9 @@ def allocate(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
     """Each buffer's offset, and the arena's size. Largest first, each takes the lowest gap that fits."""
     lives: dict[Buffer, list[int]] = {}
     for time, step in enumerate(steps):
-        for view in step.views:
-            if view.buffer.kind == "arena":
-                lives.setdefault(view.buffer, [time, time])[1] = time
+        for buffer in step.buffers:
+            if buffer.kind == "arena":
+                lives.setdefault(buffer, [time, time])[1] = time
     taken: list[list[tuple[int, int]]] = [[] for _ in steps]  # at each step, sorted, with neighbours joined
     offsets, top = {}, 0
     for buffer in [buffer for buffer, (first, last) in lives.items() if last - first > _LONG_LIFE]:

@@ -9,8 +9,8 @@ from lanewise.executable.table import ALIGNMENT, ARENA, FIRST_INPUT, SCRATCH, TA
 from lanewise.graph.node import Array, DType
 from lanewise.graph.sizes import Shape, round_up
 from lanewise.kernels.kernel import Kernel
-from lanewise.lowering.operations import Stage
-from lanewise.lowering.views import Buffer, View
+from lanewise.lowering.calls import Stage
+from lanewise.lowering.views import Buffer
 from lanewise.scheduling.arena import allocate
 from lanewise.scheduling.steps import Step
 from lanewise.targets import Target
@@ -63,11 +63,11 @@ def assemble(
         call_lists = [len(table)]
         for calls in step.calls:
             for call in calls:
-                table += entries[call[0]] + call[1:]
+                table += entries[call.kernel] + call[1:]
             call_lists.append(len(table))
         first_task, count = len(table), len(step.tasks)
-        for images, groups, part in step.tasks:
-            table += images.start, images.stop, groups.start, groups.stop, *call_lists[part : part + 2]
+        for images, groups, strip in step.tasks:
+            table += images.start, images.stop, groups.start, groups.stop, *call_lists[strip : strip + 2]
         table[number], threads = len(table), max(min(step.threads, count), 1)
         table += threads, *[first_task + count * i // threads * TASK_WORDS for i in range(threads + 1)]
         infos.append(_describe(step, [kernel for kernel, _ in entries]))
@@ -85,15 +85,13 @@ def assemble(
 
 
 def _describe(step: Step, kernels: Sequence[int]) -> StepInfo:
-    def size(view: View) -> int:
-        return view.buffer.size if view.buffer.kind == "constant" else view.stored_bytes
-
+    stages = [call for call in step.work if isinstance(call, Stage)]
     return StepInfo(
-        tuple(dict.fromkeys([name for operation in step.operations for name in operation.origin])),
-        " + ".join([operation.kernel.label for operation in step.operations]),
-        tuple(kernels[: len(step.operations)]),
-        tuple(map(int, step.views[0].shape)),
-        sum([operation.multiply_adds for operation in step.operations if isinstance(operation, Stage)]),
-        sum(map(size, step.views)),
-        len(step.tasks),
+        nodes=tuple(dict.fromkeys([name for call in step.work for name in call.origin])),
+        label=" + ".join([call.kernel.label for call in step.work]),
+        kernels=tuple(kernels[: len(step.work)]),
+        shape=tuple(map(int, step.views[0].shape)),
+        multiply_adds=sum([stage.multiply_adds for stage in stages]),
+        bytes=sum([view.stored_bytes for view in step.views] + [stage.weight_bytes for stage in stages]),
+        tasks=len(step.tasks),
     )

@@ -11,7 +11,7 @@ from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
 from lanewise.graph.sizes import Shape
 
-Reduction = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
+ReduceKind = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class MatMul(Operator):
 class Reduce(Operator):
     """Collapses `axes` to extent one. `max` and `min` skip NaN; the `arg` kinds give the first best index."""
 
-    kind: Reduction
+    kind: ReduceKind
     axes: tuple[int, ...]
 
     def shape(self, *inputs: Node) -> Shape:

@@ -77,11 +77,17 @@ class Sliding(Operator):
 
 
 @dataclass(frozen=True)
-class Conv(Sliding):
-    """Inputs: image, weights (outputs, inputs / groups, rows, columns), bias."""
-
+class Filtering(Sliding):
     window: Window
     groups: int = 1
+
+    def is_depthwise(self, input: Shape) -> bool:
+        return self.groups == input[1] > 1
+
+
+@dataclass(frozen=True)
+class Conv(Filtering):
+    """Inputs: image, weights (outputs, inputs / groups, rows, columns), bias."""
 
     def shape(self, *inputs: Node) -> Shape:
         x, weight, bias = inputs
@@ -97,14 +103,11 @@ class Conv(Sliding):
 
 
 @dataclass(frozen=True)
-class ConvTranspose(Sliding):
+class ConvTranspose(Filtering):
     """Inputs: image, weights (inputs, outputs / groups, rows, columns), bias.
 
     The window's padding is cropped from the result. Where it is negative, the added cells hold the bias.
     """
-
-    window: Window
-    groups: int = 1
 
     def shape(self, *inputs: Node) -> Shape:
         x, weight, bias = inputs

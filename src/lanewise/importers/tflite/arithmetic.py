@@ -11,7 +11,7 @@ from lanewise.graph import activations
 from lanewise.graph.compositions import mean, softmax
 from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, Array, DType, Node
-from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, Reduction
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
 from lanewise.importers import decompositions
 from lanewise.importers.decompositions import cast, check_same_type, folded, swap_last
@@ -67,7 +67,7 @@ _COMPARISONS = (
     "LOGICAL_AND",
     "LOGICAL_OR",
 )
-_REDUCTIONS: dict[str, Reduction] = {
+_REDUCTIONS: dict[str, ReduceKind] = {
     "SUM": "sum",
     "REDUCE_PROD": "prod",
     "REDUCE_MAX": "max",

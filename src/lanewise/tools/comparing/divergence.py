@@ -7,7 +7,7 @@ from functools import cache
 
 from lanewise.api.plans import run_graph
 from lanewise.graph.node import Graph, Node
-from lanewise.passes.rewriting import computed_nodes
+from lanewise.graph.traversal import computed_nodes
 from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.engines import Arrays
 from lanewise.tools.comparing.match import worst_difference

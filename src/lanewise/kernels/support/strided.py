@@ -1,33 +1,61 @@
 """Access to tensors of any rank and any strides, for the kernels that are plain loop nests."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from lanewise.codegen.builder import Carried
 from lanewise.codegen.transpose import load_transposed, transpose
-from lanewise.codegen.values import Index, Pointer, Vector
-from lanewise.codegen.vectors import ELEMENTS
+from lanewise.codegen.values import Index, Pointer, Scalar, Vector
+from lanewise.graph.node import DType
+from lanewise.graph.sizes import fixed
+from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
 
-FEW_CHANNELS = 4  # so many, interleaved, are sorted by shuffles that do less than a whole transpose
+FEW_CHANNELS = 4  # up to this many interleaved channels take a few shuffles, not a whole transpose
 
 
 class Access(NamedTuple):
     """What the code assumes of an operand. A stride of None is read from the record."""
 
-    dtype: str
+    dtype: DType
     lane_stride: int | None  # along the axis that fills vectors
     row_stride: int | None = None  # along a tile's other axis
     spare: int = 0  # zeros to store after each run of adjacent elements
 
 
-class Strided:
-    """An operand of a nest: in the record, its address and then its stride along each axis."""
+class KnownExtent(NamedTuple):
+    """What the code assumes of an axis that it walks in pieces: so little that many extents share it."""
 
-    def __init__(self, k: KernelBuilder, access: Access, rank: int) -> None:
+    one_piece: int = 0  # the extent, if a single piece covers it
+    remainder: int | None = None  # after the whole pieces
+
+    @classmethod
+    def of(cls, extent: int, size: int) -> "KnownExtent":
+        if fixed(extent) is None:
+            return UNKNOWN
+        return cls(one_piece=extent) if 0 < extent <= size else cls(remainder=extent % size)
+
+
+UNKNOWN = KnownExtent()
+
+
+class StridedArgument(NamedTuple, Generic[Word]):
+    address: Address[Word]
+    strides: tuple[Word, ...]  # in elements, along each axis of the nest
+
+
+class NestArgument(NamedTuple, Generic[Word]):
+    split: Word  # the axis of which a call does only `first` to `last`
+    extents: tuple[Word, ...]
+
+
+class Strided:
+    """An operand of a nest."""
+
+    def __init__(self, k: KernelBuilder, access: Access, place: StridedArgument[Scalar]) -> None:
         self.k, self.access = k, access
-        self.origin = k.next_address(ELEMENTS[access.dtype].type)
-        self.strides: list[Index] = [k.next_word() for _ in range(rank)]
+        self.origin = k.pointer(place.address, access.dtype)
+        self.strides: list[Index] = list(place.strides)
         for axis, stride in ((-1, access.lane_stride), (-2, access.row_stride)):
             if stride is not None:
                 self.strides[axis] = stride
@@ -43,7 +71,7 @@ class Strided:
         if stride == 0 or count == 1:
             return k.broadcast(pointer, dtype)
         if stride == 1:
-            return k.load(pointer, count, dtype)
+            return k.load_constant(pointer, count, dtype)
         return k.gather([pointer + lane * self.strides[-1] for lane in range(count)], dtype)
 
     def store(self, value: Vector, pointer: Pointer, count: int) -> None:
@@ -58,17 +86,20 @@ class Strided:
         picks = [lane for run in runs for lane in (*run, *[value.lanes] * self.access.spare)]
         if picks != list(range(value.lanes)):
             value = value.shuffle(picks, value.like(0))
-        self.k.store(value, pointer, dtype=self.access.dtype)
+        self.k.store(value, pointer)
 
     def _across(self, rows: int, count: int) -> bool:
         """Whether a tile lies in memory column by column."""
         _, lane_stride, row_stride, spare = self.access
         return row_stride == 1 and lane_stride not in (0, 1) and (min(rows, count) > 1 or spare > 0)
 
+    def _row(self, tile: Pointer, row: int) -> Pointer:
+        return tile + row * self.strides[-2]
+
     def load_tile(self, pointer: Pointer, rows: int, count: int) -> list[Vector]:
         k, dtype = self.k, self.access.dtype
         if not self._across(rows, count):
-            return [self.load(pointer + (row and row * self.strides[-2]), count) for row in range(rows)]
+            return [self.load(self._row(pointer, row), count) for row in range(rows)]
         if self.access.lane_stride == rows < FEW_CHANNELS:  # pixels of a few interleaved channels
             run = k.load_run(pointer, rows * count, dtype)
             return [run.shuffle(range(row, rows * count, rows)).resized(k.lanes) for row in range(rows)]
@@ -81,22 +112,21 @@ class Strided:
             self._store_runs(k.join(values), pointer, pixels)
         elif not self._across(rows, count):
             for row, value in enumerate(values):
-                self.store(value, pointer + (row and row * self.strides[-2]), count)
+                self.store(value, self._row(pointer, row), count)
         else:
             for lane, column in enumerate(transpose(values)[:count]):
                 self._store_runs(column, pointer + lane * self.strides[-1], [range(rows)])
 
 
 class Nest:
-    """In the record: the axis that `first` and `last` cut up between calls, then each axis's extent."""
+    """The loops of one call."""
 
-    def __init__(self, k: KernelBuilder, rank: int) -> None:
+    def __init__(self, k: KernelBuilder, nest: NestArgument[Scalar]) -> None:
         self.k = k
-        split = k.next_word()
-        self.bounds: list[tuple[Index, Index]] = [
-            (k.select(split.equals(axis), k.first, 0), k.select(split.equals(axis), k.last, k.next_word()))
-            for axis in range(rank)
-        ]
+        self.bounds: list[tuple[Index, Index]] = []
+        for axis, extent in enumerate(nest.extents):
+            is_split = nest.split.equals(axis)
+            self.bounds.append((k.select(is_split, k.first, 0), k.select(is_split, k.last, extent)))
 
     def places(self, axes: Sequence[int], carry: Carried | None = None) -> Iterator[list[Index]]:
         if not axes:
@@ -107,15 +137,11 @@ class Nest:
                 yield [index, *rest]
 
     def pieces(
-        self, axis: int, extent: int | None, size: int, carry: Carried | None = None, unroll: int = 1
+        self, axis: int, known: KnownExtent, size: int, carry: Carried | None = None, unroll: int = 1
     ) -> Iterator[tuple[Index, int]]:
-        """Where each piece starts, and its length.
-
-        An `extent` up to `size` is exact. Of a larger one only the remainder is relied on, and without
-        one the remainder goes element by element.
-        """
-        if extent is not None and extent <= size:
-            yield 0, extent
+        """Where each piece starts, and its length. An unknown remainder goes element by element."""
+        if known.one_piece:
+            yield 0, known.one_piece
             return
         start, stop = self.bounds[axis]
         whole = start + (stop - start) // size * size
@@ -125,17 +151,17 @@ class Nest:
                 yield from [(index + i * size, size) for i in range(unroll)]
         for index in self.k.range(start, whole, size, carry):
             yield index, size
-        if extent is None:
-            for index in self.k.range(whole, stop, 1, carry) if size > 1 else ():
-                yield index, 1
-        elif extent % size:
+        if known.remainder:
             for _ in self.k.when(self.k.scalar(whole) < stop, carry):
-                yield whole, extent % size
+                yield whole, known.remainder
+        elif known.remainder is None and size > 1:
+            for index in self.k.range(whole, stop, 1, carry):
+                yield index, 1
 
-    def overlapping_pieces(self, axis: int, extent: int | None, size: int) -> Iterator[tuple[Index, int]]:
+    def overlapping_pieces(self, axis: int, known: KnownExtent, size: int) -> Iterator[tuple[Index, int]]:
         """`pieces` for work that may be done twice: the last of an unknown extent shifts back to be whole."""
-        if extent is not None or size == 1:
-            yield from self.pieces(axis, extent, size)
+        if known != UNKNOWN or size == 1:
+            yield from self.pieces(axis, known, size)
             return
         k, (start, stop) = self.k, self.bounds[axis]
         too_short = k.scalar(stop) < size

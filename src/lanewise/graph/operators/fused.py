@@ -1,24 +1,28 @@
 """Operators that only passes make."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.graph.expression import Expression
+from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.graph.node import Array, Node, Operator
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.sizes import Shape
 
-Pick = tuple[int, int] | None
-
 MOST_PICKS = 4096  # the code of a selection grows with its channels
+
+
+class Pick(NamedTuple):
+    input: int
+    channel: int
 
 
 @dataclass(frozen=True)
 class Select(Operator):
     """An image whose every channel is a channel of one of the inputs, or zero where the pick is None."""
 
-    picks: tuple[Pick, ...]
+    picks: tuple[Pick | None, ...]
 
     def shape(self, *inputs: Node) -> Shape:
         batch, _, height, width = inputs[0].shape
@@ -26,7 +30,9 @@ class Select(Operator):
 
     def evaluate(self, *inputs: Array) -> Array:
         zero = np.zeros_like(inputs[0][:, 0])
-        return np.stack([inputs[pick[0]][:, pick[1]] if pick else zero for pick in self.picks], axis=1)
+        return np.stack(
+            [inputs[pick.input][:, pick.channel] if pick else zero for pick in self.picks], axis=1
+        )
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,11 @@ class Fused(Operator):
     producer: Operator
     arity: int
     expression: Expression
+
+    @classmethod
+    def of(cls, node: Node) -> "Fused":
+        """Any operator is one of these, with nothing after it."""
+        return node.op if isinstance(node.op, Fused) else cls(node.op, len(node.inputs), IDENTITY)
 
     def shape(self, *inputs: Node) -> Shape:
         return self.producer.shape(*inputs[: self.arity])

@@ -5,14 +5,17 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lanewise.graph.expression import IDENTITY
 from lanewise.graph.sizes import Varying, ceil_div
 from lanewise.graph.window import Window
-from lanewise.kernels.patches import Patches, Run
-from lanewise.kernels.strided import Access
-from lanewise.lowering import sweeps
-from lanewise.lowering.operations import Record, Sweep
+from lanewise.kernels.patches import Patches, PatchesArguments, SlideArgument
+from lanewise.kernels.support.strided import Access, StridedArgument
+from lanewise.lowering.calls import Sweep
+from lanewise.lowering.rules import sweeps
+from lanewise.lowering.rules.nests import unit_stride
 from lanewise.lowering.views import View
 from lanewise.targets import Target
+from lanewise.tuning import costs
 
 
 class _Span(NamedTuple):
@@ -36,7 +39,7 @@ def _spans(start: int, count: int, block: int) -> list[_Span]:
     ]
 
 
-class Grid(NamedTuple):
+class SpaceAndBatch(NamedTuple):
     """An image, padded by `widths` and cut into cells of `block` pixels, and the batch of its phases.
 
     `spare` is the number of lanes after the last channel, which are set to zero.
@@ -49,7 +52,7 @@ class Grid(NamedTuple):
 
     def to_batch(self, spare: int, target: Target) -> Iterator[Sweep]:
         for in_space, in_batch in self._parts():
-            yield from sweeps.copy_channels(in_batch, in_space, spare, target.lanes)
+            yield from copy_channels(in_batch, in_space, spare, target.lanes)
         (top, bottom), (left, right), (_, channels, height, width) = *self.widths, self.space.shape
         across = (0, left + width + right)
         sides = [((0, top), across), ((top + height, bottom), across)]
@@ -58,11 +61,11 @@ class Grid(NamedTuple):
             for spans in itertools.product(_spans(*rows, self.block[0]), _spans(*columns, self.block[1])):
                 border = self._in_batch(*spans)
                 shape = (border.shape[0], channels + spare, *border.shape[2:])
-                yield from sweeps.zeros(border._replace(shape=shape), target.lanes)
+                yield from sweeps.fill(border._replace(shape=shape), 0, target.lanes)
 
     def to_space(self, spare: int, target: Target) -> Iterator[Sweep]:
         for in_space, in_batch in self._parts():
-            yield from sweeps.copy_channels(in_space, in_batch, spare, target.lanes)
+            yield from copy_channels(in_space, in_batch, spare, target.lanes)
 
     def _parts(self) -> Iterator[tuple[View, View]]:
         """Pairs of views of the same pixels: (image, channel, cell row, phase, cell column, phase)."""
@@ -85,22 +88,41 @@ class Grid(NamedTuple):
         )
 
 
-def patches(result: View, source: View, window: Window, start: int, lanes: int) -> Sweep:
-    """Fills `result`, (images, pixels, taps * channels), from output pixel `start` on."""
-    batch, channels, height, width = source.shape
-    image, channel, row, pixel = source.strides
-    rows, columns, outputs = window.rows, window.columns, window.outputs(height, width)[1]
-    piece = min(source.block, lanes) if source.blocked else lanes
-    block = source.block if source.blocked else piece
-    lane = 1 if source.blocked else channel
-    kernel = Patches(Access("float32", sweeps.unit_stride(lane)), channels, block, piece)
-    skipped, first = divmod(start, outputs)
-    run = Run(
-        batch, height, width, outputs, first, first + result.shape[1],
-        rows.taps, rows.stride, rows.dilation, rows.before - skipped * rows.stride,
-        columns.taps, columns.stride, columns.dilation, columns.before,
-    )  # fmt: skip
-    record: Record = [*run, result.address, *result.strides]
-    record += source.address, image, row, pixel, source.step(1, block), lane
-    cycles = math.prod(result.shape) / min(channels, piece) * 2
-    return Sweep(kernel, record, [result, source], ceil_div(run.stop, outputs), 1, cycles)
+def copy_channels(output: View, input: View, spare: int, lanes: int) -> Iterator[Sweep]:
+    """A copy that also writes zeros to the `spare` lanes after the output's last channel."""
+    if not spare:
+        yield from sweeps.copy(output, input, lanes)
+        return
+    channels, start = output.shape[1], 0  # of the last piece, which lies within one block and one vector
+    for unit in (*sorted({view.block for view in (output, input) if view.blocked}, reverse=True), lanes):
+        start += (channels - 1 - start) // unit * unit
+    if start:
+        shape = (output.shape[0], start, *output.shape[2:])
+        yield from sweeps.copy(output._replace(shape=shape), input._replace(shape=shape), lanes)
+    output, input = (view.within_block(start, channels - start) for view in (output, input))
+    yield from sweeps.elementwise(IDENTITY, output, [input], lanes, spare=spare)
+
+
+def patches(output: View, input: View, window: Window, start: int, lanes: int) -> Sweep:
+    """Fills `output`, (images, pixels, taps * channels), from output pixel `start` on."""
+    batch, channels, height, width = input.shape
+    image, channel, row, pixel = input.strides
+    rows, columns, across = window.rows, window.columns, window.outputs(height, width)[1]
+    piece = min(input.block, lanes) if input.blocked else lanes
+    block = input.block if input.blocked else piece
+    lane = 1 if input.blocked else channel
+    skipped_rows, first = divmod(start, across)
+    top = rows.before - skipped_rows * rows.stride
+    arguments = PatchesArguments(
+        images=batch,
+        width=across,
+        start=first,
+        stop=first + output.shape[1],
+        rows=SlideArgument(rows.taps, rows.stride, rows.dilation, top, height),
+        columns=SlideArgument(columns.taps, columns.stride, columns.dilation, columns.before, width),
+        output=output.address,
+        input=StridedArgument(input.address, (image, row, pixel, input.step(1, block), lane)),
+    )
+    kernel = Patches(Access(input.dtype, unit_stride(lane)), channels, block, piece)
+    cycles = math.prod(output.shape) / min(channels, piece) * costs.PATCH_COPY
+    return Sweep(kernel, arguments, (output, input), ceil_div(arguments.stop, across), 1, cycles)

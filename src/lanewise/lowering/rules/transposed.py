@@ -5,18 +5,17 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.compositions import filled
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import ConvTranspose
 from lanewise.graph.sizes import ceil_div, fixed
 from lanewise.graph.window import Slide, Window
-from lanewise.lowering.stages import Result
+from lanewise.lowering.packing import Filters
+from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
 
 
-class _Phase(NamedTuple):
+class _AxisPhase(NamedTuple):
     """Along one axis, every `step`-th output of a transposed convolution is an ordinary convolution."""
 
     first: int
@@ -31,7 +30,7 @@ class _Phase(NamedTuple):
         return part
 
 
-def _along_axis(slide: Slide, inputs: int, outputs: int) -> Iterator[_Phase]:
+def _along_axis(slide: Slide, inputs: int, outputs: int) -> Iterator[_AxisPhase]:
     shared = math.gcd(slide.stride, slide.dilation)
     for first in range(slide.stride):
         count = ceil_div(outputs - first, slide.stride)
@@ -45,31 +44,35 @@ def _along_axis(slide: Slide, inputs: int, outputs: int) -> Iterator[_Phase]:
         part = Slide(max(len(taps), 1), 1, slide.dilation // shared, before)
         after = int(count + part.span - 1 - before - inputs)
         least = int(fixed(slide.before) is None)  # a dynamic crop may need the padded kernel at another size
-        yield _Phase(first, count, slide.stride, part._replace(after=max(after, least)), taps)
+        yield _AxisPhase(first, count, slide.stride, part._replace(after=max(after, least)), taps)
 
 
-def phases(
-    op: ConvTranspose, source: View, result: Result, weights: Node
-) -> list[tuple[Result, Window, Node]]:
-    """Where each phase goes, its window over the source, and its share of the filters."""
-    inputs, outputs, *taps = weights.shape
-    grouped = Reshape((op.groups, inputs // op.groups, outputs, *taps))(weights)
-    filters = Reshape((op.groups * outputs, inputs // op.groups, *taps))(Transpose((0, 2, 1, 3, 4))(grouped))
-    height, width = result.view.shape[2:]
-    found = []
+class Phase(NamedTuple):
+    """The ordinary convolution that computes one phase."""
+
+    destination: Destination
+    window: Window
+    filters: Filters
+
+
+def phases(op: ConvTranspose, input: View, destination: Destination, filters: Filters) -> Iterator[Phase]:
+    inputs, outputs, *taps = filters.weights.shape
+    grouped = Reshape((op.groups, inputs // op.groups, outputs, *taps))(filters.weights)
+    weights = Reshape((op.groups * outputs, inputs // op.groups, *taps))(Transpose((0, 2, 1, 3, 4))(grouped))
+    height, width = destination.view.shape[2:]
     for rows, columns in itertools.product(
-        _along_axis(op.window.rows, source.shape[2], height),
-        _along_axis(op.window.columns, source.shape[3], width),
+        _along_axis(op.window.rows, input.shape[2], height),
+        _along_axis(op.window.columns, input.shape[3], width),
     ):
         if 0 in (fixed(rows.outputs), fixed(columns.outputs)):
             continue
         if rows.taps and columns.taps:
-            window, part = Window(rows.slide, columns.slide), filters
+            window, share = Window(rows.slide, columns.slide), weights
             for axis, chosen in ((2, rows.taps), (3, columns.taps)):
-                part = Slice(axis, chosen.start, len(chosen), chosen.step)(part)
+                share = Slice(axis, chosen.start, len(chosen), chosen.step)(share)
         else:  # no input reaches these pixels: a window that lies wholly in the padding leaves the bias
             window = Window(rows.slide._replace(taps=1, before=int(height)))
-            part = constant(np.zeros((*filters.shape[:2], 1, 1), FLOAT))
-        target, *operands = (columns.of(rows.of(view, 2), 3) for view in (result.view, *result.operands))
-        found.append((Result(target, result.expression, tuple(operands)), window, part))
-    return found
+            share = filled((*weights.shape[:2], 1, 1), 0, weights.dtype)
+        output, *operands = (columns.of(rows.of(v, 2), 3) for v in (destination.view, *destination.operands))
+        part = Destination(output, destination.expression, tuple(operands))
+        yield Phase(part, window, filters._replace(weights=share))

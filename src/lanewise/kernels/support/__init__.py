@@ -1,0 +1,1 @@
+"""What kernels share: how they address images and strided tensors, and how they walk them in tiles."""

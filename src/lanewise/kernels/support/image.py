@@ -1,0 +1,167 @@
+"""How kernels that work on images address them and their weights, and write their results.
+
+For such a kernel, `first` and `last` are rows of the output, and `group` picks a run of its channels.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple
+
+from lanewise.codegen.values import Index, Pointer, Scalar, Vector
+from lanewise.graph.expression import IDENTITY, Expression
+from lanewise.graph.node import FLOAT, DType
+from lanewise.kernels.arguments import Address, Word
+from lanewise.kernels.kernel import Kernel, KernelBuilder
+
+
+class Layout(NamedTuple):
+    """What a kernel's code assumes of an image."""
+
+    block: int  # channels that lie side by side; 0 if one value stands for all channels
+    pixel_stride: int | None  # None if it is read from the record
+    dtype: DType = FLOAT
+
+
+class ImageArgument(NamedTuple, Generic[Word]):
+    """Strides count elements."""
+
+    address: Address[Word]
+    image_stride: Word
+    group_stride: Word
+    block_stride: Word
+    row_stride: Word
+    pixel_stride: Word
+
+
+class WeightsArgument(NamedTuple, Generic[Word]):
+    """Whatever a kernel keeps for each vector of output channels. Strides count bytes."""
+
+    address: Address[Word]
+    vector_stride: Word
+    image_stride: Word  # 0 unless the weights are a run-time tensor
+
+
+class Extents(NamedTuple, Generic[Word]):
+    width: Word
+    channels: Word  # of all groups together
+    group_channels: Word
+    flat: Word  # 1 if each row follows on from the one above in every image, so that tiles may span rows
+    input_height: Word
+    input_width: Word
+    top: Word  # padding; negative to skip pixels
+    left: Word
+
+
+class Images(NamedTuple, Generic[Word]):
+    """The arguments that every image kernel takes, before its own. The scheduler fills them in."""
+
+    extents: Extents[Word]
+    output: ImageArgument[Word]
+    operands: tuple[ImageArgument[Word], ...]
+    input: ImageArgument[Word]
+
+
+class Image:
+    """The channels of this call's group, in this call's image."""
+
+    def __init__(self, k: KernelBuilder, layout: Layout, place: ImageArgument[Scalar], shift: Index = 0):
+        self.k, self.layout, self.place = k, layout, place
+        start = k.image * place.image_stride + k.group * place.group_stride + shift
+        self.origin = k.pointer(place.address, layout.dtype) + start
+        self.pixel_stride: Index = place.pixel_stride if layout.pixel_stride is None else layout.pixel_stride
+
+    def at(self, y: Index, x: Index, vector: Index = 0) -> Pointer:
+        """`vector` counts channels in whole vectors."""
+        pointer = self.origin
+        if self.layout.block:
+            per_block = max(self.layout.block // self.k.lanes, 1)
+            pointer += vector // per_block * self.place.block_stride
+            pointer += vector % per_block * self.k.lanes
+        return pointer + y * self.place.row_stride + x * self.pixel_stride
+
+    def load(self, pointer: Pointer, count: int) -> Vector:
+        k, dtype = self.k, self.layout.dtype
+        return k.load_constant(pointer, count, dtype) if self.layout.block else k.broadcast(pointer, dtype)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What happens to each result on its way to memory. Argument 0 of the expression is the result."""
+
+    output: Layout
+    expression: Expression = IDENTITY
+    operands: tuple[Layout, ...] = ()
+    tail: int = 0  # channels in a last, partial vector that must not be accessed whole
+
+
+class Panel(NamedTuple):
+    """Adjacent vectors of output channels."""
+
+    first: Index  # vector
+    counts: list[int]  # of the real lanes in each
+
+
+class Output:
+    """The image that a kernel writes, and the part of it that this call computes."""
+
+    def __init__(self, k: KernelBuilder, epilogue: Epilogue, images: Images[Scalar]) -> None:
+        self.k, self.epilogue, self.extents = k, epilogue, images.extents
+        self.image = Image(k, epilogue.output, images.output, k.output_shift)
+        self.operands = [Image(k, *pair) for pair in zip(epilogue.operands, images.operands, strict=True)]
+        remaining = self.extents.channels - k.group * self.extents.group_channels
+        self.channels = k.scalar(k.min(self.extents.group_channels, remaining))
+
+    def rows(self) -> Iterator[tuple[Index, Index]]:
+        """Each row and its width. Flat rows count as one."""
+        k, flat, width = self.k, self.extents.flat > 0, self.extents.width
+        run = k.select(flat, (k.last - k.first) * width, width)
+        for y in k.range(k.first, k.select(flat, k.first + 1, k.last), nonempty=True):
+            yield y, run
+
+    def panels(self, vectors: int = 1, rest: int | None = None) -> Iterator[Panel]:
+        """Runs of `vectors` vectors, then one of `rest` channels, which is by default the tail."""
+        k, rest = self.k, self.epilogue.tail if rest is None else rest
+        whole = self.channels // (vectors * k.lanes) * vectors
+        for first in k.range(0, whole, vectors):
+            yield Panel(first, [k.lanes] * vectors)
+        for _ in k.when(rest > 0 and self.channels > whole * k.lanes):
+            yield Panel(whole, [min(k.lanes, rest - done) for done in range(0, rest, k.lanes)])
+
+    def store(self, values: Sequence[Vector], y: Index, x: Index, vector: Index, count: int) -> None:
+        """One vector of channels, of which `count` are real, at pixels `x` onwards."""
+        for i, value in enumerate(values):
+            operands = [o.load(o.at(y, x, vector) + i * o.pixel_stride, count) for o in self.operands]
+            result = self.k.apply(self.epilogue.expression, [value, *operands], self.epilogue.output.dtype)
+            self.k.store(result, self.image.at(y, x, vector) + i * self.image.pixel_stride, count)
+
+
+class Weights:
+    """Those of this call's group. Each group starts a new vector."""
+
+    def __init__(self, output: Output, place: WeightsArgument[Scalar]) -> None:
+        k, self.vector_stride = output.k, place.vector_stride
+        first_vector = k.group * ((output.extents.group_channels + (k.lanes - 1)) // k.lanes)
+        start = k.image * place.image_stride + first_vector * place.vector_stride
+        self._origin = k.pointer(place.address, FLOAT).to("i8") + start
+
+    def at(self, vector: Index) -> Pointer:
+        """An address of bytes."""
+        return self._origin + vector * self.vector_stride
+
+
+class ImageKernel(Kernel):
+    """Its `emit` takes the input `Image`, the `Output` and its own arguments."""
+
+    input: Layout
+    epilogue: Epilogue
+
+    def declarations(self) -> tuple[Any, ...]:
+        return Images, self.Arguments
+
+    def lengths(self) -> Mapping[str, int]:
+        return {"operands": len(self.epilogue.operands)}
+
+    def emit_from(self, k: KernelBuilder, arguments: Sequence[Any]) -> None:
+        images, own = arguments
+        output = Output(k, self.epilogue, images)
+        self.emit(k, Image(k, self.input, images.input, k.input_shift), output, own)

@@ -1,0 +1,82 @@
+"""What lowering hands to the scheduler: kernels with their arguments, not yet cut into tasks."""
+
+from typing import Any, NamedTuple
+
+from lanewise.graph.sizes import ceil_div
+from lanewise.graph.window import POINTWISE, Slide, Window
+from lanewise.kernels.arguments import Address, NoArguments, flatten
+from lanewise.kernels.kernel import Kernel
+from lanewise.kernels.support.image import ImageKernel
+from lanewise.lowering.views import Buffer, View
+
+
+class Sweep(NamedTuple):
+    """A loop nest over strided tensors. Tasks share out `items` indices of one axis, `unit` at a time."""
+
+    kernel: Kernel
+    arguments: tuple[Any, ...]
+    views: tuple[View, ...]  # the output first
+    items: int
+    unit: int
+    cycles: float
+    origin: tuple[str, ...] = ()
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return _buffers_in(self.arguments)
+
+
+class Stage(NamedTuple):
+    """An image kernel. Tasks share out its images, its rows and groups of its channels."""
+
+    kernel: ImageKernel
+    input: View
+    output: View
+    operands: tuple[View, ...]  # of the epilogue
+    window: Window | None  # over the input; None if any input row may feed any output row
+    channels: int  # that the kernel walks over
+    channel_unit: int  # a group may be any multiple of this many channels; 0 if they cannot be divided
+    cycles: float
+    arguments: tuple[Any, ...] = NoArguments()  # the kernel's own
+    other_inputs: tuple[View, ...] = ()  # images among those arguments
+    rows_per_step: int = 1  # output rows for each count of the kernel's `first` and `last`
+    mixes_channels: bool = False  # an output channel may read any input channel of its group
+    groups: int = 1  # that the operator itself has
+    multiply_adds: int = 0
+    siblings: tuple["Stage", ...] = ()  # compute other pixels of the same tensor, and have no more rows
+    origin: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> Slide:
+        return (self.window or POINTWISE).rows
+
+    @property
+    def height(self) -> int:
+        """As the kernel's `first` and `last` count it."""
+        return ceil_div(int(self.output.shape[2]), self.rows_per_step)
+
+    @property
+    def views(self) -> list[View]:
+        return [self.output, *self.operands, self.input, *self.other_inputs]
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of all else that the kernel's own arguments point to."""
+        images = [view.buffer for view in self.other_inputs]
+        return sum([buffer.size for buffer in _buffers_in(self.arguments) if buffer not in images])
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        images = [view.buffer for view in (self.output, *self.operands, self.input)]
+        return (
+            images
+            + _buffers_in(self.arguments)
+            + [buffer for other in self.siblings for buffer in other.buffers]
+        )
+
+
+KernelCall = Sweep | Stage
+
+
+def _buffers_in(arguments: tuple[Any, ...]) -> list[Buffer]:
+    return [word.base for word in flatten(arguments) if isinstance(word, Address)]

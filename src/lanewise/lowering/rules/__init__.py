@@ -1,0 +1,38 @@
+"""Third phase: the kernel calls that compute each node, from and to the views that were chosen for it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.fused import Fused, Select
+from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
+from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.lowering.calls import KernelCall
+from lanewise.lowering.rules import convolution, images, tensors
+from lanewise.lowering.rules.stages import PlacedNode
+
+# Operators that are not listed never need more than copies.
+_RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
+    Concat: tensors.concat,
+    Conv: convolution.convolution,
+    ConvTranspose: convolution.convolution,
+    Gather: tensors.gather,
+    Map: tensors.elementwise,
+    MatMul: convolution.matrix_product,
+    Pad: tensors.pad,
+    Pool: images.pool,
+    Reduce: tensors.reduction,
+    Resample: images.resample,
+    Select: images.select,
+    Slice: tensors.slice_,
+}
+
+
+def kernel_calls(placed: PlacedNode) -> Iterator[KernelCall]:
+    if 0 in placed.node.shape:
+        return
+    for output, input in placed.views.copies:
+        yield from tensors.copy(output, input, placed.target.lanes)
+    op = Fused.of(placed.node).producer
+    if rule := _RULES.get(type(op)):
+        yield from rule(placed, op)

@@ -1,0 +1,85 @@
+"""The stages of a convolution, a transposed convolution or a matrix product."""
+
+import math
+from collections.abc import Iterator
+
+from lanewise.codegen.products import FLOAT32
+from lanewise.errors import UnsupportedError
+from lanewise.graph.operators.arithmetic import MatMul
+from lanewise.graph.operators.fused import MOST_PICKS, Pick
+from lanewise.graph.operators.spatial import Conv, ConvTranspose
+from lanewise.graph.sizes import fixed, round_up
+from lanewise.graph.window import POINTWISE, Window
+from lanewise.lowering.calls import Stage
+from lanewise.lowering.packing import Filters
+from lanewise.lowering.rules.direct import direct
+from lanewise.lowering.rules.images import depthwise, selection
+from lanewise.lowering.rules.stages import Destination, PlacedNode
+from lanewise.lowering.rules.transposed import phases
+from lanewise.lowering.rules.winograd import winograd
+from lanewise.lowering.views import View, blocked_view
+
+_MOST_REPEATED = 4 * MOST_PICKS
+
+
+def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]:
+    assert placed.method
+    (input,), destination, product = placed.views.inputs, placed.destination, placed.method.product
+    filters = Filters(weights=placed.node.inputs[1], bias=placed.node.inputs[2], groups=op.groups)
+    if placed.method.winograd:
+        yield from winograd(placed, placed.method, op.window, filters)
+        return
+    is_depthwise = op.is_depthwise(input.shape)
+    if is_depthwise and input.shape[1] != destination.view.shape[1]:
+        repeating = _repeating(input, destination.view.shape[1], placed.target.lanes)
+        yield repeating
+        input = repeating.output
+
+    def stage(input: View, destination: Destination, window: Window, filters: Filters) -> Stage:
+        if is_depthwise:
+            return depthwise(placed, input, destination, window, filters._replace(groups=1))
+        return direct(placed, product, input, destination, window, filters)
+
+    if isinstance(op, ConvTranspose):
+        first, *siblings = (stage(input, *phase) for phase in phases(op, input, destination, filters))
+        # One cut by channels serves all phases, so it must suit the panels of each.
+        unit = math.lcm(first.channel_unit, *[sibling.channel_unit for sibling in siblings])
+        yield first._replace(siblings=tuple(siblings), channel_unit=unit)
+    elif op.groups == 1 and op.window == POINTWISE:
+        yield stage(*_pixels_as_rows(input, destination), op.window, filters)
+    else:
+        yield stage(input, destination, op.window, filters)
+
+
+def _repeating(input: View, channels: int, lanes: int) -> Stage:
+    """Writes each channel as often as a depthwise convolution's channel multiplier says."""
+    if channels > _MOST_REPEATED:
+        raise UnsupportedError(f"a channel multiplier gives {channels} channels; at most {_MOST_REPEATED}")
+    batch, given, height, width = input.shape
+    repeated = blocked_view((batch, channels, height, width), 1, lanes, input.dtype)
+    picks = [Pick(0, channel * int(given) // channels) for channel in range(channels)]
+    return selection([input], Destination(repeated), picks, lanes)
+
+
+def _pixels_as_rows(input: View, destination: Destination) -> tuple[View, Destination]:
+    """Threads split work by rows. A 1x1 filter ignores geometry, so turn a 1xN image into Nx1.
+
+    Likewise a batch of single pixels becomes the rows of one image, which then share each load of weights.
+    """
+    _, _, height, width = map(fixed, input.shape)
+    if height != 1:
+        return input, destination
+    order = (2, 1, 0, 3) if width == 1 else (0, 1, 3, 2)
+    return input.transposed(order), destination.transposed(order)
+
+
+def matrix_product(placed: PlacedNode, op: MatMul) -> Iterator[Stage]:
+    """The left matrix's rows are the pixels of a 1x1 convolution, whose weights are the right matrix."""
+    (left, right), output = placed.views.inputs, placed.views.output
+    *batch_strides, row_stride, panel_stride = output.strides
+    images = output._replace(
+        shape=(left.shape[0], round_up(right.shape[1], output.block), left.shape[2], 1),
+        strides=(batch_strides[-1] if batch_strides else 0, panel_stride, row_stride, row_stride),
+        blocked=1,
+    )
+    yield direct(placed, FLOAT32, left, Destination(images), POINTWISE, right)

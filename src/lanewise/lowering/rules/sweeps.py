@@ -1,0 +1,177 @@
+"""Elementwise work, copies and reductions as sweeps."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.graph.expression import IDENTITY, Expression, literal
+from lanewise.graph.node import FLOAT
+from lanewise.graph.operators.arithmetic import Reduce
+from lanewise.graph.sizes import Varying, derived, fixed
+from lanewise.kernels.elementwise import Elementwise, ElementwiseArguments
+from lanewise.kernels.reduction import Reduction, ReductionArguments
+from lanewise.kernels.support.strided import (
+    FEW_CHANNELS,
+    UNKNOWN,
+    Access,
+    KnownExtent,
+    NestArgument,
+    StridedArgument,
+)
+from lanewise.lowering.calls import Sweep
+from lanewise.lowering.packing import table_address
+from lanewise.lowering.rules.nests import (
+    Axis,
+    LoopNest,
+    arranged_by_runs,
+    arranged_to_transpose,
+    nests,
+    unit_stride,
+)
+from lanewise.lowering.views import View
+from lanewise.tuning import costs
+
+_LEAST_RANK = 4  # shorter nests are padded to this, and share their code
+_SHORT_RUN = 16  # elements: a cache line of floats
+_ENOUGH_ITEMS = 16  # to share out evenly between threads
+
+
+class Lookup(NamedTuple):
+    axis: int  # blocked in no view
+    indices: Sequence[int]  # the input's, for each of the output's
+
+
+class _Split(NamedTuple):
+    """A nest's arguments, with the axis that tasks share out."""
+
+    nest: NestArgument[int]
+    operands: list[StridedArgument[int]]
+    items: int
+    unit: int
+
+
+def _split(nest: LoopNest, units: Sequence[int]) -> _Split:
+    """`units` has the least piece of each axis, or 0 if it cannot be shared out."""
+    extents = tuple([axis.extent for axis in nest.axes])
+    pieces = [int(extent) // unit if unit else 0 for extent, unit in zip(extents, units, strict=True)]
+    axis = max(range(len(pieces)), key=lambda i: min(pieces[i], _ENOUGH_ITEMS))
+    strides = zip(*[axis.strides for axis in nest.axes], strict=True)
+    operands = [StridedArgument(*pair) for pair in zip(nest.addresses, strides, strict=True)]
+    return _Split(
+        NestArgument(axis, extents), operands, int(extents[axis]) if all(extents) else 0, units[axis]
+    )
+
+
+def _vector_count(axes: Sequence[Axis], columns: Axis, lanes: int) -> float:
+    return math.prod([int(axis.extent) for axis in axes]) / min(max(columns.extent, 1), lanes)
+
+
+def elementwise(
+    expression: Expression,
+    output: View,
+    inputs: Sequence[View],
+    lanes: int,
+    lookup: Lookup | None = None,
+    spare: int = 0,
+) -> Iterator[Sweep]:
+    """`spare` zeros follow each run of adjacent elements in the output; such a run must fit in a vector."""
+    views = (output, *[view.broadcast(output.shape) for view in inputs])
+    no_loop = Axis(1, (0,) * len(views))
+    # Dynamic axes merge at some sizes and not at others, which must not change the kernel.
+    levels = len(output.shape) + len({(view.blocked, view.block) for view in views} - {(None, 1)})
+    rank = max(_LEAST_RANK, levels if Varying in map(type, output.shape) else 0)
+    tables = (table_address(np.array(lookup.indices, np.int32)),) if lookup else ()
+    for addresses, axes in nests(views, 0, [lookup.axis] if lookup else ()):
+        if axes and axes[-1].special:
+            axes.append(axes.pop(-2) if len(axes) > 1 else no_loop)
+        axes = [no_loop] * (rank - len(axes)) + axes
+        kernel, axes = _elementwise_kernel(expression, views, axes, lanes, spare)
+        split = _split(LoopNest(addresses, axes), [*[1] * (len(axes) - 2), kernel.tile_rows, lanes])
+        arguments = ElementwiseArguments(split.nest, split.operands[0], tuple(split.operands[1:]), tables)
+        cycles = _vector_count(axes, axes[-1], lanes) * (len(views) + costs.expression(expression))
+        yield Sweep(kernel, arguments, views, split.items, split.unit, cycles)
+
+
+def _elementwise_kernel(
+    expression: Expression, views: Sequence[View], axes: list[Axis], lanes: int, spare: int
+) -> tuple[Elementwise, list[Axis]]:
+    """Also the axes in the order in which it walks them."""
+    looks_up = any(axis.special for axis in axes)
+    transposed = None if looks_up else arranged_to_transpose(axes)
+    short_runs = (
+        expression == IDENTITY and not looks_up and (fixed(axes[-1].extent) or math.inf) <= _SHORT_RUN
+    )
+    by_runs = None
+    if not transposed:  # dynamic strides can tie, so the order of their axes must not shape the kernel
+        axes = [axis._replace(extent=derived(axis.extent, axis.strides[0])) for axis in axes]
+        by_runs = arranged_by_runs(axes) if short_runs else None
+    axes, tiled = transposed or by_runs or axes, bool(transposed) or short_runs
+    rows, columns = axes[-2:]
+    few_channels = fixed(rows.extent) if transposed and rows.extent <= FEW_CHANNELS else None
+
+    def access(position: int, spare: int) -> Access:
+        lane_stride = unit_stride(columns.strides[position], few_channels and few_channels + spare)
+        row_stride = unit_stride(rows.strides[position], fixed(columns.extent)) if tiled else None
+        return Access(views[position].dtype, lane_stride, row_stride, spare)
+
+    kernel = Elementwise(
+        expression=expression,
+        output=access(0, spare),
+        inputs=tuple([access(position, 0) for position in range(1, len(views))]),
+        rank=len(axes),
+        columns=KnownExtent.of(columns.extent, lanes),
+        rows=KnownExtent.of(rows.extent, lanes) if tiled else UNKNOWN,
+        tile_rows=lanes if tiled else 1,
+        lookup=next((i for i, axis in enumerate(axes) if axis.special), None),
+        middle=by_runs is not None,
+    )
+    return kernel, axes
+
+
+def copy(output: View, input: View, lanes: int, lookup: Lookup | None = None) -> Iterator[Sweep]:
+    """Bit for bit, whatever the element type."""
+    return elementwise(IDENTITY, _as_bits(output), [_as_bits(input.broadcast(output.shape))], lanes, lookup)
+
+
+def fill(output: View, value: float, lanes: int) -> Iterator[Sweep]:
+    return elementwise(literal(value), output, [], lanes)
+
+
+def _as_bits(view: View) -> View:
+    """Elements as one type for each size, so that copies share code. Wide ones become several words."""
+    size = view.dtype.itemsize
+    if size <= FLOAT.itemsize:
+        return view._replace(dtype=FLOAT if size == FLOAT.itemsize else np.dtype(f"u{size}"))
+    words = size // FLOAT.itemsize
+    strides = (*[stride * words for stride in view.strides], 1)
+    return View(view.buffer, (*view.shape, words), strides, FLOAT, view.offset * words)
+
+
+def reduction(op: Reduce, output: View, input: View, lanes: int) -> Iterator[Sweep]:
+    """The input may be blocked along a reduced axis only if that is whole blocks and no index is wanted."""
+    totals = output.broadcast(input.shape)
+    totals = totals._replace(strides=tuple([0 if i in op.axes else s for i, s in enumerate(totals.strides)]))
+    no_loop = Axis(1, (0, 0))
+    for addresses, axes in nests([totals, input], 1, op.axes):
+        kept = [axis for axis in axes if not axis.special]
+        reduced = [axis for axis in axes if axis.special] or [no_loop]
+        long_run = fixed(reduced[-1].extent) is None or reduced[-1].extent >= lanes or not kept
+        across_lanes = not op.finds_index and fixed(reduced[-1].strides[1]) == 1 and long_run
+        columns = (reduced if across_lanes else kept or [no_loop]).pop()
+        kept = [no_loop] * (2 - len(kept)) + kept
+        kernel = Reduction(
+            operator=Reduce(op.kind, ()),
+            output=Access(output.dtype, unit_stride(columns.strides[0])),
+            input=Access(input.dtype, unit_stride(columns.strides[1])),
+            kept=len(kept),
+            reduced=len(reduced),
+            columns=KnownExtent.of(columns.extent, lanes),
+            across_lanes=across_lanes,
+        )
+        units = [*[1] * len(kept), *[0] * len(reduced), 0 if across_lanes else lanes]
+        split = _split(LoopNest(addresses, [*kept, *reduced, columns]), units)
+        cycles = _vector_count(axes, columns, lanes) * costs.REDUCTION
+        arguments = ReductionArguments(split.nest, *split.operands)
+        yield Sweep(kernel, arguments, (output, input), split.items, split.unit, cycles)

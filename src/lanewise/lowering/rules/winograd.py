@@ -1,0 +1,52 @@
+"""A dense 3x3 convolution by Winograd's method: a grouped 1x1 convolution between two transforms."""
+
+import math
+from collections.abc import Iterator
+
+from lanewise.graph.compositions import filled
+from lanewise.graph.sizes import ceil_div, round_up
+from lanewise.graph.window import POINTWISE, Slide, Window
+from lanewise.kernels.winograd import (
+    WinogradInput,
+    WinogradInputArguments,
+    WinogradOutput,
+    WinogradOutputArguments,
+)
+from lanewise.lowering.calls import Stage
+from lanewise.lowering.images import layout_of
+from lanewise.lowering.methods import Method
+from lanewise.lowering.packing import Filters, WinogradFilters, per_channel
+from lanewise.lowering.rules.direct import direct
+from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
+from lanewise.lowering.views import blocked_view
+from lanewise.tuning import costs
+
+
+def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filters) -> Iterator[Stage]:
+    (input,), destination, lanes = placed.views.inputs, placed.destination, placed.target.lanes
+    size, positions = method.winograd, (method.winograd + 2) ** 2
+    batch, channels, height, width = destination.view.shape
+    tiles = ceil_div(height, size), ceil_div(width, size)
+    inputs, outputs = round_up(filters.depth, lanes), round_up(channels, lanes)
+    spread, products = (blocked_view((batch, positions * n, *tiles), 1, lanes) for n in (inputs, outputs))
+
+    over_tiles = Window(*[Slide(size + 2, size, 1, slide.before, slide.after + size - 1) for slide in window])
+    one_position = Destination(spread._replace(shape=(batch, filters.depth, *tiles)))
+    epilogue = one_position.epilogue(lanes, also_accessed=[input])
+    spreading = WinogradInput(size, window_spec(over_tiles).columns, layout_of(input, lanes), epilogue)
+    stage = new_stage(spreading, input, Destination(spread), over_tiles, lanes, costs.WINOGRAD_TRANSFORM)
+    yield stage._replace(channels=filters.depth, arguments=WinogradInputArguments(vectors=inputs // lanes))
+
+    weights = WinogradFilters(size, outputs)(filters.weights)
+    transformed = Filters(weights, filled((positions * outputs,), 0), groups=positions)
+    stage = direct(placed, method.product, spread, Destination(products), POINTWISE, transformed)
+    yield stage._replace(multiply_adds=int(math.prod(destination.view.shape)) * filters.depth * 9)
+
+    collecting = WinogradOutput(size, layout_of(products, lanes), destination.epilogue(lanes))
+    work = costs.WINOGRAD_TRANSFORM * positions / size**2
+    yield new_stage(collecting, products, destination, POINTWISE, lanes, work)._replace(
+        rows_per_step=size,
+        arguments=WinogradOutputArguments(
+            bias=per_channel(filters.bias, lanes), height=height, vectors=outputs // lanes
+        ),
+    )

@@ -1,0 +1,63 @@
+"""The register tiles that fit a target, each with its cost."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from lanewise.graph.sizes import ceil_div
+from lanewise.kernels.support.tiles import Tiling
+from lanewise.targets import Target
+from lanewise.tuning import costs
+
+_WIDEST = 14
+_WIDEST_STRIDED = 6  # pixels a run-time stride apart need an address register each
+_PANELS = (2, 3, 4, 1, 6, 8)  # vectors, in order of preference
+
+
+class PanelTile(NamedTuple):
+    tiling: Tiling
+    vectors: int
+
+
+def _tilings(most: int, width: int | None) -> Iterator[Tiling]:
+    for large in range(min(most, width or most), 0, -1):
+        for small in (large - 1, large, large * 2 // 3):
+            if small > 0:
+                yield Tiling(large, small)
+
+
+@lru_cache(maxsize=1024)
+def convolution_tiles(
+    target: Target, channels: int, width: int | None, strided: bool
+) -> dict[PanelTile, float]:
+    total = ceil_div(channels, target.lanes)
+    widest = min(_WIDEST_STRIDED if strided else _WIDEST, target.registers - 4)
+    return {
+        PanelTile(tiling, vectors): costs.convolution_tile(tiling, vectors, total, width)
+        for vectors in _PANELS
+        if vectors <= total
+        for tiling in _tilings(min(_most_pixels(target, vectors, width), widest), width)
+    }
+
+
+def _most_pixels(target: Target, vectors: int, width: int | None) -> int:
+    """Registers hold the sums, a vector of weights for each vector of the panel, and the inputs."""
+    spare = target.registers - vectors - (not target.fuses_multiply_add)
+    if width == 1:  # each weight is used once, and needs no register to wait in
+        return int(target.fuses_multiply_add or spare > vectors)
+    return spare // (vectors + 1) if target.multiplies_by_lane else (spare - 1) // vectors
+
+
+def fits_in_registers(target: Target, taps: int) -> bool:
+    return taps <= target.registers - costs.SUMS_IN_FLIGHT - 1
+
+
+@lru_cache(maxsize=1024)
+def channelwise_tiles(target: Target, weights: int, width: int | None) -> dict[Tiling, float]:
+    """`weights` vectors stay in registers beside the tile."""
+    most = min(target.registers - weights - 1 - (not target.fuses_multiply_add), _WIDEST)
+    if width is None:
+        tilings = [Tiling(min(most, costs.SUMS_IN_FLIGHT), costs.SUMS_IN_FLIGHT // 2)]
+    else:
+        tilings = [tiling._replace(singles=False) for tiling in _tilings(most, width)]
+    return {tiling: costs.channelwise_tile(tiling, width) for tiling in tilings}

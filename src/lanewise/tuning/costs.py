@@ -1,0 +1,125 @@
+"""Every estimate, in cycles of a core with two multiply-add units. They need only rank candidates."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+from lanewise.graph.expression import Expression
+from lanewise.graph.sizes import Shape, ceil_div, fixed
+from lanewise.kernels.support.tiles import Tiling
+from lanewise.tuning.footprints import Cut, Footprint, appetite
+
+# Kernels, for each vector that they write.
+MULTIPLY_ADD = 0.5
+WINDOW_TAP = 0.6  # of a depthwise convolution or a pool
+STORE = 1
+PIXELWISE = 0.5
+SHUFFLES = 1.5  # of a repack or a selection
+NEAREST, BILINEAR = 1, 4
+WINOGRAD_TRANSFORM = 4
+REDUCTION = 1.5  # for each vector that it reads
+PATCH_COPY = 2
+_FUNCTION, _POLYNOMIAL = 0.5, 6
+_SLOW_FUNCTIONS = frozenset({"sigmoid", "exp", "tanh", "erf", "log", "pow", "sqrt", "div"})
+
+# Tiles, in issue slots.
+SUMS_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
+SHARING_MARGIN = 1.015  # a tile this near to the best will do, so that layers share kernels
+_LOAD = 0.1  # loads have their own units, but share the front end and the caches
+_CHANNELWISE_TILE_SETUP = 1.5
+_LAST_PANEL_CODE, _SECOND_SIZE_CODE = 0.01, 0.05  # more code must win by this share
+_TYPICAL_WIDTHS = (20, 50, 100)  # stand in for a width that is not known
+
+# Methods.
+_TYPICAL_EXTENT = 40
+_WINOGRAD_PRODUCTS = 1.15  # short rows and many small matrices run below the peak
+_WEIGHT_BYTES_PER_CYCLE = 5  # from main memory; small maps use each weight too few times to hide more
+
+# Steps.
+LEAST_TASK = 4000  # less is not worth handing to another core
+CALL = 80
+_BARRIER = 1500
+_NEAR_BYTE = 0.015  # what arithmetic does not hide of a byte from the core's own cache
+_FAR_BYTE = 0.07  # from the shared cache or another core
+_MOVED_BYTE = 0.04  # to the top of a buffer
+_FIRST_LEVEL = 16  # the first-level cache is about this many times smaller than the second
+_TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
+
+
+@lru_cache(maxsize=256)
+def expression(formula: Expression) -> float:
+    def own(term: Expression, operands: list[float]) -> float:
+        if not operands:
+            return 0
+        return sum(operands) + _FUNCTION + (_POLYNOMIAL if term.function in _SLOW_FUNCTIONS else 0)
+
+    return formula.fold(own)
+
+
+def convolution_method(tile: int, taps: int, depth: int, shape: Shape, lanes: int, itemsize: int) -> float:
+    """For a result of `shape`, by Winograd's method with tiles of this size, or directly if that is 0."""
+    inputs, outputs = ceil_div(depth, lanes), ceil_div(shape[1], lanes)
+    tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
+    positions = (tile + 2) ** 2 if tile else taps
+    per_weight_vector = max(tiles * MULTIPLY_ADD, lanes * itemsize / _WEIGHT_BYTES_PER_CYCLE)
+    products = positions * depth * outputs * per_weight_vector
+    if not tile:
+        return products
+    return products * _WINOGRAD_PRODUCTS + tiles * positions * (inputs + outputs) * WINOGRAD_TRANSFORM
+
+
+def convolution_tile(tiling: Tiling, vectors: int, total_vectors: int, width: int | None) -> float:
+    panels, rest = divmod(total_vectors, vectors)
+    cost = panels * _pixel(tiling, width, vectors)
+    return cost + _pixel(tiling, width, rest) + _LAST_PANEL_CODE * cost if rest else cost
+
+
+def channelwise_tile(tiling: Tiling, width: int | None) -> float:
+    cost = _pixel(tiling, width, 1, _CHANNELWISE_TILE_SETUP)
+    return cost if tiling.small == tiling.large else cost * (1 + _SECOND_SIZE_CODE)
+
+
+def _pixel(tiling: Tiling, width: int | None, vectors: int, setup: float = 0) -> float:
+    """One input channel of one pixel, as a mean over a row."""
+    cost = 0.0
+    for pixels in (width,) if width else _TYPICAL_WIDTHS:
+        for size, start, stop, _ in tiling.runs(pixels):
+            assert isinstance(start, int) and isinstance(stop, int)
+            loads = size + vectors
+            tile = max(size * vectors, loads, SUMS_IN_FLIGHT) + _LOAD * loads + setup
+            cost += len(range(start, stop, size)) * tile / pixels
+    return cost
+
+
+def step(chain: Sequence[Footprint], cut: Cut, images: int, cache: int) -> float:
+    """The time of the busiest thread, for a chain of stages that is cut up like this."""
+    head, last = chain[0], chain[-1]
+    by_channels = cut.group_channels > 0
+    if by_channels and last.height >= _TALL * cut.threads and head.weight_bytes <= cache // _FIRST_LEVEL:
+        return math.inf
+    needs = appetite(chain, cut.groups, by_channels)
+    rows = ceil_div(last.height, cut.strips)
+    bands = ceil_div(rows, cut.band) * cut.strips
+    held = cut.band * needs.row_bytes + needs.halo_bytes
+
+    def per_byte(working_set: float) -> float:
+        return _NEAR_BYTE if working_set <= cache // 2 else _FAR_BYTE
+
+    cycles = sum([stage.cycles for stage in chain]) + CALL * len(chain) * bands * cut.groups
+    cycles += needs.halo_cycles * (cut.strips - 1)
+    cycles += needs.halo_bytes * cut.groups * (bands - cut.strips) * _MOVED_BYTE
+
+    outside = head.input_bytes + last.output_bytes
+    crosses_cores = by_channels and cut.threads > 1
+    cycles += outside * (_FAR_BYTE if crosses_cores else per_byte(outside * images / cut.threads))
+
+    weights, cores = sum([stage.weight_bytes for stage in chain]), min(cut.strips, cut.threads)
+    cycles += weights * (cores * _FAR_BYTE + (bands - cores) * per_byte((weights + held) / cut.groups))
+    if held > cache // _FIRST_LEVEL:
+        cycles += sum([stage.output_bytes for stage in chain[:-1]]) * per_byte(held)
+    if by_channels and head.mixes_channels:  # every group reads the whole input
+        other_cores = cut.threads - 1 if cut.strips == 1 else 0
+        cycles += head.input_bytes * (cut.groups * _NEAR_BYTE + other_cores * _FAR_BYTE)
+
+    busiest = rows / last.height / cut.groups * ceil_div(images * cut.strips * cut.groups, cut.threads)
+    return cycles * busiest + (_BARRIER if cut.threads > 1 else 0)

@@ -1,0 +1,53 @@
+"""What the cost model knows of a stage, and of a way to cut a chain of stages into tasks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Footprint(NamedTuple):
+    """A stage, for one image."""
+
+    cycles: float
+    height: int  # of the output
+    width: int
+    input_bytes: int
+    output_bytes: int
+    weight_bytes: int
+    span: int  # of the window, in rows
+    stride: int
+    channels: int
+    channel_unit: int
+    mixes_channels: bool
+    groups: int
+
+
+class Cut(NamedTuple):
+    threads: int
+    group_channels: int  # 0 for all
+    groups: int
+    strips: int  # runs of rows that are computed independently
+    band: int  # rows per call of the last stage
+
+
+class Appetite(NamedTuple):
+    """What a chain needs in the cache. Its halo is the rows that neighbouring bands both read."""
+
+    row_bytes: float  # for each row of the last stage
+    halo_bytes: float
+    halo_cycles: float  # to compute the halo again, at the top of each strip
+
+
+def appetite(chain: Sequence[Footprint], groups: int, by_channels: bool) -> Appetite:
+    rows, halo = 1, 0  # of each stage's output, for one row of the last
+    row_bytes = halo_bytes = halo_cycles = 0.0
+    for position, stage in enumerate(reversed(chain)):
+        if position:  # the last stage writes to the arena, the others to scratch
+            row_size = stage.output_bytes / stage.height / groups
+            row_bytes += rows * row_size
+            halo_bytes += halo * row_size
+        halo_cycles += halo * stage.cycles / stage.height
+        rows *= stage.stride
+        halo = halo * stage.stride + max(stage.span - stage.stride, 0)
+    if chain[0].mixes_channels and not by_channels:  # every panel reads the band's input again
+        row_bytes += chain[0].input_bytes / chain[-1].height / groups
+    return Appetite(row_bytes, halo_bytes, halo_cycles)
