@@ -176,7 +176,7 @@ def splat_text(value: float, dtype: DType) -> str:
 
 
 class Vector(Value):
-    """Lanes of float32 or of an integer type. Integer arithmetic wraps around."""
+    """VectorOrNumber of float32 or of an integer type. Integer arithmetic wraps around."""
 
     __slots__ = ("dtype", "lanes")
 
@@ -187,25 +187,25 @@ class Vector(Value):
     def named(self, ref: str) -> "Vector":
         return Vector(self.function, self.dtype, self.lanes, ref)
 
-    def like(self, other: "Lanes") -> "Vector":
+    def like(self, other: "VectorOrNumber") -> "Vector":
         return other if isinstance(other, Vector) else self.named(splat_text(other, self.dtype))
 
     def _by_kind(self, floating: str, signed: str, unsigned: str) -> str:
         return {"f": floating, "i": signed}.get(self.dtype.kind, unsigned)
 
-    def _apply(self, operation: str, other: "Lanes") -> "Vector":
+    def _apply(self, operation: str, other: "VectorOrNumber") -> "Vector":
         return self.named(self.function.pure(f"{operation} {self}, {self.like(other).ref}"))
 
-    def __add__(self, other: "Lanes") -> "Vector":
+    def __add__(self, other: "VectorOrNumber") -> "Vector":
         return self._apply(self._by_kind("fadd", "add", "add"), other)
 
-    def __sub__(self, other: "Lanes") -> "Vector":
+    def __sub__(self, other: "VectorOrNumber") -> "Vector":
         return self._apply(self._by_kind("fsub", "sub", "sub"), other)
 
-    def __mul__(self, other: "Lanes") -> "Vector":
+    def __mul__(self, other: "VectorOrNumber") -> "Vector":
         return self._apply(self._by_kind("fmul", "mul", "mul"), other)
 
-    def __truediv__(self, other: "Lanes") -> "Vector":
+    def __truediv__(self, other: "VectorOrNumber") -> "Vector":
         return self._apply("fdiv", other)
 
     def __neg__(self) -> "Vector":
@@ -217,43 +217,43 @@ class Vector(Value):
     def __rshift__(self, bits: int) -> "Vector":
         return self._apply("ashr" if self.dtype.kind == "i" else "lshr", bits)
 
-    def __and__(self, other: "Lanes") -> "Vector":
+    def __and__(self, other: "VectorOrNumber") -> "Vector":
         return self._apply("and", other)
 
-    def call(self, intrinsic: str, *others: "Lanes") -> "Vector":
+    def call(self, intrinsic: str, *others: "VectorOrNumber") -> "Vector":
         arguments = [(self.type, self.like(operand).ref) for operand in (self, *others)]
         name = f"llvm.{intrinsic}.v{self.lanes}f32"
         return self.named(self.function.pure(self.function.intrinsic(self.type, name, *arguments)))
 
-    def multiply_add(self, factor: "Lanes", addend: "Lanes") -> "Vector":
+    def multiply_add(self, factor: "VectorOrNumber", addend: "VectorOrNumber") -> "Vector":
         return self.call("fmuladd", factor, addend) if self.dtype == FLOAT else self * factor + addend
 
-    def compare(self, predicate: str, other: "Lanes") -> Flag:
+    def compare(self, predicate: str, other: "VectorOrNumber") -> Flag:
         instruction = self._by_kind("fcmp", "icmp", "icmp")
         ref = self.function.pure(f"{instruction} {predicate} {self}, {self.like(other).ref}")
         return Flag(self.function, f"<{self.lanes} x i1>", ref)
 
-    def __lt__(self, other: "Lanes") -> Flag:
+    def __lt__(self, other: "VectorOrNumber") -> Flag:
         return self.compare(self._by_kind("olt", "slt", "ult"), other)
 
-    def __gt__(self, other: "Lanes") -> Flag:
+    def __gt__(self, other: "VectorOrNumber") -> Flag:
         return self.compare(self._by_kind("ogt", "sgt", "ugt"), other)
 
     def is_nonzero(self) -> Flag:
         return self.compare(self._by_kind("une", "ne", "ne"), 0)
 
-    def replaced(self, where: Flag, other: "Lanes") -> "Vector":
+    def replaced(self, where: Flag, other: "VectorOrNumber") -> "Vector":
         return self.named(self.function.pure(f"select {where}, {self.like(other)}, {self}"))
 
-    def at_least(self, low: "Lanes") -> "Vector":
+    def at_least(self, low: "VectorOrNumber") -> "Vector":
         """A NaN in `self` stays; one in `low` is ignored. Likewise `at_most`."""
         return self.replaced(self < low, low)
 
-    def at_most(self, high: "Lanes") -> "Vector":
+    def at_most(self, high: "VectorOrNumber") -> "Vector":
         return self.replaced(self > high, high)
 
     def shuffle(self, picks: Sequence[int | None], other: "Vector | None" = None) -> "Vector":
-        """Lanes of `self`, then of `other`, by number. None leaves a lane undefined."""
+        """VectorOrNumber of `self`, then of `other`, by number. None leaves a lane undefined."""
         mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)
         mask = f"<{mask}>" if any(pick != 0 for pick in picks) else "zeroinitializer"
         second = f"{self.type} poison" if other is None else other
@@ -293,4 +293,4 @@ class Vector(Value):
         return words.converted(FLOAT) if as_number else words.bitcast(FLOAT)
 
 
-Lanes = Vector | float  # a number stands for itself in every lane
+VectorOrNumber = Vector | float  # a number stands for itself in every lane

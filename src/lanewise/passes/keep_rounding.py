@@ -17,7 +17,7 @@ from lanewise.graph.expression import STRICT, Expression
 from lanewise.graph.node import FLOAT, Constant, Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.passes.rewriting import computed_nodes
+from lanewise.graph.traversal import computed_nodes
 
 # A power jumps too: a negative base has one only if the exponent is whole.
 _JUMPING = {"floor", "round", "floor_div", "mod", "pow", "less", "less_equal", "equal"}

@@ -7,7 +7,7 @@ from lanewise.graph.compositions import OVER_COUNTS
 from lanewise.graph.expression import X, Y, Z
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.passes.rewriting import Readers
+from lanewise.graph.traversal import Readers
 
 _RECIPROCAL, _TIMES_SHARES = Map(1 / X), Map(X * Y * Z)
 
