@@ -9,9 +9,9 @@ from lanewise.graph.node import DType, Graph, Node
 from lanewise.graph.sizes import Shape
 from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
+from lanewise.lowering.layouts.placement import choose_layouts
 from lanewise.lowering.methods import choose_methods
 from lanewise.lowering.packing import tensor_view
-from lanewise.lowering.placement import choose_layouts
 from lanewise.lowering.rules import kernel_calls
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.tensors import copy

@@ -8,7 +8,7 @@ from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.lowering.calls import KernelCall
-from lanewise.lowering.rules import convolution, images, tensors
+from lanewise.lowering.rules import convolution, images, matrices, tensors
 from lanewise.lowering.rules.stages import PlacedNode
 
 # Operators that are not listed never need more than copies.
@@ -18,7 +18,7 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     ConvTranspose: convolution.convolution,
     Gather: tensors.gather,
     Map: tensors.elementwise,
-    MatMul: convolution.matrix_product,
+    MatMul: matrices.matrix_product,
     Pad: tensors.pad,
     Pool: images.pool,
     Reduce: tensors.reduction,

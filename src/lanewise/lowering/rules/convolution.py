@@ -1,14 +1,12 @@
-"""The stages of a convolution, a transposed convolution or a matrix product."""
+"""The stages of a convolution or a transposed convolution."""
 
 import math
 from collections.abc import Iterator
 
-from lanewise.codegen.products import FLOAT32
 from lanewise.errors import UnsupportedError
-from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.fused import MOST_PICKS, Pick
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import fixed, round_up
+from lanewise.graph.sizes import fixed
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.packing import Filters
@@ -71,15 +69,3 @@ def _pixels_as_rows(input: View, destination: Destination) -> tuple[View, Destin
         return input, destination
     order = (2, 1, 0, 3) if width == 1 else (0, 1, 3, 2)
     return input.transposed(order), destination.transposed(order)
-
-
-def matrix_product(placed: PlacedNode, op: MatMul) -> Iterator[Stage]:
-    """The left matrix's rows are the pixels of a 1x1 convolution, whose weights are the right matrix."""
-    (left, right), output = placed.views.inputs, placed.views.output
-    *batch_strides, row_stride, panel_stride = output.strides
-    images = output._replace(
-        shape=(left.shape[0], round_up(right.shape[1], output.block), left.shape[2], 1),
-        strides=(batch_strides[-1] if batch_strides else 0, panel_stride, row_stride, row_stride),
-        blocked=1,
-    )
-    yield direct(placed, FLOAT32, left, Destination(images), POINTWISE, right)

@@ -12,7 +12,7 @@ from lanewise.graph.window import POINTWISE, Slide, Window
 from lanewise.kernels.support.image import Epilogue, ImageKernel
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.images import layout_of
-from lanewise.lowering.layouts import NodeViews
+from lanewise.lowering.layouts.site import NodeViews
 from lanewise.lowering.methods import Method
 from lanewise.lowering.views import View
 from lanewise.targets import Target

@@ -7,7 +7,7 @@ from lanewise.graph.operators.fused import Pick
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.sizes import fixed
 from lanewise.lowering.calls import KernelCall
-from lanewise.lowering.layouts import pad_sections
+from lanewise.lowering.layouts.frames import pad_sections
 from lanewise.lowering.rules import images, sweeps
 from lanewise.lowering.rules.stages import Destination, PlacedNode
 from lanewise.lowering.views import View

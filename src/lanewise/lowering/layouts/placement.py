@@ -10,7 +10,9 @@ from lanewise.graph.node import Graph, Node
 from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.operators.movement import Concat, Pad, Reshape, Transpose
 from lanewise.graph.traversal import count_readers
-from lanewise.lowering.layouts import NodeViews, Site, choose_layout, slots
+from lanewise.lowering.layouts import choose_layout
+from lanewise.lowering.layouts.frames import slots
+from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.methods import Method
 from lanewise.lowering.views import View
 

@@ -1,0 +1,48 @@
+"""Second phase: where each tensor lies, and in which layout. No later phase changes that.
+
+Each operator has one rule here. It says in which views the operator's kernels read and write, and which
+copies must bring the inputs there. Most data movement needs no kernel: its result is a view of its input.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.fused import MOST_PICKS, Fused, Select
+from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.graph.sizes import fixed, round_up, same_shape
+from lanewise.lowering.images import has_vectors, image_layout
+from lanewise.lowering.layouts import convolution, frames, images, matrices, tensors
+from lanewise.lowering.layouts.site import CHANNELS_LAST, NodeViews, Site
+from lanewise.lowering.methods import Method
+from lanewise.lowering.packing import tensor_view
+from lanewise.lowering.views import View, blocked_view, dense_strides, plain_view
+
+_RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
+    Broadcast: tensors.broadcast,
+    Concat: frames.frame,
+    Conv: convolution.convolution,
+    ConvTranspose: convolution.convolution,
+    Gather: tensors.gather,
+    Map: tensors.elementwise,
+    MatMul: matrices.matrix_product,
+    Pad: frames.frame,
+    Pool: images.image,
+    Reduce: tensors.reduction,
+    Resample: images.image,
+    Reshape: tensors.reshape,
+    Select: images.image,
+    Slice: tensors.slice_,
+    Transpose: tensors.transpose,
+}
+
+
+def choose_layout(site: Site) -> NodeViews:
+    if 0 in site.node.shape:
+        return NodeViews(plain_view(site.node.shape, site.node.dtype))
+    op = Fused.of(site.node).producer
+    return _RULES[type(op)](site, op)._replace(copies=tuple(site.copies))

@@ -1,0 +1,65 @@
+"""The layouts of Concat and Pad, whose results are frames with a slot for each input."""
+
+from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.operators.movement import Concat, Pad
+from lanewise.graph.sizes import fixed
+from lanewise.lowering.layouts.images import can_select, image
+from lanewise.lowering.layouts.site import NodeViews, Site
+from lanewise.lowering.views import View, blocked_view, plain_view
+
+
+def frame(site: Site, op: Concat | Pad) -> NodeViews:
+    """The inputs are copied into their slots of the result, unless they were computed there."""
+    output = site.place or _new_frame(site)
+    sections = slots(site.node, output)
+    if None in sections:
+        return image(site, op)
+    for x, slot in zip(site.node.inputs, sections, strict=True):
+        assert slot is not None
+        site.copied(site.view(x, slot), slot)
+    return NodeViews(output)
+
+
+def _new_frame(site: Site) -> View:
+    node = site.node
+    axes = [site.known[x].blocked for x in node.inputs if not x.is_constant]
+    axis = next((axis for axis in axes if axis is not None), None)
+    if axis is not None and node.dtype == FLOAT:
+        cuts = _inner_edges(node, axis)
+        if all(fixed(cut) is not None and cut % site.lanes == 0 for cut in cuts) or can_select(node, axis):
+            return blocked_view(node.shape, axis, site.lanes, node.dtype)
+    return plain_view(node.shape, node.dtype)
+
+
+def _inner_edges(node: Node, axis: int) -> list[int]:
+    """The extents of the pieces that a Concat or Pad lays along an axis, but for the last."""
+    if isinstance(node.op, Concat) and node.op.axis == axis:
+        return [x.shape[axis] for x in node.inputs[:-1]]
+    if isinstance(node.op, Pad) and any(node.op.widths[axis]):
+        return [node.op.widths[axis][0], node.inputs[0].shape[axis]]
+    return []
+
+
+def slots(node: Node, output: View) -> list[View | None]:
+    """Where each input of a Concat or Pad lies in its result; None if a piece would cut across blocks."""
+    if isinstance(node.op, Pad):
+        centre, *borders = pad_sections(node, node.op, output)
+        return [None if None in borders else centre]
+    assert isinstance(node.op, Concat)
+    axis, start, found = node.op.axis, 0, []
+    for x in node.inputs:
+        found.append(output.section(axis, start, x.shape[axis]))
+        start += x.shape[axis]
+    return found
+
+
+def pad_sections(node: Node, op: Pad, output: View) -> list[View | None]:
+    """The centre of a padded tensor, then its borders."""
+    centre: View | None = output
+    borders = []
+    for axis, ((before, after), extent) in enumerate(zip(op.widths, node.inputs[0].shape, strict=True)):
+        for start, count in ((0, before), (before + extent, after)):
+            if fixed(count) != 0:
+                borders.append(centre and centre.section(axis, start, count))
+        centre = centre and centre.section(axis, before, extent)
+    return [centre, *borders]

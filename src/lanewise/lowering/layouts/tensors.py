@@ -1,0 +1,77 @@
+"""The layouts of operators on tensors of any rank."""
+
+from lanewise.graph.node import FLOAT
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
+from lanewise.graph.sizes import fixed, same_shape
+from lanewise.lowering.images import has_vectors
+from lanewise.lowering.layouts.images import can_select, image
+from lanewise.lowering.layouts.site import NodeViews, Site
+from lanewise.lowering.views import plain_view
+
+
+def elementwise(site: Site, op: Map) -> NodeViews:
+    node, first = site.node, site.node.inputs[0]
+    whole = [site.view(x) for x in node.inputs if same_shape(x.shape, node.shape) and not x.is_constant]
+    output = site.output_like(max(whole, key=lambda view: view.blocked is not None, default=None))
+    is_image = node.rank == 4 and output.blocked == 1 and fixed(node.shape[1]) is not None
+    leads = same_shape(first.shape, node.shape) and not first.is_constant
+    floats = all(x.dtype == FLOAT for x in (node, *node.inputs))
+    if is_image and leads and floats and all(has_vectors(view, site.lanes) for view in (output, *whole)):
+        return NodeViews(output, (site.view(first),), site.operands(1, output), as_images=True)
+    return NodeViews(output, tuple([site.view(x, output) for x in node.inputs]))
+
+
+def reduction(site: Site, op: Reduce) -> NodeViews:
+    """The kernel takes a blocked axis as two, which neither an index nor a partial block allows."""
+    input = site.view(site.node.inputs[0])
+    if 0 in input.shape:
+        return NodeViews(site.output_like(None), (input,))
+    axis = input.blocked
+    if axis in op.axes and (op.finds_index or fixed(input.shape[axis] % input.block) != 0):
+        input = input.unblocked()
+        if input.blocked is not None:
+            input = site.plain(input, (*[other for other in range(site.node.rank) if other != axis], axis))
+    return NodeViews(site.output_like(input), (input,))
+
+
+def reshape(site: Site, op: Reshape) -> NodeViews:
+    input = site.view(site.node.inputs[0])
+    if view := input.reshaped(site.node.shape):
+        return NodeViews(view)
+    if site.place and (inner := site.place.reshaped(input.shape)):
+        site.copied(input, inner)
+        return NodeViews(site.place)
+    view = site.plain(input).reshaped(site.node.shape)
+    assert view is not None
+    return NodeViews(view)
+
+
+def transpose(site: Site, op: Transpose) -> NodeViews:
+    return NodeViews(site.view(site.node.inputs[0]).transposed(op.order))
+
+
+def broadcast(site: Site, op: Broadcast) -> NodeViews:
+    """It is written out, since image kernels take a channel stride of zero only in an epilogue."""
+    view = site.view(site.node.inputs[0]).broadcast(site.node.shape)
+    return NodeViews(site.copied(view, site.output_like(view)))
+
+
+def slice_(site: Site, op: Slice) -> NodeViews:
+    input = site.view(site.node.inputs[0])
+    view = input.sliced(op.axis, op.start, op.count, op.step)
+    if view is None and can_select(site.node, input.blocked):
+        return image(site, op)
+    view = view or site.plain(input).sliced(op.axis, op.start, op.count, op.step)
+    assert view is not None
+    return NodeViews(view)
+
+
+def gather(site: Site, op: Gather) -> NodeViews:
+    input = site.view(site.node.inputs[0])
+    if input.blocked == op.axis:
+        input = site.plain(input)
+    output = site.output_like(input)
+    if output.blocked == op.axis:
+        output = plain_view(site.node.shape, site.node.dtype)
+    return NodeViews(output, (input,))
