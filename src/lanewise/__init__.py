@@ -43,5 +43,10 @@ def __getattr__(name: str) -> Any:
     return globals()[name]
 
 
+def _unpickle(version: int, *arguments: Any) -> Any:
+    """Every pickled model names this function, so it must stay. See api/pickling.py."""
+    return __getattr__("Model")(imported("lanewise.api.pickling").reload(version, *arguments))
+
+
 def __dir__() -> list[str]:
     return __all__

@@ -1,17 +1,37 @@
-"""Locks that a fork waits for, so that a child never inherits another thread's half-finished work."""
+"""Locks that survive a fork, so that a child never inherits another thread's half-finished work."""
 
 import importlib
 import os
 import threading
+import weakref
+from collections.abc import Callable
 from types import ModuleType
 
-llvm_lock, _import_lock = threading.RLock(), threading.RLock()
+_CAN_FORK = hasattr(os, "register_at_fork")
 
-for _lock in (llvm_lock, _import_lock) if hasattr(os, "register_at_fork") else ():
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+# A fork waits for these. It takes the import lock first, so nothing may import while it holds LLVM's.
+llvm_lock, _import_lock = threading.RLock(), threading.RLock()
+if _CAN_FORK:
+    for _lock in (llvm_lock, _import_lock):
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def imported(name: str) -> ModuleType:
-    """For an import on first use. Python would leave the module locked in the child for ever."""
+    """For an import on first use. A fork in mid-import would leave the module locked in the child."""
     with _import_lock:
         return importlib.import_module(name)
+
+
+def after_fork(function: Callable[[], object]) -> None:
+    """Has every forked child call the function."""
+    if _CAN_FORK:
+        os.register_at_fork(after_in_child=function)
+
+
+_locks: "weakref.WeakKeyDictionary[object, threading.RLock]" = weakref.WeakKeyDictionary()
+after_fork(_locks.clear)
+
+
+def lock_of(owner: object) -> "threading.RLock":
+    """A lock that is free in a forked child. It suits work that publishes only finished results."""
+    return _locks.setdefault(owner, threading.RLock())

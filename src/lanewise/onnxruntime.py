@@ -157,7 +157,7 @@ class InferenceSession:
 
     def _typed(self, name: str, value: ArrayLike) -> ArrayLike:
         """As in ONNX Runtime, a list takes its input's type. The model names whatever does not fit."""
-        for info in (*self._model.inputs, *self._model._state().source.optional_inputs):
+        for info in (*self._model.inputs, *self._model._state().interface.optional_inputs):
             if info.name == name and isinstance(value, list):
                 with suppress(ValueError, TypeError, OverflowError):
                     return np.array(value, info.dtype)
@@ -170,10 +170,10 @@ class InferenceSession:
         return _described(self._model.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return _described(self._model._state().source.optional_inputs)
+        return _described(self._model._state().interface.optional_inputs)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(self._model.metadata, **self._model._state().source.provenance)
+        return ModelMetadata(self._model.metadata, **self._model._state().interface.provenance)
 
     def get_session_options(self) -> SessionOptions:
         return self._options

@@ -6,14 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import llvmlite.binding as llvm
 import platformdirs
 
 from lanewise.cores import usable_cores
 from lanewise.errors import InputError
+from lanewise.executable.table import MOST_THREADS
+from lanewise.runtime.cpu import can_run
 from lanewise.targets import TARGETS, Target
-
-MOST_THREADS = 256
 
 
 def thread_count(requested: int | None = None) -> int:
@@ -49,11 +48,4 @@ def host_target() -> Target:
 
 @cache
 def usable_targets() -> tuple[str, ...]:
-    family = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
-    # Every AArch64 processor has NEON, and on some systems LLVM cannot list their features.
-    features = llvm.get_host_cpu_features() if family == "x86_64" else {"neon": family == "aarch64"}
-    return tuple(
-        name
-        for name, target in TARGETS.items()
-        if target.architecture.name == family and all(map(features.get, target.features))
-    )
+    return tuple([name for name, target in TARGETS.items() if can_run(target)])

@@ -57,7 +57,7 @@ def test_a_result_outlives_later_calls_and_the_model(either, x):
 
 def test_closing_frees_the_weights_and_refuses_calls(either, x):
     model, weights = lanewise.load(either), []
-    model._run({"x0": x}, lambda program, _: weights.extend(map(weakref.ref, program.constants)))
+    model._run({"x0": x}, lambda program, _: weights.extend(map(weakref.ref, program.plan.constants)))
     assert weights and all(reference() is not None for reference in weights)
     model.close()
     model.close()
@@ -147,7 +147,7 @@ def test_yunet_takes_new_sizes_without_llvm_and_refuses_one_that_it_cannot(share
     name = model.inputs[0].name
     model(noise(1, 3, 320, 320))
     monkeypatch.setattr(llvm.ffi, "lib", None)
-    monkeypatch.setattr("lanewise.compiler.code.link", None)  # nor may code come from the cache
+    monkeypatch.setattr("lanewise.cache.read", None)  # nor may code come from the cache
     for height, width in np.random.default_rng(0).integers(5, 21, (10, 2)) * 32:
         model(np.zeros((1, 3, height, width), np.float32))
     with pytest.raises(ModelError, match=r"^Add '.+': shapes .* do not broadcast"):

@@ -1,5 +1,6 @@
 """Pickling, and the rare needs for a model's files after it has been loaded."""
 
+import io
 import multiprocessing
 import operator
 import pickle
@@ -30,9 +31,33 @@ def test_a_pickle_keeps_the_limits_and_takes_the_default_threads_of_its_new_home
     data = pickle.dumps(lanewise.load(dynamic, limits=lanewise.Limits(tensor_bytes=1 << 16)))
     monkeypatch.setenv("LANEWISE_THREADS", "3")
     model = pickle.loads(data)
-    assert model._state().engine.threads == 3
+    assert model._state().threads == 3
     with pytest.raises(lanewise.ModelError, match="tensor_bytes is 65536"):
         model(x)
+
+
+def test_a_pickle_names_one_function_and_holds_only_builtins(fixed):
+    named = []
+
+    class Spy(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.append(f"{module}.{name}")
+            return lambda *arguments: arguments
+
+    model = lanewise.load(fixed, np.int64(2), limits=lanewise.Limits(nodes=99))
+    version, files, options = Spy(io.BytesIO(pickle.dumps(model))).load()
+    assert (named, version, files) == (["lanewise._unpickle"], 1, {None: fixed.read_bytes()})
+    assert (options["threads"], options["fallback"], options["limits"]["nodes"]) == (2, "warn", 99)
+    for newer in ((2, files, options, "more"), (1, files, options | {"unheard_of": 1})):
+        with pytest.raises(lanewise.ModelError, match="newer lanewise"):
+            lanewise._unpickle(*newer)
+
+
+def test_a_pickle_of_the_first_release_opens(shared):
+    model = pickle.loads((shared / "released/3e16507.pickle").read_bytes())
+    arrays = np.load(shared / "cases/depthwise_then_add.npz")
+    np.testing.assert_allclose(model(arrays["x0"]), arrays["expected:relu5"], rtol=1e-4, atol=1e-5)
+    assert model._state().options.limits.nodes == 5000
 
 
 def test_a_tflite_model_reaches_a_spawned_process():

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 import lanewise
-from lanewise.api import plans as subgraphs
+from lanewise.api import plans as plan_cache
 from tests.support.onnx_models import Net, noise
 
 
 @pytest.fixture
 def plans(monkeypatch):
-    made, plan = [], subgraphs.plan_in_passes
-    monkeypatch.setattr(subgraphs, "plan_in_passes", lambda *arguments: made.append(1) or plan(*arguments))
+    made, plan = [], plan_cache.plan_in_passes
+    monkeypatch.setattr(plan_cache, "plan_in_passes", lambda *arguments: made.append(1) or plan(*arguments))
     return made
 
 
@@ -24,7 +24,7 @@ def test_a_shape_in_constant_use_is_never_planned_again(dynamic, x, plans):
 
 
 def test_plans_with_weights_of_their_own_are_bounded_in_bytes(plans, monkeypatch):
-    monkeypatch.setattr(subgraphs, "_KEPT_BYTES", 40_000)
+    monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 40_000)
     net, x = Net(), noise(1, 64, 2, 2)
     net.Conv(net.input(x), net.input(noise(64, 64, 1, 1)))
     model = lanewise.load(net.model())

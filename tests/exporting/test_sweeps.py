@@ -11,7 +11,7 @@ from lanewise.codegen.linking import functions_module
 from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.executable.table import control_bytes
-from lanewise.exporting.objects import packed_constants, words
+from lanewise.exporting.objects import words
 from lanewise.kernels.walker import Walk
 from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, launcher
@@ -35,7 +35,8 @@ def encoded(plan, arrays, kernels, alone):
     head = [alone, len(plan.steps), plan.arena_bytes, plan.scratch_bytes, plan.workspace_bytes]
     head += [0 if alone else control_bytes(plan.threads), len(plan.kernels)]
     head += [len(arrays), len(plan.outputs), len(plan.constants), *map(kernels.index, plan.kernels)]
-    blobs = [*[a.tobytes() for a in arrays], *packed_constants(plan), words(plan.table, plan.target)]
+    constants = [buffer.contents().tobytes() for buffer in plan.constants]
+    blobs = [*[a.tobytes() for a in arrays], *constants, words(plan.table, plan.target)]
     return words(head + sizes_of(plan), plan.target) + b"".join(
         words([len(blob)], plan.target) + blob for blob in blobs
     )

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from lanewise import ops
-from lanewise.compiler import code
-from lanewise.runtime.memory import Constants
-from lanewise.runtime.program import Workspaces
+from lanewise.compiler import programs
+from lanewise.compiler.constants import PackedConstants
+from lanewise.runtime.memory import Workspaces
 from tests.ops import oracles
 from tests.support.guarded import assert_matches
 
@@ -44,13 +44,14 @@ CALLS = {
 @pytest.fixture
 def kernels_used(monkeypatch):
     """Every kernel that a plan asks for, whether or not another test has compiled it."""
-    used, addresses = set(), code.addresses
+    used, symbol_for = set(), programs.symbol_for
 
-    def spy(generators, target):
-        used.update(generator for generator in generators if hasattr(generator, "emit"))
-        return addresses(generators, target)
+    def spy(generator, target):
+        if hasattr(generator, "emit"):
+            used.add(generator)
+        return symbol_for(generator, target)
 
-    monkeypatch.setattr(code, "addresses", spy)
+    monkeypatch.setattr(programs, "symbol_for", spy)
     return used
 
 
@@ -107,9 +108,9 @@ def test_objects_copy_their_weights_and_pack_them_once(kind, function, monkeypat
     weight, bias = normal((600, 1, 3, 3)), None
     images = [normal((n, 3 + n, 9 * n, 1 if kind is ops.Conv2d else 600)) for n in (1, 2, 3)]
     expected = [function(x, weight, bias, activation="relu") for x in images]
-    layer, loaded, load = kind(weight, bias, activation="relu"), [], Constants.load
+    layer, loaded, load = kind(weight, bias, activation="relu"), [], PackedConstants.load
     weight[...] = 0
-    monkeypatch.setattr(Constants, "load", lambda *args: loaded.append(load(*args)) or loaded[-1])
+    monkeypatch.setattr(PackedConstants, "load", lambda *args: loaded.append(load(*args)) or loaded[-1])
     for x, y in zip(images, expected, strict=True):
         np.testing.assert_array_equal(layer(x), y)
     assert len(loaded) == 3 and len({id(packed) for (packed,) in loaded}) == 1

@@ -1,6 +1,8 @@
 """Threads, forks, signals and exit."""
 
+import ctypes
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,6 +30,25 @@ def test_many_callers_get_the_bits_of_a_lone_call(fixed, dynamic, x):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(call, range(8)))
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("threads", [2, 3])
+def test_every_worker_takes_tasks(threads):
+    net, x, takers = Net(), noise(1, 64, 96, 96), set()
+    net.Conv(net.input(x), noise(64, 64, 1, 1))
+    model = lanewise.load(net.model(), threads)
+
+    @ctypes.CFUNCTYPE(None)
+    def slow_kernel():
+        takers.add(threading.get_ident())
+        time.sleep(0.001)
+
+    model._state().parts[0].program._kernels[:] = ctypes.cast(slow_kernel, ctypes.c_void_p).value
+    deadline = time.monotonic() + 10
+    while len(takers) < threads and time.monotonic() < deadline:
+        model(x)
+    assert len(takers) == threads
 
 
 def test_closing_under_running_calls(fixed, x):
@@ -94,7 +115,9 @@ print(len(wrong))
 
 
 @posix
-@pytest.mark.parametrize("moment", ["lanewise.compiler.code", "lanewise.importers.onnx.rules", "compile"])
+@pytest.mark.parametrize(
+    "moment", ["lanewise.runtime.pool", "lanewise.compiler.code", "lanewise.importers.onnx.rules", "compile"]
+)
 def test_a_fork_in_mid_import_or_mid_compile(fixed, script, empty_cache, moment):
     code = f"""
 reached = threading.Event()

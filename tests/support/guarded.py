@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.runtime.memory import address_of
+from lanewise.compiler.programs import compile_plan
+from lanewise.runtime.memory import Workspace, address_of
 from lanewise.runtime.program import Program
 from lanewise.settings import host_target
 
@@ -61,8 +62,7 @@ class _GuardedMemory:
         return [guarded_copy(np.asarray(buffer.contents()), self.at_end) for buffer in buffers]
 
     def take(self, size):
-        block = guarded(size, np.uint8, self.at_end)
-        return block, address_of(block)
+        return Workspace(guarded(size, np.uint8, self.at_end))
 
     def give_back(self, workspace):
         pass
@@ -70,7 +70,7 @@ class _GuardedMemory:
 
 def run_guarded(graph, arrays, target, threads=1, at_end=True):
     memory = _GuardedMemory(at_end)
-    program = Program(plan_graph(graph, target, threads), len(arrays), memory, memory)
+    program = Program(compile_plan(plan_graph(graph, target, threads), len(arrays), memory), memory)
     outputs = [guarded(shape, dtype, at_end) for shape, dtype in program.plan.outputs]
     program.run([*[guarded_copy(array, at_end) for array in arrays], *outputs])
     return outputs

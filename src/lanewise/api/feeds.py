@@ -5,26 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.errors import InputError
+from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.graph.node import FLOAT, Array
-from lanewise.graph.source import Source, TensorInfo
+from lanewise.graph.source import Interface, TensorInfo
 
 
-def checked_feeds(source: Source, feeds: Mapping[str, Any]) -> dict[str, Array]:
+def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
     """Aligned arrays in C order, with float16 as float32."""
-    if not isinstance(feeds, Mapping):
-        raise InputError(f"expected a dict of arrays for {_names(source.inputs)}, not {type(feeds).__name__}")
-    arrays = {
-        info.name: _checked(info, feeds[info.name])
-        for info in (*source.inputs, *source.optional_inputs)
-        if info.name in feeds
-    }
-    if len(arrays) < len(feeds):
-        unknown = next(name for name in feeds if name not in arrays)
-        raise InputError(f"the model has no input {unknown!r}; it takes {_names(source.inputs)}")
-    for info in source.inputs:
+    inputs = interface.inputs
+    if type(feeds) is not dict and not isinstance(feeds, Mapping):  # the first test is much the quicker
+        raise InputError(f"expected a dict of arrays for {_names(inputs)}, not {type(feeds).__name__}")
+    arrays = {}
+    for info in inputs:
+        if info.name in feeds:
+            arrays[info.name] = _checked(info, feeds[info.name])
+    if len(arrays) == len(feeds) == len(inputs):
+        return arrays
+    declared = interface.declared
+    for name in feeds:
+        if name not in declared:
+            raise InputError(f"the model has no input {name!r}; it takes {_names(inputs)}")
+        if name not in arrays:
+            arrays[name] = _checked(declared[name], feeds[name])
+    for info in inputs:
         if info.name not in arrays:
-            raise InputError(f"input {info.name!r} is missing; the model takes {_names(source.inputs)}")
+            raise InputError(f"input {info.name!r} is missing; the model takes {_names(inputs)}")
     return arrays
 
 
@@ -42,9 +47,11 @@ def _checked(info: TensorInfo, value: Any) -> Array:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
+        reraise_from_signal_handler(error)
         raise InputError(f"input {info.name!r} must be a {info.dtype} array: {error}") from None
-    if array.dtype != info.dtype and array.dtype.newbyteorder("=") != info.dtype:
-        found = array.dtype if array.dtype != object else type(value).__name__
+    dtype = array.dtype
+    if dtype is not info.dtype and dtype.newbyteorder("=") != info.dtype:
+        found = type(value).__name__ if dtype.kind == "O" else dtype
         raise InputError(
             f"input {info.name!r} must be a {info.dtype} array, not {found}; convert it with astype"
         )
@@ -52,7 +59,10 @@ def _checked(info: TensorInfo, value: Any) -> Array:
         raise InputError(
             f"input {info.name!r} must have shape {info.shape}, not {array.shape}{_hint(array, info.shape)}"
         )
-    return _native(array, FLOAT if info.dtype == np.float16 else info.dtype)
+    flags, wanted = array.flags, FLOAT if dtype.type is np.float16 else info.dtype
+    if flags.c_contiguous and flags.aligned and (dtype is wanted or dtype == wanted):
+        return array
+    return np.array(array, wanted, order="C")
 
 
 def _hint(array: Array, declared: tuple[int | str | None, ...]) -> str:
@@ -62,13 +72,3 @@ def _hint(array: Array, declared: tuple[int | str | None, ...]) -> str:
         if array.ndim == 4 and fits(array.transpose(order).shape, declared):
             return f". Is the array {layout}? Then transpose{order} it."
     return ""
-
-
-def _native(array: Array, dtype: np.dtype[Any]) -> Array:
-    """The array itself if generated code can read it, else a copy."""
-    flags = array.flags
-    return (
-        array
-        if flags.c_contiguous and flags.aligned and array.dtype == dtype
-        else np.array(array, dtype, order="C")
-    )

@@ -1,89 +1,125 @@
-"""From a model's files to parts that are ready to run, by way of the cache if it can be."""
+"""From a model's files to parts that are ready to run. The compiler is imported only if the cache fails."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from lanewise import settings
-from lanewise.api import finished
-from lanewise.api.finished import Finished
+from lanewise import cache, settings
 from lanewise.api.origin import Origin
-from lanewise.api.plans import Engine
-from lanewise.errors import ModelError
+from lanewise.errors import InputError, ModelError, ignoring
+from lanewise.executable.model import CompiledModel
+from lanewise.executable.serialising import deserialise, serialise
+from lanewise.forking import imported, lock_of
 from lanewise.graph.limits import Limits, applying
-from lanewise.graph.node import FLOAT, Array
-from lanewise.graph.source import Part, Source, Subgraph
-from lanewise.runtime.memory import trim_heap
+from lanewise.graph.node import FLOAT, Array, DType
+from lanewise.graph.source import Interface, Part, Source, Subgraph
+from lanewise.runtime.memory import Workspaces, pages, trim_heap
 from lanewise.runtime.program import Program
-from lanewise.targets import Target
 
-
-class Loaded(NamedTuple):
-    source: Source
-    parts: Sequence[Part | Finished]  # for a call that feeds no optional input
-    engine: Engine
-    request: "Request"
+if TYPE_CHECKING:
+    from lanewise.api.plans import PlanCache
 
 
 @dataclass(frozen=True)
-class Request:
-    """The arguments of `load`."""
+class LoadOptions:
+    """The arguments of `load`. A pickle holds them by name, so a new one needs a default."""
 
-    origin: Origin
     threads: int | None
     fallback: Literal["warn", "error"]
     limits: Limits
 
-    def fulfil(self) -> Loaded:
-        target, threads = settings.host_target(), settings.thread_count(self.threads)
-        name = finished.entry_name(self.origin, target, threads, self.fallback, self.limits)
-        with applying(self.limits):
-            if restored := finished.restore(name, self.origin):
-                return self._reduced(*restored, target, threads)
-            loaded = self._parsed(target, threads)
-        if isinstance(part := loaded.parts[0], Finished):
-            interface = {field: value for field, value in vars(loaded.source).items() if field != "parts"}
-            finished.save(name, self.origin, interface, part)
-            loaded = self._reduced(interface, part, target, threads)
+    def __post_init__(self) -> None:
+        if self.fallback not in ("warn", "error"):
+            raise InputError(f'fallback must be "warn" or "error", not {self.fallback!r}')
+        if not isinstance(self.limits, Limits):
+            raise InputError(f"limits must be a lanewise.Limits, not {type(self.limits).__name__}")
+
+
+@dataclass(frozen=True)
+class CompiledPart:
+    """A subgraph of fixed shapes, which needs only one program."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    program: Program
+
+
+class LoadedModel:
+    """All that an open Model holds."""
+
+    interface: Interface
+    parts: Sequence[Part | CompiledPart]  # for a call that feeds no optional input
+    plans: "PlanCache"  # set when the files are parsed, as they must be to get a Subgraph
+
+    def __init__(self, origin: Origin, options: LoadOptions) -> None:
+        self.origin, self.options = origin, options
+        self.target, self.threads = settings.host_target(), settings.thread_count(options.threads)
+        self._source: Source | None = None
+        key = cache.SOURCE_STAMP, origin.digests[None], self.target, replace(options, threads=self.threads)
+        name = f"model_{hashlib.sha256(repr(key).encode()).hexdigest()[:48]}"
+        with applying(options.limits):
+            entry = cache.read(name, pages)
+            if entry is not None and origin.has((cached := deserialise(entry)).digests):
+                self._adopt(cached)
+                return
+            if compiled := self._compile():
+                with ignoring(TypeError):  # its interface is not plain data, so it is compiled each time
+                    cache.write(name, *serialise(compiled))
+                self._adopt(compiled)
+                self._source = None  # only packed weights are kept
+                del self.plans
         trim_heap()
-        return loaded
 
-    def _parsed(self, target: Target, threads: int) -> Loaded:
-        """Compiles now what does not depend on the inputs, and learns the outputs' shapes from it."""
-        source = self.origin.source(self.fallback)
-        engine = Engine(target, threads, self.limits, source)
-        parts: Sequence[Part | Finished] = source.parts(frozenset())
-        if isinstance(first := parts[0], Subgraph) and (program := _fixed_program(source, first, engine)):
-            found = dict(zip(first.outputs, program.plan.outputs, strict=True))
-            outputs = [replace(o, shape=found[o.name][0]) if o.name in found else o for o in source.outputs]
-            source = replace(source, outputs=tuple(outputs))
-            parts = [Finished(first.inputs, first.outputs, program)] if len(parts) == 1 else parts
-        return Loaded(source, parts, engine, self)
+    def parts_with(self, optional_inputs: frozenset[str]) -> Sequence[Part]:
+        with applying(self.options.limits):
+            return self._parsed().parts(optional_inputs)
 
-    def _reduced(self, interface: dict[str, Any], part: Finished, target: Target, threads: int) -> Loaded:
-        """Holds only packed weights, and parses the files again if an optional input is ever fed."""
-        parsed = cache(lambda: self.origin.source(self.fallback))
-        source = Source(parts=lambda fed: parsed().parts(fed), **interface)
-        return Loaded(source, [part], Engine(target, threads, self.limits, source), self)
+    def _adopt(self, model: CompiledModel) -> None:
+        self.interface = model.interface
+        self.parts = [CompiledPart(model.inputs, model.outputs, Program(model.plan, Workspaces()))]
+
+    def _parsed(self) -> Source:
+        with lock_of(self):
+            if self._source is None:
+                source, plans = self.origin.source(self.options.fallback), imported("lanewise.api.plans")
+                self.plans = plans.PlanCache(source, self.target, self.threads, self.options.limits)
+                self._source = source
+            return self._source
+
+    def _compile(self) -> CompiledModel | None:
+        """Compiles the first part if its shapes are fixed. Returns it if it is the whole model."""
+        source = self._parsed()
+        self.interface, self.parts = source.interface, source.parts(frozenset())
+        first = self.parts[0]
+        if not isinstance(first, Subgraph) or (arrays := _fixed_inputs(first, source)) is None:
+            return None
+        plan = self.plans.program(first, arrays).plan
+        shapes = {name: shape for name, (shape, _) in zip(first.outputs, plan.outputs, strict=True)}
+        outputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in source.outputs]
+        self.interface = replace(self.interface, outputs=tuple(outputs))
+        if len(self.parts) > 1:
+            return None
+        return CompiledModel(self.interface, self.origin.digests, first.inputs, first.outputs, plan)
 
 
-def _fixed_program(source: Source, subgraph: Subgraph, engine: Engine) -> Program | None:
-    shapes = {
-        info.name: (info.shape, FLOAT if info.dtype == np.float16 else info.dtype)
-        for info in source.inputs
+def _fixed_inputs(subgraph: Subgraph, interface: Interface) -> list[Array] | None:
+    """Placeholders for the subgraph's inputs, if the interface alone settles its plan."""
+    fixed = {
+        info.name: info
+        for info in interface.inputs
         if info.shape is not None and all(isinstance(extent, int) for extent in info.shape)
     }
-    if subgraph.by_value or not shapes.keys() >= set(subgraph.inputs):
+    if subgraph.by_value or not fixed.keys() >= set(subgraph.inputs):
         return None
-    return engine.program(subgraph, [blank(*shapes[name]) for name in subgraph.inputs])
+    return [_placeholder(fixed[name].shape, fixed[name].dtype) for name in subgraph.inputs]
 
 
-def blank(shape: Any, dtype: np.dtype[Any]) -> Array:
+def _placeholder(shape: Any, dtype: DType) -> Array:
     """Stands for an array while planning, and takes no memory."""
     try:
-        return np.broadcast_to(np.zeros((), dtype), shape)
+        return np.broadcast_to(np.zeros((), FLOAT if dtype == np.float16 else dtype), shape)
     except ValueError as error:
         raise ModelError(f"an input of shape {shape} cannot exist: {error}") from None

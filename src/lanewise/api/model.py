@@ -3,35 +3,40 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
+import lanewise
 from lanewise.api.feeds import checked_feeds
-from lanewise.api.finished import Finished
-from lanewise.api.loading import Loaded, Request
+from lanewise.api.loading import CompiledPart, LoadedModel, LoadOptions
 from lanewise.api.origin import Origin
-from lanewise.api.profiler import StepProfile, profile_program
+from lanewise.api.pickling import pickle_arguments
 from lanewise.errors import InputError, LanewiseError
+from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import Array
-from lanewise.graph.source import Fallback, TensorInfo
+from lanewise.graph.source import Fallback, Subgraph, TensorInfo, native_parts
+from lanewise.importers import find_model
 from lanewise.runtime.program import Program
 
 if TYPE_CHECKING:
     import onnx
 
-# Runs a program on its inputs and outputs.
-Runner = Callable[[Program, Sequence[Array]], None]
+    from lanewise.api.profiler import StepProfile
+
+RunProgram = Callable[[Program, Sequence[Array]], None]  # given its inputs and then its outputs
 
 
 class Model:
     """A model that is ready to run, from any number of threads at once. Made by `lanewise.load`."""
 
-    def __init__(self, loaded: Loaded) -> None:
-        self._inputs, self._outputs = loaded.source.inputs, loaded.source.outputs
-        self._metadata = dict(loaded.source.metadata)
-        self._open: Loaded | None = loaded
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._inputs, self._outputs = loaded.interface.inputs, loaded.interface.outputs
+        self._metadata = dict(loaded.interface.metadata)
+        self._outputs_in_order = itemgetter(*[info.name for info in self._outputs])
+        self._open: LoadedModel | None = loaded
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -52,16 +57,18 @@ class Model:
 
     def __call__(self, *arrays: ArrayLike) -> Any:
         """Takes the inputs in order, and returns the output, or a tuple if there are several."""
-        names = [info.name for info in self._inputs]
-        if len(arrays) != len(names):
-            raise InputError(f"the model takes {len(names)} arrays {tuple(names)}, not {len(arrays)}")
-        results = self.run(dict(zip(names, arrays, strict=True)))
-        outputs = tuple([results[info.name] for info in self._outputs])  # a file may list one twice
-        return outputs[0] if len(outputs) == 1 else outputs
+        if len(arrays) != len(self._inputs):
+            names = tuple([info.name for info in self._inputs])
+            raise InputError(f"the model takes {len(names)} arrays {names}, not {len(arrays)}")
+        feeds: dict[str, ArrayLike] = {}
+        for info in self._inputs:
+            feeds[info.name] = arrays[len(feeds)]
+        return self._outputs_in_order(self._run(feeds, Program.run))
 
-    def profile(self, feeds: Mapping[str, ArrayLike]) -> tuple[StepProfile, ...]:
+    def profile(self, feeds: Mapping[str, ArrayLike]) -> "tuple[StepProfile, ...]":
         """Runs the model several times, a step at a time, and reports on each step of generated code."""
         steps: list[StepProfile] = []
+        profile_program = imported("lanewise.api.profiler").profile_program
         self._run(feeds, lambda program, arrays: steps.extend(profile_program(program, arrays)))
         return tuple(steps)
 
@@ -81,36 +88,32 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The model's files travel, and are compiled for the machine that they reach."""
-        return _reopened, (self._state().request,)
+        return lanewise._unpickle, pickle_arguments(self._state())
 
-    def _state(self) -> Loaded:
+    def _state(self) -> LoadedModel:
         if (state := self._open) is None:
             raise LanewiseError("the model has been closed")
         return state
 
-    def _run(self, feeds: Mapping[str, ArrayLike], run_program: Runner) -> dict[str, Array]:
-        source, parts, engine, _ = self._state()
-        given = checked_feeds(source, feeds)
-        if len(given) > len(source.inputs):
-            with applying(engine.limits):
-                parts = source.parts(frozenset([i.name for i in source.optional_inputs if i.name in given]))
-        values = dict(given)
-        for part in parts:
-            arrays = [values[name] for name in part.inputs]
-            if isinstance(part, Fallback):
-                results = list(part.run(arrays))
-            else:
-                program = part.program if isinstance(part, Finished) else engine.program(part, arrays)
-                results = program.new_outputs()
-                run_program(program, [*arrays, *results])
-            values.update(zip(part.outputs, results, strict=True))
-        return {
-            info.name: values[info.name].astype(info.dtype, copy=info.name in given) for info in self._outputs
-        }
-
-
-def _reopened(request: Request) -> Model:
-    return Model(request.fulfil())
+    def _run(self, feeds: Mapping[str, ArrayLike], run_program: RunProgram) -> dict[str, Array]:
+        """Plain loops, as a comprehension or a `zip` costs a tenth of what a tiny model does."""
+        loaded = self._state()
+        values, parts = checked_feeds(loaded.interface, feeds), loaded.parts
+        if len(values) > len(self._inputs):
+            parts = loaded.parts_with(frozenset(values) - {info.name for info in self._inputs})
+        part: Subgraph | CompiledPart
+        for part, arrays in native_parts(parts, values):
+            program = part.program if isinstance(part, CompiledPart) else loaded.plans.program(part, arrays)
+            results = program.new_outputs()
+            run_program(program, arrays + results)
+            for name in part.outputs:
+                values[name] = results.pop(0)
+        outputs = {}
+        for info in self._outputs:
+            array = values[info.name]
+            is_ready = array.dtype is info.dtype and info.name not in feeds
+            outputs[info.name] = array if is_ready else array.astype(info.dtype, copy=info.name in feeds)
+        return outputs
 
 
 def load(
@@ -125,12 +128,9 @@ def load(
     Operators without generated code run through `onnx.reference` with a warning, or are refused if
     `fallback` is "error". A model that asks for more than `limits` allow is refused.
     """
-    if fallback not in ("warn", "error"):
-        raise InputError(f'fallback must be "warn" or "error", not {fallback!r}')
-    if not isinstance(limits, Limits):
-        raise InputError(f"limits must be a lanewise.Limits, not {type(limits).__name__}")
+    options = LoadOptions(threads, fallback, limits)
     with applying(limits):
-        loaded = Request(Origin.of(model), threads, fallback, limits).fulfil()
+        loaded = LoadedModel(Origin(*find_model(model)), options)
     if slow := sorted({part.operator for part in loaded.parts if isinstance(part, Fallback)}):
         warnings.warn(f"these operators run slowly, through onnx.reference: {', '.join(slow)}", stacklevel=2)
     return Model(loaded)

@@ -6,8 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.compiler import code
+from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.kernels.peak import SUMS, MultiplyAdds
+from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import address_of
 from lanewise.targets import Target
 
@@ -16,12 +17,12 @@ _LARGEST_COPY = 1 << 27  # past every cache
 
 @cache
 def peak_flops(target: Target) -> float:
-    loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(
-        *code.addresses([MultiplyAdds()], target)
-    )
-    zeros, passes = np.zeros((1 + SUMS) * target.lanes, np.float32), 200_000
-    seconds = min(timeit.repeat(lambda: loop(address_of(zeros), passes), number=1, repeat=30))
-    return 2 * SUMS * target.lanes * passes / seconds
+    symbol = symbol_for(MultiplyAdds(), target)
+    address = load_code(machine_code({symbol: MultiplyAdds()}, target))[symbol]
+    loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(address)
+    zeros, repeats = np.zeros((1 + SUMS) * target.lanes, np.float32), 200_000
+    seconds = min(timeit.repeat(lambda: loop(address_of(zeros), repeats), number=1, repeat=30))
+    return 2 * SUMS * target.lanes * repeats / seconds
 
 
 def peak_bandwidth(size: int) -> float:
@@ -31,5 +32,5 @@ def peak_bandwidth(size: int) -> float:
 
 @cache
 def _copy_rate(size: int) -> float:
-    source, target = np.ones((2, size // 2), np.uint8)
-    return size / min(timeit.repeat(lambda: np.copyto(target, source), number=1, repeat=9))
+    source, copy = np.ones((2, size // 2), np.uint8)
+    return size / min(timeit.repeat(lambda: np.copyto(copy, source), number=1, repeat=9))

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from lanewise.cache import MOST_BYTES, entries
 from lanewise.cli.terminal import show, show_table
-from lanewise.executable.cache import MOST_BYTES, entries
 from lanewise.settings import cache_folder
 from lanewise.tools.text import counted
 

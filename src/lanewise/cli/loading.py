@@ -15,7 +15,7 @@ from lanewise.graph.node import Array
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from lanewise.scheduling.plan import Plan
+    from lanewise.executable.model import CompiledPlan
 
 
 @contextmanager
@@ -39,7 +39,9 @@ def load(model: "str | ModelProto", threads: int | None) -> "lanewise.Model":
         return lanewise.load(model, threads)
 
 
-def first_run(model: "lanewise.Model", feeds: Mapping[str, Array]) -> tuple[dict[str, Array], "list[Plan]"]:
+def first_run(
+    model: "lanewise.Model", feeds: Mapping[str, Array]
+) -> tuple[dict[str, Array], "list[CompiledPlan]"]:
     """The outputs, and the plan of each subgraph of native operators that made them."""
     plans = []
 

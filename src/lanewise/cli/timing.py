@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lanewise import Model, settings
+from lanewise.executable.model import CompiledPlan
 from lanewise.graph.node import Array
-from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.race import BURST, typical
 from lanewise.tools.comparing.worker import time_calls
 from lanewise.tools.text import counted
 
 
 def measure(
-    model: Model, feeds: Mapping[str, Array], plans: Sequence[Plan], threads: int | None, rounds: int
+    model: Model, feeds: Mapping[str, Array], plans: Sequence[CompiledPlan], threads: int | None, rounds: int
 ) -> dict[str, Any]:
     times = time_calls(lambda: list(model.run(feeds).values()), rounds * BURST)
     multiply_adds = sum(plan.passes * step.multiply_adds for plan in plans for step in plan.steps)

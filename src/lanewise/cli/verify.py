@@ -11,9 +11,9 @@ from lanewise import settings
 from lanewise.cli.loading import compile_progress, first_run, load, local_file
 from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
 from lanewise.cli.terminal import note, progress, show, show_json, show_table
+from lanewise.executable.model import CompiledPlan
 from lanewise.graph.node import Array
 from lanewise.importers import read_model
-from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.divergence import first_divergence
 from lanewise.tools.comparing.engines import Arrays, Job
 from lanewise.tools.comparing.feeds import nudged_feeds
@@ -69,7 +69,7 @@ def verify(
 
 
 def _divergence(
-    job: Job, samples: Sequence[Mapping[str, Array]], plans: Sequence[Plan], tolerance: float
+    job: Job, samples: Sequence[Mapping[str, Array]], plans: Sequence[CompiledPlan], tolerance: float
 ) -> dict[str, Any] | None:
     def agree(found: Arrays, expected: Arrays) -> bool:
         return bool(check_output(found, expected, tolerance)["match"])

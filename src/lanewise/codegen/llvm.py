@@ -1,5 +1,6 @@
 """LLVM IR to object code. No optimisation pass runs: LLVM only selects instructions and registers."""
 
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -7,8 +8,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from lanewise.codegen.elf import require_self_contained
-from lanewise.targets import Target
+from lanewise.errors import UnsupportedError
+from lanewise.executable.elf import STACK_PROBE, ElfObject, is_elf
+from lanewise.targets import AARCH64, X86_64, Target
 
 
 @cache
@@ -21,16 +23,32 @@ def _initialise(foreign: bool) -> None:
         llvm.initialize_all_asmprinters()
 
 
-def new_machine(target: Target, triple: str | None = None) -> Any:
+def _host_triple(target: Target) -> str:
+    """The loader reads ELF on every system. Only x86 Windows calls functions differently from Linux."""
+    if sys.platform == "win32" and target.architecture == X86_64:
+        return "x86_64-pc-windows-msvc-elf"
+    return target.architecture.triples["linux"]
+
+
+@cache
+def _machine(target: Target, triple: str | None) -> Any:
     """`triple` names another system to compile for."""
     _initialise(foreign=triple is not None)
-    features = ",".join(f"+{feature}" for feature in target.features)
-    return llvm.Target.from_triple(triple or llvm.get_process_triple()).create_target_machine(
-        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=triple is None
+    features = [f"+{feature}" for feature in target.features]
+    if triple is None and target.architecture == AARCH64 and sys.platform != "linux":
+        features.append("+reserve-x18")  # the system keeps this register for itself
+    return llvm.Target.from_triple(triple or _host_triple(target)).create_target_machine(
+        target.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
     )
 
 
-_shared_machine = cache(new_machine)
+def _emit_object(machine: Any, module: Any) -> bytes:
+    """LLVM turns an operation that a processor lacks into a library call, which nothing here could link."""
+    code: bytes = machine.emit_object(module)
+    undefined = ElfObject(code).undefined_names() if is_elf(code) else []
+    if needed := [name for name in undefined if name != STACK_PROBE]:
+        raise UnsupportedError(f"generated code would need a library for {', '.join(needed)}")
+    return code
 
 
 @contextmanager
@@ -45,24 +63,24 @@ def _module(machine: Any, ir: str, others: Iterable[str] = ()) -> Iterator[Any]:
 
 
 def object_code(ir: str, target: Target, triple: str | None = None) -> bytes:
-    machine = _shared_machine(target, triple)
+    machine = _machine(target, triple)
     with _module(machine, ir) as module:
-        return require_self_contained(machine.emit_object(module))
+        return _emit_object(machine, module)
 
 
 def linked_object(modules: Iterable[str], public: Collection[str], target: Target, triple: str) -> bytes:
     """Only the `public` symbols can be seen from outside, so that several such objects link together."""
-    machine = _shared_machine(target, triple)
+    machine = _machine(target, triple)
     with _module(machine, "", modules) as module:
         for symbol in (*module.functions, *module.global_variables):
             if not symbol.is_declaration and symbol.name not in public:
                 symbol.linkage = "internal"
-        return require_self_contained(machine.emit_object(module))
+        return _emit_object(machine, module)
 
 
 def assembly(ir: str, target: Target, triple: str | None = None) -> str:
     """With LLVM's comments, which mark loops and spills."""
-    machine = _shared_machine(target, triple)
+    machine = _machine(target, triple)
     machine.set_asm_verbosity(True)
     with _module(machine, ir) as module:
         return str(machine.emit_assembly(module))

@@ -1,20 +1,18 @@
-"""Generated functions in this process. Each is compiled or read from the cache once, and never unloaded."""
+"""Machine code for this host. Each function is compiled, or read from the cache, once in a process."""
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
 import llvmlite
-import llvmlite.binding as llvm
 import numpy as np
 
-from lanewise.codegen.llvm import object_code
-from lanewise.executable import cache
-from lanewise.forking import llvm_lock
-from lanewise.runtime.linker import link
+from lanewise import cache
+from lanewise.forking import imported, llvm_lock
 from lanewise.targets import Target
 
 
@@ -27,53 +25,40 @@ class Generator(Protocol):
 # Wraps the functions that are about to be compiled, so that a front end can show progress.
 compile_progress: ContextVar[Callable[[Sequence[Any]], Iterable[Any]]] = ContextVar("progress", default=iter)
 
-_addresses: dict[tuple[Target, Generator], int] = {}
+_objects: dict[str, bytes] = {}
 
 
-def _digest_of_sources(*patterns: str) -> str:
-    versions = llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple(), np.__version__
-    digest, package = hashlib.sha256(repr(versions).encode()), Path(__file__).parents[1]
-    sources = sorted([str(path) for pattern in patterns for path in package.glob(pattern)])
-    for path in sources or [sys.executable]:  # a frozen application has them inside
-        with open(path, "rb") as file:
-            digest.update(file.read())
-    return digest.hexdigest()
-
-
-# Taken on import, because an upgrade may replace the files under a running process.
-PACKAGE_FINGERPRINT = _digest_of_sources("**/*.py")
-_CODE_FINGERPRINT = _digest_of_sources(
-    "codegen/*.py",
-    "kernels/**/*.py",
-    "graph/**/*.py",
-    "executable/table.py",
-    "targets.py",
-)
-
-
-def fingerprint() -> str:
+def _fingerprint() -> str:
     """Changes with anything, besides a spec and a target, that could change generated code."""
-    return _CODE_FINGERPRINT
+    digest = hashlib.sha256(f"{llvmlite.__version__} {np.__version__} {sys.platform}".encode())
+    for path in cache.source_files():
+        if path.startswith(("codegen", "executable", "graph", "kernels", "targets", sys.executable)):
+            digest.update(Path(cache.PACKAGE, path).read_bytes())
+    return digest.hexdigest()[:24]
 
 
+_FINGERPRINT = _fingerprint()  # taken on import, because an upgrade may replace the files later
+
+
+@lru_cache(4096)
 def symbol_for(generator: Generator, target: Target) -> str:
-    digest = hashlib.sha256(f"{fingerprint()} {target!r} {generator!r}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{target!r} {generator!r}".encode()).hexdigest()
     return f"{type(generator).__name__.lower()}_{digest[:32]}"
 
 
-def addresses(generators: Sequence[Generator], target: Target) -> list[int]:
-    found = [_addresses.get((target, generator), 0) for generator in generators]
-    if all(found):
-        return found
-    missing = {symbol_for(g, target): g for g, address in zip(generators, found, strict=True) if not address}
-    objects = {symbol: bytes(code) for symbol in missing if (code := cache.read(symbol))}
-    uncached = [symbol for symbol in missing if symbol not in objects]
-    for symbol in compile_progress.get()(uncached) if uncached else ():
-        with llvm_lock:  # another thread or process may have got there meanwhile
-            if not (code := cache.read(symbol)):
-                code = object_code(missing[symbol].ir(target, symbol), target)
-                cache.write(symbol, code)
-        objects[symbol] = bytes(code)
-    for symbol, address in link(objects, target).items():
-        _addresses.setdefault((target, missing[symbol]), address)
-    return [_addresses[target, generator] for generator in generators]
+def machine_code(generators: Mapping[str, Generator], target: Target) -> dict[str, bytes]:
+    """An ELF object for each symbol. LLVM is imported only if one has to be compiled."""
+    if missing := [symbol for symbol in generators if not _is_compiled(symbol)]:
+        llvm = imported("lanewise.codegen.llvm")  # before taking the lock, in the order that a fork does
+        for symbol in compile_progress.get()(missing):
+            with llvm_lock:
+                if not _is_compiled(symbol):  # by another thread or process, meanwhile
+                    _objects[symbol] = llvm.object_code(generators[symbol].ir(target, symbol), target)
+                    cache.write(f"{symbol}_{_FINGERPRINT}", _objects[symbol])
+    return {symbol: _objects[symbol] for symbol in generators}
+
+
+def _is_compiled(symbol: str) -> bool:
+    if symbol not in _objects and (code := cache.read(f"{symbol}_{_FINGERPRINT}")):
+        _objects[symbol] = bytes(code)
+    return symbol in _objects

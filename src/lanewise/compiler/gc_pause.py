@@ -1,9 +1,10 @@
-"""Planning makes thousands of short-lived objects, and the full collection that they bring on outlasts it."""
+"""Pauses the garbage collector. Planning makes enough objects to start a collection that outlasts it."""
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from lanewise.forking import after_fork
 
 _pauses: set[object] = set()
 
@@ -18,7 +19,7 @@ def gc_paused() -> Iterator[None]:
         _pauses.add(pause)
         gc.disable()
         yield
-    finally:  # whatever other threads have done meanwhile
+    finally:
         gc.enable()
         _pauses.discard(pause)
 
@@ -29,5 +30,4 @@ def _resume() -> None:
         _pauses.clear()
 
 
-if hasattr(os, "register_at_fork"):  # the thread that would have resumed it does not exist in the child
-    os.register_at_fork(after_in_child=_resume)
+after_fork(_resume)  # the thread that would have resumed it does not exist in the child

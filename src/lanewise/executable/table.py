@@ -20,6 +20,7 @@ LINE = 128
 JOB, FINISHED, BUSY, YIELD_FUNCTION, CURSORS = range(0, 5 * LINE, LINE)
 CURSOR_BITS = 24  # for each of a cursor's front and back; the thread count lies above them
 MOST_TASKS = (1 << CURSOR_BITS) - 1  # in one step
+MOST_THREADS = 256
 
 
 def control_bytes(threads: int) -> int:

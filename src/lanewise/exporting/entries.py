@@ -7,17 +7,12 @@ from typing import NamedTuple
 
 from lanewise.codegen.linking import EntryBuilder
 from lanewise.codegen.values import Pointer
+from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import ALIGNMENT, ARENA, FIRST_INPUT, LINE, SCRATCH, control_bytes
-from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, Interface
+from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, CInterface
 from lanewise.graph.sizes import round_up
-from lanewise.scheduling.plan import Plan
 
-WALK, SERVE, CPU_IS_ABLE, WEIGHTS = (
-    "lanewise.walk",
-    "lanewise.serve",
-    "lanewise.check_cpu",
-    "lanewise.weights",
-)
+CPU_IS_ABLE, WEIGHTS = "lanewise.check_cpu", "lanewise.weights"
 
 # Words at the start of the workspace. The first holds the address of the plan that it was prepared for.
 _PREPARED, _ARRIVALS, _DONE = range(3)
@@ -27,7 +22,7 @@ _CONTROL = LINE
 class Linked(NamedTuple):
     """A plan, and the symbols of its data."""
 
-    plan: Plan
+    plan: CompiledPlan
     table: str
     kernels: str  # their addresses
     offsets: str  # of its constants in the weights
@@ -36,23 +31,23 @@ class Linked(NamedTuple):
     def bases_start(self) -> int:
         return _CONTROL + control_bytes(self.plan.threads)
 
-    def arena_start(self, interface: Interface) -> int:
+    def arena_start(self, interface: CInterface) -> int:
         bases = FIRST_INPUT + len(interface.inputs) + len(interface.outputs) + len(self.plan.constants)
         return round_up(self.bases_start + bases * interface.target.architecture.word_bits // 8, ALIGNMENT)
 
-    def workspace_bytes(self, interface: Interface) -> int:
+    def workspace_bytes(self, interface: CInterface) -> int:
         """A whole number of alignments, as `aligned_alloc` wants."""
-        return round_up(self.arena_start(interface) + int(self.plan.workspace_bytes), ALIGNMENT)
+        return round_up(self.arena_start(interface) + self.plan.workspace_bytes, ALIGNMENT)
 
 
-def run_module(interface: Interface, linked: Linked) -> str:
+def run_module(interface: CInterface, linked: Linked) -> str:
     k = EntryBuilder(interface.target)
     workspace = _take_arguments(k, interface, linked)
     _walk(k, linked, workspace, k.null())
     return k.finish(f"{interface.name}_run")
 
 
-def prepare_module(interface: Interface, linked: Linked) -> str:
+def prepare_module(interface: CInterface, linked: Linked) -> str:
     k = EntryBuilder(interface.target)
     state = _take_arguments(k, interface, linked).to(k.word)
     for word in k.range(0, linked.bases_start * 8 // interface.target.architecture.word_bits):
@@ -61,7 +56,7 @@ def prepare_module(interface: Interface, linked: Linked) -> str:
     return k.finish(f"{interface.name}_prepare")
 
 
-def work_module(interface: Interface, linked: Linked) -> str:
+def work_module(interface: CInterface, linked: Linked) -> str:
     """The first thread to arrive walks the plan, so no thread ever waits for one that has not come."""
     k = EntryBuilder(interface.target)
     workspace = k.pointer_parameter("i8")
@@ -74,21 +69,22 @@ def work_module(interface: Interface, linked: Linked) -> str:
         _walk(k, linked, workspace, control)
         k.store_release(k.scalar(1), state + _DONE)
     with k.repeat([]) as again:
-        for _ in k.when(thread.within(linked.plan.threads)):
-            k.call(k.code(SERVE), control, thread, 1)
+        if linked.plan.serve:
+            for _ in k.when(thread.within(linked.plan.threads)):
+                k.call(k.code(linked.plan.serve), control, thread, 1)
         k.spin_hint()
         again.append(k.load_acquire(state + _DONE).equals(0))
     return k.finish(f"{interface.name}_work")
 
 
-def _take_arguments(k: EntryBuilder, interface: Interface, linked: Linked) -> Pointer:
+def _take_arguments(k: EntryBuilder, interface: CInterface, linked: Linked) -> Pointer:
     """Checks them, fills in the bases and returns the workspace."""
     workspace, inputs, outputs = (k.pointer_parameter(element) for element in ("i8", "ptr", "ptr"))
     k.require(k.status_of(CPU_IS_ABLE) > 0, ERROR_CPU)
     k.require(k.is_aligned(workspace, ALIGNMENT), ERROR_ARGUMENT)
     k.store_release(k.scalar(0), workspace.to(k.word) + _PREPARED)
     bases, arena = (workspace + linked.bases_start).to("ptr"), workspace + linked.arena_start(interface)
-    k.store_pointer(arena + int(linked.plan.arena_bytes), bases + SCRATCH)
+    k.store_pointer(arena + linked.plan.arena_bytes, bases + SCRATCH)
     k.store_pointer(arena, bases + ARENA)
     slot = bases + FIRST_INPUT
     for array, tensors in ((inputs, interface.inputs), (outputs, interface.outputs)):
@@ -107,4 +103,4 @@ def _take_arguments(k: EntryBuilder, interface: Interface, linked: Linked) -> Po
 
 def _walk(k: EntryBuilder, linked: Linked, workspace: Pointer, control: Pointer) -> None:
     tables = k.data(linked.table), k.data(linked.kernels), workspace + linked.bases_start
-    k.call(k.code(WALK), *tables, int(linked.plan.scratch_bytes), 0, len(linked.plan.steps), control)
+    k.call(k.code(linked.plan.walk), *tables, linked.plan.scratch_bytes, 0, len(linked.plan.steps), control)

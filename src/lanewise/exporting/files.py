@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lanewise.errors import InputError
-from lanewise.exporting.interface import Interface
+from lanewise.exporting.interface import CInterface
 from lanewise.exporting.objects import model_object
 from lanewise.exporting.sources import c_sources
-from lanewise.exporting.tracing import Shapes, whole_graph
+from lanewise.exporting.tracing import InputShapes, whole_graph
 from lanewise.importers import read_model
 from lanewise.settings import thread_count
 from lanewise.targets import TARGETS
@@ -28,7 +28,7 @@ def export(
     target: str,
     os: str = "linux",
     name: str = "model",
-    shapes: Shapes | None = None,
+    shapes: InputShapes | None = None,
     threads: int = 4,
 ) -> list[Path]:
     """Writes NAME.o, NAME.h and main.c into `folder`, all or none, and returns their paths.
@@ -47,7 +47,7 @@ def export(
         raise InputError(f"the folder must be a path, not {type(folder).__name__}")
     threads = thread_count(threads)
     graph, inputs, outputs = whole_graph(read_model(model, "warn"), {} if shapes is None else shapes)
-    interface = Interface(name, TARGETS[target], os, threads, inputs, outputs)
+    interface = CInterface(name, TARGETS[target], os, threads, inputs, outputs)
     code, workspace_bytes = model_object(interface, graph)
     sources = {file: text.encode("ascii") for file, text in c_sources(interface, workspace_bytes).items()}
     try:

@@ -12,7 +12,7 @@ FUNCTIONS = ("run", "prepare", "work")
 
 
 @dataclass(frozen=True)
-class Tensor:
+class CArray:
     name: str
     shape: Shape
     dtype: DType
@@ -25,10 +25,10 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Interface:
+class CInterface:
     name: str
     target: Target
     os: str
     threads: int
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[CArray, ...]
+    outputs: tuple[CArray, ...]

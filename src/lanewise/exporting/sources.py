@@ -6,13 +6,13 @@ from importlib.resources import files
 from string import Template
 from urllib.parse import quote
 
-from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, Interface, Tensor
+from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, CArray, CInterface
 
 _LONGEST_NAME = 48
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
 
 
-def c_sources(interface: Interface, workspace_bytes: int) -> dict[str, str]:
+def c_sources(interface: CInterface, workspace_bytes: int) -> dict[str, str]:
     """Each file's text, by its name."""
     prefix = interface.name.upper()
     fields: dict[str, object] = {
@@ -44,7 +44,7 @@ def _filled(template: str, fields: dict[str, object]) -> str:
     return Template((files(__package__) / template).read_text("ascii")).substitute(fields)
 
 
-def _identifiers(tensors: Sequence[Tensor]) -> list[str]:
+def _identifiers(tensors: Sequence[CArray]) -> list[str]:
     """Letters and digits of each name, in upper case. The position tells apart names that end up alike."""
     chosen: list[str] = []
     for index, tensor in enumerate(tensors):
@@ -56,7 +56,7 @@ def _identifiers(tensors: Sequence[Tensor]) -> list[str]:
     return chosen
 
 
-def _constants(stem: str, index: int, tensor: Tensor) -> Iterator[str]:
+def _constants(stem: str, index: int, tensor: CArray) -> Iterator[str]:
     kind = tensor.dtype.name  # an input that nothing reads can be of any type
     c_type = f"{kind}_t" if tensor.dtype.kind in "iu" else _C_TYPES.get(kind, "void")
     values: dict[str, object] = {"INDEX": index, "TYPE": c_type, "BYTES": tensor.bytes}

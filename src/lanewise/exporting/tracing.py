@@ -7,15 +7,15 @@ import numpy as np
 
 from lanewise.api.feeds import fits
 from lanewise.errors import InputError, UnsupportedError
-from lanewise.exporting.interface import Tensor
+from lanewise.exporting.interface import CArray
 from lanewise.graph.node import Graph, Input
 from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
 from lanewise.importers.decompositions import computed_type
 
-Shapes = Mapping[str, Sequence[int]]
+InputShapes = Mapping[str, Sequence[int]]
 
 
-def whole_graph(source: Source, shapes: Shapes) -> tuple[Graph, tuple[Tensor, ...], tuple[Tensor, ...]]:
+def whole_graph(source: Source, shapes: InputShapes) -> tuple[Graph, tuple[CArray, ...], tuple[CArray, ...]]:
     """The graph, its inputs and its outputs, in the model's order. Inputs with defaults keep them."""
     subgraph, names = _only_subgraph(source), [info.name for info in source.inputs]
     if not isinstance(shapes, Mapping):
@@ -24,7 +24,7 @@ def whole_graph(source: Source, shapes: Shapes) -> tuple[Graph, tuple[Tensor, ..
         if name not in names:
             raise InputError(f"the model has no input {name!r}; it takes {', '.join(map(repr, names))}")
     inputs = [
-        Tensor(info.name, _fixed_shape(info, shapes), computed_type(info.dtype), info.scale, info.zero_point)
+        CArray(info.name, _fixed_shape(info, shapes), computed_type(info.dtype), info.scale, info.zero_point)
         for info in source.inputs
     ]
     nodes = {tensor.name: Input(tensor.name, tensor.shape, tensor.dtype)() for tensor in inputs}
@@ -33,7 +33,7 @@ def whole_graph(source: Source, shapes: Shapes) -> tuple[Graph, tuple[Tensor, ..
     )
     graph = Graph(tuple(nodes.values()), tuple([results[info.name] for info in source.outputs]))
     outputs = [
-        Tensor(info.name, tuple(map(int, node.shape)), node.dtype, info.scale, info.zero_point)
+        CArray(info.name, tuple(map(int, node.shape)), node.dtype, info.scale, info.zero_point)
         for info, node in zip(source.outputs, graph.outputs, strict=True)
     ]
     return graph, tuple(inputs), tuple(outputs)
@@ -54,7 +54,7 @@ def _only_subgraph(source: Source) -> Subgraph:
     return subgraph
 
 
-def _fixed_shape(info: TensorInfo, shapes: Shapes) -> tuple[int, ...]:
+def _fixed_shape(info: TensorInfo, shapes: InputShapes) -> tuple[int, ...]:
     declared = info.shape
     if info.name not in shapes:
         fixed = tuple([extent for extent in declared or () if isinstance(extent, int)])

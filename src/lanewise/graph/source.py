@@ -1,8 +1,8 @@
 """What an importer makes of a model file: its interface, and how to build its graph for given inputs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Protocol, TypeVar
 
 from lanewise.graph.node import Array, DType, Node
 
@@ -47,19 +47,59 @@ class Fallback:
 Part = Subgraph | Fallback
 
 
-@dataclass(frozen=True)
-class Source:
-    """A model, as parts that run in order and pass arrays to each other by name.
+class _HasInputs(Protocol):
+    @property
+    def inputs(self) -> tuple[str, ...]: ...
 
-    Parts compute in float32 where the interface says float16. `optional_inputs` have defaults in the file;
-    `parts` is told which of them the caller feeds.
-    """
+
+Native = TypeVar("Native", bound=_HasInputs)  # a subgraph, or what has been compiled from one
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a caller sees of a model."""
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
-    parts: Callable[[frozenset[str]], tuple[Part, ...]]
-    optional_inputs: tuple[TensorInfo, ...] = ()
+    _: KW_ONLY
+    optional_inputs: tuple[TensorInfo, ...] = ()  # they have defaults in the file
     metadata: Mapping[str, str] = field(default_factory=dict)
-    provenance: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # who made it, as ONNX Runtime names the fields
+    provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
+
+    @property
+    def declared(self) -> dict[str, TensorInfo]:
+        """Every input by name, optional or not."""
+        return {info.name: info for info in self.inputs + self.optional_inputs}
+
+
+@dataclass(frozen=True)
+class Source(Interface):
+    """A model, as parts that run in order and pass arrays to each other by name.
+
+    Parts compute in float32 where the interface says float16. `parts` is told which optional inputs the
+    caller feeds.
+    """
+
+    parts: Callable[[frozenset[str]], tuple[Part, ...]]
+
+    @property
+    def interface(self) -> Interface:
+        """Without the parts, which keep the parsed file alive."""
+        return Interface(**{item.name: getattr(self, item.name) for item in fields(Interface)})
+
+
+def native_parts(
+    parts: Sequence[Fallback | Native], values: dict[str, Array]
+) -> Iterator[tuple[Native, list[Array]]]:
+    """Goes through a model's parts. Runs each fallback, and yields any other part with its inputs.
+
+    The caller adds that part's outputs to `values` before it asks for the next.
+    """
+    for part in parts:
+        arrays = []
+        for name in part.inputs:  # a comprehension would be slower, which tiny models notice
+            arrays.append(values[name])
+        if isinstance(part, Fallback):
+            values.update(zip(part.outputs, part.run(arrays), strict=True))
+        else:
+            yield part, arrays

@@ -1,6 +1,7 @@
 """ONNX and TFLite files into the graph. Opset versions, padding spellings and format quirks end here."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, cast
 
 from lanewise.errors import InputError, refusing
@@ -15,23 +16,37 @@ if TYPE_CHECKING:
 def read_model(
     model: "str | os.PathLike[str] | bytes | ModelProto", fallback: Literal["warn", "error"]
 ) -> Source:
-    """Parse and check a model of either format, told apart by content."""
-    if fallback not in ("warn", "error"):
-        raise InputError(f"fallback must be 'warn' or 'error', not {fallback!r}")
-    beside: Beside = nowhere
+    """Parses and checks a model."""
+    file, beside = find_model(model)
+    return parse_model(contents_of(file), beside, fallback)
+
+
+def find_model(model: object) -> tuple[Path | bytes, Beside]:
+    """The model's file, or its contents if they cannot be read again, and the way to its external data."""
     if isinstance(model, str | os.PathLike):
         path, beside = locate(os.fsdecode(model))
         with reading(path):
-            model = path.read_bytes()
-    elif isinstance(model, bytes | bytearray | memoryview):
-        model = bytes(model)
-    elif type(model).__name__ != "ModelProto":
+            return path if path.is_file() else path.read_bytes(), beside
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model), nowhere
+    if type(model).__name__ != "ModelProto":
         raise InputError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
-    return parse_model(model, beside, fallback)
+    with refusing("cannot serialise the model; one over 2 GB must be saved and loaded by its path"):
+        return cast("ModelProto", model).SerializeToString(), nowhere
 
 
-def parse_model(model: "bytes | ModelProto", beside: Beside, fallback: Literal["warn", "error"]) -> Source:
+def contents_of(file: Path | bytes) -> bytes:
+    if isinstance(file, bytes):
+        return file
+    with reading(file):
+        return file.read_bytes()
+
+
+def parse_model(model: bytes, beside: Beside, fallback: Literal["warn", "error"]) -> Source:
+    """The two formats are told apart by content."""
+    if fallback not in ("warn", "error"):
+        raise InputError(f"fallback must be 'warn' or 'error', not {fallback!r}")
     with refusing("the model is damaged"):
-        if isinstance(model, bytes) and model[4:8] == b"TFL3":
+        if model[4:8] == b"TFL3":
             return cast(Source, imported(f"{__name__}.tflite.reader").read_tflite(model))
         return cast(Source, imported(f"{__name__}.onnx.reader").read_onnx(model, beside, fallback == "warn"))

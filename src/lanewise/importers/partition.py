@@ -69,7 +69,7 @@ class ParsedModel:
 
         required = tuple([info for info in self.inputs if info.name not in self.constants])
         optional = tuple([info for info in self.inputs if info.name in self.constants])
-        return Source(required, typed, parts, optional, self.metadata)
+        return Source(required, typed, parts, optional_inputs=optional, metadata=self.metadata)
 
 
 class _Partition:

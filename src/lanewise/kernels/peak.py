@@ -14,9 +14,9 @@ class MultiplyAdds:
 
     def ir(self, target: Target, symbol: str) -> str:
         k = VectorBuilder(target)
-        memory, passes = k.pointer_parameter("float"), k.integer_parameter()
+        memory, repeats = k.pointer_parameter("float"), k.integer_parameter()
         factor, *sums = (k.load(memory + i * k.lanes) for i in range(1 + SUMS))
-        for _ in k.range(0, passes, carry=sums):
+        for _ in k.range(0, repeats, carry=sums):
             sums[:] = [total.multiply_add(factor, total) for total in sums]
         for i, total in enumerate(sums):
             k.store(total, memory + i * k.lanes)

@@ -1,8 +1,9 @@
 """The four convolutions: objects that pack their weights once, and functions on top of them."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from lanewise.graph.window import Slide, Window
 from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair
 from lanewise.ops.running import Runner, Work, window_work
+from lanewise.recent import Recent
 
 _ACTIVATIONS = {None: None} | {
     name: getattr(activations, name)(X)
@@ -223,7 +225,17 @@ class DepthwiseConvTranspose2d(ConvTranspose2d):
         super().__init__(weight, bias, stride, padding, dilation, activation, layout, output_padding, groups)
 
 
-_recent: dict[Hashable, tuple[bytes, bytes, _Prepared]] = {}
+class _Known(NamedTuple):
+    weight: bytes
+    bias: bytes
+    layer: _Prepared
+
+
+def _fitting(layers: Sequence[_Known]) -> int:
+    return sum(held <= _KEPT_WEIGHT_BYTES for held in accumulate([len(known.weight) for known in layers]))
+
+
+_recent = Recent(_KEPT_LAYERS, _fitting)
 
 
 def _prepared(kind: type[_Prepared], weight: Array, bias: Array | None, *options: Any) -> _Prepared:
@@ -239,15 +251,10 @@ def _prepared(kind: type[_Prepared], weight: Array, bias: Array | None, *options
         known = _recent.get(key)
     except TypeError:  # an option cannot be hashed
         return _prepared(kind, weight, bias, *arguments.frozen(options))
-    if known and known[0].startswith(filters.data) and known[1] == biases:  # compares without a copy
-        return known[2]
+    if known and known.weight.startswith(filters.data) and known.bias == biases:  # compares without a copy
+        return known.layer
     layer = kind(weight, bias, *options)
-    _recent[key] = filters.tobytes(), biases, layer
-    held = 0
-    for count, (old, entry) in enumerate(reversed(_recent.copy().items())):
-        held += len(entry[0])
-        if count >= _KEPT_LAYERS or held > _KEPT_WEIGHT_BYTES:
-            _recent.pop(old, None)
+    _recent.put(key, _Known(filters.tobytes(), biases, layer))
     return layer
 
 

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.compiler.constants import PackedConstants
 from lanewise.compiler.pipeline import lower, schedule
+from lanewise.compiler.programs import compile_plan
 from lanewise.errors import InputError
 from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
 from lanewise.graph.sizes import Shape, Varying, ceil_div
@@ -20,14 +22,14 @@ from lanewise.ops.arguments import floats, frozen
 from lanewise.ops.bands import bands
 from lanewise.ops.layouts import ArrayLayout
 from lanewise.passes import optimise
-from lanewise.runtime.memory import Constants, address_of
-from lanewise.runtime.program import Program, Workspaces
+from lanewise.runtime.memory import Workspaces, address_of
+from lanewise.runtime.program import Program
 from lanewise.scheduling.plan import Plan, assemble
 from lanewise.settings import host_target, thread_count
 from lanewise.targets import Target
 
 _MOST_PIECES = 64  # each takes a millisecond to plan
-_constants, _workspaces = Constants(), Workspaces()
+_constants, _workspaces = PackedConstants(), Workspaces()
 
 
 class Work(NamedTuple):
@@ -105,7 +107,7 @@ class Runner:
         def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Program, Shape]:
             threads, work = thread_count(threads), describe(shape, *options)
             result = _new_array(tuple(map(int, work.shape))).shape  # before planning for an absurd size
-            return Program(_plan(work, result, threads), 1, _constants, _workspaces), result
+            return Program(compile_plan(_plan(work, result, threads), 1, _constants), _workspaces), result
 
         self._program = program
 

@@ -1,1 +1,1 @@
-"""Loaded code, the compile cache, memory, the thread pool and `Model`."""
+"""Runs compiled plans: the loader, memory, the thread pool and CPU detection. It needs no compiler."""

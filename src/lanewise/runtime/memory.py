@@ -1,19 +1,13 @@
 """Pages for arenas and packed weights. They go back to the system with the last array on them."""
 
-import contextlib
 import ctypes
 import mmap
 import sys
-import weakref
-from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from lanewise.errors import ModelError
-from lanewise.executable.table import ALIGNMENT
+from lanewise.errors import LanewiseError, ModelError, ignoring, reraise_from_signal_handler
 from lanewise.graph.node import Array
-from lanewise.graph.sizes import round_up
-from lanewise.lowering.views import Buffer
 
 _HUGE_PAGE = 2 << 20
 _OBJECT_HEADER = object.__basicsize__
@@ -25,47 +19,52 @@ def address_of(array: Array) -> int:
     return _word_at(id(array) + _OBJECT_HEADER).value
 
 
+_probe = np.zeros(2)[1:]
+if address_of(_probe) != _probe.ctypes.data:
+    raise LanewiseError(f"the arrays of NumPy {np.__version__} are not laid out as lanewise expects")
+
+
 def pages(size: int) -> Array:
     """`size` zero bytes, aligned, on huge pages as far as they fill them."""
-    huge = size // _HUGE_PAGE * _HUGE_PAGE if hasattr(mmap, "MADV_HUGEPAGE") else 0
+    huge_bytes = size // _HUGE_PAGE * _HUGE_PAGE if hasattr(mmap, "MADV_HUGEPAGE") else 0
+    slack = _HUGE_PAGE if huge_bytes else 0
     try:
         # Private, so that a forked child does not write to its parent's arena.
-        mapping = mmap.mmap(-1, max(size, 1) + (huge and _HUGE_PAGE), access=mmap.ACCESS_COPY)
+        mapping = mmap.mmap(-1, max(size, 1) + slack, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError) as error:
+        reraise_from_signal_handler(error)
         raise ModelError(f"cannot get {size} bytes of memory: {error}") from None
-    whole = np.frombuffer(mapping, np.uint8)
-    start = huge and -address_of(whole) % _HUGE_PAGE
-    if huge:
-        with contextlib.suppress(OSError):  # the kernel may be built without them
-            mapping.madvise(mmap.MADV_HUGEPAGE, start, huge)
+    whole, start = np.frombuffer(mapping, np.uint8), 0
+    if huge_bytes:
+        start = -address_of(whole) % _HUGE_PAGE
+        with ignoring(OSError):  # the kernel may be built without huge pages
+            mapping.madvise(mmap.MADV_HUGEPAGE, start, huge_bytes)
     return whole[start : start + size]
 
 
-class Constants:
-    """Packed constants, shared by the plans that use them and freed with the last of those."""
+class Workspace:
+    """The arena and the threads' scratch of one call."""
+
+    def __init__(self, memory: Array) -> None:
+        self.memory, self.address, self.size = memory, address_of(memory), len(memory)
+
+
+class Workspaces:
+    """One for each call that is under way, kept for later calls."""
 
     def __init__(self) -> None:
-        self._packed: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+        self._idle: list[Workspace] = []
+        self.give_back = self._idle.append
 
-    def load(self, buffers: Sequence[Buffer]) -> list[Array]:
-        """New ones lie side by side in the order of their use, which is what prefetching expects."""
-        found = [self._packed.get(buffer.key) for buffer in buffers]
-        missing = [buffer for buffer, packed in zip(buffers, found, strict=True) if packed is None]
-        free = (
-            pages(sum([round_up(buffer.size, ALIGNMENT) for buffer in missing])) if missing else np.empty(0)
-        )
-        loaded = []
-        for buffer, packed in zip(buffers, found, strict=True):
-            if packed is None:
-                assert buffer.contents is not None
-                packed, free = free[: buffer.size], free[round_up(buffer.size, ALIGNMENT) :]
-                contents = buffer.contents()
-                packed.view(contents.dtype).reshape(contents.shape)[...] = contents
-                self._packed[buffer.key] = packed
-            loaded.append(packed)
-        if sum([buffer.size for buffer in missing]) > _HUGE_PAGE // 8:
-            trim_heap()
-        return loaded
+    def take(self, size: int) -> Workspace:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            return Workspace(pages(size))
+        if workspace.size >= size:
+            return workspace
+        # Untouched pages cost nothing, so leave room to grow.
+        return Workspace(pages(max(size, 2 * workspace.size)))
 
 
 def trim_heap() -> None:

@@ -1,6 +1,5 @@
 """The process's worker threads: ordinary Python threads that sit in generated code with the GIL released."""
 
-import contextlib
 import ctypes
 import os
 import threading
@@ -10,44 +9,35 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.compiler import code
-from lanewise.executable.table import YIELD_FUNCTION, control_bytes
-from lanewise.kernels import walker
+from lanewise.errors import ignoring
+from lanewise.executable.table import MOST_THREADS, YIELD_FUNCTION, control_bytes
+from lanewise.forking import after_fork
 from lanewise.runtime.memory import address_of, pages
-from lanewise.settings import MOST_THREADS
-from lanewise.targets import Target
 
-_WORD, _POINTER = ctypes.c_ssize_t, ctypes.c_void_p
+_Serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
 _SPIN_SECONDS = 100e-6  # a worker spins for about twice this long before it parks
 _BURST_SECONDS = 2e-3  # after a longer rest, such as between frames, no second call is expected soon
 
 
-@cache
-def walk_function(target: Target) -> Callable[..., None]:
-    prototype = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _POINTER, _WORD, _WORD, _WORD, _POINTER)
-    return prototype(*code.addresses([walker.Walk()], target))
-
-
-class Pool:
+class ThreadPool:
     """One caller owns the pool at a time; the others work alone."""
 
     def __init__(self) -> None:
-        self._control = pages(control_bytes(MOST_THREADS))  # outlives the workers, who refer to the pool
-        self._address = address_of(self._control)
+        self._control = pages(control_bytes(MOST_THREADS))  # the workers keep the pool, and so this, alive
+        self._address = ctypes.c_void_p(address_of(self._control))
         self._owner = threading.RLock()
         self._wakers: list[threading.Lock] = []
         if os.name == "posix":
-            give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, _POINTER).value or 0
-            self._control[YIELD_FUNCTION:].view(np.uintp)[0] = give_way
+            sched_yield = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p)
+            self._control[YIELD_FUNCTION:].view(np.uintp)[0] = sched_yield.value or 0
 
-    def run(self, target: Target, threads: int, *arguments: object) -> None:
-        """Walks a plan; `arguments` are those of `walk` but for the control block."""
-        walk = walk_function(target)
+    def run(self, walk: Callable[..., None], arguments: tuple[object, ...], serve: int, threads: int) -> None:
+        """Calls `walk` with its `arguments` and the control block. New workers run the code at `serve`."""
         try:
-            if threads == 1 or not self._owner.acquire(blocking=False):
+            if threads == 1 or not self._owner.acquire(False):
                 return walk(*arguments, None)
             if len(self._wakers) < threads - 1:
-                self._grow(target, threads)
+                self._grow(_Serve(serve), threads)
             for waker in self._wakers[: threads - 1]:
                 if waker.locked():
                     waker.release()
@@ -57,8 +47,7 @@ class Pool:
             if self._owner._is_owned():  # type: ignore[attr-defined]
                 self._owner.release()
 
-    def _grow(self, target: Target, threads: int) -> None:
-        serve = ctypes.CFUNCTYPE(None, _POINTER, _WORD, _WORD)(*code.addresses([walker.Serve()], target))
+    def _grow(self, serve: Callable[..., None], threads: int) -> None:
         spins, durations = 2000, []
         for _ in range(3):  # a spin takes from one cycle to over a hundred, depending on the processor
             start = time.perf_counter()
@@ -74,17 +63,15 @@ class Pool:
                 serve(self._address, thread, patience if in_a_burst else patience // 8)
 
         for thread in range(len(self._wakers) + 1, threads):
-            self._wakers.append(threading.Lock())
-            with contextlib.suppress(RuntimeError):  # no thread to be had: its tasks are taken by the others
-                threading.Thread(
-                    target=work, args=(thread, self._wakers[-1]), name="lanewise", daemon=True
-                ).start()
+            waker = threading.Lock()
+            self._wakers.append(waker)
+            with ignoring(RuntimeError):  # no thread to be had: its tasks are taken by the others
+                threading.Thread(target=work, args=(thread, waker), name="lanewise", daemon=True).start()
 
 
 @cache
-def process_pool() -> Pool:
-    return Pool()
+def process_pool() -> ThreadPool:
+    return ThreadPool()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=process_pool.cache_clear)
+after_fork(process_pool.cache_clear)

@@ -7,7 +7,7 @@ import numpy as np
 from lanewise.api.feeds import checked_feeds
 from lanewise.compiler.tracing import trace
 from lanewise.graph.node import Array, Graph
-from lanewise.graph.source import Fallback, Source
+from lanewise.graph.source import Source, Subgraph, native_parts
 
 
 class Evaluation:
@@ -18,15 +18,11 @@ class Evaluation:
         self.parts = source.parts(frozenset(i.name for i in source.optional_inputs if i.name in feeds))
 
     def __iter__(self) -> Iterator[tuple[Graph, list[Array]]]:
-        declared = {info.name: info for info in (*self._source.inputs, *self._source.optional_inputs)}
-        for part in self.parts:
-            arrays = [self._values[name] for name in part.inputs]
-            if isinstance(part, Fallback):
-                results = part.run(arrays)
-            else:
-                graph = trace(part, arrays, declared)
-                yield graph, arrays
-                results = [np.asarray(result, order="C") for result in graph.evaluate(*arrays)]
+        part: Subgraph
+        for part, arrays in native_parts(self.parts, self._values):
+            graph = trace(part, arrays, self._source.declared)
+            yield graph, arrays
+            results = [np.asarray(result, order="C") for result in graph.evaluate(*arrays)]
             self._values.update(zip(part.outputs, results, strict=True))
 
     def outputs(self) -> list[Array]:

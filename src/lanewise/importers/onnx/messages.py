@@ -4,6 +4,7 @@ Importing the package takes over a second, most of it in `ml_dtypes`, and only r
 fallback need it. Protobuf makes one class for a message, so these are the same as the package's own.
 """
 
+from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
@@ -16,7 +17,7 @@ def _load() -> ModuleType:
     package = find_spec("onnx")
     spec = package and PathFinder.find_spec("onnx.onnx_ml_pb2", package.submodule_search_locations)
     if spec is None or spec.loader is None:
-        raise ModuleNotFoundError("reading ONNX models needs the package onnx", name="onnx")
+        return import_module("onnx")  # a release that keeps them elsewhere
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -44,8 +44,8 @@ _CONSTANT_TYPES = {
 }
 
 
-def read_onnx(model: bytes | messages.ModelProto, beside: Beside, may_fall_back: bool) -> Source:
-    proto = _parse(model) if isinstance(model, bytes) else model
+def read_onnx(model: bytes, beside: Beside, may_fall_back: bool) -> Source:
+    proto = _parse(model)
     opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
     if not proto.HasField("graph") or not opsets:
         raise ModelError(

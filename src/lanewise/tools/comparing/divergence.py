@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from lanewise.api.plans import run_graph
+from lanewise.compiler.programs import run_graph
+from lanewise.executable.model import CompiledPlan
 from lanewise.graph.node import Graph, Node
 from lanewise.graph.traversal import computed_nodes
-from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.engines import Arrays
 from lanewise.tools.comparing.match import worst_difference
 
@@ -24,7 +24,7 @@ class Divergence:
 def first_divergence(
     graph: Graph,
     samples: Sequence[Arrays],
-    plan: Plan,
+    plan: CompiledPlan,
     first_step: int,
     agree: Callable[[Arrays, Arrays], bool],
 ) -> Divergence | None:

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
+from lanewise import cache
 from lanewise.cli import main
 from lanewise.compiler import code
-from lanewise.executable import cache
 from lanewise.settings import usable_targets
 from tests.support.availability import require
 
@@ -20,7 +20,7 @@ _PRINT_RESULT = "print(lanewise.load(path, 1)(x).sum())"
 @pytest.fixture
 def new_process(monkeypatch):
     """Makes this process forget the code that it has loaded."""
-    return lambda: monkeypatch.setattr(code, "_addresses", {})
+    return lambda: monkeypatch.setattr(code, "_objects", {})
 
 
 @pytest.mark.parametrize(

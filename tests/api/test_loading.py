@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
-from lanewise.api import finished, origin
+from lanewise import cache
+from lanewise.api import origin
 from tests.support.onnx_models import Net, floats
 
 
@@ -45,14 +46,38 @@ def test_the_parsed_file_is_dropped_without_waiting_for_the_collector(fixed, par
         gc.enable()
 
 
-def test_a_warm_process_imports_no_reader_and_compiles_nothing(fixed, script):
+@pytest.mark.portable
+def test_a_warm_process_imports_neither_the_compiler_nor_a_reader(fixed, script, empty_cache):
     code = """
-        from lanewise.compiler import code
-        code.compile_progress.set(lambda kernels: print("compiling") or kernels)
-        print(lanewise.load(path, 2)(x).tobytes().hex()[-999:], "google.protobuf" in sys.modules)
+        print(lanewise.load(path, 2)(x).tobytes().hex()[-999:])
+        print(*[name.removeprefix("lanewise.").partition(".")[0] for name in sys.modules])
     """
-    cold, warm = script(code, fixed).split(), script(code, fixed).split()
-    assert warm == [cold[-2], "False"]
+    heavy = {
+        "llvmlite",
+        "onnx",
+        "google",
+        "codegen",
+        "compiler",
+        "kernels",
+        "lowering",
+        "passes",
+        "scheduling",
+    }
+    (result, *cold), (again, *warm) = script(code, fixed).split(), script(code, fixed).split()
+    assert again == result and heavy - set(cold) <= {"onnx"} and not heavy & set(warm)
+
+
+def test_open_shapes_need_no_llvm_once_their_kernels_are_cached(dynamic, script, empty_cache):
+    code = 'lanewise.load(path, 1)(x); print("llvmlite.binding" in sys.modules)'
+    assert [script(code, dynamic) for _ in range(2)] == ["True\n", "False\n"]
+
+
+def test_an_interface_of_rare_types_is_the_same_on_a_second_load(empty_cache):
+    net = Net()
+    net.Relu(net.input(floats(1, -1)))
+    net.inputs.append(onnx.helper.make_tensor_value_info("unread", onnx.TensorProto.BFLOAT16, [2]))
+    first, second = (lanewise.load(net.model()) for _ in range(2))
+    assert first.inputs == second.inputs and second.inputs[1].dtype.name == "bfloat16"
 
 
 def test_whatever_shapes_the_program_is_in_the_key(fixed, parses, monkeypatch):
@@ -60,7 +85,7 @@ def test_whatever_shapes_the_program_is_in_the_key(fixed, parses, monkeypatch):
     lanewise.load(fixed, 2)
     with pytest.raises(lanewise.ModelError, match="nodes"):
         lanewise.load(fixed, 2, limits=lanewise.Limits(nodes=1))
-    monkeypatch.setattr(finished, "PACKAGE_FINGERPRINT", "another release")
+    monkeypatch.setattr(cache, "SOURCE_STAMP", "another release")
     lanewise.load(fixed, 2)
     assert len(parses) == 3
 

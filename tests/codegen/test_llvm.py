@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 from lanewise import UnsupportedError
@@ -24,7 +22,7 @@ def test_a_library_call_is_named(target):
         object_code(Sine().ir(target, "sine"), target, target.architecture.triples["linux"])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only ELF objects are read")
-def test_the_jit_does_not_load_one():
+@pytest.mark.portable
+def test_nor_is_one_compiled_for_the_host():
     with pytest.raises(UnsupportedError, match="sinf"):
-        code.addresses([Sine()], host_target())
+        code.machine_code({"sine": Sine()}, host_target())

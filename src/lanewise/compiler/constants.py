@@ -1,0 +1,43 @@
+"""Works out a plan's constants, into memory that later plans share."""
+
+import weakref
+from collections.abc import Hashable, Sequence
+
+from lanewise.executable.table import ALIGNMENT
+from lanewise.forking import lock_of
+from lanewise.graph.node import Array
+from lanewise.graph.sizes import round_up
+from lanewise.lowering.views import Buffer
+from lanewise.runtime.memory import pages, trim_heap
+
+_WORTH_TRIMMING = 1 << 18  # bytes packed at once
+
+
+class PackedConstants:
+    """Each is packed once, however many threads ask, and is freed with the last plan that uses it."""
+
+    def __init__(self) -> None:
+        self._packed: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+
+    def load(self, buffers: Sequence[Buffer]) -> list[Array]:
+        with lock_of(self):
+            found = {buffer: self._packed.get(buffer.key) for buffer in buffers}
+            loaded = {buffer: packed for buffer, packed in found.items() if packed is not None}
+            if missing := [buffer for buffer in buffers if buffer not in loaded]:
+                loaded.update(zip(missing, self._pack(missing), strict=True))
+        return [loaded[buffer] for buffer in buffers]
+
+    def _pack(self, buffers: Sequence[Buffer]) -> list[Array]:
+        """They lie side by side in the order of their use, which is what prefetching expects."""
+        size = sum([round_up(buffer.size, ALIGNMENT) for buffer in buffers])
+        free, arrays = pages(size), []
+        for buffer in buffers:
+            assert buffer.contents is not None
+            packed, contents = free[: buffer.size], buffer.contents()
+            packed.view(contents.dtype).reshape(contents.shape)[...] = contents
+            self._packed[buffer.key] = packed
+            arrays.append(packed)
+            free = free[round_up(buffer.size, ALIGNMENT) :]
+        if size > _WORTH_TRIMMING:
+            trim_heap()
+        return arrays

@@ -1,0 +1,67 @@
+"""From a plan to its code and packed constants, and so to a program that can run."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from lanewise.compiler.code import Generator, machine_code, symbol_for
+from lanewise.compiler.constants import PackedConstants
+from lanewise.compiler.pipeline import plan_graph
+from lanewise.errors import ModelError
+from lanewise.executable.model import CompiledPlan
+from lanewise.executable.table import MOST_TASKS
+from lanewise.graph.limits import require_within
+from lanewise.graph.node import Array, Graph
+from lanewise.kernels.walker import Serve, Walk
+from lanewise.runtime.memory import Workspaces
+from lanewise.runtime.program import Program
+from lanewise.scheduling.plan import Plan
+from lanewise.targets import Target
+
+GenerateCode = Callable[[Mapping[str, Generator], Target], Mapping[str, bytes]]
+
+
+def check_plan(plan: Plan) -> None:
+    """Against the limits in force, before any memory is asked for."""
+    needed = plan.workspace_bytes + sum([buffer.size for buffer in plan.constants])
+    needed += sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])
+    require_within("memory_bytes", needed, "a call needs {} bytes for weights, arena and outputs")
+    if any(step.tasks > MOST_TASKS for step in plan.steps):
+        raise ModelError(f"a step has more than {MOST_TASKS} tasks")
+
+
+def compile_plan(
+    plan: Plan, input_count: int, constants: PackedConstants, generate: GenerateCode = machine_code
+) -> CompiledPlan:
+    target = plan.target
+    kernels = tuple([symbol_for(kernel, target) for kernel in plan.kernels])
+    generators: dict[str, Generator] = dict(zip(kernels, plan.kernels, strict=True))
+    walk, serve = symbol_for(Walk(), target), None
+    generators[walk] = Walk()
+    if plan.threads > 1:
+        serve = symbol_for(Serve(), target)
+        generators[serve] = Serve()
+    return CompiledPlan(
+        target=target,
+        table=plan.table,
+        code=generate(generators, target),
+        kernels=kernels,
+        walk=walk,
+        serve=serve,
+        constants=tuple(constants.load(plan.constants)),
+        input_count=input_count,
+        outputs=plan.outputs,
+        arena_bytes=int(plan.arena_bytes),
+        scratch_bytes=int(plan.scratch_bytes),
+        threads=plan.threads,
+        steps=plan.steps,
+        passes=plan.passes,
+    )
+
+
+def run_graph(graph: Graph, arrays: Sequence[Array], target: Target, threads: int) -> list[Array]:
+    """Plans and runs a graph once. The arrays must be in C order and match its inputs."""
+    compiled = compile_plan(plan_graph(graph, target, threads), len(arrays), PackedConstants())
+    program = Program(compiled, Workspaces())
+    outputs = program.new_outputs()
+    program.run([*arrays, *outputs])
+    return outputs
