@@ -4,23 +4,16 @@ Each operator has one rule here. It says in which views the operator's kernels r
 copies must bring the inputs there. Most data movement needs no kernel: its result is a view of its input.
 """
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
-from lanewise.graph.operators.fused import MOST_PICKS, Fused, Select
+from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
-from lanewise.graph.sizes import fixed, round_up, same_shape
-from lanewise.lowering.images import has_vectors, image_layout
 from lanewise.lowering.layouts import convolution, frames, images, matrices, tensors
-from lanewise.lowering.layouts.site import CHANNELS_LAST, NodeViews, Site
-from lanewise.lowering.methods import Method
-from lanewise.lowering.packing import tensor_view
-from lanewise.lowering.views import View, blocked_view, dense_strides, plain_view
+from lanewise.lowering.layouts.site import NodeViews, Site
+from lanewise.lowering.views import plain_view
 
 _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Broadcast: tensors.broadcast,
