@@ -17,8 +17,7 @@ _FLOOR = 1e-6
 def difference(found: NDArray[Any], expected: NDArray[Any]) -> float:
     """The largest difference, as a share of the largest expected magnitude. A match is within TOLERANCE.
 
-    Shapes are not compared, since some engines drop the batch axis. Infinities and NaN must be in the same
-    places.
+    Shapes are not compared, since some engines drop the batch axis. Infinities and NaN must coincide.
     """
     if found.size != expected.size:
         return math.inf
