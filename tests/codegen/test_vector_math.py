@@ -11,7 +11,7 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.settings import usable_targets
 from lanewise.targets import TARGETS
 from tests.support.graphs import graph_of, tensor
-from tests.support.guarded import run_guarded, target_with
+from tests.support.guarded import on_host, run_guarded
 
 pytestmark = pytest.mark.portable
 
@@ -27,11 +27,12 @@ FUNCTIONS = {
     "floor": (call("floor", X), np.floor, 0),
     "round": (call("round", X), np.rint, 0),
 }
+TARGET_OF_WIDTH = {4: "armv7", 8: "avx2", 16: "avx512"}  # the first has no instruction for rounding
 
 
 def computed(expression, lanes, *arrays):
     graph = graph_of(Map(expression), *[tensor(len(array)) for array in arrays])
-    return run_guarded(graph, arrays, target_with(lanes))[0]
+    return run_guarded(graph, arrays, on_host(TARGET_OF_WIDTH[lanes]))[0]
 
 
 @pytest.mark.parametrize("lanes", [4, 8])
@@ -72,7 +73,7 @@ def test_floored_division_is_exact_for_any_quotient(name, lanes):
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize(("name", "low"), [("erf", -1), ("tanh", -1), ("sigmoid", 0)])
 def test_saturating_functions_reach_their_limits_and_never_pass_them(name, low, fused):
-    target = target_with(8) if fused else TARGETS[usable_targets()[-1]]
+    target = on_host("avx2") if fused else TARGETS[usable_targets()[-1]]
     x = VALUES[~np.isnan(VALUES)]
     (y,) = run_guarded(graph_of(Map(call(name, X)), tensor(len(x))), [x], target)
     assert (y.min(), y.max()) == (low, 1)

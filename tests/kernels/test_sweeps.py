@@ -1,12 +1,13 @@
 import pytest
 
 from tests.kernels.cases import FAMILIES
-from tests.support.guarded import check, target_with
+from tests.support.guarded import EVERY_TARGET, check, on_host
 
 
-@pytest.mark.parametrize("lanes", [4, 8, 16])
+@pytest.mark.parametrize("name", EVERY_TARGET)
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
-def test_kernels_match_their_numpy_meaning(family, lanes):
-    for number, graph in enumerate(family(lanes)):
+def test_kernels_match_their_numpy_meaning(family, name):
+    target = on_host(name)
+    for number, graph in enumerate(family(target.lanes)):
         print(number, graph)
-        check(graph, target_with(lanes))
+        check(graph, target)

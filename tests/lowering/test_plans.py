@@ -8,13 +8,13 @@ from lanewise.compiler.tracing import trace
 from lanewise.graph.operators.movement import Concat, Slice, Transpose
 from lanewise.importers import read_model
 from tests.support.graphs import conv, depthwise, graph_of, square, tensor
-from tests.support.guarded import check, target_with
+from tests.support.guarded import check, on_host
 
 
 def labels(graph, threads=1):
     return [
         label.split()[0]
-        for step in plan_graph(graph, target_with(8), threads).steps
+        for step in plan_graph(graph, on_host("avx2"), threads).steps
         for label in step.label.split(" + ")
     ]
 
@@ -34,10 +34,10 @@ def test_aligned_joins_splits_and_heads_copy_nothing():
 @pytest.mark.parametrize("threads", [1, 2])
 def test_an_expansion_and_its_depthwise_are_one_step_with_nothing_in_the_arena(threads):
     graph = graph_of(lambda x: channels_last(depthwise(conv(x, 96), square(3, 2))), tensor(1, 8, 112, 112))
-    plan = plan_graph(graph, target_with(8), threads)
+    plan = plan_graph(graph, on_host("avx2"), threads)
     assert (len(plan.steps), plan.arena_bytes) == (1, 0)
     assert plan.scratch_bytes < 96 * 112 * 112 * 4 // 8
-    check(graph, target_with(8))
+    check(graph, on_host("avx2"))
 
 
 def test_the_arena_is_reused():
@@ -47,7 +47,7 @@ def test_the_arena_is_reused():
         return x
 
     assert (
-        plan_graph(graph_of(build, tensor(1, 16, 64, 64)), target_with(8), 1).arena_bytes
+        plan_graph(graph_of(build, tensor(1, 16, 64, 64)), on_host("avx2"), 1).arena_bytes
         < 3 * 16 * 64 * 64 * 4
     )
 
@@ -67,5 +67,5 @@ def test_a_new_size_needs_no_new_kernel(shared, name, shapes):
     graphs = [
         trace(subgraph, [np.empty(shape, np.float32)], {i.name: i for i in source.inputs}) for shape in shapes
     ]
-    first, *others = (set(plan_in_passes(graph, target_with(8), 2).kernels) for graph in graphs)
+    first, *others = (set(plan_in_passes(graph, on_host("avx2"), 2).kernels) for graph in graphs)
     assert [kernels - first for kernels in others] == [set()] * len(others)

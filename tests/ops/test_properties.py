@@ -9,7 +9,7 @@ from lanewise import ops
 from lanewise.ops import running
 from tests.ops import oracles
 from tests.ops.oracles import LAYOUTS, packed
-from tests.support.guarded import assert_matches, guarded, guarded_copy, target_with
+from tests.support.guarded import assert_matches, guarded, guarded_copy, on_host
 
 SEEDS = range(int(os.environ.get("LANEWISE_TEST_SEEDS", 2)))
 ACTIVATIONS = {None: lambda y: y, "relu": lambda y: y.clip(0), "relu6": lambda y: y.clip(0, 6)}
@@ -26,7 +26,7 @@ def case(request, monkeypatch):
     layout, seed = request.param
     rng = np.random.default_rng([seed, *request.node.name.encode()])
     if seed % 2:
-        target = target_with(int(rng.choice([4, 16])), cache_bytes=1024)
+        target = on_host(("aarch64", "avx512")[rng.integers(2)], cache_bytes=1024)
         monkeypatch.setattr(running, "host_target", lambda: target)
     return layout, rng
 

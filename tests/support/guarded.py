@@ -6,23 +6,36 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.compiler.programs import compile_plan
 from lanewise.runtime.memory import Workspace, address_of
 from lanewise.runtime.program import Program
 from lanewise.settings import host_target
+from lanewise.targets import TARGETS
+from lanewise.tuning.chooser import CHEAPEST
 
-# The tilings of NEON, AVX2 and AVX-512. LLVM splits or widens the vectors to suit the host.
-SHAPES_OF_TARGETS = {
-    4: {"registers": 32, "multiplies_by_lane": True, "rounds": False},
-    8: {"registers": 16, "multiplies_by_lane": False},
-    16: {"registers": 32, "multiplies_by_lane": False},
-}
+ONE_OF_EACH_WIDTH = ("aarch64", "avx2", "avx512")
+EVERY_TARGET = [
+    name if name in ONE_OF_EACH_WIDTH else pytest.param(name, marks=pytest.mark.slow) for name in TARGETS
+]
 
 
-def target_with(lanes, **changes):
-    return replace(host_target(), lanes=lanes, **SHAPES_OF_TARGETS[lanes], **changes)
+def on_host(name, **changes):
+    """That target, with all its own choices, in the host's instructions. LLVM splits or widens the vectors.
+
+    Only a flag that names an instruction which the host lacks is dropped: LLVM would call a library for it.
+    """
+    target, host = TARGETS[name], host_target()
+    return replace(
+        target,
+        architecture=host.architecture,
+        cpu=host.cpu,
+        features=host.features,
+        rounds=target.rounds and host.rounds,
+        **changes,
+    )
 
 
 def _protect_page(address):
@@ -68,9 +81,9 @@ class _GuardedMemory:
         pass
 
 
-def run_guarded(graph, arrays, target, threads=1, at_end=True):
-    memory = _GuardedMemory(at_end)
-    program = Program(compile_plan(plan_graph(graph, target, threads), len(arrays), memory), memory)
+def run_guarded(graph, arrays, target, threads=1, at_end=True, chooser=CHEAPEST):
+    memory, plan = _GuardedMemory(at_end), plan_graph(graph, target, threads, chooser)
+    program = Program(compile_plan(plan, len(arrays), memory), memory)
     outputs = [guarded(shape, dtype, at_end) for shape, dtype in program.plan.outputs]
     program.run([*[guarded_copy(array, at_end) for array in arrays], *outputs])
     return outputs
@@ -93,10 +106,14 @@ def assert_matches(found, expected):
         np.testing.assert_allclose(a, b, rtol=0, atol=2e-5 * largest + 1e-7 if b.dtype.kind == "f" else 0)
 
 
-def check(graph, target, arrays=None):
+def assert_same_bits(found, expected):
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+def check(graph, target, arrays=None, chooser=CHEAPEST):
     """Right at both fences, and the same bits on one thread as on three."""
     arrays = seeded_inputs(graph) if arrays is None else arrays
-    alone = run_guarded(graph, arrays, target)
+    alone = run_guarded(graph, arrays, target, chooser=chooser)
     assert_matches(alone, graph.evaluate(*arrays))
-    for a, b in zip(alone, run_guarded(graph, arrays, target, threads=3, at_end=False), strict=True):
-        np.testing.assert_array_equal(a, b)
+    assert_same_bits(run_guarded(graph, arrays, target, threads=3, at_end=False, chooser=chooser), alone)
