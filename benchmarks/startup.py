@@ -1,15 +1,24 @@
-"""Time and memory from a model file to its first result, each in a fresh process. Memory needs Linux."""
+"""Time and memory from a model file to its first result, each in a fresh process. Memory needs Linux.
+
+`python -m benchmarks.startup MODEL` compares a warm start with NumPy's import, and times what Python adds
+to each call. An open extent is taken as 1.
+"""
 
 import multiprocessing
 import os
 import re
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
+from timeit import timeit
 
+import numpy as np
+
+import lanewise
 from lanewise.tools.comparing.engines import ENGINES, REFERENCES, Job
 
 Costs = dict[str, float]  # seconds to load and for imports; resident and peak bytes
@@ -37,7 +46,9 @@ def _first_result(name: str, job: Job, cache: str) -> Costs:
     module = engine.prepare()
     if name == "lanewise":  # it would import these on first use
         import_module("lanewise.api.model")
-        import_module(f"lanewise.importers.{job.format}.reader")
+        if not os.listdir(cache):
+            for part in ("api.plans", "codegen.llvm", f"importers.{job.format}.reader"):
+                import_module(f"lanewise.{part}")
     before, start = memory("VmRSS"), perf_counter()
     call = engine.load(module, job)
     call()
@@ -70,3 +81,44 @@ def _read_page(module: str, page: Path, cache: str) -> float:
 def memory(field: str) -> int:
     status = Path("/proc/self/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024
+
+
+_WARM_START = """
+import sys, time
+start = time.perf_counter()
+import numpy
+middle = time.perf_counter()
+import lanewise
+model = lanewise.load(sys.argv[1], 2)
+model(*[numpy.zeros([n if type(n) is int else 1 for n in info.shape], info.dtype) for info in model.inputs])
+print(middle - start, time.perf_counter() - start)
+"""
+
+
+def warm_start(path: str, repeats: int = 11) -> str:
+    """The first process fills the cache, and is not counted."""
+    command = [sys.executable, "-c", _WARM_START, path]
+    runs = [subprocess.check_output(command).split() for _ in range(1 + repeats)]
+    numpy, whole = np.median(np.array(runs[1:], float), axis=0) * 1e3
+    return f"first result in {whole:.0f} ms, with NumPy's import: {whole / numpy:.2f}x its {numpy:.0f} ms"
+
+
+def call_overhead(path: str, threads: int) -> str:
+    """Times calls that walk none of the plan's steps, so that only the native work is missing."""
+    model = lanewise.load(path, threads)
+    shapes = [[n if type(n) is int else 1 for n in info.shape] for info in model.inputs]
+    feeds = {info.name: np.zeros(shape, info.dtype) for info, shape in zip(model.inputs, shapes, strict=True)}
+    model.run(feeds)
+    program = model._state().last_call._program
+    *arguments, first_step, _ = program._arguments
+    program._arguments = (*arguments, first_step, first_step)
+    names = {"model": model, "feeds": feeds, "arrays": tuple(feeds.values())}
+    costs = []
+    for call in ("model(*arrays)", "model.run(feeds)"):
+        seconds = min(timeit(call, number=1000, globals=names) for _ in range(50)) / 1000
+        costs.append(f"{call} adds {seconds * 1e6:.1f} us")
+    return f"threads={threads}, of which the plan uses {program.plan.threads}: {', '.join(costs)}"
+
+
+if __name__ == "__main__":
+    print(warm_start(sys.argv[1]), *[call_overhead(sys.argv[1], threads) for threads in (1, 2)], sep="\n")

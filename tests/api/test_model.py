@@ -86,6 +86,7 @@ def _unaligned(x):
 def test_any_array_of_the_right_values_will_do(fixed, x, disguise):
     model = lanewise.load(fixed)
     assert_array_equal(model(disguise(x)), model(x))
+    assert_array_equal(model(disguise(x)), model(x))  # now after a plain call
 
 
 @pytest.mark.parametrize(
@@ -103,8 +104,26 @@ def test_any_array_of_the_right_values_will_do(fixed, x, disguise):
     ],
 )
 def test_a_bad_array_is_told_what_was_expected(fixed, x, feeds, message):
-    with pytest.raises(InputError, match=message):
-        lanewise.load(fixed).run(feeds(x))
+    model = lanewise.load(fixed)
+    for _ in range(2):  # a call that follows a good one takes a shorter way
+        with pytest.raises(InputError, match=message):
+            model.run(feeds(x))
+        model(x)
+
+
+def test_a_second_call_is_checked_and_converted_as_the_first_was():
+    a, b = noise(2, 3), noise(2, 3, seed=1)
+    net = Net()
+    first, second = net.input(a), net.input(b)
+    plain = lanewise.load(net.model(net.Sub(second, first), net.Relu(first)))
+    net = Net()
+    net.Neg(net.input(a.astype(np.float16)))
+    half = lanewise.load(net.model())
+    for _ in range(2):
+        assert_array_equal(plain(a, b), [b - a, a.clip(0)])
+        assert_array_equal(half(a.astype(np.float16)), -a.astype(np.float16))
+        with pytest.raises(InputError, match="float16 array, not float32"):
+            half(a)
 
 
 def test_bad_arguments(fixed, x):

@@ -13,20 +13,13 @@ from lanewise.graph.source import Interface, TensorInfo
 def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
     """Aligned arrays in C order, with float16 as float32."""
     inputs = interface.inputs
-    if type(feeds) is not dict and not isinstance(feeds, Mapping):  # the first test is much the quicker
+    if not isinstance(feeds, Mapping):
         raise InputError(f"expected a dict of arrays for {_names(inputs)}, not {type(feeds).__name__}")
-    arrays = {}
-    for info in inputs:
-        if info.name in feeds:
-            arrays[info.name] = _checked(info, feeds[info.name])
-    if len(arrays) == len(feeds) == len(inputs):
-        return arrays
-    declared = interface.declared
+    declared, arrays = interface.declared, {}
     for name in feeds:
         if name not in declared:
             raise InputError(f"the model has no input {name!r}; it takes {_names(inputs)}")
-        if name not in arrays:
-            arrays[name] = _checked(declared[name], feeds[name])
+        arrays[name] = _checked(declared[name], feeds[name])
     for info in inputs:
         if info.name not in arrays:
             raise InputError(f"input {info.name!r} is missing; the model takes {_names(inputs)}")
@@ -50,7 +43,7 @@ def _checked(info: TensorInfo, value: Any) -> Array:
         reraise_from_signal_handler(error)
         raise InputError(f"input {info.name!r} must be a {info.dtype} array: {error}") from None
     dtype = array.dtype
-    if dtype is not info.dtype and dtype.newbyteorder("=") != info.dtype:
+    if dtype != info.dtype and dtype.newbyteorder("=") != info.dtype:
         found = type(value).__name__ if dtype.kind == "O" else dtype
         raise InputError(
             f"input {info.name!r} must be a {info.dtype} array, not {found}; convert it with astype"
@@ -60,7 +53,7 @@ def _checked(info: TensorInfo, value: Any) -> Array:
             f"input {info.name!r} must have shape {info.shape}, not {array.shape}{_hint(array, info.shape)}"
         )
     flags, wanted = array.flags, FLOAT if dtype.type is np.float16 else info.dtype
-    if flags.c_contiguous and flags.aligned and (dtype is wanted or dtype == wanted):
+    if flags.c_contiguous and flags.aligned and dtype == wanted:
         return array
     return np.array(array, wanted, order="C")
 

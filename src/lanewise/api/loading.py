@@ -9,13 +9,14 @@ import numpy as np
 
 from lanewise import cache, settings
 from lanewise.api.origin import Origin
+from lanewise.api.repeating import CheckedCall
 from lanewise.errors import InputError, ModelError, ignoring
 from lanewise.executable.model import CompiledModel
 from lanewise.executable.serialising import deserialise, serialise
 from lanewise.forking import imported, lock_of
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import FLOAT, Array, DType
-from lanewise.graph.source import Interface, Part, Source, Subgraph
+from lanewise.graph.source import Fallback, Interface, Part, Source, Subgraph
 from lanewise.runtime.memory import Workspaces, pages, trim_heap
 from lanewise.runtime.program import Program
 
@@ -57,6 +58,7 @@ class LoadedModel:
     def __init__(self, origin: Origin, options: LoadOptions) -> None:
         self.origin, self.options = origin, options
         self.target, self.threads = settings.host_target(), settings.thread_count(options.threads)
+        self.last_call: CheckedCall | None = None
         self._source: Source | None = None
         key = cache.SOURCE_STAMP, origin.digests[None], self.target, replace(options, threads=self.threads)
         name = f"model_{hashlib.sha256(repr(key).encode()).hexdigest()[:48]}"
@@ -72,6 +74,18 @@ class LoadedModel:
                 self._source = None  # only packed weights are kept
                 del self.plans
         trim_heap()
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether one program, chosen by shapes alone, takes the caller's arrays and gives the results."""
+        (part, *others), inputs, outputs = self.parts, self.interface.inputs, self.interface.outputs
+        if others or isinstance(part, Fallback) or (isinstance(part, Subgraph) and part.by_value):
+            return False
+        return (
+            len(part.inputs) == len(inputs)
+            and part.outputs == tuple([info.name for info in outputs])
+            and not any(info.dtype == np.float16 for info in inputs + outputs)
+        )
 
     def parts_with(self, optional_inputs: frozenset[str]) -> Sequence[Part]:
         with applying(self.options.limits):

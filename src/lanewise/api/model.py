@@ -13,6 +13,7 @@ from lanewise.api.feeds import checked_feeds
 from lanewise.api.loading import CompiledPart, LoadedModel, LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.api.pickling import pickle_arguments
+from lanewise.api.repeating import CheckedCall
 from lanewise.errors import InputError, LanewiseError
 from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
@@ -53,7 +54,8 @@ class Model:
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the model's order. The caller owns the arrays."""
-        return self._run(feeds, Program.run)
+        last_call = self._state().last_call
+        return (last_call and last_call.repeat(feeds)) or self._run(feeds, Program.run)
 
     def __call__(self, *arrays: ArrayLike) -> Any:
         """Takes the inputs in order, and returns the output, or a tuple if there are several."""
@@ -63,7 +65,7 @@ class Model:
         feeds: dict[str, ArrayLike] = {}
         for info in self._inputs:
             feeds[info.name] = arrays[len(feeds)]
-        return self._outputs_in_order(self._run(feeds, Program.run))
+        return self._outputs_in_order(self.run(feeds))
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> "tuple[StepProfile, ...]":
         """Runs the model several times, a step at a time, and reports on each step of generated code."""
@@ -96,24 +98,23 @@ class Model:
         return state
 
     def _run(self, feeds: Mapping[str, ArrayLike], run_program: RunProgram) -> dict[str, Array]:
-        """Plain loops, as a comprehension or a `zip` costs a tenth of what a tiny model does."""
         loaded = self._state()
-        values, parts = checked_feeds(loaded.interface, feeds), loaded.parts
-        if len(values) > len(self._inputs):
-            parts = loaded.parts_with(frozenset(values) - {info.name for info in self._inputs})
+        given, parts = checked_feeds(loaded.interface, feeds), loaded.parts
+        if len(given) > len(self._inputs):
+            parts = loaded.parts_with(frozenset(given) - {info.name for info in self._inputs})
+        values = dict(given)
         part: Subgraph | CompiledPart
         for part, arrays in native_parts(parts, values):
             program = part.program if isinstance(part, CompiledPart) else loaded.plans.program(part, arrays)
             results = program.new_outputs()
             run_program(program, arrays + results)
-            for name in part.outputs:
-                values[name] = results.pop(0)
-        outputs = {}
-        for info in self._outputs:
-            array = values[info.name]
-            is_ready = array.dtype is info.dtype and info.name not in feeds
-            outputs[info.name] = array if is_ready else array.astype(info.dtype, copy=info.name in feeds)
-        return outputs
+            values.update(zip(part.outputs, results, strict=True))
+            if parts is loaded.parts and loaded.is_repeatable:
+                inputs = dict(zip(part.inputs, arrays, strict=True))
+                loaded.last_call = CheckedCall(inputs, program, part.outputs)
+        return {
+            info.name: values[info.name].astype(info.dtype, copy=info.name in given) for info in self._outputs
+        }
 
 
 def load(

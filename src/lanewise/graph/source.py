@@ -96,9 +96,7 @@ def native_parts(
     The caller adds that part's outputs to `values` before it asks for the next.
     """
     for part in parts:
-        arrays = []
-        for name in part.inputs:  # a comprehension would be slower, which tiny models notice
-            arrays.append(values[name])
+        arrays = [values[name] for name in part.inputs]
         if isinstance(part, Fallback):
             values.update(zip(part.outputs, part.run(arrays), strict=True))
         else:

@@ -24,7 +24,7 @@ class ThreadPool:
 
     def __init__(self) -> None:
         self._control = pages(control_bytes(MOST_THREADS))  # the workers keep the pool, and so this, alive
-        self._address = ctypes.c_void_p(address_of(self._control))
+        self._address = ctypes.c_void_p.from_param(address_of(self._control))
         self._owner = threading.RLock()
         self._wakers: list[threading.Lock] = []
         if os.name == "posix":

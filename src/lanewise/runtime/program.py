@@ -58,11 +58,13 @@ class Program:
         workspace = self._workspaces.take(self._workspace_bytes)
         arena = workspace.address
         bases = self._pack_bases(arena + self.plan.arena_bytes, arena, *addresses) + self._constant_bases
-        if steps is None and not self._serve:
-            self._walk(table, kernels, bases, scratch_bytes, first, end, None)
-        else:
-            bounds = [(first, end)] if steps is None else ((_word(s.start), _word(s.stop)) for s in steps)
-            for first, end in bounds:
-                arguments = table, kernels, bases, scratch_bytes, first, end
+        if steps is not None:
+            for part in steps:
+                arguments = table, kernels, bases, scratch_bytes, _word(part.start), _word(part.stop)
                 process_pool().run(self._walk, arguments, self._serve, self.plan.threads)
+        elif self._serve:
+            arguments = table, kernels, bases, scratch_bytes, first, end
+            process_pool().run(self._walk, arguments, self._serve, self.plan.threads)
+        else:
+            self._walk(table, kernels, bases, scratch_bytes, first, end, None)
         self._workspaces.give_back(workspace)
