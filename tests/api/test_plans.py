@@ -1,9 +1,15 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import lanewise
 from lanewise.api import plans as plan_cache
-from tests.support.onnx_models import Net, noise
+from lanewise.compiler import constants
+from tests.support.guarded import assert_matches
+from tests.support.onnx_models import Net, noise, runtime_session
 
 
 @pytest.fixture
@@ -11,6 +17,16 @@ def plans(monkeypatch):
     made, plan = [], plan_cache.plan_in_passes
     monkeypatch.setattr(plan_cache, "plan_in_passes", lambda *arguments: made.append(1) or plan(*arguments))
     return made
+
+
+@pytest.fixture
+def packed(monkeypatch):
+    """The bytes of each request for memory to pack constants in. It is slow, so that threads overlap."""
+    sizes, pages = [], constants.pages
+    monkeypatch.setattr(
+        constants, "pages", lambda size: sizes.append(size) or time.sleep(0.02) or pages(size)
+    )
+    return sizes
 
 
 def test_a_shape_in_constant_use_is_never_planned_again(dynamic, x, plans):
@@ -33,3 +49,43 @@ def test_plans_with_weights_of_their_own_are_bounded_in_bytes(plans, monkeypatch
         expected = np.einsum("oi,nihw->nohw", weights[..., 0, 0], x)
         np.testing.assert_allclose(model(x, weights), expected, atol=1e-4)
         assert len(plans) == planned
+
+
+def test_simultaneous_first_calls_pack_the_weights_once(packed):
+    net, start = Net(), threading.Barrier(16)
+    net.Conv(net.input(noise(1, 256, 4, 4), [1, 256, "h", "w"]), noise(256, 256, 1, 1))
+    model = lanewise.load(net.model(), 1)
+
+    def call(number):
+        start.wait()
+        model(noise(1, 256, 4 + number % 4, 4))
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(call, range(16)))
+    assert 256 * 256 * 4 <= sum(packed) < 1.1 * 256 * 256 * 4
+
+
+def _u_net():
+    """Its convolutions have no biases, as before a batch normalisation."""
+    net = Net()
+
+    def conv(x, outputs, inputs):
+        return net.Relu(net.Conv(x, noise(outputs, inputs, 3, 3) / inputs, pads=[1] * 4))
+
+    skip = conv(conv(net.input(noise(1, 3, 16, 16), ["n", 3, "h", "w"]), 64, 3), 64, 64)
+    deep = conv(conv(net.MaxPool(skip, kernel_shape=[2, 2], strides=[2, 2]), 256, 64), 256, 256)
+    up = net.ConvTranspose(deep, noise(256, 64, 2, 2) / 16, strides=[2, 2])
+    net.Conv(conv(net.Concat(skip, up, axis=1), 64, 128), noise(2, 64, 1, 1))
+    return net.model()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_shapes_in_turn_share_one_packing_and_keep_their_plans(threads, plans, packed, monkeypatch):
+    monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 1 << 18)  # the weights exceed it, as a real U-Net's do
+    network = _u_net()
+    model, reference = lanewise.load(network, threads), runtime_session(network)
+    for height, width in [(32, 32), (48, 80), (10, 14)] * 2:
+        feeds = {"x0": noise(1, 3, height, width)}
+        assert_matches(model.run(feeds).values(), reference(feeds).values())
+    assert len(plans) == 3
+    assert sum(packed[1:]) < packed[0] / 100

@@ -1,6 +1,7 @@
 """The C functions, from C."""
 
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,21 @@ def test_a_processor_without_the_instructions_gets_an_error(net, tmp_path, targe
         command = [require_program("qemu-x86_64"), "-cpu", cpu, program, "-t", threads]
         done = subprocess.run(command, capture_output=True, text=True)
         assert (done.returncode, f"lacks {target}" in done.stderr) == (cpu in unable, cpu in unable), cpu
+
+
+@pytest.mark.parametrize(
+    ("base", "feature", "cpu", "status"),
+    [
+        ("aarch64", "dotprod", "cortex-a76", 0),
+        ("aarch64", "dotprod", "cortex-a72", 1),
+        ("avx2", "avxvnni", "Haswell", 1),
+    ],
+)
+def test_the_check_knows_the_dot_products(net, tmp_path, monkeypatch, base, feature, cpu, status):
+    monkeypatch.setitem(TARGETS, base, replace(TARGETS[base], features=(*TARGETS[base].features, feature)))
+    code, _, main = lanewise.export(net, tmp_path, target=base)
+    emulator = require_program(f"qemu-{TARGETS[base].architecture.name}")
+    done = subprocess.run(
+        [emulator, "-cpu", cpu, build(base, tmp_path / "program", main, code)], capture_output=True
+    )
+    assert (done.returncode, b"lacks" in done.stderr) == (status, bool(status))

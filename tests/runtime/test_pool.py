@@ -143,6 +143,28 @@ print("done")
 
 
 @posix
+def test_a_fork_while_another_thread_packs_the_same_model(dynamic, script):
+    code = """
+from lanewise.compiler import constants
+model, pages, packing, forked = lanewise.load(path, 1), constants.pages, threading.Event(), threading.Event()
+def paused(size):
+    constants.pages = pages
+    packing.set()
+    forked.wait()
+    return pages(size)
+constants.pages = paused
+thread = threading.Thread(target=model, args=[x])
+thread.start()
+packing.wait()
+fork(lambda: np.array_equal(model(x), lanewise.load(path, 1)(x)))
+forked.set()
+thread.join()
+print("done")
+"""
+    assert script(_FORK + code, dynamic) == "done\n"
+
+
+@posix
 def test_ctrl_c_at_any_moment_leaves_the_model_usable(dynamic, script):
     code = """
         from lanewise.runtime.pool import process_pool
