@@ -9,7 +9,6 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Array, Constant, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
-from lanewise.graph.operators.spatial import Resample
 from lanewise.graph.sizes import Shape, Varying, ceil_div, derived, fixed
 from lanewise.importers.decompositions import cast
 from lanewise.importers.dtypes import NARROW
@@ -168,7 +167,10 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", fill
     padded = [axis for axis, (a, b) in enumerate(added) if fixed(a) != 0 or fixed(b) != 0]
     if mode == "constant":
         return _cropped(Pad(added, fill)(x) if padded else x, widths)
-    return _extended(_cropped(x, widths), added, padded, mode)
+    x = _cropped(x, widths)
+    for axis in reversed(padded):
+        x = _extended(x, axis, *added[axis], mode)
+    return x
 
 
 def _cropped(x: Node, widths: Sequence[tuple[int, int]]) -> Node:
@@ -179,19 +181,34 @@ def _cropped(x: Node, widths: Sequence[tuple[int, int]]) -> Node:
     return x
 
 
-def _extended(x: Node, widths: Sequence[tuple[int, int]], padded: Sequence[int], mode: str) -> Node:
-    sizes = [extent + sum(pair) for extent, pair in zip(x.shape, widths, strict=True)]
+def _extended(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
+    """The borders are slices of the tensor itself."""
+    extent = x.shape[axis]
+    if extent == 0:
+        raise ModelError(f"cannot pad the empty axis {axis} of shape {x.shape} with its own elements")
+    skip = int(mode == "reflect")  # the edge itself is not mirrored
+    if mode == "edge":
+        first = repeat(Slice(axis, 0, 1)(x), axis, before, whole=True)
+        last = repeat(Slice(axis, extent - 1, 1)(x), axis, after, whole=True)
+    elif max(before, after) > extent - skip:
+        return _periodic(x, axis, before, after, mode)
+    elif mode == "wrap":
+        first, last = Slice(axis, extent - before, before)(x), Slice(axis, 0, after)(x)
+    else:
+        first, last = (
+            Slice(axis, before - 1 + skip, before, -1)(x),
+            Slice(axis, extent - 1 - skip, after, -1)(x),
+        )
+    return Concat(axis)(first, x, last)
 
-    def sources(axis: int) -> Array:
-        _check_table(sizes[axis])
-        return np.asarray(np.pad(positions(x.shape[axis]), widths[axis], mode))  # type: ignore[call-overload]
 
-    if x.rank == 4 and x.dtype == FLOAT and padded and padded[0] >= 2:
-        rows, columns = constant(sources(2), FLOAT), constant(sources(3), FLOAT)
-        return Resample((sizes[2], sizes[3]), linear=False)(x, rows, columns)
-    for axis in padded:
-        x = Gather(axis, tuple(sources(axis).tolist()), sizes[axis])(x)
-    return x
+def _periodic(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
+    """For borders that are wider than the tensor."""
+    extent, skip = x.shape[axis], int(mode == "reflect")
+    if mode != "wrap" and extent > 2 * skip:
+        x = Concat(axis)(x, Slice(axis, extent - 1 - skip, extent - 2 * skip, -1)(x))
+    start, count = -before % x.shape[axis], before + extent + after
+    return Slice(axis, start, count)(repeat(x, axis, ceil_div(start + count, x.shape[axis]), whole=True))
 
 
 def shuffled(x: Node, extents: Shape, order: tuple[int, ...], result: Shape) -> Node:

@@ -26,7 +26,7 @@ def select_channels(node: Node, op: Reshape | Gather | Slice, readers: Readers) 
             return None
         chain.append(image)
         image = image.inputs[0]
-    if isinstance(op, Slice) and op.step == 1 and len(chain) == 1 and not isinstance(image.op, Select):
+    if isinstance(op, Slice) and abs(op.step) == 1 and len(chain) == 1 and not isinstance(image.op, Select):
         return None
     if max(node.shape[1], image.shape[1], image.shape[0]) > MOST_PICKS:
         return None
