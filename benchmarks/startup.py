@@ -9,7 +9,7 @@ import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,11 +32,15 @@ def measure(job: Job, repeats: int) -> dict[str, Costs]:
     for _ in range(repeats):
         with TemporaryDirectory() as cache:
             for label, engine in contenders.items():
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    outcome = process.submit(_first_result, engine, job, cache)
+                outcome = in_new_process(engine, job, cache)
                 if label != "openvino" or not outcome.exception():  # it lacks some TFLite operators
                     tries.setdefault(label, []).append(outcome.result())
     return {label: {key: min(run[key] for run in runs) for key in runs[0]} for label, runs in tries.items()}
+
+
+def in_new_process(engine: str, job: Job, cache: str) -> Future[Costs]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_first_result, engine, job, cache)
 
 
 def _first_result(name: str, job: Job, cache: str) -> Costs:

@@ -1,6 +1,7 @@
 """For each kernel family, graphs whose sizes lie below, at and above every tile and vector size."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 
@@ -133,6 +134,29 @@ def resizing(lanes):
         yield on_images(lambda x, r=resize, t=tables: r(x, *t), (2, lanes + 3, 4, 5), channels_last)
 
 
+def plane_resizing(lanes):
+    def resize(x, height, width, linear):
+        places = [np.linspace(0, n - 1, count) for n, count in zip(x.shape[2:], (height, width), strict=True)]
+        return Resample((height, width), linear)(x, *[constant(p if linear else p.round()) for p in places])
+
+    to_image, back = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
+    for linear, dtype in itertools.product((False, True), (np.float32, np.uint8, np.int16)):
+        for width in (1, lanes - 1, lanes, lanes + 1, 449, 1000):
+            x = tensor(*dynamic(1 + width % 2, 3, 7, 20), dtype=dtype)
+            yield graph_of(
+                partial(resize, height=Varying(2 + width % 15), width=Varying(width), linear=linear), x
+            )
+        enlarge = partial(resize, height=9, width=2 * lanes + 1, linear=linear)
+        yield graph_of(lambda x, f=enlarge: f(to_image(x)), tensor(2, 4, 5, 3, dtype=dtype))
+        yield graph_of(lambda x, f=enlarge: back(f(to_image(x))), tensor(2, 4, 5, 3, dtype=dtype))
+        yield graph_of(lambda x, f=enlarge: back(f(x)), tensor(2, 3, 4, 5, dtype=dtype))
+    for channels in (1, 3, lanes + 1):
+        yield on_images(
+            lambda x, c=channels: Map(X * Y)(resize(conv(x, c), 8, 11, True), weights(c, 1, 1)), (2, 3, 4, 5)
+        )
+        yield on_images(lambda x: Map(X + Y)(resize(x, 4, 5, True), conv(x, x.shape[1])), (2, channels, 4, 5))
+
+
 def layout_conversion(lanes):
     for channels, order in itertools.product((2, 3, 4, *around(lanes)), ((0, 2, 3, 1), (0, 3, 1, 2))):
         for width in (1, lanes - 1, lanes, 2 * lanes + 3):
@@ -216,6 +240,7 @@ FAMILIES = (
     dense_transpose,
     pooling,
     resizing,
+    plane_resizing,
     layout_conversion,
     data_movement,
     elementwise,

@@ -1,24 +1,41 @@
 """Nearest and bilinear resizing, at coordinates that were worked out while planning."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 import numpy as np
 
 from lanewise.codegen.values import INT32, Index, Pointer, Scalar, Vector
-from lanewise.graph.node import Array
+from lanewise.graph.expression import Expression
+from lanewise.graph.node import FLOAT, Array
 from lanewise.kernels.arguments import Address, Word
-from lanewise.kernels.kernel import KernelBuilder
+from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output
+from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
 from lanewise.kernels.support.tiles import Tiling, spots
 
 _ENTRY = 3  # 32-bit words: the pixels on either side, then the share of the second as a float
+_SHARE = 2
+_STRIP = 448  # columns; two rows of floats and the rest of the stack frame stay within a page
+PLANE_AXES = 3  # images, blocks of channels, and channels
 
 
 def coordinate_table(places: Array) -> Array:
     """An entry for each output row or column, from the place in the input where it lies."""
     shares = (places % 1).astype(np.float32).view(INT32)
     return np.stack([np.floor(places).astype(INT32), np.ceil(places).astype(INT32), shares], axis=1)
+
+
+def _sides(k: KernelBuilder, entry: Pointer, linear: bool) -> list[Scalar]:
+    return [k.load_integer(entry + side).resized(k.word) for side in range(1 + linear)]
+
+
+def _blend(sides: Sequence[Vector], share: Vector) -> Vector:
+    if len(sides) == 1:
+        return sides[0]
+    first, second = (side.converted(FLOAT) for side in sides)
+    return (second - first).multiply_add(share, first)
 
 
 class ResamplingArguments(NamedTuple, Generic[Word]):
@@ -28,6 +45,8 @@ class ResamplingArguments(NamedTuple, Generic[Word]):
 
 @dataclass(frozen=True)
 class Resampling(ImageKernel):
+    """Channels fill the vectors."""
+
     Arguments = ResamplingArguments
 
     linear: bool
@@ -40,19 +59,78 @@ class Resampling(ImageKernel):
 
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: ResamplingArguments[Scalar]) -> None:
         rows, columns = k.pointer(own.rows, INT32), k.pointer(own.columns, INT32)
-
-        def sides(entry: Pointer) -> list[Index]:
-            return [k.load_integer(entry + side).resized(k.word) for side in range(1 + self.linear)]
-
-        def blend(values: list[Vector], entry: Pointer) -> Vector:
-            if not self.linear:
-                return values[0]
-            return (values[1] - values[0]).multiply_add(k.broadcast(entry + 2), values[0])
-
         for vector, lanes, y, x, _ in spots(output, Tiling(1, 1)):
-            row, column = rows + y * _ENTRY, columns + x * _ENTRY
-            lines = [
-                blend([input.load(input.at(i, j, vector), lanes) for j in sides(column)], column)
-                for i in sides(row)
-            ]
-            output.store([blend(lines, row)], y, x, vector, lanes)
+            row, column, lines = rows + y * _ENTRY, columns + x * _ENTRY, []
+            for i in _sides(k, row, self.linear):
+                pixels = [input.load(input.at(i, j, vector), lanes) for j in _sides(k, column, self.linear)]
+                lines.append(_blend(pixels, k.broadcast(column + _SHARE)))
+            output.store([_blend(lines, k.broadcast(row + _SHARE))], y, x, vector, lanes)
+
+
+class PlaneResamplingArguments(NamedTuple, Generic[Word]):
+    nest: NestArgument[Word]  # `PLANE_AXES`, then the output's rows and columns
+    output: StridedArgument[Word]
+    input: StridedArgument[Word]
+    operands: tuple[StridedArgument[Word], ...]
+    tables: ResamplingArguments[Word]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlaneResampling(Kernel):
+    """Columns fill the vectors, so no lane is idle however few the channels are.
+
+    Each input row that is needed is first stretched into a line, which serves all the output rows near it.
+    The two rows of an output row are neighbours, so one line holds even rows and another odd ones.
+    """
+
+    Arguments = PlaneResamplingArguments
+
+    linear: bool
+    expression: Expression  # of the result and the operands
+    output: Access
+    input: Access
+    operands: tuple[Access, ...]
+
+    @property
+    def label(self) -> str:
+        return "resize planes linear" if self.linear else "resize planes nearest"
+
+    def lengths(self) -> Mapping[str, int]:
+        return {"extents": PLANE_AXES + 2, "strides": PLANE_AXES + 2, "operands": len(self.operands)}
+
+    def emit(self, k: KernelBuilder, own: PlaneResamplingArguments[Scalar]) -> None:
+        nest, width = Nest(k, own.nest), own.nest.extents[-1]
+        output, input = Strided(k, self.output, own.output), Strided(k, self.input, own.input)
+        operands = [Strided(k, *pair) for pair in zip(self.operands, own.operands, strict=True)]
+        rows, columns = k.pointer(own.tables.rows, INT32), k.pointer(own.tables.columns, INT32)
+        dtype, tiling = self.output.dtype, Tiling(k.lanes, k.lanes)
+        memory = k.local(2 * _STRIP, dtype)
+
+        def line(row: Index) -> Pointer:
+            return memory + row % 2 * _STRIP
+
+        for plane in nest.places(range(PLANE_AXES)):
+            for left in k.range(0, width, _STRIP):
+                strip, held = k.min(width - left, _STRIP), [k.scalar(-1), k.scalar(-1)]
+                for (y,) in nest.places([PLANE_AXES], carry=held):
+                    sides = _sides(k, rows + y * _ENTRY, self.linear)
+                    for row in map(k.scalar, k.range(sides[0], sides[-1] + 1, nonempty=True)):
+                        for _ in k.when((row < held[0]) | (row > held[1])):
+                            for x, count in tiling.walk(k, strip):
+                                entries = [columns + (left + x) * _ENTRY + i * _ENTRY for i in range(count)]
+                                k.store(self._stretched(input, [*plane, row], entries), line(row) + x, count)
+                    held[:] = sides[0], sides[-1]
+
+                    share = k.broadcast(rows + y * _ENTRY + _SHARE)
+                    for x, count in tiling.walk(k, strip):
+                        place = [*plane, y, left + x]
+                        values = [_blend([k.load(line(row) + x, dtype) for row in sides], share)]
+                        values += [operand.load(operand.at(place), count) for operand in operands]
+                        output.store(k.apply(self.expression, values, dtype), output.at(place), count)
+
+    def _stretched(self, input: Strided, row: Sequence[Index], entries: Sequence[Pointer]) -> Vector:
+        """The input's row at the columns of these entries."""
+        k = input.k
+        sides = zip(*[_sides(k, entry, self.linear) for entry in entries], strict=True)
+        pixels = [k.gather([input.at([*row, x]) for x in side], self.input.dtype) for side in sides]
+        return _blend(pixels, k.gather([entry + _SHARE for entry in entries], FLOAT))

@@ -5,7 +5,7 @@ from types import UnionType
 from lanewise.graph.node import Graph
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Gather, Reshape, Slice, Transpose
-from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
+from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.passes.attach_epilogues import attach_epilogues
 from lanewise.passes.convolve_before_upsampling import convolve_before_upsampling
 from lanewise.passes.fill_lanes import fill_lanes
@@ -15,6 +15,7 @@ from lanewise.passes.fold_space_to_depth import fold_space_to_depth
 from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.merge_maps import merge_maps
 from lanewise.passes.multiply_by_shares import multiply_by_shares
+from lanewise.passes.resample_first import resample_first
 from lanewise.passes.rewriting import Rewrite, rewrite
 from lanewise.passes.select_channels import select_channels
 from lanewise.passes.separate_pools import separate_pools
@@ -34,6 +35,7 @@ PIPELINE: tuple[dict[Rewrite, type | UnionType], ...] = (
         fold_padding: Conv | Pool,
         fold_scales: Map,
         fold_space_to_depth: Conv,
+        resample_first: Resample,
         select_channels: Reshape | Gather | Slice,
     },
     {convolve_before_upsampling: Conv, merge_maps: Map},

@@ -8,7 +8,7 @@ import math
 
 from lanewise.graph.compositions import filled
 from lanewise.graph.expression import X, Y
-from lanewise.graph.node import Node
+from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Concat, Slice
 from lanewise.graph.operators.spatial import Conv, Resample
@@ -45,4 +45,5 @@ def convolve_before_upsampling(node: Node, op: Conv, readers: Readers) -> Node |
 def _enlarges(node: Node) -> bool:
     if not isinstance(node.op, Resample) or node.is_constant or node.shape[1] < _LEAST_DEPTH:
         return False
-    return math.prod(node.shape[2:]) >= 2 * math.prod(node.inputs[0].shape[2:])
+    small = node.inputs[0]
+    return small.dtype == FLOAT and math.prod(node.shape[2:]) >= 2 * math.prod(small.shape[2:])

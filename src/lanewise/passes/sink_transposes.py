@@ -37,7 +37,7 @@ def _hoisted(op: Movable, inputs: Sequence[Node], position: int, limit: int) -> 
     lead = inputs[position]
     if isinstance(lead.op, Transpose):
         op, back = _on_axes(op, lead.op), lead.op.inverse().order
-        inputs = [transposed(reshaped(x, _with_rank(x.shape, lead.rank)), back) for x in inputs]
+        inputs = [transposed(reshaped(x, with_rank(x.shape, lead.rank)), back) for x in inputs]
         return transposed(_hoisted(op, inputs, position, limit - 1) or op(*inputs), lead.op.order)
     if isinstance(lead.op, Reshape) and isinstance(op, Map):
         shapes = [_before_reshape(x, lead) for x in inputs]
@@ -60,7 +60,7 @@ def reshaped(x: Node, shape: Shape) -> Node:
     return x if x.shape == shape else Reshape(shape)(x)
 
 
-def _with_rank(shape: Shape, rank: int) -> Shape:
+def with_rank(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
@@ -83,5 +83,5 @@ def _before_reshape(operand: Node, lead: Node) -> Shape | None:
     kept = [axis for axis, extent in enumerate(lead.shape) if fixed(extent) != 1]
     if [lead.shape[axis] for axis in kept] != [extent for extent in source if fixed(extent) != 1]:
         return None
-    extents = iter([_with_rank(operand.shape, lead.rank)[axis] for axis in kept])
+    extents = iter([with_rank(operand.shape, lead.rank)[axis] for axis in kept])
     return tuple([1 if fixed(extent) == 1 else next(extents) for extent in source])

@@ -9,13 +9,15 @@ from typing import Literal
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import FLOAT, Array, Node, Operator
+from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
 from lanewise.graph.sizes import Shape
 from lanewise.graph.window import Slide, Window
 
+RESAMPLED_TYPES = (FLOAT, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 
-def _check_image(x: Node) -> None:
-    if x.rank != 4 or x.dtype != FLOAT:
+
+def _check_image(x: Node, types: tuple[DType, ...] = (FLOAT,)) -> None:
+    if x.rank != 4 or x.dtype not in types:
         raise ModelError(f"expected a float32 image of rank 4, found {x.dtype} {x.shape}")
     if 0 in x.shape[1:]:
         raise ModelError(f"an image needs channels, rows and columns; found shape {x.shape}")
@@ -162,7 +164,8 @@ class Resample(Operator):
     """Inputs: image, then the source coordinate of each output row and of each output column.
 
     Coordinates are constants within the image, and whole numbers unless `linear`. The result's `size` is
-    an attribute because a constant's shape cannot be marked as dynamic.
+    an attribute because a constant's shape cannot be marked as dynamic. An image of narrow integers stays so,
+    unless it is interpolated.
     """
 
     size: tuple[int, int]
@@ -170,19 +173,23 @@ class Resample(Operator):
 
     def shape(self, *inputs: Node) -> Shape:
         x, *axes = inputs
-        _check_image(x)
+        _check_image(x, RESAMPLED_TYPES)
         for axis, extent, count in zip(axes, x.shape[2:], self.size, strict=True):
             places = axis.value()
             if places.shape != (count,) or not count or not 0 <= places.min() <= places.max() <= extent - 1:
                 raise ModelError(f"cannot resize {x.shape[2:]} to {self.size} at the given coordinates")
         return *x.shape[:2], *self.size
 
+    def dtype(self, *inputs: Node) -> DType:
+        return FLOAT if self.linear else inputs[0].dtype
+
     def evaluate(self, *inputs: Array) -> Array:
         x, rows, columns = inputs
+        x = x.astype(FLOAT) if self.linear else x
         for axis, places in ((3, columns), (2, rows)):
             low = np.take(x, places.astype(np.intp), axis)
             if self.linear:
                 share = (places % 1).reshape(-1, *[1] * (3 - axis))
                 low = low + (np.take(x, np.ceil(places).astype(np.intp), axis) - low) * share
             x = low
-        return x.astype(FLOAT)
+        return x.astype(FLOAT) if self.linear else x

@@ -195,7 +195,7 @@ def resize(
     op: Operation, x: Node, second: Node | None = None, scales: Node | None = None, sizes: Node | None = None
 ) -> Node:
     """The second input is the scales before opset 11, and since then a region that only cropping reads."""
-    x, linear = cast(x, FLOAT), op.choice("mode", "nearest", "linear", "bilinear") != "nearest"
+    linear = op.choice("mode", "nearest", "linear", "bilinear") != "nearest"
     if op.version < 11 or op.kind == "Upsample":
         axes = _stretchings(op, x, second or constant(op.array("scales")), None)
         resizing = Resizing(COORDINATES["asymmetric"], None) if linear else Resizing(_old_nearest, np.floor)

@@ -175,7 +175,7 @@ def resize(op: Operation, x: Node, size: Node) -> Node:
 
     if size.shape != (2,):
         raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
-    image = _image(cast(x, FLOAT))
+    image = _image(x)
     rounding = _round_half_up if corners else np.floor
     resizing = Resizing(coordinates, None if linear else rounding)
     return TO_NHWC(resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size))))

@@ -26,7 +26,7 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Pad: frames.frame,
     Pool: images.image,
     Reduce: tensors.reduction,
-    Resample: images.image,
+    Resample: images.resample,
     Reshape: tensors.reshape,
     Select: images.image,
     Slice: tensors.slice_,

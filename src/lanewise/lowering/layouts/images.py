@@ -5,7 +5,10 @@ from lanewise.graph.operators.fused import MOST_PICKS, Fused
 from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.spatial import Resample
 from lanewise.graph.sizes import fixed
+from lanewise.kernels.support.strided import FEW_CHANNELS
+from lanewise.lowering.images import has_vectors
 from lanewise.lowering.layouts.site import NodeViews, Site
+from lanewise.lowering.views import plain_view
 
 
 def image(site: Site, op: object) -> NodeViews:
@@ -16,6 +19,21 @@ def image(site: Site, op: object) -> NodeViews:
     return NodeViews(
         output, tuple([site.with_vectors(site.view(x)) for x in images]), operands, as_images=True
     )
+
+
+def resample(site: Site, op: Resample) -> NodeViews:
+    """Plane by plane if the image comes and goes as planes, or if it does either and has few channels."""
+    node, input = site.node, site.view(site.node.inputs[0])
+    channels = fixed(node.shape[1])
+    ends = [view is not None and not has_vectors(view, site.lanes) for view in (input, site.place)]
+    if not (channels == 1 or all(ends) or (any(ends) and channels and channels <= FEW_CHANNELS)):
+        return image(site, op)
+    output = plain_view(node.shape, node.dtype)
+    if site.place and site.place.blocked is None:
+        output = site.place
+    operands = [site.view(x, output).broadcast(node.shape) for x in node.inputs[Fused.of(node).arity :]]
+    input, *operands = (v if v.blocked in (None, 1) else site.plain(v) for v in (input, *operands))
+    return NodeViews(output, (input,), tuple(operands))
 
 
 def can_select(node: Node, blocked: int | None) -> bool:

@@ -14,9 +14,10 @@ from lanewise.kernels.pixelwise import Pixelwise
 from lanewise.kernels.repack import PLANES, Repack
 from lanewise.kernels.resample import Resampling, ResamplingArguments, coordinate_table
 from lanewise.kernels.selection import Selection, SelectionArguments
-from lanewise.lowering.calls import Stage
+from lanewise.lowering.calls import KernelCall, Stage
 from lanewise.lowering.images import image_argument, image_layout, layout_of
 from lanewise.lowering.packing import Filters, panels, table_address
+from lanewise.lowering.rules import sweeps
 from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
 from lanewise.lowering.tiles import channelwise_tiles, fits_in_registers
 from lanewise.lowering.views import View
@@ -66,14 +67,19 @@ def _channelwise_spec(
     }
 
 
-def resample(placed: PlacedNode, op: Resample) -> Iterator[Stage]:
+def resample(placed: PlacedNode, op: Resample) -> Iterator[KernelCall]:
     (input,), destination, lanes = placed.views.inputs, placed.destination, placed.target.lanes
+    tables = ResamplingArguments(
+        *[table_address(coordinate_table(x.value())) for x in placed.node.inputs[1:3]]
+    )
+    if not placed.views.as_images:
+        yield from sweeps.resample_planes(op.linear, input, destination, tables, lanes)
+        return
     kernel = Resampling(
         op.linear, layout_of(input, lanes), destination.epilogue(lanes, also_accessed=[input])
     )
-    rows, columns = (table_address(coordinate_table(x.value())) for x in placed.node.inputs[1:3])
     stage = new_stage(kernel, input, destination, None, lanes, costs.BILINEAR if op.linear else costs.NEAREST)
-    yield stage._replace(arguments=ResamplingArguments(rows, columns))
+    yield stage._replace(arguments=tables)
 
 
 def select(placed: PlacedNode, op: Select) -> Iterator[Stage]:

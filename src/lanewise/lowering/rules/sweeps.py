@@ -12,6 +12,12 @@ from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.sizes import Varying, derived, fixed
 from lanewise.kernels.elementwise import Elementwise, ElementwiseArguments
 from lanewise.kernels.reduction import Reduction, ReductionArguments
+from lanewise.kernels.resample import (
+    PLANE_AXES,
+    PlaneResampling,
+    PlaneResamplingArguments,
+    ResamplingArguments,
+)
 from lanewise.kernels.support.strided import (
     FEW_CHANNELS,
     UNKNOWN,
@@ -30,6 +36,7 @@ from lanewise.lowering.rules.nests import (
     nests,
     unit_stride,
 )
+from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
 from lanewise.tuning import costs
 
@@ -147,6 +154,33 @@ def _as_bits(view: View) -> View:
     words = size // FLOAT.itemsize
     strides = (*[stride * words for stride in view.strides], 1)
     return View(view.buffer, (*view.shape, words), strides, FLOAT, view.offset * words)
+
+
+def resample_planes(
+    linear: bool, input: View, destination: Destination, tables: ResamplingArguments[int], lanes: int
+) -> Iterator[Sweep]:
+    """Only the channels of a view may be blocked."""
+    views = (destination.view, input, *destination.operands)
+    rows, columns = (Axis(views[0].shape[i], tuple([view.strides[i] for view in views])) for i in (2, 3))
+    accesses = [Access(view.dtype, unit_stride(view.strides[3])) for view in views]
+    kernel = PlaneResampling(
+        linear=linear,
+        expression=destination.expression,
+        output=accesses[0],
+        input=accesses[1],
+        operands=tuple(accesses[2:]),
+    )
+    stretched = min(int(input.shape[2]) / int(rows.extent), 1 + linear)  # input rows for each output row
+    work = stretched * (1 + linear) * lanes * costs.GATHERED_LANE
+    work += len(views) + costs.expression(destination.expression)
+    planes = [view._replace(shape=view.shape[:2], strides=view.strides[:2]) for view in views]
+    for addresses, outer in nests(planes, 0):
+        axes = [*[Axis(1, (0,) * len(views))] * (PLANE_AXES - len(outer)), *outer, rows, columns]
+        split = _split(LoopNest(addresses, axes), [*[1] * PLANE_AXES, 1, 0])
+        output, source, *operands = split.operands
+        arguments = PlaneResamplingArguments(split.nest, output, source, tuple(operands), tables)
+        cycles = _vector_count(axes, columns, lanes) * work
+        yield Sweep(kernel, arguments, views, split.items, split.unit, cycles)
 
 
 def reduction(op: Reduce, output: View, input: View, lanes: int) -> Iterator[Sweep]:
