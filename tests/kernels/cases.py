@@ -95,6 +95,15 @@ def pointwise_convolution(lanes):
         yield graph_of(MatMul(), tensor(2, 1, rows, depth), tensor(3, depth, columns))
 
 
+def product_epilogue(lanes):
+    def build(a, b, operand):
+        return Map(activations.relu(X * Y + Z))(MatMul()(a, b), weights(*operand.shape), operand)
+
+    for columns in (1, lanes - 1, 2 * lanes, 3 * lanes, Varying(1), Varying(2 * lanes + 1)):
+        for operand in ((), (columns,), (7, 1), (3, 1, columns), (2, 3, 7, columns)):
+            yield graph_of(build, tensor(2, 3, 7, 5), tensor(3, 5, columns), tensor(*operand))
+
+
 def depthwise_transpose(lanes):
     def build(x, window):
         return conv_transpose(x, x.shape[1], window, x.shape[1])
@@ -236,6 +245,7 @@ FAMILIES = (
     dense_convolution,
     winograd_convolution,
     pointwise_convolution,
+    product_epilogue,
     depthwise_transpose,
     dense_transpose,
     pooling,

@@ -119,13 +119,28 @@ class View(NamedTuple):
         old, new = self.blocked, None if self.blocked is None else kept_axis(self.shape, self.blocked, shape)
         if old is None or new is None:
             plain = self.unblocked()
-            strides = None if plain.blocked is not None else _restrided(plain.shape, plain.strides, shape)
+            if plain.blocked is not None:
+                return self._regrouped(plain.blocked, shape)
+            strides = _restrided(plain.shape, plain.strides, shape)
             return None if strides is None else plain._replace(shape=shape, strides=strides)
         outer = _restrided(self.shape[:old], self.strides[:old], shape[:new])
         inner = _restrided(self.shape[old + 1 :], self.strides[old + 1 :], shape[new + 1 :])
         if outer is None or inner is None:
             return None
         return self._replace(shape=shape, strides=(*outer, self.strides[old], *inner), blocked=new)
+
+    def _regrouped(self, old: int, shape: Shape) -> "View | None":
+        """A reshape that splits or joins the blocked axis between blocks, as into attention heads."""
+        after = math.prod(self.shape[old + 1 :])
+        new = next((axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) == after), None)
+        if new is None or any(fixed(extent % self.block) != 0 for extent in (self.shape[old], shape[new])):
+            return None
+        old_blocks = (*self.shape[:old], self.shape[old] // self.block)
+        outer = _restrided(old_blocks, self.strides[: old + 1], (*shape[:new], shape[new] // self.block))
+        inner = _restrided(self.shape[old + 1 :], self.strides[old + 1 :], shape[new + 1 :])
+        if outer is None or inner is None:
+            return None
+        return self._replace(shape=shape, strides=(*outer, *inner), blocked=new)
 
 
 def _with(sizes: Shape, axis: int, size: int) -> Shape:

@@ -7,14 +7,15 @@ from functools import lru_cache
 
 from lanewise.graph.expression import Expression, argument
 from lanewise.graph.node import FLOAT, Node
-from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.graph.sizes import same_shape
 from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
 
-_PRODUCERS = (Conv, ConvTranspose, Pool, Resample, Select)  # those with the most arithmetic to hide it, first
+# Those with the most arithmetic to hide it come first.
+_PRODUCERS = (Conv, ConvTranspose, MatMul, Pool, Resample, Select)
 
 
 def attach_epilogues(node: Node, op: Map, readers: Readers) -> Node | None:

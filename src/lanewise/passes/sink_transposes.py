@@ -23,7 +23,8 @@ def sink_transposes(node: Node, op: Transpose | Reshape | Movable, readers: Read
         return transposed(node.inputs[0], op.order)
     if isinstance(op, Reshape):
         return reshaped(node.inputs[0], op.extents)
-    for position, lead in enumerate(node.inputs):
+    # An input with no other reader leads, as its producer can then take the operator as an epilogue.
+    for position, lead in sorted(enumerate(node.inputs), key=lambda pair: readers[pair[1]] > 1):
         leads = same_shape(lead.shape, node.shape) if isinstance(op, Map) else lead.rank == node.rank
         if leads and not lead.is_constant and (moved := _hoisted(op, node.inputs, position, _LONGEST_HOIST)):
             return moved
@@ -51,7 +52,27 @@ def _hoisted(op: Movable, inputs: Sequence[Node], position: int, limit: int) -> 
 def transposed(x: Node, order: tuple[int, ...]) -> Node:
     if isinstance(x.op, Transpose):
         order, x = tuple([x.op.order[axis] for axis in order]), x.inputs[0]
+    if isinstance(x.op, Reshape) and isinstance((first := x.inputs[0]).op, Transpose):
+        shape = tuple([x.shape[axis] for axis in order])
+        if _moves(first.inputs[0].shape, first.op) == _moves(shape, Transpose(order).inverse()):
+            return reshaped(first.inputs[0], shape)
     return x if order == tuple(range(x.rank)) else Transpose(order)(x)
+
+
+def _moves(shape: Shape, transpose: Transpose) -> list[tuple[int, int]]:
+    """The runs of axes that stay together, in their new order: the old position of each, and its size.
+
+    Two transposes for which these are equal move the elements alike, however their axes are divided.
+    """
+    axes = [axis for axis, extent in enumerate(shape) if fixed(extent) != 1]
+    runs: list[list[int]] = []
+    for position in [axes.index(axis) for axis in transpose.order if axis in axes]:
+        if runs and runs[-1][-1] == position - 1:
+            runs[-1].append(position)
+        else:
+            runs.append([position])
+    in_source = sorted(runs)
+    return [(in_source.index(run), math.prod([shape[axes[i]] for i in run])) for run in runs]
 
 
 def reshaped(x: Node, shape: Shape) -> Node:
@@ -80,6 +101,11 @@ def _before_reshape(operand: Node, lead: Node) -> Shape | None:
         return ()
     if isinstance(operand.op, Reshape) and (operand.shape, operand.inputs[0].shape) == (lead.shape, source):
         return source
+    if source and same_shape(source[-1:], lead.shape[-1:]):  # only the pixels of channels-last data regroup
+        if all(fixed(extent) == 1 for extent in operand.shape[:-1]):
+            return operand.shape[-1:]
+        if same_shape(operand.shape, lead.shape):
+            return source
     kept = [axis for axis, extent in enumerate(lead.shape) if fixed(extent) != 1]
     if [lead.shape[axis] for axis in kept] != [extent for extent in source if fixed(extent) != 1]:
         return None

@@ -12,7 +12,7 @@ from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
-from lanewise.passes.sink_transposes import reshaped, transposed
+from lanewise.passes.tokens import pixels_as_rows, rows_as_pixels
 
 
 def weights_as_convolution(node: Node, op: MatMul, readers: Readers) -> Node | None:
@@ -22,8 +22,6 @@ def weights_as_convolution(node: Node, op: MatMul, readers: Readers) -> Node | N
     depth, outputs = weights.shape[-2:]
     if not weights.is_constant or math.prod(weights.shape[:-2]) != 1:
         return None
-    pixels = (*x.shape[:-1], 1, 1)[:3] if x.rank <= 4 else (math.prod(x.shape[:-3]), *x.shape[-3:-1])
-    image = transposed(reshaped(x, (*pixels, depth)), (0, 3, 1, 2))
     filters = Transpose((1, 0, 2, 3))(Reshape((depth, outputs, 1, 1))(weights))
-    product = Conv(Window())(image, filters, filled((outputs,), 0))
-    return reshaped(transposed(product, (0, 2, 3, 1)), node.shape)
+    product = Conv(Window())(rows_as_pixels(x), filters, filled((outputs,), 0))
+    return pixels_as_rows(product, node.shape)

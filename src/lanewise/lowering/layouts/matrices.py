@@ -4,8 +4,9 @@ import math
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import MatMul
-from lanewise.graph.sizes import fixed, round_up
-from lanewise.lowering.images import image_layout
+from lanewise.graph.operators.fused import Fused
+from lanewise.graph.sizes import Shape, fixed, round_up
+from lanewise.lowering.images import has_vectors, image_layout
 from lanewise.lowering.layouts.site import CHANNELS_LAST, NodeViews, Site
 from lanewise.lowering.views import View, blocked_view, dense_strides
 
@@ -14,23 +15,49 @@ _MATRIX_PANEL = 2  # vectors
 
 def matrix_product(site: Site, op: MatMul) -> NodeViews:
     """Each matrix is an image one pixel wide, whose channels are its columns. The right one is in panels."""
-    *batch, rows, columns = site.node.shape
-    depth, count, panel = site.node.inputs[0].shape[-1], math.prod(batch), _MATRIX_PANEL * site.lanes
+    node, panel = site.node, _MATRIX_PANEL * site.lanes
+    *batch, rows, columns = node.shape
+    depth = node.inputs[0].shape[-1]
 
-    def as_images(x: Node, *matrix: int) -> View:
-        view, shape = site.view(x).broadcast((*batch, *matrix)), (count, *matrix, 1)
-        images = view.reshaped(shape) or site.plain(view).reshaped(shape)
-        assert images is not None
-        return images.transposed((0, 2, 1, 3))
-
-    left = as_images(site.node.inputs[0], rows, depth)
+    left = _as_images(site, site.view(node.inputs[0]), (rows, depth))
     if left.blocked is not None and (fixed(depth) is None or image_layout(left, site.lanes) is None):
         left = site.plain(left, CHANNELS_LAST)
-    right = as_images(site.node.inputs[1], depth, columns)
+    right = _as_images(site, site.view(node.inputs[1]), (depth, columns))
     right = site.copied(right, blocked_view(right.shape, 1, panel))
-    product = blocked_view((count, round_up(columns, panel), rows, 1), 1, panel)
-    image_stride, panel_stride, row_stride, _ = product.strides
+
+    # The kernel computes whole panels, so whatever it accesses by columns must have room for those.
+    block = site.lanes if fixed(columns % panel) == 0 else panel
+    product = blocked_view((math.prod(batch), round_up(columns, panel), rows, 1), 1, block)
+    image_stride, block_stride, row_stride, _ = product.strides
     batch_strides = [stride * image_stride for stride in dense_strides(tuple(batch))]
-    strides = (*batch_strides, row_stride, panel_stride)
-    output = product._replace(shape=site.node.shape, strides=strides, blocked=site.node.rank - 1)
-    return NodeViews(output, (left, right))
+    strides = (*batch_strides, row_stride, block_stride)
+    output = product._replace(shape=node.shape, strides=strides, blocked=node.rank - 1)
+    operands = [_operand(site, x, output) for x in node.inputs[Fused.of(node).arity :]]
+    return NodeViews(output, (left, right), tuple(operands))
+
+
+def _as_images(site: Site, view: View, matrix: Shape) -> View:
+    """An image for each matrix of the result."""
+    batch = site.node.shape[:-2]
+    view, shape = view.broadcast((*batch, *matrix)), (math.prod(batch), *matrix, 1)
+    images = view.reshaped(shape) or site.plain(view).reshaped(shape)
+    assert images is not None
+    return images.transposed((0, 2, 1, 3))
+
+
+def _operand(site: Site, x: Node, output: View) -> View:
+    """One of the epilogue."""
+    *_, rows, columns = output.shape
+    own_rows, own_columns = (1, 1, *x.shape)[-2:]
+    one_column = fixed(own_columns) == 1
+    view = _as_images(site, site.view(x, output), (own_rows, 1 if one_column else columns))
+    if output.block == site.lanes:
+        has_room = has_vectors(view, site.lanes)
+    else:
+        has_room = x.is_constant and (view.blocked, view.block) == (1, output.block)
+    if not (has_room or (one_column and view.blocked is None)):
+        view = site.copied(view, blocked_view(view.shape, 1, output.block))
+    channels = round_up(columns, _MATRIX_PANEL * site.lanes)
+    if not one_column:
+        view = view._replace(shape=(view.shape[0], channels, *view.shape[2:]))
+    return view.broadcast((view.shape[0], channels, rows, 1))

@@ -8,16 +8,16 @@ from lanewise.graph.sizes import round_up
 from lanewise.graph.window import POINTWISE
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.rules.direct import direct
-from lanewise.lowering.rules.stages import Destination, PlacedNode
+from lanewise.lowering.rules.stages import PlacedNode
 
 
 def matrix_product(placed: PlacedNode, op: MatMul) -> Iterator[Stage]:
     """The left matrix's rows are the pixels of a 1x1 convolution, whose weights are the right matrix."""
     (left, right), output = placed.views.inputs, placed.views.output
-    *batch_strides, row_stride, panel_stride = output.strides
+    *batch_strides, row_stride, block_stride = output.strides
     images = output._replace(
-        shape=(left.shape[0], round_up(right.shape[1], output.block), left.shape[2], 1),
-        strides=(batch_strides[-1] if batch_strides else 0, panel_stride, row_stride, row_stride),
+        shape=(left.shape[0], round_up(right.shape[1], right.block), left.shape[2], 1),
+        strides=(batch_strides[-1] if batch_strides else 0, block_stride, row_stride, row_stride),
         blocked=1,
     )
-    yield direct(placed, FLOAT32, left, Destination(images), POINTWISE, right)
+    yield direct(placed, FLOAT32, left, placed.destination._replace(view=images), POINTWISE, right)
