@@ -83,12 +83,15 @@ class Kernel(ABC):
     def encode(self, *arguments: tuple[Any, ...]) -> Record:
         """A record that differs from the declaration would be a wild pointer, so that is checked here."""
         record, declarations = flatten(arguments), self.declarations()
-        expected = _record_length(declarations, tuple(self.lengths().items()))
-        if tuple(map(type, arguments)) != declarations or len(record) != expected:
+        addresses = [type(entry) is Address for entry in record]
+        expected = _addresses(declarations, tuple(self.lengths().items()))
+        if tuple(map(type, arguments)) != declarations or addresses != expected:
             raise TypeError(f"{self.label} takes {declarations} with {self.lengths()}, not {arguments}")
         return record
 
 
 @lru_cache(maxsize=1024)
-def _record_length(declarations: tuple[Any, ...], lengths: tuple[tuple[str, int], ...]) -> int:
-    return len(flatten(tuple([read(declared, dict(lengths), int) for declared in declarations])))
+def _addresses(declarations: tuple[Any, ...], lengths: tuple[tuple[str, int], ...]) -> list[bool]:
+    """For each entry of a record, whether it is an address."""
+    blank = flatten(tuple([read(declared, dict(lengths), int) for declared in declarations]))
+    return [type(entry) is Address for entry in blank]
