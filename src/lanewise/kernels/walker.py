@@ -34,7 +34,7 @@ from lanewise.targets import Target
 _SPINS_PER_YIELD = 256
 
 
-class _Job(NamedTuple):
+class _SharedJob(NamedTuple):
     table: Pointer
     kernels: Pointer
     bases: Pointer
@@ -63,7 +63,7 @@ class _Job(NamedTuple):
         k.store_release(self.scratch_bytes, (slots + 4).to(k.word))
 
     @classmethod
-    def published(cls, k: SystemBuilder, control: Pointer) -> "_Job":
+    def published(cls, k: SystemBuilder, control: Pointer) -> "_SharedJob":
         slots = (control + JOB).to("ptr")
         table, kernels, bases, tasks = (
             k.load_pointer(slots + i, kind) for i, kind in enumerate((k.word, "ptr", "ptr", k.word))
@@ -95,7 +95,7 @@ def _take_tasks(k: SystemBuilder, control: Pointer, thread: Index, threads: Scal
             for _ in k.when(available, finished):
                 claimed = k.select(own, cursor + 1, cursor - (1 << CURSOR_BITS))
                 for _ in k.when(k.exchange_if(place, cursor, claimed), finished):
-                    job = _Job.published(k, control)
+                    job = _SharedJob.published(k, control)
                     job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread)
                     finished[0] += 1
             again.append(available)
@@ -125,7 +125,7 @@ class Walk:
                 step = table + k.load_integer(table + number)
                 threads = k.load_integer(step)
                 start, stop = k.load_integer(step + 1), k.load_integer(step + 1 + threads)
-                job = _Job(table, kernels, bases, table + start, scratch_bytes)
+                job = _SharedJob(table, kernels, bases, table + start, scratch_bytes)
                 shared = k.is_set(control) & (threads > 1)
                 for task in k.range(start, k.select(shared, start, stop), TASK_WORDS):
                     job.run(k, table + task, 0)
@@ -138,7 +138,9 @@ class Walk:
         for _ in k.when(k.is_set(control)):
             k.store_release(k.scalar(busy), (control + BUSY).to(k.word))
 
-    def _share(self, k: SystemBuilder, control: Pointer, job: _Job, step: Pointer, threads: Scalar) -> None:
+    def _share(
+        self, k: SystemBuilder, control: Pointer, job: _SharedJob, step: Pointer, threads: Scalar
+    ) -> None:
         def boundary(thread: Index) -> Scalar:
             return (k.load_integer(step + 1 + thread) - k.load_integer(step + 1)) // TASK_WORDS
 

@@ -14,7 +14,7 @@ from lanewise.executable.table import MOST_THREADS, YIELD_FUNCTION, control_byte
 from lanewise.forking import after_fork
 from lanewise.runtime.memory import address_of, pages
 
-_Serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
+_ServeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
 _SPIN_SECONDS = 100e-6  # a worker spins for about twice this long before it parks
 _BURST_SECONDS = 2e-3  # after a longer rest, such as between frames, no second call is expected soon
 
@@ -37,7 +37,7 @@ class ThreadPool:
             if threads == 1 or not self._owner.acquire(False):
                 return walk(*arguments, None)
             if len(self._wakers) < threads - 1:
-                self._grow(_Serve(serve), threads)
+                self._grow(_ServeFunction(serve), threads)
             for waker in self._wakers[: threads - 1]:
                 if waker.locked():
                     waker.release()

@@ -15,7 +15,7 @@ from lanewise.runtime.memory import Workspaces, address_of
 from lanewise.runtime.pool import process_pool
 
 # With no argument types, because ctypes takes longer to convert arguments than a small plan takes to run.
-_Walk = ctypes.CFUNCTYPE(None)
+_WalkFunction = ctypes.CFUNCTYPE(None)
 _word = ctypes.c_void_p.from_param
 
 
@@ -23,7 +23,7 @@ class Program:
     def __init__(self, plan: CompiledPlan, workspaces: Workspaces) -> None:
         self.plan = plan
         addresses = load_code(plan.code)
-        self._walk = _Walk(addresses[plan.walk])
+        self._walk = _WalkFunction(addresses[plan.walk])
         self._serve = addresses[plan.serve] if plan.serve else 0
         self._kernels = np.array([addresses[symbol] for symbol in plan.kernels], np.uintp)
         self._workspaces, self._workspace_bytes = workspaces, plan.workspace_bytes

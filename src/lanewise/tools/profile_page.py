@@ -107,7 +107,7 @@ def _timeline(profile: ProfileJson) -> str:
     return f'<svg viewBox="0 0 {span} 72" aria-label="Timeline">{"".join(parts)}</svg>'
 
 
-class _Axis:
+class _ChartAxis:
     """Logarithmic, over the powers of two that hold the values."""
 
     def __init__(self, values: list[float], start: int, end: int) -> None:
@@ -122,8 +122,10 @@ class _Axis:
 def _roofline(profile: ProfileJson) -> str:
     peak, cache, memory = (profile["limits"][key] for key in ("gflops", "cache_gbps", "memory_gbps"))
     steps = sorted((step for step in profile["steps"] if step["flops"]), key=lambda step: -step["seconds"])
-    x = _Axis([peak / cache / 2, peak / memory, *[s["flops"] / s["bytes"] for s in steps]], _LEFT, _RIGHT)
-    y = _Axis([peak / 4, peak, *[step["gflops"] for step in steps]], _BOTTOM, _TOP)
+    x = _ChartAxis(
+        [peak / cache / 2, peak / memory, *[s["flops"] / s["bytes"] for s in steps]], _LEFT, _RIGHT
+    )
+    y = _ChartAxis([peak / 4, peak, *[step["gflops"] for step in steps]], _BOTTOM, _TOP)
     parts = [_label((_LEFT + _RIGHT) / 2, _BOTTOM + 36, "FLOP per byte")]
     parts.append(f'<g transform="translate(12 {_BOTTOM / 2}) rotate(-90)">{_label(0, 0, "GFLOP/s")}</g>')
     for value in (2.0**power for power in x.powers):
