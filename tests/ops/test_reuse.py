@@ -9,9 +9,11 @@ import pytest
 from lanewise import ops
 from lanewise.compiler import programs
 from lanewise.compiler.constants import PackedConstants
+from lanewise.ops import running
 from lanewise.runtime.memory import Workspaces
+from lanewise.targets import TARGETS
 from tests.ops import oracles
-from tests.support.guarded import assert_matches
+from tests.support.guarded import assert_matches, on_host
 
 normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
 SIZES = [
@@ -80,8 +82,12 @@ def test_nor_does_the_padding_that_makes_a_block_fit(layout, kernels_used):
 
 @pytest.mark.parametrize("layout", ["NCHW", "NC8HW8", "NHWC"])
 @pytest.mark.parametrize("name", ["depthwise", "conv", "transposed", "grouped", "max"])
-def test_no_whole_array_goes_through_another_layout(name, layout, monkeypatch):
-    x, sizes, take = oracles.packed(normal((1, 12, 500, 400)), layout), [0], Workspaces.take
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_no_whole_array_goes_through_another_layout(target, name, layout, monkeypatch):
+    """The workspace may be a few times the cache, so the array must be many times that."""
+    monkeypatch.setattr(running, "host_target", lambda: on_host(target))
+    rows = TARGETS[target].cache_bytes // 1024
+    x, sizes, take = oracles.packed(normal((1, 12, rows, 400)), layout), [0], Workspaces.take
     monkeypatch.setattr(Workspaces, "take", lambda self, size: sizes.append(size) or take(self, size))
     CALLS[name](x, layout=layout, threads=1)
     assert max(sizes) < x.nbytes / 3

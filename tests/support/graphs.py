@@ -2,11 +2,20 @@
 
 import numpy as np
 
+from lanewise.compiler.tracing import trace
 from lanewise.graph.node import FLOAT, Graph, Input, constant
 from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.sizes import Varying
 from lanewise.graph.window import Slide, Window
+from lanewise.importers import read_model
+
+
+def traced(model, *shapes):
+    """The graph of a model file, or of its contents, for inputs of each of these shapes. It has one input."""
+    source = read_model(model, "error")
+    (subgraph,), (info,) = source.parts(frozenset()), source.inputs
+    return [trace(subgraph, [np.empty(shape, info.dtype)], {info.name: info}) for shape in shapes]
 
 
 def tensor(*shape, dtype=FLOAT):

@@ -111,6 +111,14 @@ def assert_same_bits(found, expected):
         np.testing.assert_array_equal(a, b)
 
 
+def check_on_threads(graph, target, arrays, expected):
+    """Against a peer's results, and the same bits however many threads share the work."""
+    alone = run_guarded(graph, arrays, target)
+    assert_matches(alone, expected)
+    for threads in (2, 3, 5):
+        assert_same_bits(run_guarded(graph, arrays, target, threads, at_end=threads == 3), alone)
+
+
 def check(graph, target, arrays=None, chooser=CHEAPEST):
     """Right at both fences, and the same bits on one thread as on three."""
     arrays = seeded_inputs(graph) if arrays is None else arrays

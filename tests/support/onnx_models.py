@@ -55,6 +55,11 @@ class Net:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def filters(*shape, seed=0):
+    """Noise that keeps the values of a convolution's result near one."""
+    return noise(*shape, seed=seed) / np.float32(np.prod(shape[1:]) ** 0.5)
+
+
 def runtime_session(model, optimised=False):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
