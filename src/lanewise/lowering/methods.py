@@ -7,6 +7,7 @@ import numpy as np
 
 from lanewise.codegen.products import FLOAT32, Product
 from lanewise.graph.node import Array, Node
+from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.kernels.winograd import POINTS
@@ -34,7 +35,7 @@ def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> d
 def _candidates(node: Node, op: Conv | ConvTranspose) -> Iterator[Method]:
     yield Method(FLOAT32)
     dense_3x3 = all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in op.window)
-    if isinstance(op, Conv) and op.groups == 1 and dense_3x3 and not node.inputs[1].fact(_has_exact_filter):
+    if isinstance(op, Conv) and op.groups == 1 and dense_3x3 and not _must_be_exact(node.inputs[1]):
         yield from [Method(FLOAT32, size) for size in POINTS]
 
 
@@ -44,6 +45,17 @@ def _cost(method: Method, node: Node, target: Target) -> float:
     return costs.convolution_method(
         method.winograd, rows * columns, depth, node.shape, target.lanes, itemsize
     )
+
+
+def _must_be_exact(weights: Node) -> bool:
+    """A scale that was folded into the weights would hide what they are, yet leaves a zero sum zero."""
+    unscaled = weights
+    while isinstance(unscaled.op, Map):
+        alike = [x for x in unscaled.inputs if (x.shape, x.dtype) == (weights.shape, weights.dtype)]
+        if not alike:
+            break
+        unscaled = alike[0]
+    return unscaled.fact(_has_exact_filter) or weights.fact(_has_exact_filter)
 
 
 def _has_exact_filter(weights: Array) -> bool:
