@@ -108,7 +108,10 @@ def warm_start(path: str, repeats: int = 11) -> str:
 
 
 def call_overhead(path: str, threads: int) -> str:
-    """Times calls that walk none of the plan's steps, so that only the native work is missing."""
+    """Times calls that walk none of the plan's steps, so that only the native work is missing.
+
+    With several threads this also counts waking the workers, which real steps would keep spinning.
+    """
     model = lanewise.load(path, threads)
     shapes = [[n if type(n) is int else 1 for n in info.shape] for info in model.inputs]
     feeds = {info.name: np.zeros(shape, info.dtype) for info, shape in zip(model.inputs, shapes, strict=True)}

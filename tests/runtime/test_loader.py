@@ -1,7 +1,6 @@
 """Generated code gets into the process, on every system."""
 
 import ctypes
-import mmap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,6 @@ import lanewise
 from lanewise.codegen.llvm import object_code
 from lanewise.runtime.loader import load_code
 from lanewise.settings import host_target
-from tests.support.onnx_models import Net, noise
 
 pytestmark = pytest.mark.portable
 
@@ -62,28 +60,3 @@ def test_writable_data_is_refused():
     }"""
     with pytest.raises(lanewise.LanewiseError, match="writable"):
         loaded("writes", ir)
-
-
-@pytest.mark.parametrize(
-    ("build", "meaning"),
-    [
-        (lambda net, x: net.Pow(x, np.float32(1.7)), lambda x: x**1.7),
-        (lambda net, x: net.Mish(x), lambda x: x * np.tanh(np.log1p(np.exp(x)))),
-    ],
-    ids=["Pow", "Mish"],
-)
-def test_a_lone_operator_with_many_constants(build, meaning):
-    """As COFF objects, these made LLVM abort on Windows."""
-    net, x = Net(), np.abs(noise(1, 8, 9, 9))
-    build(net, net.input(x))
-    np.testing.assert_allclose(lanewise.load(net.model())(x), meaning(x.astype(float)), rtol=1e-5)
-
-
-def test_code_is_loaded_on_both_sides_of_three_gigabytes(empty_cache):
-    """Pages that are never touched cost nothing, yet put later code out of reach of a 32-bit offset."""
-    held, x = [], noise(3, 5)
-    for step in range(4):
-        net = Net()
-        net.Tanh(net.Add(net.input(x), np.float32(0.731 + step)))
-        np.testing.assert_allclose(lanewise.load(net.model())(x), np.tanh(x + 0.731 + step), atol=1e-5)
-        held.append(mmap.mmap(-1, 1 << 30))

@@ -33,8 +33,6 @@ class LoadOptions:
     limits: Limits
 
     def __post_init__(self) -> None:
-        if self.fallback not in ("warn", "error"):
-            raise InputError(f'fallback must be "warn" or "error", not {self.fallback!r}')
         if not isinstance(self.limits, Limits):
             raise InputError(f"limits must be a lanewise.Limits, not {type(self.limits).__name__}")
 

@@ -16,6 +16,7 @@ from lanewise.runtime.pool import process_pool
 
 # With no argument types, because ctypes takes longer to convert arguments than a small plan takes to run.
 _WalkFunction = ctypes.CFUNCTYPE(None)
+# Not `c_void_p` objects: free-threaded Python locks one to pass it, and a fork can strand that lock.
 _word = ctypes.c_void_p.from_param
 
 
