@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from lanewise.errors import UnsupportedError
 from lanewise.graph.operators.fused import MOST_PICKS, Pick
+from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.sizes import fixed
 from lanewise.graph.window import POINTWISE, Window
@@ -12,7 +13,7 @@ from lanewise.lowering.calls import Stage
 from lanewise.lowering.packing import Filters
 from lanewise.lowering.rules.direct import direct
 from lanewise.lowering.rules.images import depthwise, selection
-from lanewise.lowering.rules.stages import Destination, PlacedNode
+from lanewise.lowering.rules.stages import SWAPPED, Destination, PlacedNode, as_row, is_column
 from lanewise.lowering.rules.transposed import phases
 from lanewise.lowering.rules.winograd import winograd
 from lanewise.lowering.views import View, blocked_view
@@ -34,6 +35,9 @@ def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]
         input = repeating.output
 
     def stage(input: View, destination: Destination, window: Window, filters: Filters) -> Stage:
+        if is_column(*placed.views.inputs, placed.views.output, op.window):  # alike for all phases
+            input, destination, window = as_row(input, destination, window)
+            filters = filters._replace(weights=Transpose(SWAPPED)(filters.weights))
         if is_depthwise:
             return depthwise(placed, input, destination, window, filters._replace(groups=1))
         return direct(placed, product, input, destination, window, filters)
@@ -67,5 +71,5 @@ def _pixels_as_rows(input: View, destination: Destination) -> tuple[View, Destin
     _, _, height, width = map(fixed, input.shape)
     if height != 1:
         return input, destination
-    order = (2, 1, 0, 3) if width == 1 else (0, 1, 3, 2)
+    order = (2, 1, 0, 3) if width == 1 else SWAPPED
     return input.transposed(order), destination.transposed(order)

@@ -18,7 +18,7 @@ from lanewise.lowering.calls import KernelCall, Stage
 from lanewise.lowering.images import image_argument, image_layout, layout_of
 from lanewise.lowering.packing import Filters, panels, table_address
 from lanewise.lowering.rules import sweeps
-from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
+from lanewise.lowering.rules.stages import Destination, PlacedNode, as_row, is_column, new_stage, window_spec
 from lanewise.lowering.tiles import channelwise_tiles, fits_in_registers
 from lanewise.lowering.views import View
 from lanewise.tuning import costs
@@ -43,6 +43,8 @@ def depthwise(
 
 def pool(placed: PlacedNode, op: Pool) -> Iterator[Stage]:
     (input,), destination, window = placed.views.inputs, placed.destination, op.window
+    if is_column(input, destination.view, window):
+        input, destination, window = as_row(input, destination, window)
     spec = _channelwise_spec(placed, input, destination, window, 1)
     kernel = Pooling(**spec, unroll=window.columns.taps <= _LONGEST_UNROLLED_POOL, kind=op.kind)
     work = window.rows.taps * window.columns.taps * costs.WINDOW_TAP

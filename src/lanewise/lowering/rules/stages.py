@@ -19,6 +19,8 @@ from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
 
+SWAPPED = (0, 1, 3, 2)  # rows for columns
+
 
 class Destination(NamedTuple):
     """Where a stage's values go, and through which expression. Operands have the view's shape."""
@@ -52,6 +54,15 @@ class PlacedNode(NamedTuple):
     @property
     def destination(self) -> Destination:
         return Destination(self.views.output, Fused.of(self.node).expression, self.views.operands)
+
+
+def is_column(input: View, output: View, window: Window) -> bool:
+    """Tiles lie along rows, so a filter that slides down an image one pixel wide would get tiles of one."""
+    return window != POINTWISE and fixed(input.shape[3]) == fixed(output.shape[3]) == 1
+
+
+def as_row(input: View, destination: Destination, window: Window) -> tuple[View, Destination, Window]:
+    return input.transposed(SWAPPED), destination.transposed(SWAPPED), Window(window.columns, window.rows)
 
 
 def new_stage(
