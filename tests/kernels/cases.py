@@ -86,6 +86,7 @@ def pointwise_convolution(lanes):
         yield on_images(lambda x, outputs=outputs: conv(x, outputs), (1, 2 * lanes, 7, 7), channels_last=True)
     for batch in (1, Varying(1), Varying(2), Varying(9)):
         yield graph_of(lambda x: MatMul()(x, weights(lanes + 5, 9 * lanes + 3)), tensor(batch, lanes + 5))
+    yield on_images(lambda x: (conv(x, 1), conv(conv(x, 3), 2, square(3)), conv(x, 4)), (2, lanes + 1, 3, 9))
     yield on_images(lambda x: conv(conv(x, lanes + 2), 3 * lanes), (5, 3 * lanes, 1, 1))
     for rows, depth, columns in (
         (1, 1, 1),
@@ -124,6 +125,34 @@ def dense_transpose(lanes):
             yield on_images(
                 lambda x, w=window, g=groups: conv_transpose(x, 6, w, g), dynamic(2, lanes + 2, 3, width)
             )
+
+
+def thin_transpose(lanes):
+    """Crops of part of a cell and of more than the filter, added cells, and phases without a tap."""
+    slides = [
+        Slide(9, 4, 1, 4, 1),
+        Slide(4, 2, 1, 1, 1),
+        Slide(3, 2, 1, 0, -3),
+        Slide(2, 3),
+        Slide(3, 1, 1, 4, 0),
+    ]
+    for number, (rows, columns) in enumerate(itertools.product(slides, slides[:2])):
+        build = partial(conv_transpose, outputs=1 + number % 3, window=Window(rows, columns))
+        yield on_images(build, dynamic(2, lanes + 1, 3 + number, 1 + number), number % 2)
+
+
+def columns(lanes):
+    """Images one pixel wide."""
+    down, framed = Window(Slide(5, 2, 1, 2, 1)), Window(Slide(3, 1, 2, 2, 2), Slide(3, 1, 1, 1, 1))
+    layers = [
+        lambda x: Map(X + Y)(conv(conv(x, lanes + 1, framed), x.shape[1], framed), x),
+        lambda x: Pool("max", down)(depthwise(x, framed)),
+        lambda x: conv(x, 6, down, 2),
+        lambda x: conv_transpose(x, 6, Window(Slide(3, 2))),
+        lambda x: conv_transpose(x, 6, Window(Slide(2, 3), Slide(3, 2, 1, 1, 1))),
+    ]
+    for layer, height in itertools.product(layers, (Varying(2), Varying(31), 40)):
+        yield on_images(layer, (2, lanes + 2, height, 1), channels_last=height == 40)
 
 
 def pooling(lanes):
@@ -248,6 +277,8 @@ FAMILIES = (
     product_epilogue,
     depthwise_transpose,
     dense_transpose,
+    thin_transpose,
+    columns,
     pooling,
     resizing,
     plane_resizing,

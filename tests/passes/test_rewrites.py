@@ -86,6 +86,14 @@ CASES = {
         "Slice " * 8 + "Concat Conv",
     ),
     "one output": (lambda x: conv(x, 1, square(5)), "Conv Conv"),
+    "heads": (lambda x: (conv(x, 1), relu(conv(x, 4)), conv(x, 5)), "Conv Slice Slice Map Conv"),
+    "a head that reads another": (lambda x: Map(X * Y)(conv(x, 3), conv(x, 1)), "Conv Slice Slice Map"),
+    "unlike heads": (lambda x: (conv(x, 2), conv(x, 2, square(3))), "Conv Conv"),
+    "thin transpose that overlaps": (
+        lambda x: conv_transpose(x, 3, square(4, 2, pad=1)),
+        "Conv Reshape Transpose Reshape Slice Slice",
+    ),
+    "thin transpose with gaps": (lambda x: conv_transpose(x, 3, square(2, 8, pad=0)), "ConvTranspose"),
     "thin transpose": (
         lambda x: relu(conv_transpose(x, 2, square(2, 2, pad=0))),
         "Fused Reshape Transpose Reshape",

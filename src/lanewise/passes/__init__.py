@@ -12,6 +12,7 @@ from lanewise.passes.fill_lanes import fill_lanes
 from lanewise.passes.fold_padding import fold_padding
 from lanewise.passes.fold_scales import fold_scales
 from lanewise.passes.fold_space_to_depth import fold_space_to_depth
+from lanewise.passes.join_heads import join_heads
 from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.merge_maps import merge_maps
 from lanewise.passes.multiply_by_shares import multiply_by_shares
@@ -47,4 +48,4 @@ def optimise(graph: Graph) -> Graph:
     graph = keep_rounding(graph)
     for rules in PIPELINE:
         graph = rewrite(graph, rules)
-    return graph
+    return join_heads(graph)
