@@ -11,7 +11,7 @@ import typer
 from cpuinfo import get_cpu_info
 from llvmlite.binding import get_host_cpu_name
 
-from benchmarks import latency, ocr, report, scaling, startup
+from benchmarks import few_channels, latency, ocr, report, scaling, startup
 from benchmarks.entrants import ENTRANTS, PEERS, from_checkout
 from benchmarks.ratios import Ratio, mean_ratio, peers_for, ranked, speed_up
 from benchmarks.results import Results, Row
@@ -19,7 +19,7 @@ from benchmarks.suite import SUITES, ModelFiles
 from lanewise.tools.comparing.engines import ENGINES, EngineAdapter
 
 ROOT = Path(__file__).resolve().parents[1]
-PARTS = ("prepare", "race", "two-threads", "startup", "rapidocr", "ocr", "scaling", "report")
+PARTS = ("prepare", "race", "two-threads", "startup", "rapidocr", "ocr", "scaling", "few-channels", "report")
 Names = list[str] | None
 
 
@@ -79,6 +79,10 @@ def main(
         for name in [name for name in model or scaling.MODELS if name in scaling.MODELS]:
             for count in counts:
                 _keep(results, scaling.measure(files.path(name), count, rounds), "scaling", name, str(count))
+    if "few-channels" in parts:
+        for name, layer in few_channels.LAYERS.items():
+            for count in counts:
+                _keep(results, few_channels.measure(layer, count, rounds), "few-channels", name, str(count))
     if "rapidocr" in parts:
         _keep(results, startup.rapidocr(shared / "images/page.png"), "rapidocr")
     if "ocr" in parts:

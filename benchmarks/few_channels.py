@@ -57,6 +57,17 @@ def _filter(operator: str, shape: tuple[int, ...], weights: tuple[int, ...]) -> 
     return Layer(f"y = {operator} (x, w)", shape, constants={"w": values})
 
 
+def _heads(shape: tuple[int, ...], count: int) -> Layer:
+    """As in a detector: a 1x1 and then a 3x3 filter to one channel, and a sigmoid."""
+    random, text, constants = np.random.default_rng(1), "", {}
+    for i in range(count):
+        constants[f"v{i}"] = random.standard_normal((1, shape[1], 1, 1), np.float32) / 2048
+        constants[f"w{i}"] = random.standard_normal((1, 1, 3, 3), np.float32)
+        text += f"a{i} = Conv (x, v{i}) b{i} = Conv <pads = [1, 1, 1, 1]> (a{i}, w{i}) c{i} = Sigmoid (b{i}) "
+    scores = ", ".join(f"c{i}" for i in range(count))
+    return Layer(f"{text} y = Concat <axis = 1> ({scores})", shape, constants=constants)
+
+
 _SIZES = {"4K to 224": ((2160, 3840), (224, 224)), "360p to 1080p": ((360, 640), (1080, 1920))}
 LAYERS = {
     **{
@@ -86,6 +97,8 @@ LAYERS = {
     "5x1 on a column, 64 to 128": _filter("Conv <pads = [2, 0, 2, 0]>", (1, 64, 2048, 1), (128, 64, 5, 1)),
     "1x5 on a row, 64 to 128": _filter("Conv <pads = [0, 2, 0, 2]>", (1, 64, 1, 2048), (128, 64, 1, 5)),
     "1x1, 64 to 1": _filter("Conv", (1, 64, 160, 160), (1, 64, 1, 1)),
+    "3x3, 1 to 1": _filter("Conv <pads = [1, 1, 1, 1]>", (1, 1, 480, 640), (1, 1, 3, 3)),
+    "three heads, 64 to 1": _heads((1, 64, 160, 160), 3),
     "3x3, 64 to 3": _filter("Conv <pads = [1, 1, 1, 1]>", (1, 64, 160, 160), (3, 64, 3, 3)),
 }
 

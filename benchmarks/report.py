@@ -80,6 +80,7 @@ def blocks(results: Results) -> dict[str, str]:
         "machine": "; ".join(f"{name} {value}" for name, value in machine.items()) + ".",
         **{suite: _latency(results, suite) for suite in SUITES},
         "two-threads": _two_threads(results),
+        "few-channels": _few_channels(results),
         "load": _load(results),
         "memory": _memory(results),
         "scaling": _scaling(results),
@@ -183,6 +184,17 @@ def _two_threads(results: Results) -> str:
     races = results.get("two-threads")
     rows = [[model, str(ratio_of_times(row["1"], row["2"]))] for model, row in races.items()]
     return _table(["model", "two threads over one"], rows)
+
+
+def _few_channels(results: Results) -> str:
+    rows = []
+    for name, by_threads in results.get("few-channels").items():
+        for threads, engines in by_threads.items():
+            ours, theirs = engines["lanewise"], engines["onnxruntime"]
+            times = [f"{engine['seconds'] * 1e3:.3g}" for engine in (ours, theirs)]
+            peaks = [f"{engine['peak'] / 1e6:.0f}" for engine in (ours, theirs)]
+            rows.append([name, threads, *times, _times(theirs["seconds"] / ours["seconds"]), *peaks])
+    return _table(["layer", "threads", "ms", "ONNX Runtime", "speed-up", "peak MB", "ONNX Runtime"], rows)
 
 
 def _load(results: Results) -> str:
