@@ -12,7 +12,7 @@ def only_kernel(build, shape, target):
     return kernel
 
 
-@pytest.mark.parametrize("shape", [(1, 96, 56, 56), (1, 96, 14, 14), dynamic(1, 96, 56, 56)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 96, 56, 56), (1, 96, 14, 14), dynamic(1, 96, 40, 40)], ids=str)
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_tiles_hold_enough_sums_to_hide_the_latency_of_a_multiply_add(target, shape):
     assert only_kernel(lambda x: depthwise(x, square(3)), shape, target).tiling.large >= 7

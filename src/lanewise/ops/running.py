@@ -121,8 +121,8 @@ class Runner:
         if out is None:
             out = _new_array(shape)
         if type(out) is np.ndarray and out.dtype is FLOAT and out.shape == shape:
-            source, target = addresses = address_of(x), address_of(out)
-            if x.flags.carray and out.flags.carray and not -out.nbytes < target - source < x.nbytes:
+            read, written = addresses = address_of(x), address_of(out)
+            if x.flags.carray and out.flags.carray and not -out.nbytes < written - read < x.nbytes:
                 program.run_at(addresses)
                 return out
         _check_out(out, shape, x)
