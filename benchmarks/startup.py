@@ -53,6 +53,7 @@ def _first_result(name: str, job: Job, cache: str) -> Costs:
         if not os.listdir(cache):
             for part in ("api.plans", "codegen.llvm", f"importers.{job.format}.reader"):
                 import_module(f"lanewise.{part}")
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of receiving the job's arrays
     before, start = memory("VmRSS"), perf_counter()
     call = engine.load(module, job)
     call()

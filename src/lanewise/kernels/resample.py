@@ -17,6 +17,7 @@ from lanewise.kernels.support.tiles import Tiling, spots
 
 _ENTRY = 3  # 32-bit words: the pixels on either side, then the share of the second as a float
 _SHARE = 2
+_TILE = 4  # pixels that share the look-up of their rows
 _STRIP = 448  # columns; two rows of floats and the rest of the stack frame stay within a page
 PLANE_AXES = 3  # images, blocks of channels, and channels
 
@@ -59,12 +60,16 @@ class Resampling(ImageKernel):
 
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: ResamplingArguments[Scalar]) -> None:
         rows, columns = k.pointer(own.rows, INT32), k.pointer(own.columns, INT32)
-        for vector, lanes, y, x, _ in spots(output, Tiling(1, 1)):
-            row, column, lines = rows + y * _ENTRY, columns + x * _ENTRY, []
-            for i in _sides(k, row, self.linear):
-                pixels = [input.load(input.at(i, j, vector), lanes) for j in _sides(k, column, self.linear)]
-                lines.append(_blend(pixels, k.broadcast(column + _SHARE)))
-            output.store([_blend(lines, k.broadcast(row + _SHARE))], y, x, vector, lanes)
+        for vector, lanes, y, x, size in spots(output, Tiling(_TILE, _TILE)):
+            row = rows + y * _ENTRY
+            lines = [input.at(i, 0, vector) for i in _sides(k, row, self.linear)]
+            results = []
+            for column in [columns + x * _ENTRY + i * _ENTRY for i in range(size)]:
+                offsets = [j * input.pixel_stride for j in _sides(k, column, self.linear)]
+                pairs = [[input.load(line + offset, lanes) for offset in offsets] for line in lines]
+                stretched = [_blend(pair, k.broadcast(column + _SHARE)) for pair in pairs]
+                results.append(_blend(stretched, k.broadcast(row + _SHARE)))
+            output.store(results, y, x, vector, lanes)
 
 
 class PlaneResamplingArguments(NamedTuple, Generic[Word]):

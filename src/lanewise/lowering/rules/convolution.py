@@ -35,7 +35,7 @@ def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]
         input = repeating.output
 
     def stage(input: View, destination: Destination, window: Window, filters: Filters) -> Stage:
-        if is_column(*placed.views.inputs, placed.views.output, op.window):  # alike for all phases
+        if is_column(input, placed.views.output, op.window):  # alike for all phases
             input, destination, window = as_row(input, destination, window)
             filters = filters._replace(weights=Transpose(SWAPPED)(filters.weights))
         if is_depthwise:
