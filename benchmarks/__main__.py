@@ -80,7 +80,8 @@ def main(
             for count in counts:
                 _keep(results, scaling.measure(files.path(name), count, rounds), "scaling", name, str(count))
     if "few-channels" in parts:
-        for name, layer in few_channels.LAYERS.items():
+        for name in [name for name in model or few_channels.LAYERS if name in few_channels.LAYERS]:
+            layer = few_channels.LAYERS[name]
             for count in counts:
                 _keep(results, few_channels.measure(layer, count, rounds), "few-channels", name, str(count))
     if "rapidocr" in parts:

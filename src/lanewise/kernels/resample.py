@@ -84,8 +84,7 @@ class PlaneResamplingArguments(NamedTuple, Generic[Word]):
 class PlaneResampling(Kernel):
     """Columns fill the vectors, so no lane is idle however few the channels are.
 
-    Each input row that is needed is first stretched into a line, which serves all the output rows near it.
-    The two rows of an output row are neighbours, so one line holds even rows and another odd ones.
+    The input rows on either side are first stretched into lines, which serve every output row between them.
     """
 
     Arguments = PlaneResamplingArguments
@@ -110,26 +109,24 @@ class PlaneResampling(Kernel):
         rows, columns = k.pointer(own.tables.rows, INT32), k.pointer(own.tables.columns, INT32)
         dtype, tiling = self.output.dtype, Tiling(k.lanes, k.lanes)
         memory = k.local(2 * _STRIP, dtype)
-
-        def line(row: Index) -> Pointer:
-            return memory + row % 2 * _STRIP
-
         for plane in nest.places(range(PLANE_AXES)):
             for left in k.range(0, width, _STRIP):
                 strip, held = k.min(width - left, _STRIP), [k.scalar(-1), k.scalar(-1)]
                 for (y,) in nest.places([PLANE_AXES], carry=held):
                     sides = _sides(k, rows + y * _ENTRY, self.linear)
-                    for row in map(k.scalar, k.range(sides[0], sides[-1] + 1, nonempty=True)):
-                        for _ in k.when((row < held[0]) | (row > held[1])):
-                            for x, count in tiling.walk(k, strip):
-                                entries = [columns + (left + x) * _ENTRY + i * _ENTRY for i in range(count)]
-                                k.store(self._stretched(input, [*plane, row], entries), line(row) + x, count)
-                    held[:] = sides[0], sides[-1]
+                    for _ in k.when((sides[0] < held[0]) | (sides[-1] > held[1]), carry=held):
+                        for x, count in tiling.walk(k, strip):
+                            entries = [columns + (left + x) * _ENTRY + i * _ENTRY for i in range(count)]
+                            for i, row in enumerate(sides):
+                                stretched = self._stretched(input, [*plane, row], entries)
+                                k.store(stretched, memory + x + i * _STRIP, count)
+                        held[:] = sides[0], sides[-1]
 
+                    lines = [memory + (row - held[0]) * _STRIP for row in sides]
                     share = k.broadcast(rows + y * _ENTRY + _SHARE)
                     for x, count in tiling.walk(k, strip):
                         place = [*plane, y, left + x]
-                        values = [_blend([k.load(line(row) + x, dtype) for row in sides], share)]
+                        values = [_blend([k.load(line + x, dtype) for line in lines], share)]
                         values += [operand.load(operand.at(place), count) for operand in operands]
                         output.store(k.apply(self.expression, values, dtype), output.at(place), count)
 
