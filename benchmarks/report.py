@@ -192,7 +192,7 @@ def _few_channels(results: Results) -> str:
         for threads, engines in by_threads.items():
             ours, theirs = engines["lanewise"], engines["onnxruntime"]
             times = [f"{engine['seconds'] * 1e3:.3g}" for engine in (ours, theirs)]
-            peaks = [f"{engine['peak'] / 1e6:.0f}" for engine in (ours, theirs)]
+            peaks = [f"{engine['peak'] / 1e6:.1f}" for engine in (ours, theirs)]
             rows.append([name, threads, *times, _times(theirs["seconds"] / ours["seconds"]), *peaks])
     return _table(["layer", "threads", "ms", "ONNX Runtime", "speed-up", "peak MB", "ONNX Runtime"], rows)
 

@@ -11,6 +11,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Array, Node, constant
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.spatial import Resample
+from lanewise.graph.sizes import fixed
 from lanewise.importers.shaping import positions
 
 TO_NCHW, TO_NHWC = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
@@ -61,10 +62,11 @@ class Resizing:
 
     def __call__(self, x: Node, axes: Sequence[Stretching]) -> Node:
         changed = {position for position, axis in enumerate(axes) if axis.changes}
+        # A dynamic axis is taken for rows, even if they happen to have the wanted size already.
+        if x.rank == 4 and changed <= {1, 2} and (1 in changed or fixed(x.shape[1]) is None):
+            return TO_NHWC(self.image(TO_NCHW(x), axes[1], axes[2]))
         if x.rank == 4 and changed <= {2, 3}:
             return self.image(x, axes[2], axes[3])
-        if x.rank == 4 and changed <= {1, 2}:
-            return TO_NHWC(self.image(TO_NCHW(x), axes[1], axes[2]))
         for position in sorted(changed):
             before, after = x.shape[:position], x.shape[position + 1 :]
             axis, width = axes[position], math.prod(after)
