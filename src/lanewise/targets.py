@@ -1,7 +1,7 @@
 """The instruction sets, as a table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 CACHE_LINE = 64  # bytes
 
@@ -49,6 +49,7 @@ class Target:
     lanes: int  # float32 values in a vector
     registers: int
     cache_bytes: int  # the second-level cache that a core of this class can count on
+    products: tuple[str, ...] = ("pmaddwd",)  # its integer rows of codegen/products.py, the quickest first
     fuses_multiply_add: bool = True  # otherwise a product needs a register of its own
     multiplies_by_lane: bool = False  # one lane of a register can be a factor, so scalars load as vectors
     multiplies_by_memory: bool = False  # a scalar in memory can be a factor, and takes no register
@@ -57,15 +58,25 @@ class Target:
 
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_VNNI = ("vpdpbusd", "vpdpwssd")
+
+_AVX512_ROW = Target("avx512", X86_64, "x86-64-v4", _AVX512, 16, 32, 1024 << 10, multiplies_by_memory=True)
+_AVX2_ROW = Target("avx2", X86_64, "x86-64-v3", _AVX2, 8, 16, 512 << 10)
+_NEON_ROW = Target(
+    "aarch64", AARCH64, "generic", ("neon",), 4, 32, 256 << 10, ("smlal",), multiplies_by_lane=True
+)
 
 # Best first within each architecture.
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", X86_64, "x86-64-v4", _AVX512, 16, 32, 1024 << 10, multiplies_by_memory=True),
-        Target("avx2", X86_64, "x86-64-v3", _AVX2, 8, 16, 512 << 10),
+        replace(_AVX512_ROW, name="avx512vnni", features=(*_AVX512, "avx512vnni"), products=_VNNI),
+        _AVX512_ROW,
+        replace(_AVX2_ROW, name="avxvnni", features=(*_AVX2, "avxvnni"), products=_VNNI),
+        _AVX2_ROW,
         Target("sse2", X86_64, "x86-64", ("sse2",), 4, 16, 256 << 10, fuses_multiply_add=False, rounds=False),
-        Target("aarch64", AARCH64, "generic", ("neon",), 4, 32, 256 << 10, multiplies_by_lane=True),
-        Target("armv7", ARMV7, "generic", ("neon",), 4, 16, 256 << 10, multiplies_by_lane=True, rounds=False),
+        replace(_NEON_ROW, name="dotprod", features=("neon", "dotprod"), products=("sdot", "smlal")),
+        _NEON_ROW,
+        replace(_NEON_ROW, name="armv7", architecture=ARMV7, registers=16, rounds=False),
     )
 }

@@ -35,6 +35,8 @@ def _machine(target: Target, triple: str | None) -> Any:
     """`triple` names another system to compile for."""
     _initialise(foreign=triple is not None)
     features = [f"+{feature}" for feature in target.features]
+    if "vpdpwssd" in target.products and target.architecture == X86_64:
+        features.append("+fast-dpwssd")  # or LLVM splits it into a multiply and an add
     if triple is None and target.architecture == AARCH64 and sys.platform != "linux":
         features.append("+reserve-x18")  # the system keeps this register for itself
     return llvm.Target.from_triple(triple or _host_triple(target)).create_target_machine(

@@ -1,14 +1,26 @@
-"""The ways to multiply and accumulate, as a table. One convolution kernel serves them all."""
+"""The ways to multiply and accumulate, as a table. One convolution kernel serves them all.
 
-from collections.abc import Callable
+A target lists the integer products that it has. Where it lists one but lacks the instruction, as in tests,
+plain IR with the same meaning stands in.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
 
 from lanewise.codegen.values import Vector
 from lanewise.codegen.vectors import VectorBuilder
-from lanewise.graph.node import FLOAT, DType
+from lanewise.graph.node import FLOAT, INT8, INT16, INT32, UINT8, DType
+from lanewise.targets import Target
 
 
-@dataclass(frozen=True, kw_only=True)
+class Instruction(NamedTuple):
+    feature: str
+    intrinsic: str
+
+
+@dataclass(frozen=True)
 class Product:
     """sums[lane] += inputs[lane, i] * weights[lane, i], for each of `depth` adjacent input channels i."""
 
@@ -17,18 +29,73 @@ class Product:
     weight: DType
     sum: DType
     depth: int
-    accumulate: Callable[[VectorBuilder, Vector, Vector, Vector], Vector] = field(repr=False, compare=False)
+    instructions: Mapping[int, Instruction] = field(
+        default_factory=dict, repr=False, compare=False
+    )  # by lanes
+    accumulates: bool = True  # otherwise the instruction needs a register for its result, and then an add
+
+    @property
+    def arithmetic(self) -> str:
+        return self.weight.name
+
+    def needs_register(self, target: Target) -> bool:
+        return not (target.fuses_multiply_add if self.sum == FLOAT else self.accumulates)
+
+    def accumulate(self, k: VectorBuilder, sums: Vector, inputs: Vector, weights: Vector) -> Vector:
+        instruction = self.instructions.get(k.lanes)
+        if instruction and instruction.feature in k.target.features:
+            operands = (sums, inputs, weights) if self.accumulates else (inputs, weights)
+            call = k.function.intrinsic(
+                sums.type, instruction.intrinsic, *[(x.type, x.ref) for x in operands]
+            )
+            products = sums.named(k.function.pure(call))
+            if self.accumulates:
+                return products
+        elif self.sum == FLOAT and k.target.fuses_multiply_add:
+            return inputs.multiply_add(weights, sums)
+        else:
+            terms = inputs.converted(self.sum) * weights.converted(self.sum)
+            if self.depth == 1 and self.sum != FLOAT:
+                return sums + terms
+            picks = [range(i, terms.lanes, self.depth) for i in range(self.depth)]
+            products = reduce(Vector.__add__, map(terms.shuffle, picks)) if self.depth > 1 else terms
+        sums += products
+        k.pin_in_registers([sums, products] if self.sum == FLOAT else [sums])
+        return sums
 
 
-def _float_multiply_add(k: VectorBuilder, sums: Vector, inputs: Vector, weights: Vector) -> Vector:
-    if k.target.fuses_multiply_add:
-        return inputs.multiply_add(weights, sums)
-    product = inputs * weights
-    sums += product
-    k.pin_in_registers([sums, product])
-    return sums
+def _vnni(name: str) -> dict[int, Instruction]:
+    return {
+        8: Instruction("avxvnni", f"llvm.x86.avx512.{name}.256"),
+        16: Instruction("avx512vnni", f"llvm.x86.avx512.{name}.512"),
+    }
 
 
-FLOAT32 = Product(
-    name="float32", input=FLOAT, weight=FLOAT, sum=FLOAT, depth=1, accumulate=_float_multiply_add
-)
+_PMADDWD = {
+    4: Instruction("sse2", "llvm.x86.sse2.pmadd.wd"),
+    8: Instruction("avx2", "llvm.x86.avx2.pmadd.wd"),
+    16: Instruction("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
+}
+_SDOT = {4: Instruction("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8")}
+
+FLOAT32 = Product("float32", input=FLOAT, weight=FLOAT, sum=FLOAT, depth=1)
+WIDE = Product("int32", input=INT32, weight=INT32, sum=INT32, depth=1)  # for sums that float32 would round
+
+# x86's pmaddubsw is left out, since it saturates.
+PRODUCTS = {
+    product.name: product
+    for product in (
+        FLOAT32,
+        WIDE,
+        Product("pmaddwd", INT16, INT16, INT32, depth=2, instructions=_PMADDWD, accumulates=False),
+        Product("vpdpwssd", INT16, INT16, INT32, depth=2, instructions=_vnni("vpdpwssd")),
+        Product("vpdpbusd", UINT8, INT8, INT32, depth=4, instructions=_vnni("vpdpbusd")),
+        Product("smlal", INT16, INT16, INT32, depth=1),  # LLVM finds it in plain IR
+        Product("sdot", INT8, INT8, INT32, depth=4, instructions=_SDOT),
+    )
+}
+
+
+def integer_products_of(target: Target) -> list[Product]:
+    """The quickest first. One of them takes int16."""
+    return [PRODUCTS[name] for name in target.products]

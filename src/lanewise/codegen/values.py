@@ -8,9 +8,7 @@ from typing import Self
 import numpy as np
 
 from lanewise.codegen.function import Function
-from lanewise.graph.node import FLOAT, DType
-
-INT32: DType = np.dtype(np.int32)
+from lanewise.graph.node import FLOAT, INT32, DType
 
 
 class Value:

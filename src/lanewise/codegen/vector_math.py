@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from lanewise.codegen.doubles import Doubles
 from lanewise.codegen.values import Flag, Vector
-from lanewise.graph.expression import Expression
+from lanewise.graph.expression import Expression, call
 from lanewise.targets import Target
 
 Lanes = TypeVar("Lanes", Vector, Doubles)
@@ -148,6 +148,7 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "sigmoid": _sigmoid,
     "floor": _floor,
     "round": _round,
+    "saturate": lambda x, low, high: (low.at_least(x).at_most(high) + _ROUNDER) - _ROUNDER,
     "piecewise": lambda x, knot, below, above: above.replaced(x < knot, below),
     "strict_add": Vector.__add__,
     "strict_sub": Vector.__sub__,
@@ -181,6 +182,9 @@ def evaluate(expression: Expression, arguments: Sequence[Vector], target: Target
             return zero.replaced(condition(term), 1.0)
         if name == "where":
             return value(operands[2]).replaced(condition(operands[0]), value(operands[1]))
+        if name == "saturate" and target.rounds:
+            x, low, high = map(value, operands)
+            return low.at_least(x).at_most(high).call("roundeven")
         if name in _ROUNDING_INTRINSICS and target.rounds:
             return value(operands[0]).call(_ROUNDING_INTRINSICS[name])
         for product, addend in (operands, operands[::-1]) if name == "add" else ():
@@ -189,3 +193,13 @@ def evaluate(expression: Expression, arguments: Sequence[Vector], target: Target
         return _FUNCTIONS[name](*map(value, operands))
 
     return value(expression)
+
+
+@cache
+def in_low_bits(codes: Expression) -> Expression:
+    """For a formula that gives codes: one whose float32 result has them in its low bits, unconverted."""
+    if codes.function == "saturate":
+        x, low, high = codes.operands
+        return call("strict_add", call("min", call("max", low, x), high), _ROUNDER)
+    centred, zero = codes.operands
+    return call("strict_add", in_low_bits(centred), zero)

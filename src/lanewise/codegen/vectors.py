@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lanewise.codegen.builder import Builder
-from lanewise.codegen.values import INT32, Index, Pointer, Vector, element_type, splat_text
-from lanewise.graph.node import FLOAT, DType
+from lanewise.codegen.values import Index, Pointer, Vector, element_type, splat_text
+from lanewise.graph.node import FLOAT, INT32, DType
 from lanewise.graph.sizes import round_up
 from lanewise.targets import Target
 

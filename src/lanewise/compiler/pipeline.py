@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from lanewise.codegen.products import integer_products_of
 from lanewise.graph.node import DType, Graph, Node
 from lanewise.graph.sizes import Shape
 from lanewise.graph.traversal import computed_nodes
@@ -28,7 +29,8 @@ from lanewise.tuning.chooser import CHEAPEST, Chooser
 def plan_graph(graph: Graph, target: Target, threads: int, chooser: Chooser = CHEAPEST) -> Plan:
     """For inputs and outputs in C order."""
     inputs, outputs = _callers_views("input", graph.inputs), _callers_views("output", graph.outputs)
-    calls = lower(optimise(graph), inputs, outputs, target, chooser)
+    storage = integer_products_of(target)[0].input
+    calls = lower(optimise(graph, storage), inputs, outputs, target, chooser)
     steps = schedule(calls, target, threads, chooser)
     return assemble(steps, len(inputs), _results(graph), target)
 

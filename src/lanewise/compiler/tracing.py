@@ -34,8 +34,8 @@ def _check_limits(graph: Graph) -> None:
     for node in topological_order(graph.outputs, skip_constants=True):
         try:
             check_shape(node.shape, node.dtype.itemsize)
-            if isinstance(node.op, Sliding):
-                check_window(node.op.window)
+            if isinstance(node.op.core, Sliding):
+                check_window(node.op.core.window)
             if isinstance(node.op, ConvTranspose):
                 phases += node.op.window.rows.stride * node.op.window.columns.stride
                 require_within("nodes", phases, "the strides make as much work to plan as {} nodes")

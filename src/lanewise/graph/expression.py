@@ -38,6 +38,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "sigmoid": _sigmoid,
     "floor": np.floor,
     "round": np.rint,
+    # Rounded, and within whole bounds below 2**22. NaN gives the lower one.
+    "saturate": lambda x, low, high: np.rint(np.minimum(np.fmax(x, low), high)),
     "less": np.less,
     "less_equal": np.less_equal,
     "equal": np.equal,
@@ -97,6 +99,12 @@ class Expression:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    @property
+    def gives_codes(self) -> bool:
+        """Whether it quantises: it saturates, and may then add a zero point."""
+        centred = self.operands[0] if self.function == "strict_add" else self
+        return centred.function == "saturate"
 
     def fold(self, visit: Callable[["Expression", list[T]], T]) -> T:
         """Combine results from the leaves up, visiting each distinct subexpression once."""

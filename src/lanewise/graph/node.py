@@ -18,6 +18,10 @@ from lanewise.graph.sizes import Shape, Varying
 Array = NDArray[Any]
 DType = np.dtype[Any]
 FLOAT: DType = np.dtype(np.float32)
+UINT8: DType = np.dtype(np.uint8)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
 Fact = TypeVar("Fact")
 
 _LARGEST_KEY = 256  # nodes
@@ -40,6 +44,11 @@ class Operator:  # not an ABC, which would make every isinstance() in the passes
 
     def dtype(self, *inputs: "Node") -> DType:
         return inputs[0].dtype
+
+    @property
+    def core(self) -> "Operator":
+        """The operator whose geometry this one has."""
+        return self
 
     def effort(self, node: "Node") -> int:
         """What `evaluate` costs in time or memory, as the number of elements of a copy that costs as much."""

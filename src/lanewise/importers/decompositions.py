@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import mean
 from lanewise.graph.expression import IDENTITY, Expression, X, Y, call
-from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, constant
+from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, Operator, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
 from lanewise.importers.dtypes import EXACT, NATIVE, NUMBERS
@@ -17,6 +17,7 @@ from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Limit, Operands, type_of
 
 ADD, SUBTRACT, MULTIPLY, SQUARE = Map(X + Y), Map(X - Y), Map(X * Y), Map(X * X)
+_MATMUL = MatMul()
 CEIL = -call("floor", -X)
 SIGN = call("where", call("less", 0, X), 1, call("where", call("less", X, 0), -1, X))
 NOT = call("equal", X, 0)
@@ -109,7 +110,7 @@ def swap_last(x: Node) -> Node:
     return Transpose((*range(x.rank - 2), x.rank - 1, x.rank - 2))(x)
 
 
-def matrix_product(a: Node, b: Node) -> Node:
+def matrix_product(a: Node, b: Node, multiply: Operator = _MATMUL) -> Node:
     """NumPy's rule: a vector is one row on the left and one column on the right."""
     left = Reshape((1, *a.shape))(a) if a.rank == 1 else a
     right = Reshape((*b.shape, 1))(b) if b.rank == 1 else b
@@ -117,7 +118,7 @@ def matrix_product(a: Node, b: Node) -> Node:
         stack = broadcast_shapes(left.shape[:-2], right.shape[:-2])
         product = Broadcast((*stack, left.shape[-2], right.shape[-1]))(constant(0, FLOAT))
     else:
-        product = MatMul()(left, right)
+        product = multiply(left, right)
     if min(a.rank, b.rank) > 1:
         return product
     *batch, rows, columns = product.shape

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from lanewise.graph.node import FLOAT, DType
+from lanewise.graph.node import FLOAT, INT32, DType
 
 BOOL: DType = np.dtype(bool)
-INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOATS = frozenset({FLOAT})
 NARROW: frozenset[DType] = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16")))

@@ -1,29 +1,20 @@
-"""Quantised tensors, held as float32: either their integer codes or the real values that these stand for."""
+"""The parameters of a quantised tensor, and the conversions between its codes and its real values."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.activations import clip
-from lanewise.graph.expression import Expression, X, Y, Z, call
-from lanewise.graph.node import FLOAT, DType, Node
-from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.operators.movement import Pad, Reshape, Slice
+from lanewise.graph.expression import X, Y, call
+from lanewise.graph.node import FLOAT, INT8, INT32, UINT8, DType, Node, constant
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Reshape, Slice
+from lanewise.graph.operators.quantised import Dequantise, Quantise
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.importers.decompositions import cast
-from lanewise.importers.dtypes import NARROW
 from lanewise.importers.shaping import axis_of, repeat
 
-
-def _saturating(quotient: Expression) -> dict[DType, Map]:
-    code = call("round", quotient) + Z
-    return {dtype: Map(clip(code, np.iinfo(dtype).min, np.iinfo(dtype).max)) for dtype in NARROW}
-
-
-_DIVIDING, _MULTIPLYING = _saturating(X / Y), _saturating(X * Y)
-_VALUES, _RECIPROCAL = Map((X - Z) * Y), Map(1 / X)
-_LONGEST_MOVE = 16  # how many nodes to look back through for an earlier rounding
+_CAST = Map(X)
 
 
 @dataclass(frozen=True)
@@ -60,29 +51,38 @@ class QuantParams:
 
         return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
 
-    def codes(self, x: Node, exact: bool = False) -> Node:
-        """Multiplying by the reciprocal is quicker, but unless `exact` a tie may round the other way."""
-        if exact:
-            return _DIVIDING[self.dtype](x, self.scale, cast(self.zero, FLOAT))
-        return _MULTIPLYING[self.dtype](x, _RECIPROCAL(self.scale), cast(self.zero, FLOAT))
+    def codes(self, x: Node, divides: bool = False) -> Node:
+        """They are held as float32."""
+        return Quantise(self.dtype, divides)(x, self.scale, cast(self.zero, FLOAT))
 
     def values(self, codes: Node) -> Node:
-        if codes.op == _DIVIDING.get(self.dtype) and self._has(codes) and self._holds(codes.inputs[0]):
-            return codes.inputs[0]
-        return _VALUES(codes, self.scale, cast(self.zero, FLOAT))
+        dtype = _type_in_file(codes)
+        if dtype.itemsize == 1 and self.zero.is_constant:
+            zero, limits = self.zero.value(), np.iinfo(dtype)
+            if np.any(zero < limits.min) or np.any(
+                zero > limits.max
+            ):  # they are then too far from it for 9 bits
+                dtype = INT32
+        return Dequantise(dtype)(codes, self.scale, cast(self.zero, FLOAT))
 
-    def _has(self, conversion: Node) -> bool:
-        pairs = zip(conversion.inputs[1:], (self.scale, cast(self.zero, FLOAT)), strict=True)
-        return all(a.is_constant and b.is_constant and not a.shape and a.key() == b.key() for a, b in pairs)
 
-    def _holds(self, x: Node) -> bool:
-        """Whether `x` only rearranges or selects values that were already rounded with these parameters."""
-        for _ in range(_LONGEST_MOVE):
-            op = x.op
-            selects = (type(op) is Pool and op.kind == "max") or (type(op) is Resample and not op.linear)
-            if not (selects or (op.moves_data and len(x.inputs) == 1 and type(op) is not Pad)):
-                break
-            x = x.inputs[0]
-        if x.op != _VALUES or not self._has(x):
-            return False
-        return x.inputs[0].dtype == self.dtype or x.inputs[0].op == _DIVIDING[self.dtype]
+def _type_in_file(codes: Node) -> DType:
+    """Codes may be held as float32. If their type cannot be traced, they are taken to be wide."""
+    while codes.dtype == FLOAT and (
+        codes.op.moves_data or isinstance(codes.op, Pool | Resample) or codes.op == _CAST
+    ):
+        codes = codes.inputs[0]
+    if isinstance(codes.op, Quantise):
+        return codes.op.codes
+    return codes.dtype if codes.dtype.kind in "iu" else INT32
+
+
+def fitted_to_range(x: Node, axes: tuple[int, ...], symmetric: bool = False) -> QuantParams:
+    """For dynamic quantisation: 8-bit codes that span zero and the values along `axes`."""
+    low, high = Map(call("min", X, 0))(Reduce("min", axes)(x)), Reduce("max", axes)(x)
+    width = Map(call("max", X, -Y) if symmetric else call("max", X, 0) - Y)(high, low)
+    step = call("strict_div", X, 127 if symmetric else 255)
+    scale = Map(call("where", call("equal", X, 0), 1, step))(width)
+    if symmetric:
+        return QuantParams(scale, constant(0, FLOAT), INT8)
+    return QuantParams(scale, Map(call("round", -X / Y))(low, scale), UINT8)

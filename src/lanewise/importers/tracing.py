@@ -9,6 +9,7 @@ import numpy as np
 from lanewise.errors import refusing
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node, made_from, topological_order
+from lanewise.graph.operators.quantised import Dequantise
 from lanewise.graph.sizes import Varying
 from lanewise.importers.decompositions import cast
 from lanewise.importers.operation import Operation
@@ -54,7 +55,7 @@ def _folded(node: Node, dtype: DType) -> Node:
 def _is_small(node: Node, depth: int) -> bool:
     if Varying in map(type, node.shape) or math.prod(node.shape) > _SHAPE_SIZED:
         return False
-    if node.op.effort(node) > _QUICK:
+    if node.op.effort(node) > _QUICK or isinstance(node.op, Dequantise):  # a product needs to see the codes
         return False
     return all(depth and _is_small(source, depth - 1) for source in node.inputs)
 

@@ -1,14 +1,17 @@
 """Depthwise convolution and pooling: one sliding-window walk with three reducers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple
 
-from lanewise.codegen.products import FLOAT32
-from lanewise.codegen.values import Index, Pointer, Scalar, Vector
+import numpy as np
+
+from lanewise.codegen.products import Product
+from lanewise.codegen.values import Index, Scalar, Vector, element_type
+from lanewise.graph.node import FLOAT
 from lanewise.graph.window import Window
-from lanewise.kernels.arguments import NoArguments, Word
+from lanewise.kernels.arguments import Address, NoArguments, Word
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import (
     Epilogue,
@@ -19,6 +22,7 @@ from lanewise.kernels.support.image import (
     Weights,
     WeightsArgument,
 )
+from lanewise.kernels.support.sums import PanelHeader, ZeroPoint, first_sums
 from lanewise.kernels.support.tiles import Spot, Tile, Tiling, spots
 
 
@@ -65,26 +69,40 @@ class Channelwise(ImageKernel):
 
 
 class DepthwiseArguments(NamedTuple, Generic[Word]):
-    weights: WeightsArgument[Word]  # for each vector of channels: the bias, then the taps
+    weights: WeightsArgument[Word]  # for each vector of channels: the header, then the taps
+    zero: tuple[Address[Word], ...] = ()  # the input's zero point, if the header has totals
 
 
 @dataclass(frozen=True, kw_only=True)
 class Depthwise(Channelwise):
+    """Inputs are converted to the type of the sums as they are loaded."""
+
     Arguments = DepthwiseArguments
+
+    product: Product  # of depth 1
+    header: PanelHeader
 
     @property
     def label(self) -> str:
         return self._label("depthwise")
 
+    def lengths(self) -> Mapping[str, int]:
+        return {**super().lengths(), "zero": int(self.header.totals > 0)}
+
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: DepthwiseArguments[Scalar]) -> None:
-        weights, zeros = Weights(output, own.weights), k.filled(k.splat(0), k.lanes)
+        weights, zero, dtype = (
+            Weights(output, own.weights),
+            ZeroPoint(k, self.input, own.zero),
+            self.product.sum,
+        )
         for spot in spots(output, self.tiling):
-            tile = Tile(input, self.window, output.extents, zeros, spot.y, spot.x, spot.size)
-            bias: Pointer = weights.at(spot.vector).to("float")
-            sums = [k.load_constant(bias)] * spot.size
+            tile = Tile(input, self.window, output.extents, zero.padding, spot.y, spot.x, spot.size)
+            header = weights.at(spot.vector).to(element_type(dtype))
+            filters = header + self.header.rows * k.lanes
+            sums = [first_sums(self.header, header, 1, dtype, tile, zero)] * spot.size
             for i, tap, offset, value in self._meetings(tile, spot, sums):
-                weight = k.load_constant(bias + tap * k.lanes + (1 + offset) * k.lanes)
-                sums[i] = FLOAT32.accumulate(k, sums[i], value, weight)
+                weight = k.load_constant(filters + tap * k.lanes + offset * k.lanes, dtype=dtype)
+                sums[i] = self.product.accumulate(k, sums[i], value.converted(dtype), weight)
             output.store(sums, spot.y, spot.x, spot.vector, spot.lanes)
 
 
@@ -99,7 +117,9 @@ class Pooling(Channelwise):
         return self._label(f"{self.kind} pool")
 
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: NoArguments) -> None:
-        neutral = k.splat(-math.inf if self.kind == "max" else 0)
+        dtype = self.input.dtype
+        lowest = -math.inf if dtype == FLOAT else np.iinfo(dtype).min
+        neutral = k.splat(lowest if self.kind == "max" else 0, dtype)
         padding = k.filled(neutral, k.lanes)
         for spot in spots(output, self.tiling):
             tile = Tile(input, self.window, output.extents, padding, spot.y, spot.x, spot.size)

@@ -1,13 +1,15 @@
 """Dense, grouped and 1x1 convolution, and so also matrix multiplication."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 from lanewise.codegen.products import Product
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector, element_type
+from lanewise.graph.node import INT32
+from lanewise.graph.sizes import ceil_div
 from lanewise.graph.window import Window
-from lanewise.kernels.arguments import Word
+from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import (
     Epilogue,
@@ -18,6 +20,7 @@ from lanewise.kernels.support.image import (
     Weights,
     WeightsArgument,
 )
+from lanewise.kernels.support.sums import PanelHeader, ZeroPoint, first_sums, header_row
 from lanewise.kernels.support.tiles import Tile, Tiling
 from lanewise.targets import CACHE_LINE
 
@@ -33,12 +36,17 @@ class Tap(NamedTuple):
 
 
 def multiply_accumulate(k: KernelBuilder, product: Product, sums: list[Vector], tap: Tap) -> None:
-    """sums[vector][pixel] += pixels[pixel][c] * weights[c][vector], for each channel c of the tap."""
-    size, vectors = len(tap.pixels), len(sums) // len(tap.pixels)
-    for channel in range(tap.channels):
-        weights = [k.load_constant(tap.weights + (channel * vectors + j) * k.lanes) for j in range(vectors)]
-        for i, pixel in enumerate(tap.pixels):
-            value = _broadcast(k, pixel, channel, tap.channels)
+    """sums[vector][pixel] += pixels[pixel][word] * weights[word][vector], for each word of the tap.
+
+    A word is as many channels as the product takes at once. The weights of a last, partial one are padded
+    with zeros, so its other inputs may be anything that can be read.
+    """
+    size, vectors, width = len(tap.pixels), len(sums) // len(tap.pixels), k.lanes * product.depth
+    for word in range(ceil_div(tap.channels, product.depth)):
+        row = tap.weights + word * vectors * width
+        weights = [k.load_run(row + j * width, width, product.weight) for j in range(vectors)]
+        for i in range(size):
+            value = _broadcast(k, product, tap, i, word)
             for j in range(vectors):
                 sums[j * size + i] = product.accumulate(k, sums[j * size + i], value, weights[j])
             if vectors == 1 and not (k.target.multiplies_by_lane or k.target.multiplies_by_memory):
@@ -46,18 +54,32 @@ def multiply_accumulate(k: KernelBuilder, product: Product, sums: list[Vector], 
         k.pin_in_registers(sums)
 
 
-def _broadcast(k: KernelBuilder, pixel: Pointer, channel: int, channels: int) -> Vector:
-    """Where a lane can be a factor, one load serves a vector of channels."""
-    first = channel - channel % k.lanes
-    if k.target.multiplies_by_lane and first + k.lanes <= channels:
-        return k.load_constant(pixel + first).shuffle([channel - first] * k.lanes)
-    return k.broadcast(pixel + channel)
+def _broadcast(k: KernelBuilder, product: Product, tap: Tap, pixel: int, word: int) -> Vector:
+    """One word of a pixel in every lane. Where a lane can be a factor, one load serves several words."""
+    dtype = product.input if product.depth == 1 else INT32
+    address, count, lane = tap.pixels[pixel] + word * product.depth, 1, 0
+    if k.target.multiplies_by_lane:
+        neighbours = tap.pixels[pixel - pixel % k.lanes :][: k.lanes]
+        if (word // k.lanes + 1) * k.lanes * product.depth <= tap.channels:
+            count, lane = k.lanes, word % k.lanes
+        elif product.depth > 1 and len(neighbours) != 3 and _are_adjacent_words(neighbours, product.depth):
+            count, lane = len(neighbours), pixel % k.lanes
+    words = k.load_run(address + -lane * product.depth, count, dtype)
+    return words.shuffle([lane] * k.lanes).bitcast(product.input)
+
+
+def _are_adjacent_words(pixels: Sequence[Pointer], depth: int) -> bool:
+    first = pixels[0]
+    return all(
+        p.base.ref == first.base.ref and p.offset == first.offset + i * depth for i, p in enumerate(pixels)
+    )
 
 
 class ConvolutionArguments(NamedTuple, Generic[Word]):
-    # A panel is its bias, then [block][filter row][filter column][channel in block][output channel].
+    # A panel is its header, then [block][filter row][filter column][word][output channel][channel in word].
     weights: WeightsArgument[Word]
     blocks: Word  # of input channels, not counting a last, partial one
+    zero: tuple[Address[Word], ...] = ()  # the input's zero point, if the header has totals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +97,7 @@ class Convolution(ImageKernel):
     last_panel: int  # channels left over after the whole panels
     last_block: int  # input channels left over after the whole blocks
     has_blocks: bool
-    has_bias: bool
+    header: PanelHeader
     prefetches: int  # cache lines of the next panel that a tile fetches with each block
 
     @property
@@ -83,15 +105,20 @@ class Convolution(ImageKernel):
         size = f"{self.window.rows.taps}x{self.window.columns.taps}"
         return f"conv {size} tile {self.tiling.large}x{self.vectors}"
 
+    def lengths(self) -> Mapping[str, int]:
+        return {**super().lengths(), "zero": int(self.header.totals > 0)}
+
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: ConvolutionArguments[Scalar]) -> None:
-        weights, zeros = Weights(output, own.weights), k.filled(k.splat(0), self.input.block)
+        weights, zero = Weights(output, own.weights), ZeroPoint(k, self.input, own.zero)
         for first, counts in output.panels(self.vectors, self.last_panel):
-            panel = weights.at(first).to(element_type(self.product.sum))
-            filters = panel + self.has_bias * len(counts) * k.lanes
+            header = weights.at(first).to(element_type(self.product.sum))
+            filters = (header + self.header.rows * len(counts) * k.lanes).to(
+                element_type(self.product.weight)
+            )
             for y, width in output.rows():
                 for x, size in self.tiling.walk(k, width):
-                    tile = Tile(input, self.window, output.extents, zeros, y, x, size)
-                    sums = [self._bias(k, panel, j) for j in range(len(counts)) for _ in range(size)]
+                    tile = Tile(input, self.window, output.extents, zero.padding, y, x, size)
+                    sums = self._first_sums(tile, own.blocks, header, len(counts), zero)
                     ahead = self._prefetch_distance(k, weights, (y - k.first) * width + x)
                     for tap in self._taps(tile, own.blocks, filters, sums):
                         multiply_accumulate(k, self.product, sums, tap)
@@ -100,18 +127,43 @@ class Convolution(ImageKernel):
                     for j, count in enumerate(counts):
                         output.store(sums[j * size : (j + 1) * size], y, x, first + j, count)
 
-    def _bias(self, k: KernelBuilder, panel: Pointer, vector: int) -> Vector:
-        return k.load_constant(panel + vector * k.lanes) if self.has_bias else k.splat(0)
+    def _first_sums(
+        self, tile: Tile, blocks: Index, header: Pointer, vectors: int, zero: ZeroPoint
+    ) -> list[Vector]:
+        k, dtype = tile.k, self.product.sum
+        columns = [header + j * k.lanes for j in range(vectors)]
+        inputs = self._input_totals(tile, blocks, header) if self.header.offsets else []
+        starts = [first_sums(self.header, column, vectors, dtype, tile, zero) for column in columns]
+        if not self.header.offsets:
+            return [start for start in starts for _ in range(tile.size)]
+        offsets = [header_row(k, column, 1, vectors, dtype) for column in columns]
+        return [
+            start + offset * total for start, offset in zip(starts, offsets, strict=True) for total in inputs
+        ]
+
+    def _input_totals(self, tile: Tile, blocks: Index, anywhere: Pointer) -> list[Vector]:
+        """The sum of the inputs under each window: their product with weights of one."""
+        k, product = tile.k, self.product
+        totals = [k.splat(0, product.sum)] * tile.size
+        for tap in self._taps(tile, blocks, anywhere, totals):
+            for word, first in enumerate(range(0, tap.channels, product.depth)):
+                real_channels = bytes([1] * min(tap.channels - first, product.depth))
+                ones = k.splat(int.from_bytes(real_channels, "little"), INT32).bitcast(product.weight)
+                for i, total in enumerate(totals):
+                    totals[i] = product.accumulate(k, total, _broadcast(k, product, tap, i, word), ones)
+                k.pin_in_registers(totals)
+        return totals
 
     def _taps(self, tile: Tile, blocks: Index, filters: Pointer, sums: list[Vector]) -> Iterator[Tap]:
         k, rows, columns = tile.k, self.window.rows, self.window.columns
         panel_width = len(sums) // tile.size * k.lanes
 
         def taps_of(block: Index, channels: int) -> Iterator[Tap]:
-            tap_size = channels * panel_width
+            words = ceil_div(channels, self.product.depth)
+            tap_size = words * self.product.depth * panel_width
             start = filters + block * (rows.taps * columns.taps * self.input.block * panel_width)
             for tap_row, row in tile.rows(block * max(self.input.block // k.lanes, 1), sums):
-                for first, offsets in tile.column_runs(columns.taps * channels <= _UNROLLED_STEPS, sums):
+                for first, offsets in tile.column_runs(columns.taps * words <= _UNROLLED_STEPS, sums):
                     weights = start + tap_row * (columns.taps * tap_size) + first * tap_size
                     for offset in offsets:
                         own = tile.disguised(row, offset)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
-from lanewise.codegen.values import INT32, Index, Scalar
+from lanewise.codegen.values import Index, Scalar
 from lanewise.graph.expression import IDENTITY, Expression
+from lanewise.graph.node import INT32
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.strided import Access, KnownExtent, Nest, NestArgument, Strided, StridedArgument

@@ -14,10 +14,10 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from lanewise.codegen.values import Pointer, Scalar, Vector, element_type
-from lanewise.codegen.vector_math import evaluate
+from lanewise.codegen.vector_math import evaluate, in_low_bits
 from lanewise.codegen.vectors import VectorBuilder
 from lanewise.graph.expression import IDENTITY, Expression
-from lanewise.graph.node import FLOAT, DType
+from lanewise.graph.node import FLOAT, INT32, DType
 from lanewise.kernels.arguments import Address, NoArguments, Record, flatten, read
 from lanewise.targets import Target
 
@@ -48,6 +48,8 @@ class KernelBuilder(VectorBuilder):
         if expression == IDENTITY:
             return self.cast(arguments[0], dtype)
         floats = [self.cast(argument, FLOAT) for argument in arguments] or [self.splat(0)]
+        if expression.gives_codes and dtype.kind in "iu" and dtype.itemsize < FLOAT.itemsize:
+            return evaluate(in_low_bits(expression), floats, self.target).bitcast(INT32).converted(dtype)
         return self.cast(evaluate(expression, floats, self.target), dtype)
 
 

@@ -6,9 +6,9 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from lanewise.codegen.values import INT32, Index, Pointer, Scalar, Vector
+from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.expression import Expression
-from lanewise.graph.node import FLOAT, Array
+from lanewise.graph.node import FLOAT, INT32, Array
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output

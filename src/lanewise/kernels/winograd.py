@@ -5,6 +5,7 @@ one pixel per tile, and one group of channels per position. For both kernels `fi
 of tiles.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
-from lanewise.graph.node import Array
+from lanewise.graph.node import FLOAT, Array, DType
 from lanewise.graph.window import Slide, Window
 from lanewise.kernels.arguments import Word
 from lanewise.kernels.kernel import KernelBuilder
@@ -29,21 +30,54 @@ from lanewise.kernels.support.image import (
 )
 from lanewise.kernels.support.tiles import Tile
 
-# Polynomials are evaluated at zero, at plus and minus these, and at infinity. These lose the fewest bits.
-POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5)}
+SIZES = (2, 4)
+# Polynomials are evaluated at zero, at plus and minus these, and at infinity.
+_FLOAT_POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5)}  # these lose the fewest bits
+_INTEGER_POINTS = {2: (1,), 4: (1, 2)}  # with these, transformed 9-bit codes and weights fit 16 bits
+
+
+class Transforms(NamedTuple):
+    """outputs @ ((filters @ g) * (inputs @ d)) is `gain` times the correlation of d with g."""
+
+    inputs: Array
+    filters: Array
+    outputs: Array
+    gain: int
 
 
 @cache
-def matrices(size: int) -> tuple[Array, Array, Array]:
-    """For inputs, filters and outputs: outputs @ ((filters @ g) * (inputs @ d)) correlates d with g."""
-    points = np.array([0.0, *[sign * point for point in POINTS[size] for sign in (1, -1)]])
+def transforms(size: int, whole: bool) -> Transforms:
+    """With `whole`, all three matrices are of integers, and the result is exact."""
+    pairs = (_INTEGER_POINTS if whole else _FLOAT_POINTS)[size]
+    points = np.array([0.0, *[sign * point for point in pairs for sign in (1, -1)]])
     others = [np.delete(points, i) for i in range(len(points))]
     inputs = np.array([np.append(polynomial.polyfromroots(roots), 0) for roots in others])
-    inputs = np.vstack([inputs, polynomial.polyfromroots(points)])
-    scales = np.array([[np.prod(point - roots)] for point, roots in zip(points, others, strict=True)])
-    filters = np.vstack([np.vander(points, 3, increasing=True) / scales, [0, 0, 1]])
-    outputs = np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]]).T
-    return np.round(inputs, 12), filters, np.round(outputs, 12)
+    inputs = np.round(np.vstack([inputs, polynomial.polyfromroots(points)]), 12)
+    divisors = np.array([*[np.prod(point - roots) for point, roots in zip(points, others, strict=True)], 1])
+    filters = np.vstack([np.vander(points, 3, increasing=True), [0, 0, 1]])
+    outputs = np.round(np.vstack([np.vander(points, size, increasing=True), np.eye(size)[-1]]).T, 12)
+    if not whole:
+        return Transforms(inputs, filters / divisors[:, None], outputs, 1)
+    gain = math.lcm(*divisors.astype(int))
+    return Transforms(inputs, filters, outputs * (gain // divisors), gain)
+
+
+def exact_bits(size: int) -> int:
+    """Of a signed sum of integers. Sums wrap around at 32 bits, and the gain's factors of two use some."""
+    return 32 - _twos(transforms(size, True).gain ** 2)
+
+
+def _twos(number: int) -> int:
+    return (number & -number).bit_length() - 1
+
+
+def _without_gain(size: int, value: Vector) -> Vector:
+    """An odd factor has an inverse modulo 2**32, so multiplying by that divides exactly."""
+    if value.dtype == FLOAT:
+        return value
+    gain = transforms(size, True).gain ** 2
+    inverse = pow(gain >> _twos(gain), -1, 1 << 32)
+    return (value if inverse == 1 else value * inverse) >> _twos(gain)
 
 
 def _weighted_sum(terms: Sequence[tuple[float, Vector]]) -> Vector:
@@ -61,7 +95,10 @@ def _weighted_sum(terms: Sequence[tuple[float, Vector]]) -> Vector:
 
 def _spread(size: int, values: Sequence[Vector]) -> list[Vector]:
     """The input matrix times `values`. The rows for a point and its negative share their halves."""
-    rows = [list(zip(row, values, strict=True)) for row in matrices(size)[0].tolist()]
+    rows = [
+        list(zip(row, values, strict=True))
+        for row in transforms(size, values[0].dtype != FLOAT).inputs.tolist()
+    ]
     results = [_weighted_sum(rows[0])]
     for row in rows[1:-1:2]:
         even, odd = _weighted_sum(row[0::2]), _weighted_sum(row[1::2])
@@ -72,7 +109,7 @@ def _spread(size: int, values: Sequence[Vector]) -> list[Vector]:
 def _collect(size: int, values: Sequence[Vector]) -> list[Vector]:
     """The output matrix times `values`. Even powers see the sum of two points, odd ones their difference."""
     results = []
-    for power, row in enumerate(matrices(size)[2].tolist()):
+    for power, row in enumerate(transforms(size, values[0].dtype != FLOAT).outputs.tolist()):
         pairs = range(1, size + 1, 2)
         terms = [
             (row[i], values[i] - values[i + 1] if power % 2 else values[i] + values[i + 1]) for i in pairs
@@ -90,8 +127,8 @@ def _tiles(output: Output, across: Index) -> Iterator[tuple[Index, int, Index, I
                 yield vector, count, y, x
 
 
-def _load_run(k: KernelBuilder, start: Pointer, stride: Index, count: int) -> list[Vector]:
-    return [k.load(start + i * stride) for i in range(count)]
+def _load_run(k: KernelBuilder, start: Pointer, stride: Index, count: int, dtype: DType) -> list[Vector]:
+    return [k.load(start + i * stride, dtype) for i in range(count)]
 
 
 def _store_run(k: KernelBuilder, values: Sequence[Vector], start: Pointer, stride: Index) -> None:
@@ -120,18 +157,21 @@ class WinogradInput(ImageKernel):
         self, k: KernelBuilder, input: Image, output: Output, own: WinogradInputArguments[Scalar]
     ) -> None:
         span, position_stride = self.size + 2, own.vectors * output.image.place.block_stride
-        zeros, halfway = k.filled(k.splat(0), k.lanes), k.local(span * span * k.lanes)
+        dtype = self.input.dtype
+        zeros, halfway = k.filled(k.splat(0, dtype), k.lanes), k.local(span * span * k.lanes, dtype)
         window = Window(Slide(span, self.size), self.columns)
         for vector, count, y, x in _tiles(output, output.extents.width):
             tile = Tile(input, window, output.extents, zeros, y, x, 1)
             for row, left in tile.rows(vector, []):
-                line = [k.splat(0)] * span
+                line = [k.splat(0, dtype)] * span
                 for _ in k.when((tile.top + row).within(output.extents.input_height), line):
                     pixels = [input.load(tile.pixel(left, 0, j), count) for j in range(span)]
                     line[:] = _spread(self.size, pixels)
                 _store_run(k, line, halfway + row * k.lanes, span * k.lanes)
             for column in k.range(0, span):
-                line = _spread(self.size, _load_run(k, halfway + column * (span * k.lanes), k.lanes, span))
+                line = _spread(
+                    self.size, _load_run(k, halfway + column * (span * k.lanes), k.lanes, span, dtype)
+                )
                 top = output.image.at(y, x, vector) + column * position_stride
                 _store_run(k, line, top, span * position_stride)
 
@@ -159,15 +199,16 @@ class WinogradOutput(ImageKernel):
     ) -> None:
         size, span, bias = self.size, self.size + 2, Weights(output, own.bias)
         position_stride = own.vectors * input.place.block_stride
-        halfway = k.local(size * span * k.lanes)
+        dtype = self.input.dtype
+        halfway = k.local(size * span * k.lanes, dtype)
         for vector, count, y, x in _tiles(output, output.extents.input_width):
             for column in k.range(0, span):
                 top = input.at(y, x, vector) + column * position_stride
-                line = _collect(size, _load_run(k, top, span * position_stride, span))
+                line = _collect(size, _load_run(k, top, span * position_stride, span, dtype))
                 _store_run(k, line, halfway + column * k.lanes, span * k.lanes)
             for row in k.range(0, k.min(size, own.height - y * size), nonempty=True):
-                line = _collect(size, _load_run(k, halfway + row * (span * k.lanes), k.lanes, span))
+                line = _collect(size, _load_run(k, halfway + row * (span * k.lanes), k.lanes, span, dtype))
                 for j, value in enumerate(line):
                     for _ in k.when(j == 0 or output.extents.width - j > x * size):
-                        biased = value + k.load_constant(bias.at(vector))
+                        biased = _without_gain(size, value) + k.load_constant(bias.at(vector), dtype=dtype)
                         output.store([biased], y * size + row, x * size + j, vector, count)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from lanewise.codegen.products import FLOAT32, Product
 from lanewise.graph.sizes import ceil_div
 from lanewise.graph.window import POINTWISE, Slide, Window
 from lanewise.kernels.arguments import Address, NoArguments, flatten
@@ -43,6 +44,7 @@ class Stage(NamedTuple):
     mixes_channels: bool = False  # an output channel may read any input channel of its group
     groups: int = 1  # that the operator itself has
     multiply_adds: int = 0
+    product: Product = FLOAT32  # by which it does them
     siblings: tuple["Stage", ...] = ()  # compute other pixels of the same tensor, and have no more rows
     origin: tuple[str, ...] = ()
 

@@ -1,16 +1,17 @@
-"""First phase: by which method each convolution is computed."""
+"""First phase: by which method each convolution and matrix product is computed."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.codegen.products import FLOAT32, Product
-from lanewise.graph.node import Array, Node
-from lanewise.graph.operators.arithmetic import Map
+from lanewise.codegen.products import FLOAT32, WIDE, Product, integer_products_of
+from lanewise.graph.node import INT16, Array, DType, Node
+from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.fused import Fused
+from lanewise.graph.operators.quantised import Integer, largest_total
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.kernels.winograd import POINTS
+from lanewise.kernels.winograd import SIZES, exact_bits
 from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
@@ -26,24 +27,58 @@ class Method(NamedTuple):
 def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> dict[Node, Method]:
     methods = {}
     for node in nodes:
-        if isinstance(op := Fused.of(node).producer, Conv | ConvTranspose):
-            candidates = {method: _cost(method, node, target) for method in _candidates(node, op)}
-            methods[node] = chooser.pick("method", candidates)
+        producer = Fused.of(node).producer
+        if isinstance(op := producer.core, Conv | ConvTranspose):
+            listed = (
+                _integer_methods(node, op, target)
+                if isinstance(producer, Integer)
+                else _float_methods(node, op)
+            )
+            methods[node] = chooser.pick("method", {method: _cost(method, node, target) for method in listed})
+        elif isinstance(op, MatMul):
+            methods[node] = Method(_product_for(node.inputs[0].dtype, target))
     return methods
 
 
-def _candidates(node: Node, op: Conv | ConvTranspose) -> Iterator[Method]:
+def _product_for(input: DType, target: Target) -> Product:
+    return next(product for product in (FLOAT32, *integer_products_of(target)) if product.input == input)
+
+
+def _float_methods(node: Node, op: Conv | ConvTranspose) -> Iterator[Method]:
     yield Method(FLOAT32)
+    if _suits_winograd(op) and not _must_be_exact(node.inputs[1]):
+        yield from [Method(FLOAT32, size) for size in SIZES]
+
+
+def _integer_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> Iterator[Method]:
+    """Each gives the exact sums."""
+    input, weights, bias, *_ = node.inputs
+    if op.is_depthwise(input.shape):
+        # Sums of codes in bytes start from minus the zero point's share, hence twice the bound.
+        largest = 2 * 255 * op.filters(weights).fact(largest_total) + bias.fact(largest_total)
+        yield Method(FLOAT32 if largest < 1 << 24 else WIDE)
+        return
+    product = _product_for(input.dtype, target)
+    yield Method(product)
+    if _suits_winograd(op) and product.input == INT16:
+        largest = 255 * weights.fact(_largest_one_sided_total)
+        yield from [Method(product, size) for size in SIZES if largest < 1 << exact_bits(size) - 1]
+
+
+def _largest_one_sided_total(weights: Array) -> int:
+    """Centred codes lie in a range of 255 that holds zero, so no sum is above 255 times this."""
+    return max(largest_total(np.maximum(weights, 0)), largest_total(np.minimum(weights, 0)))
+
+
+def _suits_winograd(op: Conv | ConvTranspose) -> bool:
     dense_3x3 = all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in op.window)
-    if isinstance(op, Conv) and op.groups == 1 and dense_3x3 and not _must_be_exact(node.inputs[1]):
-        yield from [Method(FLOAT32, size) for size in POINTS]
+    return isinstance(op, Conv) and op.groups == 1 and dense_3x3
 
 
 def _cost(method: Method, node: Node, target: Target) -> float:
     _, depth, rows, columns = node.inputs[1].shape
-    itemsize = method.product.weight.itemsize
     return costs.convolution_method(
-        method.winograd, rows * columns, depth, node.shape, target.lanes, itemsize
+        method.product, method.winograd, rows * columns, depth, node.shape, target.lanes
     )
 
 

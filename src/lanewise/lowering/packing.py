@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.graph.node import FLOAT, Array, Node, Operator
+from lanewise.codegen.products import Product
+from lanewise.graph.node import FLOAT, INT8, Array, Node, Operator
 from lanewise.graph.sizes import Shape, ceil_div, round_up
+from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.image import WeightsArgument
-from lanewise.kernels.winograd import matrices
+from lanewise.kernels.support.sums import PanelHeader
+from lanewise.kernels.winograd import transforms
 from lanewise.lowering.views import Buffer, View, dense_strides
 
 
@@ -19,6 +22,7 @@ class Filters(NamedTuple):
     weights: Node  # (outputs, inputs / groups, rows, columns)
     bias: Node
     groups: int
+    zero: Address[int] | None = None  # of the input's zero point, where its codes are stored as bytes
 
     @property
     def depth(self) -> int:
@@ -70,33 +74,73 @@ def per_channel(values: Node, lanes: int) -> WeightsArgument[int]:
     return WeightsArgument(view.address, vector_stride=lanes * view.dtype.itemsize, image_stride=0)
 
 
-def panels(filters: Filters, block: int, lanes: int, vectors: int) -> WeightsArgument[int]:
+def panel_header(filters: Filters, product: Product, window: Window) -> PanelHeader:
+    """`window` is as the kernel knows it."""
+    if filters.zero is None:
+        return PanelHeader()
+    totals = window.rows.taps + 1 if window.rows.before or window.rows.after else 1
+    return PanelHeader(offsets=product.weight == INT8 and not filters.weights.fact(_fit_int8), totals=totals)
+
+
+def _fit_int8(weights: Array) -> bool:
+    return bool(weights.min() >= -128 and weights.max() <= 127)
+
+
+def panels(
+    filters: Filters, product: Product, header: PanelHeader, block: int, lanes: int, vectors: int
+) -> WeightsArgument[int]:
     """Filters in the order that `ConvolutionArguments` describes, for an input with blocks of `block`.
 
     A last, narrower panel is padded only to whole vectors.
     """
-    weights, bias, groups = filters
-    outputs, depth, taps = weights.shape[0] // groups, filters.depth, math.prod(weights.shape[2:])
-    panel, rows = vectors * lanes, 1 + depth * taps
-    group_size = round_up(outputs, lanes) * rows
+    weights, bias, groups, _ = filters
+    outputs, taps = weights.shape[0] // groups, math.prod(weights.shape[2:])
+    words, word = (
+        ceil_div(filters.depth, product.depth),
+        np.dtype(f"u{product.depth * product.weight.itemsize}"),
+    )
+    header_bytes = header.rows * product.sum.itemsize  # like the next, for one output channel
+    filter_bytes = header_bytes + words * taps * word.itemsize
+    group_bytes = round_up(outputs, lanes) * filter_bytes
 
     def contents() -> Array:
-        values = _padded(weights.value().reshape(groups, outputs, depth, taps), 1, lanes)
-        biases = _padded(bias.value().reshape(groups, outputs), 1, lanes)
-        packed = np.empty((groups, group_size), FLOAT)
-        for channels, width in _equal_pieces(values.shape[1], panel):
-            part = packed[:, channels.start * rows : channels.stop * rows].reshape(groups, -1, rows, width)
+        rows, values = _header_and_weights(weights.value(), bias.value(), header, product)
+        rows = _padded(rows.reshape(groups, outputs, -1), 1, lanes)
+        values = _padded(_padded(values.reshape(groups, outputs, -1, taps), 1, lanes), 2, product.depth)
+        if product.depth > 1:
+            by_word = values.reshape(groups, -1, words, product.depth, taps).swapaxes(3, 4)
+            values = np.ascontiguousarray(by_word).view(word)[..., 0]
+        packed = np.empty((groups, group_bytes), np.uint8)
+        for channels, width in _equal_pieces(values.shape[1], vectors * lanes):
+            part = packed[:, channels.start * filter_bytes : channels.stop * filter_bytes]
+            part = part.reshape(groups, -1, filter_bytes * width)
             shape = part.shape[:2]
-            part[:, :, 0] = biases[:, channels].reshape(*shape, width)
-            for inputs, run in _equal_pieces(depth, block):
+            top = part[:, :, : header_bytes * width].view(product.sum).reshape(*shape, -1, width)
+            top[...] = rows[:, channels].reshape(*shape, width, -1).swapaxes(2, 3)
+            body = part[:, :, header_bytes * width :].view(values.dtype).reshape(*shape, -1, width)
+            for inputs, run in _equal_pieces(words, block // product.depth):
                 piece = values[:, channels, inputs].reshape(*shape, width, -1, run, taps)
-                place = part[:, :, 1 + inputs.start * taps : 1 + inputs.stop * taps]
+                place = body[:, :, inputs.start * taps : inputs.stop * taps]
                 place.reshape(*shape, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
         return packed
 
-    key = weights.key(), bias.key(), groups, block, lanes, vectors
-    buffer = _constant(key, groups * group_size * FLOAT.itemsize, contents)
-    return WeightsArgument(Address(buffer, 0), vector_stride=lanes * rows * FLOAT.itemsize, image_stride=0)
+    key = weights.key(), bias.key(), groups, product, header, block, lanes, vectors
+    buffer = _constant(key, groups * group_bytes, contents)
+    return WeightsArgument(Address(buffer, 0), vector_stride=lanes * filter_bytes, image_stride=0)
+
+
+def _header_and_weights(
+    weights: Array, bias: Array, header: PanelHeader, product: Product
+) -> tuple[Array, Array]:
+    """For each output channel: its column of the header, and its weights as the product takes them."""
+    rows, totals = [bias], []
+    if header.totals:
+        by_row = np.cumsum(weights.sum(axis=(1, 3), dtype=np.int64), axis=1)
+        totals = [np.zeros_like(bias), *by_row.T][-header.totals :]
+    if header.offsets:
+        rows.append(weights.min(axis=(1, 2, 3)) + 128)
+        weights = weights - rows[-1][:, None, None, None]
+    return np.stack(rows + totals, axis=1).astype(product.sum), weights.astype(product.weight, copy=False)
 
 
 def _equal_pieces(extent: int, size: int) -> Iterator[tuple[slice, int]]:
@@ -120,9 +164,13 @@ class WinogradFilters(Operator):
 
     def evaluate(self, *inputs: Array) -> Array:
         outputs, depth = inputs[0].shape[:2]
-        along_one_axis = matrices(self.size)[1]
+        along_one_axis = transforms(self.size, inputs[0].dtype != FLOAT).filters
         transform = np.kron(along_one_axis, along_one_axis).astype(FLOAT)
         result = np.zeros((len(transform), self.outputs * depth), FLOAT)
         with np.errstate(all="ignore"):
-            np.matmul(transform, inputs[0].reshape(-1, 9).T, out=result[:, : outputs * depth])
-        return result.reshape(-1, depth, 1, 1)
+            np.matmul(
+                transform,
+                inputs[0].reshape(-1, 9).T.astype(FLOAT, copy=False),
+                out=result[:, : outputs * depth],
+            )
+        return result.reshape(-1, depth, 1, 1).astype(inputs[0].dtype, copy=False)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from lanewise.codegen.products import Product
 from lanewise.graph.sizes import ceil_div
 from lanewise.kernels.support.tiles import Tiling
 from lanewise.targets import Target
@@ -28,7 +29,7 @@ def _tilings(most: int, width: int | None) -> Iterator[Tiling]:
 
 @lru_cache(maxsize=1024)
 def convolution_tiles(
-    target: Target, channels: int, width: int | None, strided: bool
+    target: Target, product: Product, channels: int, width: int | None, strided: bool
 ) -> dict[PanelTile, float]:
     total = ceil_div(channels, target.lanes)
     widest = min(_WIDEST_STRIDED if strided else _WIDEST, target.registers - 4)
@@ -36,16 +37,18 @@ def convolution_tiles(
         PanelTile(tiling, vectors): costs.convolution_tile(tiling, vectors, total, width)
         for vectors in _PANELS
         if vectors <= total
-        for tiling in _tilings(min(_most_pixels(target, vectors, width), widest), width)
+        for tiling in _tilings(min(_most_pixels(target, product, vectors, width), widest), width)
     }
 
 
-def _most_pixels(target: Target, vectors: int, width: int | None) -> int:
+def _most_pixels(target: Target, product: Product, vectors: int, width: int | None) -> int:
     """Registers hold the sums, a vector of weights for each vector of the panel, and the inputs."""
-    spare = target.registers - vectors - (not target.fuses_multiply_add)
+    spare = target.registers - vectors - product.needs_register(target)
     if width == 1:  # each weight is used once, and needs no register to wait in
-        return int(target.fuses_multiply_add or spare > vectors)
-    return spare // (vectors + 1) if target.multiplies_by_lane else (spare - 1) // vectors
+        return int(not product.needs_register(target) or spare > vectors)
+    if target.multiplies_by_lane:  # a register of inputs holds a block of one pixel, or words of several
+        return spare * product.depth // (vectors * product.depth + 1)
+    return (spare - 1) // vectors
 
 
 def fits_in_registers(target: Target, taps: int) -> bool:

@@ -174,8 +174,13 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     return tuple(strides)
 
 
+def _arena_buffer(elements: int, dtype: DType) -> Buffer:
+    """Products read narrow elements a 32-bit word at a time, so a word may start at the last element."""
+    return Buffer("arena", elements * dtype.itemsize + max(4 - dtype.itemsize, 0))
+
+
 def plain_view(shape: Shape, dtype: DType = FLOAT, order: Sequence[int] | None = None) -> View:
-    return View(Buffer("arena", math.prod(shape) * dtype.itemsize), shape, dense_strides(shape, order), dtype)
+    return View(_arena_buffer(math.prod(shape), dtype), shape, dense_strides(shape, order), dtype)
 
 
 def blocked_view(shape: Shape, axis: int, block: int, dtype: DType = FLOAT) -> View:
@@ -193,5 +198,5 @@ def blocked_view(shape: Shape, axis: int, block: int, dtype: DType = FLOAT) -> V
     stride = stride * ceil_div(shape[axis], block)
     if axis:
         strides[0] = stride
-    size = int(stride) * int(shape[0] if axis else 1) * dtype.itemsize
-    return View(Buffer("arena", size), shape, tuple(strides), dtype, 0, axis, block, True)
+    elements = int(stride) * int(shape[0] if axis else 1)
+    return View(_arena_buffer(elements, dtype), shape, tuple(strides), dtype, 0, axis, block, True)

@@ -2,7 +2,7 @@
 
 from types import UnionType
 
-from lanewise.graph.node import Graph
+from lanewise.graph.node import INT16, DType, Graph
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
@@ -16,6 +16,7 @@ from lanewise.passes.join_heads import join_heads
 from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.merge_maps import merge_maps
 from lanewise.passes.multiply_by_shares import multiply_by_shares
+from lanewise.passes.quantised import lower_quantisation
 from lanewise.passes.resample_first import resample_first
 from lanewise.passes.rewriting import Rewrite, rewrite
 from lanewise.passes.select_channels import select_channels
@@ -44,8 +45,9 @@ PIPELINE: tuple[dict[Rewrite, type | UnionType], ...] = (
 )
 
 
-def optimise(graph: Graph) -> Graph:
-    graph = keep_rounding(graph)
+def optimise(graph: Graph, storage: DType = INT16) -> Graph:
+    """Quantised tensors come to be stored in the type `storage`."""
+    graph = lower_quantisation(keep_rounding(graph), storage)
     for rules in PIPELINE:
         graph = rewrite(graph, rules)
     return join_heads(graph)

@@ -6,10 +6,11 @@ Conv -> Map(relu(x + residual))   becomes   Fused(Conv, relu(x + residual))
 from functools import lru_cache
 
 from lanewise.graph.expression import Expression, argument
-from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.fused import Fused, Select
-from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.graph.operators.quantised import Integer
+from lanewise.graph.operators.spatial import PIXEL_TYPES, Conv, ConvTranspose, Pool, Resample
 from lanewise.graph.sizes import same_shape
 from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
@@ -19,19 +20,21 @@ _PRODUCERS = (Conv, ConvTranspose, MatMul, Pool, Resample, Select)
 
 
 def attach_epilogues(node: Node, op: Map, readers: Readers) -> Node | None:
-    if any(x.dtype != FLOAT for x in (node, *node.inputs)):
+    if not all(x.dtype in PIXEL_TYPES or isinstance(x.op, Integer) for x in (node, *node.inputs)):
         return None
     for kind in _PRODUCERS:
         for position, x in enumerate(node.inputs):
             if (
-                type(x.op) is kind
+                type(x.op.core) is kind
                 and readers[x] <= 1
                 and same_shape(x.shape, node.shape)
                 and not x.is_constant
             ):
                 others = node.inputs[:position] + node.inputs[position + 1 :]
-                fused = Fused(x.op, len(x.inputs), _moved_first(op.expression, position, len(node.inputs)))
-                return standing_for(Node(fused, x.inputs + others, node.shape, FLOAT, ()), x, node)
+                fused = Fused(
+                    x.op, len(x.inputs), _moved_first(op.expression, position, len(node.inputs)), node.dtype
+                )
+                return standing_for(Node(fused, x.inputs + others, node.shape, node.dtype, ()), x, node)
     return None
 
 

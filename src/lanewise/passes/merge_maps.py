@@ -14,7 +14,7 @@ from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
 
 _LONGEST_TEXT = 600  # an expression is repeated for every register of a tile
-_MOST_INPUTS = 8
+_MOST_INPUTS = 8  # besides single numbers
 
 
 def merge_maps(node: Node, op: Map, readers: Readers) -> Node | None:
@@ -22,7 +22,7 @@ def merge_maps(node: Node, op: Map, readers: Readers) -> Node | None:
     while True:
         sources = (x for x in node.inputs if isinstance(x.op, Map) and not x.is_constant and readers[x] <= 1)
         for source in sources:
-            exact = source.dtype == FLOAT or _is_test(source)
+            exact = source.dtype == FLOAT or _needs_no_cast(source)
             if exact and same_shape(source.shape, node.shape) and (merged := _absorb(node, source, readers)):
                 node = merged
                 break
@@ -30,10 +30,15 @@ def merge_maps(node: Node, op: Map, readers: Readers) -> Node | None:
             return node
 
 
-def _is_test(node: Node) -> bool:
-    """Whether a Map gives only zeros and ones even without its cast."""
+def _needs_no_cast(node: Node) -> bool:
+    """Whether a Map gives codes, or zeros and ones, even without its cast."""
     assert isinstance(node.op, Map)
-    return node.op.expression.function in ("less", "less_equal", "equal")
+    formula = node.op.expression
+    return formula.gives_codes or formula.function in (
+        "less",
+        "less_equal",
+        "equal",
+    )
 
 
 def _absorb(node: Node, source: Node | None, readers: Readers) -> Node | None:
@@ -52,7 +57,8 @@ def _absorb(node: Node, source: Node | None, readers: Readers) -> Node | None:
         return inputs.setdefault(x, _ARGUMENTS(len(inputs)))
 
     expression = _substitute(node.op.expression, tuple([term(x) for x in node.inputs]))
-    if len(expression.text) > _LONGEST_TEXT or len(inputs) > _MOST_INPUTS or expression == node.op.expression:
+    tensors = sum([not (x.is_constant and math.prod(x.shape) == 1) for x in inputs])
+    if len(expression.text) > _LONGEST_TEXT or tensors > _MOST_INPUTS or expression == node.op.expression:
         return None
     readers.subtract(repeats)
     merged = Node(Map(expression, node.dtype), tuple(inputs), node.shape, node.dtype, node.origin)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from lanewise.graph.node import Graph, Input, Node, made_from
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.sizes import Shape, derived, kept_axis
 from lanewise.graph.traversal import computed_nodes
 
@@ -39,7 +40,7 @@ def _with_one(shape: Shape, axis: int) -> Shape:
 
 
 def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:
-    op, first = node.op, node.inputs[0]
+    op, first = node.op.core, node.inputs[0]
     found = {axes[x] + node.rank - x.rank for x in node.inputs if x in axes}  # as broadcasting aligns them
     if isinstance(op, Reshape):
         return kept_axis(first.shape, axes[first], node.shape)
@@ -49,7 +50,7 @@ def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:
     constants = [x for x in node.inputs if x.is_constant]
     if isinstance(op, Transpose):
         return op.order.index(axis)
-    if isinstance(op, Map | MatMul):
+    if isinstance(op, Map | Conversion | MatMul):
         apart = all(x.rank < node.rank - axis or x.shape[axis - node.rank] == 1 for x in constants)
         if isinstance(op, MatMul) and axis >= node.rank - 2:
             apart = axis == node.rank - 2 and node.inputs[1].is_constant

@@ -9,7 +9,7 @@ from lanewise.graph.expression import IDENTITY, STRICT, Expression
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Transpose
-from lanewise.graph.operators.spatial import RESAMPLED_TYPES, Resample
+from lanewise.graph.operators.spatial import PIXEL_TYPES, Resample
 from lanewise.graph.sizes import fixed, same_shape
 from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
@@ -28,7 +28,7 @@ def resample_first(node: Node, op: Resample, readers: Readers, limit: int = _LON
     if not limit or not isinstance(source.op, Map) or source.dtype != FLOAT:
         return None
     x, *others = source.inputs
-    if x.dtype not in RESAMPLED_TYPES or not same_shape(x.shape, source.shape):
+    if x.dtype not in PIXEL_TYPES or not same_shape(x.shape, source.shape):
         return None
     is_cast = source.op.expression == IDENTITY
     if not (is_cast or _shrinks(node)) or (op.linear and source.op.expression.fold(_degree) > 1):

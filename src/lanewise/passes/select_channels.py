@@ -7,9 +7,10 @@ import math
 
 import numpy as np
 
-from lanewise.graph.node import FLOAT, Array, Node
+from lanewise.graph.node import Array, Node
 from lanewise.graph.operators.fused import MOST_PICKS, Pick, Select
 from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Transpose
+from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.graph.sizes import fixed
 from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
@@ -41,7 +42,12 @@ def select_channels(node: Node, op: Reshape | Gather | Slice, readers: Readers) 
 
 
 def _is_image(node: Node) -> bool:
-    return node.rank == 4 and node.dtype == FLOAT and fixed(node.shape[1]) is not None and 0 not in node.shape
+    return (
+        node.rank == 4
+        and node.dtype in PIXEL_TYPES
+        and fixed(node.shape[1]) is not None
+        and 0 not in node.shape
+    )
 
 
 def _channels_taken(image: Node, chain: list[Node]) -> list[int] | None:

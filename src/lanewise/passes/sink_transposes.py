@@ -10,10 +10,11 @@ from dataclasses import replace
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.sizes import Shape, fixed, same_shape
 from lanewise.graph.traversal import Readers
 
-Movable = Map | Concat | Gather | Pad | Reduce | Slice
+Movable = Map | Conversion | Concat | Gather | Pad | Reduce | Slice
 # How many transposes and reshapes one operator moves past. A longer chain would take quadratic time.
 _LONGEST_HOIST = 16
 
@@ -25,7 +26,9 @@ def sink_transposes(node: Node, op: Transpose | Reshape | Movable, readers: Read
         return reshaped(node.inputs[0], op.extents)
     # An input with no other reader leads, as its producer can then take the operator as an epilogue.
     for position, lead in sorted(enumerate(node.inputs), key=lambda pair: readers[pair[1]] > 1):
-        leads = same_shape(lead.shape, node.shape) if isinstance(op, Map) else lead.rank == node.rank
+        leads = (
+            same_shape(lead.shape, node.shape) if isinstance(op, Map | Conversion) else lead.rank == node.rank
+        )
         if leads and not lead.is_constant and (moved := _hoisted(op, node.inputs, position, _LONGEST_HOIST)):
             return moved
     return node
@@ -40,7 +43,7 @@ def _hoisted(op: Movable, inputs: Sequence[Node], position: int, limit: int) -> 
         op, back = _on_axes(op, lead.op), lead.op.inverse().order
         inputs = [transposed(reshaped(x, with_rank(x.shape, lead.rank)), back) for x in inputs]
         return transposed(_hoisted(op, inputs, position, limit - 1) or op(*inputs), lead.op.order)
-    if isinstance(lead.op, Reshape) and isinstance(op, Map):
+    if isinstance(lead.op, Reshape) and isinstance(op, Map | Conversion):
         shapes = [_before_reshape(x, lead) for x in inputs]
         earlier = [reshaped(x, shape) for x, shape in zip(inputs, shapes, strict=True) if shape is not None]
         if len(earlier) == len(inputs):
@@ -91,7 +94,7 @@ def _on_axes(op: Movable, transpose: Transpose) -> Movable:
         return replace(op, widths=tuple([op.widths[axis] for axis in transpose.inverse().order]))
     if isinstance(op, Reduce):
         return replace(op, axes=tuple([transpose.order[axis] for axis in op.axes]))
-    return op if isinstance(op, Map) else replace(op, axis=transpose.order[op.axis])
+    return op if isinstance(op, Map | Conversion) else replace(op, axis=transpose.order[op.axis])
 
 
 def _before_reshape(operand: Node, lead: Node) -> Shape | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
+from lanewise.codegen.products import Product
 from lanewise.graph.expression import Expression
 from lanewise.graph.sizes import Shape, ceil_div, fixed
 from lanewise.kernels.support.tiles import Tiling
@@ -57,13 +58,14 @@ def expression(formula: Expression) -> float:
     return formula.fold(own)
 
 
-def convolution_method(tile: int, taps: int, depth: int, shape: Shape, lanes: int, itemsize: int) -> float:
+def convolution_method(product: Product, tile: int, taps: int, depth: int, shape: Shape, lanes: int) -> float:
     """For a result of `shape`, by Winograd's method with tiles of this size, or directly if that is 0."""
     inputs, outputs = ceil_div(depth, lanes), ceil_div(shape[1], lanes)
     tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
     positions = (tile + 2) ** 2 if tile else taps
-    per_weight_vector = max(tiles * MULTIPLY_ADD, lanes * itemsize / _WEIGHT_BYTES_PER_CYCLE)
-    products = positions * depth * outputs * per_weight_vector
+    vector_bytes = lanes * product.depth * product.weight.itemsize
+    per_weight_vector = max(tiles * MULTIPLY_ADD, vector_bytes / _WEIGHT_BYTES_PER_CYCLE)
+    products = positions * ceil_div(depth, product.depth) * outputs * per_weight_vector
     if not tile:
         return products
     return products * _WINOGRAD_PRODUCTS + tiles * positions * (inputs + outputs) * WINOGRAD_TRANSFORM

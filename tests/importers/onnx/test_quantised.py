@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from lanewise.graph.node import Input, topological_order
+from lanewise.graph.node import Graph, Input
+from lanewise.graph.traversal import computed_nodes
 from lanewise.importers import read_model
+from lanewise.passes import optimise
 from tests.importers.agreement import assert_matches_onnx_runtime
 from tests.support.onnx_models import Net, ints, noise
 
@@ -77,5 +79,6 @@ def test_moved_values_are_rounded_again_only_to_another_grid(second, roundings):
     net.DequantizeLinear(net.QuantizeLinear(moved, *second), *second)
     assert_matches_onnx_runtime(net)
     (subgraph,) = read_model(net.model(), "error").parts(frozenset())
-    nodes = topological_order(subgraph.trace([Input("x0", (1, 2, 4, 4))()]))
-    assert sum("round" in repr(node.op) for node in nodes) == roundings
+    x = Input("x0", (1, 2, 4, 4))()
+    nodes = computed_nodes(optimise(Graph((x,), tuple(subgraph.trace([x])))))
+    assert sum(repr(node.op).count("saturate") for node in nodes) == roundings

@@ -31,7 +31,7 @@ class Map(Operator):
         return self.element
 
     def evaluate(self, *inputs: Array) -> Array:
-        if self.element == FLOAT:
+        if FLOAT in (self.element, *[x.dtype for x in inputs]):
             inputs = tuple([x.astype(FLOAT, copy=False) for x in inputs])
         with np.errstate(all="ignore"):
             result = np.asarray(self.expression.evaluate(inputs)).astype(self.element, copy=False)
@@ -54,9 +54,14 @@ class MatMul(Operator):
     def effort(self, node: Node) -> int:
         return super().effort(node) * (1 + node.inputs[0].shape[-1] // 64)
 
+    def sums(self, *inputs: Array) -> Array:
+        """In float64."""
+        with np.errstate(all="ignore"):
+            return np.asarray(inputs[0].astype(np.float64) @ inputs[1])
+
     def evaluate(self, *inputs: Array) -> Array:
         with np.errstate(all="ignore"):
-            return np.asarray(inputs[0].astype(np.float64) @ inputs[1], FLOAT)
+            return self.sums(*inputs).astype(FLOAT)
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,13 @@ class Reduce(Operator):
         return {"sum": 0.0, "prod": 1.0, "max": -np.inf, "min": np.inf}[self.kind.removeprefix("arg")]
 
     def dtype(self, *inputs: Node) -> DType:
-        return np.dtype(np.int64) if self.finds_index else inputs[0].dtype
+        if self.finds_index:
+            return np.dtype(np.int64)
+        return self._result_type(inputs[0].dtype)
+
+    def _result_type(self, dtype: DType) -> DType:
+        """A sum of codes would not fit their type."""
+        return FLOAT if self.kind == "sum" and dtype.itemsize < FLOAT.itemsize else dtype
 
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
@@ -94,4 +105,4 @@ class Reduce(Operator):
         combine = {"sum": np.add, "prod": np.multiply, "max": np.fmax, "min": np.fmin}[self.kind]
         with np.errstate(all="ignore"):
             wide = combine.reduce(x.astype(np.float64), self.axes, keepdims=True, initial=self.identity)
-            return np.asarray(wide).astype(x.dtype)
+            return np.asarray(wide).astype(self._result_type(x.dtype))

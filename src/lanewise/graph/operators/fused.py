@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.graph.expression import IDENTITY, Expression
-from lanewise.graph.node import Array, Node, Operator
+from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.sizes import Shape
 
@@ -42,15 +42,19 @@ class Fused(Operator):
     producer: Operator
     arity: int
     expression: Expression
+    element: DType = FLOAT
 
     @classmethod
     def of(cls, node: Node) -> "Fused":
         """Any operator is one of these, with nothing after it."""
-        return node.op if isinstance(node.op, Fused) else cls(node.op, len(node.inputs), IDENTITY)
+        return node.op if isinstance(node.op, Fused) else cls(node.op, len(node.inputs), IDENTITY, node.dtype)
 
     def shape(self, *inputs: Node) -> Shape:
         return self.producer.shape(*inputs[: self.arity])
 
+    def dtype(self, *inputs: Node) -> DType:
+        return self.element
+
     def evaluate(self, *inputs: Array) -> Array:
         produced = self.producer.evaluate(*inputs[: self.arity])
-        return Map(self.expression).evaluate(produced, *inputs[self.arity :])
+        return Map(self.expression, self.element).evaluate(produced, *inputs[self.arity :])

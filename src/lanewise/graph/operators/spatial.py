@@ -1,5 +1,6 @@
 """Operators on float32 images, whose axes are (batch, channel, row, column) whatever the memory layout."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -10,10 +11,12 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
+from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.sizes import Shape
 from lanewise.graph.window import Slide, Window
 
-RESAMPLED_TYPES = (FLOAT, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
+# What image kernels can move: floats, and the codes of quantised images.
+PIXEL_TYPES = (FLOAT, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 
 
 def _check_image(x: Node, types: tuple[DType, ...] = (FLOAT,)) -> None:
@@ -86,6 +89,18 @@ class Filtering(Sliding):
     def is_depthwise(self, input: Shape) -> bool:
         return self.groups == input[1] > 1
 
+    def filters(self, weights: Node) -> Node:
+        """The weights as (outputs, inputs / groups, rows, columns)."""
+        return weights
+
+    @abstractmethod
+    def sums(self, *inputs: Array) -> Array:
+        """In float64."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return self.sums(*inputs).astype(FLOAT)
+
 
 @dataclass(frozen=True)
 class Conv(Filtering):
@@ -97,11 +112,11 @@ class Conv(Filtering):
         _check_channels(x, weight.shape[1] * self.groups, bias, weight.shape[0])
         return x.shape[0], weight.shape[0], *self.window.outputs(*x.shape[2:])
 
-    def evaluate(self, *inputs: Array) -> Array:
+    def sums(self, *inputs: Array) -> Array:
         x, weight, bias = inputs
         filters = weight.reshape(self.groups, -1, *weight.shape[1:])
         parts = (_mix_channels(filters[..., i, j], pixels) for i, j, pixels in _taps(x, self.window, 0))
-        return np.asarray(reduce(np.add, parts, bias[:, None, None]), FLOAT)
+        return np.asarray(reduce(np.add, parts, bias[:, None, None]))
 
 
 @dataclass(frozen=True)
@@ -126,7 +141,14 @@ class ConvTranspose(Filtering):
             raise ModelError(f"the padding leaves an output of {size[0]}x{size[1]} pixels")
         return size
 
-    def evaluate(self, *inputs: Array) -> Array:
+    def filters(self, weights: Node) -> Node:
+        inputs, outputs, *taps = weights.shape
+        by_output = Transpose((0, 2, 1, 3, 4))(
+            Reshape((self.groups, inputs // self.groups, outputs, *taps))(weights)
+        )
+        return Reshape((self.groups * outputs, inputs // self.groups, *taps))(by_output)
+
+    def sums(self, *inputs: Array) -> Array:
         x, weight, bias = inputs
         rows, columns = self.window.rows, self.window.columns
         height, width = self._size(x.shape)
@@ -138,7 +160,7 @@ class ConvTranspose(Filtering):
             in_y, in_x = (ys >= 0) & (ys < height), (xs >= 0) & (xs < width)
             part = _mix_channels(filters[..., i, j], x[:, :, in_y][..., in_x])
             result[:, :, ys[in_y, None], xs[in_x]] += part
-        return result.astype(FLOAT)
+        return result
 
 
 @dataclass(frozen=True)
@@ -150,13 +172,13 @@ class Pool(Sliding):
 
     def shape(self, *inputs: Node) -> Shape:
         (x,) = inputs
-        _check_image(x)
+        _check_image(x, PIXEL_TYPES if self.kind == "max" else (FLOAT,))
         return *x.shape[:2], *self.window.outputs(*x.shape[2:])
 
     def evaluate(self, *inputs: Array) -> Array:
         combine, fill = (np.fmax, -np.inf) if self.kind == "max" else (np.add, 0.0)
-        taps = (pixels for _, _, pixels in _taps(inputs[0], self.window, fill))
-        return np.asarray(reduce(combine, taps, np.full((), fill)), FLOAT)
+        taps = (pixels for _, _, pixels in _taps(inputs[0].astype(FLOAT), self.window, fill))
+        return np.asarray(reduce(combine, taps, np.full((), fill))).astype(inputs[0].dtype)
 
 
 @dataclass(frozen=True)
@@ -173,7 +195,7 @@ class Resample(Operator):
 
     def shape(self, *inputs: Node) -> Shape:
         x, *axes = inputs
-        _check_image(x, RESAMPLED_TYPES)
+        _check_image(x, PIXEL_TYPES)
         for axis, extent, count in zip(axes, x.shape[2:], self.size, strict=True):
             places = axis.value()
             if places.shape != (count,) or not count or not 0 <= places.min() <= places.max() <= extent - 1:

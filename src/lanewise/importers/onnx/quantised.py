@@ -3,24 +3,23 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from lanewise.errors import ModelError
-from lanewise.graph.expression import X, Y, call
-from lanewise.graph.node import FLOAT, DType, Node, constant
-from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.compositions import filled
+from lanewise.graph.node import FLOAT, INT8, INT16, INT32, UINT8, DType, Node, Operator, constant
+from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.operators.quantised import Integer
 from lanewise.importers import decompositions, shaping
-from lanewise.importers.dtypes import FLOATS, INT32, NARROW
+from lanewise.importers.dtypes import FLOATS, NARROW
 from lanewise.importers.onnx import elementwise, reductions, spatial
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.operation import Operation
-from lanewise.importers.quantisation import QuantParams
+from lanewise.importers.quantisation import QuantParams, fitted_to_range
 from lanewise.importers.registry import Operands, Rules, always, type_of
 
 RULES = Rules()
-_UINT8 = np.dtype(np.uint8)
-_ZERO, _ONE = constant(0, _UINT8), constant(1, FLOAT)
+_ZERO, _ONE = constant(0, UINT8), constant(1, FLOAT)
+_BYTES = frozenset({INT8, UINT8})
 _CODES = FLOATS | NARROW  # scales may be run-time data too
 
 
@@ -44,7 +43,7 @@ def _laid_over(op: Operation, x: Node, params: QuantParams) -> QuantParams:
 
 def _code_type(op: Operation, operands: Operands) -> list[DType]:
     declared = op.integer("output_dtype", 0)
-    return [type_of(operands, 2, element_type(declared) if declared else _UINT8)]
+    return [type_of(operands, 2, element_type(declared) if declared else UINT8)]
 
 
 @RULES.add(
@@ -56,7 +55,7 @@ def _code_type(op: Operation, operands: Operands) -> list[DType]:
 )
 def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
     params = _params(scale, zero, None if zero else _code_type(op, ())[0])
-    return _laid_over(op, x, params).codes(x, exact=True)
+    return _laid_over(op, x, params).codes(x, divides=True)
 
 
 @RULES.add(
@@ -70,14 +69,11 @@ def dequantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) ->
     return _laid_over(op, x, _params(scale, zero)).values(x)
 
 
-@RULES.add("DynamicQuantizeLinear", results=always(_UINT8, FLOAT, _UINT8))
+@RULES.add("DynamicQuantizeLinear", results=always(UINT8, FLOAT, UINT8))
 def quantize_to_range(op: Operation, x: Node) -> list[Node]:
-    axes = tuple(range(x.rank))
-    low = Map(call("min", X, 0))(Reshape(())(Reduce("min", axes)(x)))
-    width = Map(call("max", X, 0) - Y)(Reshape(())(Reduce("max", axes)(x)), low)
-    scale = Map(call("where", call("equal", X, 0), 1, X / 255))(width)
-    zero = Map(call("round", -X / Y))(low, scale)
-    return [QuantParams(scale, zero, _UINT8).codes(x, exact=True), scale, zero]
+    fitted = fitted_to_range(x, tuple(range(x.rank)))
+    scale, zero = Reshape(())(fitted.scale), Reshape(())(fitted.zero)
+    return [QuantParams(scale, zero, UINT8).codes(x, divides=True), scale, zero]
 
 
 def _requantised(y: Node, scale: Node, zero: Node | None) -> Node:
@@ -110,19 +106,21 @@ def convolution(
     )
 
 
-@RULES.add("ConvInteger", known=(1, 3), types=NARROW, results=always(INT32), limits=spatial.PLANAR)
+@RULES.add("ConvInteger", known=(1, 3), types=_BYTES, results=always(INT32), limits=spatial.PLANAR)
 def integer_convolution(
     op: Operation, x: Node, weight: Node, x_zero: Node | None = None, weight_zero: Node | None = None
 ) -> Node:
     weight = _params(_ONE, weight_zero).along(0, weight.shape).values(weight)
-    return spatial.convolution(op, _single(_ONE, x_zero).values(x), weight)
+    conv, bias = Integer(spatial.convolution_of(op, x, weight)), filled(weight.shape[:1], 0, INT32)
+    image, filters = spatial.as_image(_single(_ONE, x_zero).values(x)), spatial.as_image(weight)
+    return spatial.shaped_like(x, conv(image, decompositions.cast(filters, INT16), bias, filled((), 0)))
 
 
-def _product(a: Node, a_params: QuantParams, b: Node, b_params: QuantParams) -> Node:
+def _product(a: Node, a_params: QuantParams, b: Node, b_params: QuantParams, multiply: Operator) -> Node:
     """A list of scales runs along the rows of the left factor and the columns of the right one."""
     if max(a_params.scale.rank, a_params.zero.rank) == 1:
         a_params = a_params.along(-2, a.shape)
-    return decompositions.matrix_product(a_params.values(a), b_params.values(b))
+    return decompositions.matrix_product(a_params.values(a), b_params.values(b), multiply)
 
 
 @RULES.add("QLinearMatMul", types=_CODES, main=7)
@@ -137,14 +135,16 @@ def matrix_product(
     scale: Node,
     zero: Node,
 ) -> Node:
-    return _requantised(_product(a, _params(a_scale, a_zero), b, _params(b_scale, b_zero)), scale, zero)
+    return _requantised(
+        _product(a, _params(a_scale, a_zero), b, _params(b_scale, b_zero), MatMul()), scale, zero
+    )
 
 
-@RULES.add("MatMulInteger", types=NARROW, results=always(INT32))
+@RULES.add("MatMulInteger", types=_BYTES, results=always(INT32))
 def integer_product(
     op: Operation, a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = None
 ) -> Node:
-    return _product(a, _params(_ONE, a_zero), b, _params(_ONE, b_zero))
+    return _product(a, _params(_ONE, a_zero), b, _params(_ONE, b_zero), Integer(MatMul()))
 
 
 @RULES.add("com.microsoft.QGemm", types=_CODES, results=lambda op, operands: [type_of(operands, 8)])

@@ -66,12 +66,12 @@ def _planar(slides: Sequence[Slide]) -> Window:
     return Window(*slides) if len(slides) == 2 else Window(columns=slides[0])
 
 
-def _as_image(x: Node) -> Node:
+def as_image(x: Node) -> Node:
     """A signal is an image of one row."""
     return Reshape((*x.shape[:2], 1, x.shape[2]))(x) if x.rank == 3 else x
 
 
-def _like(x: Node, image: Node) -> Node:
+def shaped_like(x: Node, image: Node) -> Node:
     return Reshape((*image.shape[:2], image.shape[3]))(image) if x.rank == 3 else image
 
 
@@ -82,10 +82,14 @@ def _taps(op: Operation, weight: Node) -> Shape:
     return taps
 
 
+def convolution_of(op: Operation, x: Node, weight: Node) -> Conv:
+    return Conv(_window(op, x, _taps(op, weight)), op.integer("group", 1))
+
+
 @RULES.add("Conv", known=(1, 2), limits=PLANAR)
 def convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    conv = Conv(_window(op, x, _taps(op, weight)), op.integer("group", 1))
-    return _like(x, conv(_as_image(x), _as_image(weight), bias or Broadcast(weight.shape[:1])(_ZERO)))
+    conv = convolution_of(op, x, weight)
+    return shaped_like(x, conv(as_image(x), as_image(weight), bias or Broadcast(weight.shape[:1])(_ZERO)))
 
 
 @RULES.add("ConvTranspose", known=(1, 2), limits=PLANAR)
@@ -104,7 +108,7 @@ def transposed_convolution(op: Operation, x: Node, weight: Node, bias: Node | No
             after = total - before
         slides[axis] = slide._replace(before=before, after=after - extra)
     bias = bias or Broadcast((weight.shape[1] * groups,))(_ZERO)
-    return _like(x, ConvTranspose(_planar(slides), groups)(_as_image(x), _as_image(weight), bias))
+    return shaped_like(x, ConvTranspose(_planar(slides), groups)(as_image(x), as_image(weight), bias))
 
 
 def _ceils(op: Operation) -> bool:
@@ -117,7 +121,7 @@ def _pool_window(op: Operation, x: Node) -> Window:
     if _ceils(op):
         return window
     slides = []
-    for slide, extent in zip(window, _as_image(x).shape[2:], strict=True):
+    for slide, extent in zip(window, as_image(x).shape[2:], strict=True):
         padded = int(extent + slide.before + slide.after)
         if padded < slide.span < padded + slide.stride:
             if op.version >= 19:  # since then, the overhang does not count towards an average's divisor
@@ -134,14 +138,14 @@ def _pool_window(op: Operation, x: Node) -> Window:
     limits=PLANAR | {"the Indices output": lambda op, operands: any(op.outputs[1:])},
 )
 def max_pool(op: Operation, x: Node) -> Node:
-    window, image = _pool_window(op, x), _as_image(cast(x, FLOAT))
-    return _like(x, Pool("max", ceiled(window, image) if _ceils(op) else window)(image))
+    window, image = _pool_window(op, x), as_image(cast(x, FLOAT))
+    return shaped_like(x, Pool("max", ceiled(window, image) if _ceils(op) else window)(image))
 
 
 @RULES.add("AveragePool", limits=PLANAR)
 def mean_pool(op: Operation, x: Node) -> Node:
     window, count_padding = _pool_window(op, x), op.integer("count_include_pad", 0)
-    return _like(x, average_pool(_as_image(x), window, bool(count_padding), _ceils(op)))
+    return shaped_like(x, average_pool(as_image(x), window, bool(count_padding), _ceils(op)))
 
 
 def _scaled(extent: int, scale: float) -> Stretching:

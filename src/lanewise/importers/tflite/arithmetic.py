@@ -17,6 +17,7 @@ from lanewise.importers import decompositions
 from lanewise.importers.decompositions import cast, check_same_type, folded, swap_last
 from lanewise.importers.dtypes import BOOL, EXACT, NATIVE
 from lanewise.importers.operation import Operation
+from lanewise.importers.quantisation import fitted_to_range
 from lanewise.importers.registry import Operands, Rules, always
 from lanewise.importers.shaping import axis_of, integers, reshape, squeeze
 
@@ -193,6 +194,14 @@ def unit_norm(op: Operation, x: Node) -> Node:
     return activated(op, Map(X / Y)(x, Map(call("max", call("sqrt", X), 1e-6))(energy)))
 
 
+def layer_input(op: Operation, x: Node, axes: tuple[int, ...]) -> Node:
+    """A hybrid layer rounds each of its rows or images to 8 bits."""
+    if "symmetric input" not in op.attributes:
+        return x
+    params = fitted_to_range(x, axes, op.attributes["symmetric input"])
+    return params.values(params.codes(x))
+
+
 @RULES.add(
     "FULLY_CONNECTED", limits={"shuffled weights": lambda op, operands: op.integer("WeightsFormat", 0)}
 )
@@ -202,7 +211,7 @@ def fully_connected(op: Operation, x: Node, weight: Node, bias: Node | None = No
             f"expected a matrix of weights and a bias for each row; the weights are {weight.shape}"
         )
     rows = x if op.integer("KeepNumDims", 0) else reshape(x, (-1, weight.shape[1]))
-    product = decompositions.matrix_product(rows, swap_last(weight))
+    product = decompositions.matrix_product(layer_input(op, rows, (rows.rank - 1,)), swap_last(weight))
     return activated(op, decompositions.ADD(product, Reshape(weight.shape[:1])(bias)) if bias else product)
 
 

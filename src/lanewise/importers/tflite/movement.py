@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import Node, constant, size_constant
+from lanewise.graph.node import INT32, Node, constant, size_constant
 from lanewise.graph.operators.movement import Broadcast, Slice, Transpose
 from lanewise.graph.sizes import fixed
 from lanewise.importers import shaping
 from lanewise.importers.decompositions import cast
-from lanewise.importers.dtypes import INT32, NATIVE
+from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Rules, always
 from lanewise.importers.resizing import TO_NCHW, TO_NHWC

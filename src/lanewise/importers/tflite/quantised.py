@@ -1,13 +1,13 @@
 """Makes a quantised TFLite graph one over real values, rounded wherever the file would store codes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import tflite
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.node import FLOAT, INT8, Node
 from lanewise.graph.source import TensorInfo
 from lanewise.importers.decompositions import MULTIPLY
 from lanewise.importers.dtypes import EXACT, NATIVE
@@ -71,6 +71,24 @@ def with_signed_weights(op: Operation, tensors: dict[str, TensorEntry]) -> Opera
     name, signed = f"{op.inputs[1]} signed", np.dtype(np.int8)
     tensors[name] = TensorEntry(weights.table, signed, replace(weights.params, dtype=signed))
     return replace(op, inputs=(op.inputs[0], name, *op.inputs[2:]))
+
+
+def with_dynamic_range(
+    op: Operation, tensors: Mapping[str, TensorEntry], constants: Container[str]
+) -> Operation:
+    """A layer with float input and 8-bit weights quantises its input as it runs. This notes how."""
+    if op.kind not in ("CONV_2D", "FULLY_CONNECTED") or len(op.inputs) < 2 or not all(op.inputs[:2]):
+        return op
+    data, weights = tensors[op.inputs[0]], tensors[op.inputs[1]]
+    if data.dtype != FLOAT or weights.params is None or weights.params.dtype != INT8 or weights.is_packed:
+        return op
+    if op.inputs[1] not in constants:
+        return op
+    if op.kind == "CONV_2D":
+        symmetric = not weights.params.scale.shape
+    else:
+        symmetric = not op.integer("AsymmetricQuantizeInputs", 0)
+    return replace(op, attributes={**op.attributes, "symmetric input": symmetric})
 
 
 def with_real_bias(

@@ -22,6 +22,7 @@ from lanewise.importers.tflite.blockwise import blockwise_values
 from lanewise.importers.tflite.dilations import fold_dilations
 from lanewise.importers.tflite.quantised import (
     ROUNDING_RULES,
+    with_dynamic_range,
     with_real_bias,
     with_roundings,
     with_signed_weights,
@@ -105,6 +106,7 @@ class _Reader:
                         raise UnsupportedError("only weights may be blockwise or have fewer than 8 bits")
                 elif node := self._constant(tensor):
                     constants[name] = node
+        operations = [with_dynamic_range(operation, self.tensors, constants) for operation in operations]
         operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
         return ParsedModel(
             operations=list(with_roundings(fold_dilations(operations), self.tensors, inputs, outputs)),

@@ -22,7 +22,7 @@ from lanewise.importers.quantisation import QuantParams
 from lanewise.importers.registry import Rules
 from lanewise.importers.resizing import TO_NCHW, TO_NHWC, Resizing, Stretching
 from lanewise.importers.shaping import integers
-from lanewise.importers.tflite.arithmetic import activated
+from lanewise.importers.tflite.arithmetic import activated, layer_input
 from lanewise.importers.tflite.dilations import DILATED
 from lanewise.importers.tflite.movement import batch_to_space, checked_block, space_to_batch
 
@@ -70,7 +70,7 @@ def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slide
 
 @RULES.add("CONV_2D", "DEPTHWISE_CONV_2D", known=(1, 2))
 def convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    image = _image(x)
+    image = layer_input(op, _image(x), (1, 2, 3))
     return _convolve(op, image, weight, bias, _slides(op, _filter_size(weight), image.shape[2:]))
 
 

@@ -20,6 +20,7 @@ class Layout(NamedTuple):
     block: int  # channels that lie side by side; 0 if one value stands for all channels
     pixel_stride: int | None  # None if it is read from the record
     dtype: DType = FLOAT
+    same_rows: bool = False  # one row stands for all, as in most operands of an epilogue
 
 
 class ImageArgument(NamedTuple, Generic[Word]):
@@ -77,7 +78,9 @@ class Image:
             per_block = max(self.layout.block // self.k.lanes, 1)
             pointer += vector // per_block * self.place.block_stride
             pointer += vector % per_block * self.k.lanes
-        return pointer + y * self.place.row_stride + x * self.pixel_stride
+        if not self.layout.same_rows:
+            pointer += y * self.place.row_stride
+        return pointer + x * self.pixel_stride
 
     def load(self, pointer: Pointer, count: int) -> Vector:
         k, dtype = self.k, self.layout.dtype

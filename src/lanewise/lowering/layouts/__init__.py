@@ -37,5 +37,5 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
 def choose_layout(site: Site) -> NodeViews:
     if 0 in site.node.shape:
         return NodeViews(plain_view(site.node.shape, site.node.dtype))
-    op = Fused.of(site.node).producer
+    op = Fused.of(site.node).producer.core
     return _RULES[type(op)](site, op)._replace(copies=tuple(site.copies))

@@ -2,7 +2,7 @@
 
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.lowering.images import image_layout
+from lanewise.lowering.images import has_vectors, image_layout
 from lanewise.lowering.layouts.site import CHANNELS_LAST, NodeViews, Site
 from lanewise.lowering.views import View, plain_view
 
@@ -11,12 +11,10 @@ def convolution(site: Site, op: Conv | ConvTranspose) -> NodeViews:
     assert site.method
     input, output = site.view(site.node.inputs[0]), site.image_output()
     operands = site.operands(Fused.of(site.node).arity, output)
+    zero = [site.view(site.node.inputs[3])] if input.dtype.itemsize == 1 else []  # wider codes are centred
     if site.method.winograd or op.is_depthwise(input.shape):
-        return NodeViews(output, (site.with_vectors(input),), operands)
-    # A few planes are read where they lie. Many would be too many streams for the caches.
-    many_channels = op.groups == 1 and input.shape[1] > 2 * site.lanes
-    if many_channels or image_layout(input, site.lanes) is None:
-        input = site.with_vectors(input)
+        return NodeViews(output, (site.with_vectors(input), *zero), operands)
+    input = _readable(site, input, op.groups, site.method.product.depth)
 
     def splits_blocks(view: View) -> bool:
         """Each group of channels must start a block."""
@@ -25,4 +23,17 @@ def convolution(site: Site, op: Conv | ConvTranspose) -> NodeViews:
     input, *aligned = (site.plain(v, CHANNELS_LAST) if splits_blocks(v) else v for v in (input, *operands))
     if splits_blocks(output):
         output = plain_view(output.shape, output.dtype, CHANNELS_LAST)
-    return NodeViews(output, (input,), tuple(aligned))
+    return NodeViews(output, (input, *zero), tuple(aligned))
+
+
+def _readable(site: Site, input: View, groups: int, word: int) -> View:
+    """The input, or a copy, for a product that reads `word` adjacent channels at once."""
+    # A few planes are read where they lie. Many would be too many streams for the caches.
+    many_channels = groups == 1 and input.shape[1] > 2 * site.lanes
+    if many_channels or image_layout(input, site.lanes) is None:
+        input = site.with_vectors(input)
+    # A partial word reaches past its pixel, for which only the arena's buffers have room.
+    overruns = input.shape[1] // groups % word > 0 and input.buffer.kind != "arena"
+    if word > 1 and (overruns or not has_vectors(input, site.lanes)):
+        return site.plain(input, CHANNELS_LAST)
+    return input

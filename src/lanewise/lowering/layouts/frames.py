@@ -1,7 +1,8 @@
 """The layouts of Concat and Pad, whose results are frames with a slot for each input."""
 
-from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Concat, Pad
+from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.graph.sizes import fixed
 from lanewise.lowering.layouts.images import can_select, image
 from lanewise.lowering.layouts.site import NodeViews, Site
@@ -24,7 +25,7 @@ def _new_frame(site: Site) -> View:
     node = site.node
     axes = [site.known[x].blocked for x in node.inputs if not x.is_constant]
     axis = next((axis for axis in axes if axis is not None), None)
-    if axis is not None and node.dtype == FLOAT:
+    if axis is not None and node.dtype in PIXEL_TYPES:
         cuts = _inner_edges(node, axis)
         if all(fixed(cut) is not None and cut % site.lanes == 0 for cut in cuts) or can_select(node, axis):
             return blocked_view(node.shape, axis, site.lanes, node.dtype)

@@ -1,9 +1,9 @@
 """The layouts of pools, resizing and channel selection."""
 
-from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.node import Node
 from lanewise.graph.operators.fused import MOST_PICKS, Fused
 from lanewise.graph.operators.movement import Pad
-from lanewise.graph.operators.spatial import Resample
+from lanewise.graph.operators.spatial import PIXEL_TYPES, Resample
 from lanewise.graph.sizes import fixed
 from lanewise.kernels.support.strided import FEW_CHANNELS
 from lanewise.lowering.images import has_vectors
@@ -38,7 +38,7 @@ def resample(site: Site, op: Resample) -> NodeViews:
 
 def can_select(node: Node, blocked: int | None) -> bool:
     """Whether the channel selection kernel can do the work of a Slice, Concat or Pad."""
-    if (blocked, node.rank, node.dtype) != (1, 4, FLOAT) or fixed(node.shape[1]) is None:
+    if (blocked, node.rank) != (1, 4) or node.dtype not in PIXEL_TYPES or fixed(node.shape[1]) is None:
         return False
     if node.shape[1] > MOST_PICKS or any(0 in x.shape for x in node.inputs):
         return False

@@ -2,7 +2,7 @@
 
 import math
 
-from lanewise.graph.node import Node
+from lanewise.graph.node import INT32, Node
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.sizes import Shape, fixed, round_up
@@ -23,11 +23,15 @@ def matrix_product(site: Site, op: MatMul) -> NodeViews:
     if left.blocked is not None and (fixed(depth) is None or image_layout(left, site.lanes) is None):
         left = site.plain(left, CHANNELS_LAST)
     right = _as_images(site, site.view(node.inputs[1]), (depth, columns))
-    right = site.copied(right, blocked_view(right.shape, 1, panel))
+    assert site.method
+    if site.method.product.depth > 1:
+        left = left if has_vectors(left, site.lanes) else site.plain(left, CHANNELS_LAST)
+        right = _in_words(site, right, site.method.product.depth)
+    right = site.copied(right, blocked_view(right.shape, 1, panel, right.dtype))
 
     # The kernel computes whole panels, so whatever it accesses by columns must have room for those.
     block = site.lanes if fixed(columns % panel) == 0 else panel
-    product = blocked_view((math.prod(batch), round_up(columns, panel), rows, 1), 1, block)
+    product = blocked_view((math.prod(batch), round_up(columns, panel), rows, 1), 1, block, node.dtype)
     image_stride, block_stride, row_stride, _ = product.strides
     batch_strides = [stride * image_stride for stride in dense_strides(tuple(batch))]
     strides = (*batch_strides, row_stride, block_stride)
@@ -45,6 +49,13 @@ def _as_images(site: Site, view: View, matrix: Shape) -> View:
     return images.transposed((0, 2, 1, 3))
 
 
+def _in_words(site: Site, right: View, depth: int) -> View:
+    """The right matrix with `depth` values of a column in each 32-bit element."""
+    images, columns, rows, _ = right.shape
+    shape = (images, columns, rows // depth, 1)
+    return View(site.plain(right).buffer, shape, dense_strides(shape), INT32)
+
+
 def _operand(site: Site, x: Node, output: View) -> View:
     """One of the epilogue."""
     *_, rows, columns = output.shape
@@ -56,7 +67,7 @@ def _operand(site: Site, x: Node, output: View) -> View:
     else:
         has_room = x.is_constant and (view.blocked, view.block) == (1, output.block)
     if not (has_room or (one_column and view.blocked is None)):
-        view = site.copied(view, blocked_view(view.shape, 1, output.block))
+        view = site.copied(view, blocked_view(view.shape, 1, output.block, view.dtype))
     channels = round_up(columns, _MATRIX_PANEL * site.lanes)
     if not one_column:
         view = view._replace(shape=(view.shape[0], channels, *view.shape[2:]))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.node import Node
+from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.graph.sizes import fixed
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.methods import Method
@@ -79,7 +80,7 @@ class Site:
         if (
             model
             and model.blocked is not None
-            and node.dtype == FLOAT
+            and node.dtype in PIXEL_TYPES
             and fixed(node.shape[model.blocked]) != 1
         ):
             return blocked_view(node.shape, model.blocked, self.lanes, node.dtype)

@@ -1,8 +1,8 @@
 """The layouts of operators on tensors of any rank."""
 
-from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
+from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.graph.sizes import fixed, same_shape
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.layouts.images import can_select, image
@@ -16,8 +16,8 @@ def elementwise(site: Site, op: Map) -> NodeViews:
     output = site.output_like(max(whole, key=lambda view: view.blocked is not None, default=None))
     is_image = node.rank == 4 and output.blocked == 1 and fixed(node.shape[1]) is not None
     leads = same_shape(first.shape, node.shape) and not first.is_constant
-    floats = all(x.dtype == FLOAT for x in (node, *node.inputs))
-    if is_image and leads and floats and all(has_vectors(view, site.lanes) for view in (output, *whole)):
+    pixels = all(x.dtype in PIXEL_TYPES for x in (node, *node.inputs))
+    if is_image and leads and pixels and all(has_vectors(view, site.lanes) for view in (output, *whole)):
         return NodeViews(output, (site.view(first),), site.operands(1, output), as_images=True)
     return NodeViews(output, tuple([site.view(x, output) for x in node.inputs]))
 

@@ -33,6 +33,6 @@ def kernel_calls(placed: PlacedNode) -> Iterator[KernelCall]:
         return
     for output, input in placed.views.copies:
         yield from tensors.copy(output, input, placed.target.lanes)
-    op = Fused.of(placed.node).producer
+    op = Fused.of(placed.node).producer.core
     if rule := _RULES.get(type(op)):
         yield from rule(placed, op)

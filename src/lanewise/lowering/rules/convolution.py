@@ -23,8 +23,9 @@ _MOST_REPEATED = 4 * MOST_PICKS
 
 def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]:
     assert placed.method
-    (input,), destination, product = placed.views.inputs, placed.destination, placed.method.product
-    filters = Filters(weights=placed.node.inputs[1], bias=placed.node.inputs[2], groups=op.groups)
+    (input, *zero), destination, product = placed.views.inputs, placed.destination, placed.method.product
+    _, weights, bias, *_ = placed.node.inputs
+    filters = Filters(op.filters(weights), bias, op.groups, zero[0].address if zero else None)
     if placed.method.winograd:
         yield from winograd(placed, placed.method, op.window, filters)
         return
@@ -39,7 +40,7 @@ def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]
             input, destination, window = as_row(input, destination, window)
             filters = filters._replace(weights=Transpose(SWAPPED)(filters.weights))
         if is_depthwise:
-            return depthwise(placed, input, destination, window, filters._replace(groups=1))
+            return depthwise(placed, product, input, destination, window, filters._replace(groups=1))
         return direct(placed, product, input, destination, window, filters)
 
     if isinstance(op, ConvTranspose):

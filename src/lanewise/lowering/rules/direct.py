@@ -7,9 +7,10 @@ from lanewise.graph.sizes import ceil_div, fixed, round_up
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.kernels.convolution import Convolution, ConvolutionArguments
 from lanewise.kernels.support.image import WeightsArgument
+from lanewise.kernels.support.sums import PanelHeader
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.images import layout_of, rows_follow_on
-from lanewise.lowering.packing import Filters, panels
+from lanewise.lowering.packing import Filters, panel_header, panels
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
 from lanewise.lowering.tiles import convolution_tiles
 from lanewise.lowering.views import View
@@ -30,30 +31,31 @@ def direct(
     """`filters` are constants to pack, or a matrix for each image that is in panels already."""
     lanes, output = placed.target.lanes, destination.view
     _, channels, height, width = output.shape
-    is_matrix = isinstance(filters, View)
     depth, groups = (input.shape[1], 1) if isinstance(filters, View) else (filters.depth, filters.groups)
     layout, epilogue = layout_of(input, lanes), destination.epilogue(lanes, groups)
     if not layout.block or fixed(depth) is None:
-        layout = layout._replace(block=1)
+        layout = layout._replace(block=product.depth)
 
     flat = window == POINTWISE and rows_follow_on([input, output, *destination.operands], width)
     run = fixed(width * height if flat else width)  # of pixels that tiles cover without a break
     outputs = int(channels) // groups if epilogue.tail else round_up(int(channels) // groups, lanes)
     strided = layout.pixel_stride is None
     if isinstance(filters, View):
-        tiles = convolution_tiles(placed.target, filters.block, None, strided)
+        tiles = convolution_tiles(placed.target, product, filters.block, None, strided)
         tiles = {tile: cost for tile, cost in tiles.items() if tile.vectors * lanes == filters.block}
     else:
-        tiles = convolution_tiles(placed.target, outputs, run, strided)
+        tiles = convolution_tiles(placed.target, product, outputs, run, strided)
     tiling, vectors = placed.chooser.pick("tile", tiles, costs.SHARING_MARGIN)
     if not flat and run is not None:
         tiling = tiling._replace(singles=False)
 
     lines = ceil_div(min(layout.block, depth) * vectors * lanes * product.weight.itemsize, CACHE_LINE)
     pixels = min(fixed(height * width) or _PREFETCHING_PIXELS, _PREFETCHING_PIXELS)
+    spec = window_spec(window)
+    header = PanelHeader(bias=False) if isinstance(filters, View) else panel_header(filters, product, spec)
     kernel = Convolution(
         product=product,
-        window=window_spec(window),
+        window=spec,
         input=layout,
         epilogue=epilogue,
         tiling=tiling,
@@ -61,19 +63,24 @@ def direct(
         last_panel=outputs % (vectors * lanes),
         last_block=int(depth % layout.block),
         has_blocks=depth >= layout.block,
-        has_bias=not is_matrix,
+        header=header,
         prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines, ceil_div(pixels, tiling.large)),
     )
     if isinstance(filters, View):
         image_stride, panel_stride = (stride * filters.dtype.itemsize for stride in filters.strides[:2])
-        weights = WeightsArgument(filters.address, panel_stride // vectors, image_stride)
+        weights, zero = WeightsArgument(filters.address, panel_stride // vectors, image_stride), None
     else:
-        weights = panels(filters, layout.block, lanes, vectors)
+        weights, zero = panels(filters, product, header, layout.block, lanes, vectors), filters.zero
     terms = int(depth) * window.rows.taps * window.columns.taps
-    return new_stage(kernel, input, destination, window, lanes, terms * costs.MULTIPLY_ADD)._replace(
-        arguments=ConvolutionArguments(weights=weights, blocks=depth // layout.block),
+    return new_stage(
+        kernel, input, destination, window, lanes, terms * costs.MULTIPLY_ADD / product.depth
+    )._replace(
+        arguments=ConvolutionArguments(
+            weights=weights, blocks=depth // layout.block, zero=(zero,) if zero else ()
+        ),
         mixes_channels=True,
         groups=groups,
         channel_unit=channel_unit(vectors * lanes, output, *destination.operands) if groups == 1 else 0,
+        product=product,
         multiply_adds=math.prod(map(int, output.shape)) * terms,
     )

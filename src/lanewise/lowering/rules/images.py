@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from lanewise.codegen.products import Product
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.fused import Pick, Select
 from lanewise.graph.operators.spatial import Pool, Resample
@@ -16,7 +17,7 @@ from lanewise.kernels.resample import Resampling, ResamplingArguments, coordinat
 from lanewise.kernels.selection import Selection, SelectionArguments
 from lanewise.lowering.calls import KernelCall, Stage
 from lanewise.lowering.images import image_argument, image_layout, layout_of
-from lanewise.lowering.packing import Filters, panels, table_address
+from lanewise.lowering.packing import Filters, panel_header, panels, table_address
 from lanewise.lowering.rules import sweeps
 from lanewise.lowering.rules.stages import Destination, PlacedNode, as_row, is_column, new_stage, window_spec
 from lanewise.lowering.tiles import channelwise_tiles, fits_in_registers
@@ -27,16 +28,22 @@ _LONGEST_UNROLLED_POOL = 16
 
 
 def depthwise(
-    placed: PlacedNode, input: View, destination: Destination, window: Window, filters: Filters
+    placed: PlacedNode,
+    product: Product,
+    input: View,
+    destination: Destination,
+    window: Window,
+    filters: Filters,
 ) -> Stage:
     lanes, taps = placed.target.lanes, window.rows.taps * window.columns.taps
     unroll = fits_in_registers(placed.target, window.columns.taps)
     spec = _channelwise_spec(placed, input, destination, window, window.columns.taps if unroll else 1)
-    stage = new_stage(
-        Depthwise(**spec, unroll=unroll), input, destination, window, lanes, taps * costs.WINDOW_TAP
-    )
-    return stage._replace(
-        arguments=DepthwiseArguments(panels(filters, block=1, lanes=lanes, vectors=1)),
+    header = panel_header(filters, product, spec["window"])
+    kernel = Depthwise(**spec, unroll=unroll, product=product, header=header)
+    weights = panels(filters, product, header, block=1, lanes=lanes, vectors=1)
+    return new_stage(kernel, input, destination, window, lanes, taps * costs.WINDOW_TAP)._replace(
+        arguments=DepthwiseArguments(weights, (filters.zero,) if filters.zero else ()),
+        product=product,
         multiply_adds=math.prod(map(int, destination.view.shape)) * taps,
     )
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from lanewise.codegen.products import FLOAT32
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.sizes import round_up
 from lanewise.graph.window import POINTWISE
@@ -20,4 +19,7 @@ def matrix_product(placed: PlacedNode, op: MatMul) -> Iterator[Stage]:
         strides=(batch_strides[-1] if batch_strides else 0, block_stride, row_stride, row_stride),
         blocked=1,
     )
-    yield direct(placed, FLOAT32, left, placed.destination._replace(view=images), POINTWISE, right)
+    assert placed.method
+    yield direct(
+        placed, placed.method.product, left, placed.destination._replace(view=images), POINTWISE, right
+    )

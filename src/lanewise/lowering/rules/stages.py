@@ -38,7 +38,9 @@ class Destination(NamedTuple):
         views = (self.view, *self.operands, *also_accessed)
         has_room = groups == 1 and all(view.padded or not layout_of(view, lanes).block for view in views)
         tail = 0 if has_room else int(self.view.shape[1]) // groups % lanes
-        operands = tuple([layout_of(view, lanes) for view in self.operands])
+        operands = tuple(
+            [layout_of(v, lanes)._replace(same_rows=fixed(v.strides[2]) == 0) for v in self.operands]
+        )
         return Epilogue(layout_of(self.view, lanes), self.expression, operands, tail)
 
 

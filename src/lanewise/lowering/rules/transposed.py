@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lanewise.graph.compositions import filled
-from lanewise.graph.operators.movement import Reshape, Slice, Transpose
+from lanewise.graph.operators.movement import Slice
 from lanewise.graph.operators.spatial import ConvTranspose
 from lanewise.graph.sizes import ceil_div, fixed
 from lanewise.graph.window import Slide, Window
@@ -56,9 +56,7 @@ class Phase(NamedTuple):
 
 
 def phases(op: ConvTranspose, input: View, destination: Destination, filters: Filters) -> Iterator[Phase]:
-    inputs, outputs, *taps = filters.weights.shape
-    grouped = Reshape((op.groups, inputs // op.groups, outputs, *taps))(filters.weights)
-    weights = Reshape((op.groups * outputs, inputs // op.groups, *taps))(Transpose((0, 2, 1, 3, 4))(grouped))
+    weights = filters.weights
     height, width = destination.view.shape[2:]
     for rows, columns in itertools.product(
         _along_axis(op.window.rows, input.shape[2], height),

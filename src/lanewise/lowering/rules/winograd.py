@@ -28,7 +28,8 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     batch, channels, height, width = destination.view.shape
     tiles = ceil_div(height, size), ceil_div(width, size)
     inputs, outputs = round_up(filters.depth, lanes), round_up(channels, lanes)
-    spread, products = (blocked_view((batch, positions * n, *tiles), 1, lanes) for n in (inputs, outputs))
+    spread = blocked_view((batch, positions * inputs, *tiles), 1, lanes, input.dtype)
+    products = blocked_view((batch, positions * outputs, *tiles), 1, lanes, filters.bias.dtype)
 
     over_tiles = Window(*[Slide(size + 2, size, 1, slide.before, slide.after + size - 1) for slide in window])
     one_position = Destination(spread._replace(shape=(batch, filters.depth, *tiles)))
@@ -38,7 +39,7 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     yield stage._replace(channels=filters.depth, arguments=WinogradInputArguments(vectors=inputs // lanes))
 
     weights = WinogradFilters(size, outputs)(filters.weights)
-    transformed = Filters(weights, filled((positions * outputs,), 0), groups=positions)
+    transformed = Filters(weights, filled((positions * outputs,), 0, products.dtype), groups=positions)
     stage = direct(placed, method.product, spread, Destination(products), POINTWISE, transformed)
     yield stage._replace(multiply_adds=int(math.prod(destination.view.shape)) * filters.depth * 9)
 

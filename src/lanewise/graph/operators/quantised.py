@@ -1,0 +1,84 @@
+"""Quantisation, and products of integers. A code stands for the real value `(code - zero) * scale`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
+from lanewise.graph.operators.arithmetic import MatMul
+from lanewise.graph.operators.movement import broadcast_shapes
+from lanewise.graph.operators.spatial import Conv, ConvTranspose
+from lanewise.graph.sizes import Shape
+
+
+@dataclass(frozen=True)
+class Conversion(Operator):
+    """Inputs: a tensor, then a scale and a zero point that broadcast over it. The result is float32."""
+
+    codes: DType  # the type that the file gives them, which bounds them however they are held
+
+    def shape(self, *inputs: Node) -> Shape:
+        return broadcast_shapes(*[x.shape for x in inputs])
+
+    def dtype(self, *inputs: Node) -> DType:
+        return FLOAT
+
+
+@dataclass(frozen=True)
+class Quantise(Conversion):
+    """Ties round to even, and NaN gives the lowest code."""
+
+    divides: bool  # otherwise it multiplies by the reciprocal, and a near tie may round the other way
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, scale, zero = (array.astype(FLOAT, copy=False) for array in inputs)
+        with np.errstate(all="ignore"):
+            code = np.rint(x / scale if self.divides else x * (1 / scale)) + zero
+        return np.asarray(
+            np.minimum(np.fmax(code, np.iinfo(self.codes).min), np.iinfo(self.codes).max), FLOAT
+        )
+
+
+@dataclass(frozen=True)
+class Dequantise(Conversion):
+    centred_on: float | None = None  # the zero point that was taken off the codes when they were stored
+
+    def evaluate(self, *inputs: Array) -> Array:
+        codes, scale, zero = (array.astype(FLOAT, copy=False) for array in inputs)
+        with np.errstate(all="ignore"):
+            return np.asarray((codes - zero) * scale)
+
+
+@dataclass(frozen=True)
+class Integer(Operator):
+    """A product of 8-bit codes less their zero points, as exact int32 sums. Codes may be held in any type.
+
+    A convolution takes the input, int16 weights, an int32 bias, and the input's zero point as one float.
+    A matrix product takes two tensors whose zero points have been subtracted.
+    """
+
+    product: Conv | ConvTranspose | MatMul
+
+    @property
+    def core(self) -> Conv | ConvTranspose | MatMul:
+        return self.product
+
+    def shape(self, *inputs: Node) -> Shape:
+        return self.product.shape(*[Node(x.op, x.inputs, x.shape, FLOAT, x.origin) for x in inputs[:3]])
+
+    def dtype(self, *inputs: Node) -> DType:
+        return INT32
+
+    def effort(self, node: Node) -> int:
+        return self.product.effort(node)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, *factors = (array.astype(np.float64) for array in inputs)  # which holds every such sum exactly
+        if not isinstance(self.product, MatMul):
+            x = x - factors.pop()
+        return self.product.sums(x, *factors).astype(np.int64).astype(INT32)
+
+
+def largest_total(filters: Array) -> int:
+    """The largest sum of the magnitudes of a filter's weights. No sum of codes is above 255 times that."""
+    return int(np.abs(filters.reshape(len(filters), -1)).sum(axis=1, dtype=np.int64).max())

@@ -1,0 +1,141 @@
+"""A product of dequantised tensors is a product of their codes, times their scales.
+
+Conv(Dequantise(x), Dequantise(w), bias)   becomes   Dequantise(Integer(x, w, bias / scale), scale)
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.graph.compositions import filled
+from lanewise.graph.expression import X, Y, Z, argument, call
+from lanewise.graph.node import FLOAT, INT16, INT32, Array, DType, Node, constant
+from lanewise.graph.operators.arithmetic import Map, MatMul
+from lanewise.graph.operators.movement import Broadcast, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.quantised import Dequantise, Integer, largest_total
+from lanewise.graph.operators.spatial import Conv, ConvTranspose
+from lanewise.graph.sizes import fixed
+from lanewise.graph.traversal import Readers
+from lanewise.graph.window import POINTWISE
+from lanewise.passes.quantised.parameters import ZERO, Codes, is_centred, is_single, number
+
+_CENTRED = Map(X - Y, INT16)
+_LARGEST_SUM = 2**31 - 1
+
+
+class _Factor(NamedTuple):
+    """The real values `(codes - zero) * scale`. The zero point is a single value."""
+
+    codes: Node
+    zero: Node
+    scale: Node
+
+
+def integer_products(
+    storage: DType, node: Node, op: Conv | ConvTranspose | MatMul | Integer, readers: Readers
+) -> Node | None:
+    if isinstance(op, Integer):  # the file asks for integer sums itself
+        if isinstance(op.product, MatMul):
+            return _of_matrices(*[Map(X, INT16)(x) for x in node.inputs])
+        x, weights, bias, _ = node.inputs
+        input = _input(x, storage, op.product)
+        if input is None or number(input.scale) != 1:
+            return op(Map(X, INT16)(x), weights, bias, ZERO)
+        return op(input.codes, weights, bias, input.zero)
+    return _matrix_product(node) if isinstance(op, MatMul) else _convolution(node, op, storage)
+
+
+def _convolution(node: Node, op: Conv | ConvTranspose, storage: DType) -> Node | None:
+    x, real_weights, bias = node.inputs
+    input = _input(x, storage, op)
+    weights = input and _weights(real_weights, op)
+    if input is None or weights is None:
+        return None
+    room = _LARGEST_SUM - 255 * op.filters(weights.codes).fact(largest_total)
+    if room < 0:
+        return None
+    no_bias, per_channel = filled(bias.shape, 0, INT32), Reshape((1, *bias.shape, 1, 1))
+    if not (input.scale.is_constant and is_single(input.scale)):
+        sums = Integer(op)(input.codes, weights.codes, no_bias, input.zero)
+        return Map(X * Y * Z + argument(3))(sums, per_channel(weights.scale), input.scale, per_channel(bias))
+    scale = Map(X * Y)(weights.scale, input.scale)
+    steps = Map(X / Y)(bias, scale)
+    is_whole = _are_whole(steps.value(), room)
+    whole_bias = Map(call("round", X), INT32)(steps) if is_whole else no_bias
+    sums = Integer(op)(input.codes, weights.codes, whole_bias, input.zero)
+    values = Dequantise(INT32)(sums, per_channel(scale), ZERO)
+    return values if is_whole else Map(X + Y)(values, per_channel(bias))
+
+
+def _are_whole(steps: Array, limit: int) -> bool:
+    """Up to the rounding of the float32 in which a bias was dequantised."""
+    with np.errstate(invalid="ignore"):
+        size = np.abs(steps)
+        return bool(((np.abs(steps - np.rint(steps)) <= size * 2.0**-21) & (size < limit)).all())
+
+
+def _is_8_bit(x: Node) -> bool:
+    return isinstance(x.op, Dequantise) and x.op.codes.itemsize == 1 and x.inputs[0].shape == x.shape
+
+
+def _input(x: Node, storage: DType, op: Conv | ConvTranspose) -> _Factor | None:
+    if codes := Codes.behind(x):
+        if codes.node.dtype == storage and (not is_centred(storage) or number(codes.zero) == 0):
+            return _Factor(codes.node, codes.zero, codes.scale)
+        if not is_centred(storage) and codes.node.dtype.itemsize == 1:  # bytes of the other sign
+            shift = constant(np.iinfo(storage).min - np.iinfo(codes.node.dtype).min, FLOAT)
+            return _Factor(Map(X + Y, storage)(codes.node, shift), Map(X + Y)(codes.zero, shift), codes.scale)
+    if not _is_8_bit(x):
+        return None
+    raw, scale, zero = x.inputs
+    _, *extents = (1,) * (4 - scale.rank) + scale.shape
+    summed_over = extents[:1] if op == Conv(POINTWISE, op.groups) else extents
+    if any(fixed(extent) != 1 for extent in summed_over):
+        return None
+    return _Factor(_CENTRED(raw, zero), ZERO, scale)
+
+
+def _weights(weights: Node, op: Conv | ConvTranspose) -> _Factor | None:
+    """If they are 8-bit codes, however rearranged, with at most one scale for each output channel."""
+    moves = []
+    while isinstance(weights.op, Reshape | Transpose | Slice | Gather):
+        moves.append(weights.op)
+        weights = weights.inputs[0]
+    if not _is_8_bit(weights):
+        return None
+    raw, scale, zero = weights.inputs
+    codes, scales = _CENTRED(raw, zero), Broadcast(raw.shape)(scale)
+    for move in reversed(moves):
+        codes, scales = move(codes), move(scales)
+    scales = op.filters(scales)
+    if not scales.fact(_is_one_for_each_filter):
+        return None
+    for axis in (1, 2, 3):
+        scales = Slice(axis, 0, 1)(scales)
+    return _Factor(codes, ZERO, Reshape(scales.shape[:1])(scales))
+
+
+def _is_one_for_each_filter(scales: Array) -> bool:
+    return bool((scales == scales[:, :1, :1, :1]).all())
+
+
+def _matrix_product(node: Node) -> Node | None:
+    """Of two run-time tensors. The scales must not vary along the axis that is summed over."""
+    a, b = node.inputs
+    depth = fixed(a.shape[-1])
+    if not (_is_8_bit(a) and _is_8_bit(b)) or (depth or 0) * 255 * 255 > _LARGEST_SUM:
+        return None
+    (a_codes, a_scale, a_zero), (b_codes, b_scale, b_zero) = a.inputs, b.inputs
+    if fixed((1, *a_scale.shape)[-1]) != 1 or fixed((1, 1, *b_scale.shape)[-2]) != 1:
+        return None
+    sums = _of_matrices(_CENTRED(a_codes, a_zero), _CENTRED(b_codes, b_zero))
+    return Map(X * Y * Z)(sums, a_scale, b_scale)
+
+
+def _of_matrices(a: Node, b: Node) -> Node:
+    """16-bit products take pairs of terms, so zeros make their number even."""
+    extra = a.shape[-1] % 2
+    if fixed(extra) != 0:
+        a = Pad((*[(0, 0)] * (a.rank - 1), (0, extra)))(a)
+        b = Pad((*[(0, 0)] * (b.rank - 2), (0, extra), (0, 0)))(b)
+    return Integer(MatMul())(a, b)

@@ -1,0 +1,74 @@
+"""Operators that only move, pick or add up values do so on the codes, so that the next product finds codes.
+
+Dequantise -> MaxPool -> Slice   becomes   MaxPool -> Slice -> Dequantise
+"""
+
+import math
+from dataclasses import replace
+
+from lanewise.graph.expression import IDENTITY, X, Y
+from lanewise.graph.node import FLOAT, INT32, Node, Operator, constant
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Pad
+from lanewise.graph.operators.quantised import Dequantise
+from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.graph.sizes import fixed
+from lanewise.graph.traversal import Readers
+from lanewise.passes.quantised.parameters import ZERO, Codes, number, same
+from lanewise.passes.quantised.store_codes import SUBTRACT
+from lanewise.passes.rewriting import standing_for
+
+
+def sink_dequantise(node: Node, op: Operator, readers: Readers) -> Node | None:
+    codes = Codes.behind(node.inputs[0])
+    if codes is None:
+        return None
+    if isinstance(op, Dequantise):
+        return _merged(codes, node)
+    if isinstance(op, Map):  # importers cast codes to float before they pool or resize them
+        return node.inputs[0] if op == Map(IDENTITY) else None
+    if isinstance(op, Reduce):
+        return _summed(codes, op)
+    if isinstance(op, Resample):
+        return None if op.linear else codes.values(op(codes.node, *node.inputs[1:]))
+    if isinstance(op, Pool):
+        return codes.values(op(codes.node)) if _picks_a_code(op, codes) else None
+    if isinstance(op, Pad):
+        zero = number(codes.zero)
+        return codes.values(replace(op, fill=zero)(codes.node)) if op.fill == 0 and zero is not None else None
+    parts = [Codes.behind(x) for x in node.inputs]
+    alike = [part.node for part in parts if part and _are_alike(part, codes)]
+    return codes.values(op(*alike)) if len(alike) == len(parts) else None
+
+
+def _are_alike(a: Codes, b: Codes) -> bool:
+    return (a.op, a.node.dtype) == (b.op, b.node.dtype) and a.has_parameters(b.scale, b.zero)
+
+
+def _merged(inner: Codes, node: Node) -> Node | None:
+    """Two in a row, of which the first only turns stored codes into the file's."""
+    outer = Codes.behind(node)
+    if outer is None or number(inner.scale) != 1 or inner.op.codes != outer.op.codes:
+        return None
+    if inner.zero.op == SUBTRACT and same(inner.zero.inputs[1], outer.zero):
+        zero = inner.zero.inputs[0]
+    else:
+        zero = Map(X + Y)(inner.zero, outer.zero)
+    return standing_for(inner.op(inner.node, outer.scale, zero), node)
+
+
+def _picks_a_code(op: Pool, codes: Codes) -> bool:
+    """A window that holds only padding has no code to pick."""
+    never_empty = all(s.dilation == 1 and s.before < s.taps and s.after < s.taps for s in op.window)
+    return op.kind == "max" and never_empty and (number(codes.scale) or 0) > 0
+
+
+def _summed(codes: Codes, op: Reduce) -> Node | None:
+    if op.kind != "sum":
+        return None
+    count = fixed(math.prod([codes.node.shape[axis] for axis in op.axes]))
+    if same(codes.zero, ZERO):
+        return Dequantise(INT32)(op(codes.node), codes.scale, ZERO)
+    if count is None or count * 255 >= 1 << 24:  # the sum of uncentred codes would be rounded
+        return None
+    return Dequantise(INT32)(op(codes.node), codes.scale, Map(X * Y)(codes.zero, constant(count, FLOAT)))
