@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from lanewise.graph import activations
-from lanewise.graph.compositions import average_pool, softmax
+from lanewise.graph.compositions import average_pool
 from lanewise.graph.expression import PRIMITIVES, X, Y, Z, call
 from lanewise.graph.node import constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.rowwise import Attention, Normalise, Softmax
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.sizes import Varying
 from lanewise.graph.window import Slide, Window
@@ -265,8 +266,69 @@ def reduction(lanes):
         ("prod", "min", "argmax", "argmin"), (0, 1), (1, 5, 2 * lanes + 1)
     ):
         yield graph_of(Reduce(kind, (axis,)), tensor(Varying(3), Varying(length)))
-    yield graph_of(lambda x: softmax(x, (1,)), tensor(40, 2))
     yield graph_of(Reduce("max", (1,)), tensor(2, 0))
+
+
+def rowwise(lanes):
+    operators = (
+        Softmax,
+        lambda axes: Normalise(axes, 1e-3),
+        lambda axes: Normalise(axes, 1e-3, centred=False),
+    )
+    for kind, axes in itertools.product(operators[:2], ((2, 3), (1,), (3,), (1, 2, 3))):
+        for channels in (2 * lanes, lanes + 1):
+            yield on_images(lambda x, k=kind, a=axes: k(a)(conv(x, x.shape[1])), (2, channels, 3, 5))
+    for kind, axis, length in itertools.product(operators, (0, 1), (1, 5, 2 * lanes + 1)):
+        yield graph_of(kind((axis,)), tensor(Varying(3), Varying(length)))
+    yield graph_of(Softmax((1,)), tensor(40, 2))
+    yield graph_of(Softmax((1,)), tensor(700, 5 * lanes + 3))
+
+
+def channel_normalisation(lanes):
+    def build(x, centred):
+        channels = x.shape[1]
+        normal = Normalise((1,), 1e-3, centred)(conv(x, channels))
+        return conv(Map(X * Y + Z)(normal, weights(channels, 1, 1), x), lanes)
+
+    for number, channels in enumerate(around(lanes)):
+        yield on_images(lambda x, centred=number != 2: build(x, centred), (2, channels, 40, 9))
+        yield graph_of(Normalise((2,), 1e-3), tensor(2, 7, channels))
+    for width in range(1, 10):
+        yield on_images(Normalise((1,), 1e-3), dynamic(1, lanes + 3, 1 + width % 2, width), width % 2)
+
+
+def attention(lanes):
+    def attend(queries, keys, values, *operands, scoring=X * 0.3, weighting=X):
+        return Attention(scoring, weighting)(queries, keys, values, *operands)
+
+    def masked(queries, keys, values, mask):
+        bias = weights(queries.shape[-2], keys.shape[-2])
+        return attend(queries, keys, values, mask, bias, scoring=call("where", Y, X + Z, -9), weighting=X * Z)
+
+    def tokens(batch, queries, keys, key_features, value_features):
+        shapes = ((queries, key_features), (keys, key_features), (keys, value_features))
+        return [tensor(*batch, *shape) for shape in shapes]
+
+    def between_products(x):
+        split = Reshape((1, 3, 2, x.shape[1] // 2, 35))(conv(x, 3 * x.shape[1]))
+        parts = [
+            Reshape((1, 2, 35, x.shape[1] // 2))(Slice(1, i, 1)(Transpose((0, 1, 2, 4, 3))(split)))
+            for i in range(3)
+        ]
+        return conv(Reshape(x.shape)(Transpose((0, 1, 3, 2))(attend(*parts))), lanes)
+
+    for keys, queries in enumerate(
+        (1, lanes - 1, lanes, lanes + 1, *range(2 * lanes, 9 * lanes, lanes - 1)), 1
+    ):
+        yield graph_of(attend, *tokens((2, 3), Varying(queries), Varying(keys), lanes + 3, 7))
+    for batch, features in (((), 1), ((2,), lanes), ((2, 1, 2), 3 * lanes + 2)):
+        yield graph_of(attend, *tokens(batch, 5 * lanes + 1, 50, features, features))
+    for mask in ((2, 1, 1, 13), (3, lanes + 2, 13)):
+        inputs = tokens((2, 3), Varying(lanes + 2), Varying(13), 4, 5)
+        yield graph_of(masked, *inputs, tensor(*mask, dtype=np.bool_))
+    yield graph_of(attend, tensor(2, 3, 9, 4), tensor(2, 1, 7, 4), tensor(7, 2))
+    for channels in (2 * lanes, 2 * lanes + 2):
+        yield on_images(between_products, (1, channels, 5, 7))
 
 
 FAMILIES = (
@@ -286,4 +348,7 @@ FAMILIES = (
     data_movement,
     elementwise,
     reduction,
+    rowwise,
+    channel_normalisation,
+    attention,
 )

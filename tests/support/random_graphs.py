@@ -7,11 +7,12 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph import activations
-from lanewise.graph.compositions import average_pool, mean, softmax
+from lanewise.graph.compositions import average_pool, mean
 from lanewise.graph.expression import X, Y, Z
 from lanewise.graph.node import Graph, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.rowwise import Softmax
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.window import Slide, Window
 from tests.support.graphs import conv, conv_transpose, depthwise, dynamic, square, tensor, weights
@@ -57,7 +58,7 @@ def _token_mixer(rng, x, _):
     batch, channels, height, width = x.shape
     tokens = Transpose((0, 2, 1))(Reshape((batch, channels, height * width))(x))
     mixed = Map(X + Y)(MatMul()(tokens, weights(channels, channels, scale=0.3)), weights(channels))
-    return Reshape(x.shape)(Transpose((0, 2, 1))(softmax(mixed, (2,)) if rng.random() < 0.5 else mixed))
+    return Reshape(x.shape)(Transpose((0, 2, 1))(Softmax((2,))(mixed) if rng.random() < 0.5 else mixed))
 
 
 def _resize(rng, x, _):

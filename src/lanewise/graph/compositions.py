@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.expression import X, Y, Z, call
+from lanewise.graph.expression import X, Y, Z
 from lanewise.graph.node import FLOAT, Constant, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape
@@ -32,11 +32,6 @@ def filled(shape: Shape, value: float, dtype: DType = FLOAT) -> Node:
 def mean(x: Node, axes: tuple[int, ...]) -> Node:
     total = Reduce("sum", axes)(x)
     return _divided(total, math.prod([x.shape[axis] for axis in axes]), whole_axes=True)
-
-
-def softmax(x: Node, axes: tuple[int, ...]) -> Node:
-    powers = Map(call("exp", X - Y))(x, Reduce("max", axes)(x))
-    return Map(X * Y)(powers, Map(1 / X)(Reduce("sum", axes)(powers)))
 
 
 def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool = False) -> Node:

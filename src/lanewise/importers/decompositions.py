@@ -7,7 +7,6 @@ from functools import reduce
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.compositions import mean
 from lanewise.graph.expression import IDENTITY, Expression, X, Y, call
 from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, Operator, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
@@ -123,14 +122,6 @@ def matrix_product(a: Node, b: Node, multiply: Operator = _MATMUL) -> Node:
         return product
     *batch, rows, columns = product.shape
     return Reshape((*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)))(product)
-
-
-def standardised(x: Node, axes: tuple[int, ...], epsilon: float) -> tuple[Node, Node, Node]:
-    """`x` with mean zero and variance one over `axes`; its mean; and the inverse of its deviation."""
-    centre = mean(x, axes)
-    centred = SUBTRACT(x, centre)
-    inverse = Map(1 / call("sqrt", X + epsilon))(mean(SQUARE(centred), axes))
-    return MULTIPLY(centred, inverse), centre, inverse
 
 
 def log_softmax(x: Node, axes: tuple[int, ...]) -> Node:

@@ -1,110 +1,118 @@
-"""Sums, products, extremes and their positions along axes of a strided tensor."""
+"""Sums, products, extremes and their positions along axes of a strided tensor; softmax and normalisation."""
 
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Generic, NamedTuple
 
-from lanewise.codegen.values import Index, Scalar, Vector
+from lanewise.codegen.values import Scalar, Vector
+from lanewise.graph.expression import X, call
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.arithmetic import Reduce
+from lanewise.graph.operators.rowwise import Normalise
 from lanewise.kernels.arguments import Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
-from lanewise.kernels.support.strided import (
-    UNKNOWN,
-    Access,
-    KnownExtent,
-    Nest,
-    NestArgument,
-    Strided,
-    StridedArgument,
-)
-
-_COMBINE: dict[str, Callable[[Vector, Vector], Vector]] = {
-    "sum": Vector.__add__,
-    "prod": Vector.__mul__,
-    "max": Vector.at_least,
-    "min": Vector.at_most,
-}
-_CHAINS = 4  # independent totals, to hide the latency of combining
+from lanewise.kernels.support.rows import Piece, RowAxes, Rows
+from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
 
 
-class ReductionArguments(NamedTuple, Generic[Word]):
+def softmax_power(k: KernelBuilder, value: Vector, peak: Vector) -> Vector:
+    return k.apply(call("exp", X), [value - peak], FLOAT)
+
+
+def inverse_deviation(squares: Vector, count: Vector, epsilon: float) -> Vector:
+    return squares.like(1.0) / (squares / count + epsilon).call("sqrt")
+
+
+class RowArguments(NamedTuple, Generic[Word]):
     nest: NestArgument[Word]
     output: StridedArgument[Word]
     input: StridedArgument[Word]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reduction(Kernel):
-    """The axes are `kept` kept ones, then `reduced` reduced ones, then the one that fills vectors.
+class RowKernel(Kernel):
+    Arguments = RowArguments
 
-    That last axis is kept unless `across_lanes`.
-    """
-
-    Arguments = ReductionArguments
-
-    operator: Reduce  # its axes are not used
     output: Access
     input: Access
-    kept: int
-    reduced: int
-    columns: KnownExtent
-    across_lanes: bool
+    axes: RowAxes
+
+    def lengths(self) -> Mapping[str, int]:
+        return dict.fromkeys(("extents", "strides"), self.axes.rank)
+
+    def emit(self, k: KernelBuilder, own: RowArguments[Scalar]) -> None:
+        nest = Nest(k, own.nest)
+        output, input = Strided(k, self.output, own.output), Strided(k, self.input, own.input)
+        for rows in self.axes.walk(nest):
+            self.emit_rows(k, rows, input, output)
+
+    @abstractmethod
+    def emit_rows(self, k: KernelBuilder, rows: Rows, input: Strided, output: Strided) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduction(RowKernel):
+    operator: Reduce  # its axes are not used
 
     @property
     def label(self) -> str:
         return f"reduce {self.operator.kind}"
 
-    def lengths(self) -> Mapping[str, int]:
-        return dict.fromkeys(("extents", "strides"), self.kept + self.reduced + 1)
+    def emit_rows(self, k: KernelBuilder, rows: Rows, input: Strided, output: Strided) -> None:
+        if self.operator.finds_index:
+            result = self._position(k, rows, input)
+        else:
+            result = rows.total(self.operator.kind, lambda piece: k.cast(piece.load(input), FLOAT))
+        rows.start.store(k.cast(result, self.output.dtype), output)
 
-    def emit(self, k: KernelBuilder, own: ReductionArguments[Scalar]) -> None:
-        nest = Nest(k, own.nest)
-        output, input = Strided(k, self.output, own.output), Strided(k, self.input, own.input)
-        for outer in nest.places(range(self.kept)):
-            place = [*outer, *[0] * self.reduced]
-            if self.across_lanes:
-                total = self._along_lanes(k, nest, input, outer)
-                output.store(k.cast(total, self.output.dtype), output.at([*place, 0]), 1)
-                continue
-            for column, count in nest.pieces(len(place), self.columns, k.lanes):
-                method = self._position if self.operator.finds_index else self._per_lane
-                totals = method(k, nest, input, outer, column, count)
-                output.store(k.cast(totals, self.output.dtype), output.at([*place, column]), count)
-
-    def _per_lane(
-        self, k: KernelBuilder, nest: Nest, input: Strided, outer: list[Index], column: Index, count: int
-    ) -> Vector:
-        combine, innermost = _COMBINE[self.operator.kind], self.kept + self.reduced - 1
-        totals = [k.splat(self.operator.identity)] * _CHAINS
-        for middle in nest.places(range(self.kept, innermost), totals):
-            for index, length in nest.pieces(innermost, UNKNOWN, _CHAINS, totals):
-                pointer = input.at([*outer, *middle, index, column])
-                for i in range(length):
-                    value = input.load(pointer + i * input.strides[innermost], count)
-                    totals[i] = combine(totals[i], k.cast(value, FLOAT))
-        return reduce(combine, totals)
-
-    def _along_lanes(self, k: KernelBuilder, nest: Nest, input: Strided, outer: list[Index]) -> Vector:
-        combine, identity = _COMBINE[self.operator.kind], k.splat(self.operator.identity)
-        totals = [identity]
-        for middle in nest.places(range(self.kept, self.kept + self.reduced), totals):
-            for column, count in nest.pieces(self.kept + self.reduced, self.columns, k.lanes, totals):
-                value = k.cast(input.load(input.at([*outer, *middle, column]), count), FLOAT)
-                real = [lane if lane < count else k.lanes + lane for lane in range(k.lanes)]
-                totals[0] = combine(totals[0], value.shuffle(real, identity))
-        total, distance = totals[0], k.lanes
-        while distance := distance // 2:
-            total = combine(total, total.shuffle([lane ^ distance for lane in range(k.lanes)]))
-        return total
-
-    def _position(
-        self, k: KernelBuilder, nest: Nest, input: Strided, outer: list[Index], column: Index, count: int
-    ) -> Vector:
+    def _position(self, k: KernelBuilder, rows: Rows, input: Strided) -> Vector:
         best = [k.splat(self.operator.identity), k.splat(0)]
-        for (index,) in nest.places([self.kept], best):
-            value = k.cast(input.load(input.at([*outer, index, column]), count), FLOAT)
+        for (index,) in rows.nest.places([self.axes.kept], best):
+            value = k.cast(input.load(input.at([*rows.outer, index, rows.column]), rows.lanes), FLOAT)
             better = value > best[0] if self.operator.kind == "argmax" else value < best[0]
             best[:] = best[0].replaced(better, value), best[1].replaced(better, k.index_vector(index))
         return best[1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowSoftmax(RowKernel):
+    """The powers wait in the output for their sum. It is first loaded after they are stored."""
+
+    @property
+    def label(self) -> str:
+        return "softmax"
+
+    def emit_rows(self, k: KernelBuilder, rows: Rows, input: Strided, output: Strided) -> None:
+        peak = rows.total("max", lambda piece: piece.load(input))
+
+        def stored_power(piece: Piece) -> Vector:
+            power = softmax_power(k, piece.load(input), peak)
+            piece.store(power, output)
+            return power
+
+        share = k.splat(1) / rows.total("sum", stored_power)
+        for piece in rows.pieces():
+            piece.store(piece.load(output) * share, output)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowNormalisation(RowKernel):
+    operator: Normalise  # its axes are not used
+
+    @property
+    def label(self) -> str:
+        return "normalise"
+
+    def emit_rows(self, k: KernelBuilder, rows: Rows, input: Strided, output: Strided) -> None:
+        mean = k.splat(0)
+        if self.operator.centred:
+            mean = rows.total("sum", lambda piece: piece.load(input)) / rows.length()
+
+        def centred(piece: Piece) -> Vector:
+            return piece.load(input) - mean
+
+        squares = rows.total("sum", lambda piece: centred(piece) * centred(piece))
+        scale = inverse_deviation(squares, rows.length(), self.operator.epsilon)
+        for piece in rows.pieces():
+            piece.store(centred(piece) * scale, output)

@@ -20,6 +20,7 @@ class Sweep(NamedTuple):
     items: int
     unit: int
     cycles: float
+    multiply_adds: int = 0
     origin: tuple[str, ...] = ()
 
     @property

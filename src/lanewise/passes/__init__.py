@@ -5,6 +5,7 @@ from types import UnionType
 from lanewise.graph.node import INT16, DType, Graph
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Gather, Reshape, Slice, Transpose
+from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.passes.attach_epilogues import attach_epilogues
 from lanewise.passes.convolve_before_upsampling import convolve_before_upsampling
@@ -16,7 +17,10 @@ from lanewise.passes.join_heads import join_heads
 from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.merge_maps import merge_maps
 from lanewise.passes.multiply_by_shares import multiply_by_shares
+from lanewise.passes.normalise_channels import normalise_channels
 from lanewise.passes.quantised import lower_quantisation
+from lanewise.passes.recognise_attention import recognise_attention
+from lanewise.passes.recognise_rowwise import recognise_rowwise
 from lanewise.passes.resample_first import resample_first
 from lanewise.passes.rewriting import Rewrite, rewrite
 from lanewise.passes.select_channels import select_channels
@@ -24,10 +28,15 @@ from lanewise.passes.separate_pools import separate_pools
 from lanewise.passes.sink_transposes import Movable, sink_transposes
 from lanewise.passes.weights_as_convolution import weights_as_convolution
 
+RuleGroup = dict[Rewrite, type | UnionType]
+
+# These come first, while the arithmetic is still as the file spells it.
+RECOGNISERS: tuple[RuleGroup, ...] = ({recognise_rowwise: Map | Softmax}, {recognise_attention: MatMul})
 # Each group is one walk over the graph: its rules, and the operators that each is offered.
-PIPELINE: tuple[dict[Rewrite, type | UnionType], ...] = (
+PIPELINE: tuple[RuleGroup, ...] = (
     {
         weights_as_convolution: MatMul,
+        normalise_channels: Normalise,
         separate_pools: Pool,
         multiply_by_shares: Map,
         fill_lanes: Conv | ConvTranspose,
@@ -47,6 +56,8 @@ PIPELINE: tuple[dict[Rewrite, type | UnionType], ...] = (
 
 def optimise(graph: Graph, storage: DType = INT16) -> Graph:
     """Quantised tensors come to be stored in the type `storage`."""
+    for rules in RECOGNISERS:
+        graph = rewrite(graph, rules)
     graph = lower_quantisation(keep_rounding(graph), storage)
     for rules in PIPELINE:
         graph = rewrite(graph, rules)

@@ -22,7 +22,7 @@ def merge_maps(node: Node, op: Map, readers: Readers) -> Node | None:
     while True:
         sources = (x for x in node.inputs if isinstance(x.op, Map) and not x.is_constant and readers[x] <= 1)
         for source in sources:
-            exact = source.dtype == FLOAT or _needs_no_cast(source)
+            exact = source.dtype == FLOAT or needs_no_cast(source)
             if exact and same_shape(source.shape, node.shape) and (merged := _absorb(node, source, readers)):
                 node = merged
                 break
@@ -30,7 +30,7 @@ def merge_maps(node: Node, op: Map, readers: Readers) -> Node | None:
             return node
 
 
-def _needs_no_cast(node: Node) -> bool:
+def needs_no_cast(node: Node) -> bool:
     """Whether a Map gives codes, or zeros and ones, even without its cast."""
     assert isinstance(node.op, Map)
     formula = node.op.expression

@@ -9,6 +9,7 @@ from lanewise.graph.node import Graph, Input, Node, made_from
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Conversion
+from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.sizes import Shape, derived, kept_axis
 from lanewise.graph.traversal import computed_nodes
 
@@ -56,7 +57,7 @@ def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:
             apart = axis == node.rank - 2 and node.inputs[1].is_constant
     elif isinstance(op, Concat | Gather | Slice):
         apart = op.axis != axis and not constants
-    elif isinstance(op, Reduce):
+    elif isinstance(op, Reduce | Rowwise):
         apart = axis not in op.axes
     elif isinstance(op, Pad):
         apart = not any(op.widths[axis])

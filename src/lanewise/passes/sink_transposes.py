@@ -11,10 +11,12 @@ from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Conversion
+from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.sizes import Shape, fixed, same_shape
 from lanewise.graph.traversal import Readers
 
-Movable = Map | Conversion | Concat | Gather | Pad | Reduce | Slice
+Movable = Map | Conversion | Concat | Gather | Pad | Reduce | Rowwise | Slice
+
 # How many transposes and reshapes one operator moves past. A longer chain would take quadratic time.
 _LONGEST_HOIST = 16
 
@@ -92,7 +94,7 @@ def _on_axes(op: Movable, transpose: Transpose) -> Movable:
     """`op` as it applies before the transpose."""
     if isinstance(op, Pad):
         return replace(op, widths=tuple([op.widths[axis] for axis in transpose.inverse().order]))
-    if isinstance(op, Reduce):
+    if isinstance(op, Reduce | Rowwise):
         return replace(op, axes=tuple([transpose.order[axis] for axis in op.axes]))
     return op if isinstance(op, Map | Conversion) else replace(op, axis=transpose.order[op.axis])
 

@@ -91,7 +91,7 @@ def _describe(step: Step, kernels: Sequence[int]) -> StepInfo:
         label=" + ".join([call.kernel.label for call in step.work]),
         kernels=tuple(kernels[: len(step.work)]),
         shape=tuple(map(int, step.views[0].shape)),
-        multiply_adds=sum([stage.multiply_adds for stage in stages]),
+        multiply_adds=sum([call.multiply_adds for call in step.work]),
         bytes=sum([view.stored_bytes for view in step.views] + [stage.weight_bytes for stage in stages]),
         tasks=len(step.tasks),
     )

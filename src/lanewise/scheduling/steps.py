@@ -53,7 +53,8 @@ def sweep_step(sweep: Sweep, threads: int) -> Step:
         tasks=[Task(range(1), range(1), i) for i in range(len(runs))],
         threads=threads,
         views=sweep.views,
-        buffers=sweep.buffers,
+        buffers=[buffer for buffer in sweep.buffers if buffer.kind != "scratch"],
+        scratch_bytes=sum([buffer.size for buffer in sweep.buffers if buffer.kind == "scratch"]),
     )
 
 

@@ -5,15 +5,16 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from lanewise.errors import ModelError
-from lanewise.graph.compositions import mean, softmax
+from lanewise.graph.compositions import mean
 from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, Node, size_constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import decompositions
-from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, standardised, swap_last
+from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, SUBTRACT, swap_last
 from lanewise.importers.dtypes import EXACT, INT64
 from lanewise.importers.onnx.movement import listed
 from lanewise.importers.operation import Operation
@@ -79,7 +80,7 @@ def global_pool(op: Operation, x: Node) -> Node:
 def normalised_exponential(op: Operation, x: Node) -> Node:
     axis = axis_of(op.integer("axis", -1 if op.version >= 13 else 1), x.rank)
     axes = (axis,) if op.version >= 13 else tuple(range(axis, x.rank))
-    return softmax(x, axes) if op.kind == "Softmax" else decompositions.log_softmax(x, axes)
+    return Softmax(axes)(x) if op.kind == "Softmax" else decompositions.log_softmax(x, axes)
 
 
 def _per_channel(values: Node, x: Node) -> Node:
@@ -109,7 +110,7 @@ def batch_norm(op: Operation, x: Node, scale: Node, bias: Node, centre: Node, va
 
 @RULES.add("InstanceNormalization")
 def instance_norm(op: Operation, x: Node, scale: Node, bias: Node) -> Node:
-    normal, _, _ = standardised(x, tuple(range(2, x.rank)), op.number("epsilon", 1e-5))
+    normal = Normalise(tuple(range(2, x.rank)), op.number("epsilon", 1e-5))(x)
     return _AFFINE(normal, _per_channel(scale, x), _per_channel(bias, x))
 
 
@@ -119,7 +120,7 @@ def group_norm(op: Operation, x: Node, scale: Node, bias: Node) -> Node:
     if x.rank < 2 or groups < 1 or x.shape[1] % groups:
         raise ModelError(f"the channels of shape {x.shape} do not divide into {groups} groups")
     grouped = Reshape((x.shape[0], groups, math.prod(x.shape[1:]) // groups))(x)
-    normal, _, _ = standardised(grouped, (2,), op.number("epsilon", 1e-5))
+    normal = Normalise((2,), op.number("epsilon", 1e-5))(grouped)
     if op.version < 21 and scale.shape == (groups,):
         return Reshape(x.shape)(_AFFINE(normal, _per_channel(scale, normal), _per_channel(bias, normal)))
     return _AFFINE(Reshape(x.shape)(normal), _per_channel(scale, x), _per_channel(bias, x))
@@ -131,14 +132,16 @@ def _trailing_axes(op: Operation, x: Node) -> tuple[int, ...]:
 
 @RULES.add("LayerNormalization")
 def layer_norm(op: Operation, x: Node, scale: Node, bias: Node | None = None) -> list[Node]:
-    normal, centre, inverse = standardised(x, _trailing_axes(op, x), op.number("epsilon", 1e-5))
+    axes, epsilon = _trailing_axes(op, x), op.number("epsilon", 1e-5)
+    normal, centre = Normalise(axes, epsilon)(x), mean(x, axes)
+    inverse = Map(1 / call("sqrt", X + epsilon))(mean(SQUARE(SUBTRACT(x, centre)), axes))
     return [_AFFINE(normal, scale, bias) if bias else MULTIPLY(normal, scale), centre, inverse]
 
 
 @RULES.add("RMSNormalization")
 def root_mean_square_norm(op: Operation, x: Node, scale: Node) -> Node:
-    power = mean(SQUARE(x), _trailing_axes(op, x))
-    return Map(X * Y * Z)(x, Map(1 / call("sqrt", X + op.number("epsilon", 1e-5)))(power), scale)
+    normalise = Normalise(_trailing_axes(op, x), op.number("epsilon", 1e-5), centred=False)
+    return MULTIPLY(normalise(x), scale)
 
 
 @RULES.add("LpNormalization")

@@ -1,6 +1,8 @@
 """Every ONNX operator that is native."""
 
-from lanewise.importers.onnx import elementwise, movement, quantised, reductions, spatial
+from lanewise.importers.onnx import attention, elementwise, movement, quantised, reductions, spatial
 from lanewise.importers.registry import Rules
 
-RULES = Rules(elementwise.RULES | movement.RULES | quantised.RULES | reductions.RULES | spatial.RULES)
+RULES = Rules(
+    attention.RULES | elementwise.RULES | movement.RULES | quantised.RULES | reductions.RULES | spatial.RULES
+)

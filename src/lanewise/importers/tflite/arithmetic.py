@@ -8,11 +8,12 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph import activations
-from lanewise.graph.compositions import mean, softmax
+from lanewise.graph.compositions import mean
 from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.operators.rowwise import Softmax
 from lanewise.importers import decompositions
 from lanewise.importers.decompositions import cast, check_same_type, folded, swap_last
 from lanewise.importers.dtypes import BOOL, EXACT, NATIVE
@@ -180,7 +181,7 @@ def find_best(op: Operation, x: Node, axis: Node) -> Node:
 @RULES.add("SOFTMAX")
 def normalised_exponential(op: Operation, x: Node) -> Node:
     beta = op.number("Beta", 0.0)
-    return softmax(x if beta == 1 else Map(X * beta)(x), (x.rank - 1,))
+    return Softmax((x.rank - 1,))(x if beta == 1 else Map(X * beta)(x))
 
 
 @RULES.add("LOG_SOFTMAX")

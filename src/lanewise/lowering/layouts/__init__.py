@@ -10,12 +10,14 @@ from typing import Any
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
-from lanewise.lowering.layouts import convolution, frames, images, matrices, tensors
+from lanewise.lowering.layouts import attention, convolution, frames, images, matrices, tensors
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import plain_view
 
 _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
+    Attention: attention.attention,
     Broadcast: tensors.broadcast,
     Concat: frames.frame,
     Conv: convolution.convolution,
@@ -23,6 +25,8 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Gather: tensors.gather,
     Map: tensors.elementwise,
     MatMul: matrices.matrix_product,
+    Normalise: tensors.rowwise,
+    NormaliseChannels: images.image,
     Pad: frames.frame,
     Pool: images.image,
     Reduce: tensors.reduction,
@@ -30,6 +34,7 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Reshape: tensors.reshape,
     Select: images.image,
     Slice: tensors.slice_,
+    Softmax: tensors.rowwise,
     Transpose: tensors.transpose,
 }
 

@@ -11,6 +11,7 @@ from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.movement import Concat, Pad, Reshape, Transpose
 from lanewise.graph.operators.quantised import Integer
+from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.traversal import count_readers
 from lanewise.lowering.layouts import choose_layout
 from lanewise.lowering.layouts.frames import slots
@@ -56,7 +57,7 @@ def _places(graph: Graph, layouts: Mapping[Node, NodeViews], outputs: Sequence[V
                 place = places[node] = alone.output
         elif isinstance(node.op, Reshape) and alone.copies:
             place = place or alone.output
-        elif isinstance(node.op, Reduce) and alone.copies:  # the rest of a softmax then reads it there too
+        elif isinstance(node.op, Reduce | Rowwise) and alone.copies:
             places.setdefault(node.inputs[0], alone.inputs[0])
         elif isinstance(Fused.of(node).producer, Integer) and readers[node.inputs[0]] == 1:
             for copy in alone.copies:  # codes are then written in the layout that the product needs

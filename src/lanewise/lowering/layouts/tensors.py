@@ -1,13 +1,16 @@
 """The layouts of operators on tensors of any rank."""
 
+from dataclasses import replace
+
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
+from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.graph.sizes import fixed, same_shape
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.layouts.images import can_select, image
 from lanewise.lowering.layouts.site import NodeViews, Site
-from lanewise.lowering.views import plain_view
+from lanewise.lowering.views import View, plain_view
 
 
 def elementwise(site: Site, op: Map) -> NodeViews:
@@ -23,16 +26,34 @@ def elementwise(site: Site, op: Map) -> NodeViews:
 
 
 def reduction(site: Site, op: Reduce) -> NodeViews:
-    """The kernel takes a blocked axis as two, which neither an index nor a partial block allows."""
     input = site.view(site.node.inputs[0])
     if 0 in input.shape:
         return NodeViews(site.output_like(None), (input,))
-    axis = input.blocked
-    if axis in op.axes and (op.finds_index or fixed(input.shape[axis] % input.block) != 0):
-        input = input.unblocked()
-        if input.blocked is not None:
-            input = site.plain(input, (*[other for other in range(site.node.rank) if other != axis], axis))
+    input = _in_rows(site, input, op.axes, op.finds_index)
     return NodeViews(site.output_like(input), (input,))
+
+
+def rowwise(site: Site, op: Rowwise) -> NodeViews:
+    """One loop nest must cover a whole row of both the input and the output."""
+    input = _in_rows(site, site.view(site.node.inputs[0]), op.axes, finds_index=False)
+    suits = site.place is not None and _lane_axes(site.place) == _lane_axes(input)
+    return NodeViews((site if suits else replace(site, place=None)).output_like(input), (input,))
+
+
+def _lane_axes(view: View) -> tuple[int | None, list[int]]:
+    """The blocked axis, and the other axes along which elements are adjacent."""
+    axes = [axis for axis, extent in enumerate(view.shape) if fixed(extent) != 1]
+    return view.blocked, [axis for axis in axes if fixed(view.strides[axis]) == 1]
+
+
+def _in_rows(site: Site, view: View, axes: tuple[int, ...], finds_index: bool) -> View:
+    """Kernels take a blocked axis as two, which neither an index nor a partial block allows."""
+    axis = view.blocked
+    if axis in axes and (finds_index or fixed(view.shape[axis] % view.block) != 0):
+        view = view.unblocked()
+        if view.blocked is not None:
+            return site.plain(view, (*[other for other in range(site.node.rank) if other != axis], axis))
+    return view
 
 
 def reshape(site: Site, op: Reshape) -> NodeViews:

@@ -6,25 +6,30 @@ from typing import Any
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
+from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.lowering.calls import KernelCall
-from lanewise.lowering.rules import convolution, images, matrices, tensors
+from lanewise.lowering.rules import attention, convolution, images, matrices, tensors
 from lanewise.lowering.rules.stages import PlacedNode
 
 # Operators that are not listed never need more than copies.
 _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
+    Attention: attention.attention,
     Concat: tensors.concat,
     Conv: convolution.convolution,
     ConvTranspose: convolution.convolution,
     Gather: tensors.gather,
     Map: tensors.elementwise,
     MatMul: matrices.matrix_product,
+    Normalise: tensors.rowwise,
+    NormaliseChannels: images.normalise_channels,
     Pad: tensors.pad,
     Pool: images.pool,
     Reduce: tensors.reduction,
     Resample: images.resample,
     Select: images.select,
     Slice: tensors.slice_,
+    Softmax: tensors.rowwise,
 }
 
 

@@ -7,10 +7,12 @@ from typing import Any
 from lanewise.codegen.products import Product
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.fused import Pick, Select
+from lanewise.graph.operators.rowwise import NormaliseChannels
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.sizes import fixed, round_up
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.kernels.channelwise import Depthwise, DepthwiseArguments, Pooling
+from lanewise.kernels.normalisation import ChannelNormalisation, NormalisationArguments
 from lanewise.kernels.pixelwise import Pixelwise
 from lanewise.kernels.repack import PLANES, Repack
 from lanewise.kernels.resample import Resampling, ResamplingArguments, coordinate_table
@@ -89,6 +91,20 @@ def resample(placed: PlacedNode, op: Resample) -> Iterator[KernelCall]:
     )
     stage = new_stage(kernel, input, destination, None, lanes, costs.BILINEAR if op.linear else costs.NEAREST)
     yield stage._replace(arguments=tables)
+
+
+def normalise_channels(placed: PlacedNode, op: NormaliseChannels) -> Iterator[Stage]:
+    (input,), destination, lanes = placed.views.inputs, placed.destination, placed.target.lanes
+    kernel = ChannelNormalisation(
+        operator=op,
+        input=layout_of(input, lanes),
+        epilogue=destination.epilogue(lanes, also_accessed=[input]),
+        last_vector=input.shape[1] % lanes,
+    )
+    stage = new_stage(kernel, input, destination, POINTWISE, lanes, costs.CHANNEL_NORMALISATION)
+    yield stage._replace(
+        arguments=NormalisationArguments(input.shape[1]), mixes_channels=True, channel_unit=0
+    )
 
 
 def select(placed: PlacedNode, op: Select) -> Iterator[Stage]:

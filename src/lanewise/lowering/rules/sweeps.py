@@ -1,7 +1,9 @@
 """Elementwise work, copies and reductions as sweeps."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +11,17 @@ import numpy as np
 from lanewise.graph.expression import IDENTITY, Expression, literal
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.arithmetic import Reduce
+from lanewise.graph.operators.rowwise import Normalise, Rowwise, Softmax
 from lanewise.graph.sizes import Varying, derived, fixed
 from lanewise.kernels.elementwise import Elementwise, ElementwiseArguments
-from lanewise.kernels.reduction import Reduction, ReductionArguments
+from lanewise.kernels.reduction import Reduction, RowArguments, RowKernel, RowNormalisation, RowSoftmax
 from lanewise.kernels.resample import (
     PLANE_AXES,
     PlaneResampling,
     PlaneResamplingArguments,
     ResamplingArguments,
 )
+from lanewise.kernels.support.rows import RowAxes
 from lanewise.kernels.support.strided import (
     FEW_CHANNELS,
     UNKNOWN,
@@ -59,7 +63,7 @@ class _Split(NamedTuple):
     unit: int
 
 
-def _split(nest: LoopNest, units: Sequence[int]) -> _Split:
+def split_nest(nest: LoopNest, units: Sequence[int]) -> _Split:
     """`units` has the least piece of each axis, or 0 if it cannot be shared out."""
     extents = tuple([axis.extent for axis in nest.axes])
     pieces = [int(extent) // unit if unit else 0 for extent, unit in zip(extents, units, strict=True)]
@@ -95,7 +99,7 @@ def elementwise(
             axes.append(axes.pop(-2) if len(axes) > 1 else no_loop)
         axes = [no_loop] * (rank - len(axes)) + axes
         kernel, axes = _elementwise_kernel(expression, views, axes, lanes, spare)
-        split = _split(LoopNest(addresses, axes), [*[1] * (len(axes) - 2), kernel.tile_rows, lanes])
+        split = split_nest(LoopNest(addresses, axes), [*[1] * (len(axes) - 2), kernel.tile_rows, lanes])
         arguments = ElementwiseArguments(split.nest, split.operands[0], tuple(split.operands[1:]), tables)
         cycles = _vector_count(axes, axes[-1], lanes) * (len(views) + costs.expression(expression))
         yield Sweep(kernel, arguments, views, split.items, split.unit, cycles)
@@ -176,7 +180,7 @@ def resample_planes(
     planes = [view._replace(shape=view.shape[:2], strides=view.strides[:2]) for view in views]
     for addresses, outer in nests(planes, 0):
         axes = [*[Axis(1, (0,) * len(views))] * (PLANE_AXES - len(outer)), *outer, rows, columns]
-        split = _split(LoopNest(addresses, axes), [*[1] * PLANE_AXES, 1, 0])
+        split = split_nest(LoopNest(addresses, axes), [*[1] * PLANE_AXES, 1, 0])
         output, source, *operands = split.operands
         arguments = PlaneResamplingArguments(split.nest, output, source, tuple(operands), tables)
         cycles = _vector_count(axes, columns, lanes) * work
@@ -187,25 +191,45 @@ def reduction(op: Reduce, output: View, input: View, lanes: int) -> Iterator[Swe
     """The input may be blocked along a reduced axis only if that is whole blocks and no index is wanted."""
     totals = output.broadcast(input.shape)
     totals = totals._replace(strides=tuple([0 if i in op.axes else s for i, s in enumerate(totals.strides)]))
-    no_loop = Axis(1, (0, 0))
-    for addresses, axes in nests([totals, input], 1, op.axes):
+    kernel = partial(Reduction, operator=Reduce(op.kind, ()))
+    return _row_sweeps(kernel, op, output, totals, input, lanes)
+
+
+def rowwise(op: Softmax | Normalise, output: View, input: View, lanes: int) -> Iterator[Sweep]:
+    """Both views may be blocked along the rows only if those are whole blocks."""
+    if isinstance(op, Softmax):
+        return _row_sweeps(RowSoftmax, op, output, output, input, lanes)
+    return _row_sweeps(
+        partial(RowNormalisation, operator=replace(op, axes=())), op, output, output, input, lanes
+    )
+
+
+def _row_sweeps(
+    new_kernel: Callable[..., RowKernel],
+    op: Reduce | Rowwise,
+    output: View,
+    written: View,
+    input: View,
+    lanes: int,
+) -> Iterator[Sweep]:
+    """`written` is the output in the shape of the input."""
+    finds_index, no_loop = isinstance(op, Reduce) and op.finds_index, Axis(1, (0, 0))
+    for addresses, axes in nests([written, input], 1, op.axes):
         kept = [axis for axis in axes if not axis.special]
         reduced = [axis for axis in axes if axis.special] or [no_loop]
         long_run = fixed(reduced[-1].extent) is None or reduced[-1].extent >= lanes or not kept
-        across_lanes = not op.finds_index and fixed(reduced[-1].strides[1]) == 1 and long_run
+        across_lanes = not finds_index and fixed(reduced[-1].strides[1]) == 1 and long_run
         columns = (reduced if across_lanes else kept or [no_loop]).pop()
         kept = [no_loop] * (2 - len(kept)) + kept
-        kernel = Reduction(
-            operator=Reduce(op.kind, ()),
+        kernel = new_kernel(
             output=Access(output.dtype, unit_stride(columns.strides[0])),
             input=Access(input.dtype, unit_stride(columns.strides[1])),
-            kept=len(kept),
-            reduced=len(reduced),
-            columns=KnownExtent.of(columns.extent, lanes),
-            across_lanes=across_lanes,
+            axes=RowAxes(len(kept), len(reduced), KnownExtent.of(columns.extent, lanes), across_lanes),
         )
         units = [*[1] * len(kept), *[0] * len(reduced), 0 if across_lanes else lanes]
-        split = _split(LoopNest(addresses, [*kept, *reduced, columns]), units)
-        cycles = _vector_count(axes, columns, lanes) * costs.REDUCTION
-        arguments = ReductionArguments(split.nest, *split.operands)
+        split = split_nest(LoopNest(addresses, [*kept, *reduced, columns]), units)
+        cycles = _vector_count(axes, columns, lanes) * (
+            costs.REDUCTION if isinstance(op, Reduce) else costs.ROWWISE
+        )
+        arguments = RowArguments(split.nest, *split.operands)
         yield Sweep(kernel, arguments, (output, input), split.items, split.unit, cycles)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.fused import Pick
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
+from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.sizes import fixed
 from lanewise.lowering.calls import KernelCall
 from lanewise.lowering.layouts.frames import pad_sections
@@ -37,6 +38,10 @@ def reduction(placed: PlacedNode, op: Reduce) -> Iterator[KernelCall]:
     if 0 in input.shape:
         return sweeps.fill(output, op.identity, lanes)
     return sweeps.reduction(op, output, input, lanes)
+
+
+def rowwise(placed: PlacedNode, op: Softmax | Normalise) -> Iterator[KernelCall]:
+    return sweeps.rowwise(op, placed.views.output, placed.views.inputs[0], placed.target.lanes)
 
 
 def gather(placed: PlacedNode, op: Gather) -> Iterator[KernelCall]:

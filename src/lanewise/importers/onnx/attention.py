@@ -1,0 +1,118 @@
+"""ONNX's Attention, spelled out. A pass joins it again unless the model reads the scores."""
+
+import math
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.expression import X, Y, call
+from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Broadcast, Concat, Pad, Reshape, Transpose
+from lanewise.graph.operators.rowwise import Softmax
+from lanewise.importers.decompositions import ADD, MULTIPLY, matrix_product, swap_last
+from lanewise.importers.dtypes import BOOL, FLOATS
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Rules, operand, type_of
+
+RULES = Rules()
+_HEADS_FIRST = Transpose((0, 2, 1, 3))
+_AS_BIAS = Map(call("where", X, 0, -math.inf))
+_UNLESS_MASKED = Map(call("where", call("equal", Y, -math.inf), 0, X))
+
+
+@RULES.add(
+    "Attention",
+    types=FLOATS | {BOOL},
+    limits={
+        "nonpad_kv_seqlen": lambda op, operands: operand(operands, 6),
+        "integer masks": lambda op, operands: type_of(operands, 3).kind in "iu",
+    },
+)
+def attention(
+    op: Operation,
+    queries: Node,
+    keys: Node,
+    values: Node,
+    mask: Node | None = None,
+    past_keys: Node | None = None,
+    past_values: Node | None = None,
+    lengths: Node | None = None,
+) -> list[Node]:
+    rank = queries.rank
+    if rank not in (3, 4) or not rank == keys.rank == values.rank:
+        raise ModelError(
+            f"expected ranks of 3 or of 4, found {queries.shape}, {keys.shape} and {values.shape}"
+        )
+    if rank == 3:
+        queries = _split_heads(queries, op.integer("q_num_heads"))
+        keys, values = (_split_heads(x, op.integer("kv_num_heads")) for x in (keys, values))
+    if past_keys and past_values:
+        keys, values = Concat(2)(past_keys, keys), Concat(2)(past_values, values)
+    elif past_keys or past_values:
+        raise ModelError("past_key and past_value must be given together")
+    batch, heads, tokens, features = queries.shape
+
+    scale = constant(op.number("scale", 1 / math.sqrt(features)), FLOAT)
+    scaled = MULTIPLY(matrix_product(queries, swap_last(_for_each_head(keys, heads))), scale)
+    cap = op.number("softcap", 0.0)
+    capped = Map(call("tanh", X / cap) * cap)(scaled) if cap > 0 else scaled
+    bias = _bias(op, mask, tokens, keys.shape[2], past_keys.shape[2] if past_keys else 0)
+    biased = ADD(capped, bias) if bias else capped
+    if biased.shape != scaled.shape:
+        raise ModelError(f"the mask does not broadcast over scores of shape {scaled.shape}")
+    weights = Softmax((3,))(biased)
+    if bias:  # a query that may see no key gives zeros
+        weights = _UNLESS_MASKED(weights, Reduce("max", (bias.rank - 1,))(bias))
+    result = matrix_product(weights, _for_each_head(values, heads))
+    if rank == 3:
+        result = Reshape((batch, tokens, heads * result.shape[3]))(_HEADS_FIRST(result))
+
+    stages = dict(enumerate([scaled, capped, biased, weights]))
+    if (mode := op.integer("qk_matmul_output_mode", 0)) not in stages:
+        raise ModelError(f"qk_matmul_output_mode is {mode}; expected 0 to 3")
+    return [result, keys, values, stages[mode]]
+
+
+def _split_heads(x: Node, heads: int) -> Node:
+    batch, tokens, features = x.shape
+    if heads < 1 or features % heads:
+        raise ModelError(f"{features} features do not divide into {heads} heads")
+    return _HEADS_FIRST(Reshape((batch, tokens, heads, features // heads))(x))
+
+
+def _for_each_head(x: Node, heads: int) -> Node:
+    """Keys or values, which groups of adjacent heads share."""
+    batch, groups, *matrix = x.shape
+    if groups in (1, heads):
+        return x
+    if not groups or heads % groups:
+        raise ModelError(f"{heads} heads of queries cannot share {groups} of keys and values")
+    repeated = Broadcast((batch, groups, heads // groups, *matrix))(Reshape((batch, groups, 1, *matrix))(x))
+    return Reshape((batch, heads, *matrix))(repeated)
+
+
+def _bias(op: Operation, mask: Node | None, queries: int, keys: int, past: int) -> Node | None:
+    """The mask, causality and the window, as one term to add to the scores."""
+    bias = None
+    if mask:
+        if not mask.rank:
+            raise ModelError("the mask has no axis for the keys")
+        bias = _AS_BIAS(mask) if mask.dtype == BOOL else mask
+        if bias.shape[-1] < keys:
+            bias = Pad((*[(0, 0)] * (bias.rank - 1), (0, keys - bias.shape[-1])), -math.inf)(bias)
+    behind, ahead = op.integer("left_window_size", -1), op.integer("right_window_size", -1)
+    if min(behind, ahead) < -1:
+        raise ModelError(f"a window size is {min(behind, ahead)}; expected -1 or more")
+    if op.integer("is_causal", 0):
+        ahead = 0
+    if behind == ahead == -1:
+        return bias
+    query_places = Reshape((queries, 1))(constant(np.arange(queries) + past, FLOAT))
+    key_places = Reshape((keys,))(constant(np.arange(keys), FLOAT))
+    near_behind = call("less_equal", X - Y, behind if behind >= 0 else math.inf)
+    near_ahead = call("less_equal", Y - X, ahead if ahead >= 0 else math.inf)
+    window = Map(call("where", near_behind, call("where", near_ahead, 0, -math.inf), -math.inf))(
+        query_places, key_places
+    )
+    return ADD(bias, window) if bias else window
