@@ -11,6 +11,7 @@ from lanewise.cli import main
 from lanewise.compiler import code
 from lanewise.settings import usable_targets
 from tests.support.availability import require
+from tests.support.graphs import fixed_program
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and limits")
@@ -115,7 +116,7 @@ def test_targets_share_a_folder_but_no_entry(fixed, x, empty_cache, monkeypatch,
         token = code.compile_progress.set(lambda kernels, seen=compiled: seen.extend(kernels) or kernels)
         model = lanewise.load(fixed, 1)
         code.compile_progress.reset(token)
-        program = model._state().parts[0].program
+        program = fixed_program(model)
         assert program.plan.target.name == name and len(compiled) == len(program.plan.kernels) + 1
 
 

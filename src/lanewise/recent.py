@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Kept = TypeVar("Kept")
 
@@ -27,9 +27,18 @@ class Recent(Generic[Kept]):
         entry.last_use = next(self._clock)
         return entry.value
 
-    def put(self, key: Hashable, value: Kept) -> None:
+    def newest_first(self) -> list[tuple[Any, Kept]]:
+        entries = sorted(self._entries.copy().items(), key=lambda item: -item[1].last_use)
+        return [(key, entry.value) for key, entry in entries]
+
+    def put(self, key: Hashable, value: Kept) -> bool:
+        """Says whether that has pushed another out."""
         self._entries[key] = _Entry(value, next(self._clock))
-        newest_first = sorted(self._entries.copy().items(), key=lambda item: -item[1].last_use)
-        count = self._fitting([entry.value for _, entry in newest_first[: self._most]])
-        for old, _ in newest_first[count:]:
+        entries = self.newest_first()
+        count = self._fitting([kept for _, kept in entries[: self._most]])
+        for old, _ in entries[count:]:
             self._entries.pop(old, None)
+        return count < len(entries)
+
+    def clear(self) -> None:
+        self._entries.clear()

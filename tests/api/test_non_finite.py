@@ -6,6 +6,7 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lanewise
+from tests.support.graphs import fixed_program
 from tests.support.onnx_models import Net, floats, ints, noise, runtime_session
 
 ODD = floats(nan, inf, -inf, 0, -1)
@@ -85,7 +86,7 @@ def test_a_product_is_spoilt_only_where_its_window_covers_the_value(kind, weight
 def test_winograd_spoils_up_to_four_pixels_away_and_no_other_image():
     clean = noise(2, 64, 32, 32)
     model = lanewise.load(net_of("Conv", clean, noise(64, 64, 3, 3), pads=[1] * 4).model())
-    assert any("winograd" in step.label.lower() for step in model._state().parts[0].program.plan.steps)
+    assert any("winograd" in step.label.lower() for step in fixed_program(model).plan.steps)
     expected = model(clean)
     for place in range(12, 16):
         x = clean.copy()

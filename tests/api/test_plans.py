@@ -7,20 +7,21 @@ import pytest
 
 import lanewise
 from lanewise.api import plans as plan_cache
-from lanewise.compiler import constants
+from lanewise.compiler import constants, templates
 from tests.support.guarded import assert_matches
 from tests.support.onnx_models import Net, noise, runtime_session
 
 
 @pytest.fixture
-def plans(monkeypatch):
-    made, plan = [], plan_cache.plan_in_passes
-    monkeypatch.setattr(plan_cache, "plan_in_passes", lambda *arguments: made.append(1) or plan(*arguments))
+def plans(monkeypatch, empty_cache):
+    """An item for each template that is made."""
+    made, plan = [], templates.plan_in_passes
+    monkeypatch.setattr(templates, "plan_in_passes", lambda *arguments: made.append(1) or plan(*arguments))
     return made
 
 
 @pytest.fixture
-def packed(monkeypatch):
+def packed(monkeypatch, empty_cache):
     """The bytes of each request for memory to pack constants in. It is slow, so that threads overlap."""
     sizes, pages = [], constants.pages
     monkeypatch.setattr(
@@ -29,14 +30,13 @@ def packed(monkeypatch):
     return sizes
 
 
-def test_a_shape_in_constant_use_is_never_planned_again(dynamic, x, plans):
+def test_a_class_of_sizes_is_planned_once(dynamic, plans):
     model = lanewise.load(dynamic)
-    for height in range(1, 41):
-        model(x)
-        model(x[:, :, :height])
-    assert len(plans) == 41
-    model(x[:, :, :1])
-    assert len(plans) == 42
+    for size in range(33, 65):
+        model(noise(1, 3, size, 97 - size))
+    assert len(plans) == 1
+    model(noise(1, 3, 65, 40))
+    assert len(plans) == 2
 
 
 def test_plans_with_weights_of_their_own_are_bounded_in_bytes(plans, monkeypatch):

@@ -3,26 +3,18 @@ import pytest
 
 from lanewise import ModelError
 from lanewise.graph.expression import X, Y
-from lanewise.graph.node import Input, constant, made_from, size_constant
-from lanewise.graph.operators.arithmetic import Map, Reduce
-from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose, broadcast_shapes
-from lanewise.graph.sizes import Varying, fixed
-
-
-def test_marks_follow_elements_through_shape_arithmetic():
-    shape = size_constant([Varying(2), 3, Varying(4)])
-    doubled = Map(X * Y, shape.dtype)(shape, constant(2))
-    joined = Concat(0)(Slice(0, 1, 2)(doubled), constant([5]), Reduce("prod", (0,))(shape))
-    assert joined.sizes() == (6, 8, 5, 24)
-    assert [fixed(size) for size in joined.sizes()] == [6, None, 5, None]
+from lanewise.graph.node import Input, constant, made_from
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.movement import Reshape, Transpose, broadcast_shapes
+from lanewise.graph.sizes import fixed, unfixed
 
 
 @pytest.mark.parametrize(
     ("a", "b", "expected"),
     [
-        ((Varying(5),), (5,), (5,)),
-        ((Varying(1),), (), (None,)),
-        ((1,), (Varying(1),), (None,)),
+        ((unfixed(5),), (5,), (5,)),
+        ((unfixed(1),), (), (None,)),
+        ((1,), (unfixed(1),), (None,)),
         ((), (1,), (1,)),
     ],
 )

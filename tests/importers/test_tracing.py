@@ -5,7 +5,7 @@ import pytest
 
 from lanewise.graph.node import Input, topological_order
 from lanewise.graph.operators.spatial import Conv
-from lanewise.graph.sizes import Varying, fixed
+from lanewise.graph.sizes import fixed, unfixed
 from lanewise.importers import read_model
 from tests.support.onnx_models import Net, floats, ints, noise
 
@@ -13,7 +13,7 @@ from tests.support.onnx_models import Net, floats, ints, noise
 def traced(model, *shapes):
     """For each shape, with every extent but the channels dynamic."""
     (subgraph,) = read_model(model, "error").parts(frozenset())
-    marked = [tuple(n if n == 3 else Varying(n) for n in shape) for shape in shapes]
+    marked = [tuple(n if n == 3 else unfixed(n) for n in shape) for shape in shapes]
     return [subgraph.trace([Input("x", shape)()])[0] for shape in marked]
 
 

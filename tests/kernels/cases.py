@@ -13,7 +13,7 @@ from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Attention, Normalise, Softmax
 from lanewise.graph.operators.spatial import Pool, Resample
-from lanewise.graph.sizes import Varying
+from lanewise.graph.sizes import unfixed
 from lanewise.graph.window import Slide, Window
 from tests.support.graphs import (
     conv,
@@ -85,14 +85,14 @@ def pointwise_convolution(lanes):
     yield from _window_sweep(lambda x, window: conv(x, 5 * lanes, window), [Window()], lanes)
     for outputs in around(lanes):
         yield on_images(lambda x, outputs=outputs: conv(x, outputs), (1, 2 * lanes, 7, 7), channels_last=True)
-    for batch in (1, Varying(1), Varying(2), Varying(9)):
+    for batch in (1, unfixed(1), unfixed(2), unfixed(9)):
         yield graph_of(lambda x: MatMul()(x, weights(lanes + 5, 9 * lanes + 3)), tensor(batch, lanes + 5))
     yield on_images(lambda x: (conv(x, 1), conv(conv(x, 3), 2, square(3)), conv(x, 4)), (2, lanes + 1, 3, 9))
     yield on_images(lambda x: conv(conv(x, lanes + 2), 3 * lanes), (5, 3 * lanes, 1, 1))
     for rows, depth, columns in (
         (1, 1, 1),
         (7, lanes + 1, 2 * lanes + 1),
-        (Varying(5), Varying(3), Varying(40)),
+        (unfixed(5), unfixed(3), unfixed(40)),
     ):
         yield graph_of(MatMul(), tensor(2, 1, rows, depth), tensor(3, depth, columns))
 
@@ -101,7 +101,7 @@ def product_epilogue(lanes):
     def build(a, b, operand):
         return Map(activations.relu(X * Y + Z))(MatMul()(a, b), weights(*operand.shape), operand)
 
-    for columns in (1, lanes - 1, 2 * lanes, 3 * lanes, Varying(1), Varying(2 * lanes + 1)):
+    for columns in (1, lanes - 1, 2 * lanes, 3 * lanes, unfixed(1), unfixed(2 * lanes + 1)):
         for operand in ((), (columns,), (7, 1), (3, 1, columns), (2, 3, 7, columns)):
             yield graph_of(build, tensor(2, 3, 7, 5), tensor(3, 5, columns), tensor(*operand))
 
@@ -152,7 +152,7 @@ def columns(lanes):
         lambda x: conv_transpose(x, 6, Window(Slide(3, 2))),
         lambda x: conv_transpose(x, 6, Window(Slide(2, 3), Slide(3, 2, 1, 1, 1))),
     ]
-    for layer, height in itertools.product(layers, (Varying(2), Varying(31), 40)):
+    for layer, height in itertools.product(layers, (unfixed(2), unfixed(31), 40)):
         yield on_images(layer, (2, lanes + 2, height, 1), channels_last=height == 40)
 
 
@@ -183,7 +183,7 @@ def plane_resizing(lanes):
         for width in (1, lanes - 1, lanes, lanes + 1, 449, 1000):
             x = tensor(*dynamic(1 + width % 2, 3, 7, 20), dtype=dtype)
             yield graph_of(
-                partial(resize, height=Varying(2 + width % 15), width=Varying(width), linear=linear), x
+                partial(resize, height=unfixed(2 + width % 15), width=unfixed(width), linear=linear), x
             )
         enlarge = partial(resize, height=9, width=2 * lanes + 1, linear=linear)
         yield graph_of(lambda x, f=enlarge: f(to_image(x)), tensor(2, 4, 5, 3, dtype=dtype))
@@ -237,7 +237,7 @@ def data_movement(lanes):
 
 def elementwise(lanes):
     for length in (*range(1, 2 * lanes + 2), 5000):
-        yield graph_of(Map(activations.silu(X) + Y), tensor(Varying(length)), tensor(1))
+        yield graph_of(Map(activations.silu(X) + Y), tensor(unfixed(length)), tensor(1))
     for shapes in (((3, 1, 5), (4, 1), ()), ((2, 1), (1, lanes + 1), (2, lanes + 1)), ((), (), ())):
         yield graph_of(Map(X * Y + Z), *[tensor(*shape) for shape in shapes])
     special = {"where": (call("less", X, Y), X, Y), "piecewise": (X, Y, X, Y), "pow": (call("abs", X), Y)}
@@ -265,7 +265,7 @@ def reduction(lanes):
     for kind, axis, length in itertools.product(
         ("prod", "min", "argmax", "argmin"), (0, 1), (1, 5, 2 * lanes + 1)
     ):
-        yield graph_of(Reduce(kind, (axis,)), tensor(Varying(3), Varying(length)))
+        yield graph_of(Reduce(kind, (axis,)), tensor(unfixed(3), unfixed(length)))
     yield graph_of(Reduce("max", (1,)), tensor(2, 0))
 
 
@@ -279,7 +279,7 @@ def rowwise(lanes):
         for channels in (2 * lanes, lanes + 1):
             yield on_images(lambda x, k=kind, a=axes: k(a)(conv(x, x.shape[1])), (2, channels, 3, 5))
     for kind, axis, length in itertools.product(operators, (0, 1), (1, 5, 2 * lanes + 1)):
-        yield graph_of(kind((axis,)), tensor(Varying(3), Varying(length)))
+        yield graph_of(kind((axis,)), tensor(unfixed(3), unfixed(length)))
     yield graph_of(Softmax((1,)), tensor(40, 2))
     yield graph_of(Softmax((1,)), tensor(700, 5 * lanes + 3))
 
@@ -320,11 +320,11 @@ def attention(lanes):
     for keys, queries in enumerate(
         (1, lanes - 1, lanes, lanes + 1, *range(2 * lanes, 9 * lanes, lanes - 1)), 1
     ):
-        yield graph_of(attend, *tokens((2, 3), Varying(queries), Varying(keys), lanes + 3, 7))
+        yield graph_of(attend, *tokens((2, 3), unfixed(queries), unfixed(keys), lanes + 3, 7))
     for batch, features in (((), 1), ((2,), lanes), ((2, 1, 2), 3 * lanes + 2)):
         yield graph_of(attend, *tokens(batch, 5 * lanes + 1, 50, features, features))
     for mask in ((2, 1, 1, 13), (3, lanes + 2, 13)):
-        inputs = tokens((2, 3), Varying(lanes + 2), Varying(13), 4, 5)
+        inputs = tokens((2, 3), unfixed(lanes + 2), unfixed(13), 4, 5)
         yield graph_of(masked, *inputs, tensor(*mask, dtype=np.bool_))
     yield graph_of(attend, tensor(2, 3, 9, 4), tensor(2, 1, 7, 4), tensor(7, 2))
     for channels in (2 * lanes, 2 * lanes + 2):

@@ -6,7 +6,7 @@ import pytest
 import lanewise
 from benchmarks.few_channels import LAYERS
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.graph.sizes import Varying
+from lanewise.graph.sizes import unfixed
 from lanewise.importers import read_model
 from tests.importers.agreement import assert_matches_litert
 from tests.support.graphs import graph_of, tensor
@@ -33,7 +33,7 @@ def test_a_new_size_needs_no_new_kernel(name):
     (subgraph,) = read_model(layer.model(dynamic=True), "error").parts(frozenset())
     kernels = []
     for shape in shapes:
-        marked = [Varying(n) if full > 100 else n for n, full in zip(shape, layer.shape, strict=True)]
+        marked = [unfixed(n) if full > 100 else n for n, full in zip(shape, layer.shape, strict=True)]
         graph = graph_of(lambda x: tuple(subgraph.trace([x])), tensor(*marked, dtype=layer.dtype))
         kernels.append(set(plan_graph(graph, on_host("avx2"), 2).kernels))
     assert [later - kernels[0] for later in kernels[1:]] == [set()] * 4

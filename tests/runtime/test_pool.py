@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
+from tests.support.graphs import fixed_program
 from tests.support.onnx_models import Net, noise
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -44,7 +45,7 @@ def test_every_worker_takes_tasks(threads):
         takers.add(threading.get_ident())
         time.sleep(0.001)
 
-    model._state().parts[0].program._kernels[:] = ctypes.cast(slow_kernel, ctypes.c_void_p).value
+    fixed_program(model)._kernels[:] = ctypes.cast(slow_kernel, ctypes.c_void_p).value
     deadline = time.monotonic() + 10
     while len(takers) < threads and time.monotonic() < deadline:
         model(x)
@@ -143,7 +144,7 @@ print("done")
 
 
 @posix
-def test_a_fork_while_another_thread_packs_the_same_model(dynamic, script):
+def test_a_fork_while_another_thread_packs_the_same_model(dynamic, script, empty_cache):
     code = """
 from lanewise.compiler import constants
 model, pages, packing, forked = lanewise.load(path, 1), constants.pages, threading.Event(), threading.Event()

@@ -6,7 +6,7 @@ from lanewise.compiler.tracing import trace
 from lanewise.graph.node import FLOAT, Graph, Input, constant
 from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import Varying
+from lanewise.graph.sizes import unfixed
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import read_model
 
@@ -23,7 +23,7 @@ def tensor(*shape, dtype=FLOAT):
 
 
 def dynamic(batch, channels, height, width):
-    return Varying(batch), channels, Varying(height), Varying(width)
+    return unfixed(batch), channels, unfixed(height), unfixed(width)
 
 
 def weights(*shape, scale=1.0):
@@ -50,6 +50,12 @@ def depthwise(x, window):
 def conv_transpose(x, outputs, window, groups=1):
     shape = (x.shape[1], outputs // groups, window.rows.taps, window.columns.taps)
     return ConvTranspose(window, groups)(x, weights(*shape, scale=0.3), weights(outputs))
+
+
+def fixed_program(model):
+    """That of a loaded model whose shapes are fixed."""
+    loaded = model._state()
+    return loaded.program(loaded.parts[0], [np.empty(info.shape, info.dtype) for info in model.inputs])
 
 
 def graph_of(build, *inputs):

@@ -1,27 +1,28 @@
 """From a model's files to parts that are ready to run. The compiler is imported only if the cache fails."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from lanewise import cache, settings
 from lanewise.api.origin import Origin
+from lanewise.api.plans import PlanKey, Plans
 from lanewise.api.repeating import CheckedCall
-from lanewise.errors import InputError, ModelError, ignoring
-from lanewise.executable.model import CompiledModel
-from lanewise.executable.serialising import deserialise, serialise
+from lanewise.api.stored import StoredModel
+from lanewise.errors import InputError, ModelError, refusing
+from lanewise.executable.model import CompiledPart, Template, Wiring
 from lanewise.forking import imported, lock_of
 from lanewise.graph.limits import Limits, applying
-from lanewise.graph.node import FLOAT, Array, DType
-from lanewise.graph.source import Fallback, Interface, Part, Source, Subgraph
-from lanewise.runtime.memory import Workspaces, pages, trim_heap
+from lanewise.graph.node import FLOAT, Array, DType, Node
+from lanewise.graph.source import Fallback, Interface, Part, Source, Subgraph, holds_dimensions
+from lanewise.runtime.memory import Workspaces, trim_heap
 from lanewise.runtime.program import Program
 
 if TYPE_CHECKING:
-    from lanewise.api.plans import PlanCache
+    from lanewise.compiler.constants import PackedConstants
 
 
 @dataclass(frozen=True)
@@ -37,47 +38,82 @@ class LoadOptions:
             raise InputError(f"limits must be a lanewise.Limits, not {type(self.limits).__name__}")
 
 
-@dataclass(frozen=True)
-class CompiledPart:
-    """A subgraph of fixed shapes, which needs only one program."""
+class _LazyParser:
+    """Parses a model's files when they are first needed."""
 
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    program: Program
+    def __init__(self, origin: Origin, options: LoadOptions) -> None:
+        self._origin, self._fallback = origin, options.fallback
+        self._source: Source | None = None
+
+    def source(self) -> Source:
+        with lock_of(self):
+            self._source = self._source or self._origin.source(self._fallback)
+            return self._source
+
+    def subgraphs(self, parts: Sequence[Wiring]) -> list[Subgraph]:
+        """They cause no parsing unless they are traced."""
+        return [
+            Subgraph(part.inputs, part.outputs, partial(self._trace, position), frozenset(part.by_value))
+            for position, part in enumerate(parts)
+        ]
+
+    def _trace(self, position: int, inputs: Sequence[Node]) -> Sequence[Node]:
+        subgraph = self.source().parts(frozenset())[position]
+        assert isinstance(subgraph, Subgraph)
+        return subgraph.trace(inputs)
 
 
 class LoadedModel:
     """All that an open Model holds."""
 
     interface: Interface
-    parts: Sequence[Part | CompiledPart]  # for a call that feeds no optional input
-    plans: "PlanCache"  # set when the files are parsed, as they must be to get a Subgraph
+    parts: Sequence[Part]  # for a call that feeds no optional input
 
     def __init__(self, origin: Origin, options: LoadOptions) -> None:
         self.origin, self.options = origin, options
         self.target, self.threads = settings.host_target(), settings.thread_count(options.threads)
         self.last_call: CheckedCall | None = None
-        self._source: Source | None = None
-        key = cache.SOURCE_STAMP, origin.digests[None], self.target, replace(options, threads=self.threads)
-        name = f"model_{hashlib.sha256(repr(key).encode()).hexdigest()[:48]}"
+        self._parser, self._workspaces = _LazyParser(origin, options), Workspaces()
+        self._plans: dict[tuple[str, ...], Plans] = {}
+        self._constants: PackedConstants | None = None
+        self._stored = StoredModel(
+            (cache.SOURCE_STAMP, origin.digests[None], self.target, replace(options, threads=self.threads))
+        )
         with applying(options.limits):
-            entry = cache.read(name, pages)
-            if entry is not None and origin.has((cached := deserialise(entry)).digests):
-                self._adopt(cached)
-                return
-            if compiled := self._compile():
-                with ignoring(TypeError):  # its interface is not plain data, so it is compiled each time
-                    cache.write(name, *serialise(compiled))
-                self._adopt(compiled)
-                self._source = None  # only packed weights are kept
-                del self.plans
-        trim_heap()
+            stored = self._stored.read(origin)
+            if stored and stored[0].parts:
+                self.interface, self.parts = stored[0].interface, self._parser.subgraphs(stored[0].parts)
+                if not self._has_one_shape():
+                    origin.hold()  # a new class of sizes will need the graph
+            else:
+                source = self._parser.source()
+                self.interface, self.parts = source.interface, source.parts(frozenset())
+                del source
+            for part in stored:
+                self._plans_of(self.parts[part.position]).add(part.signature, part.template)
+            self._compile_fixed_part()
+        if not stored:
+            trim_heap()
+
+    def program(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Program:
+        plans, key = self._plans_of(subgraph), PlanKey.of(subgraph, arrays)
+        if program := plans.program(key):
+            return program
+        with lock_of(self):
+            if program := plans.program(key):  # another thread has made its template meanwhile
+                return program
+            template = self._compile(subgraph, arrays)
+            plans.add(key.signature, template)
+            self._store(subgraph, arrays, key.signature, template)
+            program = plans.program(key)
+        assert program, "a template takes the call that it was made for"
+        return program
 
     @property
     def is_repeatable(self) -> bool:
         """Whether one program, chosen by shapes alone, takes the caller's arrays and gives the results."""
         (part, *others), inputs, outputs = self.parts, self.interface.inputs, self.interface.outputs
-        if others or isinstance(part, Fallback) or (isinstance(part, Subgraph) and part.by_value):
+        if others or isinstance(part, Fallback) or part.by_value:
             return False
         return (
             len(part.inputs) == len(inputs)
@@ -87,46 +123,67 @@ class LoadedModel:
 
     def parts_with(self, optional_inputs: frozenset[str]) -> Sequence[Part]:
         with applying(self.options.limits):
-            return self._parsed().parts(optional_inputs)
+            return self._parser.source().parts(optional_inputs)
 
-    def _adopt(self, model: CompiledModel) -> None:
-        self.interface = model.interface
-        self.parts = [CompiledPart(model.inputs, model.outputs, Program(model.plan, Workspaces()))]
+    def _plans_of(self, part: Part) -> Plans:
+        names = part.outputs + part.inputs
+        return self._plans.get(names) or self._plans.setdefault(names, Plans(self._workspaces))
 
-    def _parsed(self) -> Source:
-        with lock_of(self):
-            if self._source is None:
-                source, plans = self.origin.source(self.options.fallback), imported("lanewise.api.plans")
-                self.plans = plans.PlanCache(source, self.target, self.threads, self.options.limits)
-                self._source = source
-            return self._source
+    def _has_one_shape(self) -> bool:
+        return len(self.parts) == 1 and _fixed_inputs(self.parts[0], self.interface) is not None
 
-    def _compile(self) -> CompiledModel | None:
-        """Compiles the first part if its shapes are fixed. Returns it if it is the whole model."""
-        source = self._parsed()
-        self.interface, self.parts = source.interface, source.parts(frozenset())
-        first = self.parts[0]
-        if not isinstance(first, Subgraph) or (arrays := _fixed_inputs(first, source)) is None:
-            return None
-        plan = self.plans.program(first, arrays).plan
+    def _compile_fixed_part(self) -> None:
+        """Compiles the first part if its shapes are fixed, which gives the shapes of its outputs too."""
+        first, arrays = self.parts[0], _fixed_inputs(self.parts[0], self.interface)
+        if arrays is None or not isinstance(first, Subgraph):
+            return
+        plan = self.program(first, arrays).plan
         shapes = {name: shape for name, (shape, _) in zip(first.outputs, plan.outputs, strict=True)}
-        outputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in source.outputs]
+        outputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in self.interface.outputs]
         self.interface = replace(self.interface, outputs=tuple(outputs))
-        if len(self.parts) > 1:
-            return None
-        return CompiledModel(self.interface, self.origin.digests, first.inputs, first.outputs, plan)
+        if len(self.parts) == 1:  # only packed weights are kept
+            self._parser, self._constants = _LazyParser(self.origin, self.options), None
+            self.parts = self._parser.subgraphs([_wiring(first)])
+
+    def _compile(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Template:
+        compiler = imported("lanewise.compiler.templates")
+        if self._constants is None:
+            self._constants = compiler.PackedConstants(self._stored.constants)
+        with applying(self.options.limits), refusing("the model cannot be compiled"):
+            declared = self.interface.declared
+            template: Template = compiler.subgraph_template(
+                subgraph, arrays, declared, self.target, self.threads, self._constants
+            )
+        return template
+
+    def _store(self, subgraph: Subgraph, arrays: Sequence[Array], signature: str, template: Template) -> None:
+        """Unless it is for optional inputs, or has a caller's data compiled in."""
+        given = [
+            array for name, array in zip(subgraph.inputs, arrays, strict=True) if name in subgraph.by_value
+        ]
+        subgraphs = [part for part in self.parts if isinstance(part, Subgraph)]
+        if subgraph in subgraphs and all(map(holds_dimensions, given)):
+            wiring = tuple(map(_wiring, subgraphs)) if len(subgraphs) == len(self.parts) else None
+            position = self.parts.index(subgraph)
+            self._stored.append(
+                CompiledPart(self.interface, self.origin.digests, wiring, position, signature, template)
+            )
 
 
-def _fixed_inputs(subgraph: Subgraph, interface: Interface) -> list[Array] | None:
-    """Placeholders for the subgraph's inputs, if the interface alone settles its plan."""
+def _wiring(subgraph: Subgraph) -> Wiring:
+    return Wiring(subgraph.inputs, subgraph.outputs, tuple(sorted(subgraph.by_value)))
+
+
+def _fixed_inputs(part: Part, interface: Interface) -> list[Array] | None:
+    """Placeholders for the part's inputs, if the interface alone settles its plan."""
     fixed = {
         info.name: info
         for info in interface.inputs
         if info.shape is not None and all(isinstance(extent, int) for extent in info.shape)
     }
-    if subgraph.by_value or not fixed.keys() >= set(subgraph.inputs):
+    if isinstance(part, Fallback) or part.by_value or not fixed.keys() >= set(part.inputs):
         return None
-    return [_placeholder(fixed[name].shape, fixed[name].dtype) for name in subgraph.inputs]
+    return [_placeholder(fixed[name].shape, fixed[name].dtype) for name in part.inputs]
 
 
 def _placeholder(shape: Any, dtype: DType) -> Array:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 import lanewise
 from lanewise.api.feeds import checked_feeds
-from lanewise.api.loading import CompiledPart, LoadedModel, LoadOptions
+from lanewise.api.loading import LoadedModel, LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.api.pickling import pickle_arguments
 from lanewise.api.repeating import CheckedCall
@@ -18,7 +18,7 @@ from lanewise.errors import InputError, LanewiseError
 from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import Array
-from lanewise.graph.source import Fallback, Subgraph, TensorInfo, native_parts
+from lanewise.graph.source import Fallback, TensorInfo, native_parts
 from lanewise.importers import find_model
 from lanewise.runtime.program import Program
 
@@ -103,9 +103,8 @@ class Model:
         if len(given) > len(self._inputs):
             parts = loaded.parts_with(frozenset(given) - {info.name for info in self._inputs})
         values = dict(given)
-        part: Subgraph | CompiledPart
         for part, arrays in native_parts(parts, values):
-            program = part.program if isinstance(part, CompiledPart) else loaded.plans.program(part, arrays)
+            program = loaded.program(part, arrays)
             results = program.new_outputs()
             run_program(program, arrays + results)
             values.update(zip(part.outputs, results, strict=True))

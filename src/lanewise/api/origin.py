@@ -22,10 +22,15 @@ class Origin:
     @classmethod
     def of_files(cls, files: Mapping[str | None, bytes]) -> "Origin":
         """From what `files` returned."""
-        return cls(files[None], lambda name: files[name] if name in files else nowhere(name))
+        return cls(files[None], _among(files))
 
     def files(self) -> dict[str | None, bytes]:
         return {name: self._contents(name) for name in list(self.digests)}
+
+    def hold(self) -> None:
+        """Keeps the files in memory, for a model that must go on working whatever becomes of them."""
+        files = self.files()
+        self._model, self._beside = files[None], _among(files)
 
     def source(self, fallback: Literal["warn", "error"]) -> Source:
         def beside(name: str) -> Path | bytes:
@@ -62,6 +67,10 @@ class Origin:
             raise ModelError(
                 f"{str(self._file(name))!r} has changed since the model was loaded; load it again"
             )
+
+
+def _among(files: Mapping[str | None, bytes]) -> Beside:
+    return lambda name: files[name] if name in files else nowhere(name)
 
 
 def _digest(file: Path | bytes) -> str:

@@ -1,68 +1,59 @@
-"""Compiles a model's subgraphs for the shapes that they are called with, and keeps the recent programs."""
+"""Finds the program for a subgraph's inputs: a recent one, or else one from a template."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from lanewise.compiler.constants import PackedConstants
-from lanewise.compiler.gc_pause import gc_paused
-from lanewise.compiler.pipeline import plan_in_passes
-from lanewise.compiler.programs import check_plan, compile_plan
-from lanewise.compiler.tracing import trace
 from lanewise.errors import refusing
-from lanewise.forking import lock_of
-from lanewise.graph.limits import Limits, applying
+from lanewise.executable.model import Template
 from lanewise.graph.node import Array
-from lanewise.graph.source import Interface, Subgraph
+from lanewise.graph.source import Subgraph, holds_dimensions
 from lanewise.recent import Recent
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.program import Program
-from lanewise.targets import Target
+from lanewise.runtime.templates import plan_from
 
-_KEPT_PLANS, _KEPT_BYTES = 32, 32 << 20  # for each subgraph
-
-
-class PlanCache:
-    """The programs of one model, which share its packed weights and its workspaces."""
-
-    def __init__(self, interface: Interface, target: Target, threads: int, limits: Limits) -> None:
-        self._declared = interface.declared
-        self._target, self._threads, self._limits = target, threads, limits
-        self._constants, self._workspaces = PackedConstants(), Workspaces()
-        self._recent: dict[tuple[str, ...], Recent[Program]] = {}
-
-    def program(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Program:
-        names, key = subgraph.outputs + subgraph.inputs, _key(subgraph, arrays)
-        recent = self._recent.get(names) or self._recent.setdefault(names, Recent(_KEPT_PLANS, _fitting))
-        if program := recent.get(key):
-            return program
-        with lock_of(self):
-            if not (program := recent.get(key)):  # another thread may have made it meanwhile
-                program = self._compile(subgraph, arrays)
-                recent.put(key, program)
-        return program
-
-    def _compile(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Program:
-        with applying(self._limits), refusing("the model cannot be compiled"), gc_paused():
-            plan = plan_in_passes(trace(subgraph, arrays, self._declared), self._target, self._threads)
-            check_plan(plan)
-            return Program(compile_plan(plan, len(arrays), self._constants), self._workspaces)
+_KEPT_TEMPLATES, _KEPT_PROGRAMS, _KEPT_BYTES = 64, 32, 32 << 20  # for each subgraph
 
 
-def _key(subgraph: Subgraph, arrays: Sequence[Array]) -> Hashable:
-    key: list[Hashable] = [(array.shape, array.dtype) for array in arrays]
-    if subgraph.by_value:
+class PlanKey(NamedTuple):
+    """All that a plan depends on."""
+
+    signature: str  # the types and ranks of the inputs, and a digest of each that is compiled in
+    dimensions: tuple[int, ...]
+
+    @classmethod
+    def of(cls, subgraph: Subgraph, arrays: Sequence[Array]) -> "PlanKey":
+        signature, dimensions = "", list[int]()
         for name, array in zip(subgraph.inputs, arrays, strict=True):
-            if name in subgraph.by_value:
-                key.append(hashlib.sha256(array.tobytes()).digest())
-    return tuple(key)
+            if name not in subgraph.by_value:
+                signature += f"{array.dtype.str} {array.ndim};"
+                dimensions += array.shape
+            elif holds_dimensions(array):
+                signature += f"{array.dtype.str} {array.shape};"
+                dimensions += array.ravel().tolist()
+            else:
+                signature += f"{array.dtype} {array.shape} {hashlib.sha256(array.tobytes()).hexdigest()};"
+        return cls(signature, tuple(dimensions))
 
 
-def _fitting(programs: Sequence[Program]) -> int:
-    """Older programs are charged for their tables, and for constants that no newer one shares.
+class _Filled(NamedTuple):
+    program: Program
+    own_bytes: int  # that it does not share with its template
 
-    There is always room for two more packings of the weights, so that a large model keeps a few shapes too.
+
+def _fitting_programs(programs: Sequence[_Filled]) -> int:
+    totals = itertools.accumulate([filled.own_bytes for filled in programs[1:]])
+    return 1 + sum([total <= _KEPT_BYTES for total in totals])
+
+
+def _fitting_templates(templates: Sequence[Template]) -> int:
+    """Older templates are charged for their tables, and for constants that no newer one shares.
+
+    There is always room for two more packings of the weights, so that a large model keeps a few too.
     """
-    newest, *older = [program.plan for program in programs]
+    newest, *older = [template.blank for template in templates]
     counted = set(map(id, newest.constants))
     room = max(_KEPT_BYTES, 2 * sum([array.nbytes for array in newest.constants]))
     for count, plan in enumerate(older, 1):
@@ -71,4 +62,31 @@ def _fitting(programs: Sequence[Program]) -> int:
         room -= plan.table.nbytes + sum(own.values())
         if room < 0:
             return count
-    return len(programs)
+    return len(templates)
+
+
+class Plans:
+    """Those of one subgraph."""
+
+    def __init__(self, workspaces: Workspaces) -> None:
+        self._workspaces = workspaces
+        self._templates = Recent(_KEPT_TEMPLATES, _fitting_templates)
+        self._programs = Recent(_KEPT_PROGRAMS, _fitting_programs)
+
+    def add(self, signature: str, template: Template) -> None:
+        if self._templates.put((signature, id(template)), template):
+            self._programs.clear()  # they would keep the constants of a dropped template alive
+
+    def program(self, key: PlanKey) -> Program | None:
+        """None if no template takes the key."""
+        if filled := self._programs.get(key):
+            return filled.program
+        with refusing("the model cannot be compiled"):
+            for name, template in self._templates.newest_first():
+                if name[0] == key.signature and (plan := plan_from(template, key.dimensions)):
+                    self._templates.get(name)
+                    own = [plan.table, *[plan.constants[position] for position in template.varying]]
+                    filled = _Filled(Program(plan, self._workspaces), sum([array.nbytes for array in own]))
+                    self._programs.put(key, filled)
+                    return filled.program
+        return None

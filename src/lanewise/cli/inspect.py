@@ -16,6 +16,7 @@ from lanewise.compiler.code import symbol_for
 from lanewise.compiler.pipeline import plan_in_passes
 from lanewise.errors import InputError, ModelError
 from lanewise.executable.table import StepInfo
+from lanewise.graph.sizes import concrete
 from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
 from lanewise.importers import read_model
 from lanewise.scheduling.plan import Plan
@@ -59,7 +60,7 @@ def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) ->
     evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
     subgraphs = islice(evaluation, sum(isinstance(part, Subgraph) for part in evaluation.parts))
     target, threads = settings.host_target(), settings.thread_count(threads)
-    return [plan_in_passes(graph, target, threads) for graph, _ in subgraphs]
+    return [concrete(plan_in_passes(graph, target, threads)) for graph, _ in subgraphs]
 
 
 def _code(plans: Sequence[Plan], number: int, as_assembly: bool) -> str:

@@ -65,14 +65,14 @@ class Builder:
         self.function.effect(f"call void {code.address().ref}({', '.join(map(str, listed))})")
 
     def range(
-        self, start: Index, stop: Index, step: int = 1, carry: Carried | None = None, nonempty: bool = False
+        self, start: Index, stop: Index, step: Index = 1, carry: Carried | None = None, nonempty: bool = False
     ) -> Iterator[Index]:
         """Counts upwards. `nonempty` promises at least one pass, which saves a test."""
         if isinstance(start, int) and isinstance(stop, int):
-            if stop - start <= step:
+            if isinstance(step, int) and stop - start <= step:
                 yield from range(start, stop, step)
                 return
-            nonempty = True
+            nonempty = start < stop
         carry = [] if carry is None else carry
         for _ in self.when(nonempty or self.scalar(start) < stop, carry):
             state = [self.scalar(start), *carry]

@@ -39,11 +39,6 @@ class EntryBuilder(SystemBuilder):
         self._externals[declaration] = None
         return Pointer(Value(self.function, "ptr", f"@{symbol}"), element)
 
-    def local(self, element: str, count: int) -> Pointer:
-        """Memory on the stack. Must be asked for before any branch."""
-        ref = self.function.result(f"alloca {element}, i32 {count}")
-        return Pointer(Value(self.function, "ptr", ref), element)
-
     def status_of(self, symbol: str) -> Scalar:
         """Calls a function that this class wrote, and that has no parameters."""
         self._externals[f"declare {INT} @{symbol}()"] = None

@@ -4,13 +4,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lanewise.codegen.builder import Builder
-from lanewise.codegen.values import Flag, Pointer, Scalar
+from lanewise.codegen.values import Flag, Pointer, Scalar, Value
 
 
 class SystemBuilder(Builder):
     @staticmethod
     def _aligned(pointer: Pointer) -> str:
         return f"align {int(pointer.element[1:]) // 8}"
+
+    def local(self, element: str, count: int) -> Pointer:
+        """Memory on the stack. Must be asked for before any branch."""
+        ref = self.function.result(f"alloca {element}, i32 {count}")
+        return Pointer(Value(self.function, "ptr", ref), element)
+
+    def load_own(self, pointer: Pointer) -> Scalar:
+        """From memory that only this thread changes."""
+        text = f"load {pointer.element}, {pointer.address()}"
+        return Scalar(self.function, pointer.element, self.function.result(text))
+
+    def store_own(self, value: Scalar, pointer: Pointer) -> None:
+        self.function.effect(f"store {value}, {pointer.address()}")
 
     def load_acquire(self, pointer: Pointer) -> Scalar:
         text = f"load atomic {pointer.element}, {pointer.address()} acquire, {self._aligned(pointer)}"

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Hashable, Sequence
 
+from lanewise.executable.serialising import ByContents, contents_name
 from lanewise.executable.table import ALIGNMENT
 from lanewise.forking import lock_of
 from lanewise.graph.node import Array
@@ -16,7 +17,9 @@ _WORTH_TRIMMING = 1 << 18  # bytes packed at once
 class PackedConstants:
     """Each is packed once, however many threads ask, and is freed with the last plan that uses it."""
 
-    def __init__(self) -> None:
+    def __init__(self, stored: ByContents | None = None) -> None:
+        """`stored` came from the cache, so it is not known what they were packed from."""
+        self._stored = stored
         self._packed: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 
     def load(self, buffers: Sequence[Buffer]) -> list[Array]:
@@ -29,12 +32,15 @@ class PackedConstants:
 
     def _pack(self, buffers: Sequence[Buffer]) -> list[Array]:
         """They lie side by side in the order of their use, which is what prefetching expects."""
-        size = sum([round_up(buffer.size, ALIGNMENT) for buffer in buffers])
+        size = sum([round_up(int(buffer.size), ALIGNMENT) for buffer in buffers])
         free, arrays = pages(size), []
         for buffer in buffers:
             assert buffer.contents is not None
             packed, contents = free[: buffer.size], buffer.contents()
-            packed.view(contents.dtype).reshape(contents.shape)[...] = contents
+            if self._stored and (twin := self._stored.get(contents_name(contents))) is not None:
+                packed = twin
+            else:
+                packed.view(contents.dtype).reshape(contents.shape)[...] = contents
             self._packed[buffer.key] = packed
             arrays.append(packed)
             free = free[round_up(buffer.size, ALIGNMENT) :]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from lanewise.codegen.products import integer_products_of
 from lanewise.graph.node import DType, Graph, Node
-from lanewise.graph.sizes import Shape
+from lanewise.graph.sizes import Shape, estimate, fixed
 from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.layouts.placement import choose_layouts
@@ -66,12 +66,12 @@ def schedule(
 def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
     """Like `plan_graph`, but a batch goes image by image if an image outweighs the weights."""
     batch = graph.outputs[0].shape[0] if graph.outputs and graph.outputs[0].shape else 1
-    if batch > 1 and (single := one_image(graph)):
+    if fixed(batch) != 1 and batch > 0 and (single := one_image(graph)):
         nodes = computed_nodes(single)
-        tensors = sum([math.prod(map(int, node.shape)) for node in nodes])
-        weights = sum([math.prod(x.shape) for node in nodes for x in node.inputs if x.is_constant])
+        tensors = sum([estimate(math.prod(node.shape)) for node in nodes])
+        weights = sum([estimate(math.prod(x.shape)) for node in nodes for x in node.inputs if x.is_constant])
         if tensors > max(weights, target.cache_bytes):
-            return replace(plan_graph(single, target, threads), outputs=_results(graph), passes=int(batch))
+            return replace(plan_graph(single, target, threads), outputs=_results(graph), passes=batch)
     return plan_graph(graph, target, threads)
 
 
@@ -80,4 +80,4 @@ def _callers_views(kind: Literal["input", "output"], nodes: Sequence[Node]) -> l
 
 
 def _results(graph: Graph) -> tuple[tuple[Shape, DType], ...]:
-    return tuple([(tuple(map(int, y.shape)), y.dtype) for y in graph.outputs])
+    return tuple([(y.shape, y.dtype) for y in graph.outputs])

@@ -11,6 +11,7 @@ from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import MOST_TASKS
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import Array, Graph
+from lanewise.graph.sizes import concrete
 from lanewise.kernels.walker import Serve, Walk
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.program import Program
@@ -32,6 +33,7 @@ def check_plan(plan: Plan) -> None:
 def compile_plan(
     plan: Plan, input_count: int, constants: PackedConstants, generate: GenerateCode = machine_code
 ) -> CompiledPlan:
+    """For the sizes of the call that was planned, which it pins."""
     target = plan.target
     kernels = tuple([symbol_for(kernel, target) for kernel in plan.kernels])
     generators: dict[str, Generator] = dict(zip(kernels, plan.kernels, strict=True))
@@ -49,12 +51,12 @@ def compile_plan(
         serve=serve,
         constants=tuple(constants.load(plan.constants)),
         input_count=input_count,
-        outputs=plan.outputs,
-        arena_bytes=int(plan.arena_bytes),
-        scratch_bytes=int(plan.scratch_bytes),
+        outputs=concrete(plan.outputs),
+        arena_bytes=concrete(plan.arena_bytes),
+        scratch_bytes=concrete(plan.scratch_bytes),
         threads=plan.threads,
-        steps=plan.steps,
-        passes=plan.passes,
+        steps=concrete(plan.steps),
+        passes=concrete(plan.passes),
     )
 
 

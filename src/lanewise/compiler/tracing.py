@@ -6,21 +6,33 @@ from lanewise.errors import ModelError
 from lanewise.graph.limits import check_shape, check_window, require_within
 from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
 from lanewise.graph.operators.spatial import ConvTranspose, Sliding
-from lanewise.graph.sizes import Varying
-from lanewise.graph.source import Subgraph, TensorInfo
+from lanewise.graph.operators.tables import tensor_of
+from lanewise.graph.recorder import Recorder
+from lanewise.graph.sizes import dimension
+from lanewise.graph.source import Subgraph, TensorInfo, holds_dimensions
 
 
-def trace(subgraph: Subgraph, arrays: Sequence[Array], declared: Mapping[str, TensorInfo]) -> Graph:
-    """The graph for arrays like these. An extent is dynamic unless the model's interface fixes it."""
+def trace(
+    subgraph: Subgraph,
+    arrays: Sequence[Array],
+    declared: Mapping[str, TensorInfo],
+    recorder: Recorder | None = None,
+) -> Graph:
+    """The graph for arrays like these. An extent is dynamic unless the model's interface fixes it.
+
+    The recorder's dimensions are, for each input in turn, its extents or else the dimensions that it holds.
+    """
+    notes = recorder or Recorder()
 
     def node(name: str, array: Array) -> Node:
-        if name in subgraph.by_value:
-            return constant(array.copy())
-        shape = declared[name].shape if name in declared else None
-        extents = [
-            n if shape and isinstance(shape[i], int) else Varying(n) for i, n in enumerate(array.shape)
-        ]
-        return Input(name, tuple(extents), array.dtype)()
+        if name not in subgraph.by_value:
+            shape = declared[name].shape if name in declared else None
+            sizes = [dimension(notes, extent) for extent in array.shape]
+            extents = [int(n) if shape and isinstance(shape[i], int) else n for i, n in enumerate(sizes)]
+            return Input(name, tuple(extents), array.dtype)()
+        if holds_dimensions(array):
+            return tensor_of([dimension(notes, n) for n in array.ravel().tolist()], array.shape, array.dtype)
+        return constant(array.copy())
 
     inputs = tuple([node(name, array) for name, array in zip(subgraph.inputs, arrays, strict=True)])
     graph = Graph(inputs, tuple(subgraph.trace(inputs)))

@@ -1,12 +1,15 @@
 """What the compiler makes of a plan and of a model. It is all plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.executable.table import StepInfo
 from lanewise.graph.node import Array, DType
+from lanewise.graph.recipe import ConstantRecipe
 from lanewise.graph.sizes import Shape
 from lanewise.graph.source import Interface
+from lanewise.graph.tape import Tape
 from lanewise.targets import Target
 
 
@@ -26,7 +29,7 @@ class CompiledPlan:
     arena_bytes: int
     scratch_bytes: int  # for each thread
     threads: int
-    steps: tuple[StepInfo, ...]
+    steps: Sequence[StepInfo]
     passes: int  # the table computes one such part of every input and output, and is walked for each
 
     @property
@@ -35,11 +38,31 @@ class CompiledPlan:
 
 
 @dataclass(frozen=True)
-class CompiledModel:
-    """A model of fixed shapes whose work is all in one plan, unless optional inputs are fed."""
+class Template:
+    """A compiled plan for all the dimensions that pass the guards of its tape."""
+
+    blank: CompiledPlan  # with a Slot for each size outside the table
+    tape: Tape
+    gaps: Array  # two rows: places in the table, and which of the tape's first results go there
+    recipe: ConstantRecipe | None  # of the constants that depend on the dimensions
+    varying: tuple[int, ...]  # their positions among the plan's constants
+
+
+class Wiring(NamedTuple):
+    """All of a subgraph but its operators."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    by_value: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CompiledPart:
+    """A template of one part of a model, and what it takes to call the model without reading its files."""
 
     interface: Interface
     digests: Mapping[str | None, str]  # of its files, by the names that it gives them; None is the model
-    inputs: tuple[str, ...]  # the names of the plan's inputs
-    outputs: tuple[str, ...]
-    plan: CompiledPlan
+    parts: tuple[Wiring, ...] | None  # None if there are fallbacks, which only the files describe
+    position: int  # among the parts
+    signature: str  # of the inputs that the template takes
+    template: Template

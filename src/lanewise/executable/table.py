@@ -2,16 +2,22 @@
 
     header   the position of each step
     step     threads, then for each thread the position of its first task, then the end of the tasks
-    task     first image, end image, first group, end group, position of the first call, end of the calls
-    call     kernel number, position of its record, first, last, input shift, output shift, groups
+    task     a `TaskEntry`
+    chain    a `ChainHead`, then a `Link` for each stage and for each sibling of the last stage
+
+A task goes through its rows a band at a time, so no size changes the table's length.
 
 Positions count words from the start of the table. Addresses in records are offsets from `bases`, which
 are: the threads' scratch, the arena, the inputs, the outputs, then the constants.
 """
 
 from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
-TASK_WORDS, CALL_WORDS = 6, 7
+Cell = TypeVar("Cell")  # an int while planning, and a run-time value in the walker
+
+TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 11
+MOST_STAGES = 16  # in one chain
 SCRATCH, ARENA, FIRST_INPUT = range(3)  # positions in `bases`
 ALIGNMENT = 64  # bytes, of the arena, each thread's scratch and each constant
 
@@ -21,6 +27,48 @@ JOB, FINISHED, BUSY, YIELD_FUNCTION, CURSORS = range(0, 5 * LINE, LINE)
 CURSOR_BITS = 24  # for each of a cursor's front and back; the thread count lies above them
 MOST_TASKS = (1 << CURSOR_BITS) - 1  # in one step
 MOST_THREADS = 256
+
+
+class TaskEntry(NamedTuple, Generic[Cell]):
+    first_image: Cell
+    end_image: Cell
+    first_group: Cell
+    end_group: Cell
+    first_row: Cell  # of the last stage; for a sweep, items
+    end_row: Cell
+    chain: Cell  # its position
+
+
+class ChainHead(NamedTuple, Generic[Cell]):
+    band: Cell  # rows of the last stage
+    stages: Cell
+    siblings: Cell
+
+
+class Callee(NamedTuple, Generic[Cell]):
+    kernel: Cell  # its number
+    record: Cell  # its position
+
+
+class RowBuffer(NamedTuple, Generic[Cell]):
+    """The scratch between two stages, and the window through which the second reads its rows."""
+
+    capacity: Cell  # in rows
+    row_stride: Cell  # in elements
+    stride: Cell
+    before: Cell
+    span: Cell
+
+
+NO_BUFFER = RowBuffer(0, 0, 0, 0, 0)
+
+
+class Link(NamedTuple, Generic[Cell]):
+    callee: Callee[Cell]
+    groups: Cell  # the call is made for each
+    height: Cell
+    output: RowBuffer[Cell]
+    mover: Callee[Cell]  # moves rows up within that buffer
 
 
 def control_bytes(threads: int) -> int:

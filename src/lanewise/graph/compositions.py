@@ -6,11 +6,12 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y, Z
-from lanewise.graph.node import FLOAT, Constant, DType, Node, constant
+from lanewise.graph.node import FLOAT, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Pool
-from lanewise.graph.sizes import Shape, Varying, fixed
+from lanewise.graph.operators.tables import Tabulated, settled, tensor_of
+from lanewise.graph.sizes import Shape, fixed
 from lanewise.graph.window import Slide, Window
 
 _LONGEST_AXIS = 1 << 22
@@ -20,8 +21,7 @@ OVER_COUNTS = Map(X / (Y * Z))
 def _divided(x: Node, count: int, whole_axes: bool) -> Node:
     """The count of whole axes has full rank, which keeps it an operand, so that all sizes share code."""
     shape = (1,) * x.rank if whole_axes else ()
-    varies = np.ones(shape, bool) if isinstance(count, Varying) else None
-    return Map(X / Y)(x, Constant(np.full(shape, int(count), FLOAT), varies)())
+    return Map(X / Y)(x, tensor_of([count], shape, FLOAT))
 
 
 def filled(shape: Shape, value: float, dtype: DType = FLOAT) -> Node:
@@ -50,14 +50,20 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
             raise ModelError(
                 f"cannot average into {outputs} pixels along one axis; the most is {_LONGEST_AXIS}"
             )
-        starts = np.arange(outputs) * slide.stride - slide.before
-        first = np.maximum(-((starts - low) // slide.dilation), 0)
-        counts = np.minimum((high - 1 - starts) // slide.dilation + 1, slide.taps) - first
-        return Reshape(shape)(constant(np.maximum(counts, 1), FLOAT))
+        return Reshape(shape)(
+            settled(Tabulated(_taps_within, (slide, low, high, outputs), (outputs,), FLOAT)())
+        )
 
     height, width = total.shape[2:]
     rows = counted(window.rows, x.shape[2], height, (height, 1))
     return OVER_COUNTS(total, rows, counted(window.columns, x.shape[3], width, (width,)))
+
+
+def _taps_within(slide: Slide, low: int, high: int, outputs: int) -> Array:
+    starts = np.arange(outputs) * slide.stride - slide.before
+    first = np.maximum(-((starts - low) // slide.dilation), 0)
+    counts = np.minimum((high - 1 - starts) // slide.dilation + 1, slide.taps) - first
+    return np.asarray(np.maximum(counts, 1))
 
 
 def ceiled(window: Window, x: Node) -> Window:

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from lanewise.errors import InputError, ModelError
+from lanewise.graph.sizes import larger
 from lanewise.graph.window import Window
 
 MOST_AXES = 32
@@ -54,19 +55,14 @@ def require_within(name: str, amount: int, what: str) -> None:
 
 def check_shape(shape: Sequence[int], itemsize: int = 1) -> None:
     """An empty tensor is charged for its other extents, since strides and loops still follow from them."""
-    limits, size = _in_force.get(), math.prod(map(int, filter(None, shape))) * itemsize
+    limits, size = _in_force.get(), math.prod(filter(None, shape)) * itemsize
     if len(shape) > limits.rank or size > limits.tensor_bytes:
         require_within("rank", len(shape), "a tensor has rank {}")
         require_within("tensor_bytes", size, f"a tensor of shape {tuple(shape)} is too large")
 
 
 def check_window(window: Window) -> None:
-    limits = _in_force.get()
-    if max(map(abs, (*window.rows, *window.columns))) <= min(
-        limits.filter_size, limits.stride, limits.padding
-    ):
-        return
     for slide in (window.rows, window.columns):
         require_within("filter_size", slide.taps, "the filter has {} taps along one axis")
         require_within("stride", max(slide.stride, slide.dilation), "a stride or dilation is {}")
-        require_within("padding", max(abs(slide.before), abs(slide.after)), "the padding is {}")
+        require_within("padding", larger(abs(slide.before), abs(slide.after)), "the padding is {}")

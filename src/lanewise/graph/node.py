@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import reduce
 from types import TracebackType
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lanewise.errors import ModelError
-from lanewise.graph.sizes import Shape, Varying
+from lanewise.graph.sizes import Shape, concrete, holds_sizes
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -52,7 +51,7 @@ class Operator:  # not an ABC, which would make every isinstance() in the passes
 
     def effort(self, node: "Node") -> int:
         """What `evaluate` costs in time or memory, as the number of elements of a copy that costs as much."""
-        return math.prod(map(int, node.shape))
+        return math.prod(node.shape)
 
     def __call__(self, *inputs: "Node") -> "Node":
         return Node(self, inputs, self.shape(*inputs), self.dtype(*inputs), _origin.get())
@@ -61,7 +60,7 @@ class Operator:  # not an ABC, which would make every isinstance() in the passes
 class Node:
     """Immutable. One whose inputs are all constant is constant too, and is worked out only on demand."""
 
-    __slots__ = ("_key", "_key_size", "dtype", "inputs", "is_constant", "op", "origin", "shape")
+    __slots__ = ("_key", "_key_size", "dtype", "inputs", "is_constant", "op", "origin", "shape", "varies")
 
     def __init__(
         self, op: Operator, inputs: tuple["Node", ...], shape: Shape, dtype: DType, origin: tuple[str, ...]
@@ -74,6 +73,8 @@ class Node:
         self.is_constant: bool = type(op) is not Input
         for node in inputs:
             self.is_constant &= node.is_constant
+        # Whether it is a constant only for one input shape.
+        self.varies: bool = self.is_constant and (any(x.varies for x in inputs) or holds_sizes(op))
         self._key: Hashable = None
         self._key_size = 1
 
@@ -85,20 +86,22 @@ class Node:
         return len(self.shape)
 
     def value(self) -> Array:
-        """A constant's elements. They are not kept: weights stay in memory only in packed form."""
+        """A constant's elements. They are not kept: weights stay in memory only in packed form.
+
+        If it `varies`, this pins the sizes that it depends on.
+        """
         if isinstance(self.op, Constant):
             return self.op.array
-        self._derivation()
+        self.check_effort()
         return evaluate([self], {})[0]
 
-    def _derivation(self) -> list["Node"]:
+    def check_effort(self) -> None:
         """A few bytes of a file can describe a vast constant, which must be refused before it is made."""
         order = topological_order([self])
         stored = sum([node.op.array.size for node in order if isinstance(node.op, Constant)])
         for node in order:
             if node.op.effort(node) > _LARGEST_GROWTH + stored:
                 raise ModelError(f"a constant of shape {node.shape} is too large to work out")
-        return order
 
     def key(self) -> Hashable:
         """Equal for constants that are derived in the same way from the same arrays.
@@ -126,37 +129,6 @@ class Node:
             facts[key] = function(self.value())
         return cast(Fact, facts[key])
 
-    def varying(self) -> Array:
-        """For each element of a constant, whether it derives from a dynamic extent."""
-        masks: dict[Node, Array | None] = {}
-        for node in self._derivation():
-            masks[node] = node.varying_given([masks[source] for source in node.inputs])
-        mask = masks[self]
-        return np.broadcast_to(False, self.shape) if mask is None else mask
-
-    def varying_given(self, masks: Sequence[Array | None]) -> Array | None:
-        """One step of `varying`, from the inputs' masks. None stands for a mask with nothing marked."""
-        if isinstance(self.op, Constant):
-            return self.op.varying
-        marked = [mask for mask in masks if mask is not None and np.count_nonzero(mask)]
-        if not marked:
-            return None
-        if self.op.moves_data:
-            pairs = zip(self.inputs, masks, strict=True)
-            return self.op.evaluate(*[np.zeros(x.shape, bool) if m is None else m for x, m in pairs])
-        if all(x.shape == self.shape or math.prod(x.shape) == 1 for x in self.inputs):
-            return np.broadcast_to(reduce(np.logical_or, marked), self.shape)
-        return np.broadcast_to(True, self.shape)
-
-    def sizes(self) -> Shape:
-        """An integer constant's elements, each marked if it derives from a dynamic extent."""
-        sizes = self.value().ravel().tolist()
-        mask = self.op.varying if isinstance(self.op, Constant) else self.varying()
-        if mask is None:
-            return tuple(map(int, sizes))
-        pairs = zip(sizes, mask.ravel().tolist(), strict=True)
-        return tuple([Varying(size) if varies else int(size) for size, varies in pairs])
-
 
 @dataclass(frozen=True)
 class Input(Operator):
@@ -177,7 +149,6 @@ class Input(Operator):
 @dataclass(frozen=True, eq=False, repr=False)
 class Constant(Operator):
     array: Array
-    varying: Array | None = None
     facts: dict[Hashable, object] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -201,11 +172,6 @@ class Constant(Operator):
 
 def constant(value: ArrayLike, dtype: DType | None = None) -> Node:
     return Constant(np.asarray(value, dtype))()
-
-
-def size_constant(sizes: Sequence[int]) -> Node:
-    """Extents as an int64 tensor that remembers which of them are dynamic."""
-    return Constant(np.array(sizes, np.int64), np.array([type(size) is Varying for size in sizes], bool))()
 
 
 class made_from:
@@ -251,7 +217,7 @@ def evaluate(results: Sequence[Node], known: dict[Node, Array]) -> list[Array]:
     values, kept = dict(known), set(results)
     for node in order:
         if node not in values:
-            values[node] = np.asarray(node.op.evaluate(*[values[source] for source in node.inputs]))
+            values[node] = np.asarray(concrete(node.op).evaluate(*[values[x] for x in node.inputs]))
         for source in node.inputs:
             if last_reader[source] is node and source not in kept:
                 values.pop(source, None)
@@ -260,7 +226,7 @@ def evaluate(results: Sequence[Node], known: dict[Node, Array]) -> list[Array]:
 
 @dataclass(frozen=True)
 class Graph:
-    """A computation for inputs of one particular shape."""
+    """A computation for inputs of given shapes, whose extents may be Sizes."""
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]

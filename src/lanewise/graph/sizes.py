@@ -1,52 +1,192 @@
-"""Extents, and which of them may differ on the next call."""
+"""Extents. One that may differ on the next call is a `Size`, and any other is an int.
+
+Code treats the two alike, and so do annotations, which say `int` for both. A Size has its value in the call
+that is being planned. Arithmetic on it is recorded, so that it can be done again for other dimensions. Every
+way to learn about the value records a guard, which a later call must pass to use the same plan:
+
+    size < 8, size == 1, bool(size), min, max   guard the outcome
+    estimate(size)                              guards the class of the dimensions
+    int(size), range, hash, repr, NumPy         guard the value itself, so that a new one means a new plan
+"""
 
 import math
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from lanewise.graph.recorder import Recorder
+from lanewise.graph.tape import FUNCTIONS, substituted
 
 Shape = tuple[int, ...]
+Real = TypeVar("Real", int, float)
+Holder = TypeVar("Holder")
 
 
-def _keeping_mark(name: str) -> Callable[..., Any]:
-    operation = getattr(int, name)
-
-    def apply(size: int, other: object) -> Any:
-        result = operation(size, other)
-        return result if result is NotImplemented else Varying(result)
-
-    return apply
+def _recorded(function: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """A method, and its reflection."""
+    return lambda size, other: _apply(function, size, other), lambda size, other: _apply(
+        function, other, size
+    )
 
 
-class Varying(int):
-    """An extent that the model declares dynamic, with the value that it has in this call.
+def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda size, *others: function(size._pinned(), *others)
 
-    Arithmetic passes the mark on. A marked number may steer a plan but never the choice of a kernel, so a
-    new size needs no new code. Losing the mark (`min`, `max`, `int`) can cost a compile, never a result.
-    """
 
-    __slots__ = ()
+class Size:
+    """A whole number that depends on the dimensions, or a fraction such as a scale."""
 
-    __add__ = __radd__ = _keeping_mark("__add__")
-    __mul__ = __rmul__ = _keeping_mark("__mul__")
-    __sub__ = _keeping_mark("__sub__")
-    __rsub__ = _keeping_mark("__rsub__")
-    __floordiv__ = _keeping_mark("__floordiv__")
-    __rfloordiv__ = _keeping_mark("__rfloordiv__")
-    __mod__ = _keeping_mark("__mod__")
-    __rmod__ = _keeping_mark("__rmod__")
+    __slots__ = ("_position", "_recorder", "_value")
 
-    def __neg__(self) -> int:
-        return Varying(-int(self))
+    def __init__(self, value: Any, recorder: Recorder | None = None, position: int = 0) -> None:
+        self._value, self._recorder, self._position = value, recorder, position
+
+    def _pinned(self) -> Any:
+        return self._recorder.pinned(self._position) if self._recorder else self._value
+
+    __add__, __radd__ = _recorded("+")
+    __sub__, __rsub__ = _recorded("-")
+    __mul__, __rmul__ = _recorded("*")
+    __truediv__, __rtruediv__ = _recorded("/")
+    __floordiv__, __rfloordiv__ = _recorded("//")
+    __lt__, __gt__ = _recorded("<")
+    __eq__ = _recorded("==")[0]
+
+    def __le__(self, other: Any) -> bool:
+        return not self > other and other == other
+
+    def __ge__(self, other: Any) -> bool:
+        return not self < other and other == other
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __abs__(self) -> Any:
+        return _apply("max", self, -self)
+
+    def __mod__(self, divisor: Any) -> Any:
+        return self - self // divisor * divisor
+
+    def __rmod__(self, dividend: Any) -> Any:
+        return dividend - dividend // self * self
+
+    def __divmod__(self, divisor: Any) -> tuple[Any, Any]:
+        return self // divisor, self % divisor
+
+    def __rdivmod__(self, dividend: Any) -> tuple[Any, Any]:
+        return dividend // self, dividend % self
+
+    def __floor__(self) -> Any:
+        return self if type(self._value) is int else _apply("floor", self, 0)
+
+    def __ceil__(self) -> Any:
+        return -math.floor(-self)
+
+    def __trunc__(self) -> Any:
+        return math.ceil(self) if self < 0 else math.floor(self)
+
+    __int__, __index__, __float__ = _pinning(int), _pinning(operator.index), _pinning(float)
+    __hash__, __repr__, __format__ = _pinning(hash), _pinning(repr), _pinning(format)
+    __pow__, __round__ = _pinning(pow), _pinning(round)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self._pinned(), dtype)
+
+
+def _apply(function: str, *operands: Any) -> Any:
+    recorder = None
+    for operand in operands:
+        if type(operand) is Size:
+            recorder = recorder or operand._recorder
+        elif not isinstance(operand, int | float | np.number):
+            return NotImplemented
+    is_relation = function in ("<", "==")
+    if recorder is None:
+        value = FUNCTIONS[function](*map(_plain, operands))
+        return value if is_relation else Size(value)
+    left, right = (_position_in(recorder, operand) for operand in operands)
+    if is_relation:
+        return recorder.holds(function, left, right)
+    position = recorder.apply(function, left, right)
+    value = recorder.notes[position].value
+    return value if recorder.is_constant(position) else Size(value, recorder, position)
+
+
+def _plain(number: Any) -> Any:
+    if type(number) is Size:
+        return number._pinned()
+    return int(number) if isinstance(number, int | np.integer) else float(number)
+
+
+def _position_in(recorder: Recorder, number: Any) -> int:
+    if type(number) is Size and number._recorder is recorder:
+        return number._position
+    return recorder.constant(_plain(number))
+
+
+def dimension(recorder: Recorder, value: int) -> int:
+    """A number that each call gives anew."""
+    return cast(int, Size(value, recorder, recorder.dimension(value)))
+
+
+def is_size(number: object) -> bool:
+    return type(number) is Size
 
 
 def fixed(size: int) -> int | None:
-    """The size if it is the same on every call."""
-    return None if type(size) is Varying else size
+    """The size if it is the same on every call. Only such a one may shape a kernel's code."""
+    return None if is_size(size) else size
 
 
-def derived(size: int, *sources: int) -> int:
-    """`size`, marked if any of the numbers that it was worked out from is."""
-    return Varying(size) if Varying in map(type, sources) else size
+def unfixed(number: Real) -> Real:
+    """The same number, but no kernel's code will depend on it."""
+    return number if is_size(number) else cast(Real, Size(number))
+
+
+def estimate(number: Real) -> Real:
+    """An amount at dimensions typical of their class: for costs, and for choices of which any is right."""
+    size: Any = number
+    if type(size) is Size:
+        number = max(size._recorder.typical(size._position), 1) if size._recorder else size._value
+    return number
+
+
+def smaller(a: Real, b: Real) -> Real:
+    """Unlike `min`, it does not ask which, and so needs no guard."""
+    return cast(Real, _apply("min", a, b)) if a is not b and (is_size(a) or is_size(b)) else min(a, b)
+
+
+def larger(a: Real, b: Real) -> Real:
+    return cast(Real, _apply("max", a, b)) if a is not b and (is_size(a) or is_size(b)) else max(a, b)
+
+
+def always_equal(a: int, b: int) -> bool:
+    """Whether they are known to be equal at every size. A chance match is none, so it needs no guard."""
+    difference: Any = a - b
+    return is_size(a) == is_size(b) and not getattr(difference, "_recorder", None) and difference == 0
+
+
+def to_float32(number: float) -> float:
+    return cast(float, _apply("float32", number, 0) if is_size(number) else FUNCTIONS["float32"](number, 0))
+
+
+def holds_sizes(value: object) -> bool:
+    return substituted(value, Size, lambda size: None) is not value
+
+
+def concrete(value: Holder) -> Holder:
+    """With each Size within as its value in this call, which is then guarded."""
+    return substituted(value, Size, _plain)
+
+
+def with_slots(value: Holder, recorder: Recorder) -> Holder:
+    """With each Size within as a Slot of the recorder's tape."""
+    return substituted(value, Size, lambda size: recorder.slot(_position_in(recorder, size)))
 
 
 def ceil_div(size: int, unit: int) -> int:
@@ -61,11 +201,7 @@ def kept_axis(old: Shape, axis: int, new: Shape) -> int | None:
     """Where an axis is found after a reshape, if it survives whole."""
     before, product = math.prod(old[:axis]), 1
     for position, extent in enumerate(new):
-        if (
-            product == before
-            and extent == old[axis]
-            and (fixed(extent) is None) == (fixed(old[axis]) is None)
-        ):
+        if is_size(extent) == is_size(old[axis]) and extent == old[axis] and product == before:
             return position
         product *= extent
     return None
@@ -73,4 +209,7 @@ def kept_axis(old: Shape, axis: int, new: Shape) -> int | None:
 
 def same_shape(a: Shape, b: Shape) -> bool:
     """Equal, and not just because a dynamic extent happens to be one where the other broadcasts."""
-    return a == b and all(type(x) is type(y) for x, y in zip(a, b, strict=True) if x == 1)
+    if len(a) != len(b):
+        return False
+    pairs = list(zip(a, b, strict=True))
+    return not any(is_size(x) != is_size(y) and 1 in (fixed(x), fixed(y)) for x, y in pairs) and a == b

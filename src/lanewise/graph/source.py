@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from lanewise.graph.node import Array, DType, Node
+
+_MOST_DIMENSIONS = 8
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,21 @@ class TensorInfo:
 class Subgraph:
     """A run of native operators.
 
-    `trace` takes one node per input and returns one per output. It is called again for each new input
-    shape, so it must be quick and must reuse the Constant nodes that hold the weights. Inputs named in
-    `by_value` decide shapes, indices or weights: they arrive as constants, and a new value is a new plan.
+    `trace` takes one node per input and returns one per output. It is called again for each new class of
+    sizes, so it must reuse the Constant nodes that hold the weights. Inputs named in `by_value` decide
+    shapes, indices or weights. They arrive as constants, and a new value needs a new plan unless the input
+    `holds_dimensions`.
     """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     trace: Callable[[Sequence[Node]], Sequence[Node]]
     by_value: frozenset[str] = frozenset()
+
+
+def holds_dimensions(array: Array) -> bool:
+    """Whether an input that goes by value is a few integers, such as a shape or a count."""
+    return array.dtype.kind == "i" and array.itemsize >= 4 and array.size <= _MOST_DIMENSIONS
 
 
 @dataclass(frozen=True)
@@ -45,14 +53,6 @@ class Fallback:
 
 
 Part = Subgraph | Fallback
-
-
-class _HasInputs(Protocol):
-    @property
-    def inputs(self) -> tuple[str, ...]: ...
-
-
-Native = TypeVar("Native", bound=_HasInputs)  # a subgraph, or what has been compiled from one
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,7 @@ class Source(Interface):
         return Interface(**{item.name: getattr(self, item.name) for item in fields(Interface)})
 
 
-def native_parts(
-    parts: Sequence[Fallback | Native], values: dict[str, Array]
-) -> Iterator[tuple[Native, list[Array]]]:
+def native_parts(parts: Sequence[Part], values: dict[str, Array]) -> Iterator[tuple[Subgraph, list[Array]]]:
     """Goes through a model's parts. Runs each fallback, and yields any other part with its inputs.
 
     The caller adds that part's outputs to `values` before it asks for the next.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from lanewise.errors import ModelError
-from lanewise.graph.sizes import ceil_div, derived
+from lanewise.graph.sizes import ceil_div, larger, smaller
 
 
 class Slide(NamedTuple):
@@ -28,12 +28,12 @@ class Slide(NamedTuple):
 
     def outputs(self, extent: int) -> int:
         self.check()
-        if min(self.before, self.after) < 0:
+        if self.before < 0 or self.after < 0:
             raise ModelError(f"padding must not be negative; found {self.before} and {self.after}")
-        padded, span = int(extent) + self.before + self.after, self.span
+        padded, span = extent + self.before + self.after, self.span
         if padded < span:
             raise ModelError(f"the window spans {self.span} pixels, but the padded input has only {padded}")
-        return derived((padded - span) // self.stride + 1, extent, self.before, self.after)
+        return (padded - span) // self.stride + 1
 
     def same(self, extent: int, extra_first: bool = False) -> "Slide":
         """Padded to give ceil(extent / stride) outputs. An odd cell goes last unless `extra_first`."""
@@ -41,7 +41,7 @@ class Slide(NamedTuple):
         total = self.span - 1
         if self.stride > 1:
             needed = (ceil_div(extent, self.stride) - 1) * self.stride + self.span - extent
-            total = derived(max(needed, 0), extent)
+            total = larger(needed, 0)
         before = total - total // 2 if extra_first else total // 2
         return self._replace(before=before, after=total - before)
 
@@ -51,10 +51,9 @@ class Slide(NamedTuple):
         if self.stride == 1:
             return self
         steps = ceil_div(extent + self.before + self.after - self.span, self.stride)
-        if steps * self.stride >= extent + self.before:
-            steps -= 1
+        steps = larger(smaller(steps, (extent + self.before - 1) // self.stride), steps - 1)
         needed = steps * self.stride + self.span - extent - self.before
-        return self._replace(after=derived(max(needed, 0), extent))
+        return self._replace(after=larger(needed, 0))
 
 
 class Window(NamedTuple):

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.expression import IDENTITY, Expression, X, Y, call
-from lanewise.graph.node import FLOAT, Array, Constant, DType, Node, Operator, constant
+from lanewise.graph.node import FLOAT, Array, DType, Node, Operator, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
+from lanewise.graph.operators.tables import Tabulated, settled
 from lanewise.importers.dtypes import EXACT, NATIVE, NUMBERS
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Limit, Operands, type_of
@@ -59,11 +59,9 @@ def cast_limits(target: Callable[[Operation], DType]) -> dict[str, Limit]:
 
 def scalar(x: Node) -> float | None:
     """The value of a one-element constant that is the same for every input shape."""
-    if not x.is_constant or math.prod(x.shape) != 1:
+    if not x.is_constant or x.varies or math.prod(x.shape) != 1:
         return None
-    if isinstance(x.op, Constant) and x.op.varying is None:
-        return float(x.op.array.item())
-    return None if x.varying().any() else float(x.value().item())
+    return float(x.value().item())
 
 
 def folded(function: Callable[..., Array], *inputs: Node) -> Node:
@@ -71,10 +69,7 @@ def folded(function: Callable[..., Array], *inputs: Node) -> Node:
     shape = broadcast_shapes(*[x.shape for x in inputs])
     if math.prod(shape) > LARGEST_FOLD:
         raise ModelError(f"an integer constant of shape {shape} is too large to work out")
-    with np.errstate(all="ignore"):
-        values = np.asarray(function(*[x.value() for x in inputs]), inputs[0].dtype)
-    varying = np.broadcast_to(reduce(np.logical_or, [x.varying() for x in inputs]), shape)
-    return Reshape(shape)(Constant(values, varying if varying.any() else None)())
+    return settled(Tabulated(function, (), shape, inputs[0].dtype)(*inputs))
 
 
 def truncated_quotient(a: Array, b: Array) -> Array:

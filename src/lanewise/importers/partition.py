@@ -1,5 +1,6 @@
 """Divides a model's operations into constants, native subgraphs and fallbacks."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,10 @@ from functools import lru_cache, partial
 import numpy as np
 
 from lanewise.errors import ModelError, UnsupportedError, refusing
-from lanewise.graph.node import Array, Constant, DType, Node, made_from
+from lanewise.graph.limits import MOST_AXES
+from lanewise.graph.node import Array, DType, Node, constant, made_from
+from lanewise.graph.operators.tables import elements_of, tensor_of
+from lanewise.graph.sizes import unfixed
 from lanewise.graph.source import Fallback, Part, Source, Subgraph, TensorInfo
 from lanewise.importers.decompositions import LARGEST_FOLD, computed_type
 from lanewise.importers.dtypes import NATIVE
@@ -251,9 +255,17 @@ def _printable(kind: str) -> str:
 
 
 def _fold(interpreted: Interpreted, operation: Operation, *inputs: Node | None) -> list[Node]:
-    varies = any(x.varying().any() for x in inputs if x)
     values = [x.value() if x else None for x in inputs]
     if (elements := interpreted.elements(values)) > LARGEST_FOLD:
         raise ModelError(f"a constant of {elements} elements is too large to work out")
-    arrays = interpreted.run(values)
-    return [Constant(array, np.ones(array.shape, bool) if varies else None)() for array in arrays]
+    results = [constant(array) for array in interpreted.run(values)]
+    if any(x.varies for x in inputs if x):
+        return [_unfixed(result) for result in results]
+    return results
+
+
+def _unfixed(x: Node) -> Node:
+    """Sizes that come out of a fallback must not shape kernels, or each new one would need new code."""
+    if x.dtype.kind not in "iuf" or math.prod(x.shape) > MOST_AXES:
+        return x
+    return tensor_of([unfixed(number) for number in elements_of(x)], x.shape, x.dtype)

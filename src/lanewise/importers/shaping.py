@@ -4,25 +4,27 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from lanewise.errors import ModelError
-from lanewise.graph.node import FLOAT, Array, Constant, Node, constant
+from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
-from lanewise.graph.sizes import Shape, Varying, ceil_div, derived, fixed
+from lanewise.graph.operators.tables import Tabulated, elements_of, ramp, settled
+from lanewise.graph.sizes import (
+    Shape,
+    ceil_div,
+    fixed,
+    holds_sizes,
+    is_size,
+    larger,
+    unfixed,
+)
 from lanewise.importers.decompositions import cast
 from lanewise.importers.dtypes import NARROW
 
 _LONGEST_TABLE = 1 << 22
 
 
-def positions(count: int) -> Array:
-    """0, 1, 2... for a table of indices or coordinates, whose length comes from the file."""
-    _check_table(count)
-    return np.arange(count)
-
-
-def _check_table(count: int) -> None:
+def check_table(count: int) -> None:
+    """For a table of indices or coordinates, whose length comes from the file."""
     if not 0 <= count <= _LONGEST_TABLE:
         raise ModelError(f"cannot list {count} indices; the most is {_LONGEST_TABLE}")
 
@@ -31,13 +33,13 @@ def integers(x: Node) -> Shape:
     """The elements of a constant that holds extents, axes or indices."""
     if x.dtype.kind not in "iu":
         raise ModelError(f"expected integers, found {x.dtype}")
-    _check_table(math.prod(x.shape))
-    return x.sizes()
+    check_table(math.prod(x.shape))
+    return elements_of(x)
 
 
 def numbers(x: Node) -> list[float]:
-    _check_table(math.prod(x.shape))
-    return [float(value) for value in x.value().ravel()]
+    check_table(math.prod(x.shape))
+    return [number * 1.0 for number in elements_of(x)]
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -69,9 +71,9 @@ def reshape(x: Node, extents: Sequence[int]) -> Node:
     if len(given) != len(extents) - 1 or known <= 0 or total % known:
         raise ModelError(f"cannot reshape {x.shape} to {tuple(extents)}")
     rest = total // known
-    dynamic = [extent for extent in given if type(extent) is Varying]
-    dynamic_before = [extent for extent in x.shape if type(extent) is Varying]
-    if dynamic and all(dynamic) and math.prod(dynamic) == math.prod(dynamic_before):
+    dynamic = [extent for extent in given if is_size(extent)]
+    dynamic_before = [extent for extent in x.shape if is_size(extent)]
+    if is_size(rest) and dynamic and all(dynamic) and math.prod(dynamic) == math.prod(dynamic_before):
         rest = int(rest)  # the dynamic extents cancel, as in (batch, -1)
     return Reshape(tuple([rest if extent == -1 else extent for extent in extents]))(x)
 
@@ -111,12 +113,17 @@ def sliced(x: Node, axis: int, start: int | None, stop: int | None, step: int = 
     if step == 0:
         raise ModelError("a slice's step must not be zero")
     extent = x.shape[axis]
-    first, last, _ = slice(start, stop, step).indices(extent)
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def position(index: int | None, omitted: int) -> int:
+        return omitted if index is None else max(index + extent, low) if index < 0 else min(index, high)
+
+    first, last = position(start, low if step > 0 else high), position(stop, high if step > 0 else low)
     count = max(ceil_div(last - first, step) if step > 0 else ceil_div(first - last, -step), 0)
-    from_start = start >= 0 if start is not None else step > 0
-    first = derived(max(first, 0), start or 0, 0 if from_start else extent)
-    count = derived(count, start or 0, stop or 0, step, extent)
-    if fixed(count) == extent and step == 1:
+    first = max(first, 0)
+    if holds_sizes((start, stop, step, extent)):  # at other sizes, the bounds may be clamped otherwise
+        count = unfixed(count)
+    if not is_size(count) and count == extent and step == 1:
         return x
     return Slice(axis, first, count, 1 if fixed(count) in (0, 1) else step)(x)
 
@@ -129,10 +136,10 @@ def gather(x: Node, axis: int, indices: Node) -> Node:
         index = max(listed) if max(listed) >= extent else min(listed)
         raise ModelError(f"index {index} is not on axis {axis} of shape {x.shape}")
     places = tuple([index + extent if index < 0 else index for index in listed])
-    steps = {b - a for a, b in pairwise(places)}
+    steps = set() if holds_sizes(places) else {b - a for a, b in pairwise(places)}
     if fixed(count) == 1:
         taken = Slice(axis, places[0], 1)(x)
-    elif fixed(count) and len(steps) == 1 and 0 not in steps and Varying not in map(type, places):
+    elif fixed(count) and len(steps) == 1 and 0 not in steps:
         taken = Slice(axis, places[0], count, steps.pop())(x)
     else:
         taken = Gather(axis, tuple(map(int, places)), count)(x)
@@ -163,7 +170,7 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", fill
         raise ModelError(f"cannot pad shape {x.shape} by {tuple(widths)}")
     if mode == "constant" and x.dtype != FLOAT and not math.isfinite(fill):
         raise ModelError(f"cannot pad {x.dtype} with {fill}")
-    added = tuple([(derived(max(a, 0), a), derived(max(b, 0), b)) for a, b in widths])
+    added = tuple([(larger(a, 0), larger(b, 0)) for a, b in widths])
     padded = [axis for axis, (a, b) in enumerate(added) if fixed(a) != 0 or fixed(b) != 0]
     if mode == "constant":
         return _cropped(Pad(added, fill)(x) if padded else x, widths)
@@ -175,9 +182,9 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", fill
 
 def _cropped(x: Node, widths: Sequence[tuple[int, int]]) -> Node:
     for axis, (before, after) in enumerate(widths):
-        if min(before, after) < 0:
-            start = derived(max(-before, 0), before)
-            x = Slice(axis, start, x.shape[axis] - start - derived(max(-after, 0), after))(x)
+        if before < 0 or after < 0:
+            start = larger(-before, 0)
+            x = Slice(axis, start, x.shape[axis] - start - larger(-after, 0))(x)
     return x
 
 
@@ -190,7 +197,7 @@ def _extended(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
     if mode == "edge":
         first = repeat(Slice(axis, 0, 1)(x), axis, before, whole=True)
         last = repeat(Slice(axis, extent - 1, 1)(x), axis, after, whole=True)
-    elif max(before, after) > extent - skip:
+    elif larger(before, after) > extent - skip:
         return _periodic(x, axis, before, after, mode)
     elif mode == "wrap":
         first, last = Slice(axis, extent - before, before)(x), Slice(axis, 0, after)(x)
@@ -239,12 +246,10 @@ def space_to_depth(x: Node, block: int, channels_outermost: bool = False) -> Nod
 
 
 def arithmetic_range(start: Node, limit: Node, delta: Node) -> Node:
-    first, end, step = [x.value().item() for x in (start, limit, delta)]
+    (first,), (end,), (step,) = map(elements_of, (start, limit, delta))
     if step == 0:
         raise ModelError("a range's step must not be zero")
     count = -((first - end) // step) if start.dtype.kind in "iu" else math.ceil((end - first) / step)
     count = max(count, 0)
-    values = (first + positions(count) * step).astype(start.dtype)
-    if any(x.varying().any() for x in (start, limit, delta)):
-        return Reshape((Varying(count),))(Constant(values, np.ones(count, bool))())
-    return constant(values)
+    check_table(count)
+    return settled(Tabulated(ramp, (first, step, count), (count,), start.dtype)())

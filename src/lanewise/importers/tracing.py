@@ -10,10 +10,11 @@ from lanewise.errors import refusing
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node, made_from, topological_order
 from lanewise.graph.operators.quantised import Dequantise
-from lanewise.graph.sizes import Varying
+from lanewise.graph.sizes import holds_sizes
 from lanewise.importers.decompositions import cast
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Build
+from lanewise.importers.shape_arithmetic import worked_out
 
 _SHAPE_SIZED, _QUICK = 32, 1 << 16  # elements
 _LONG_CHAIN = 32  # nodes
@@ -42,29 +43,25 @@ class BoundRule:
 def _folded(node: Node, dtype: DType) -> Node:
     """Evaluates a small constant now. Left lazy, a chain of shape arithmetic would take quadratic time."""
     node = cast(node, dtype)
-    if type(node.op) is Constant or Varying in map(type, node.shape):
+    if not node.inputs or holds_sizes(node.shape):
         return node
     if _is_small(node, depth=3):
-        return Constant(*_worked_out(node))()
+        return worked_out(node) if node.varies else Constant(_evaluated(node))()
     if math.prod(node.shape) <= _QUICK and len(topological_order([node])) > _LONG_CHAIN:
-        varying = node.varying()
-        return Constant(node.value(), varying if varying.any() else None)()
+        return Constant(node.value())()
     return node
 
 
 def _is_small(node: Node, depth: int) -> bool:
-    if Varying in map(type, node.shape) or math.prod(node.shape) > _SHAPE_SIZED:
+    if holds_sizes(node.shape) or math.prod(node.shape) > _SHAPE_SIZED:
         return False
     if node.op.effort(node) > _QUICK or isinstance(node.op, Dequantise):  # a product needs to see the codes
         return False
     return all(depth and _is_small(source, depth - 1) for source in node.inputs)
 
 
-def _worked_out(node: Node) -> tuple[Array, Array | None]:
-    if isinstance(node.op, Constant):
-        return node.op.array, node.op.varying
-    values, masks = zip(*map(_worked_out, node.inputs), strict=True)
-    return np.asarray(node.op.evaluate(*values)), node.varying_given(masks)
+def _evaluated(node: Node) -> Array:
+    return np.asarray(node.op.evaluate(*map(_evaluated, node.inputs)))
 
 
 @dataclass(frozen=True)

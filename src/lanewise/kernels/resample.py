@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
-import numpy as np
-
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.expression import Expression
-from lanewise.graph.node import FLOAT, INT32, Array
+from lanewise.graph.node import FLOAT, INT32
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output
@@ -20,12 +18,6 @@ _SHARE = 2
 _TILE = 4  # pixels that share the look-up of their rows
 _STRIP = 448  # columns; two rows of floats and the rest of the stack frame stay within a page
 PLANE_AXES = 3  # images, blocks of channels, and channels
-
-
-def coordinate_table(places: Array) -> Array:
-    """An entry for each output row or column, from the place in the input where it lies."""
-    shares = (places % 1).astype(np.float32).view(INT32)
-    return np.stack([np.floor(places).astype(INT32), np.ceil(places).astype(INT32), shares], axis=1)
 
 
 def _sides(k: KernelBuilder, entry: Pointer, linear: bool) -> list[Scalar]:

@@ -18,7 +18,6 @@ from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Index, Pointer, Scalar
 from lanewise.executable.table import (
     BUSY,
-    CALL_WORDS,
     CURSOR_BITS,
     CURSORS,
     FINISHED,
@@ -29,6 +28,7 @@ from lanewise.executable.table import (
     TASK_WORDS,
     YIELD_FUNCTION,
 )
+from lanewise.kernels.tasks import TaskRunner, row_states
 from lanewise.targets import Target
 
 _SPINS_PER_YIELD = 256
@@ -41,19 +41,9 @@ class _SharedJob(NamedTuple):
     tasks: Pointer
     scratch_bytes: Scalar
 
-    def run(self, k: SystemBuilder, task: Pointer, thread: Index) -> None:
-        images, images_end, groups, groups_end, calls, calls_end = (
-            k.load_integer(task + i) for i in range(TASK_WORDS)
-        )
+    def run(self, k: SystemBuilder, task: Pointer, thread: Index, states: Pointer) -> None:
         scratch = k.load_pointer(self.bases + SCRATCH, "i8") + thread * self.scratch_bytes
-        for image in k.range(images, images_end):
-            for group in k.range(groups, groups_end):
-                for call in k.range(calls, calls_end, CALL_WORDS):
-                    words = [k.load_integer(self.table + call + i) for i in range(CALL_WORDS)]
-                    kernel, record, *rest, repeats = words
-                    code = k.load_pointer(self.kernels + kernel, "i8")
-                    for own_group in k.range(group, group + repeats, nonempty=True):
-                        k.call(code, self.table + record, self.bases, scratch, image, own_group, *rest)
+        TaskRunner(k, self.table, self.kernels, self.bases, scratch, states).run(task)
 
     def publish(self, k: SystemBuilder, control: Pointer) -> None:
         slots = (control + JOB).to("ptr")
@@ -80,7 +70,7 @@ def _fields(k: SystemBuilder, cursor: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     return front, back, threads
 
 
-def _take_tasks(k: SystemBuilder, control: Pointer, thread: Index, threads: Scalar) -> None:
+def _take_tasks(k: SystemBuilder, control: Pointer, thread: Index, threads: Scalar, states: Pointer) -> None:
     finished = [k.scalar(0)]
     for turn in k.range(0, threads, carry=finished):
         owner = k.scalar(thread + turn)
@@ -96,7 +86,7 @@ def _take_tasks(k: SystemBuilder, control: Pointer, thread: Index, threads: Scal
                 claimed = k.select(own, cursor + 1, cursor - (1 << CURSOR_BITS))
                 for _ in k.when(k.exchange_if(place, cursor, claimed), finished):
                     job = _SharedJob.published(k, control)
-                    job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread)
+                    job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread, states)
                     finished[0] += 1
             again.append(available)
     for _ in k.when(finished[0] > 0):
@@ -118,7 +108,7 @@ class Walk:
         k = SystemBuilder(target)
         table, kernels, bases = k.pointer_parameter(), k.pointer_parameter("ptr"), k.pointer_parameter("ptr")
         scratch_bytes, first, end = (k.integer_parameter() for _ in range(3))
-        control = k.pointer_parameter("i8")
+        control, states = k.pointer_parameter("i8"), row_states(k)
         with k.flushing_denormals():
             self._set_busy(k, control, 1)
             for number in k.range(first, end):
@@ -128,9 +118,9 @@ class Walk:
                 job = _SharedJob(table, kernels, bases, table + start, scratch_bytes)
                 shared = k.is_set(control) & (threads > 1)
                 for task in k.range(start, k.select(shared, start, stop), TASK_WORDS):
-                    job.run(k, table + task, 0)
+                    job.run(k, table + task, 0, states)
                 for _ in k.when(shared):
-                    self._share(k, control, job, step, threads)
+                    self._share(k, control, job, step, threads, states)
             self._set_busy(k, control, 0)
         return k.finish(symbol)
 
@@ -139,7 +129,13 @@ class Walk:
             k.store_release(k.scalar(busy), (control + BUSY).to(k.word))
 
     def _share(
-        self, k: SystemBuilder, control: Pointer, job: _SharedJob, step: Pointer, threads: Scalar
+        self,
+        k: SystemBuilder,
+        control: Pointer,
+        job: _SharedJob,
+        step: Pointer,
+        threads: Scalar,
+        states: Pointer,
     ) -> None:
         def boundary(thread: Index) -> Scalar:
             return (k.load_integer(step + 1 + thread) - k.load_integer(step + 1)) // TASK_WORDS
@@ -154,7 +150,7 @@ class Walk:
             k.store_release(
                 front + (back + invited * (1 << CURSOR_BITS)) * (1 << CURSOR_BITS), _cursor(control, thread)
             )
-        _take_tasks(k, control, 0, threads)
+        _take_tasks(k, control, 0, threads, states)
         spins = [k.scalar(0)]
         with k.repeat(spins) as again:
             waiting = k.load_acquire(finished) < boundary(threads)
@@ -171,11 +167,12 @@ class Serve:
     def ir(self, target: Target, symbol: str) -> str:
         k = SystemBuilder(target)
         control, thread, patience = k.pointer_parameter("i8"), k.integer_parameter(), k.integer_parameter()
+        states = row_states(k)
         counts = [k.scalar(0), k.scalar(0)]  # spins since the last task, and since the last job
         with k.flushing_denormals(), k.repeat(counts) as again:
             front, back, threads = _fields(k, k.load_acquire(_cursor(control, thread)))
             for _ in k.when(front < back):
-                _take_tasks(k, control, thread, threads)
+                _take_tasks(k, control, thread, threads, states)
             waited = k.select(front < back, 0, counts[0] + 1)
             _wait(k, control, waited)
             busy = k.load_acquire((control + BUSY).to(k.word)) > 0

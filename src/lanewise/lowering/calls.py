@@ -56,7 +56,7 @@ class Stage(NamedTuple):
     @property
     def height(self) -> int:
         """As the kernel's `first` and `last` count it."""
-        return ceil_div(int(self.output.shape[2]), self.rows_per_step)
+        return ceil_div(self.output.shape[2], self.rows_per_step)
 
     @property
     def views(self) -> list[View]:

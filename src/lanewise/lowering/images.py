@@ -13,7 +13,7 @@ def pixel_stride_of(view: View) -> int:
 
 
 def rows_follow_on(views: Sequence[View], width: int) -> bool:
-    return all(view.strides[2] == int(width) * pixel_stride_of(view) for view in views)
+    return all(view.strides[2] == width * pixel_stride_of(view) for view in views)
 
 
 def image_layout(view: View, lanes: int) -> Layout | None:

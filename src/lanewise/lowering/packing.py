@@ -9,6 +9,8 @@ import numpy as np
 
 from lanewise.codegen.products import Product
 from lanewise.graph.node import FLOAT, INT8, Array, Node, Operator
+from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.operators.tables import Tabulated, in_blocks
 from lanewise.graph.sizes import Shape, ceil_div, round_up
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address
@@ -40,9 +42,19 @@ def _padded(array: Array, axis: int, unit: int) -> Array:
     return np.concatenate([array, np.zeros(spare, array.dtype)], axis)
 
 
-def table_address(table: Array) -> Address[int]:
-    """Of numbers that were worked out while planning."""
-    return Address(_constant((table.dtype, table.tobytes()), table.nbytes, lambda: table), 0)
+def _elements(node: Node) -> Buffer:
+    size = math.prod(node.shape) * node.dtype.itemsize
+    if node.varies:
+        return Buffer("constant", size, key=node, contents=node.value, source=node)
+    return _constant(node.key(), size, node.value)
+
+
+def table_address(table: Node) -> Address[int]:
+    """Of indices or coordinates."""
+    if table.varies:
+        return Address(_elements(table), 0)
+    array = table.value()
+    return Address(_constant((array.dtype, array.tobytes()), array.nbytes, lambda: array), 0)
 
 
 def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: bool = False) -> View:
@@ -52,18 +64,10 @@ def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: 
     """
     shape: Shape = (1,) * (rank - node.rank) + node.shape
     if blocked is None or (shape[blocked] == 1 and not padded):
-        size = math.prod(shape) * node.dtype.itemsize
-        return View(_constant(node.key(), size, node.value), shape, dense_strides(shape), node.dtype)
+        return View(_elements(node), shape, dense_strides(shape), node.dtype)
     outer = (*shape[:blocked], ceil_div(shape[blocked], block), *shape[blocked + 1 :])
-
-    def contents() -> Array:
-        array = _padded(node.value().reshape(shape), blocked, block)
-        return np.moveaxis(
-            array.reshape(*outer[: blocked + 1], block, *outer[blocked + 1 :]), blocked + 1, -1
-        )
-
-    buffer = _constant(
-        (node.key(), rank, blocked, block), math.prod(outer) * block * node.dtype.itemsize, contents
+    buffer = _elements(
+        Tabulated(in_blocks, (blocked, block), (*outer, block), node.dtype)(Reshape(shape)(node))
     )
     return View(buffer, shape, dense_strides((*outer, block))[:-1], node.dtype, 0, blocked, block, True)
 

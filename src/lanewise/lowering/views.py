@@ -1,13 +1,12 @@
 """Every layout is a table of strides, so most data movement is only a new view of the same memory."""
 
-import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from lanewise.graph.node import FLOAT, Array, DType
-from lanewise.graph.sizes import Shape, ceil_div, derived, fixed, kept_axis
+from lanewise.graph.node import FLOAT, Array, DType, Node
+from lanewise.graph.sizes import Shape, ceil_div, fixed, is_size, kept_axis, same_shape
 from lanewise.kernels.arguments import Address
 from lanewise.targets import CACHE_LINE
 
@@ -21,6 +20,7 @@ class Buffer:
     position: int = 0
     key: Hashable = None  # a constant's identity, by which plans share it
     contents: Callable[[], Array] | None = None
+    source: Node | None = None  # of a constant that depends on the dimensions
 
 
 class View(NamedTuple):
@@ -41,7 +41,8 @@ class View(NamedTuple):
 
     @property
     def stored_bytes(self) -> int:
-        return math.prod(map(int, itertools.compress(self.shape, self.strides))) * self.dtype.itemsize
+        extents = [n for n, stride in zip(self.shape, self.strides, strict=True) if fixed(stride) != 0]
+        return math.prod(extents) * self.dtype.itemsize
 
     def step(self, axis: int, index: int) -> int:
         if axis != self.blocked:
@@ -101,13 +102,13 @@ class View(NamedTuple):
         return fixed(self.shape[axis]) is not None and self.shape[axis] <= self.block
 
     def broadcast(self, shape: Shape) -> "View":
-        if self.shape == shape and 1 not in shape:
+        if same_shape(self.shape, shape):
             return self
         added = len(shape) - len(self.shape)
         strides = [0] * added
         blocked = None if self.blocked is None else self.blocked + added
         for own, stride, extent in zip(self.shape, self.strides, shape[added:], strict=True):
-            repeats = own != extent or (fixed(own) == 1 and fixed(extent) is None)
+            repeats = (fixed(own) == 1 and is_size(extent)) or own != extent
             if repeats and len(strides) == blocked:
                 blocked = None
             strides.append(0 if repeats else stride)
@@ -193,10 +194,10 @@ def blocked_view(shape: Shape, axis: int, block: int, dtype: DType = FLOAT) -> V
     if fixed(stride) != block:
         # An odd number of cache lines, so that the blocks of one pixel do not crowd into one cache set.
         line = CACHE_LINE // dtype.itemsize
-        stride = derived((int(stride) // line + 1 | 1) * line, stride)
+        stride = ((stride // line + 1) // 2 * 2 + 1) * line
     strides[axis] = stride
     stride = stride * ceil_div(shape[axis], block)
     if axis:
         strides[0] = stride
-    elements = int(stride) * int(shape[0] if axis else 1)
+    elements = stride * (shape[0] if axis else 1)
     return View(_arena_buffer(elements, dtype), shape, tuple(strides), dtype, 0, axis, block, True)

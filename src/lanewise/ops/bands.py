@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lanewise.graph.sizes import Varying, ceil_div
+from lanewise.graph.sizes import ceil_div, holds_sizes, unfixed
 from lanewise.graph.window import Window
 
 
@@ -41,7 +41,7 @@ def bands(window: Window, transposed: bool, inputs: int, outputs: int, count: in
             pads = first + before - top * stride, (bottom - 1) * stride + span - before - end
         else:
             pads = top - low, slide.after if end == outputs else high - bottom
-        if transposed or Varying in (type(before), type(slide.after)) or before or slide.after:
-            pads = Varying(pads[0]), Varying(pads[1])  # so that bands share their code
+        if transposed or holds_sizes(slide) or before or slide.after:
+            pads = unfixed(pads[0]), unfixed(pads[1])  # so that bands share their code
         rows = slide._replace(before=pads[0], after=pads[1])
         yield Band(range(top, bottom), first, Window(rows, window.columns))

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from lanewise.errors import InputError
-from lanewise.graph.sizes import Shape, Varying, ceil_div, round_up
+from lanewise.graph.sizes import Shape, ceil_div, round_up, unfixed
 from lanewise.lowering.views import Buffer, View, dense_strides
 from lanewise.ops.arguments import chosen, whole
 
@@ -26,7 +26,7 @@ class ArrayLayout(NamedTuple):
         return tuple([sizes[axis] for axis in self.axes])
 
     def extents(self, shape: Shape, channels: int | None = None) -> Shape:
-        """Of the image in the array `x`. Batch, height and width are marked, so no kernel depends on them."""
+        """Of the image in the array `x`. No kernel may depend on its batch, height or width."""
         sizes = dict(zip(self.axes, shape, strict=False))
         if len(shape) != len(self.axes) or sizes.get("c", self.block) != self.block:
             axes = ", ".join(self.axes).replace("C", f"C/{self.block}" if self.blocked else "C")
@@ -41,7 +41,7 @@ class ArrayLayout(NamedTuple):
         channels = lanes if channels is None else whole("channels", channels, 1)
         if round_up(channels, self.block) != lanes:
             raise InputError(f"channels is {channels}, but {self.describe(shape)}")
-        return Varying(sizes["N"]), channels, Varying(sizes["H"]), Varying(sizes["W"])
+        return unfixed(sizes["N"]), channels, unfixed(sizes["H"]), unfixed(sizes["W"])
 
     def channel_counts(self, shape: Shape) -> range:
         """Those that the array `x` could hold, the largest first."""

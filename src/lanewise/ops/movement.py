@@ -4,7 +4,7 @@ from functools import partial
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.graph.sizes import Shape, Varying
+from lanewise.graph.sizes import Shape, unfixed
 from lanewise.lowering.views import Buffer, View, dense_strides
 from lanewise.ops import arguments, layouts, rearranging
 from lanewise.ops.arguments import Padding, Pair, Sides
@@ -57,7 +57,7 @@ def _packings(shape: Shape, order: str, block: int | None) -> Work:
     layout = ArrayLayout(order, arguments.chosen("order", order, {"HWK": "NHWC", "indirect": "NCWHc"}))
     if layout.blocked:
         layout = layout._replace(block=arguments.whole("block", block, 1, 256))
-    work = _conversion(layouts.named("NCHW"), layout, (1, channels, Varying(height), Varying(width)))
+    work = _conversion(layouts.named("NCHW"), layout, (1, channels, unfixed(height), unfixed(width)))
     return work._replace(shape=work.shape[1:])
 
 

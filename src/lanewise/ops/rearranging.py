@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lanewise.graph.expression import IDENTITY
-from lanewise.graph.sizes import Varying, ceil_div
+from lanewise.graph.sizes import ceil_div, unfixed
 from lanewise.graph.window import Window
 from lanewise.kernels.patches import Patches, PatchesArguments, SlideArgument
 from lanewise.kernels.support.strided import Access, StridedArgument
@@ -29,13 +29,13 @@ class _Span(NamedTuple):
 def _spans(start: int, count: int, block: int) -> list[_Span]:
     """Part of a cell, whole cells, and part of a cell. Empty ones stay, so all sizes need the same code."""
     if block == 1:
-        return [_Span(start, Varying(count), 1)]
+        return [_Span(start, unfixed(count), 1)]
     head = min(-start % block, count)
     cells, tail = divmod(count - head, block)
     return [
-        _Span(start, 1, Varying(head)),
-        _Span(start + head, Varying(cells), block),
-        _Span(start + count - tail, 1, Varying(tail)),
+        _Span(start, 1, unfixed(head)),
+        _Span(start + head, unfixed(cells), block),
+        _Span(start + count - tail, 1, unfixed(tail)),
     ]
 
 

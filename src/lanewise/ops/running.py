@@ -13,7 +13,7 @@ from lanewise.compiler.pipeline import lower, schedule
 from lanewise.compiler.programs import compile_plan
 from lanewise.errors import InputError
 from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
-from lanewise.graph.sizes import Shape, Varying, ceil_div
+from lanewise.graph.sizes import Shape, ceil_div, unfixed
 from lanewise.graph.window import Window
 from lanewise.lowering.calls import KernelCall
 from lanewise.lowering.rules import sweeps
@@ -70,7 +70,7 @@ def window_work(
 
 
 def _part(view: View, images: range, first_row: int, rows: int) -> View:
-    shape = Varying(len(images)), view.shape[1], Varying(rows), view.shape[3]
+    shape = unfixed(len(images)), view.shape[1], unfixed(rows), view.shape[3]
     return view._replace(shape=shape, offset=view.step(0, images.start) + view.step(2, first_row))
 
 

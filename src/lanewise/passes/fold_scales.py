@@ -15,7 +15,7 @@ from lanewise.passes.rewriting import standing_for
 
 
 def fold_scales(node: Node, op: Map, readers: Readers) -> Node | None:
-    if node.dtype != FLOAT:
+    if node.dtype != FLOAT or any(x.varies for x in node.inputs):
         return None
     computed = [i for i, x in enumerate(node.inputs) if not x.is_constant]
     conv = node.inputs[computed[0]]

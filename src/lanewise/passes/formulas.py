@@ -7,6 +7,7 @@ from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.operators.tables import elements_of
 
 
 class Formula(NamedTuple):
@@ -47,11 +48,11 @@ class Formula(NamedTuple):
         if self.function == "literal":
             return self.expression.number
         node = self._scalar()
-        return None if node is None or node.varying().any() else float(node.value().item())
+        return None if node is None or node.varies else float(node.value().item())
 
     def is_count(self, count: int) -> bool:
         node = self._scalar()
-        return node is not None and float(node.value().item()).is_integer() and node.sizes() == (count,)
+        return node is not None and elements_of(node) == (count,)
 
     def _scalar(self) -> Node | None:
         node = self.node

@@ -67,7 +67,7 @@ def _absorb(node: Node, source: Node | None, readers: Readers) -> Node | None:
 
 def _round_number(x: Node) -> float | None:
     """Numbers such as 3 and 0.5 recur from layer to layer. Others stay operands, so layers share code."""
-    if not isinstance(x.op, Constant) or x.op.varying is not None or x.op.array.size != 1:
+    if not isinstance(x.op, Constant) or x.op.array.size != 1:
         return None
     number = float(x.op.array.item())
     return number if math.isfinite(number) and (number * 4).is_integer() else None

@@ -10,15 +10,15 @@ from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.operators.rowwise import Rowwise
-from lanewise.graph.sizes import Shape, derived, kept_axis
+from lanewise.graph.sizes import Shape, is_size, kept_axis, unfixed
 from lanewise.graph.traversal import computed_nodes
 
 
 def one_image(graph: Graph) -> Graph | None:
     """None unless the first axis of every input and output is a batch of independent images."""
-    if len({x.shape[:1] for x in graph.inputs}) != 1 or any(
-        x.is_constant or not x.shape for x in graph.inputs
-    ):
+    if not graph.inputs or any(x.is_constant or not x.shape for x in graph.inputs):
+        return None
+    if any(x.shape[0] != graph.inputs[0].shape[0] for x in graph.inputs):
         return None
     axes = dict.fromkeys(graph.inputs, 0)
     single = {x: Input("image", _with_one(x.shape, 0), x.dtype)() for x in graph.inputs}
@@ -37,7 +37,7 @@ def one_image(graph: Graph) -> Graph | None:
 
 
 def _with_one(shape: Shape, axis: int) -> Shape:
-    return *shape[:axis], derived(1, shape[axis]), *shape[axis + 1 :]
+    return *shape[:axis], unfixed(1) if is_size(shape[axis]) else 1, *shape[axis + 1 :]
 
 
 def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:

@@ -22,7 +22,7 @@ def weights_as_convolution(node: Node, op: MatMul | Integer, readers: Readers) -
         return None
     x, weights = node.inputs
     depth, outputs = weights.shape[-2:]
-    if not weights.is_constant or math.prod(weights.shape[:-2]) != 1:
+    if not weights.is_constant or weights.varies or math.prod(weights.shape[:-2]) != 1:
         return None
     filters = Transpose((1, 0, 2, 3))(Reshape((depth, outputs, 1, 1))(weights))
     image, bias = rows_as_pixels(x), filled((outputs,), 0, node.dtype)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from lanewise.graph.sizes import ceil_div, round_up
+from lanewise.graph.sizes import ceil_div, estimate, round_up
 from lanewise.lowering.calls import Stage
 from lanewise.tuning import costs
 from lanewise.tuning.footprints import Appetite, Cut, Footprint, appetite
@@ -20,18 +20,19 @@ _LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
 
 
 def footprint(stage: Stage) -> Footprint:
-    batch, channels, height, width = map(int, stage.output.shape)
+    """At typical sizes, so that one cut serves a whole class of them."""
+    batch, channels, height, width = map(estimate, stage.output.shape)
     family = (stage, *stage.siblings)
     return Footprint(
-        cycles=sum([member.cycles for member in family]) / batch,
-        height=stage.height,
+        cycles=sum([estimate(member.cycles) for member in family]) / batch,
+        height=estimate(stage.height),
         width=width,
-        input_bytes=stage.input.stored_bytes // batch,
+        input_bytes=estimate(stage.input.stored_bytes) // batch,
         output_bytes=channels * height * width * stage.output.dtype.itemsize * len(family),
-        weight_bytes=sum([member.weight_bytes for member in family]),
-        span=stage.rows.span,
+        weight_bytes=sum([estimate(member.weight_bytes) for member in family]),
+        span=estimate(stage.rows.span),
         stride=stage.rows.stride,
-        channels=stage.channels,
+        channels=estimate(stage.channels),
         channel_unit=stage.channel_unit,
         mixes_channels=stage.mixes_channels,
         groups=stage.groups,

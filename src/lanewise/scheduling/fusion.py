@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from lanewise.graph.sizes import estimate
 from lanewise.lowering.calls import KernelCall, Stage, Sweep
 from lanewise.lowering.images import pixel_stride_of
 from lanewise.lowering.views import Buffer
@@ -45,7 +46,7 @@ def _can_fuse(producer: Stage, consumer: Stage, uses: Counter[Buffer]) -> bool:
 
 def _divide(stages: Sequence[Stage], threads: int, cache: int, chooser: Chooser) -> list[Chain]:
     """Divides a run of stages that could all be fused into chains, by dynamic programming."""
-    footprints, images = tuple([footprint(stage) for stage in stages]), int(stages[0].output.shape[0])
+    footprints, images = tuple([footprint(stage) for stage in stages]), estimate(stages[0].output.shape[0])
 
     def cuts_of(start: int, end: int) -> dict[Cut, float]:
         return cuts(footprints[start:end], images, threads, cache)

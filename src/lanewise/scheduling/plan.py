@@ -2,24 +2,40 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from lanewise.executable.table import ALIGNMENT, ARENA, FIRST_INPUT, SCRATCH, TASK_WORDS, StepInfo
+from lanewise.executable.table import (
+    ALIGNMENT,
+    ARENA,
+    FIRST_INPUT,
+    MOST_STAGES,
+    SCRATCH,
+    TASK_WORDS,
+    Callee,
+    ChainHead,
+    Link,
+    StepInfo,
+    TaskEntry,
+)
 from lanewise.graph.node import Array, DType
-from lanewise.graph.sizes import Shape, round_up
+from lanewise.graph.sizes import Shape, concrete, larger, round_up
+from lanewise.kernels.arguments import Address
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.arena import allocate
-from lanewise.scheduling.steps import Step
+from lanewise.scheduling.steps import Call, Step
 from lanewise.targets import Target
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Its numbers are Sizes where they depend on the dimensions."""
+
     target: Target
-    table: Array
+    words: Sequence[int]  # of the table
     kernels: tuple[Kernel, ...]
     constants: tuple[Buffer, ...]
     outputs: tuple[tuple[Shape, DType], ...]
@@ -28,6 +44,10 @@ class Plan:
     threads: int
     steps: tuple[StepInfo, ...]
     passes: int = 1  # the table computes one such part of every input and output, and is walked for each
+
+    @property
+    def table(self) -> Array:
+        return np.fromiter(self.words, np.int64, len(self.words))
 
     @property
     def workspace_bytes(self) -> int:
@@ -50,35 +70,42 @@ def assemble(
             return constants.setdefault(buffer.key, (base, buffer))[0], offset
         return first_bases[buffer.kind] + buffer.position, offset
 
+    def written(call: Call) -> Callee[int]:
+        callee = Callee(kernels.setdefault(call.kernel, len(kernels)), len(table))
+        for word in call.record:
+            table.extend(address_words(*word) if isinstance(word, Address) else [word])
+        return callee
+
+    def link(call: Call) -> Link[int]:
+        callee = written(call)
+        return Link(
+            callee, call.groups, call.height, call.output, written(call.mover) if call.mover else callee
+        )
+
     table, infos = [0] * len(steps), []
     for number, step in enumerate(steps):
-        entries = []
-        for kernel, record in step.kernels:
-            entries.append((kernels.setdefault(kernel, len(kernels)), len(table)))
-            for word in record:
-                if isinstance(word, int):
-                    table.append(word)
-                else:
-                    table += address_words(*word)
-        call_lists = [len(table)]
-        for calls in step.calls:
-            for call in calls:
-                table += entries[call.kernel] + call[1:]
-            call_lists.append(len(table))
+        assert len(step.stages) <= MOST_STAGES
+        links = [link(call) for call in (*step.stages, *step.siblings)]
+        for kernel in step.spare_kernels:
+            kernels.setdefault(kernel, len(kernels))
+        chain = len(table)
+        table += ChainHead(step.band, len(step.stages), len(step.siblings))
+        for callee, groups, height, output, mover in links:
+            table += *callee, groups, height, *output, *mover
         first_task, count = len(table), len(step.tasks)
-        for images, groups, strip in step.tasks:
-            table += images.start, images.stop, groups.start, groups.stop, *call_lists[strip : strip + 2]
+        for task in step.tasks:
+            table += TaskEntry(*task.images, *task.groups, *task.rows, chain)
         table[number], threads = len(table), max(min(step.threads, count), 1)
         table += threads, *[first_task + count * i // threads * TASK_WORDS for i in range(threads + 1)]
-        infos.append(_describe(step, [kernel for kernel, _ in entries]))
+        infos.append(_describe(step, [link.callee.kernel for link in links]))
     return Plan(
         target,
-        np.array(table, np.int64),
-        tuple(kernels),
+        table,
+        tuple(map(concrete, kernels)),
         tuple([buffer for _, buffer in constants.values()]),
         tuple(outputs),
         arena_bytes,
-        round_up(max([step.scratch_bytes for step in steps], default=0), ALIGNMENT),
+        round_up(reduce(larger, [step.scratch_bytes for step in steps], 0), ALIGNMENT),
         max([table[position] for position in table[: len(steps)]], default=1),
         tuple(infos),
     )
@@ -89,8 +116,8 @@ def _describe(step: Step, kernels: Sequence[int]) -> StepInfo:
     return StepInfo(
         nodes=tuple(dict.fromkeys([name for call in step.work for name in call.origin])),
         label=" + ".join([call.kernel.label for call in step.work]),
-        kernels=tuple(kernels[: len(step.work)]),
-        shape=tuple(map(int, step.views[0].shape)),
+        kernels=tuple(kernels),
+        shape=step.views[0].shape,
         multiply_adds=sum([call.multiply_adds for call in step.work]),
         bytes=sum([view.stored_bytes for view in step.views] + [stage.weight_bytes for stage in stages]),
         tasks=len(step.tasks),

@@ -29,7 +29,7 @@ def stage_record(
         channels = channels if kernel.epilogue.tail else round_up(channels, lanes)
         input_step = 0 if held_input or stage.mixes_channels else input.step(1, group_channels)
         output_step = 0 if held_output else output.step(1, group_channels)
-    width = int(stage.output.shape[3])
+    width = stage.output.shape[3]
     views = [output, input, *stage.operands, *stage.other_inputs]
     extents = Extents(
         width=width,

@@ -1,11 +1,12 @@
-"""Chains and sweeps to steps. A step is a list of tasks for threads to take; a task is a list of calls."""
+"""Chains and sweeps to steps. A step is a list of tasks, each of which is a part of the same calls."""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lanewise.graph.sizes import ceil_div, fixed
+from lanewise.executable.table import NO_BUFFER, RowBuffer
+from lanewise.graph.sizes import ceil_div, estimate, fixed, smaller
 from lanewise.graph.window import POINTWISE
 from lanewise.kernels.arguments import Record
 from lanewise.kernels.kernel import Kernel
@@ -13,7 +14,7 @@ from lanewise.kernels.pixelwise import Pixelwise
 from lanewise.kernels.support.image import Epilogue, Layout
 from lanewise.lowering.calls import KernelCall, Stage, Sweep
 from lanewise.lowering.views import Buffer, View
-from lanewise.scheduling.bands import Call, even_ranges, scratch_views, strip_calls
+from lanewise.scheduling.bands import band_rows, row_buffer, scratch_views
 from lanewise.scheduling.fusion import Chain
 from lanewise.scheduling.records import stage_record
 from lanewise.tuning import costs
@@ -21,36 +22,62 @@ from lanewise.tuning import costs
 _TASKS_PER_THREAD = 8
 
 
-class Task(NamedTuple):
-    """Makes one list of calls for each of these images and groups."""
+class Run(NamedTuple):
+    """Like a range, but its ends may be Sizes."""
 
-    images: range
-    groups: range
-    calls: int  # the list's position in the step
+    first: int
+    end: int
+
+
+class Task(NamedTuple):
+    images: Run
+    groups: Run
+    rows: Run
+
+
+class Call(NamedTuple):
+    """A kernel that is called for each band."""
+
+    kernel: Kernel
+    record: Record
+    height: int
+    groups: int = 1  # it is called for each
+    output: RowBuffer[int] = NO_BUFFER
+    mover: "Call | None" = None  # moves the rows that the next band needs again to the top of that buffer
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
     work: Sequence[KernelCall]
-    kernels: Sequence[tuple[Kernel, Record]]  # those of the work first
-    calls: Sequence[Sequence[Call]]
+    stages: Sequence[Call]
+    siblings: Sequence[Call] = ()  # of the last stage
+    band: int
     tasks: Sequence[Task]
     threads: int
     views: Sequence[View]  # of the tensors outside scratch, the output first
     buffers: Sequence[Buffer]  # all that it touches outside scratch
     scratch_bytes: int = 0
+    spare_kernels: Sequence[Kernel] = ()  # another class of sizes may call them, and must not wait for code
+
+
+def even_runs(count: int, pieces: int) -> list[Run]:
+    """Their number suits the typical count, so at another some may be empty."""
+    pieces = max(min(pieces, estimate(count)), 1)
+    ends = [count * i // pieces for i in range(pieces + 1)]
+    return list(itertools.starmap(Run, itertools.pairwise(ends)))
 
 
 def sweep_step(sweep: Sweep, threads: int) -> Step:
-    worthwhile = max(int(sweep.cycles) // costs.LEAST_TASK, 1)
+    worthwhile = max(int(estimate(sweep.cycles)) // costs.LEAST_TASK, 1)
     threads = min(threads, worthwhile)
     pieces = threads * min(worthwhile // threads, _TASKS_PER_THREAD) if threads > 1 else 1
-    runs = even_ranges(ceil_div(sweep.items, sweep.unit), pieces) if sweep.items else []
+    runs = even_runs(ceil_div(sweep.items, sweep.unit), pieces) if fixed(sweep.items) != 0 else []
+    items = [Run(run.first * sweep.unit, smaller(run.end * sweep.unit, sweep.items)) for run in runs]
     return Step(
         work=[sweep],
-        kernels=[(sweep.kernel, sweep.kernel.encode(sweep.arguments))],
-        calls=[[Call(0, run.start * sweep.unit, min(run.stop * sweep.unit, sweep.items))] for run in runs],
-        tasks=[Task(range(1), range(1), i) for i in range(len(runs))],
+        stages=[Call(sweep.kernel, sweep.kernel.encode(sweep.arguments), sweep.items)],
+        band=sweep.items,
+        tasks=[Task(Run(0, 1), Run(0, 1), run) for run in items],
         threads=threads,
         views=sweep.views,
         buffers=[buffer for buffer in sweep.buffers if buffer.kind != "scratch"],
@@ -59,52 +86,52 @@ def sweep_step(sweep: Sweep, threads: int) -> Step:
 
 
 def chain_step(chain: Chain, lanes: int) -> Step:
-    stages, head, last = chain.stages, chain.stages[0], chain.stages[-1]
-    held, scratch_bytes = scratch_views(chain)
-    kernels: list[tuple[Kernel, Record]] = []
+    stages, head, last, band = chain.stages, chain.stages[0], chain.stages[-1], band_rows(chain)
+    held, scratch_bytes = scratch_views(chain, band)
 
-    def add(stage: Stage, input: View | None = None, output: View | None = None) -> int:
-        kernels.append((stage.kernel, stage_record(stage, lanes, chain.cut.group_channels, input, output)))
-        return len(kernels) - 1
+    def call(stage: Stage, input: View | None = None, output: View | None = None) -> Call:
+        record = stage_record(stage, lanes, chain.cut.group_channels, input, output)
+        # A lone stage's groups are shared out as tasks.
+        return Call(stage.kernel, record, stage.height, groups=stage.groups if held else 1)
 
-    for stage, input, output in zip(stages, [None, *held], [*held, None], strict=True):
-        add(stage, input, output)
-    for sibling in last.siblings:
-        add(sibling)
-    movers = {
-        position: add(_row_mover(consumer.input), view, view)
-        for position, (consumer, view) in enumerate(zip(stages[1:], held, strict=True))
-        if consumer.rows.span > consumer.rows.stride
-    }
-    if head.rows.span > head.rows.stride and head.input.padded and fixed(head.input.shape[2]) is None:
-        # At another size this stage may be fused with the one before, and that must not need new code.
-        kernels.append((_row_mover(head.input).kernel, []))
+    calls = list(map(call, stages, [None, *held], [*held, None]))
+    for position, (reader, view) in enumerate(zip(stages[1:], held, strict=True)):
+        mover = call(_row_mover(reader.input), view, view) if _rows_overlap(reader) else None
+        calls[position] = calls[position]._replace(output=row_buffer(view, reader), mover=mover)
+    may_follow_another = _rows_overlap(head) and head.input.padded and fixed(head.input.shape[2]) is None
 
-    calls = list(strip_calls(chain, held, movers))
-    work, inner = [*stages, *last.siblings], {stage.output.buffer for stage in stages[:-1]}
+    inner = {stage.output.buffer for stage in stages[:-1]}
     views = [view for s in (last, *stages[:-1], *last.siblings) for view in s.views]
     return Step(
-        work=work,
-        kernels=kernels,
-        calls=calls,
-        tasks=_tasks(chain, len(calls)),
+        work=[*stages, *last.siblings],
+        stages=calls,
+        siblings=[call(sibling) for sibling in last.siblings],
+        band=band,
+        tasks=_tasks(chain),
         threads=chain.cut.threads,
         views=[view for view in views if view.buffer not in inner],
         buffers=[buffer for stage in reversed(stages) for buffer in stage.buffers if buffer not in inner],
         scratch_bytes=scratch_bytes,
+        spare_kernels=[_row_mover(head.input).kernel] if may_follow_another else [],
     )
 
 
-def _tasks(chain: Chain, strips: int) -> list[Task]:
-    images, threads = int(chain.stages[-1].output.shape[0]), chain.cut.threads
-    wanted = threads * _TASKS_PER_THREAD if threads > 1 else 1
-    image_runs = even_ranges(images, images if strips > 1 else wanted)
-    group_runs = even_ranges(chain.cut.groups, wanted // (len(image_runs) * strips))
-    return [Task(i, g, strip) for i, strip, g in itertools.product(image_runs, range(strips), group_runs)]
+def _tasks(chain: Chain) -> list[Task]:
+    cut, head, last = chain.cut, chain.stages[0], chain.stages[-1]
+    images, strips = last.output.shape[0], even_runs(last.height, cut.strips)
+    groups = ceil_div(head.channels, cut.group_channels) if cut.group_channels else cut.groups
+    wanted = cut.threads * _TASKS_PER_THREAD if cut.threads > 1 else 1
+    image_runs = even_runs(images, estimate(images) if len(strips) > 1 else wanted)
+    group_runs = even_runs(groups, wanted // (len(image_runs) * len(strips)))
+    return [Task(i, g, strip) for i, strip, g in itertools.product(image_runs, strips, group_runs)]
+
+
+def _rows_overlap(stage: Stage) -> bool:
+    return stage.rows.span > stage.rows.stride
 
 
 def _row_mover(view: View) -> Stage:
-    """Moves the rows that the next band needs again to the top of a buffer that is blocked like `view`."""
+    """Copies rows within a buffer that is blocked like `view`."""
     layout = Layout(view.block, view.block, view.dtype)
     return Stage(
         kernel=Pixelwise(layout, Epilogue(layout)),
@@ -112,7 +139,7 @@ def _row_mover(view: View) -> Stage:
         output=view,
         operands=(),
         window=POINTWISE,
-        channels=int(view.shape[1]),
+        channels=view.shape[1],
         channel_unit=0,
         cycles=0,
     )

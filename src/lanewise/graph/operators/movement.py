@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import Array, Node, Operator
-from lanewise.graph.sizes import Shape, Varying, derived
+from lanewise.graph.sizes import Shape, fixed, is_size
 
 
 class Movement(Operator):
@@ -25,7 +25,7 @@ class Reshape(Movement):
     extents: Shape
 
     def shape(self, *inputs: Node) -> Shape:
-        if min(self.extents, default=0) < 0 or math.prod(self.extents) != math.prod(inputs[0].shape):
+        if any(n < 0 for n in self.extents) or math.prod(self.extents) != math.prod(inputs[0].shape):
             raise ModelError(f"cannot reshape {inputs[0].shape} to {self.extents}")
         return self.extents
 
@@ -63,7 +63,7 @@ class Slice(Movement):
         (x,) = inputs
         _check_axis(x, self.axis)
         ends = (self.start, self.start + (self.count - 1) * self.step)
-        inside = min(ends) >= 0 and max(ends) < x.shape[self.axis]
+        inside = all(0 <= end < x.shape[self.axis] for end in ends)
         if self.count < 0 or self.step == 0 or (self.count and not inside):
             raise ModelError(f"elements {ends[0]} to {ends[1]} are not on axis {self.axis} of {x.shape}")
         return *x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]
@@ -75,7 +75,7 @@ class Slice(Movement):
 
 @dataclass(frozen=True)
 class Gather(Movement):
-    """The elements at `indices` along one axis. `count` repeats their number, marked if it is dynamic."""
+    """The elements at `indices` along one axis. `count` repeats their number, as a Size if it is dynamic."""
 
     axis: int
     indices: tuple[int, ...]
@@ -100,7 +100,7 @@ class Broadcast(Movement):
 
     def shape(self, *inputs: Node) -> Shape:
         (x,) = inputs
-        if min(self.extents, default=0) < 0 or broadcast_shapes(x.shape, self.extents) != self.extents:
+        if any(n < 0 for n in self.extents) or broadcast_shapes(x.shape, self.extents) != self.extents:
             raise ModelError(f"cannot expand {x.shape} to {self.extents}")
         return self.extents
 
@@ -136,7 +136,7 @@ class Pad(Movement):
 
     def shape(self, *inputs: Node) -> Shape:
         (x,) = inputs
-        if len(self.widths) != x.rank or any(min(pair) < 0 for pair in self.widths):
+        if len(self.widths) != x.rank or any(n < 0 for pair in self.widths for n in pair):
             raise ModelError(f"cannot pad shape {x.shape} by {self.widths}")
         return tuple([extent + sum(pair) for extent, pair in zip(x.shape, self.widths, strict=True)])
 
@@ -148,18 +148,20 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule. An extent is dynamic unless a fixed extent above one settles it."""
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape is result or (
-            len(shape) <= len(result) and shape in ((), (1,)) and Varying not in map(type, shape)
-        ):
+        if shape is result or not shape:
             continue
         rank = max(len(result), len(shape))
         merged = []
         for a, b in zip(
             (1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape, strict=True
         ):
-            if a != b and 1 not in (a, b):
+            if 1 in (fixed(a), fixed(b)):
+                merged.append(b if fixed(a) == 1 else a)
+            elif a == b:
+                merged.append(b if is_size(a) else a)
+            elif 1 in (a, b):
+                merged.append(b if a == 1 else a)
+            else:
                 raise ModelError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-            settled = [extent for extent in (a, b) if type(extent) is int and extent != 1]
-            merged.append(settled[0] if settled else derived(b if a == 1 else a, a, b))
         result = tuple(merged)
     return result

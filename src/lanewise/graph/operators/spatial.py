@@ -137,7 +137,7 @@ class ConvTranspose(Filtering):
         for slide, extent in zip((self.window.rows, self.window.columns), shape[2:], strict=True):
             slide.check()
             size.append((extent - 1) * slide.stride + slide.span - slide.before - slide.after)
-        if min(size) < 1:
+        if any(extent < 1 for extent in size):
             raise ModelError(f"the padding leaves an output of {size[0]}x{size[1]} pixels")
         return size
 
@@ -185,9 +185,8 @@ class Pool(Sliding):
 class Resample(Operator):
     """Inputs: image, then the source coordinate of each output row and of each output column.
 
-    Coordinates are constants within the image, and whole numbers unless `linear`. The result's `size` is
-    an attribute because a constant's shape cannot be marked as dynamic. An image of narrow integers stays so,
-    unless it is interpolated.
+    Coordinates are constants within the image, and whole numbers unless `linear`. An image of narrow
+    integers stays so, unless it is interpolated.
     """
 
     size: tuple[int, int]
@@ -196,9 +195,8 @@ class Resample(Operator):
     def shape(self, *inputs: Node) -> Shape:
         x, *axes = inputs
         _check_image(x, PIXEL_TYPES)
-        for axis, extent, count in zip(axes, x.shape[2:], self.size, strict=True):
-            places = axis.value()
-            if places.shape != (count,) or not count or not 0 <= places.min() <= places.max() <= extent - 1:
+        for axis, count in zip(axes, self.size, strict=True):
+            if axis.shape != (count,) or not count or not axis.is_constant:
                 raise ModelError(f"cannot resize {x.shape[2:]} to {self.size} at the given coordinates")
         return *x.shape[:2], *self.size
 

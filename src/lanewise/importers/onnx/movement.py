@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import FLOAT, Node, constant, size_constant
+from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
+from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.sizes import Shape, ceil_div
 from lanewise.importers import shaping
 from lanewise.importers.dtypes import INT64, NATIVE

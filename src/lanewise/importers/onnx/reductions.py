@@ -7,11 +7,12 @@ from functools import lru_cache
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import mean
 from lanewise.graph.expression import X, Y, Z, call
-from lanewise.graph.node import FLOAT, Node, size_constant
+from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.operators.spatial import Pool
+from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import decompositions
 from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, SUBTRACT, swap_last

@@ -2,25 +2,42 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from lanewise.errors import ModelError, UnsupportedError
+from lanewise.graph import coordinates
 from lanewise.graph.compositions import average_pool, ceiled
-from lanewise.graph.node import FLOAT, Array, Node, constant
+from lanewise.graph.coordinates import Coordinates, Rounding, Stretching
+from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
-from lanewise.graph.sizes import Shape, Varying, ceil_div, derived
+from lanewise.graph.sizes import Shape, ceil_div, larger, smaller, to_float32
 from lanewise.graph.window import Slide, Window
 from lanewise.importers.decompositions import cast
 from lanewise.importers.dtypes import FLOATS, NARROW
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Operands, Rules, operand
-from lanewise.importers.resizing import COORDINATES, ROUNDINGS, Resizing, Stretching
+from lanewise.importers.resizing import Resizing
 from lanewise.importers.shaping import axes_of, integers, numbers
 
 RULES = Rules()
 _ZERO = constant(0, FLOAT)
+_COORDINATES: dict[str, Coordinates] = {
+    "half_pixel": coordinates.half_pixel,
+    "half_pixel_symmetric": coordinates.half_pixel_symmetric,
+    "pytorch_half_pixel": coordinates.pytorch_half_pixel,
+    "align_corners": coordinates.align_corners,
+    "asymmetric": coordinates.asymmetric,
+    "tf_half_pixel_for_nn": coordinates.tf_half_pixel_for_nn,
+}
+_ROUNDINGS: dict[str, Rounding] = {
+    "round_prefer_floor": coordinates.round_prefer_floor,
+    "round_prefer_ceil": coordinates.round_prefer_ceil,
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
 
 
 def _is_volume(op: Operation, operands: Operands) -> bool:
@@ -104,7 +121,7 @@ def transposed_convolution(op: Operation, x: Node, weight: Node, bias: Node | No
         if sizes or mode.startswith("SAME"):
             total = slide.span + extra - slide.stride
             total = total + extent * slide.stride - sizes[axis] if sizes else max(total, 0)
-            before = derived(max(total // 2 if mode == "SAME_UPPER" else total - total // 2, 0), total)
+            before = larger(total // 2 if mode == "SAME_UPPER" else total - total // 2, 0)
             after = total - before
         slides[axis] = slide._replace(before=before, after=after - extra)
     bias = bias or Broadcast((weight.shape[1] * groups,))(_ZERO)
@@ -122,12 +139,12 @@ def _pool_window(op: Operation, x: Node) -> Window:
         return window
     slides = []
     for slide, extent in zip(window, as_image(x).shape[2:], strict=True):
-        padded = int(extent + slide.before + slide.after)
+        padded = extent + slide.before + slide.after
         if padded < slide.span < padded + slide.stride:
             if op.version >= 19:  # since then, the overhang does not count towards an average's divisor
-                slide = slide._replace(taps=ceil_div(padded, slide.dilation), stride=padded)
+                slide = slide._replace(taps=ceil_div(int(padded), slide.dilation), stride=int(padded))
             else:
-                slide = slide._replace(after=slide.after + derived(slide.span - padded, extent))
+                slide = slide._replace(after=slide.after + slide.span - padded)
         slides.append(slide)
     return Window(*slides)
 
@@ -151,7 +168,7 @@ def mean_pool(op: Operation, x: Node) -> Node:
 def _scaled(extent: int, scale: float) -> Stretching:
     if not 0 < scale < math.inf:
         raise ModelError(f"cannot resize by a factor of {scale}")
-    return Stretching(extent, derived(int(np.float32(scale) * np.float32(extent)), extent), scale)
+    return Stretching(extent, math.floor(to_float32(to_float32(scale) * to_float32(extent))), scale)
 
 
 def _stretchings(op: Operation, x: Node, scales: Node | None, sizes: Node | None) -> list[Stretching]:
@@ -161,16 +178,14 @@ def _stretchings(op: Operation, x: Node, scales: Node | None, sizes: Node | None
     if len(given) != 1 or given[0].shape != (len(axes),):
         raise ModelError(f"expected either {len(axes)} scales or {len(axes)} sizes")
     if given[0] is scales:
-        marks = scales.varying().tolist()
-        marked = [Varying(extent) if mark else extent for extent, mark in zip(extents, marks, strict=True)]
-        found = map(_scaled, marked, numbers(scales))
+        found = map(_scaled, extents, numbers(scales))
     else:
         targets = integers(given[0])
         found = map(Stretching.to, extents, targets)
         policy = op.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
         if policy != "stretch":
-            scale = (min if policy == "not_larger" else max)([axis.scale for axis in found])
-            rounded = [derived(int(scale * extent + 0.5), *extents, *targets) for extent in extents]
+            scale = reduce(smaller if policy == "not_larger" else larger, [axis.scale for axis in found])
+            rounded = [math.trunc(scale * extent + 0.5) for extent in extents]
             found = map(Stretching, extents, rounded, [scale] * len(axes))
     changed = dict(zip(axes, found, strict=True))
     return [changed.get(axis) or Stretching.to(extent, extent) for axis, extent in enumerate(x.shape)]
@@ -202,12 +217,9 @@ def resize(
     linear = op.choice("mode", "nearest", "linear", "bilinear") != "nearest"
     if op.version < 11 or op.kind == "Upsample":
         axes = _stretchings(op, x, second or constant(op.array("scales")), None)
-        resizing = Resizing(COORDINATES["asymmetric"], None) if linear else Resizing(_old_nearest, np.floor)
-        return resizing(x, axes)
-    coordinates = COORDINATES[op.choice("coordinate_transformation_mode", *COORDINATES)]
-    rounding = None if linear else ROUNDINGS[op.choice("nearest_mode", *ROUNDINGS)]
-    return Resizing(coordinates, rounding)(x, _stretchings(op, x, scales, sizes))
-
-
-def _old_nearest(pixels: Array, axis: Stretching) -> Array:
-    return np.ceil(pixels / axis.scale) if axis.scale < 1 else pixels / axis.scale
+        if linear:
+            return Resizing(coordinates.asymmetric, None)(x, axes)
+        return Resizing(coordinates.old_nearest, np.floor)(x, axes)
+    convention = _COORDINATES[op.choice("coordinate_transformation_mode", *_COORDINATES)]
+    rounding = None if linear else _ROUNDINGS[op.choice("nearest_mode", *_ROUNDINGS)]
+    return Resizing(convention, rounding)(x, _stretchings(op, x, scales, sizes))

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import INT32, Node, constant, size_constant
+from lanewise.graph.node import INT32, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Slice, Transpose
+from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.sizes import fixed
 from lanewise.importers import shaping
 from lanewise.importers.decompositions import cast
@@ -24,7 +25,7 @@ _moves = partial(RULES.add, types=NATIVE, folds=True)
 def pairs(x: Node) -> list[tuple[int, int]]:
     """Paddings or crops: cells before and after, for each axis."""
     cells = integers(x)
-    if x.shape[1:] != (2,) or min(cells, default=0) < 0:
+    if x.shape[1:] != (2,) or any(cell < 0 for cell in cells):
         raise ModelError(f"expected pairs of sizes that are not negative, found {cells} in shape {x.shape}")
     return list(zip(cells[::2], cells[1::2], strict=True))
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import average_pool
+from lanewise.graph.coordinates import Stretching, TfliteCoordinates, round_half_up
 from lanewise.graph.expression import X, call
-from lanewise.graph.node import FLOAT, Array, Node, constant
+from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
-from lanewise.graph.sizes import Shape, derived
+from lanewise.graph.sizes import Shape, larger
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import shaping
 from lanewise.importers.decompositions import SQUARE, cast
@@ -20,7 +21,7 @@ from lanewise.importers.dtypes import FLOATS, NARROW
 from lanewise.importers.operation import Operation
 from lanewise.importers.quantisation import QuantParams
 from lanewise.importers.registry import Rules
-from lanewise.importers.resizing import TO_NCHW, TO_NHWC, Resizing, Stretching
+from lanewise.importers.resizing import TO_NCHW, TO_NHWC, Resizing
 from lanewise.importers.shaping import integers
 from lanewise.importers.tflite.arithmetic import activated, layer_input
 from lanewise.importers.tflite.dilations import DILATED
@@ -97,7 +98,7 @@ def dilated_convolution(
         if (extent + sum(pad)) % size:
             raise ModelError(f"{extent} pixels padded by {pad} do not divide into blocks of {size}")
         margins = slide.before * size + pad[0] - cut[0], slide.after * size + pad[1] - cut[1]
-        slides.append(Slide(slide.taps, 1, slide.dilation * size, *[derived(max(m, 0), m) for m in margins]))
+        slides.append(Slide(slide.taps, 1, slide.dilation * size, *[larger(m, 0) for m in margins]))
         trims.append((min(0, margins[0]), min(0, margins[1])))
     return _convolve(op, shaping.pad(image, trims), weight, bias, slides)
 
@@ -158,24 +159,14 @@ def pool(op: Operation, x: Node) -> Node:
     return TO_NHWC(activated(op, pooled))
 
 
-def _round_half_up(places: Array) -> Array:
-    return np.asarray(np.floor(places + 0.5))
-
-
 @RULES.add("RESIZE_NEAREST_NEIGHBOR", known=(1,), types=FLOATS | NARROW)
 @RULES.add("RESIZE_BILINEAR", known=(1,))
 def resize(op: Operation, x: Node, size: Node) -> Node:
     corners, centres = op.integer("AlignCorners", 0), op.integer("HalfPixelCenters", 0)
     linear = op.kind == "RESIZE_BILINEAR"
-
-    def coordinates(pixels: Array, axis: Stretching) -> Array:
-        inset = 1 if corners and axis.size > 1 else 0
-        step = np.float32(axis.extent - inset) / np.float32(axis.size - inset)
-        return np.asarray((pixels + 0.5) * step - 0.5 * linear if centres else pixels * step)
-
     if size.shape != (2,):
         raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
     image = _image(x)
-    rounding = _round_half_up if corners else np.floor
-    resizing = Resizing(coordinates, None if linear else rounding)
+    rounding = round_half_up if corners else np.floor
+    resizing = Resizing(TfliteCoordinates(bool(corners), bool(centres), linear), None if linear else rounding)
     return TO_NHWC(resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size))))

@@ -57,7 +57,7 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
         value_features=value_features,
         scratch=Address(Buffer("scratch", scratch_bytes), 0),
     )
-    scores = math.prod(map(int, (*batch, queries, keys)))
+    scores = math.prod((*batch, queries, keys))
     multiply_adds = scores * (key_features + value_features)
     cycles = (multiply_adds * costs.MULTIPLY_ADD + scores * costs.ROWWISE) / lanes
     yield Sweep(kernel, arguments, views, split.items, split.unit, cycles, multiply_adds)

@@ -38,13 +38,13 @@ def direct(
 
     flat = window == POINTWISE and rows_follow_on([input, output, *destination.operands], width)
     run = fixed(width * height if flat else width)  # of pixels that tiles cover without a break
-    outputs = int(channels) // groups if epilogue.tail else round_up(int(channels) // groups, lanes)
+    outputs = channels // groups if epilogue.tail else round_up(channels // groups, lanes)
     strided = layout.pixel_stride is None
     if isinstance(filters, View):
         tiles = convolution_tiles(placed.target, product, filters.block, None, strided)
         tiles = {tile: cost for tile, cost in tiles.items() if tile.vectors * lanes == filters.block}
     else:
-        tiles = convolution_tiles(placed.target, product, outputs, run, strided)
+        tiles = convolution_tiles(placed.target, product, int(outputs), run, strided)
     tiling, vectors = placed.chooser.pick("tile", tiles, costs.SHARING_MARGIN)
     if not flat and run is not None:
         tiling = tiling._replace(singles=False)
@@ -60,7 +60,7 @@ def direct(
         epilogue=epilogue,
         tiling=tiling,
         vectors=vectors,
-        last_panel=outputs % (vectors * lanes),
+        last_panel=int(outputs % (vectors * lanes)),
         last_block=int(depth % layout.block),
         has_blocks=depth >= layout.block,
         header=header,
@@ -71,7 +71,7 @@ def direct(
         weights, zero = WeightsArgument(filters.address, panel_stride // vectors, image_stride), None
     else:
         weights, zero = panels(filters, product, header, layout.block, lanes, vectors), filters.zero
-    terms = int(depth) * window.rows.taps * window.columns.taps
+    terms = depth * window.rows.taps * window.columns.taps
     return new_stage(
         kernel, input, destination, window, lanes, terms * costs.MULTIPLY_ADD / product.depth
     )._replace(
@@ -82,5 +82,5 @@ def direct(
         groups=groups,
         channel_unit=channel_unit(vectors * lanes, output, *destination.operands) if groups == 1 else 0,
         product=product,
-        multiply_adds=math.prod(map(int, output.shape)) * terms,
+        multiply_adds=math.prod(output.shape) * terms,
     )

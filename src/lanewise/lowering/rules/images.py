@@ -5,17 +5,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lanewise.codegen.products import Product
-from lanewise.graph.node import FLOAT
+from lanewise.graph.coordinates import coordinate_table
+from lanewise.graph.node import FLOAT, INT32
 from lanewise.graph.operators.fused import Pick, Select
 from lanewise.graph.operators.rowwise import NormaliseChannels
 from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.graph.operators.tables import Tabulated
 from lanewise.graph.sizes import fixed, round_up
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.kernels.channelwise import Depthwise, DepthwiseArguments, Pooling
 from lanewise.kernels.normalisation import ChannelNormalisation, NormalisationArguments
 from lanewise.kernels.pixelwise import Pixelwise
 from lanewise.kernels.repack import PLANES, Repack
-from lanewise.kernels.resample import Resampling, ResamplingArguments, coordinate_table
+from lanewise.kernels.resample import Resampling, ResamplingArguments
 from lanewise.kernels.selection import Selection, SelectionArguments
 from lanewise.lowering.calls import KernelCall, Stage
 from lanewise.lowering.images import image_argument, image_layout, layout_of
@@ -46,7 +48,7 @@ def depthwise(
     return new_stage(kernel, input, destination, window, lanes, taps * costs.WINDOW_TAP)._replace(
         arguments=DepthwiseArguments(weights, (filters.zero,) if filters.zero else ()),
         product=product,
-        multiply_adds=math.prod(map(int, destination.view.shape)) * taps,
+        multiply_adds=math.prod(destination.view.shape) * taps,
     )
 
 
@@ -80,9 +82,11 @@ def _channelwise_spec(
 
 def resample(placed: PlacedNode, op: Resample) -> Iterator[KernelCall]:
     (input,), destination, lanes = placed.views.inputs, placed.destination, placed.target.lanes
-    tables = ResamplingArguments(
-        *[table_address(coordinate_table(x.value())) for x in placed.node.inputs[1:3]]
+    rows, columns = (
+        table_address(Tabulated(coordinate_table, (extent,), (*places.shape, 3), INT32)(places))
+        for places, extent in zip(placed.node.inputs[1:3], input.shape[2:], strict=True)
     )
+    tables = ResamplingArguments(rows, columns)
     if not placed.views.as_images:
         yield from sweeps.resample_planes(op.linear, input, destination, tables, lanes)
         return

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.graph.sizes import fixed, round_up
+from lanewise.graph.sizes import always_equal, fixed, round_up
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.strided import FEW_CHANNELS
 from lanewise.lowering.views import View
@@ -61,7 +61,7 @@ def nests(views: Sequence[View], lead: int, special: Sequence[int] = ()) -> Iter
         ]
         # A dynamic extent of one makes two strides equal; the dynamic stride is then the outer one.
         axes.sort(key=lambda axis: (-abs(axis.strides[lead]), fixed(axis.strides[lead]) is not None))
-        starts = [(axis, start) for axis, (start, _) in enumerate(choice) if start]
+        starts = [(axis, start) for axis, (start, _) in enumerate(choice) if fixed(start) != 0]
         moved = [view._replace(offset=view.offset + sum([view.step(*at) for at in starts])) for view in views]
         yield LoopNest([view.address for view in moved], _merged(axes))
 
@@ -79,8 +79,7 @@ def _merged(axes: list[Axis]) -> list[Axis]:
 def _follows_on(outer: Axis, inner: Axis) -> bool:
     """Whether two loops are one, at every size: a dynamic stride does not match a fixed one by chance."""
     for outer_stride, stride in zip(outer.strides, inner.strides, strict=True):
-        span = inner.extent * stride if stride else 0
-        if span != outer_stride or (span and type(span) is not type(outer_stride)):
+        if not always_equal(inner.extent * stride if fixed(stride) != 0 else 0, outer_stride):
             return False
     return outer.special == inner.special
 

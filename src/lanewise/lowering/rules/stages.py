@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.graph.node import Node
 from lanewise.graph.operators.fused import Fused
-from lanewise.graph.sizes import ceil_div, fixed
+from lanewise.graph.sizes import ceil_div, fixed, is_size
 from lanewise.graph.window import POINTWISE, Slide, Window
 from lanewise.kernels.support.image import Epilogue, ImageKernel
 from lanewise.lowering.calls import Stage
@@ -37,7 +37,7 @@ class Destination(NamedTuple):
         """A last, partial vector of channels is accessed whole only if every view has room for that."""
         views = (self.view, *self.operands, *also_accessed)
         has_room = groups == 1 and all(view.padded or not layout_of(view, lanes).block for view in views)
-        tail = 0 if has_room else int(self.view.shape[1]) // groups % lanes
+        tail = 0 if has_room else int(self.view.shape[1] // groups % lanes)
         operands = tuple(
             [layout_of(v, lanes)._replace(same_rows=fixed(v.strides[2]) == 0) for v in self.operands]
         )
@@ -72,7 +72,7 @@ def new_stage(
 ) -> Stage:
     """One that keeps channels apart. `work` is the cycles for a vector of results, before the epilogue."""
     output, expression, operands = destination
-    batch, channels, height, width = map(int, output.shape)
+    batch, channels, height, width = output.shape
     vectors = batch * ceil_div(channels, lanes) * height * width
     return Stage(
         kernel=kernel,
@@ -97,10 +97,10 @@ def window_spec(window: Window) -> Window:
         return POINTWISE
 
     def bound(slide: Slide, pad: int) -> int:
-        return max(int(pad), 0 if fixed(pad) is not None else slide.span - 1)
+        return slide.span - 1 if is_size(pad) and pad < slide.span else max(int(pad), 0)
 
     rows, columns = window.rows, window.columns
-    padded = int(bound(rows, rows.before) + bound(rows, rows.after) > 0)
+    padded = int(any((is_size(pad) and rows.span > 1) or pad > 0 for pad in (rows.before, rows.after)))
     return Window(
         rows._replace(before=padded, after=padded),
         columns._replace(before=bound(columns, columns.before), after=bound(columns, columns.after)),

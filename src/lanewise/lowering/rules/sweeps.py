@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.graph.expression import IDENTITY, Expression, literal
-from lanewise.graph.node import FLOAT
+from lanewise.graph.node import FLOAT, constant
 from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.operators.rowwise import Normalise, Rowwise, Softmax
-from lanewise.graph.sizes import Varying, derived, fixed
+from lanewise.graph.sizes import estimate, fixed, holds_sizes, is_size, smaller, unfixed
 from lanewise.kernels.elementwise import Elementwise, ElementwiseArguments
 from lanewise.kernels.reduction import Reduction, RowArguments, RowKernel, RowNormalisation, RowSoftmax
 from lanewise.kernels.resample import (
@@ -66,17 +66,18 @@ class _Split(NamedTuple):
 def split_nest(nest: LoopNest, units: Sequence[int]) -> _Split:
     """`units` has the least piece of each axis, or 0 if it cannot be shared out."""
     extents = tuple([axis.extent for axis in nest.axes])
-    pieces = [int(extent) // unit if unit else 0 for extent, unit in zip(extents, units, strict=True)]
+    pieces = [estimate(extent) // unit if unit else 0 for extent, unit in zip(extents, units, strict=True)]
     axis = max(range(len(pieces)), key=lambda i: min(pieces[i], _ENOUGH_ITEMS))
     strides = zip(*[axis.strides for axis in nest.axes], strict=True)
     operands = [StridedArgument(*pair) for pair in zip(nest.addresses, strides, strict=True)]
-    return _Split(
-        NestArgument(axis, extents), operands, int(extents[axis]) if all(extents) else 0, units[axis]
-    )
+    items = extents[axis] * smaller(
+        math.prod(extents[:axis] + extents[axis + 1 :]), 1
+    )  # none if any is empty
+    return _Split(NestArgument(axis, extents), operands, items, units[axis])
 
 
 def _vector_count(axes: Sequence[Axis], columns: Axis, lanes: int) -> float:
-    return math.prod([int(axis.extent) for axis in axes]) / min(max(columns.extent, 1), lanes)
+    return math.prod([estimate(axis.extent) for axis in axes]) / min(max(estimate(columns.extent), 1), lanes)
 
 
 def elementwise(
@@ -92,8 +93,8 @@ def elementwise(
     no_loop = Axis(1, (0,) * len(views))
     # Dynamic axes merge at some sizes and not at others, which must not change the kernel.
     levels = len(output.shape) + len({(view.blocked, view.block) for view in views} - {(None, 1)})
-    rank = max(_LEAST_RANK, levels if Varying in map(type, output.shape) else 0)
-    tables = (table_address(np.array(lookup.indices, np.int32)),) if lookup else ()
+    rank = max(_LEAST_RANK, levels if holds_sizes(output.shape) else 0)
+    tables = (table_address(constant(np.array(lookup.indices, np.int32))),) if lookup else ()
     for addresses, axes in nests(views, 0, [lookup.axis] if lookup else ()):
         if axes and axes[-1].special:
             axes.append(axes.pop(-2) if len(axes) > 1 else no_loop)
@@ -116,11 +117,13 @@ def _elementwise_kernel(
     )
     by_runs = None
     if not transposed:  # dynamic strides can tie, so the order of their axes must not shape the kernel
-        axes = [axis._replace(extent=derived(axis.extent, axis.strides[0])) for axis in axes]
+        axes = [
+            axis._replace(extent=unfixed(axis.extent)) if is_size(axis.strides[0]) else axis for axis in axes
+        ]
         by_runs = arranged_by_runs(axes) if short_runs else None
     axes, tiled = transposed or by_runs or axes, bool(transposed) or short_runs
     rows, columns = axes[-2:]
-    few_channels = fixed(rows.extent) if transposed and rows.extent <= FEW_CHANNELS else None
+    few_channels = fixed(rows.extent) if transposed and (fixed(rows.extent) or 0) <= FEW_CHANNELS else None
 
     def access(position: int, spare: int) -> Access:
         lane_stride = unit_stride(columns.strides[position], few_channels and few_channels + spare)
@@ -174,7 +177,9 @@ def resample_planes(
         input=accesses[1],
         operands=tuple(accesses[2:]),
     )
-    stretched = min(int(input.shape[2]) / int(rows.extent), 1 + linear)  # input rows for each output row
+    stretched = min(
+        estimate(input.shape[2]) / estimate(rows.extent), 1 + linear
+    )  # input rows for each output row
     work = stretched * (1 + linear) * lanes * costs.GATHERED_LANE
     work += len(views) + costs.expression(destination.expression)
     planes = [view._replace(shape=view.shape[:2], strides=view.strides[:2]) for view in views]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lanewise.graph.compositions import filled
 from lanewise.graph.operators.movement import Slice
 from lanewise.graph.operators.spatial import ConvTranspose
-from lanewise.graph.sizes import ceil_div, fixed
+from lanewise.graph.sizes import ceil_div, fixed, larger
 from lanewise.graph.window import Slide, Window
 from lanewise.lowering.packing import Filters
 from lanewise.lowering.rules.stages import Destination
@@ -42,9 +42,9 @@ def _along_axis(slide: Slide, inputs: int, outputs: int) -> Iterator[_AxisPhase]
         taps = range(reaching[-1], -1, -(slide.stride // shared)) if reaching else range(0)
         before = (max(reaching, default=0) * slide.dilation - first - int(slide.before)) // slide.stride
         part = Slide(max(len(taps), 1), 1, slide.dilation // shared, before)
-        after = int(count + part.span - 1 - before - inputs)
+        after = count + part.span - 1 - before - inputs
         least = int(fixed(slide.before) is None)  # a dynamic crop may need the padded kernel at another size
-        yield _AxisPhase(first, count, slide.stride, part._replace(after=max(after, least)), taps)
+        yield _AxisPhase(first, count, slide.stride, part._replace(after=larger(after, least)), taps)
 
 
 class Phase(NamedTuple):
@@ -69,7 +69,7 @@ def phases(op: ConvTranspose, input: View, destination: Destination, filters: Fi
             for axis, chosen in ((2, rows.taps), (3, columns.taps)):
                 share = Slice(axis, chosen.start, len(chosen), chosen.step)(share)
         else:  # no input reaches these pixels: a window that lies wholly in the padding leaves the bias
-            window = Window(rows.slide._replace(taps=1, before=int(height)))
+            window = Window(rows.slide._replace(taps=1, before=height))
             share = filled((*weights.shape[:2], 1, 1), 0, weights.dtype)
         output, *operands = (columns.of(rows.of(v, 2), 3) for v in (destination.view, *destination.operands))
         part = Destination(output, destination.expression, tuple(operands))

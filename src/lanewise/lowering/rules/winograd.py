@@ -41,7 +41,7 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     weights = WinogradFilters(size, outputs)(filters.weights)
     transformed = Filters(weights, filled((positions * outputs,), 0, products.dtype), groups=positions)
     stage = direct(placed, method.product, spread, Destination(products), POINTWISE, transformed)
-    yield stage._replace(multiply_adds=int(math.prod(destination.view.shape)) * filters.depth * 9)
+    yield stage._replace(multiply_adds=math.prod(destination.view.shape) * filters.depth * 9)
 
     collecting = WinogradOutput(size, layout_of(products, lanes), destination.epilogue(lanes))
     work = costs.WINOGRAD_TRANSFORM * positions / size**2

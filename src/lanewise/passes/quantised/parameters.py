@@ -27,7 +27,7 @@ def _unmoved(x: Node) -> Node:
 
 def number(x: Node) -> float | None:
     """The value of a single constant."""
-    return float(x.value().item()) if x.is_constant and is_single(x) else None
+    return float(x.value().item()) if x.is_constant and not x.varies and is_single(x) else None
 
 
 def same(a: Node, b: Node) -> bool:

@@ -13,7 +13,7 @@ from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
 from lanewise.tools.text import shape_text
 
-Size = tuple[int, int]  # width, height
+PictureSize = tuple[int, int]  # width, height
 Numbers = tuple[float, ...]
 
 
@@ -84,12 +84,12 @@ class Frame:
                     return cls(info, False, channels, middle, first)
         raise InputError(f"input {info.name!r} {shape_text(info.shape)} is not one picture; give a .npy file")
 
-    def resized(self, size: Size) -> Self:
+    def resized(self, size: PictureSize) -> Self:
         if (self.width or size[0], self.height or size[1]) != size:
             raise InputError(f"--size does not fit input {self.info.name!r} {shape_text(self.info.shape)}")
         return replace(self, width=size[0], height=size[1])
 
-    def size_for(self, picture: Size, multiple: int = 1) -> Size:
+    def size_for(self, picture: PictureSize, multiple: int = 1) -> PictureSize:
         """Sides that the model leaves open keep the picture's proportions."""
         scale = self.width / picture[0] if self.width else self.height / picture[1] if self.height else 1
         width, height = (max(1, round(side * scale / multiple)) * multiple for side in picture)
@@ -129,7 +129,7 @@ class Recipe:
             raise InputError("--std cannot be zero")
         return cls(frame, fit, bgr, (mean, std))
 
-    def apply(self, picture: Image.Image, size: Size) -> Array:
+    def apply(self, picture: Image.Image, size: PictureSize) -> Array:
         frame, info = self.frame, self.frame.info
         if frame.channels != 4:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
@@ -151,7 +151,7 @@ class Recipe:
         array = np.ascontiguousarray(pixels, info.dtype)
         return array[None] if len(info.shape or ()) == 4 else array
 
-    def _fitted(self, picture: Image.Image, size: Size) -> Image.Image:
+    def _fitted(self, picture: Image.Image, size: PictureSize) -> Image.Image:
         method = Image.Resampling.BILINEAR
         if self.fit is Fit.CROP:
             return ImageOps.fit(picture, size, method)
@@ -161,7 +161,7 @@ class Recipe:
         width, height = (max(1, round(side * scale)) for side in picture.size)
         return picture.resize((width, height), method).crop((0, 0, *size))
 
-    def describe(self, size: Size) -> str:
+    def describe(self, size: PictureSize) -> str:
         frame = self.frame
         colours = _MODES[frame.channels].replace("L", "grey").replace("RGB", "BGR" if self.bgr else "RGB")
         values = "pixel - 128" if frame.info.dtype == np.int8 else "pixels as they are"

@@ -1,0 +1,105 @@
+"""Where each pixel of a resized image lies in the input, by every convention.
+
+They are computed in float32, as in ONNX Runtime and LiteRT, so that a tie rounds the same way.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.node import FLOAT, Array
+
+_TIE = 1e-6  # as in ONNX Runtime, a coordinate this close to a half counts as exactly a half
+
+
+class Stretching(NamedTuple):
+    """One axis. `scale` differs from size / extent where the size was rounded from it."""
+
+    extent: int
+    size: int
+    scale: float
+
+    @classmethod
+    def to(cls, extent: int, size: int) -> "Stretching":
+        return cls(extent, size, size / extent if extent else 1.0)
+
+    @property
+    def changes(self) -> bool:
+        return self.size != self.extent or self.scale != 1
+
+
+Coordinates = Callable[[Array, Stretching], Array]
+Rounding = Callable[[Array], Array]
+
+
+def half_pixel(x: Array, axis: Stretching) -> Array:
+    return (x + 0.5) / axis.scale - 0.5
+
+
+def half_pixel_symmetric(x: Array, axis: Stretching) -> Array:
+    return half_pixel(x, axis) + (axis.extent - axis.size / axis.scale) / 2
+
+
+def pytorch_half_pixel(x: Array, axis: Stretching) -> Array:
+    return half_pixel(x, axis) if axis.size > 1 else x
+
+
+def align_corners(x: Array, axis: Stretching) -> Array:
+    return np.asarray(x * (axis.extent - 1) / max(axis.size - 1, 1))
+
+
+def asymmetric(x: Array, axis: Stretching) -> Array:
+    return x / axis.scale
+
+
+def tf_half_pixel_for_nn(x: Array, axis: Stretching) -> Array:
+    return (x + 0.5) / axis.scale
+
+
+def old_nearest(x: Array, axis: Stretching) -> Array:
+    """ONNX's before opset 11."""
+    return np.ceil(x / axis.scale) if axis.scale < 1 else x / axis.scale
+
+
+@dataclass(frozen=True)
+class TfliteCoordinates:
+    corners: bool
+    centres: bool
+    linear: bool
+
+    def __call__(self, x: Array, axis: Stretching) -> Array:
+        inset = 1 if self.corners and axis.size > 1 else 0
+        step = np.float32(axis.extent - inset) / np.float32(axis.size - inset)
+        return np.asarray((x + 0.5) * step - 0.5 * self.linear if self.centres else x * step)
+
+
+def round_prefer_floor(x: Array) -> Array:
+    return np.asarray(np.ceil(x.astype(float) - 0.5 - _TIE))
+
+
+def round_prefer_ceil(x: Array) -> Array:
+    return np.asarray(np.floor(x.astype(float) + 0.5 + _TIE))
+
+
+def round_half_up(x: Array) -> Array:
+    return np.asarray(np.floor(x + 0.5))
+
+
+def source_places(axis: Stretching, coordinates: Coordinates, rounding: Rounding | None) -> Array:
+    places: Array = np.arange(axis.size).astype(FLOAT)
+    if axis.changes:
+        places = coordinates(places, axis)
+        places = rounding(places) if rounding else places
+    return np.asarray(np.minimum(np.maximum(places, 0), axis.extent - 1))
+
+
+def coordinate_table(places: Array, extent: int) -> Array:
+    """What kernels read, for each place: the pixels on either side, then the bits of the second's share."""
+    if not 0 <= places.min() <= places.max() <= extent - 1:
+        raise ModelError(f"cannot resize {extent} pixels to {len(places)} at the given coordinates")
+    table = np.empty((len(places), 3), np.int32)
+    table[:, 0], table[:, 1], table[:, 2] = places, np.ceil(places), (places % 1).astype(FLOAT).view(np.int32)
+    return table

@@ -1,0 +1,146 @@
+"""Notes what planning works out from a call's dimensions, and every question that it asks about them."""
+
+import math
+from typing import Any, NamedTuple
+
+from lanewise.graph.algebra import Algebra, Form, constant_form, is_constant
+from lanewise.graph.tape import FUNCTIONS, Calculation, Slot, Tape
+
+_DIMENSION, _CONSTANT = "dimension", "constant"
+
+
+class Noted(NamedTuple):
+    """A number, and how it came about. Operands are positions among the notes."""
+
+    calculation: Calculation
+    value: Any  # in this call
+    typical: Any  # in a call whose every dimension is typical of its class
+    form: Form
+
+
+class SizeClass(NamedTuple):
+    """The values of a dimension that share their fusion and tasks: 1, 2, 3 to 4, 5 to 8, and so on."""
+
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, value: int) -> "SizeClass":
+        if value <= 1:
+            return cls(value, value)
+        high = 1 << (value - 1).bit_length()
+        return cls(high // 2 + 1, high)
+
+    @property
+    def typical(self) -> int:
+        return (self.low + self.high) // 2
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.notes: list[Noted] = []
+        self._algebra = Algebra()
+        self._by_calculation: dict[Calculation, int] = {}
+        self._by_form: dict[Form, int] = {}
+        self._constants: dict[tuple[type, float], int] = {}
+        self._classified: set[int] = set()
+        self._slots: dict[int, Slot] = {}
+
+    def dimension(self, value: int) -> int:
+        form = self._algebra.dimension(len(self.notes))
+        return self._note(Noted(Calculation(_DIMENSION, 0, 0), value, SizeClass.of(value).typical, form))
+
+    def constant(self, value: float) -> int:
+        if (key := (type(value), value)) not in self._constants:
+            form = constant_form(value) if isinstance(value, int) else self._algebra.opaque(repr(value))
+            self._constants[key] = self._note(Noted(Calculation(_CONSTANT, 0, 0), value, value, form))
+        return self._constants[key]
+
+    def is_constant(self, position: int) -> bool:
+        return self.notes[position].calculation.function == _CONSTANT
+
+    def apply(self, function: str, left: int, right: int) -> int:
+        calculation = Calculation(function, left, right)
+        if calculation not in self._by_calculation:
+            self._by_calculation[calculation] = self._worked_out(calculation)
+        return self._by_calculation[calculation]
+
+    def _worked_out(self, calculation: Calculation) -> int:
+        function, a, b = calculation.function, self.notes[calculation.left], self.notes[calculation.right]
+        divides = function in ("/", "//")
+        if divides:
+            self.holds("==", calculation.right, self.constant(0))
+        value = FUNCTIONS[function](a.value, b.value)
+        if isinstance(value, float) and not math.isfinite(
+            value
+        ):  # it might become NaN, which no guard can pin
+            return self.constant(FUNCTIONS[function](*map(self.pinned, calculation[1:])))
+        if type(a.value) is type(b.value) is type(value) is int:
+            form = self._algebra.apply(function, a.form, b.form)
+        else:
+            form = self._algebra.opaque(function, a.form, b.form)
+        if is_constant(form):
+            return self.constant(value)
+        if form in self._by_form:
+            return self._by_form[form]
+        typical = FUNCTIONS[function](a.typical, b.typical or int(divides))
+        return self._note(Noted(calculation, value, typical, form))
+
+    def _note(self, noted: Noted) -> int:
+        self.notes.append(noted)
+        return self._by_form.setdefault(noted.form, len(self.notes) - 1)
+
+    def holds(self, relation: str, left: int, right: int) -> bool:
+        """Whether `<` or `==` holds in this call. A guard makes sure of the same in every other."""
+        a, b = self.notes[left].value, self.notes[right].value
+        outcome: bool = FUNCTIONS[relation](a, b)
+        if outcome:
+            guard = Calculation(relation, left, right)
+        else:
+            guard = Calculation("<=", right, left) if relation == "<" else Calculation("!=", left, right)
+        settled = left == right or b != b or a != a or (self.is_constant(left) and self.is_constant(right))
+        if not settled and guard not in self._by_calculation:
+            self._by_calculation[guard] = len(self.notes)
+            self.notes.append(Noted(guard, True, True, ()))
+        return outcome
+
+    def pinned(self, position: int) -> Any:
+        """The value in this call, with a guard that it is the same in every other."""
+        self.holds("==", position, self.constant(self.notes[position].value))
+        return self.notes[position].value
+
+    def typical(self, position: int) -> Any:
+        """Guards the class of each dimension that the number depends on."""
+        for dimension in sorted(self._algebra.dimensions(self.notes[position].form) - self._classified):
+            self._classified.add(dimension)
+            low, high = SizeClass.of(self.notes[dimension].value)
+            self.holds("<", dimension, self.constant(low))
+            self.holds("<", self.constant(high), dimension)
+        return self.notes[position].typical
+
+    def slot(self, position: int) -> Slot:
+        """Asks for a number to be among the tape's results."""
+        return self._slots.setdefault(position, Slot(len(self._slots)))
+
+    def tape(self) -> Tape:
+        """Of the guards and the results. Whatever is asked after this goes unguarded, so it comes last."""
+        functions = [noted.calculation.function for noted in self.notes]
+        given = {i for i, function in enumerate(functions) if function in (_DIMENSION, _CONSTANT)}
+        guards = [i for i, noted in enumerate(self.notes) if noted.value is True]
+        needed = {*self._slots, *guards}
+        for position in reversed(range(len(self.notes))):
+            if position in needed and position not in given:
+                needed.update(self.notes[position].calculation[1:])
+
+        dimensions = [i for i, function in enumerate(functions) if function == _DIMENSION]
+        constants = [i for i in sorted(needed) if functions[i] == _CONSTANT]
+        # Guards on the dimensions themselves go first, so that a call of another class is turned away early.
+        early = [i for i in guards if given.issuperset(self.notes[i].calculation[1:])]
+        computed = early + sorted(needed.difference(given, early))
+        moved = {old: new for new, old in enumerate(dimensions + constants + computed)}
+        calculations = [self.notes[i].calculation for i in computed]
+        return Tape(
+            constants=tuple([self.notes[i].value for i in constants]),
+            calculations=tuple([Calculation(name, moved[a], moved[b]) for name, a, b in calculations]),
+            results=tuple([moved[position] for position in self._slots]),
+        )

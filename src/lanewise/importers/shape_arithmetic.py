@@ -1,0 +1,125 @@
+"""Works out small constants, such as shapes, with Sizes among their elements."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.expression import Expression
+from lanewise.graph.node import FLOAT, Array, DType, Node
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Pad
+from lanewise.graph.operators.tables import SizeTensor, Tabulated, elements_of, tensor_of
+from lanewise.graph.sizes import concrete, is_size, larger, smaller, to_float32, unfixed
+from lanewise.importers.decompositions import truncated_quotient
+
+_LARGEST_EXACT = 1 << 53  # reductions go by way of float64
+
+
+def _truncated_quotient(a: int, b: int) -> int:
+    return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+# What each primitive, and each NumPy function on integers, is for one element.
+_PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "abs": abs,
+    "max": larger,
+    "min": smaller,
+    "floor": math.floor,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": operator.eq,
+    "where": lambda condition, a, b: a if condition else b,
+}
+_ON_INTEGERS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.negative: operator.neg,
+    np.abs: abs,
+    np.maximum: larger,
+    np.minimum: smaller,
+    np.floor_divide: operator.floordiv,
+    np.mod: operator.mod,
+    np.fmod: lambda a, b: a - _truncated_quotient(a, b) * b,
+    truncated_quotient: _truncated_quotient,
+}
+
+
+def worked_out(node: Node) -> Node:
+    """The same constant with no inputs. Its shape, and those of all that it derives from, must be fixed."""
+    return tensor_of(_elements(node).ravel().tolist(), node.shape, node.dtype)
+
+
+def _elements(node: Node) -> Array:
+    """An array of Python objects."""
+    op = node.op
+    if not node.varies or isinstance(op, SizeTensor):
+        return _objects(elements_of(node), node)
+    inputs = [_elements(x) for x in node.inputs]
+    if op.moves_data and not isinstance(op, Pad):
+        return concrete(op).evaluate(*inputs)
+    if isinstance(op, Reduce) and op.kind in ("sum", "prod") and node.dtype.kind == "i" and node.rank == 1:
+        total = (sum if op.kind == "sum" else math.prod)(inputs[0].tolist())
+        if op.axes and all(0 <= number < _LARGEST_EXACT for number in (total, *inputs[0])):
+            return _objects([total], node)
+    if isinstance(op, Map) or (isinstance(op, Tabulated) and op.function in _ON_INTEGERS):
+        operands = [np.broadcast_to(array, node.shape).ravel().tolist() for array in inputs]
+        return _objects([_element(node, numbers) for numbers in zip(*operands, strict=True)], node)
+    return _objects(elements_of(node), node)
+
+
+def _objects(elements: Any, node: Node) -> Array:
+    return np.fromiter(elements, object, len(elements)).reshape(node.shape)
+
+
+def _element(node: Node, numbers: tuple[Any, ...]) -> Any:
+    """Of an elementwise operator. NumPy decides whatever has no formula here, at the price of a pin."""
+    varies = any(map(is_size, numbers))
+    if varies and (found := _by_formula(node, numbers)) is not None:
+        return found
+    arrays = [np.array(number, x.dtype) for number, x in zip(concrete(numbers), node.inputs, strict=True)]
+    op = Tabulated(node.op.function, (), (), node.dtype) if isinstance(node.op, Tabulated) else node.op
+    number = op.evaluate(*arrays).item()
+    return unfixed(number) if varies and node.dtype != bool else number
+
+
+def _by_formula(node: Node, numbers: tuple[Any, ...]) -> Any:
+    types = {x.dtype for x in (node, *node.inputs)}
+    if any(dtype != FLOAT and dtype.kind not in "biu" for dtype in types):
+        return None
+    if not all(is_size(number) or math.isfinite(number) for number in numbers):
+        return None
+    try:
+        if isinstance(node.op, Tabulated):
+            return _cast(_ON_INTEGERS[node.op.function](*numbers), node.dtype)
+        assert isinstance(node.op, Map)
+        if not all(term.function in _PRIMITIVES for term in node.op.expression.terms() if term.operands):
+            return None
+        return _cast(node.op.expression.fold(partial(_term, numbers, node.dtype == FLOAT)), node.dtype)
+    except ZeroDivisionError:
+        return None
+
+
+def _term(numbers: tuple[Any, ...], in_float32: bool, term: Expression, operands: list[Any]) -> Any:
+    if term.operands:
+        value = _PRIMITIVES[term.function](*operands)
+    else:
+        value = numbers[int(term.number)] if term.function == "argument" else term.number
+    return to_float32(value) if in_float32 else value
+
+
+def _cast(number: Any, dtype: DType) -> Any:
+    """None where NumPy would wrap around."""
+    if dtype.kind not in "iu":
+        return bool(number) if dtype.kind == "b" else number
+    whole, limits = math.trunc(number), np.iinfo(dtype)
+    return whole if limits.min <= whole <= limits.max else None

@@ -1,0 +1,57 @@
+"""From a template and the dimensions of a call to its plan, by arithmetic alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lanewise.executable.model import CompiledPlan, Template
+from lanewise.executable.table import ALIGNMENT, StepInfo
+from lanewise.graph.node import Array
+from lanewise.graph.tape import filled_in
+from lanewise.runtime.memory import address_of
+
+
+class _FilledSteps(Sequence[StepInfo]):
+    """Only a profile reads them, so each is filled in when it is asked for."""
+
+    def __init__(self, steps: Sequence[StepInfo], numbers: Sequence[Any]) -> None:
+        self._steps, self._numbers = steps, numbers
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, index: Any) -> Any:
+        return filled_in(self._steps[index], self._numbers)
+
+
+def plan_from(template: Template, dimensions: Sequence[int]) -> CompiledPlan | None:
+    """None if the template is not for these dimensions."""
+    numbers, blank = template.tape.run(dimensions), template.blank
+    if numbers is None:
+        return None
+    table, constants = blank.table.copy(), list(blank.constants)
+    places, slots = template.gaps
+    table[places] = np.array(numbers[: slots.max(initial=-1) + 1], np.int64)[slots]
+    if template.recipe:
+        for position, array in zip(template.varying, template.recipe.run(numbers), strict=True):
+            constants[position] = _aligned_bytes(array)
+    return replace(
+        blank,
+        table=table,
+        constants=tuple(constants),
+        outputs=filled_in(blank.outputs, numbers),
+        arena_bytes=filled_in(blank.arena_bytes, numbers),
+        scratch_bytes=filled_in(blank.scratch_bytes, numbers),
+        passes=filled_in(blank.passes, numbers),
+        steps=_FilledSteps(blank.steps, numbers),
+    )
+
+
+def _aligned_bytes(array: Array) -> Array:
+    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    start = -address_of(memory) % ALIGNMENT
+    memory = memory[start : start + array.nbytes]
+    memory.view(array.dtype).reshape(array.shape)[...] = array
+    return memory
