@@ -26,6 +26,7 @@ from lanewise.kernels.support.tiles import Tiling
 
 _TOKENS = Access(FLOAT, lane_stride=None)
 _UNROLLED_FEATURES = 8
+_POWERS_IN_FLIGHT = 4  # vectors; each is a long chain of dependent instructions
 
 
 class AttentionArguments(NamedTuple, Generic[Word]):
@@ -50,13 +51,23 @@ def scratch_rows(keys: int, key_features: int, value_features: int) -> int:
     return 1 + key_features + value_features + keys
 
 
+class _Tensors(NamedTuple):
+    output: Strided
+    queries: Strided
+    keys: Strided
+    values: Strided
+    operands: Sequence[Strided]
+    scratch: Pointer
+
+
 @dataclass(frozen=True, kw_only=True)
 class FusedAttention(Kernel):
     Arguments = AttentionArguments
 
     operator: Attention
     rank: int
-    operands: tuple[Access, ...]  # with a lane stride of 0 if one value serves all queries, and otherwise 1
+    key_stride: int | None  # from token to token; None if it is read from the record
+    operands: tuple[Access, ...]  # rows are queries and lanes are keys; a stride is 0 or None
     vectors: int  # of queries in a whole panel; a power of two
     key_tiling: Tiling
     value_tiling: Tiling  # of the values' features
@@ -72,10 +83,17 @@ class FusedAttention(Kernel):
 
     def emit(self, k: KernelBuilder, own: AttentionArguments[Scalar]) -> None:
         nest = Nest(k, own.nest)
-        start, stop = nest.bounds[-2]
+        tensors = _Tensors(
+            output=Strided(k, _TOKENS, own.output),
+            queries=Strided(k, _TOKENS, own.queries),
+            keys=Strided(k, _TOKENS._replace(row_stride=self.key_stride), own.keys),
+            values=Strided(k, _TOKENS, own.values),
+            operands=[Strided(k, *pair) for pair in zip(self.operands, own.operands, strict=True)],
+            scratch=k.pointer(own.scratch, FLOAT),
+        )
         for batch in nest.places(range(self.rank - 2)):
-            for first, vectors in self._panels(k, start, stop):
-                panel = _QueryPanel(k, self, own, batch, first, vectors)
+            for first, vectors in self._panels(k, *nest.bounds[-2]):
+                panel = _QueryPanel(self, own, tensors, batch, first, vectors)
                 panel.load_queries()
                 panel.score()
                 shares = panel.exponentiate()
@@ -101,17 +119,17 @@ class _QueryPanel:
 
     def __init__(
         self,
-        k: KernelBuilder,
         spec: FusedAttention,
         own: AttentionArguments[Scalar],
+        tensors: _Tensors,
         batch: Sequence[Index],
         first: Index,
         vectors: int,
     ) -> None:
-        self.k, self.spec, self.own = k, spec, own
+        self.k, self.spec, self.own, self.tensors = tensors.output.k, spec, own, tensors
         self.batch, self.first, self.vectors = batch, first, vectors
         self.query_count, self.key_count = own.nest.extents[-2:]
-        self.peaks = k.pointer(own.scratch, FLOAT)
+        self.peaks = tensors.scratch
         self.queries = self._row(self.peaks, 1)
         self.results = self._row(self.queries, own.key_features)
         self.scores = self._row(self.results, own.value_features)
@@ -120,24 +138,21 @@ class _QueryPanel:
         k = self.k
         for j in k.range(0, self.vectors):
             for feature, count in self._features(self.own.key_features, self.spec.last_key_features):
-                tokens = self._lane_tokens(self.own.queries, j, feature)
+                tokens = self._lane_tokens(self.tensors.queries, j, feature)
                 for i, line in enumerate(load_transposed(k, tokens, count, FLOAT)):
                     k.store(line, self._row(self.queries, feature, i) + j * k.lanes)
 
     def score(self) -> None:
         """Also finds each query's highest score."""
-        k = self.k
+        k, keys, step = self.k, self.tensors.keys, min(self.k.lanes, _UNROLLED_FEATURES)
+        rest = self.spec.last_key_features % step
         self._store([k.splat(float("-inf"))] * self.vectors, self.peaks)
         for key, size in self.spec.key_tiling.walk(k, self.key_count):
             sums = [k.splat(0)] * (size * self.vectors)
-            step = min(k.lanes, _UNROLLED_FEATURES)
-            rest = self.spec.last_key_features % step
+            first = self._token(keys, key)
             for feature, count in self._features(self.own.key_features, rest, step, sums):
-                keys = [
-                    self._token(self.own.keys, key + i) + self._offset(self.own.keys, feature)
-                    for i in range(size)
-                ]
-                multiply_accumulate(k, FLOAT32, sums, Tap(keys, self._row(self.queries, feature), count))
+                tokens = [first + i * keys.strides[-2] + self._offset(keys, feature) for i in range(size)]
+                multiply_accumulate(k, FLOAT32, sums, Tap(tokens, self._row(self.queries, feature), count))
             peaks = self._load(self.peaks)
             for i in range(size):
                 scores = self._applied(self.spec.operator.scoring, sums[i::size], key + i)
@@ -149,11 +164,17 @@ class _QueryPanel:
         """Scores become powers. Returns what to multiply those by, to get probabilities."""
         k, peaks = self.k, self._load(self.peaks)
         totals = [k.splat(0)] * self.vectors
-        for key in k.range(0, self.key_count, carry=totals, nonempty=True):
-            row = self._row(self.scores, key)
-            powers = [softmax_power(k, *pair) for pair in zip(self._load(row), peaks, strict=True)]
-            self._store(powers, row)
-            totals[:] = map(Vector.__add__, totals, powers)
+        most = max(_POWERS_IN_FLIGHT // self.vectors, 1)
+        whole = self.key_count // most * most
+        for start, stop, keys in ((0, whole, most), (whole, self.key_count, 1)):
+            for key in k.range(start, stop, keys, carry=totals):
+                rows = [self._row(self.scores, key, i) for i in range(keys)]
+                scores = k.join([vector for row in rows for vector in self._load(row)])
+                powers = softmax_power(k, scores, k.join(peaks * keys))
+                for i in range(keys * self.vectors):
+                    power = powers.shuffle(range(i * k.lanes, (i + 1) * k.lanes))
+                    k.store(power, rows[0] + i * k.lanes)
+                    totals[i % self.vectors] += power
         return [k.splat(1) / total for total in totals]
 
     def weigh(self, shares: Sequence[Vector]) -> None:
@@ -163,7 +184,7 @@ class _QueryPanel:
             self._store(self._applied(self.spec.operator.weighting, probabilities, key), row)
 
     def mix_values(self) -> None:
-        k, values = self.k, self.own.values
+        k, values = self.k, self.tensors.values
         for feature, size in self.spec.value_tiling.walk(k, self.own.value_features):
             sums = [k.splat(0)] * (size * self.vectors)
             columns = [self._token(values, 0) + self._offset(values, feature + i) for i in range(size)]
@@ -182,7 +203,7 @@ class _QueryPanel:
                 lines = [
                     k.load(self._row(self.results, feature, i) + j * k.lanes) * share for i in range(count)
                 ]
-                tokens = self._lane_tokens(self.own.output, j, feature)
+                tokens = self._lane_tokens(self.tensors.output, j, feature)
                 # Backwards, so that the last query's own lane overwrites those beyond it, whose masks differ.
                 for line, token in reversed(list(zip(transpose(lines), tokens, strict=True))):
                     k.store(line, token, count)
@@ -197,13 +218,13 @@ class _QueryPanel:
         if rest:
             yield count - rest, rest
 
-    def _token(self, matrices: StridedArgument[Scalar], token: Index) -> Pointer:
-        return Strided(self.k, _TOKENS, matrices).at([*self.batch, token, 0])
+    def _token(self, matrices: Strided, token: Index) -> Pointer:
+        return matrices.at([*self.batch, token, 0])
 
-    def _offset(self, matrices: StridedArgument[Scalar], feature: Index) -> Index:
+    def _offset(self, matrices: Strided, feature: Index) -> Index:
         return feature // self.k.lanes * matrices.strides[-1] + feature % self.k.lanes
 
-    def _lane_tokens(self, matrices: StridedArgument[Scalar], vector: Index, feature: Index) -> list[Pointer]:
+    def _lane_tokens(self, matrices: Strided, vector: Index, feature: Index) -> list[Pointer]:
         """Where this feature lies, for each query of a vector."""
         k, first = self.k, self.first + vector * self.k.lanes
         queries = [k.min(first + lane, self.query_count - 1) for lane in range(k.lanes)]
@@ -213,11 +234,10 @@ class _QueryPanel:
         k, results = self.k, []
         for j, value in enumerate(values):
             arguments = [value]
-            for access, operand in zip(self.spec.operands, self.own.operands, strict=True):
-                strided = Strided(k, access._replace(lane_stride=None), operand)
-                pointer = strided.at([*self.batch, self.first // k.lanes + j, key])
-                load = k.load_constant if access.lane_stride else k.broadcast
-                arguments.append(load(pointer, dtype=access.dtype))
+            for operand in self.tensors.operands:
+                pointer = operand.at([*self.batch, self.first // k.lanes + j, key])
+                load = k.broadcast if operand.access.row_stride == 0 else k.load_constant
+                arguments.append(load(pointer, dtype=operand.access.dtype))
             results.append(k.apply(expression, arguments, FLOAT))
         return results
 

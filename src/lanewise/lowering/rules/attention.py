@@ -16,7 +16,7 @@ from lanewise.lowering.rules.nests import Axis, LoopNest
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.sweeps import split_nest
 from lanewise.lowering.tiles import convolution_tiles
-from lanewise.lowering.views import Buffer
+from lanewise.lowering.views import Buffer, View
 from lanewise.tuning import costs
 
 _REGISTERS_PER_VECTOR = 8  # of a panel: a tile has up to six rows, and the panel's own row takes one more
@@ -31,7 +31,8 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
     kernel = FusedAttention(
         operator=op,
         rank=len(output.shape),
-        operands=tuple([Access(view.dtype, int(view.blocked is not None)) for view in operands]),
+        key_stride=fixed(matrices[1].strides[-2]),
+        operands=tuple(map(_access, operands)),
         vectors=vectors,
         key_tiling=_tiling(placed, vectors, fixed(keys)),
         value_tiling=_tiling(placed, vectors, value_features),
@@ -61,6 +62,13 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
     multiply_adds = scores * (key_features + value_features)
     cycles = (multiply_adds * costs.MULTIPLY_ADD + scores * costs.ROWWISE) / lanes
     yield Sweep(kernel, arguments, views, split.items, split.unit, cycles, multiply_adds)
+
+
+def _access(operand: View) -> Access:
+    one_key = fixed(operand.strides[-1]) == 0
+    return Access(
+        operand.dtype, lane_stride=0 if one_key else None, row_stride=0 if operand.blocked is None else None
+    )
 
 
 def _tiling(placed: PlacedNode, vectors: int, rows: int | None) -> Tiling:
