@@ -71,8 +71,8 @@ CASES = {
     "shuffle": (lambda x: Slice(1, 3, 9)(shuffled(Concat(1)(x, relu(x)))), "Map Select"),
     "upsampling": (lambda x: conv(doubled(x), 5), "Conv Resample"),
     "upsampled join": (
-        lambda x: conv(Concat(1)(doubled(relu(x)), doubled(x)), 5),
-        "Map Conv Resample Resample Fused",
+        lambda x: conv(Concat(1)(doubled(x), relu(doubled(x))), 5),
+        "Conv Resample Fused Fused",
     ),
     "normalised, then shrunk": (lambda x: shrunk(Map(X / 255)(batch_norm(x))), "Fused"),
     "bytes, then shrunk": (lambda x: shrunk(Map(X)(Map(X * X, np.dtype(np.uint8))(x))), "Map Resample"),
@@ -80,6 +80,13 @@ CASES = {
     "curve, then interpolated": (lambda x: shrunk(Map(X * X)(x)), "Map Resample"),
     "scale per column, then shrunk": (lambda x: shrunk(Map(X * Y)(x, weights(8))), "Map Resample"),
     "normalised, then enlarged": (lambda x: doubled(batch_norm(x)), "Map Resample"),
+    "join of several upsampled": (
+        lambda x: conv(Concat(1)(doubled(relu(x)), doubled(x)), 5),
+        "Map Conv Resample Conv Fused",
+    ),
+    "two linear layers": (lambda x: conv(relu(conv(conv(x, 32), 8)), 4), "Fused Conv"),
+    "a bottleneck": (lambda x: conv(conv(x, 4), 16), "Conv Conv"),
+    "two linear layers, both read": (lambda x: (conv(y := conv(x, 32), 8), y), "Conv Conv"),
     "focus": (lambda x: conv(focus(x), 5, square(3)), "Conv"),
     "a phase twice": (
         lambda x: conv(focus(x, ((0, 0), (0, 0), (0, 1), (1, 1))), 5),

@@ -23,6 +23,8 @@ class Resizing:
 
     def __call__(self, x: Node, axes: Sequence[Stretching]) -> Node:
         changed = {position for position, axis in enumerate(axes) if axis.changes}
+        if not changed and None not in map(fixed, x.shape[1:]):
+            return x
         # A dynamic axis is taken for rows, even if they happen to have the wanted size already.
         if x.rank == 4 and changed <= {1, 2} and (1 in changed or fixed(x.shape[1]) is None):
             return TO_NHWC(self.image(TO_NCHW(x), axes[1], axes[2]))

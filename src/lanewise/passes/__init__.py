@@ -13,9 +13,11 @@ from lanewise.passes.fill_lanes import fill_lanes
 from lanewise.passes.fold_padding import fold_padding
 from lanewise.passes.fold_scales import fold_scales
 from lanewise.passes.fold_space_to_depth import fold_space_to_depth
+from lanewise.passes.hoist_slices import hoist_slices
 from lanewise.passes.join_heads import join_heads
 from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.merge_maps import merge_maps
+from lanewise.passes.merge_pointwise import merge_pointwise
 from lanewise.passes.multiply_by_shares import multiply_by_shares
 from lanewise.passes.normalise_channels import normalise_channels
 from lanewise.passes.quantised import lower_quantisation
@@ -50,7 +52,7 @@ PIPELINE: tuple[RuleGroup, ...] = (
         select_channels: Reshape | Gather | Slice,
     },
     {convolve_before_upsampling: Conv, merge_maps: Map},
-    {attach_epilogues: Map},
+    {merge_pointwise: Conv, attach_epilogues: Map},
 )
 
 
@@ -58,7 +60,7 @@ def optimise(graph: Graph, storage: DType = INT16) -> Graph:
     """Quantised tensors come to be stored in the type `storage`."""
     for rules in RECOGNISERS:
         graph = rewrite(graph, rules)
-    graph = lower_quantisation(keep_rounding(graph), storage)
+    graph = lower_quantisation(keep_rounding(hoist_slices(graph)), storage)
     for rules in PIPELINE:
         graph = rewrite(graph, rules)
     return join_heads(graph)

@@ -18,6 +18,7 @@ from lanewise.graph.window import Window
 from lanewise.passes.rewriting import standing_for
 
 _POINTWISE = Conv(Window())
+_MOST_PARTS = 8
 _LEAST_DEPTH = 16  # fewer input channels save less than resizing the outputs costs
 
 
@@ -39,7 +40,10 @@ def convolve_before_upsampling(node: Node, op: Conv, readers: Readers) -> Node |
         return early
     remaining = Concat(1)(*rest) if len(rest) > 1 else rest[0]
     late_weights = Slice(1, 0 if chosen else depth, others)(weights)
-    return Map(X + Y)(_POINTWISE(remaining, late_weights, filled(bias.shape, 0)), early)
+    late = _POINTWISE(remaining, late_weights, filled(bias.shape, 0))
+    if len(rest) < _MOST_PARTS:
+        late = convolve_before_upsampling(late, op, readers) or late
+    return Map(X + Y)(late, early)
 
 
 def _enlarges(node: Node) -> bool:

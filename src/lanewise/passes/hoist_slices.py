@@ -1,0 +1,77 @@
+"""A model that keeps one token of a layer, as a classifier does, computes that layer for this token alone.
+
+Attention -> MatMul -> Map -> Slice(token 0)   becomes   Slice(queries) -> Attention -> MatMul -> Map
+"""
+
+from dataclasses import replace
+
+from lanewise.graph.node import Graph, Node, made_from
+from lanewise.graph.operators.arithmetic import Map, MatMul
+from lanewise.graph.operators.movement import Reshape, Slice, Transpose
+from lanewise.graph.operators.rowwise import Attention, Rowwise
+from lanewise.graph.sizes import fixed, kept_axis
+from lanewise.graph.traversal import computed_nodes
+
+Needs = list[Slice | None]  # the part of each input that a node reads; None for all of it
+
+
+def hoist_slices(graph: Graph) -> Graph:
+    order = computed_nodes(graph)
+    wanted: dict[Node, Slice | None] = dict.fromkeys(graph.outputs)
+    needs: dict[Node, Needs] = {}  # of the nodes that could compute just the part that is wanted
+    for node in reversed(order):
+        part = wanted[node]
+        if isinstance(node.op, Slice) and fixed(node.op.count) == 1:
+            needs[node] = [node.op]
+        elif part and (found := _needs(node, part)):
+            needs[node] = found
+        for x, need in zip(node.inputs, needs.get(node, [None] * len(node.inputs)), strict=True):
+            wanted[x] = need if wanted.get(x, need) == need else None
+
+    replaced: dict[Node, Node] = {}
+    narrowed: set[Node] = set()  # from a matrix product on; to narrow the nodes before it would save little
+    for node in order:
+        inputs = tuple(map(replaced.get, node.inputs, node.inputs))
+        if node in needs and (isinstance(node.op, MatMul | Attention) or narrowed.intersection(node.inputs)):
+            with made_from(*node.origin):
+                parts = zip(node.inputs, inputs, needs[node], strict=True)
+                inputs = tuple(
+                    [need(new) if need and old not in narrowed else new for old, new, need in parts]
+                )
+                replaced[node] = _narrowed(node, wanted[node], inputs)
+            if not isinstance(node.op, Slice):
+                narrowed.add(node)
+        elif inputs != node.inputs:
+            replaced[node] = Node(node.op, inputs, node.shape, node.dtype, node.origin)
+    return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
+
+
+def _narrowed(node: Node, part: Slice | None, inputs: tuple[Node, ...]) -> Node:
+    if isinstance(node.op, Slice):
+        return inputs[0]
+    if isinstance(node.op, Reshape) and part:
+        return Reshape(part.shape(node))(*inputs)
+    return node.op(*inputs)
+
+
+def _needs(node: Node, part: Slice) -> Needs | None:
+    """None if the node cannot compute this part by itself."""
+    op, first = node.op, node.inputs[0]
+
+    def as_broadcast(x: Node) -> Slice | None:
+        axis = part.axis - node.rank + x.rank
+        return replace(part, axis=axis) if axis >= 0 and x.shape[axis] == node.shape[part.axis] else None
+
+    if fixed(node.shape[part.axis]) == 1:
+        return None
+    if isinstance(op, Transpose):
+        return [replace(part, axis=op.order[part.axis])]
+    if isinstance(op, Reshape):
+        axis = kept_axis(node.shape, part.axis, first.shape)
+        return None if axis is None else [replace(part, axis=axis)]
+    if isinstance(op, Map) or (isinstance(op, Rowwise) and part.axis not in op.axes):
+        return [as_broadcast(x) for x in node.inputs]
+    if isinstance(op, MatMul | Attention) and part.axis == node.rank - 2:
+        operands = node.inputs[3:]
+        return [as_broadcast(first), *[None] * len(node.inputs[1:3]), *map(as_broadcast, operands)]
+    return None
