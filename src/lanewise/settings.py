@@ -2,6 +2,7 @@
 
 import os
 import platform
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,10 @@ def host_target() -> Target:
     if name and name not in usable:
         problem = "needs instructions that this processor lacks" if name in TARGETS else "is not a target"
         raise InputError(f"LANEWISE_TARGET={name!r} {problem}; here it can be {', '.join(usable)}")
-    return TARGETS[name or usable[0]]
+    return replace(
+        TARGETS[name or usable[0]],
+        precision="fast" if os.environ.get("LANEWISE_PRECISION") == "fast" else "float32",
+    )
 
 
 @cache

@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Precision = Literal["float32", "fast"]
 
 CACHE_LINE = 64  # bytes
 
@@ -54,6 +57,7 @@ class Target:
     multiplies_by_lane: bool = False  # one lane of a register can be a factor, so scalars load as vectors
     multiplies_by_memory: bool = False  # a scalar in memory can be a factor, and takes no register
     rounds: bool = True  # has vector instructions for floor and round
+    precision: Precision = "float32"  # with "fast", float layers may use the 16-bit product
 
 
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")

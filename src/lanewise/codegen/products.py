@@ -35,6 +35,11 @@ class Product:
     accumulates: bool = True  # otherwise the instruction needs a register for its result, and then an add
 
     @property
+    def cycles(self) -> float:
+        """For one vector of sums, with two multipliers. An add of its own now and then takes one's slot."""
+        return 0.5 if self.accumulates else 0.62
+
+    @property
     def arithmetic(self) -> str:
         return self.weight.name
 

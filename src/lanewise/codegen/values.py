@@ -174,7 +174,7 @@ def splat_text(value: float, dtype: DType) -> str:
 
 
 class Vector(Value):
-    """VectorOrNumber of float32 or of an integer type. Integer arithmetic wraps around."""
+    """Lanes of float32 or of an integer type. Integer arithmetic wraps around."""
 
     __slots__ = ("dtype", "lanes")
 
@@ -251,7 +251,7 @@ class Vector(Value):
         return self.replaced(self > high, high)
 
     def shuffle(self, picks: Sequence[int | None], other: "Vector | None" = None) -> "Vector":
-        """VectorOrNumber of `self`, then of `other`, by number. None leaves a lane undefined."""
+        """Lanes of `self`, then of `other`, by number. None leaves a lane undefined."""
         mask = ", ".join("i32 poison" if pick is None else f"i32 {pick}" for pick in picks)
         mask = f"<{mask}>" if any(pick != 0 for pick in picks) else "zeroinitializer"
         second = f"{self.type} poison" if other is None else other

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lanewise.codegen.builder import Builder
-from lanewise.codegen.values import Index, Pointer, Vector, element_type, splat_text
+from lanewise.codegen.values import Flag, Index, Pointer, Vector, element_type, splat_text
 from lanewise.graph.node import FLOAT, INT32, DType
 from lanewise.graph.sizes import round_up
 from lanewise.targets import Target
@@ -75,6 +75,13 @@ class VectorBuilder(Builder):
             return value.like(-(2.0**63)).at_least(value).at_most(_LARGEST_INT64).converted(dtype)
         bounded = value.like(-(2.0**31)).at_least(value).at_most(_LARGEST_INT32)
         return bounded.converted(INT32).converted(dtype)
+
+    def any(self, flags: Flag) -> Flag:
+        """Whether it is true in some lane."""
+        call = self.function.intrinsic(
+            "i1", f"llvm.vector.reduce.or.v{self.lanes}i1", (flags.type, flags.ref)
+        )
+        return Flag(self.function, "i1", self.function.pure(call))
 
     def index_vector(self, index: Index) -> Vector:
         """A small non-negative integer in every lane, as a float."""

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 from lanewise.codegen.products import Product
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector, element_type
 from lanewise.graph.node import INT32
-from lanewise.graph.sizes import ceil_div
+from lanewise.graph.sizes import ceil_div, round_up
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
@@ -17,6 +17,7 @@ from lanewise.kernels.support.image import (
     ImageKernel,
     Layout,
     Output,
+    Panel,
     Weights,
     WeightsArgument,
 )
@@ -33,6 +34,27 @@ class Tap(NamedTuple):
     pixels: Sequence[Pointer]
     weights: Pointer
     channels: int
+
+
+class OutputTile(NamedTuple):
+    """Some adjacent pixels of one panel of output channels. Its sums are listed vector by vector."""
+
+    tile: Tile
+    y: Index
+    x: Index
+    panel: Panel
+    header: Pointer
+    filters: Pointer
+    prefetch_distance: Index  # in bytes, from a weight to the one to fetch with it
+
+    @property
+    def vectors(self) -> int:
+        return len(self.panel.counts)
+
+    def store(self, output: Output, sums: Sequence[Vector]) -> None:
+        size = self.tile.size
+        for j, count in enumerate(self.panel.counts):
+            output.store(sums[j * size : (j + 1) * size], self.y, self.x, self.panel.first + j, count)
 
 
 def multiply_accumulate(k: KernelBuilder, product: Product, sums: list[Vector], tap: Tap) -> None:
@@ -109,43 +131,81 @@ class Convolution(ImageKernel):
         return {**super().lengths(), "zero": int(self.header.totals > 0)}
 
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: ConvolutionArguments[Scalar]) -> None:
-        weights, zero = Weights(output, own.weights), ZeroPoint(k, self.input, own.zero)
-        for first, counts in output.panels(self.vectors, self.last_panel):
-            header = weights.at(first).to(element_type(self.product.sum))
-            filters = (header + self.header.rows * len(counts) * k.lanes).to(
-                element_type(self.product.weight)
-            )
+        zero = ZeroPoint(k, self.input, own.zero)
+        for work in self.output_tiles(input, output, own, zero.padding):
+            sums = self._first_sums(work, own.blocks, zero)
+            for tap in self._taps(work, own.blocks, sums):
+                self.accumulate(work, sums, tap)
+            work.store(output, sums)
+
+    def output_tiles(
+        self, input: Image, output: Output, own: ConvolutionArguments[Scalar], padding: Pointer
+    ) -> Iterator[OutputTile]:
+        k, weights = input.k, Weights(output, own.weights)
+        for panel in output.panels(self.vectors, self.last_panel):
+            header = weights.at(panel.first).to(element_type(self.product.sum))
+            filters = header + self.header.rows * len(panel.counts) * k.lanes
+            filters = filters.to(element_type(self.product.weight))
             for y, width in output.rows():
                 for x, size in self.tiling.walk(k, width):
-                    tile = Tile(input, self.window, output.extents, zero.padding, y, x, size)
-                    sums = self._first_sums(tile, own.blocks, header, len(counts), zero)
+                    tile = Tile(input, self.window, output.extents, padding, y, x, size)
                     ahead = self._prefetch_distance(k, weights, (y - k.first) * width + x)
-                    for tap in self._taps(tile, own.blocks, filters, sums):
-                        multiply_accumulate(k, self.product, sums, tap)
-                        for line in range(self.prefetches):
-                            k.prefetch(tap.weights.to("i8") + ahead + line * CACHE_LINE)
-                    for j, count in enumerate(counts):
-                        output.store(sums[j * size : (j + 1) * size], y, x, first + j, count)
+                    yield OutputTile(tile, y, x, panel, header, filters, ahead)
 
-    def _first_sums(
-        self, tile: Tile, blocks: Index, header: Pointer, vectors: int, zero: ZeroPoint
-    ) -> list[Vector]:
-        k, dtype = tile.k, self.product.sum
-        columns = [header + j * k.lanes for j in range(vectors)]
-        inputs = self._input_totals(tile, blocks, header) if self.header.offsets else []
-        starts = [first_sums(self.header, column, vectors, dtype, tile, zero) for column in columns]
+    def blocks(self, k: KernelBuilder, whole: Index, sums: list[Vector]) -> Iterator[tuple[Index, int]]:
+        """Each block of input channels, and how many it has."""
+        if self.has_blocks:
+            for block in k.range(0, whole, carry=sums, nonempty=True):
+                yield block, self.input.block
+        if self.last_block:
+            yield whole, self.last_block
+
+    def tap_weights(
+        self, work: OutputTile, block: Index, channels: int, row: Index, column: Index
+    ) -> Pointer:
+        rows, columns = self.window.rows.taps, self.window.columns.taps
+        width = work.vectors * work.tile.k.lanes
+        tap_size = round_up(channels, self.product.depth) * width
+        start = work.filters + block * (rows * columns * self.input.block * width)
+        return start + row * (columns * tap_size) + column * tap_size
+
+    def accumulate(self, work: OutputTile, sums: list[Vector], tap: Tap) -> None:
+        multiply_accumulate(work.tile.k, self.product, sums, tap)
+        for line in range(self.prefetches):
+            work.tile.k.prefetch(tap.weights.to("i8") + work.prefetch_distance + line * CACHE_LINE)
+
+    def _taps(self, work: OutputTile, blocks: Index, sums: list[Vector]) -> Iterator[Tap]:
+        tile, k = work.tile, work.tile.k
+        for block, channels in self.blocks(k, blocks, sums):
+            words = ceil_div(channels, self.product.depth)
+            for tap_row, row in tile.rows(block * max(self.input.block // k.lanes, 1), sums):
+                for first, offsets in tile.column_runs(
+                    self.window.columns.taps * words <= _UNROLLED_STEPS, sums
+                ):
+                    for offset in offsets:
+                        own = tile.disguised(row, offset)
+                        pixels = [tile.pixel(own, first, tile.column(i, offset)) for i in range(tile.size)]
+                        yield Tap(
+                            pixels, self.tap_weights(work, block, channels, tap_row, first + offset), channels
+                        )
+
+    def _first_sums(self, work: OutputTile, blocks: Index, zero: ZeroPoint) -> list[Vector]:
+        k, dtype, vectors = work.tile.k, self.product.sum, work.vectors
+        columns = [work.header + j * k.lanes for j in range(vectors)]
+        inputs = self._input_totals(work, blocks) if self.header.offsets else []
+        starts = [first_sums(self.header, column, vectors, dtype, work.tile, zero) for column in columns]
         if not self.header.offsets:
-            return [start for start in starts for _ in range(tile.size)]
+            return [start for start in starts for _ in range(work.tile.size)]
         offsets = [header_row(k, column, 1, vectors, dtype) for column in columns]
         return [
             start + offset * total for start, offset in zip(starts, offsets, strict=True) for total in inputs
         ]
 
-    def _input_totals(self, tile: Tile, blocks: Index, anywhere: Pointer) -> list[Vector]:
+    def _input_totals(self, work: OutputTile, blocks: Index) -> list[Vector]:
         """The sum of the inputs under each window: their product with weights of one."""
-        k, product = tile.k, self.product
-        totals = [k.splat(0, product.sum)] * tile.size
-        for tap in self._taps(tile, blocks, anywhere, totals):
+        k, product = work.tile.k, self.product
+        totals = [k.splat(0, product.sum)] * work.tile.size
+        for tap in self._taps(work, blocks, totals):
             for word, first in enumerate(range(0, tap.channels, product.depth)):
                 real_channels = bytes([1] * min(tap.channels - first, product.depth))
                 ones = k.splat(int.from_bytes(real_channels, "little"), INT32).bitcast(product.weight)
@@ -153,28 +213,6 @@ class Convolution(ImageKernel):
                     totals[i] = product.accumulate(k, total, _broadcast(k, product, tap, i, word), ones)
                 k.pin_in_registers(totals)
         return totals
-
-    def _taps(self, tile: Tile, blocks: Index, filters: Pointer, sums: list[Vector]) -> Iterator[Tap]:
-        k, rows, columns = tile.k, self.window.rows, self.window.columns
-        panel_width = len(sums) // tile.size * k.lanes
-
-        def taps_of(block: Index, channels: int) -> Iterator[Tap]:
-            words = ceil_div(channels, self.product.depth)
-            tap_size = words * self.product.depth * panel_width
-            start = filters + block * (rows.taps * columns.taps * self.input.block * panel_width)
-            for tap_row, row in tile.rows(block * max(self.input.block // k.lanes, 1), sums):
-                for first, offsets in tile.column_runs(columns.taps * words <= _UNROLLED_STEPS, sums):
-                    weights = start + tap_row * (columns.taps * tap_size) + first * tap_size
-                    for offset in offsets:
-                        own = tile.disguised(row, offset)
-                        pixels = [tile.pixel(own, first, tile.column(i, offset)) for i in range(tile.size)]
-                        yield Tap(pixels, weights + offset * tap_size, channels)
-
-        if self.has_blocks:
-            for block in k.range(0, blocks, carry=sums, nonempty=True):
-                yield from taps_of(block, self.input.block)
-        if self.last_block:
-            yield from taps_of(blocks, self.last_block)
 
     def _prefetch_distance(self, k: KernelBuilder, weights: Weights, pixel: Index) -> Index:
         """Successive tiles fetch successive lines, so the next panel arrives while this one is in use."""

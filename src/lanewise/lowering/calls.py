@@ -46,6 +46,8 @@ class Stage(NamedTuple):
     groups: int = 1  # that the operator itself has
     multiply_adds: int = 0
     product: Product = FLOAT32  # by which it does them
+    is_slight: bool = False  # it only prepares the next one's input, so chains may be longer by it
+    widening_cycles: float = 0  # of its `cycles`, those that go on converting its input to floats
     siblings: tuple["Stage", ...] = ()  # compute other pixels of the same tensor, and have no more rows
     origin: tuple[str, ...] = ()
 

@@ -11,17 +11,22 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.quantised import Integer, largest_total
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
+from lanewise.graph.sizes import ceil_div
+from lanewise.graph.window import Slide, Window
+from lanewise.kernels.fixed_point import DEEPEST
 from lanewise.kernels.winograd import SIZES, exact_bits
 from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
 
+_SHALLOWEST = 12  # input channels that are worth scaling
 _FRACTION_STEPS = 256  # weights in such steps, like a blur's sixteenths, give exact sums of small integers
 
 
 class Method(NamedTuple):
     product: Product
     winograd: int = 0  # the size of its tiles; 0 for the direct method
+    scaled: bool = False  # floats are scaled to the product's integers, pixel by pixel
 
 
 def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> dict[Node, Method]:
@@ -32,9 +37,11 @@ def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> d
             listed = (
                 _integer_methods(node, op, target)
                 if isinstance(producer, Integer)
-                else _float_methods(node, op)
+                else _float_methods(node, op, target)
             )
-            methods[node] = chooser.pick("method", {method: _cost(method, node, target) for method in listed})
+            methods[node] = chooser.pick(
+                "method", {method: _cost(method, node, op, target) for method in listed}
+            )
         elif isinstance(op, MatMul):
             methods[node] = Method(_product_for(node.inputs[0].dtype, target))
     return methods
@@ -44,10 +51,22 @@ def _product_for(input: DType, target: Target) -> Product:
     return next(product for product in (FLOAT32, *integer_products_of(target)) if product.input == input)
 
 
-def _float_methods(node: Node, op: Conv | ConvTranspose) -> Iterator[Method]:
+def _float_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> Iterator[Method]:
+    input, weights, *_ = node.inputs
+    filters, narrow = op.filters(weights), _product_for(INT16, target)
+    may_scale = target.precision == "fast" and narrow.depth > 1 and not op.is_depthwise(input.shape)
+    may_scale = may_scale and _SHALLOWEST <= filters.shape[1] <= DEEPEST and weights.fact(_are_finite)
     yield Method(FLOAT32)
-    if _suits_winograd(op) and not _must_be_exact(node.inputs[1]):
-        yield from [Method(FLOAT32, size) for size in SIZES]
+    if not (may_scale or _suits_winograd(op)) or _must_be_exact(filters):
+        return
+    sizes = SIZES if _suits_winograd(op) else ()
+    yield from [Method(FLOAT32, size) for size in sizes]
+    if may_scale:
+        yield from [Method(narrow, size, scaled=True) for size in (0, *sizes)]
+
+
+def _are_finite(weights: Array) -> bool:
+    return bool(np.isfinite([weights.min(), weights.max()]).all())
 
 
 def _integer_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> Iterator[Method]:
@@ -75,10 +94,12 @@ def _suits_winograd(op: Conv | ConvTranspose) -> bool:
     return isinstance(op, Conv) and op.groups == 1 and dense_3x3
 
 
-def _cost(method: Method, node: Node, target: Target) -> float:
-    _, depth, rows, columns = node.inputs[1].shape
+def _cost(method: Method, node: Node, op: Conv | ConvTranspose, target: Target) -> float:
+    depth, window = op.filters(node.inputs[1]).shape[1], op.window
+    if isinstance(op, ConvTranspose):  # about the window of one phase
+        window = Window(*[Slide(ceil_div(slide.taps, slide.stride)) for slide in window])
     return costs.convolution_method(
-        method.product, method.winograd, rows * columns, depth, node.shape, target.lanes
+        method.product, method.scaled, method.winograd, window, depth, node.shape, target.lanes
     )
 
 

@@ -14,6 +14,7 @@ from lanewise.graph.operators.tables import Tabulated, in_blocks
 from lanewise.graph.sizes import Shape, ceil_div, round_up
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address
+from lanewise.kernels.fixed_point import scaled_depth, scaled_filters
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.support.sums import PanelHeader
 from lanewise.kernels.winograd import transforms
@@ -81,9 +82,13 @@ def per_channel(values: Node, lanes: int) -> WeightsArgument[int]:
 def panel_header(filters: Filters, product: Product, window: Window) -> PanelHeader:
     """`window` is as the kernel knows it."""
     if filters.zero is None:
-        return PanelHeader()
+        return PanelHeader(steps=is_scaled(filters, product))
     totals = window.rows.taps + 1 if window.rows.before or window.rows.after else 1
     return PanelHeader(offsets=product.weight == INT8 and not filters.weights.fact(_fit_int8), totals=totals)
+
+
+def is_scaled(filters: Filters, product: Product) -> bool:
+    return filters.weights.dtype == FLOAT and product.weight != FLOAT
 
 
 def _fit_int8(weights: Array) -> bool:
@@ -99,8 +104,9 @@ def panels(
     """
     weights, bias, groups, _ = filters
     outputs, taps = weights.shape[0] // groups, math.prod(weights.shape[2:])
+    depth = scaled_depth(filters.depth, lanes) if header.steps else filters.depth
     words, word = (
-        ceil_div(filters.depth, product.depth),
+        ceil_div(depth, product.depth),
         np.dtype(f"u{product.depth * product.weight.itemsize}"),
     )
     header_bytes = header.rows * product.sum.itemsize  # like the next, for one output channel
@@ -108,7 +114,7 @@ def panels(
     group_bytes = round_up(outputs, lanes) * filter_bytes
 
     def contents() -> Array:
-        rows, values = _header_and_weights(weights.value(), bias.value(), header, product)
+        rows, values = _header_and_weights(weights.value(), bias.value(), header, product, lanes)
         rows = _padded(rows.reshape(groups, outputs, -1), 1, lanes)
         values = _padded(_padded(values.reshape(groups, outputs, -1, taps), 1, lanes), 2, product.depth)
         if product.depth > 1:
@@ -134,9 +140,12 @@ def panels(
 
 
 def _header_and_weights(
-    weights: Array, bias: Array, header: PanelHeader, product: Product
+    weights: Array, bias: Array, header: PanelHeader, product: Product, lanes: int
 ) -> tuple[Array, Array]:
     """For each output channel: its column of the header, and its weights as the product takes them."""
+    if header.steps:
+        codes, steps = scaled_filters(weights, lanes)
+        return np.stack([bias, steps], axis=1).view(product.sum), codes
     rows, totals = [bias], []
     if header.totals:
         by_row = np.cumsum(weights.sum(axis=(1, 3), dtype=np.int64), axis=1)

@@ -1,5 +1,6 @@
 """Which stages run as one step. The tensors between them then exist only as a few rows in scratch."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from lanewise.lowering.calls import KernelCall, Stage, Sweep
 from lanewise.lowering.images import pixel_stride_of
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.cuts import cuts, footprint
+from lanewise.scheduling.widening import widened
 from lanewise.tuning.chooser import Chooser
 from lanewise.tuning.footprints import Cut
 
@@ -46,19 +48,26 @@ def _can_fuse(producer: Stage, consumer: Stage, uses: Counter[Buffer]) -> bool:
 
 def _divide(stages: Sequence[Stage], threads: int, cache: int, chooser: Chooser) -> list[Chain]:
     """Divides a run of stages that could all be fused into chains, by dynamic programming."""
-    footprints, images = tuple([footprint(stage) for stage in stages]), estimate(stages[0].output.shape[0])
+    images = estimate(stages[0].output.shape[0])
 
+    @functools.cache
     def cuts_of(start: int, end: int) -> dict[Cut, float]:
-        return cuts(footprints[start:end], images, threads, cache)
+        return cuts(tuple(map(footprint, widened(stages[start:end]))), images, threads, cache)
 
     # For the stages before each position: their cost, by where their last chain starts.
     endings: list[dict[int, float]] = [{0: 0}]
     for end in range(1, len(stages) + 1):
-        starts = range(max(end - _LONGEST_CHAIN, 0), end)
+        starts = [
+            start for start in range(max(end - 2 * _LONGEST_CHAIN, 0), end) if _is_short(stages[start:end])
+        ]
         endings.append({s: min(endings[s].values()) + min(cuts_of(s, end).values()) for s in starts})
     chains, end = [], len(stages)
     while end:
         start = chooser.pick("fusion", endings[end])
-        chains.append(Chain(stages[start:end], chooser.pick("cut", cuts_of(start, end))))
+        chains.append(Chain(widened(stages[start:end]), chooser.pick("cut", cuts_of(start, end))))
         end = start
     return chains[::-1]
+
+
+def _is_short(chain: Sequence[Stage]) -> bool:
+    return sum([not stage.is_slight for stage in chain]) <= _LONGEST_CHAIN

@@ -7,11 +7,15 @@ from functools import lru_cache
 from lanewise.codegen.products import Product
 from lanewise.graph.expression import Expression
 from lanewise.graph.sizes import Shape, ceil_div, fixed
+from lanewise.graph.window import Window
 from lanewise.kernels.support.tiles import Tiling
 from lanewise.tuning.footprints import Cut, Footprint, appetite
 
 # Kernels, for each vector that they write.
-MULTIPLY_ADD = 0.5
+SCALING = 2
+WIDENING = 0.6  # for each vector that is loaded
+_SCALED_PIXEL = 8  # to add up the lanes of its length
+_SCALED_TAP = 0.8  # to turn its sums into floats
 WINDOW_TAP = 0.6  # of a depthwise convolution or a pool
 STORE = 1
 PIXELWISE = 0.5
@@ -60,17 +64,25 @@ def expression(formula: Expression) -> float:
     return formula.fold(own)
 
 
-def convolution_method(product: Product, tile: int, taps: int, depth: int, shape: Shape, lanes: int) -> float:
+def convolution_method(
+    product: Product, scaled: bool, tile: int, window: Window, depth: int, shape: Shape, lanes: int
+) -> float:
     """For a result of `shape`, by Winograd's method with tiles of this size, or directly if that is 0."""
+    rows, columns = window
     inputs, outputs = ceil_div(depth, lanes), ceil_div(shape[1], lanes)
     tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
-    positions = (tile + 2) ** 2 if tile else taps
+    positions = (tile + 2) ** 2 if tile else rows.taps * columns.taps
     vector_bytes = lanes * product.depth * product.weight.itemsize
-    per_weight_vector = max(tiles * MULTIPLY_ADD, vector_bytes / _WEIGHT_BYTES_PER_CYCLE)
-    products = positions * ceil_div(depth, product.depth) * outputs * per_weight_vector
-    if not tile:
-        return products
-    return products * _WINOGRAD_PRODUCTS + tiles * positions * (inputs + outputs) * WINOGRAD_TRANSFORM
+    per_weight_vector = max(tiles * product.cycles, vector_bytes / _WEIGHT_BYTES_PER_CYCLE)
+    cycles = positions * ceil_div(depth, product.depth) * outputs * per_weight_vector
+    if tile:
+        cycles = cycles * _WINOGRAD_PRODUCTS + tiles * positions * (inputs + outputs) * WINOGRAD_TRANSFORM
+    if scaled:
+        cycles += (
+            tiles * (positions if tile else rows.stride * columns.stride) * (inputs * SCALING + _SCALED_PIXEL)
+        )
+        cycles += tiles * positions * outputs * _SCALED_TAP
+    return cycles
 
 
 def convolution_tile(tiling: Tiling, vectors: int, total_vectors: int, width: int | None) -> float:

@@ -10,8 +10,11 @@ from typing import Any, Generic, NamedTuple
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.graph.node import FLOAT, DType
+from lanewise.graph.sizes import ceil_div
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
+
+_LONG_FORMULA, _INTERLEAVED_PIXELS = 8, 7
 
 
 class Layout(NamedTuple):
@@ -96,6 +99,12 @@ class Epilogue:
     operands: tuple[Layout, ...] = ()
     tail: int = 0  # channels in a last, partial vector that must not be accessed whole
 
+    @property
+    def pixels_at_once(self) -> int:
+        """Taken in turns, long formulas hide each other's latency. Narrow results are packed together."""
+        is_long = sum(1 for term in self.expression.terms() if term.operands) >= _LONG_FORMULA
+        return _INTERLEAVED_PIXELS if is_long or self.output.dtype != FLOAT else 1
+
 
 class Panel(NamedTuple):
     """Adjacent vectors of output channels."""
@@ -132,10 +141,22 @@ class Output:
 
     def store(self, values: Sequence[Vector], y: Index, x: Index, vector: Index, count: int) -> None:
         """One vector of channels, of which `count` are real, at pixels `x` onwards."""
-        for i, value in enumerate(values):
-            operands = [o.load(o.at(y, x, vector) + i * o.pixel_stride, count) for o in self.operands]
-            result = self.k.apply(self.epilogue.expression, [value, *operands], self.epilogue.output.dtype)
-            self.k.store(result, self.image.at(y, x, vector) + i * self.image.pixel_stride, count)
+        k, epilogue = self.k, self.epilogue
+        at_once = ceil_div(len(values), ceil_div(len(values), epilogue.pixels_at_once))  # in even shares
+        for start in range(0, len(values), at_once):
+            pixels = range(start, min(start + at_once, len(values)))
+            operands = [
+                k.join([image.load(image.at(y, x, vector) + i * image.pixel_stride, count) for i in pixels])
+                for image in self.operands
+            ]
+            results = k.join([values[i] for i in pixels])
+            results = k.apply(epilogue.expression, [results, *operands], epilogue.output.dtype)
+            first = self.image.at(y, x, vector) + start * self.image.pixel_stride
+            if epilogue.output.pixel_stride == k.lanes == count:
+                k.store(results, first)
+                continue
+            for i, lane in enumerate(range(0, results.lanes, k.lanes)):
+                k.store(results.shuffle(range(lane, lane + count)), first + i * self.image.pixel_stride)
 
 
 class Weights:

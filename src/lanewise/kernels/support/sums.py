@@ -14,6 +14,7 @@ class PanelHeader(NamedTuple):
     """The rows before a panel's weights, in this order. Each has a value for every output channel."""
 
     bias: bool = True
+    steps: bool = False  # the real value of a weight of 1, if the weights are scaled floats
     offsets: bool = False  # what was taken off the weights to make them fit their type
     # Totals of the weights. Rows of padding are skipped, so a window that can meet them has the total of
     # the first n filter rows for every n from 0. Any other has only that of the whole filter.
@@ -21,7 +22,7 @@ class PanelHeader(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.bias + self.offsets + self.totals
+        return self.bias + self.steps + self.offsets + self.totals
 
 
 class ZeroPoint:
@@ -46,7 +47,7 @@ def first_sums(
     k = tile.k
 
     def total(number: Index) -> Vector:
-        return header_row(k, column, header.bias + header.offsets + number, vectors, dtype)
+        return header_row(k, column, header.rows - header.totals + number, vectors, dtype)
 
     bias = header_row(k, column, 0, vectors, dtype) if header.bias else k.splat(0, dtype)
     if not header.totals:

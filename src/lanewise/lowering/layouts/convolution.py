@@ -14,7 +14,10 @@ def convolution(site: Site, op: Conv | ConvTranspose) -> NodeViews:
     zero = [site.view(site.node.inputs[3])] if input.dtype.itemsize == 1 else []  # wider codes are centred
     if site.method.winograd or op.is_depthwise(input.shape):
         return NodeViews(output, (site.with_vectors(input), *zero), operands)
-    input = _readable(site, input, op.groups, site.method.product.depth)
+    if site.method.scaled:
+        input = site.with_vectors(input)
+    else:
+        input = _readable(site, input, op.groups, site.method.product.depth)
 
     def splits_blocks(view: View) -> bool:
         """Each group of channels must start a block."""

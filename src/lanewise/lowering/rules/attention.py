@@ -60,7 +60,7 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
     )
     scores = math.prod((*batch, queries, keys))
     multiply_adds = scores * (key_features + value_features)
-    cycles = (multiply_adds * costs.MULTIPLY_ADD + scores * costs.ROWWISE) / lanes
+    cycles = (multiply_adds * FLOAT32.cycles + scores * costs.ROWWISE) / lanes
     yield Sweep(kernel, arguments, views, split.items, split.unit, cycles, multiply_adds)
 
 

@@ -11,7 +11,7 @@ from lanewise.graph.sizes import fixed
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.packing import Filters
-from lanewise.lowering.rules.direct import direct
+from lanewise.lowering.rules.direct import direct, scaling
 from lanewise.lowering.rules.images import depthwise, selection
 from lanewise.lowering.rules.stages import SWAPPED, Destination, PlacedNode, as_row, is_column
 from lanewise.lowering.rules.transposed import phases
@@ -34,6 +34,12 @@ def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]
         repeating = _repeating(input, destination.view.shape[1], placed.target.lanes)
         yield repeating
         input = repeating.output
+    if isinstance(op, Conv) and op.groups == 1 and op.window == POINTWISE:
+        input, destination = _pixels_as_rows(input, destination)
+    if placed.method.scaled:
+        scaled = scaling(input, filters, placed.target.lanes)
+        yield scaled
+        input = scaled.output
 
     def stage(input: View, destination: Destination, window: Window, filters: Filters) -> Stage:
         if is_column(input, placed.views.output, op.window):  # alike for all phases
@@ -48,8 +54,6 @@ def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]
         # One cut by channels serves all phases, so it must suit the panels of each.
         unit = math.lcm(first.channel_unit, *[sibling.channel_unit for sibling in siblings])
         yield first._replace(siblings=tuple(siblings), channel_unit=unit)
-    elif op.groups == 1 and op.window == POINTWISE:
-        yield stage(*_pixels_as_rows(input, destination), op.window, filters)
     else:
         yield stage(input, destination, op.window, filters)
 

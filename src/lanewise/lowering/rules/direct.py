@@ -3,17 +3,25 @@
 import math
 
 from lanewise.codegen.products import Product
+from lanewise.graph.node import INT16
 from lanewise.graph.sizes import ceil_div, fixed, round_up
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.kernels.convolution import Convolution, ConvolutionArguments
+from lanewise.kernels.fixed_point import (
+    ScaledConvolution,
+    Scaling,
+    ScalingArguments,
+    scaled_channels,
+    scaled_depth,
+)
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.support.sums import PanelHeader
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.images import layout_of, rows_follow_on
-from lanewise.lowering.packing import Filters, panel_header, panels
+from lanewise.lowering.packing import Filters, is_scaled, panel_header, panels
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
 from lanewise.lowering.tiles import convolution_tiles
-from lanewise.lowering.views import View
+from lanewise.lowering.views import View, blocked_view
 from lanewise.targets import CACHE_LINE
 from lanewise.tuning import costs
 
@@ -32,6 +40,9 @@ def direct(
     lanes, output = placed.target.lanes, destination.view
     _, channels, height, width = output.shape
     depth, groups = (input.shape[1], 1) if isinstance(filters, View) else (filters.depth, filters.groups)
+    scaled = isinstance(filters, Filters) and is_scaled(filters, product)
+    terms = depth * window.rows.taps * window.columns.taps
+    depth = scaled_depth(depth, lanes) if scaled else depth
     layout, epilogue = layout_of(input, lanes), destination.epilogue(lanes, groups)
     if not layout.block or fixed(depth) is None:
         layout = layout._replace(block=product.depth)
@@ -53,7 +64,7 @@ def direct(
     pixels = min(fixed(height * width) or _PREFETCHING_PIXELS, _PREFETCHING_PIXELS)
     spec = window_spec(window)
     header = PanelHeader(bias=False) if isinstance(filters, View) else panel_header(filters, product, spec)
-    kernel = Convolution(
+    kernel = (ScaledConvolution if scaled else Convolution)(
         product=product,
         window=spec,
         input=layout,
@@ -71,9 +82,8 @@ def direct(
         weights, zero = WeightsArgument(filters.address, panel_stride // vectors, image_stride), None
     else:
         weights, zero = panels(filters, product, header, layout.block, lanes, vectors), filters.zero
-    terms = depth * window.rows.taps * window.columns.taps
     return new_stage(
-        kernel, input, destination, window, lanes, terms * costs.MULTIPLY_ADD / product.depth
+        kernel, input, destination, window, lanes, terms * product.cycles / product.depth
     )._replace(
         arguments=ConvolutionArguments(
             weights=weights, blocks=depth // layout.block, zero=(zero,) if zero else ()
@@ -83,4 +93,20 @@ def direct(
         channel_unit=channel_unit(vectors * lanes, output, *destination.operands) if groups == 1 else 0,
         product=product,
         multiply_adds=math.prod(output.shape) * terms,
+    )
+
+
+def scaling(input: View, filters: Filters, lanes: int) -> Stage:
+    """The stage that makes a float image ready for 16-bit products with these filters."""
+    batch, _, height, width = input.shape
+    channels = filters.groups * scaled_channels(filters.depth, lanes)
+    destination = Destination(blocked_view((batch, channels, height, width), 1, 2 * lanes, INT16))
+    blocks, rest = divmod(filters.depth, 2 * lanes)
+    kernel = Scaling(layout_of(input, lanes), destination.epilogue(lanes), rest)
+    return new_stage(kernel, input, destination, POINTWISE, lanes, costs.SCALING - costs.STORE)._replace(
+        arguments=ScalingArguments(blocks),
+        mixes_channels=True,
+        groups=filters.groups,
+        channel_unit=0,
+        is_slight=True,
     )

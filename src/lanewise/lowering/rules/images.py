@@ -23,7 +23,15 @@ from lanewise.lowering.calls import KernelCall, Stage
 from lanewise.lowering.images import image_argument, image_layout, layout_of
 from lanewise.lowering.packing import Filters, panel_header, panels, table_address
 from lanewise.lowering.rules import sweeps
-from lanewise.lowering.rules.stages import Destination, PlacedNode, as_row, is_column, new_stage, window_spec
+from lanewise.lowering.rules.stages import (
+    Destination,
+    PlacedNode,
+    as_row,
+    is_column,
+    new_stage,
+    vector_count,
+    window_spec,
+)
 from lanewise.lowering.tiles import channelwise_tiles, fits_in_registers
 from lanewise.lowering.views import View
 from lanewise.tuning import costs
@@ -45,7 +53,12 @@ def depthwise(
     header = panel_header(filters, product, spec["window"])
     kernel = Depthwise(**spec, unroll=unroll, product=product, header=header)
     weights = panels(filters, product, header, block=1, lanes=lanes, vectors=1)
-    return new_stage(kernel, input, destination, window, lanes, taps * costs.WINDOW_TAP)._replace(
+    stage = new_stage(kernel, input, destination, window, lanes, taps * costs.WINDOW_TAP)
+    loads = vector_count(destination.view, lanes) * window.rows.taps * window.columns.stride
+    widening = loads * costs.WIDENING if input.dtype != product.sum == FLOAT else 0
+    return stage._replace(
+        cycles=stage.cycles + widening,
+        widening_cycles=widening,
         arguments=DepthwiseArguments(weights, (filters.zero,) if filters.zero else ()),
         product=product,
         multiply_adds=math.prod(destination.view.shape) * taps,

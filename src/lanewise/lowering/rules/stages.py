@@ -72,18 +72,21 @@ def new_stage(
 ) -> Stage:
     """One that keeps channels apart. `work` is the cycles for a vector of results, before the epilogue."""
     output, expression, operands = destination
-    batch, channels, height, width = output.shape
-    vectors = batch * ceil_div(channels, lanes) * height * width
     return Stage(
         kernel=kernel,
         input=input,
         output=output,
         operands=operands,
         window=window,
-        channels=channels,
+        channels=output.shape[1],
         channel_unit=channel_unit(lanes, input, output, *operands),
-        cycles=vectors * (work + costs.STORE + costs.expression(expression)),
+        cycles=vector_count(output, lanes) * (work + costs.STORE + costs.expression(expression)),
     )
+
+
+def vector_count(image: View, lanes: int) -> int:
+    batch, channels, height, width = image.shape
+    return batch * ceil_div(channels, lanes) * height * width
 
 
 def channel_unit(unit: int, *views: View) -> int:

@@ -16,7 +16,7 @@ from lanewise.lowering.calls import Stage
 from lanewise.lowering.images import layout_of
 from lanewise.lowering.methods import Method
 from lanewise.lowering.packing import Filters, WinogradFilters, per_channel
-from lanewise.lowering.rules.direct import direct
+from lanewise.lowering.rules.direct import direct, scaling
 from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
 from lanewise.lowering.views import blocked_view
 from lanewise.tuning import costs
@@ -40,6 +40,10 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
 
     weights = WinogradFilters(size, outputs)(filters.weights)
     transformed = Filters(weights, filled((positions * outputs,), 0, products.dtype), groups=positions)
+    if method.scaled:
+        stage = scaling(spread, transformed, lanes)
+        yield stage
+        spread = stage.output
     stage = direct(placed, method.product, spread, Destination(products), POINTWISE, transformed)
     yield stage._replace(multiply_adds=math.prod(destination.view.shape) * filters.depth * 9)
 
