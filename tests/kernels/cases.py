@@ -241,6 +241,7 @@ def elementwise(lanes):
     for shapes in (((3, 1, 5), (4, 1), ()), ((2, 1), (1, lanes + 1), (2, lanes + 1)), ((), (), ())):
         yield graph_of(Map(X * Y + Z), *[tensor(*shape) for shape in shapes])
     special = {"where": (call("less", X, Y), X, Y), "piecewise": (X, Y, X, Y), "pow": (call("abs", X), Y)}
+    special["saturate"] = (X * 9, -3, 4)
     for name in PRIMITIVES:
         operands = special.get(name, (X, Y))
         unary = name in ("neg", "abs", "sqrt", "exp", "log", "erf", "tanh", "sigmoid", "floor", "round")
