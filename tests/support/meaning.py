@@ -5,6 +5,7 @@ from lanewise.graph.traversal import computed_nodes
 from lanewise.importers import read_model
 from lanewise.passes import optimise
 from lanewise.tools.meaning import Evaluation
+from tests.support.guarded import assert_matches
 
 
 def run_meaning(model, feeds, fallback="error"):
@@ -18,6 +19,12 @@ def traced_graph(model, feeds):
 
 
 def computing_operators(model, feeds):
-    """The names of those that the passes leave, but for data movement. An epilogue goes by its producer."""
-    nodes = computed_nodes(optimise(traced_graph(model, feeds)))
+    """The names of those that the passes leave, but for data movement. An epilogue goes by its producer.
+
+    It also checks that the passes have kept the graph's meaning.
+    """
+    graph = traced_graph(model, feeds)
+    optimised, arrays = optimise(graph), [feeds[x.op.name] for x in graph.inputs]
+    assert_matches(optimised.evaluate(*arrays), graph.evaluate(*arrays))
+    nodes = computed_nodes(optimised)
     return " ".join(type(Fused.of(node).producer).__name__ for node in nodes if not node.op.moves_data)

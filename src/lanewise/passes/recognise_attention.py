@@ -58,9 +58,8 @@ def _attention(node: Node, weights: Node, values: Node, readers: Readers) -> Nod
     keys, score = _unscaled(product.inputs[1], score, operands, readers)
     op = Attention(operands.composed(scoring, score), operands.composed(weighting, IDENTITY))
     matrices = [operands.rebatched(x, product) for x in (queries, _swapped(keys))]
-    return reshaped(
-        standing_for(op(*matrices, values, *operands.nodes), *scoring, *weighting, node), node.shape
-    )
+    result = standing_for(op(*matrices, values, *operands.nodes), *scoring, *weighting, node)
+    return reshaped(result, (*batch, *result.shape[-2:]))
 
 
 def _private_chain(end: Node, kind: type, readers: Readers) -> list[Node]:

@@ -24,6 +24,7 @@ def rewrite(graph: Graph, rules: Mapping[Rewrite, type | UnionType]) -> Graph:
                 with made_from(*old.origin):
                     node = rule(node, node.op, readers) or node
         if node is not old:
+            assert node.shape == old.shape, f"{old} was rewritten as {node}"
             replaced[old] = node
             readers[node] += readers[old]
     return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
