@@ -39,6 +39,19 @@ def test_a_class_of_sizes_is_planned_once(dynamic, plans):
     assert len(plans) == 2
 
 
+def test_a_class_of_sequence_lengths_is_planned_once(plans):
+    net = Net(23)
+    x = net.input(noise(1, 40, 32), [1, "tokens", 32])
+    normal = net.MatMul(net.LayerNormalization(x, noise(32)), noise(32, 32) / 6)
+    mixed = net.Attention(normal, normal, x, q_num_heads=2, kv_num_heads=2, is_causal=1)
+    net.Softmax(net.Add(x, mixed), axis=1)
+    model, oracle = lanewise.load(net.model()), runtime_session(net.model())
+    for tokens in range(33, 65):
+        feeds = {x: noise(1, tokens, 32)}
+        assert_matches(model.run(feeds).values(), oracle(feeds).values())
+    assert len(plans) == 1
+
+
 def test_plans_with_weights_of_their_own_are_bounded_in_bytes(plans, monkeypatch):
     monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 40_000)
     net, x = Net(), noise(1, 64, 2, 2)
