@@ -46,6 +46,10 @@ class Product:
     def needs_register(self, target: Target) -> bool:
         return not (target.fuses_multiply_add if self.sum == FLOAT else self.accumulates)
 
+    def reloads_weights(self, target: Target) -> bool:
+        """With two instructions a product, loads have the slack to fetch some weights anew for each pixel."""
+        return not self.accumulates and "avx2" in target.features  # SSE2 takes only aligned memory operands
+
     def accumulate(self, k: VectorBuilder, sums: Vector, inputs: Vector, weights: Vector) -> Vector:
         instruction = self.instructions.get(k.lanes)
         if instruction and instruction.feature in k.target.features:

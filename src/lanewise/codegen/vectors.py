@@ -23,10 +23,12 @@ class VectorBuilder(Builder):
     def splat(self, value: float, dtype: DType = FLOAT) -> Vector:
         return Vector(self.function, dtype, self.lanes, splat_text(value, dtype))
 
-    def load(self, pointer: Pointer, dtype: DType = FLOAT) -> Vector:
+    def load(self, pointer: Pointer, dtype: DType = FLOAT, lanes: int | None = None) -> Vector:
         """A whole vector, as it is in memory now."""
-        ref = self.function.result(self._load_text(pointer, self.lanes, dtype))
-        return Vector(self.function, dtype, self.lanes, ref)
+        lanes = lanes or self.lanes
+        return Vector(
+            self.function, dtype, lanes, self.function.result(self._load_text(pointer, lanes, dtype))
+        )
 
     def load_constant(self, pointer: Pointer, count: int | None = None, dtype: DType = FLOAT) -> Vector:
         """From memory that the function never writes: loads of one address are merged into the first.

@@ -64,13 +64,15 @@ def multiply_accumulate(k: KernelBuilder, product: Product, sums: list[Vector], 
     with zeros, so its other inputs may be anything that can be read.
     """
     size, vectors, width = len(tap.pixels), len(sums) // len(tap.pixels), k.lanes * product.depth
+    held = min(k.target.registers - len(sums) - 2, vectors) if product.reloads_weights(k.target) else vectors
     for word in range(ceil_div(tap.channels, product.depth)):
         row = tap.weights + word * vectors * width
-        weights = [k.load_run(row + j * width, width, product.weight) for j in range(vectors)]
+        weights = [k.load_run(row + j * width, width, product.weight) for j in range(held)]
         for i in range(size):
             value = _broadcast(k, product, tap, i, word)
             for j in range(vectors):
-                sums[j * size + i] = product.accumulate(k, sums[j * size + i], value, weights[j])
+                weight = weights[j] if j < held else k.load(row + j * width, product.weight, width)
+                sums[j * size + i] = product.accumulate(k, sums[j * size + i], value, weight)
             if vectors == 1 and not (k.target.multiplies_by_lane or k.target.multiplies_by_memory):
                 k.pin_in_registers([value])  # or LLVM moves each sum into this register, a copy a product
         k.pin_in_registers(sums)

@@ -12,6 +12,7 @@ from lanewise.tuning import costs
 
 _WIDEST = 14
 _WIDEST_STRIDED = 6  # pixels a run-time stride apart need an address register each
+_WIDEST_RELOADED = 4  # vectors in a panel that keeps only two of them in registers
 _PANELS = (2, 3, 4, 1, 6, 8)  # vectors, in order of preference
 
 
@@ -29,21 +30,28 @@ def _tilings(most: int, width: int | None) -> Iterator[Tiling]:
 
 @lru_cache(maxsize=1024)
 def convolution_tiles(
-    target: Target, product: Product, channels: int, width: int | None, strided: bool
+    target: Target,
+    product: Product,
+    channels: int,
+    width: int | None,
+    strided: bool,
+    near_weights: bool = False,
 ) -> dict[PanelTile, float]:
-    total = ceil_div(channels, target.lanes)
+    """With `near_weights`, a panel is in the cache for nearly all of its tiles."""
+    total, reloads = ceil_div(channels, target.lanes), near_weights and product.reloads_weights(target)
     widest = min(_WIDEST_STRIDED if strided else _WIDEST, target.registers - 4)
     return {
-        PanelTile(tiling, vectors): costs.convolution_tile(tiling, vectors, total, width)
+        PanelTile(tiling, vectors): costs.convolution_tile(tiling, vectors, total, width, reloads)
         for vectors in _PANELS
         if vectors <= total
-        for tiling in _tilings(min(_most_pixels(target, product, vectors, width), widest), width)
+        for tiling in _tilings(min(_most_pixels(target, product, vectors, width, reloads), widest), width)
     }
 
 
-def _most_pixels(target: Target, product: Product, vectors: int, width: int | None) -> int:
-    """Registers hold the sums, a vector of weights for each vector of the panel, and the inputs."""
-    spare = target.registers - vectors - product.needs_register(target)
+def _most_pixels(target: Target, product: Product, vectors: int, width: int | None, reloads: bool) -> int:
+    """Registers hold the sums, the inputs, and a vector of weights for each vector of the panel."""
+    held = min(vectors, 2) if reloads and vectors <= _WIDEST_RELOADED else vectors
+    spare = target.registers - held - product.needs_register(target)
     if width == 1:  # each weight is used once, and needs no register to wait in
         return int(not product.needs_register(target) or spare > vectors)
     if target.multiplies_by_lane:  # a register of inputs holds a block of one pixel, or words of several

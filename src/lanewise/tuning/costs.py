@@ -34,6 +34,7 @@ _SLOW_FUNCTIONS = frozenset({"sigmoid", "exp", "tanh", "erf", "log", "pow", "sqr
 SUMS_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
 SHARING_MARGIN = 1.015  # a tile this near to the best will do, so that layers share kernels
 _LOAD = 0.1  # loads have their own units, but share the front end and the caches
+_CROWDED_BROADCAST = 0.3  # more, where products take two instructions and leave the front end no slack
 _CHANNELWISE_TILE_SETUP = 1.5
 _LAST_PANEL_CODE, _SECOND_SIZE_CODE = 0.01, 0.05  # more code must win by this share
 _TYPICAL_WIDTHS = (20, 50, 100)  # stand in for a width that is not known
@@ -85,10 +86,13 @@ def convolution_method(
     return cycles
 
 
-def convolution_tile(tiling: Tiling, vectors: int, total_vectors: int, width: int | None) -> float:
+def convolution_tile(
+    tiling: Tiling, vectors: int, total_vectors: int, width: int | None, crowded: bool
+) -> float:
     panels, rest = divmod(total_vectors, vectors)
-    cost = panels * _pixel(tiling, width, vectors)
-    return cost + _pixel(tiling, width, rest) + _LAST_PANEL_CODE * cost if rest else cost
+    broadcast = _CROWDED_BROADCAST if crowded else 0
+    cost = panels * (_pixel(tiling, width, vectors) + broadcast)
+    return cost + _pixel(tiling, width, rest) + broadcast + _LAST_PANEL_CODE * cost if rest else cost
 
 
 def channelwise_tile(tiling: Tiling, width: int | None) -> float:

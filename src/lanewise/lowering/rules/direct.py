@@ -26,6 +26,7 @@ from lanewise.targets import CACHE_LINE
 from lanewise.tuning import costs
 
 _PREFETCHING_PIXELS = 49  # a call seldom covers fewer, so the next panel is fetched within so many
+_NEAR_TERMS = 1024  # in a filter, if a wide panel is to stay in the nearest caches
 
 
 def direct(
@@ -51,17 +52,18 @@ def direct(
     run = fixed(width * height if flat else width)  # of pixels that tiles cover without a break
     outputs = channels // groups if epilogue.tail else round_up(channels // groups, lanes)
     strided = layout.pixel_stride is None
+    pixels = min(fixed(height * width) or _PREFETCHING_PIXELS, _PREFETCHING_PIXELS)
     if isinstance(filters, View):
         tiles = convolution_tiles(placed.target, product, filters.block, None, strided)
         tiles = {tile: cost for tile, cost in tiles.items() if tile.vectors * lanes == filters.block}
     else:
-        tiles = convolution_tiles(placed.target, product, int(outputs), run, strided)
+        stays_near = terms <= _NEAR_TERMS and pixels == _PREFETCHING_PIXELS
+        tiles = convolution_tiles(placed.target, product, int(outputs), run, strided, stays_near)
     tiling, vectors = placed.chooser.pick("tile", tiles, costs.SHARING_MARGIN)
     if not flat and run is not None:
         tiling = tiling._replace(singles=False)
 
     lines = ceil_div(min(layout.block, depth) * vectors * lanes * product.weight.itemsize, CACHE_LINE)
-    pixels = min(fixed(height * width) or _PREFETCHING_PIXELS, _PREFETCHING_PIXELS)
     spec = window_spec(window)
     header = PanelHeader(bias=False) if isinstance(filters, View) else panel_header(filters, product, spec)
     kernel = (ScaledConvolution if scaled else Convolution)(
