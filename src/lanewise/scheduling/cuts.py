@@ -11,9 +11,9 @@ from functools import lru_cache
 from lanewise.graph.sizes import ceil_div, estimate, round_up
 from lanewise.lowering.calls import Stage
 from lanewise.tuning import costs
-from lanewise.tuning.footprints import Appetite, Cut, Footprint, appetite
+from lanewise.tuning.footprints import Cut, Footprint, WorkingSet, working_set
 
-_GROUP_SHARE, _BAND_SHARE = 4, 2  # a band may fill this fraction of the cache, as a divisor
+_GROUP_DIVISOR, _BAND_DIVISOR = 4, 2  # a band may fill the cache's size over this
 _STRIPS_PER_THREAD = 4
 _SPENT_ON_BALANCE = 0.03  # the share of the work that may be done twice to get that many
 _LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
@@ -44,7 +44,7 @@ def cuts(chain: tuple[Footprint, ...], images: int, threads: int, cache: int) ->
     cycles = int(images * sum([stage.cycles for stage in chain]))
     threads = max(min(threads, cycles // costs.LEAST_TASK), 1)
     candidates = [_cut(chain, images, threads, cache, 0)]
-    unit = math.lcm(*[stage.channel_unit for stage in chain])
+    unit = math.lcm(*[stage.channel_unit for stage in chain])  # 0 if any stage's is
     if 0 < unit < chain[0].channels and not any(stage.mixes_channels for stage in chain[1:]):
         candidates.append(_cut(chain, images, threads, cache, unit))
     return {cut: costs.step(chain, cut, images, cache) for cut in candidates}
@@ -56,7 +56,7 @@ def _cut(chain: Sequence[Footprint], images: int, threads: int, cache: int, grou
         groups = ceil_div(head.channels, group_channels)
     else:  # in a longer chain each call does all of an operator's own groups
         groups = head.groups if len(chain) == 1 else 1
-    needs = appetite(chain, groups, group_channels > 0)
+    needs = working_set(chain, groups, group_channels > 0)
     if (
         group_channels and head.mixes_channels
     ):  # every group reads the strip's input, which must stay in cache
@@ -66,14 +66,14 @@ def _cut(chain: Sequence[Footprint], images: int, threads: int, cache: int, grou
         strips = _strips_for_balance(chain, needs, images, groups, threads, cache)
     strips = min(max(strips, 1), last.height)
 
-    rows, room = ceil_div(last.height, strips), cache // (_GROUP_SHARE if group_channels else _BAND_SHARE)
+    rows, room = ceil_div(last.height, strips), cache // (_GROUP_DIVISOR if group_channels else _BAND_DIVISOR)
     fitting = int((room - needs.halo_bytes) / needs.row_bytes) if needs.row_bytes else rows
     bands = ceil_div(rows, max(fitting, ceil_div(_LEAST_BAND_PIXELS, last.width)))
     return Cut(threads, group_channels, groups, strips, band=ceil_div(rows, bands))
 
 
 def _strips_for_balance(
-    chain: Sequence[Footprint], needs: Appetite, images: int, groups: int, threads: int, cache: int
+    chain: Sequence[Footprint], needs: WorkingSet, images: int, groups: int, threads: int, cache: int
 ) -> int:
     if images * groups >= _STRIPS_PER_THREAD * threads:
         return 1

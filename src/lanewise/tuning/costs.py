@@ -9,7 +9,7 @@ from lanewise.graph.expression import Expression
 from lanewise.graph.sizes import Shape, ceil_div, fixed
 from lanewise.graph.window import Window
 from lanewise.kernels.support.tiles import Tiling
-from lanewise.tuning.footprints import Cut, Footprint, appetite
+from lanewise.tuning.footprints import Cut, Footprint, working_set
 
 # Kernels, for each vector that they write.
 SCALING = 2
@@ -118,13 +118,13 @@ def step(chain: Sequence[Footprint], cut: Cut, images: int, cache: int) -> float
     by_channels = cut.group_channels > 0
     if by_channels and last.height >= _TALL * cut.threads and head.weight_bytes <= cache // _FIRST_LEVEL:
         return math.inf
-    needs = appetite(chain, cut.groups, by_channels)
+    needs = working_set(chain, cut.groups, by_channels)
     rows = ceil_div(last.height, cut.strips)
     bands = ceil_div(rows, cut.band) * cut.strips
     held = cut.band * needs.row_bytes + needs.halo_bytes
 
-    def per_byte(working_set: float) -> float:
-        return _NEAR_BYTE if working_set <= cache // 2 else _FAR_BYTE
+    def per_byte(size: float) -> float:
+        return _NEAR_BYTE if size <= cache // 2 else _FAR_BYTE
 
     cycles = sum([stage.cycles for stage in chain]) + CALL * len(chain) * bands * cut.groups
     cycles += needs.halo_cycles * (cut.strips - 1)

@@ -29,7 +29,7 @@ class Cut(NamedTuple):
     band: int  # rows per call of the last stage
 
 
-class Appetite(NamedTuple):
+class WorkingSet(NamedTuple):
     """What a chain needs in the cache. Its halo is the rows that neighbouring bands both read."""
 
     row_bytes: float  # for each row of the last stage
@@ -37,7 +37,7 @@ class Appetite(NamedTuple):
     halo_cycles: float  # to compute the halo again, at the top of each strip
 
 
-def appetite(chain: Sequence[Footprint], groups: int, by_channels: bool) -> Appetite:
+def working_set(chain: Sequence[Footprint], groups: int, by_channels: bool) -> WorkingSet:
     rows, halo = 1, 0  # of each stage's output, for one row of the last
     row_bytes = halo_bytes = halo_cycles = 0.0
     for position, stage in enumerate(reversed(chain)):
@@ -50,4 +50,4 @@ def appetite(chain: Sequence[Footprint], groups: int, by_channels: bool) -> Appe
         halo = halo * stage.stride + max(stage.span - stage.stride, 0)
     if chain[0].mixes_channels and not by_channels:  # every panel reads the band's input again
         row_bytes += chain[0].input_bytes / chain[-1].height / groups
-    return Appetite(row_bytes, halo_bytes, halo_cycles)
+    return WorkingSet(row_bytes, halo_bytes, halo_cycles)
