@@ -44,6 +44,16 @@ def test_relative_error(name, lanes):
     np.testing.assert_allclose(computed(expression, lanes, VALUES), expected, rtol=tolerance, atol=1e-35)
 
 
+@pytest.mark.parametrize("lanes", [4, 8])
+def test_gelu(lanes):
+    found = computed(call("gelu", X), lanes, VALUES)
+    with np.errstate(all="ignore"):
+        expected = VALUES * np.vectorize(math.erfc)(VALUES.astype(np.float64) / -math.sqrt(2)) / 2
+    np.testing.assert_allclose(found, expected, rtol=2e-7, atol=6e-7)
+    small = abs(VALUES) < 0.5
+    np.testing.assert_allclose(found[small], expected[small], rtol=5e-6)
+
+
 def test_powers_of_either_sign():
     grid = np.meshgrid([-3.5, -1, 0, 0.25, 1, 7, np.inf], [-2, -1, -0.5, 0, 1, 2, 2.5, 3])
     bases, exponents = (axis.ravel().astype(np.float32) for axis in grid)

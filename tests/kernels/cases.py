@@ -244,7 +244,19 @@ def elementwise(lanes):
     special["saturate"] = (X * 9, -3, 4)
     for name in PRIMITIVES:
         operands = special.get(name, (X, Y))
-        unary = name in ("neg", "abs", "sqrt", "exp", "log", "erf", "tanh", "sigmoid", "floor", "round")
+        unary = name in (
+            "neg",
+            "abs",
+            "sqrt",
+            "exp",
+            "log",
+            "erf",
+            "gelu",
+            "tanh",
+            "sigmoid",
+            "floor",
+            "round",
+        )
         yield graph_of(
             Map(call(name, *operands[: 1 if unary else None])), tensor(3 * lanes + 1), tensor(3 * lanes + 1)
         )

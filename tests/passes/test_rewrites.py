@@ -56,6 +56,10 @@ CASES = {
     "scale per column": (lambda x: conv(Map(X * Y)(conv(x, 8), weights(8)), 4), "Fused Conv"),
     "spelled activation": (lambda x: spelled_hard_swish(conv(x, 5)), "Fused"),
     "residual": (lambda x: relu(Map(X + Y)(x, conv(x, 16))), "Fused"),
+    "cast to float, then scaled": (
+        lambda x: Map(X * 3)(Map(X)(Map(X * 9, np.dtype(np.int32))(x))),
+        "Map Map",
+    ),
     "cast between maps": (lambda x: relu(Map(X * 9, np.dtype(np.int32))(x)), "Map Map"),
     "zero padding": (lambda x: conv(FRAME(x), 5, square(3)), "Conv"),
     "padding before a maximum": (lambda x: Pool("max", square(2))(FRAME(x)), "Pad Pool"),

@@ -23,6 +23,16 @@ _EXP2_A, _EXP2_B = 25.0391115, 8.67784051
 # erf(x) = x * P(x*x) / Q(x*x) within 2e-8 for |x| <= 3.9.
 _ERF_P = (1.12837915, 0.189668963, 0.0526683419, 0.00373843201, 0.00028506309, 2.0664425e-06)
 _ERF_Q = (1.0, 0.501422524, 0.113819821, 0.0149144491, 0.00115739513, 3.82697506e-05)
+# The normal distribution's tail beyond x is 1 / P(x)**16, within 3e-7 / max(x, 0.5).
+_TAIL_P = (
+    1.04427385,
+    0.0520729199,
+    0.0220889393,
+    0.00340065709,
+    5.74424594e-05,
+    4.46967606e-05,
+    6.44785405e-06,
+)
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -65,6 +75,15 @@ def _tanh(x: Vector) -> Vector:
 def _erf(x: Vector) -> Vector:
     x = x.at_least(-4.1).at_most(4.1)  # here the fit is safely above 1, so the tails are exactly -1 and 1
     return (x * _polynomial(x * x, _ERF_P) / _polynomial(x * x, _ERF_Q)).at_least(-1.0).at_most(1.0)
+
+
+def _gelu(x: Vector) -> Vector:
+    """max(x, 0) - |x| * tail(|x|). Far from zero the power overflows, so the result is exactly x or 0."""
+    size = x.at_most(100.0).call("fabs")
+    power = _polynomial(size, _TAIL_P)
+    for _ in range(4):
+        power *= power
+    return x.at_least(0.0) - size / power
 
 
 def _log_in(convert: Callable[[Vector], Lanes], x: Vector, terms: int) -> Lanes:
@@ -144,6 +163,7 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "exp": _exp,
     "log": _log,
     "erf": _erf,
+    "gelu": _gelu,
     "tanh": _tanh,
     "sigmoid": _sigmoid,
     "floor": _floor,

@@ -34,6 +34,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "log": np.log,
     "erf": _erf,
+    "gelu": lambda x: x * (_erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
     "tanh": np.tanh,
     "sigmoid": _sigmoid,
     "floor": np.floor,

@@ -22,6 +22,7 @@ from lanewise.passes.multiply_by_shares import multiply_by_shares
 from lanewise.passes.normalise_channels import normalise_channels
 from lanewise.passes.quantised import lower_quantisation
 from lanewise.passes.recognise_attention import recognise_attention
+from lanewise.passes.recognise_gelu import recognise_gelu
 from lanewise.passes.recognise_rowwise import recognise_rowwise
 from lanewise.passes.resample_first import resample_first
 from lanewise.passes.rewriting import Rewrite, rewrite
@@ -46,6 +47,7 @@ PIPELINE: tuple[RuleGroup, ...] = (
     },
     {
         fold_padding: Conv | Pool,
+        recognise_gelu: Map,
         fold_scales: Map,
         fold_space_to_depth: Conv,
         resample_first: Resample,

@@ -58,7 +58,10 @@ def _absorb(node: Node, source: Node | None, readers: Readers) -> Node | None:
 
     expression = _substitute(node.op.expression, tuple([term(x) for x in node.inputs]))
     tensors = sum([not (x.is_constant and math.prod(x.shape) == 1) for x in inputs])
-    if len(expression.text) > _LONGEST_TEXT or tensors > _MOST_INPUTS or expression == node.op.expression:
+    if len(expression.text) > _LONGEST_TEXT or tensors > _MOST_INPUTS:
+        return None
+    # An unchanged expression is progress only where a cast to float goes.
+    if expression == node.op.expression and (source is None or node.dtype != FLOAT):
         return None
     readers.subtract(repeats)
     merged = Node(Map(expression, node.dtype), tuple(inputs), node.shape, node.dtype, node.origin)

@@ -28,7 +28,7 @@ ROWWISE = 10  # a softmax or a normalisation, as a sweep
 CHANNEL_NORMALISATION = 3
 PATCH_COPY = 2
 _FUNCTION, _POLYNOMIAL = 0.5, 6
-_SLOW_FUNCTIONS = frozenset({"sigmoid", "exp", "tanh", "erf", "log", "pow", "sqrt", "div"})
+_SLOW_FUNCTIONS = frozenset({"sigmoid", "exp", "tanh", "erf", "gelu", "log", "pow", "sqrt", "div"})
 
 # Tiles, in issue slots.
 SUMS_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add

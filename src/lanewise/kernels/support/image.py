@@ -102,7 +102,8 @@ class Epilogue:
     @property
     def pixels_at_once(self) -> int:
         """Taken in turns, long formulas hide each other's latency. Narrow results are packed together."""
-        is_long = sum(1 for term in self.expression.terms() if term.operands) >= _LONG_FORMULA
+        functions = [term.function for term in self.expression.terms() if term.operands]
+        is_long = len(functions) >= _LONG_FORMULA or "gelu" in functions
         return _INTERLEAVED_PIXELS if is_long or self.output.dtype != FLOAT else 1
 
 
