@@ -61,7 +61,8 @@ def _types(rule):
     if rule.types >= NATIVE:
         return "float32, bool, integers"
     names = [name for name in ("float32", "bool") if name in map(str, rule.types)]
-    names += ["8- and 16-bit integers"] * (rule.types >= NARROW) + [*map(str, rule.types - EXACT)]
+    names += ["8- and 16-bit integers"] if rule.types >= NARROW else sorted(map(str, rule.types & NARROW))
+    names += map(str, rule.types - EXACT)
     return ", ".join(names) or "constants only"
 
 
