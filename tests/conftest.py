@@ -1,11 +1,15 @@
 import os
+from dataclasses import replace
 
 import pytest
 
+from lanewise import settings
+from lanewise.targets import TARGETS
 from tests.support.availability import SHARED, require
 
 pytest_plugins = ["tests.support.blocks"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("LANEWISE_PRECISION", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,3 +24,10 @@ def _private_cache(tmp_path_factory):
 def shared():
     require(SHARED.is_dir(), "needs the models and photos in ../shared")
     return SHARED
+
+
+@pytest.fixture
+def scaling_host(monkeypatch):
+    """Gives the host x86's 16-bit product, for which plain IR stands in elsewhere."""
+    target = replace(settings.host_target(), products=("pmaddwd",))
+    monkeypatch.setitem(TARGETS, target.name, target)

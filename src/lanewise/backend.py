@@ -33,7 +33,7 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """The keywords `threads` and `fallback` are those of `lanewise.load`; any other is ignored."""
+    """`threads`, `precision` and `fallback` are the keywords of `lanewise.load`; any other is ignored."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -51,7 +51,8 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         if not cls.supports_device(device):
             raise InputError(f"lanewise runs on the device 'CPU', not {device!r}")
-        return BackendRep(load(model, kwargs.get("threads"), fallback=kwargs.get("fallback", "warn")))
+        options = {name: kwargs[name] for name in ("threads", "precision", "fallback") if name in kwargs}
+        return BackendRep(load(model, **options))
 
     @classmethod
     def run_node(

@@ -18,6 +18,7 @@ from lanewise.api.model import load
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
+from lanewise.targets import Precision
 
 __all__ = [
     "ExecutionMode",
@@ -133,11 +134,14 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        precision: Precision | None = None,
         **kwargs: Any,
     ) -> None:
         self.set_providers(providers)
         self._options = sess_options or SessionOptions()
-        self._model = load(path_or_bytes, max(self._options.intra_op_num_threads, 0) or None)
+        threads = max(self._options.intra_op_num_threads, 0) or None
+        self._model = load(path_or_bytes, threads, precision=precision)
 
     def run(
         self,

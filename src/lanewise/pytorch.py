@@ -7,10 +7,16 @@ from typing import Any, Literal
 
 from lanewise.api.model import Model, load
 from lanewise.errors import InputError, ModelError, ignoring, reraise_from_signal_handler
+from lanewise.targets import Precision
 
 
 def from_torch(
-    module: Any, example: Any, threads: int | None = None, *, fallback: Literal["warn", "error"] = "warn"
+    module: Any,
+    example: Any,
+    threads: int | None = None,
+    *,
+    precision: Precision | None = None,
+    fallback: Literal["warn", "error"] = "warn",
 ) -> Model:
     """Compiles a `torch.nn.Module`, in evaluation mode, for inputs shaped like `example`.
 
@@ -37,7 +43,7 @@ def from_torch(
     finally:
         for part, training in modes.items():
             part.training = training
-    return load(exported.model_proto, threads, fallback=fallback)
+    return load(exported.model_proto, threads, precision=precision, fallback=fallback)
 
 
 def _copied(example: Any) -> Any:

@@ -5,7 +5,7 @@ import platform
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import platformdirs
 
@@ -13,7 +13,7 @@ from lanewise.cores import usable_cores
 from lanewise.errors import InputError
 from lanewise.executable.table import MOST_THREADS
 from lanewise.runtime.cpu import can_run
-from lanewise.targets import TARGETS, Target
+from lanewise.targets import TARGETS, Precision, Target
 
 
 def thread_count(requested: int | None = None) -> int:
@@ -30,13 +30,26 @@ def thread_count(requested: int | None = None) -> int:
     return int(value)
 
 
+def precision(requested: str | None = None) -> Precision:
+    """`requested`, else LANEWISE_PRECISION, else float32."""
+    name = "precision"
+    value: Any = requested
+    if requested is None:
+        name = "LANEWISE_PRECISION"
+        value = os.environ.get(name, "").strip().lower() or "float32"
+    known: tuple[Precision, ...] = get_args(Precision)
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"{name} must be {' or '.join(map(repr, known))}, not {value!r}")
+    return known[known.index(value)]
+
+
 def cache_folder() -> Path:
     """LANEWISE_CACHE_DIR, else the user's cache folder."""
     folder = os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise")
     return Path(os.path.expanduser(folder))
 
 
-def host_target() -> Target:
+def host_target(precision: Precision = "float32") -> Target:
     """LANEWISE_TARGET, else the best that this processor has."""
     usable, name = usable_targets(), os.environ.get("LANEWISE_TARGET", "").strip().lower()
     if not usable:
@@ -44,10 +57,7 @@ def host_target() -> Target:
     if name and name not in usable:
         problem = "needs instructions that this processor lacks" if name in TARGETS else "is not a target"
         raise InputError(f"LANEWISE_TARGET={name!r} {problem}; here it can be {', '.join(usable)}")
-    return replace(
-        TARGETS[name or usable[0]],
-        precision="fast" if os.environ.get("LANEWISE_PRECISION") == "fast" else "float32",
-    )
+    return replace(TARGETS[name or usable[0]], precision=precision)
 
 
 @cache

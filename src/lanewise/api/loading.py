@@ -20,6 +20,7 @@ from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.source import Fallback, Interface, Part, Source, Subgraph, holds_dimensions
 from lanewise.runtime.memory import Workspaces, trim_heap
 from lanewise.runtime.program import Program
+from lanewise.targets import Precision
 
 if TYPE_CHECKING:
     from lanewise.compiler.constants import PackedConstants
@@ -32,6 +33,7 @@ class LoadOptions:
     threads: int | None
     fallback: Literal["warn", "error"]
     limits: Limits
+    precision: Precision | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.limits, Limits):
@@ -70,8 +72,10 @@ class LoadedModel:
     parts: Sequence[Part]  # for a call that feeds no optional input
 
     def __init__(self, origin: Origin, options: LoadOptions) -> None:
+        precision = settings.precision(options.precision)
+        options = replace(options, precision=precision)  # so that a pickle's answers are the same anywhere
         self.origin, self.options = origin, options
-        self.target, self.threads = settings.host_target(), settings.thread_count(options.threads)
+        self.target, self.threads = settings.host_target(precision), settings.thread_count(options.threads)
         self.last_call: CheckedCall | None = None
         self._parser, self._workspaces = _LazyParser(origin, options), Workspaces()
         self._plans: dict[tuple[str, ...], Plans] = {}

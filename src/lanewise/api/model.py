@@ -21,6 +21,7 @@ from lanewise.graph.node import Array
 from lanewise.graph.source import Fallback, TensorInfo, native_parts
 from lanewise.importers import find_model
 from lanewise.runtime.program import Program
+from lanewise.targets import Precision
 
 if TYPE_CHECKING:
     import onnx
@@ -120,6 +121,7 @@ def load(
     model: "str | os.PathLike[str] | bytes | onnx.ModelProto",
     threads: int | None = None,
     *,
+    precision: Precision | None = None,
     fallback: Literal["warn", "error"] = "warn",
     limits: Limits = Limits(),  # noqa: B008
 ) -> Model:
@@ -127,8 +129,9 @@ def load(
 
     Operators without generated code run through `onnx.reference` with a warning, or are refused if
     `fallback` is "error". A model that asks for more than `limits` allow is refused.
+    With `precision` "fast", float layers use 16-bit products where those are quicker.
     """
-    options = LoadOptions(threads, fallback, limits)
+    options = LoadOptions(threads, fallback, limits, precision)
     with applying(limits):
         loaded = LoadedModel(Origin(*find_model(model)), options)
     if slow := sorted({part.operator for part in loaded.parts if isinstance(part, Fallback)}):

@@ -8,7 +8,15 @@ import typer
 
 from lanewise import settings
 from lanewise.cli.loading import first_run, load, local_file
-from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
+from lanewise.cli.options import (
+    ArrayPaths,
+    Json,
+    ModelPath,
+    PrecisionOption,
+    ShapeOptions,
+    Threads,
+    chosen_feeds,
+)
 from lanewise.cli.terminal import note, progress, show, show_json, show_table
 from lanewise.cli.timing import measure, speed_rows
 from lanewise.tools.comparing.conversion import converted
@@ -28,6 +36,7 @@ def bench(
     ] = False,
     shape: ShapeOptions = None,
     threads: Threads = None,
+    precision: PrecisionOption = None,
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Bursts of 60 ms for each engine.")] = 20,
     as_json: Json = False,
 ) -> None:
@@ -37,12 +46,13 @@ def bench(
       lanewise bench model.onnx --threads 1
       lanewise bench detector.onnx --shape 1x3x640x640 --compare
     """
-    with load(path, threads) as model:
+    with load(path, threads, precision) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
         report = {} if compare else measure(model, feeds, plans, threads, rounds)
     if compare:
-        report = _compare(Job(local_file(path), feeds, names, settings.thread_count(threads)), rounds)
+        job = Job(local_file(path), feeds, names, settings.thread_count(threads), precision=precision)
+        report = _compare(job, rounds)
     if as_json:
         show_json({"model": path} | report)
     elif compare:

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import lanewise
-from lanewise.cli.options import ModelPath, ShapeOptions, chosen_shapes
+from lanewise import settings
+from lanewise.cli.options import ModelPath, PrecisionOption, ShapeOptions, chosen_shapes
 from lanewise.cli.terminal import show
 from lanewise.importers import read_model
 from lanewise.targets import TARGETS
@@ -23,6 +24,7 @@ def export(
         int,
         typer.Option("--threads", "-t", min=1, metavar="N", help="The most threads that can share a run."),
     ] = 4,
+    precision: PrecisionOption = None,
 ) -> None:
     """Writes NAME.o, NAME.h and main.c. No compiler is needed until you link them.
 
@@ -32,6 +34,13 @@ def export(
     """
     shapes = chosen_shapes(read_model(path, "warn").inputs, shape) if shape else None
     for file in lanewise.export(
-        path, output, target=target, os=os, name=name, shapes=shapes, threads=threads
+        path,
+        output,
+        target=target,
+        os=os,
+        name=name,
+        shapes=shapes,
+        threads=threads,
+        precision=settings.precision(precision),
     ):
         show(file)

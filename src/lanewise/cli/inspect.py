@@ -9,7 +9,7 @@ import typer
 
 from lanewise import settings
 from lanewise.cli.loading import local_file
-from lanewise.cli.options import Json, ModelPath, ShapeOptions, Threads, chosen_feeds
+from lanewise.cli.options import Json, ModelPath, PrecisionOption, ShapeOptions, Threads, chosen_feeds
 from lanewise.cli.terminal import show, show_json, show_steps, show_table
 from lanewise.codegen.llvm import assembly
 from lanewise.compiler.code import symbol_for
@@ -36,6 +36,7 @@ def inspect(
     asm: StepOption = None,
     ir: StepOption = None,
     threads: Threads = None,
+    precision: PrecisionOption = None,
     as_json: Json = False,
 ) -> None:
     """It also describes a model that lanewise cannot run, and says why.
@@ -46,20 +47,22 @@ def inspect(
     """
     if asm is None and ir is None:
         print_report = show_json if as_json else _show
-        print_report(_report(path, shape, threads))
+        print_report(_report(path, shape, threads, precision))
         return
     if as_json:
         raise typer.BadParameter("--asm and --ir print code, not JSON")
-    plans = _plans(read_model(path, "warn"), shape, threads)
+    plans = _plans(read_model(path, "warn"), shape, threads, precision)
     for number, as_assembly in ((ir, False), (asm, True)):
         if number is not None:
             print(_code(plans, number, as_assembly))
 
 
-def _plans(source: Source, shapes: Sequence[str] | None, threads: int | None) -> list[Plan]:
+def _plans(
+    source: Source, shapes: Sequence[str] | None, threads: int | None, precision: str | None
+) -> list[Plan]:
     evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
     subgraphs = islice(evaluation, sum(isinstance(part, Subgraph) for part in evaluation.parts))
-    target, threads = settings.host_target(), settings.thread_count(threads)
+    target, threads = settings.host_target(settings.precision(precision)), settings.thread_count(threads)
     return [concrete(plan_in_passes(graph, target, threads)) for graph, _ in subgraphs]
 
 
@@ -73,13 +76,15 @@ def _code(plans: Sequence[Plan], number: int, as_assembly: bool) -> str:
     return "\n".join(assembly(text, plan.target) if as_assembly else text for text in texts)
 
 
-def _report(path: str, shapes: Sequence[str] | None, threads: int | None) -> dict[str, Any]:
+def _report(
+    path: str, shapes: Sequence[str] | None, threads: int | None, precision: str | None
+) -> dict[str, Any]:
     source, report = None, dict[str, Any]()
     try:
         source = read_model(path, "warn")
         fallbacks = [part for part in source.parts(frozenset()) if isinstance(part, Fallback)]
         report["fallbacks"] = [{"node": part.label, "operator": part.operator} for part in fallbacks]
-        plans = _plans(source, shapes, threads)
+        plans = _plans(source, shapes, threads, precision)
         report["steps"] = [_step(step, plan.passes) for plan in plans for step in plan.steps]
         report["multiply_adds"] = sum(step["multiply_adds"] for step in report["steps"])
         report["arena_bytes"] = max((plan.arena_bytes for plan in plans), default=0)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.progress import Progress
 
 import lanewise
+from lanewise import settings
 from lanewise.cli.terminal import progress
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
@@ -34,9 +35,9 @@ def compile_progress(bars: Progress) -> Iterator[None]:
         code.compile_progress.reset(token)
 
 
-def load(model: "str | ModelProto", threads: int | None) -> "lanewise.Model":
+def load(model: "str | ModelProto", threads: int | None, precision: str | None) -> "lanewise.Model":
     with progress() as bars, compile_progress(bars):
-        return lanewise.load(model, threads)
+        return lanewise.load(model, threads, precision=settings.precision(precision))
 
 
 def first_run(

@@ -21,6 +21,10 @@ ArrayPaths = Annotated[
     typer.Argument(metavar="INPUT", help="A .npy file for each input, or one .npz. Default: seeded noise."),
 ]
 Threads = Annotated[int | None, typer.Option("--threads", "-t", min=1, metavar="N", help="Threads to use.")]
+PrecisionOption = Annotated[
+    str | None,
+    typer.Option("--precision", metavar="P", help="float32 (the default), or fast for 16-bit products."),
+]
 ShapeOptions = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[NAME=]1x3x320x320", help="The shape of a dynamic input. Repeatable."),

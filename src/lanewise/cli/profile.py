@@ -9,7 +9,15 @@ import typer
 from lanewise import settings
 from lanewise.api.roofline import peak_bandwidth, peak_flops
 from lanewise.cli.loading import first_run, load
-from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
+from lanewise.cli.options import (
+    ArrayPaths,
+    Json,
+    ModelPath,
+    PrecisionOption,
+    ShapeOptions,
+    Threads,
+    chosen_feeds,
+)
 from lanewise.cli.terminal import note, show, show_json, show_steps
 from lanewise.tools.profile_page import COLUMNS, page, summary
 
@@ -25,6 +33,7 @@ def profile(
     ] = None,
     shape: ShapeOptions = None,
     threads: Threads = None,
+    precision: PrecisionOption = None,
     as_json: Json = False,
 ) -> None:
     """A step's limit is the longer of its arithmetic at the peak rate and a plain copy of its bytes.
@@ -33,7 +42,7 @@ def profile(
       lanewise profile model.onnx --threads 1 --top 10
       lanewise profile model.onnx --html profile.html
     """
-    report = _measure(path, inputs, shape, threads)
+    report = _measure(path, inputs, shape, threads, precision)
     if html:
         html.write_text(page(report), encoding="utf-8", errors="backslashreplace")
         note(f"saved {html}")
@@ -51,9 +60,9 @@ def profile(
 
 
 def _measure(
-    path: str, inputs: list[Path] | None, shapes: list[str] | None, threads: int | None
+    path: str, inputs: list[Path] | None, shapes: list[str] | None, threads: int | None, precision: str | None
 ) -> dict[str, Any]:
-    with load(path, threads) as model:
+    with load(path, threads, precision) as model:
         feeds = chosen_feeds(model.inputs, inputs, shapes)
         first_run(model, feeds)
         steps = model.profile(feeds)
@@ -63,6 +72,7 @@ def _measure(
         "model": path,
         "target": target.name,
         "threads": threads,
+        "precision": settings.precision(precision),
         "seconds": total,
         "limits": {
             "gflops": peak_flops(target) * threads / 1e9,

@@ -12,7 +12,7 @@ import typer
 from lanewise import Model
 from lanewise.cli.answers import Answer, Reporter, show_answer
 from lanewise.cli.loading import compile_progress, load
-from lanewise.cli.options import Json, ModelPath, Threads, extents
+from lanewise.cli.options import Json, ModelPath, PrecisionOption, Threads, extents
 from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
 from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.graph.node import Array
@@ -49,6 +49,7 @@ def run(
     fit: Annotated[Fit | None, typer.Option(case_sensitive=False, help=_FITS)] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="For a model that leaves it open.")] = None,
     threads: Threads = None,
+    precision: PrecisionOption = None,
     as_json: Json = False,
 ) -> None:
     """Pictures are fitted to the model's size, layout and type.
@@ -62,7 +63,7 @@ def run(
     if sides and len(sides) > 2:
         raise typer.BadParameter("expected a width and a height, such as 640x480", param_hint="--size")
     names = read_labels(labels) if labels else None
-    with load(path, threads) as model:
+    with load(path, threads, precision) as model:
         samples = find_samples(inputs, len(model.inputs))
         several = len(samples) > 1 or inputs[0].is_dir()
         paths = destinations(output, samples, several) if output else [None] * len(samples)

@@ -18,6 +18,7 @@ def measure(
     multiply_adds = sum(plan.passes * step.multiply_adds for plan in plans for step in plan.steps)
     return {
         "target": settings.host_target().name,
+        "precision": model._state().target.precision,
         "threads": settings.thread_count(threads),
         "seconds": typical(times),
         "median_seconds": sorted(times)[len(times) // 2],
@@ -28,8 +29,9 @@ def measure(
 
 def speed_rows(speed: Mapping[str, Any]) -> list[tuple[str, str]]:
     spread = f"of {counted(speed['calls'], 'call')}; median {speed['median_seconds'] * 1e3:.2f}"
+    precision = ", fast precision" if speed["precision"] == "fast" else ""
     return [
-        ("target", f"{speed['target']}, {counted(speed['threads'], 'thread')}"),
+        ("target", f"{speed['target']}, {counted(speed['threads'], 'thread')}{precision}"),
         ("latency", f"{speed['seconds'] * 1e3:.2f} ms (tenth percentile {spread})"),
         ("speed", f"{speed['gflops']:.1f} GFLOP/s"),
     ]

@@ -9,19 +9,35 @@ import typer
 
 from lanewise import settings
 from lanewise.cli.loading import compile_progress, first_run, load, local_file
-from lanewise.cli.options import ArrayPaths, Json, ModelPath, ShapeOptions, Threads, chosen_feeds
+from lanewise.cli.options import (
+    ArrayPaths,
+    Json,
+    ModelPath,
+    PrecisionOption,
+    ShapeOptions,
+    Threads,
+    chosen_feeds,
+)
 from lanewise.cli.terminal import note, progress, show, show_json, show_table
 from lanewise.executable.model import CompiledPlan
 from lanewise.graph.node import Array
 from lanewise.importers import read_model
-from lanewise.tools.comparing.divergence import first_divergence
+from lanewise.tools.comparing.divergence import Divergence, first_divergence
 from lanewise.tools.comparing.engines import Arrays, Job
 from lanewise.tools.comparing.feeds import nudged_feeds
-from lanewise.tools.comparing.match import MOST_SPREADS, NUDGES, TOLERANCE, check_output
+from lanewise.tools.comparing.match import (
+    FAST_TOLERANCE,
+    MOST_SPREADS,
+    NUDGES,
+    TOLERANCE,
+    check_output,
+    rms_error,
+)
 from lanewise.tools.comparing.references import reference
+from lanewise.tools.comparing.rounding import rounding_errors
 from lanewise.tools.meaning import Evaluation
 from lanewise.tools.outline import outline
-from lanewise.tools.text import shape_text
+from lanewise.tools.text import counted, shape_text
 
 _HALF_TOLERANCE = 2e-3  # float16 itself is only good to 1e-3
 _TOLERANCES = f"Of an output's largest magnitude. Default: {TOLERANCE}, or a quantised model's own noise."
@@ -36,15 +52,23 @@ def verify(
         bool, typer.Option("--numpy", help="Compare with the NumPy meaning in any case.")
     ] = False,
     threads: Threads = None,
+    precision: PrecisionOption = None,
     as_json: Json = False,
 ) -> None:
     """That is ONNX Runtime or LiteRT where installed, else NumPy. Exits with 1 if they differ.
 
+    With --precision fast, it then compares that with float32 and names the step that adds most error.
+
     \b
       lanewise verify model.onnx
       lanewise verify model.tflite input.npy --tolerance 0.05
+      lanewise verify model.onnx input.npy --precision fast
     """
-    with load(path, threads) as model:
+    is_fast, fast_tolerance = (
+        settings.precision(precision) == "fast",
+        FAST_TOLERANCE if tolerance is None else tolerance,
+    )
+    with load(path, threads, "float32") as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
         job = Job(local_file(path), feeds, names, settings.thread_count(threads))
@@ -60,12 +84,40 @@ def verify(
         for i, name in enumerate(names)
     }
     matches = all(check["match"] for check in checks.values())
-    report = {"model": path, "reference": title, "tolerance": tolerance, "match": matches, "outputs": checks}
+    report: dict[str, Any] = {
+        "model": path,
+        "reference": title,
+        "tolerance": tolerance,
+        "match": matches,
+        "outputs": checks,
+    }
     if not matches:
         report["divergence"] = _divergence(job, samples[:3], plans, tolerance)
+    if is_fast:
+        report["fast"] = _fast_report(path, job, found[0], fast_tolerance)
     (show_json if as_json else _show)(report)
-    if not matches:
+    if not matches or (is_fast and not report["fast"]["match"]):
         raise typer.Exit(1)
+
+
+def _fast_report(path: str, job: Job, float32: Arrays, tolerance: float) -> dict[str, Any]:
+    with load(path, job.threads, "fast") as model:
+        outputs, plans = first_run(model, job.feeds)
+    errors = dict(zip(job.outputs, map(rms_error, outputs.values(), float32), strict=True))
+    subgraphs = Evaluation(read_model(job.path, "warn"), job.feeds)
+    first_steps = accumulate((len(plan.steps) for plan in plans), initial=0)
+    layers: list[Divergence] = []
+    with progress() as bars, compile_progress(bars):
+        for plan, (graph, arrays), first in zip(plans, subgraphs, first_steps, strict=False):
+            layers += rounding_errors(graph, arrays, plan, first)
+    worst = max(layers, key=lambda layer: layer.difference, default=None)
+    return {
+        "tolerance": tolerance,
+        "match": max(errors.values()) <= tolerance,
+        "errors": errors,
+        "scaled_layers": len(layers),
+        "adds_most": worst and asdict(worst),
+    }
 
 
 def _divergence(
@@ -108,3 +160,17 @@ def _show(report: Any) -> None:
         show(f"First to diverge from NumPy: {step}, at {nodes}, by {found['difference']:.1e}.")
     elif not report["match"]:
         show("No step diverges from the NumPy meaning: the engines read an operator, or round, differently.")
+    if "fast" in report:
+        _show_fast(report["fast"])
+
+
+def _show_fast(report: Any) -> None:
+    show_table(["output", ">RMS error of fast"], [[name, f"{e:.1e}"] for name, e in report["errors"].items()])
+    verdict, style = ("matches", "green") if report["match"] else ("does not match", "red")
+    show(f"Fast precision {verdict} float32 within {report['tolerance']:g} of each output's RMS.", style)
+    if worst := report["adds_most"]:
+        step, nodes = f"step {worst['step']} ({worst['kernel']})", ", ".join(worst["nodes"])
+        layers = counted(report["scaled_layers"], "layer")
+        show(f"Of {layers} on 16-bit products, {step} adds most: {worst['difference']:.1e}, at {nodes}.")
+    else:
+        show("No layer gains from 16-bit products here, so all run as in float32.")

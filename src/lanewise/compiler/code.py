@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -42,6 +43,7 @@ _FINGERPRINT = _fingerprint()  # taken on import, because an upgrade may replace
 
 @lru_cache(4096)
 def symbol_for(generator: Generator, target: Target) -> str:
+    target = replace(target, precision="float32")  # it picks among kernels, and shapes none
     digest = hashlib.sha256(f"{target!r} {generator!r}".encode()).hexdigest()
     return f"{type(generator).__name__.lower()}_{digest[:32]}"
 

@@ -62,7 +62,10 @@ def compile_plan(
 
 def run_graph(graph: Graph, arrays: Sequence[Array], target: Target, threads: int) -> list[Array]:
     """Plans and runs a graph once. The arrays must be in C order and match its inputs."""
-    compiled = compile_plan(plan_graph(graph, target, threads), len(arrays), PackedConstants())
+    return run_plan(compile_plan(plan_graph(graph, target, threads), len(arrays), PackedConstants()), arrays)
+
+
+def run_plan(compiled: CompiledPlan, arrays: Sequence[Array]) -> list[Array]:
     program = Program(compiled, Workspaces())
     outputs = program.new_outputs()
     program.run([*arrays, *outputs])

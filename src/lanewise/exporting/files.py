@@ -4,18 +4,19 @@ import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lanewise import settings
 from lanewise.errors import InputError
 from lanewise.exporting.interface import CInterface
 from lanewise.exporting.objects import model_object
 from lanewise.exporting.sources import c_sources
 from lanewise.exporting.tracing import InputShapes, whole_graph
 from lanewise.importers import read_model
-from lanewise.settings import thread_count
-from lanewise.targets import TARGETS
+from lanewise.targets import TARGETS, Precision
 
 if TYPE_CHECKING:
     import onnx
@@ -30,6 +31,7 @@ def export(
     name: str = "model",
     shapes: InputShapes | None = None,
     threads: int = 4,
+    precision: Precision | None = None,
 ) -> list[Path]:
     """Writes NAME.o, NAME.h and main.c into `folder`, all or none, and returns their paths.
 
@@ -45,9 +47,10 @@ def export(
         )
     if not isinstance(folder, str | PathLike):
         raise InputError(f"the folder must be a path, not {type(folder).__name__}")
-    threads = thread_count(threads)
+    threads = settings.thread_count(threads)
+    processor = replace(TARGETS[target], precision=settings.precision(precision))
     graph, inputs, outputs = whole_graph(read_model(model, "warn"), {} if shapes is None else shapes)
-    interface = CInterface(name, TARGETS[target], os, threads, inputs, outputs)
+    interface = CInterface(name, processor, os, threads, inputs, outputs)
     code, workspace_bytes = model_object(interface, graph)
     sources = {file: text.encode("ascii") for file, text in c_sources(interface, workspace_bytes).items()}
     try:

@@ -20,6 +20,15 @@ class Divergence:
     nodes: tuple[str, ...]
     difference: float
 
+    @classmethod
+    def at(
+        cls, nodes: tuple[str, ...], difference: float, plan: CompiledPlan, first_step: int
+    ) -> "Divergence":
+        for number, step in enumerate(plan.steps, first_step):
+            if set(nodes) & set(step.nodes):
+                return cls(number, step.label, nodes, difference)
+        return cls(None, None, nodes, difference)
+
 
 def first_divergence(
     graph: Graph,
@@ -47,8 +56,4 @@ def first_divergence(
         nodes = computed_nodes(Graph(graph.inputs, (wrong[0],)))
         culprit = nodes[bisect_left(nodes, True, hi=len(nodes) - 1, key=is_wrong)]
         wrong = [node for node in culprit.inputs if node.inputs and not node.is_constant and is_wrong(node)]
-    error = worst_difference(*results(culprit))
-    for number, step in enumerate(plan.steps, first_step):
-        if set(culprit.origin) & set(step.nodes):
-            return Divergence(number, step.label, culprit.origin, error)
-    return Divergence(None, None, culprit.origin, error)
+    return Divergence.at(culprit.origin, worst_difference(*results(culprit)), plan, first_step)

@@ -25,6 +25,7 @@ class Job:
     outputs: tuple[str, ...]
     threads: int
     exact: bool = False  # the outputs matter, not the time
+    precision: str | None = None  # for lanewise
 
     @property
     def format(self) -> str:
@@ -55,7 +56,8 @@ class EngineAdapter:
 
 
 def _lanewise(lanewise: Any, job: Job) -> Inference:
-    model = lanewise.load(job.path, threads=job.threads)
+    options = {"precision": job.precision} if job.precision else {}  # an older release may be racing
+    model = lanewise.load(job.path, threads=job.threads, **options)
 
     def call() -> Arrays:
         outputs = model.run(job.feeds)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from lanewise.tools.comparing.engines import Arrays
 
 TOLERANCE = 1e-3  # of an output's largest magnitude
+FAST_TOLERANCE = 5e-3  # of an output's RMS, for 16-bit products
 MOST_SPREADS = 1.5
 NUDGES = 12  # copies of the input on which a quantised model is judged
 _FLOOR = 1e-6
@@ -28,6 +29,18 @@ def difference(found: NDArray[Any], expected: NDArray[Any]) -> float:
     error = np.abs(found[finite] - expected[finite]).max(initial=0)
     scale = np.abs(expected[finite]).max(initial=0) + _FLOOR / TOLERANCE
     return float(error / scale) if np.isfinite(error) else math.inf
+
+
+def rms_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The RMS of the differences, as a share of that of `expected`. Infinities and NaN must coincide."""
+    if found.shape != expected.shape or difference(found, expected) == math.inf:
+        return math.inf
+    finite = np.isfinite(expected)
+    found, expected = found[finite].astype(np.float64), expected[finite].astype(np.float64)
+    floor = (
+        _FLOOR / TOLERANCE * math.sqrt(max(expected.size, 1))
+    )  # an output of nearly zero has few right digits
+    return float(np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), floor))
 
 
 def spreads_apart(found: Arrays, expected: Arrays) -> float:

@@ -1,0 +1,60 @@
+"""How far the 16-bit products of each layer move a graph's outputs from those of float32."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from lanewise.compiler.constants import PackedConstants
+from lanewise.compiler.pipeline import plan_graph
+from lanewise.compiler.programs import compile_plan, run_plan
+from lanewise.executable.model import CompiledPlan
+from lanewise.graph.node import Graph
+from lanewise.kernels.fixed_point import Scaling
+from lanewise.lowering.methods import Method
+from lanewise.scheduling.plan import Plan
+from lanewise.tools.comparing.divergence import Divergence
+from lanewise.tools.comparing.engines import Arrays
+from lanewise.tools.comparing.match import rms_error
+from lanewise.tuning.chooser import Candidate, Chooser, Decision
+
+
+class _OneScaled(Chooser):
+    """Of the layers that are quicker on 16-bit products, only the one at `position` gets them.
+
+    Nothing is fused, so that each step names one layer.
+    """
+
+    def __init__(self, position: int | None) -> None:
+        self.position, self.scalable = position, 0
+
+    def pick(self, decision: Decision, costs: Mapping[Candidate, float], margin: float = 1.0) -> Candidate:
+        if decision == "fusion":
+            return list(costs)[-1]  # the shortest chain
+        if _is_scaled(super().pick(decision, costs, margin)):
+            if self.scalable != self.position:
+                costs = {method: cost for method, cost in costs.items() if not _is_scaled(method)}
+            self.scalable += 1
+        return super().pick(decision, costs, margin)
+
+
+def _is_scaled(candidate: object) -> bool:
+    return isinstance(candidate, Method) and candidate.scaled
+
+
+def rounding_errors(
+    graph: Graph, arrays: Arrays, plan: CompiledPlan, first_step: int
+) -> Iterator[Divergence]:
+    """For each scaled layer of `plan`, the error of the worst output if all the others stay in float32."""
+    target = replace(plan.target, precision="fast")  # a plan from the cache has only its instruction set
+    constants, none_scaled = PackedConstants(), _OneScaled(None)
+    # This plan lives on, and with it the packed weights that the others share.
+    float32 = compile_plan(plan_graph(graph, target, 1, none_scaled), len(arrays), constants)
+    expected = run_plan(float32, arrays)
+    for position in range(none_scaled.scalable):
+        trial = plan_graph(graph, target, 1, _OneScaled(position))
+        found = run_plan(compile_plan(trial, len(arrays), constants), arrays)
+        nodes, error = _scaled_nodes(trial), max(map(rms_error, found, expected))
+        yield Divergence.at(nodes, error, plan, first_step)
+
+
+def _scaled_nodes(plan: Plan) -> tuple[str, ...]:
+    return next(s.nodes for s in plan.steps if any(isinstance(plan.kernels[i], Scaling) for i in s.kernels))
