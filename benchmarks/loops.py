@@ -17,11 +17,18 @@ from lanewise.targets import TARGETS, Target
 from lanewise.tools.demo_network import mobilenet_v2
 
 _BLOCK = re.compile(r"^(?:\.LBB\d+_|\S+ %bb\.)(\d+):", re.MULTILINE)
-_MULTIPLY_ADD = re.compile(r"(fmla|vmla\.f32|vfmadd\w+|mulps)\s")
+_MULTIPLY_ADD = re.compile(
+    r"(fmla|vmla\.f32|vfmadd\w+|mulps|v?pmaddwd|(\{vex\}\s+)?vpdp\w+|sdot|smlal2?|vmlal\.s16)\s"
+)
 _CALL = re.compile(r"(blr?|blx|callq)\s")
 _SPILL = re.compile(r"-byte (Folded )?(Spill|Reload)")
 _VECTOR = re.compile(r"%[xyz]mm|\b[vqds]\d+\b")
-_MODELLED = {"aarch64": ("cortex-a55", "cortex-a72"), "avx512": ("skylake-avx512",)}
+_MODELLED = {
+    "aarch64": ("cortex-a55", "cortex-a72"),
+    "dotprod": ("cortex-a55",),
+    "avx512": ("skylake-avx512",),
+    "avx512vnni": ("cascadelake",),
+}
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ def inner_loops(kernel: Kernel, target: Target) -> list[Loop]:
     for number, block in blocks.items():
         header = member[1] if (member := re.search(r"in Loop: Header=BB\d+_(\d+)", block)) else number
         if "Inner Loop Header" in blocks[header]:
-            bodies[header] += re.findall(r"^\t([a-z].*)", block, re.MULTILINE)
+            bodies[header] += re.findall(r"^\t([a-z{].*)", block, re.MULTILINE)
     return sorted((Loop(tuple(body)) for body in bodies.values()), key=lambda loop: -loop.multiply_adds)
 
 

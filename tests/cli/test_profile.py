@@ -1,8 +1,11 @@
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from lanewise.api import profiler
+from tests.support.onnx_models import Net
 from tests.support.small_models import saved
 
 
@@ -40,3 +43,14 @@ def test_names_stay_text(cli):
     saved("m.onnx", f'g (float[64] x) => (float[64] y) {{ ["{name}"] y = Relu (x) }}')
     assert cli("profile", "m.onnx", "--html", "p.html").code == 0
     assert Page("p.html").tags.count("script") == 1 and name in Page("p.html").text
+
+
+def test_a_step_is_held_against_the_peak_of_its_own_arithmetic(cli, monkeypatch):
+    net = Net()
+    net.MatMulInteger(net.input(np.ones((64, 64), np.uint8)), np.ones((64, 32), np.int8))
+    Path("m.onnx").write_bytes(net.model().SerializeToString())
+    (step,) = [step for step in cli("profile", "m.onnx", "--json").json["steps"] if step["flops"]]
+    assert step["arithmetic"] in ("int8", "int16") and step["arithmetic"] in cli("inspect", "m.onnx").out
+    monkeypatch.setattr(profiler, "peak_flops", lambda target, kind: {step["arithmetic"]: 1e3}[kind])
+    steps = cli("profile", "m.onnx", "--json", "--threads", 1).json["steps"]
+    assert max(step["limit_seconds"] for step in steps) == pytest.approx(step["flops"] / 1e3)

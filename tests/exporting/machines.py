@@ -18,6 +18,7 @@ _EMULATORS = {
     "sse2": ("qemu-x86_64", "-cpu", "qemu64"),
     "avx2": ("qemu-x86_64", "-cpu", "Haswell"),
     "aarch64": ("qemu-aarch64", "-cpu", "cortex-a53"),
+    "dotprod": ("qemu-aarch64", "-cpu", "cortex-a76"),
     "armv7": ("qemu-arm", "-cpu", "cortex-a8"),
 }
 

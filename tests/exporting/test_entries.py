@@ -1,7 +1,6 @@
 """The C functions, from C."""
 
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -62,18 +61,18 @@ def test_a_processor_without_the_instructions_gets_an_error(net, tmp_path, targe
 
 
 @pytest.mark.parametrize(
-    ("base", "feature", "cpu", "status"),
+    ("target", "cpu", "status"),
     [
-        ("aarch64", "dotprod", "cortex-a76", 0),
-        ("aarch64", "dotprod", "cortex-a72", 1),
-        ("avx2", "avxvnni", "Haswell", 1),
+        ("dotprod", "cortex-a76", 0),
+        ("dotprod", "cortex-a72", 1),
+        ("avxvnni", "Haswell", 1),
+        ("avx512vnni", "Haswell", 1),
     ],
 )
-def test_the_check_knows_the_dot_products(net, tmp_path, monkeypatch, base, feature, cpu, status):
-    monkeypatch.setitem(TARGETS, base, replace(TARGETS[base], features=(*TARGETS[base].features, feature)))
-    code, _, main = lanewise.export(net, tmp_path, target=base)
-    emulator = require_program(f"qemu-{TARGETS[base].architecture.name}")
+def test_the_check_knows_the_dot_products(net, tmp_path, target, cpu, status):
+    code, _, main = lanewise.export(net, tmp_path, target=target)
+    emulator = require_program(f"qemu-{TARGETS[target].architecture.name}")
     done = subprocess.run(
-        [emulator, "-cpu", cpu, build(base, tmp_path / "program", main, code)], capture_output=True
+        [emulator, "-cpu", cpu, build(target, tmp_path / "program", main, code)], capture_output=True
     )
     assert (done.returncode, b"lacks" in done.stderr) == (status, bool(status))

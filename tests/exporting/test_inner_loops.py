@@ -13,6 +13,7 @@ from lanewise.importers import read_model
 from lanewise.targets import TARGETS
 from lanewise.tools.demo_network import mobilenet_v2
 from tests.support.graphs import graph_of, tensor
+from tests.support.guarded import FLOAT_TARGETS
 from tests.test_real_models import path_of
 
 
@@ -33,16 +34,31 @@ def assert_clean(kernels):
         assert (loop.calls, loop.vector_spills) == (0, 0), label
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", FLOAT_TARGETS)
 def test_no_calls_and_no_vector_spills_in_mobilenet(name):
     assert_clean(mobilenet_loops(name))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", FLOAT_TARGETS)
 @pytest.mark.parametrize("model", ["yunet_n_320.onnx", "mp_selfie.tflite", "derived_deeplabv3_s2b.tflite"])
 def test_no_calls_and_no_vector_spills(shared, model, name):
     assert_clean(loops_of(path_of(shared, model), name))
+
+
+@pytest.mark.parametrize(
+    "name", [name if name == "dotprod" else pytest.param(name, marks=pytest.mark.slow) for name in TARGETS]
+)
+def test_integer_loops_are_clean_and_use_the_targets_product(shared, name):
+    kernels, target = loops_of(path_of(shared, "mobilenet_v2_int8.tflite"), name), TARGETS[name]
+    assert_clean(kernels)
+    instruction = "vmlal" if name == "armv7" else target.products[0]
+    register = {4: "", 8: "%ymm", 16: "%zmm"}[target.lanes]
+    for kernel, loops in kernels:
+        if kernel.label.startswith("conv 1x1") and kernel.tiling.large > 1:
+            busiest = loops[0]
+            assert all(instruction in line and register in line for line in busiest.arithmetic)
+            assert busiest.multiply_adds >= (0.7 * len(busiest.instructions) if name == "dotprod" else 1)
 
 
 def pointwise_loops(name):

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import lanewise
 from lanewise.importers import read_model
@@ -12,7 +13,7 @@ from lanewise.settings import host_target
 from lanewise.tools.demo_network import mobilenet_v2
 from tests.exporting.machines import build, call, launcher, run_sample
 from tests.support.onnx_models import runtime_session
-from tests.test_real_models import FLOAT_MODELS, IMAGENET, feeds_for, path_of, peer
+from tests.test_real_models import FLOAT_MODELS, IMAGENET, RAW, feeds_for, path_of, peer
 
 MODELS = ["mobilenet_v2", "yunet_n_320.onnx", "mp_selfie.tflite", "derived_deeplabv3_s2b.tflite"]
 EMULATED = [*itertools.product(MODELS, ("aarch64", "armv7")), *itertools.product(MODELS[:3], ["sse2"])]
@@ -40,6 +41,19 @@ def test_export_matches_the_peer_on_one_thread_and_two(name, target, request, tm
     for found, same, wanted in zip(alone, shared, expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-3 * abs(wanted).max() + 1e-6)
         np.testing.assert_array_equal(found, same)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["dotprod", "aarch64", "armv7"])
+def test_a_quantised_export_gives_the_hosts_codes(shared, target, tmp_path):
+    path = path_of(shared, "mobilenet_v2_int8.tflite")
+    with lanewise.load(path) as model, Image.open(shared / "images/cat.png") as photo:
+        feeds = feeds_for(model, RAW, None, np.random.default_rng(0), photo)
+        (expected,) = model.run(feeds).values()
+    code, _, main = lanewise.export(path, tmp_path, target=target)
+    command = [*launcher(target, emulated=True), build(target, tmp_path / "program", main, code), "-t", "2"]
+    (found,) = run_sample(command, tmp_path, feeds.values(), [expected])
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("target", ["avx2", "aarch64"])

@@ -16,6 +16,7 @@ from lanewise.kernels.walker import Walk
 from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, launcher
 from tests.kernels.cases import FAMILIES
+from tests.kernels.integer_cases import integer_convolution, integer_matrices
 from tests.support.guarded import assert_matches, seeded_inputs
 
 
@@ -52,6 +53,15 @@ def decoded(plan, stream):
 @pytest.mark.parametrize("name", ["aarch64", "armv7", pytest.param("sse2", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_kernels_match_their_numpy_meaning(family, name, tmp_path):
+    check_emulated(family, name, tmp_path)
+
+
+@pytest.mark.parametrize("family", [integer_convolution, integer_matrices])
+def test_dot_products_match_their_numpy_meaning(family, tmp_path):
+    check_emulated(family, "dotprod", tmp_path)
+
+
+def check_emulated(family, name, tmp_path):
     target = TARGETS[name]
     cases = [
         (graph, seeded_inputs(graph), [plan_graph(graph, target, threads) for threads in (1, 3)])
@@ -72,7 +82,9 @@ def test_kernels_match_their_numpy_meaning(family, name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "os"), [("avx512", "linux"), ("aarch64", "macos"), ("armv7", "android")])
+@pytest.mark.parametrize(
+    ("name", "os"), [("avx512vnni", "linux"), ("aarch64", "macos"), ("armv7", "android")]
+)
 def test_kernels_that_cannot_run_here_need_no_library(name, os, tmp_path):
     target = TARGETS[name]
     plans = [plan_graph(graph, target, 1) for family in FAMILIES for graph in family(target.lanes)]

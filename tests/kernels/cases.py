@@ -15,6 +15,7 @@ from lanewise.graph.operators.rowwise import Attention, Normalise, Softmax
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.sizes import unfixed
 from lanewise.graph.window import Slide, Window
+from tests.kernels.integer_cases import integer_convolution, integer_matrices
 from tests.support.graphs import (
     conv,
     conv_transpose,
@@ -345,6 +346,8 @@ def attention(lanes):
 
 
 FAMILIES = (
+    integer_convolution,
+    integer_matrices,
     depthwise_convolution,
     dense_convolution,
     winograd_convolution,

@@ -17,8 +17,11 @@ from lanewise.targets import TARGETS
 from lanewise.tuning.chooser import CHEAPEST
 
 ONE_OF_EACH_WIDTH = ("aarch64", "avx2", "avx512")
+# The others differ from one of these only in their integer products.
+FLOAT_TARGETS = (*ONE_OF_EACH_WIDTH, "sse2", "armv7")
 EVERY_TARGET = [
-    name if name in ONE_OF_EACH_WIDTH else pytest.param(name, marks=pytest.mark.slow) for name in TARGETS
+    name if name in ONE_OF_EACH_WIDTH else pytest.param(name, marks=pytest.mark.slow)
+    for name in FLOAT_TARGETS
 ]
 
 

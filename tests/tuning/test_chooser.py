@@ -15,7 +15,6 @@ from lanewise.graph.node import constant
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Slice
 from lanewise.graph.operators.spatial import Pool, Resample
-from lanewise.targets import TARGETS
 from lanewise.tuning.chooser import Chooser
 from tests.support.graphs import (
     conv,
@@ -28,7 +27,14 @@ from tests.support.graphs import (
     tensor,
     weights,
 )
-from tests.support.guarded import assert_matches, assert_same_bits, on_host, run_guarded, seeded_inputs
+from tests.support.guarded import (
+    FLOAT_TARGETS,
+    assert_matches,
+    assert_same_bits,
+    on_host,
+    run_guarded,
+    seeded_inputs,
+)
 
 SMALL_CACHE = 16 << 10  # cuts these small images into bands, as a real one cuts large images
 
@@ -139,20 +145,20 @@ def check_candidates(name, target, tiles):
                     assert_same_bits(found, first)
 
 
-@pytest.mark.parametrize(("name", "target"), list(zip(NAMES, itertools.cycle(TARGETS))))
+@pytest.mark.parametrize(("name", "target"), list(zip(NAMES, itertools.cycle(FLOAT_TARGETS))))
 def test_every_method_fusion_and_cut_with_the_best_tile_and_one_other(name, target):
     check_candidates(name, on_host(target), lambda count: [None, count // 2])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", FLOAT_TARGETS)
 @pytest.mark.parametrize("name", ["pointwise", "one pixel", "depthwise", "pools", "matrices"])
 def test_every_tile_of_each_kernel_that_has_tiles(name, target):
     check_candidates(name, on_host(target), range)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", FLOAT_TARGETS)
 @pytest.mark.parametrize("name", NAMES)
 def test_a_spread_of_tiles_in_every_graph(name, target):
     check_candidates(name, on_host(target), lambda count: [None, *range(0, count, count // 3 + 1)])

@@ -22,6 +22,7 @@ class StepProfile:
     flops: int  # two for each multiply-add of the plain algorithm
     bytes: int  # read and written, apart from what stays in a fused step
     limit_seconds: float  # the longer of the arithmetic at this machine's peak and a plain copy of the bytes
+    arithmetic: str = ""  # the types in which it multiplies, such as "int8 + float32"
 
     @property
     def gflops(self) -> float:
@@ -54,9 +55,17 @@ def profile_program(program: Program, arrays: Sequence[Array]) -> Iterator[StepP
     *times, call = np.percentile(runs, 10, axis=0).tolist()
     for step, seconds in zip(plan.steps, times, strict=True):
         flops = 2 * step.multiply_adds
-        limit = max(flops / peak_flops(plan.target), step.bytes / peak_bandwidth(step.bytes)) / plan.threads
+        computing = sum(2 * count / peak_flops(plan.target, kind) for kind, count in step.products)
+        limit = max(computing, step.bytes / peak_bandwidth(step.bytes)) / plan.threads
         seconds = max(seconds - call, call / 10)
         n = plan.passes
         yield StepProfile(
-            step.nodes, step.label, step.shape, n * seconds, n * flops, n * step.bytes, n * limit
+            step.nodes,
+            step.label,
+            step.shape,
+            n * seconds,
+            n * flops,
+            n * step.bytes,
+            n * limit,
+            step.arithmetic,
         )

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from lanewise.codegen.products import FLOAT32, WIDE, integer_products_of
 from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.kernels.peak import SUMS, MultiplyAdds
 from lanewise.runtime.loader import load_code
@@ -16,13 +17,15 @@ _LARGEST_COPY = 1 << 27  # past every cache
 
 
 @cache
-def peak_flops(target: Target) -> float:
-    symbol = symbol_for(MultiplyAdds(), target)
-    address = load_code(machine_code({symbol: MultiplyAdds()}, target))[symbol]
+def peak_flops(target: Target, arithmetic: str = "float32") -> float:
+    products = (FLOAT32, WIDE, *integer_products_of(target))
+    kernel = MultiplyAdds(next(product for product in products if product.arithmetic == arithmetic))
+    symbol = symbol_for(kernel, target)
+    address = load_code(machine_code({symbol: kernel}, target))[symbol]
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(address)
     zeros, repeats = np.zeros((1 + SUMS) * target.lanes, np.float32), 200_000
     seconds = min(timeit.repeat(lambda: loop(address_of(zeros), repeats), number=1, repeat=30))
-    return 2 * SUMS * target.lanes * repeats / seconds
+    return 2 * SUMS * target.lanes * kernel.product.depth * repeats / seconds
 
 
 def peak_bandwidth(size: int) -> float:

@@ -109,7 +109,8 @@ def _report(
 def _step(step: StepInfo, passes: int) -> dict[str, Any]:
     """Its shape is that of one pass, and its work that of a whole call."""
     work = {"multiply_adds": passes * step.multiply_adds, "bytes": passes * step.bytes}
-    return asdict(step) | work | {"passes": passes}
+    fields = {name: value for name, value in asdict(step).items() if name != "products"}
+    return fields | work | {"arithmetic": step.arithmetic, "passes": passes}
 
 
 def _has_outline(path: str) -> bool:
@@ -147,11 +148,14 @@ def _show(report: Any) -> None:
                 step["label"],
                 shape_text(step["shape"]) + (f" x {step['passes']}" if step["passes"] > 1 else ""),
                 f"{step['multiply_adds']:,}",
+                step["arithmetic"],
                 ", ".join(step["nodes"]),
             ]
             for number, step in enumerate(report["steps"])
         ]
-        show_steps([">step", "kernel", "result", ">multiply-adds", "nodes fused into it"], steps)
+        show_steps(
+            [">step", "kernel", "result", ">multiply-adds", "arithmetic", "nodes fused into it"], steps
+        )
     elif "unplanned" in report:
         show(f"The steps depend on the size: {report['unplanned']}")
     else:

@@ -53,7 +53,11 @@ class Product:
     def accumulate(self, k: VectorBuilder, sums: Vector, inputs: Vector, weights: Vector) -> Vector:
         instruction = self.instructions.get(k.lanes)
         if instruction and instruction.feature in k.target.features:
-            operands = (sums, inputs, weights) if self.accumulates else (inputs, weights)
+            # Only the last factor can be a lane of a register, or a word in memory.
+            factors = (
+                (weights, inputs) if self.input == self.weight and self.accumulates else (inputs, weights)
+            )
+            operands = (sums, *factors) if self.accumulates else factors
             call = k.function.intrinsic(
                 sums.type, instruction.intrinsic, *[(x.type, x.ref) for x in operands]
             )
@@ -62,15 +66,24 @@ class Product:
                 return products
         elif self.sum == FLOAT and k.target.fuses_multiply_add:
             return inputs.multiply_add(weights, sums)
+        elif self.depth == 1:
+            products = weights.converted(self.sum) * inputs.converted(self.sum)  # a lane must come last
+            if self.sum != FLOAT:
+                return sums + products
         else:
-            terms = inputs.converted(self.sum) * weights.converted(self.sum)
-            if self.depth == 1 and self.sum != FLOAT:
-                return sums + terms
-            picks = [range(i, terms.lanes, self.depth) for i in range(self.depth)]
-            products = reduce(Vector.__add__, map(terms.shuffle, picks)) if self.depth > 1 else terms
+            terms = [_part(inputs, i) * _part(weights, i) for i in range(self.depth)]
+            products = reduce(Vector.__add__, terms)
         sums += products
         k.pin_in_registers([sums, products] if self.sum == FLOAT else [sums])
         return sums
+
+
+def _part(values: Vector, position: int) -> Vector:
+    """The value at this position in each 32-bit word, as int32."""
+    bits, words = 8 * values.dtype.itemsize, values.bitcast(INT32)
+    if values.dtype.kind == "u":
+        return (words >> position * bits) & (1 << bits) - 1
+    return (words << 32 - (position + 1) * bits) >> 32 - bits
 
 
 def _vnni(name: str) -> dict[int, Instruction]:

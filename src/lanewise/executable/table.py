@@ -83,6 +83,14 @@ class StepInfo:
     label: str
     kernels: tuple[int, ...]  # positions in the plan's kernels
     shape: tuple[int, ...]
-    multiply_adds: int
+    products: tuple[tuple[str, int], ...]  # each arithmetic, and its multiply-adds
     bytes: int  # read and written outside scratch
     tasks: int
+
+    @property
+    def arithmetic(self) -> str:
+        return " + ".join([arithmetic for arithmetic, _ in self.products])
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum([count for _, count in self.products])

@@ -21,6 +21,7 @@ class Sweep(NamedTuple):
     unit: int
     cycles: float
     multiply_adds: int = 0
+    product: Product = FLOAT32
     origin: tuple[str, ...] = ()
 
     @property

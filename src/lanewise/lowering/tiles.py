@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from lanewise.codegen.products import Product
+from lanewise.graph.node import INT16
 from lanewise.graph.sizes import ceil_div
 from lanewise.kernels.support.tiles import Tiling
 from lanewise.targets import Target
@@ -55,6 +56,7 @@ def _most_pixels(target: Target, product: Product, vectors: int, width: int | No
     if width == 1:  # each weight is used once, and needs no register to wait in
         return int(not product.needs_register(target) or spare > vectors)
     if target.multiplies_by_lane:  # a register of inputs holds a block of one pixel, or words of several
+        spare -= product.input == INT16  # only the lower registers can give a 16-bit lane
         return spare * product.depth // (vectors * product.depth + 1)
     return (spare - 1) // vectors
 

@@ -20,7 +20,7 @@ from lanewise.executable.table import (
     TaskEntry,
 )
 from lanewise.graph.node import Array, DType
-from lanewise.graph.sizes import Shape, concrete, larger, round_up
+from lanewise.graph.sizes import Shape, concrete, fixed, larger, round_up
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.calls import Stage
@@ -113,12 +113,17 @@ def assemble(
 
 def _describe(step: Step, kernels: Sequence[int]) -> StepInfo:
     stages = [call for call in step.work if isinstance(call, Stage)]
+    products: dict[str, int] = {}
+    for call in step.work:
+        if fixed(call.multiply_adds) != 0:
+            arithmetic = call.product.arithmetic
+            products[arithmetic] = products.get(arithmetic, 0) + call.multiply_adds
     return StepInfo(
         nodes=tuple(dict.fromkeys([name for call in step.work for name in call.origin])),
         label=" + ".join([call.kernel.label for call in step.work]),
         kernels=tuple(kernels),
         shape=step.views[0].shape,
-        multiply_adds=sum([call.multiply_adds for call in step.work]),
+        products=tuple(products.items()),
         bytes=sum([view.stored_bytes for view in step.views] + [stage.weight_bytes for stage in stages]),
         tasks=len(step.tasks),
     )

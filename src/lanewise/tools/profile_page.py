@@ -40,6 +40,7 @@ COLUMNS = (
     Column("GFLOP/s", "gflops", ".1f"),
     Column("GB/s", "gbps", ".1f"),
     Column("of limit", "share_of_limit", ".0%"),
+    Column("arithmetic", "arithmetic"),
     Column("kernel", "kernel"),
     Column("nodes", "nodes"),
 )
@@ -50,7 +51,7 @@ def summary(profile: ProfileJson) -> str:
     return (
         f"{counted(len(profile['steps']), 'step')} in {profile['seconds'] * 1e3:.2f} ms, "
         f"on {profile['target']} with {counted(profile['threads'], 'thread')}. "
-        f"At this machine's limits of {limits['gflops']:.0f} GFLOP/s "
+        f"At this machine's limits of {limits['gflops']:.0f} GFLOP/s in float32 "
         f"and {limits['memory_gbps']:.0f} to {limits['cache_gbps']:.0f} GB/s: {least * 1e3:.2f} ms."
     )
 

@@ -77,13 +77,14 @@ class Image:
     def at(self, y: Index, x: Index, vector: Index = 0) -> Pointer:
         """`vector` counts channels in whole vectors."""
         pointer = self.origin
-        if self.layout.block:
+        if not self.layout.same_rows:
+            pointer += y * self.place.row_stride
+        pointer += x * self.pixel_stride
+        if self.layout.block:  # last, since inner loops run over blocks and the rest can leave them
             per_block = max(self.layout.block // self.k.lanes, 1)
             pointer += vector // per_block * self.place.block_stride
             pointer += vector % per_block * self.k.lanes
-        if not self.layout.same_rows:
-            pointer += y * self.place.row_stride
-        return pointer + x * self.pixel_stride
+        return pointer
 
     def load(self, pointer: Pointer, count: int) -> Vector:
         k, dtype = self.k, self.layout.dtype

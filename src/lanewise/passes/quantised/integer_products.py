@@ -14,10 +14,11 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Broadcast, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Dequantise, Integer, largest_total
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import fixed
+from lanewise.graph.sizes import fixed, same_shape
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import POINTWISE
 from lanewise.passes.quantised.parameters import ZERO, Codes, is_centred, is_single, number
+from lanewise.passes.sink_transposes import reshaped, with_rank
 
 _CENTRED = Map(X - Y, INT16)
 _LARGEST_SUM = 2**31 - 1
@@ -85,6 +86,7 @@ def _input(x: Node, storage: DType, op: Conv | ConvTranspose) -> _Factor | None:
         if not is_centred(storage) and codes.node.dtype.itemsize == 1:  # bytes of the other sign
             shift = constant(np.iinfo(storage).min - np.iinfo(codes.node.dtype).min, FLOAT)
             return _Factor(Map(X + Y, storage)(codes.node, shift), Map(X + Y)(codes.zero, shift), codes.scale)
+    x = _dequantised_last(x)
     if not _is_8_bit(x):
         return None
     raw, scale, zero = x.inputs
@@ -93,6 +95,20 @@ def _input(x: Node, storage: DType, op: Conv | ConvTranspose) -> _Factor | None:
     if any(fixed(extent) != 1 for extent in summed_over):
         return None
     return _Factor(_CENTRED(raw, zero), ZERO, scale)
+
+
+def _dequantised_last(x: Node) -> Node:
+    """Where rows or images have scales of their own, those are rearranged along with the codes."""
+    if not isinstance(x.op, Transpose | Reshape) or not _is_8_bit(source := _dequantised_last(x.inputs[0])):
+        return x
+    codes, *parameters = (reshaped(y, with_rank(y.shape, source.rank)) for y in source.inputs)
+    if isinstance(x.op, Transpose):
+        return source.op(x.op(codes), *map(x.op, parameters))
+    keeps_rows = x.rank and source.rank and same_shape(x.shape[-1:], source.shape[-1:])
+    if not keeps_rows or any(fixed(y.shape[-1]) != 1 for y in parameters):
+        return x
+    for_each_row, regrouped = Broadcast((*source.shape[:-1], 1)), Reshape((*x.shape[:-1], 1))
+    return source.op(x.op(codes), *[regrouped(for_each_row(y)) for y in parameters])
 
 
 def _weights(weights: Node, op: Conv | ConvTranspose) -> _Factor | None:
