@@ -13,7 +13,7 @@ from lanewise.executable.model import Template
 from lanewise.graph.node import Array
 from lanewise.graph.recipe import ConstantRecipe
 from lanewise.graph.recorder import Recorder
-from lanewise.graph.sizes import is_size, with_slots
+from lanewise.graph.sizes import is_size, slot_of, with_slots
 from lanewise.graph.source import Subgraph, TensorInfo
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.plan import Plan
@@ -40,7 +40,7 @@ def compile_template(
     plan: Plan, recorder: Recorder, input_count: int, constants: PackedConstants
 ) -> Template:
     # The table's slots come first among the tape's results, as `Template` says.
-    gaps = [(i, with_slots(word, recorder).index) for i, word in enumerate(plan.words) if is_size(word)]  # type: ignore[attr-defined]
+    gaps = [(i, slot_of(word, recorder).index) for i, word in enumerate(plan.words) if is_size(word)]
     sources = {i: buffer.source for i, buffer in enumerate(plan.constants) if buffer.source}
     recipe = ConstantRecipe.of(list(sources.values()), recorder) if sources else None
     blank = replace(

@@ -45,7 +45,7 @@ def contents_name(array: Array) -> str:
 
 def serialise(part: CompiledPart, stored: ByContents) -> list[Any]:
     """Buffers to write end to end. Raises TypeError for a model whose types or texts are not plain data."""
-    template, plan = part.template, part.template.blank
+    template, plan, tape = part.template, part.template.blank, part.template.tape
     digests = [contents_name(array) for array in plan.constants]
     new = {name: array for name, array in zip(digests, plan.constants, strict=True) if name not in stored}
     tables = [plan.table.tobytes(), template.gaps.tobytes(), pickle.dumps(template.recipe)]
@@ -59,7 +59,11 @@ def serialise(part: CompiledPart, stored: ByContents) -> list[Any]:
     }
     description = vars(part) | {
         "digests": list(part.digests.items()),
-        "template": {"blank": blank, "tape": template.tape, "varying": template.varying},
+        "template": {
+            "blank": blank,
+            "tape": [tape.constants, tape.calculations, tape.results],
+            "varying": template.varying,
+        },
         "new": list(new),
         "spans": [(start, start + len(block)) for start, block in zip(starts, blocks, strict=True)],
     }
@@ -100,7 +104,7 @@ def deserialise(data: Array, stored: ByContents) -> CompiledPart | None:
     }
     template |= {
         "blank": CompiledPlan(**plan),
-        "tape": Tape(**template["tape"]),
+        "tape": Tape(*template["tape"]),
         "gaps": gaps.view(np.int64).reshape(2, -1),
         "recipe": pickle.loads(recipe.data),
     }

@@ -5,7 +5,6 @@ forms may be equal too, which costs a guard and nothing else.
 """
 
 import math
-from collections import Counter
 from collections.abc import Hashable
 
 Factors = tuple[int, ...]  # sorted atoms: a dimension, or an expression that is not looked into
@@ -19,13 +18,14 @@ def constant_form(number: int) -> Form:
 
 
 def is_constant(form: Form) -> bool:
-    return not any(factors for factors, _ in form)
+    return not form or not form[-1][0]
 
 
 class Algebra:
     def __init__(self) -> None:
         self._atoms: dict[Hashable, int] = {}
         self._dimensions: list[frozenset[int]] = []  # that each atom depends on
+        self._factorings: dict[Form, tuple[int, Factors]] = {}
         self._sums: dict[int, Form] = {}  # the atoms that stand for a sum within a product
 
     def dimension(self, position: int) -> Form:
@@ -35,8 +35,8 @@ class Algebra:
         return (((self._atom((function, operands), self.dimensions(*operands)),), 1),)
 
     def dimensions(self, *forms: Form) -> frozenset[int]:
-        atoms = [atom for form in forms for factors, _ in form for atom in factors]
-        return frozenset[int]().union(*[self._dimensions[atom] for atom in atoms])
+        found = [self._dimensions[atom] for form in forms for factors, _ in form for atom in factors]
+        return frozenset().union(*found)
 
     def apply(self, function: str, left: Form, right: Form) -> Form:
         """For whole numbers. A divisor must not be zero."""
@@ -62,11 +62,12 @@ class Algebra:
         """A sum is not multiplied out but becomes one factor, so that it can cancel again."""
         if len(form) < 2:
             return (form[0][1], form[0][0]) if form else (0, ())
-        common = math.gcd(*[coefficient for _, coefficient in form])
-        reduced = tuple([(factors, coefficient // common) for factors, coefficient in form])
-        atom = self._atom(("sum", reduced), self.dimensions(reduced))
-        self._sums[atom] = reduced
-        return common, (atom,)
+        if form not in self._factorings:
+            common = math.gcd(*[coefficient for _, coefficient in form])
+            reduced = tuple([(factors, coefficient // common) for factors, coefficient in form])
+            atom = self._atom(("sum", reduced), self.dimensions(reduced))
+            self._sums[atom], self._factorings[form] = reduced, (common, (atom,))
+        return self._factorings[form]
 
     def _product(self, coefficient: int, factors: Factors) -> Form:
         if len(factors) == 1 and factors[0] in self._sums:
@@ -75,9 +76,12 @@ class Algebra:
 
     def _quotient(self, left: Form, right: Form) -> Form:
         (coefficient, factors), (divisor, cancelled) = self._factored(left), self._factored(right)
-        if Counter(cancelled) - Counter(factors):
-            return self.opaque("//", left, right)
-        left = self._product(coefficient, tuple(sorted((Counter(factors) - Counter(cancelled)).elements())))
+        remaining = list(factors)
+        for atom in cancelled:
+            if atom not in remaining:
+                return self.opaque("//", left, right)
+            remaining.remove(atom)
+        left = self._product(coefficient, tuple(remaining))
         whole = tuple([(factors, n // divisor) for factors, n in left if n // divisor])
         rest = _sum(left, whole, -divisor)
         return whole if is_constant(rest) else _sum(whole, self.opaque("//", rest, constant_form(divisor)), 1)

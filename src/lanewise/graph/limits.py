@@ -55,7 +55,7 @@ def require_within(name: str, amount: int, what: str) -> None:
 
 def check_shape(shape: Sequence[int], itemsize: int = 1) -> None:
     """An empty tensor is charged for its other extents, since strides and loops still follow from them."""
-    limits, size = _in_force.get(), math.prod(filter(None, shape)) * itemsize
+    limits, size = _in_force.get(), math.prod(filter(None, shape), start=itemsize)
     if len(shape) > limits.rank or size > limits.tensor_bytes:
         require_within("rank", len(shape), "a tensor has rank {}")
         require_within("tensor_bytes", size, f"a tensor of shape {tuple(shape)} is too large")

@@ -1,6 +1,7 @@
 """Notes what planning works out from a call's dimensions, and every question that it asks about them."""
 
 import math
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from lanewise.graph.algebra import Algebra, Form, constant_form, is_constant
@@ -39,8 +40,9 @@ class SizeClass(NamedTuple):
 class Recorder:
     def __init__(self) -> None:
         self.notes: list[Noted] = []
+        self.answers: dict[Hashable, Any] = {}  # kept here for `Size`
         self._algebra = Algebra()
-        self._by_calculation: dict[Calculation, int] = {}
+        self._guards: set[Calculation] = set()
         self._by_form: dict[Form, int] = {}
         self._constants: dict[tuple[type, float], int] = {}
         self._classified: set[int] = set()
@@ -60,21 +62,15 @@ class Recorder:
         return self.notes[position].calculation.function == _CONSTANT
 
     def apply(self, function: str, left: int, right: int) -> int:
-        calculation = Calculation(function, left, right)
-        if calculation not in self._by_calculation:
-            self._by_calculation[calculation] = self._worked_out(calculation)
-        return self._by_calculation[calculation]
-
-    def _worked_out(self, calculation: Calculation) -> int:
-        function, a, b = calculation.function, self.notes[calculation.left], self.notes[calculation.right]
+        a, b = self.notes[left], self.notes[right]
         divides = function in ("/", "//")
-        if divides:
-            self.holds("==", calculation.right, self.constant(0))
+        if divides and not self.is_constant(right):
+            self.holds("==", right, self.constant(0))
         value = FUNCTIONS[function](a.value, b.value)
         if isinstance(value, float) and not math.isfinite(
             value
         ):  # it might become NaN, which no guard can pin
-            return self.constant(FUNCTIONS[function](*map(self.pinned, calculation[1:])))
+            return self.constant(FUNCTIONS[function](self.pinned(left), self.pinned(right)))
         if type(a.value) is type(b.value) is type(value) is int:
             form = self._algebra.apply(function, a.form, b.form)
         else:
@@ -84,7 +80,7 @@ class Recorder:
         if form in self._by_form:
             return self._by_form[form]
         typical = FUNCTIONS[function](a.typical, b.typical or int(divides))
-        return self._note(Noted(calculation, value, typical, form))
+        return self._note(Noted(Calculation(function, left, right), value, typical, form))
 
     def _note(self, noted: Noted) -> int:
         self.notes.append(noted)
@@ -99,8 +95,8 @@ class Recorder:
         else:
             guard = Calculation("<=", right, left) if relation == "<" else Calculation("!=", left, right)
         settled = left == right or b != b or a != a or (self.is_constant(left) and self.is_constant(right))
-        if not settled and guard not in self._by_calculation:
-            self._by_calculation[guard] = len(self.notes)
+        if not settled and guard not in self._guards:
+            self._guards.add(guard)
             self.notes.append(Noted(guard, True, True, ()))
         return outcome
 
@@ -120,7 +116,9 @@ class Recorder:
 
     def slot(self, position: int) -> Slot:
         """Asks for a number to be among the tape's results."""
-        return self._slots.setdefault(position, Slot(len(self._slots)))
+        if position not in self._slots:
+            self._slots[position] = Slot(len(self._slots))
+        return self._slots[position]
 
     def tape(self) -> Tape:
         """Of the guards and the results. Whatever is asked after this goes unguarded, so it comes last."""

@@ -11,17 +11,19 @@ way to learn about the value records a guard, which a later call must pass to us
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from lanewise.graph.recorder import Recorder
-from lanewise.graph.tape import FUNCTIONS, substituted
+from lanewise.graph.tape import FUNCTIONS, Slot, substituted
 
 Shape = tuple[int, ...]
 Real = TypeVar("Real", int, float)
 Holder = TypeVar("Holder")
+
+_RELATIONS = ("<", "==")
 
 
 def _recorded(function: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -38,10 +40,11 @@ def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
 class Size:
     """A whole number that depends on the dimensions, or a fraction such as a scale."""
 
-    __slots__ = ("_position", "_recorder", "_value")
+    __slots__ = ("_name", "_position", "_recorder", "_value")
 
     def __init__(self, value: Any, recorder: Recorder | None = None, position: int = 0) -> None:
         self._value, self._recorder, self._position = value, recorder, position
+        self._name = (recorder, position) if recorder else (type(value), value)  # hashing it pins nothing
 
     def _pinned(self) -> Any:
         return self._recorder.pinned(self._position) if self._recorder else self._value
@@ -55,13 +58,13 @@ class Size:
     __eq__ = _recorded("==")[0]
 
     def __le__(self, other: Any) -> bool:
-        return not self > other and other == other
+        return not self > other and other == other  # NaN is in no order
 
     def __ge__(self, other: Any) -> bool:
         return not self < other and other == other
 
     def __bool__(self) -> bool:
-        return self != 0
+        return not _apply("==", self, 0)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -98,19 +101,30 @@ class Size:
         return np.array(self._pinned(), dtype)
 
 
-def _apply(function: str, *operands: Any) -> Any:
-    recorder = None
-    for operand in operands:
-        if type(operand) is Size:
-            recorder = recorder or operand._recorder
-        elif not isinstance(operand, int | float | np.number):
-            return NotImplemented
-    is_relation = function in ("<", "==")
-    if recorder is None:
-        value = FUNCTIONS[function](*map(_plain, operands))
-        return value if is_relation else Size(value)
-    left, right = (_position_in(recorder, operand) for operand in operands)
-    if is_relation:
+def _apply(function: str, a: Any, b: Any) -> Any:
+    """Planning asks the same few things many times over, so the answers are kept."""
+    recorder = (type(a) is Size and a._recorder) or (type(b) is Size and b._recorder)
+    left, right = a if type(a) is int else _name_of(a), b if type(b) is int else _name_of(b)
+    if left is None or right is None:
+        return NotImplemented
+    if not recorder:
+        value = FUNCTIONS[function](_plain(a), _plain(b))
+        return value if function in _RELATIONS else Size(value)
+    answer = recorder.answers.get((function, left, right))
+    if answer is None:
+        answer = recorder.answers[function, left, right] = _answer(recorder, function, a, b)
+    return answer
+
+
+def _name_of(number: Any) -> Hashable:
+    if type(number) is Size:
+        return number._name
+    return (type(number), number) if isinstance(number, int | float | np.number) else None
+
+
+def _answer(recorder: Recorder, function: str, a: Any, b: Any) -> Any:
+    left, right = _position_in(recorder, a), _position_in(recorder, b)
+    if function in _RELATIONS:
         return recorder.holds(function, left, right)
     position = recorder.apply(function, left, right)
     value = recorder.notes[position].value
@@ -184,9 +198,13 @@ def concrete(value: Holder) -> Holder:
     return substituted(value, Size, _plain)
 
 
+def slot_of(size: int, recorder: Recorder) -> Slot:
+    return recorder.slot(_position_in(recorder, size))
+
+
 def with_slots(value: Holder, recorder: Recorder) -> Holder:
     """With each Size within as a Slot of the recorder's tape."""
-    return substituted(value, Size, lambda size: recorder.slot(_position_in(recorder, size)))
+    return substituted(value, Size, lambda size: slot_of(size, recorder))
 
 
 def ceil_div(size: int, unit: int) -> int:

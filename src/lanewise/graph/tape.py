@@ -4,10 +4,13 @@ import ctypes
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
 
 T = TypeVar("T")
+
+_PLAIN = frozenset({int, float, bool, str, type(None)})
 
 FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -49,12 +52,16 @@ class Tape:
     calculations: tuple[Calculation, ...]
     results: tuple[int, ...]
 
+    @cached_property
+    def _steps(self) -> list[tuple[Callable[[Any, Any], Any], int, int]]:
+        return [(FUNCTIONS[function], left, right) for function, left, right in self.calculations]
+
     def run(self, dimensions: Sequence[int]) -> list[Any] | None:
         """The results, or None if a guard fails: planning would then go another way."""
         values = [*dimensions, *self.constants]
         try:
-            for function, left, right in self.calculations:
-                value = FUNCTIONS[function](values[left], values[right])
+            for function, left, right in self._steps:
+                value = function(values[left], values[right])
                 if value is False:
                     return None
                 values.append(value)
@@ -65,20 +72,17 @@ class Tape:
 
 def substituted(value: T, kind: type, function: Callable[[Any], Any]) -> T:
     """With `function` of each `kind` within tuples and dataclasses. The same object if it holds none."""
-    found: Any = value
-    if type(found) is kind:
-        found = function(found)
-    elif isinstance(found, tuple):
-        items = [item if type(item) is int else substituted(item, kind, function) for item in found]
-        if any(map(operator.is_not, items, found)):
-            found = getattr(found, "_make", tuple)(items)
-    elif is_dataclass(found) and not isinstance(found, type):
-        fields = {name: getattr(found, name) for name in found.__dataclass_fields__}
-        fields = {name: substituted(old, kind, function) for name, old in fields.items()}
-        if changed := {name: new for name, new in fields.items() if new is not getattr(found, name)}:
-            found = replace(found, **changed)
-    result: T = found
-    return result
+    if type(value) is kind:
+        return cast(T, function(value))
+    is_tuple = isinstance(value, tuple)
+    names = () if is_tuple else getattr(type(value), "__dataclass_fields__", ())
+    parts = cast(Any, value) if is_tuple else [getattr(value, name) for name in names]
+    new = [part if type(part) in _PLAIN else substituted(part, kind, function) for part in parts]
+    if all(map(operator.is_, new, parts)):
+        return value
+    if is_tuple:
+        return cast(T, getattr(value, "_make", tuple)(new))
+    return type(value)(**dict(zip(names, new, strict=True)))
 
 
 def filled_in(value: T, results: Sequence[Any]) -> T:
