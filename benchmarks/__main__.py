@@ -11,7 +11,7 @@ import typer
 from cpuinfo import get_cpu_info
 from llvmlite.binding import get_host_cpu_name
 
-from benchmarks import few_channels, latency, ocr, report, scaling, startup
+from benchmarks import changing, few_channels, latency, ocr, report, scaling, startup
 from benchmarks.entrants import ENTRANTS, PEERS, from_checkout
 from benchmarks.ratios import Ratio, mean_ratio, peers_for, ranked, speed_up
 from benchmarks.results import Results, Row
@@ -19,7 +19,19 @@ from benchmarks.suite import SUITES, ModelFiles
 from lanewise.tools.comparing.engines import ENGINES, EngineAdapter
 
 ROOT = Path(__file__).resolve().parents[1]
-PARTS = ("prepare", "race", "two-threads", "startup", "rapidocr", "ocr", "scaling", "few-channels", "report")
+PARTS = (
+    "prepare",
+    "race",
+    "two-threads",
+    "startup",
+    "rapidocr",
+    "ocr",
+    "pages",
+    "changing",
+    "scaling",
+    "few-channels",
+    "report",
+)
 Names = list[str] | None
 
 
@@ -79,6 +91,10 @@ def main(
         for name in [name for name in model or scaling.MODELS if name in scaling.MODELS]:
             for count in counts:
                 _keep(results, scaling.measure(files.path(name), count, rounds), "scaling", name, str(count))
+    if "changing" in parts:
+        for name in [name for name in model or changing.SHAPES if name in changing.SHAPES]:
+            for count in counts:
+                _keep(results, changing.measure(files.path(name), count), "changing", name, str(count))
     if "few-channels" in parts:
         for name in [name for name in model or few_channels.LAYERS if name in few_channels.LAYERS]:
             layer = few_channels.LAYERS[name]
@@ -88,6 +104,8 @@ def main(
         _keep(results, startup.rapidocr(shared / "images/page.png"), "rapidocr")
     if "ocr" in parts:
         _keep(results, ocr.measure(shared), "ocr")
+    if "pages" in parts:
+        _keep(results, ocr.pages(shared), "pages")
     if "report" in parts:
         report.write(results, page)
 

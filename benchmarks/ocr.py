@@ -1,79 +1,45 @@
 """OCR, whose shapes change on every call, against ONNX Runtime. Each engine has a process of its own."""
 
-import multiprocessing
-import os
-import sys
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
 from PIL import Image
 
+from benchmarks.changing import MODULES, engines, total_seconds
 from benchmarks.startup import memory
-from lanewise.tools.comparing.worker import wait_until_idle
 
-MODULES = {"lanewise": "lanewise.onnxruntime", "reference": "onnxruntime"}
 SHAPES, ROUNDS, THREADS = 200, 10, 2
+PAGES, WARMING = 30, 5
 
 
 def measure(shared: Path) -> dict[str, dict[str, float]]:
-    """Seconds for all the shapes, loading and compiling included; resident bytes after half of them and
-    after all; and the mean seconds for a warm RapidOCR to read a page that it has not seen."""
+    """Seconds for all the shapes, loading and compiling included, and resident bytes after half and all."""
     random = np.random.default_rng(0)
     shapes = [(int(random.integers(1, 7)), 3, 48, int(random.integers(320, 2001))) for _ in range(SHAPES)]
-    with ExitStack() as stack:
-        folder, spawn = stack.enter_context(TemporaryDirectory()), multiprocessing.get_context("spawn")
-        processes = {
-            label: stack.enter_context(ProcessPoolExecutor(1, spawn, _start, (module, folder)))
-            for label, module in MODULES.items()
-        }
-
-        def in_turn(function, arguments: list) -> dict[str, list]:
-            results: dict[str, list] = {label: [] for label in processes}
-            for argument in arguments:
-                for label, process in processes.items():
-                    results[label].append(process.submit(function, shared, argument).result())
-                    process.submit(wait_until_idle).result()
-            return results
-
-        batches = in_turn(_recognise, [shapes[i::ROUNDS] for i in range(ROUNDS)])
-        pages = in_turn(_read, list(range(2 * ROUNDS)))
+    with engines() as in_turn:
+        batches = in_turn(partial(_recognise, shared), [shapes[i::ROUNDS] for i in range(ROUNDS)])
     return {
         label: {
             "shapes": sum(seconds for seconds, _ in batches[label]),
             "halfway": batches[label][ROUNDS // 2 - 1][1],
             "end": batches[label][-1][1],
-            "page": float(np.mean(pages[label][ROUNDS // 2 :])),
         }
         for label in MODULES
     }
 
 
-def _start(module: str, folder: str) -> None:
-    os.environ.update(LANEWISE_CACHE_DIR=folder, ORT_DISABLE_TELEMETRY="1")
-    sys.modules["onnxruntime"] = import_module(module)
-
-
-@cache
-def _recogniser(shared: Path):
-    engine = sys.modules["onnxruntime"]
-    options = engine.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    return engine.InferenceSession(str(shared / "models/onnx/ppocr_rec.onnx"), options)
+def pages(shared: Path) -> dict[str, float]:
+    """The mean seconds for RapidOCR to read a page of a new size, after the first few."""
+    with engines() as in_turn:
+        times = in_turn(partial(_read, shared), range(PAGES))
+    return {label: float(np.mean(seconds[WARMING:])) for label, seconds in times.items()}
 
 
 def _recognise(shared: Path, shapes: list[tuple[int, ...]]) -> tuple[float, int]:
-    random, seconds = np.random.default_rng(0), 0.0
-    for shape in shapes:
-        lines, start = random.random(shape, np.float32), perf_counter()
-        _recogniser(shared).run(None, {"x": lines})
-        seconds += perf_counter() - start
-    return seconds, memory("VmRSS")
+    return total_seconds(shared / "models/onnx/ppocr_rec.onnx", THREADS, shapes), memory("VmRSS")
 
 
 @cache

@@ -83,6 +83,7 @@ def blocks(results: Results) -> dict[str, str]:
         "few-channels": _few_channels(results),
         "load": _load(results),
         "memory": _memory(results),
+        "changing": _changing(results),
         "scaling": _scaling(results),
         "ocr": _ocr(results),
     }
@@ -227,17 +228,39 @@ def _memory(results: Results) -> str:
 
 
 def _ocr(results: Results) -> str:
-    titles = {"lanewise": "lanewise", "reference": "ONNX Runtime"}
+    titles, page = {"lanewise": "lanewise", "reference": "ONNX Runtime"}, results.get("pages")
     rows = [
         [
             titles[label],
-            f"{r['page'] * 1e3:.0f}",
+            f"{page[label] * 1e3:.0f}" if page else "",
             f"{r['shapes']:.1f}",
             *[f"{r[k] / 1e6:.0f}" for k in ("halfway", "end")],
         ]
         for label, r in results.get("ocr").items()
     ]
     return _table(["2 threads", "a new page, ms", "200 shapes, s", "MB after 100", "MB after 200"], rows)
+
+
+def _changing(results: Results) -> str:
+    rows = [
+        [
+            f"{name}, {THREADS[threads]}",
+            f"{times['lanewise'] * 1e3:.1f}",
+            _times(times["reference"] / times["lanewise"]),
+            f"{times['filling'] * 1e3:.2f}",
+            _times(times["repeated"] / times["fixed"]),
+        ]
+        for name, by_threads in results.get("changing").items()
+        for threads, times in by_threads.items()
+    ]
+    head = [
+        "model",
+        "ms",
+        "speed-up over ONNX Runtime",
+        "a new shape adds, ms",
+        "time at one shape, over fixed",
+    ]
+    return _table(head, rows)
 
 
 def _scaling(results: Results) -> str:
@@ -247,10 +270,9 @@ def _scaling(results: Results) -> str:
             f"{times['base'] * 1e3:.2f}",
             _times(times["batch"] / 8 / times["base"]),
             _times(times["pixels"] / times["base"]),
-            f"{times['planning'] * 1e3:.1f}",
         ]
         for name, by_threads in results.get("scaling").items()
         for threads, times in by_threads.items()
     ]
-    head = ["model", "ms", "batch 8, per image", "ten times the pixels", "slowest plan for a new size, ms"]
+    head = ["model", "ms", "batch 8, per image", "ten times the pixels"]
     return _table(head, rows)

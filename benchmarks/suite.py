@@ -122,7 +122,7 @@ class ModelFiles:
             self._run_tool("quantise.py", self.folder, self.path(original))
         elif form == "dynamic":
             self._run_tool("quantise.py", self.folder, f"{self.path(original)}:dynamic")
-        elif name in _RECENT:
+        elif name in _RECENT or name == "yolo11n_dyn":
             self._run_tool("export_recent.py", self.folder, name, python=self.exporter)
         else:
             self._run_tool("export_architectures.py", self.folder, _ARCHITECTURES.get(name, name))
