@@ -11,10 +11,12 @@ from lanewise.graph.expression import PRIMITIVES, X, Y, Z, call
 from lanewise.graph.node import constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, Softmax
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.sizes import unfixed
 from lanewise.graph.window import Slide, Window
+from lanewise.importers import cells
 from tests.kernels.integer_cases import integer_convolution, integer_matrices
 from tests.support.graphs import (
     conv,
@@ -345,6 +347,30 @@ def attention(lanes):
         yield on_images(between_products, (1, channels, 5, 7))
 
 
+def recurrence(lanes):
+    lstm = cells.lstm_cell([activations.sigmoid, activations.tanh, activations.tanh], has_peepholes=True)
+    gru = cells.reset_first_gru_cell(activations.sigmoid, activations.tanh)
+
+    def layer(cell, slots, steps, batch, directions, units, fed_weights=False):
+        def build(x, state, *fed):
+            matrices = [weights(directions, phase.gates * units, units) for phase in cell.phases]
+            matrices[: len(fed)] = map(Map(X * 0.01), fed)
+            lengths = constant([(steps - i) % (steps + 1) for i in range(batch)], np.int32)
+            others = [weights(directions, units)] * (slots - 1)
+            return Recurrence(cell, 1)(x, lengths, *matrices, state, *others)
+
+        inputs = [tensor(steps, batch, directions * cell.gates * units), tensor(batch, directions, units)]
+        if fed_weights:
+            inputs.append(tensor(directions, cell.phases[0].gates * units, units))
+        return graph_of(build, *inputs)
+
+    for number, units in enumerate(around(lanes)):
+        yield layer(gru, 4, 3, 2 * number + 1, 1 + number % 2, units, fed_weights=number > 2)
+    for batch in range(1, 8):
+        yield layer(lstm, 5, batch - 1, unfixed(batch), 2, 2 * lanes)
+    yield layer(cells.simple_cell(activations.relu)._replace(rounds_source=True), 1, 1, 4, 2, lanes + 1)
+
+
 FAMILIES = (
     integer_convolution,
     integer_matrices,
@@ -367,4 +393,5 @@ FAMILIES = (
     rowwise,
     channel_normalisation,
     attention,
+    recurrence,
 )

@@ -35,6 +35,9 @@ class Operation:
     def integers(self, name: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:
         return self._attribute(name, tuple, default)
 
+    def texts(self, name: str, default: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(self._attribute(name, list, list(default)))
+
     def number(self, name: str, default: float | None = None) -> float:
         return self._attribute(name, float, default)
 

@@ -48,9 +48,8 @@ def test_mended_operators():
 )
 def test_what_a_recurrence_would_ignore_is_refused(lengths, options, cause):
     net = Net()
-    net.GRU(
-        net.input(noise(4, 2, 3)), noise(1, 6, 3), noise(1, 6, 2), None, lengths, hidden_size=2, **options
-    )
+    x, *weights = [noise(*shape).astype(float) for shape in ((4, 2, 3), (1, 6, 3), (1, 6, 2))]
+    net.GRU(net.input(x), *weights, None, lengths, hidden_size=2, **options)
     with pytest.raises(lanewise.UnsupportedError, match=cause):
         lanewise.load(net.model()).run(net.feeds)
 

@@ -30,7 +30,7 @@ RULES = Rules()
 _SOFTPLUS = activations.relu(X) + decompositions.log1p(call("exp", -call("abs", X)))
 
 # Each activation's formula, and the default of each attribute that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
+ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
     "Ceil": (lambda: decompositions.CEIL, {}),
     "Celu": (lambda alpha: decompositions.elu(alpha, X / alpha), {"alpha": 1.0}),
     "Elu": (decompositions.elu, {"alpha": 1.0}),
@@ -88,12 +88,12 @@ _COMPARISONS = {
 
 @lru_cache(maxsize=256)
 def _activation(kind: str, *parameters: float) -> Map:
-    return Map(_ACTIVATIONS[kind][0](*parameters))
+    return Map(ACTIVATIONS[kind][0](*parameters))
 
 
-@RULES.add(*_ACTIVATIONS)
+@RULES.add(*ACTIVATIONS)
 def activation(op: Operation, x: Node) -> Node:
-    defaults = _ACTIVATIONS[op.kind][1]
+    defaults = ACTIVATIONS[op.kind][1]
     return _activation(op.kind, *[op.number(name, default) for name, default in defaults.items()])(x)
 
 

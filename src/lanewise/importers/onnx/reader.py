@@ -31,6 +31,7 @@ _ATTRIBUTES: dict[int, Callable[[messages.AttributeProto, Beside], Any]] = {
     messages.AttributeProto.FLOAT: lambda a, beside: a.f,
     messages.AttributeProto.FLOATS: lambda a, beside: np.array(a.floats[:], FLOAT),
     messages.AttributeProto.STRING: lambda a, beside: a.s.decode(errors="replace"),
+    messages.AttributeProto.STRINGS: lambda a, beside: [text.decode(errors="replace") for text in a.strings],
     messages.AttributeProto.TENSOR: lambda a, beside: read_tensor(a.t, beside),
     messages.AttributeProto.SPARSE_TENSOR: lambda a, beside: read_sparse_tensor(a.sparse_tensor, beside),
 }

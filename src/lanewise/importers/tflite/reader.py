@@ -1,6 +1,7 @@
 """Parses a TFLite file into plain records. The bindings are slow, so each field is read once, if at all."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -27,6 +28,7 @@ from lanewise.importers.tflite.quantised import (
     with_roundings,
     with_signed_weights,
 )
+from lanewise.importers.tflite.recurrent import LSTM, with_lstm_grids
 from lanewise.importers.tflite.rules import RULES
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
 
@@ -97,6 +99,8 @@ class _Reader:
         output_names = self._names(self.graph.OutputsAsNumpy())  # which may repeat
         outputs = {name: self._info(name) for name in dict.fromkeys(output_names)}
         operations = [with_signed_weights(operation, self.tensors) for operation in self._operations()]
+        operations = [with_lstm_grids(operation, self.tensors) for operation in operations]
+        self._check_variables(operations, output_names)
         computed = {*inputs, *[name for operation in operations for name in operation.outputs]}
         constants = {}
         for name, tensor in self.tensors.items():
@@ -117,6 +121,14 @@ class _Reader:
             metadata=self._metadata(),
             declared_types={name: tensor.computed for name, tensor in self.tensors.items()},
         )
+
+    def _check_variables(self, operations: Sequence[Operation], outputs: Sequence[str]) -> None:
+        """An LSTM's own states are zeros on every call. Any other reader would expect them to change."""
+        states = [name for op in operations if op.kind == LSTM for name in op.inputs]
+        uses = Counter([*outputs, *[name for op in operations for name in op.inputs]])
+        for name in filter(None, states):
+            if uses[name] > 1 and self.tensors[name].table.IsVariable():
+                raise UnsupportedError(f"the state variable {name_of(self.tensors[name].table)!r} is shared")
 
     def _names(self, indices: Any) -> tuple[str, ...]:
         names = []
@@ -196,7 +208,7 @@ class _Reader:
             if is_blockwise(tensor.table):
                 return blockwise_values(tensor.table, node, lambda index: self._elements(self._entry(index)))
             return tensor.values(node)
-        if tensor.table.IsVariable():  # the state of a recurrent operator, which is then refused by name
+        if tensor.table.IsVariable():  # the state of a recurrent operator
             return Broadcast(shape_of(tensor.table))(constant(0, FLOAT))
         return None
 

@@ -1,6 +1,6 @@
 """Every TFLite operator that is native. There is no fallback for the others."""
 
 from lanewise.importers.registry import Rules
-from lanewise.importers.tflite import arithmetic, movement, spatial
+from lanewise.importers.tflite import arithmetic, movement, recurrent, spatial
 
-RULES = Rules(arithmetic.RULES | movement.RULES | spatial.RULES)
+RULES = Rules(arithmetic.RULES | movement.RULES | recurrent.RULES | spatial.RULES)

@@ -10,9 +10,10 @@ from typing import Any
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
-from lanewise.lowering.layouts import attention, convolution, frames, images, matrices, tensors
+from lanewise.lowering.layouts import attention, convolution, frames, images, matrices, recurrence, tensors
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import plain_view
 
@@ -29,6 +30,7 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     NormaliseChannels: images.image,
     Pad: frames.frame,
     Pool: images.image,
+    Recurrence: recurrence.recurrence,
     Reduce: tensors.reduction,
     Resample: images.resample,
     Reshape: tensors.reshape,

@@ -6,10 +6,11 @@ from typing import Any
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
+from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.lowering.calls import KernelCall
-from lanewise.lowering.rules import attention, convolution, images, matrices, tensors
+from lanewise.lowering.rules import attention, convolution, images, matrices, recurrence, tensors
 from lanewise.lowering.rules.stages import PlacedNode
 
 # Operators that are not listed never need more than copies.
@@ -25,6 +26,7 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     NormaliseChannels: images.normalise_channels,
     Pad: tensors.pad,
     Pool: images.pool,
+    Recurrence: recurrence.recurrence,
     Reduce: tensors.reduction,
     Resample: images.resample,
     Select: images.select,

@@ -1,0 +1,115 @@
+"""The part of a recurrent layer that must go step by step."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph.expression import Expression, X, Y, Z, call
+from lanewise.graph.node import FLOAT, INT32, Array, Node, Operator
+from lanewise.graph.operators.movement import broadcast_shapes
+from lanewise.graph.sizes import Shape
+
+
+def _as_byte() -> Expression:
+    width = call("strict_sub", Z, Y)
+    scale = call("where", call("equal", width, 0), 1, call("strict_div", width, 255))
+    zero = call("round", call("strict_div", -Y, scale))
+    code = call("saturate", call("round", call("strict_div", X, scale)) + zero, 0, 255)
+    return (code - zero) * scale
+
+
+AS_BYTE = _as_byte()  # X, rounded to one of 256 values that span the range from Y to Z and include zero
+
+
+class Phase(NamedTuple):
+    """Multiplies one slot by a matrix, and then gives slots new values, all at once.
+
+    The arguments of an update are every slot, then the step's input to each of the phase's gates, and then
+    the product for each.
+    """
+
+    source: int
+    gates: int
+    updates: tuple[tuple[int, Expression], ...]
+
+
+class Cell(NamedTuple):
+    """A slot holds a number for each unit: a state, a parameter, or what one phase leaves for the next."""
+
+    phases: tuple[Phase, ...]
+    states: int  # the first so many slots. The very first is the output.
+    rounds_source: bool = False  # to bytes, over the range of the whole batch, before each product
+
+    @property
+    def gates(self) -> int:
+        return sum([phase.gates for phase in self.phases])
+
+
+@dataclass(frozen=True)
+class Recurrence(Operator):
+    """Runs a cell along sequences, in one or two directions.
+
+    Inputs: the steps' inputs (steps, batch, directions * gates * units); the sequences' lengths; for each
+    phase, weights (directions, gates * units, units); and each slot's first value, which broadcasts to
+    (batch, directions, units).
+
+    The result is (steps + states, batch, directions, units): each step's output, and then the last states.
+    Outputs past a sequence's length are zero, and so are the states of an empty one.
+    """
+
+    cell: Cell
+    forwards: int  # the directions after so many run backwards
+
+    def shape(self, *inputs: Node) -> Shape:
+        x, lengths, *rest = inputs
+        phases = self.cell.phases
+        directions, _, units = rest[0].shape
+        steps, batch, columns = x.shape
+        if lengths.dtype != INT32 or lengths.shape not in ((), (batch,)):
+            raise ModelError(f"expected {batch} int32 lengths, found {lengths.dtype}{list(lengths.shape)}")
+        if any(node.dtype != FLOAT for node in (x, *rest)):
+            raise ModelError("a recurrent layer's inputs, weights and states must be float32")
+        found = [weights.shape for weights in rest[: len(phases)]]
+        expected = [(directions, phase.gates * units, units) for phase in phases]
+        if found != expected or columns != directions * self.cell.gates * units:
+            raise ModelError(f"recurrent weights of shapes {found} do not fit {columns} inputs to the gates")
+        state = batch, directions, units
+        if broadcast_shapes(state, *[slot.shape for slot in rest[len(phases) :]]) != state:
+            raise ModelError(f"the states do not fit a batch of {batch} with {units} units")
+        return steps + self.cell.states, *state
+
+    def effort(self, node: Node) -> int:
+        return math.prod(node.shape) * node.shape[-1] + 10_000 * node.shape[0]
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x, lengths, *rest = inputs
+        cell, (steps, batch, _) = self.cell, x.shape
+        weights, firsts = rest[: len(cell.phases)], rest[len(cell.phases) :]
+        directions, _, units = weights[0].shape
+        x = x.reshape(steps, batch, directions, cell.gates, units)
+        lengths = lengths.reshape(-1, 1)
+        result = np.zeros((steps + cell.states, batch, directions, units), FLOAT)
+        for direction in range(directions):
+            slots = [np.broadcast_to(first, result.shape[1:])[:, direction] for first in firsts]
+            for step in range(steps)[:: 1 if direction < self.forwards else -1]:
+                after = self._step(slots, x[step, :, direction], [matrix[direction] for matrix in weights])
+                slots = [np.where(step < lengths, new, old) for new, old in zip(after, slots, strict=True)]
+                result[step, :, direction] = np.where(step < lengths, slots[0], 0)
+            result[steps:, :, direction] = np.where(lengths > 0, slots[: cell.states], 0)
+        return result
+
+    def _step(self, slots: list[Array], x: Array, weights: list[Array]) -> list[Array]:
+        slots, gates = list(slots), list(x.swapaxes(0, 1))
+        for phase, matrix in zip(self.cell.phases, weights, strict=True):
+            source = slots[phase.source]
+            if self.cell.rounds_source:
+                source = AS_BYTE.evaluate([source, source.min(initial=0), source.max(initial=0)])
+            with np.errstate(all="ignore"):
+                products = np.split(source @ matrix.T, phase.gates, axis=1)
+            arguments, gates = [*slots, *gates[: phase.gates], *products], gates[phase.gates :]
+            for slot, update in phase.updates:
+                slots[slot] = np.asarray(update.evaluate(arguments), FLOAT)
+        return slots
