@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from lanewise import settings
 from lanewise.api.model import Model, load
 from lanewise.errors import InputError, LanewiseError
 from lanewise.importers import read_model
@@ -42,7 +43,7 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         try:
-            read_model(model, kwargs.get("fallback", "warn"))
+            read_model(model, settings.fallback(kwargs.get("fallback")))
         except LanewiseError:
             return False
         return cls.supports_device(device)

@@ -16,7 +16,7 @@ def from_torch(
     threads: int | None = None,
     *,
     precision: Precision | None = None,
-    fallback: Literal["warn", "error"] = "warn",
+    fallback: Literal["warn", "error"] | None = None,
 ) -> Model:
     """Compiles a `torch.nn.Module`, in evaluation mode, for inputs shaped like `example`.
 

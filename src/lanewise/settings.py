@@ -5,7 +5,7 @@ import platform
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, cast, get_args
 
 import platformdirs
 
@@ -32,12 +32,19 @@ def thread_count(requested: int | None = None) -> int:
 
 def precision(requested: str | None = None) -> Precision:
     """`requested`, else LANEWISE_PRECISION, else float32."""
-    name = "precision"
-    value: Any = requested
-    if requested is None:
-        name = "LANEWISE_PRECISION"
-        value = os.environ.get(name, "").strip().lower() or "float32"
-    known: tuple[Precision, ...] = get_args(Precision)
+    return cast(Precision, _choice("precision", requested, get_args(Precision), default="float32"))
+
+
+def fallback(requested: str | None = None) -> Literal["warn", "error"]:
+    """`requested`, else LANEWISE_FALLBACK, else a warning."""
+    return cast(Literal["warn", "error"], _choice("fallback", requested, ("warn", "error"), default="warn"))
+
+
+def _choice(name: str, value: object, known: tuple[str, ...], default: str) -> str:
+    """The value of an argument, or else that of the switch of the same name."""
+    if value is None:
+        name = f"LANEWISE_{name.upper()}"
+        value = os.environ.get(name, "").strip().lower() or default
     if not isinstance(value, str) or value not in known:
         raise InputError(f"{name} must be {' or '.join(map(repr, known))}, not {value!r}")
     return known[known.index(value)]

@@ -65,6 +65,14 @@ class LiteNet:
         self.graph.operators.append(operator)
         return operator.outputs[0] if outputs == 1 else operator.outputs
 
+    def signature(self, key, inputs, outputs):
+        """`inputs` and `outputs` give each tensor by its name in the signature."""
+        signature = self.schema.SignatureDefT()
+        signature.signatureKey = key
+        signature.inputs = [self.schema.TensorMapT(name, index) for name, index in inputs.items()]
+        signature.outputs = [self.schema.TensorMapT(name, index) for name, index in outputs.items()]
+        self.file.signatureDefs = [*(self.file.signatureDefs or ()), signature]
+
     def model(self, *outputs):
         """With no indices, the outputs are those of the last operator."""
         self.graph.outputs = list(outputs or self.graph.operators[-1].outputs)

@@ -1,13 +1,14 @@
 """Checks the arrays that a caller passes against a model's interface."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.graph.node import FLOAT, Array
-from lanewise.graph.source import Interface, TensorInfo
+from lanewise.graph.source import DeclaredShapes, Interface, TensorInfo, fits
 
 
 def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -26,14 +27,28 @@ def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, A
     return arrays
 
 
+def checked_shapes(shapes: Any) -> DeclaredShapes:
+    """As built-in values in one order, for the cache's key and for pickles."""
+    if not isinstance(shapes, Mapping) or not all(isinstance(name, str) for name in shapes):
+        raise InputError(f"shapes must be a dict from input name to shape, not {shapes!r}")
+    checked = {}
+    for name, shape in sorted(shapes.items()):
+        extents = shape.tolist() if isinstance(shape, np.ndarray) else shape
+        is_listed = isinstance(extents, Sequence) and not isinstance(extents, str | bytes)
+        if not is_listed or not all(map(_is_extent, extents)):
+            raise InputError(f"the shape of {name!r} must hold sizes, or None for an open one, not {shape!r}")
+        checked[name] = tuple([int(extent) if isinstance(extent, Integral) else extent for extent in extents])
+    return checked
+
+
+def _is_extent(extent: Any) -> bool:
+    if isinstance(extent, Integral):
+        return not isinstance(extent, bool) and int(extent) >= 0
+    return isinstance(extent, str | None)
+
+
 def _names(infos: tuple[TensorInfo, ...]) -> str:
     return ", ".join(f"{info.name!r} ({info.dtype} {info.shape})" for info in infos) or "no inputs"
-
-
-def fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
-    return len(shape) == len(declared) and all(
-        found == wanted or not isinstance(wanted, int) for found, wanted in zip(shape, declared, strict=True)
-    )
 
 
 def _checked(info: TensorInfo, value: Any) -> Array:

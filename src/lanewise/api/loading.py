@@ -17,7 +17,15 @@ from lanewise.executable.model import CompiledPart, Template, Wiring
 from lanewise.forking import imported, lock_of
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import FLOAT, Array, DType, Node
-from lanewise.graph.source import Fallback, Interface, Part, Source, Subgraph, holds_dimensions
+from lanewise.graph.source import (
+    DeclaredShapes,
+    Fallback,
+    Interface,
+    Part,
+    Source,
+    Subgraph,
+    holds_dimensions,
+)
 from lanewise.runtime.memory import Workspaces, trim_heap
 from lanewise.runtime.program import Program
 from lanewise.targets import Precision
@@ -34,22 +42,28 @@ class LoadOptions:
     fallback: Literal["warn", "error"]
     limits: Limits
     precision: Precision | None = None
+    signature: str | None = None
+    shapes: DeclaredShapes | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.limits, Limits):
             raise InputError(f"limits must be a lanewise.Limits, not {type(self.limits).__name__}")
+        if not isinstance(self.signature, str | None):
+            raise InputError(f"signature must be a str, not {type(self.signature).__name__}")
 
 
 class _LazyParser:
     """Parses a model's files when they are first needed."""
 
     def __init__(self, origin: Origin, options: LoadOptions) -> None:
-        self._origin, self._fallback = origin, options.fallback
+        self._origin, self._options = origin, options
         self._source: Source | None = None
 
     def source(self) -> Source:
         with lock_of(self):
-            self._source = self._source or self._origin.source(self._fallback)
+            if self._source is None:
+                options = self._options
+                self._source = self._origin.source(options.fallback, options.signature, options.shapes)
             return self._source
 
     def subgraphs(self, parts: Sequence[Wiring]) -> list[Subgraph]:
@@ -125,6 +139,16 @@ class LoadedModel:
             and not any(info.dtype == np.float16 for info in inputs + outputs)
         )
 
+    def planned_shapes(self, shapes: DeclaredShapes) -> dict[str, tuple[int, ...]]:
+        """Plans the first part, if inputs of these shapes settle it, and gives its outputs' shapes."""
+        inputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in self.interface.inputs]
+        first = self.parts[0]
+        arrays = _fixed_inputs(first, replace(self.interface, inputs=tuple(inputs)))
+        if arrays is None or not isinstance(first, Subgraph):
+            return {}
+        plan = self.program(first, arrays).plan
+        return {name: shape for name, (shape, _) in zip(first.outputs, plan.outputs, strict=True)}
+
     def parts_with(self, optional_inputs: frozenset[str]) -> Sequence[Part]:
         with applying(self.options.limits):
             return self._parser.source().parts(optional_inputs)
@@ -138,11 +162,9 @@ class LoadedModel:
 
     def _compile_fixed_part(self) -> None:
         """Compiles the first part if its shapes are fixed, which gives the shapes of its outputs too."""
-        first, arrays = self.parts[0], _fixed_inputs(self.parts[0], self.interface)
-        if arrays is None or not isinstance(first, Subgraph):
+        first, shapes = self.parts[0], self.planned_shapes({})
+        if not shapes or not isinstance(first, Subgraph):
             return
-        plan = self.program(first, arrays).plan
-        shapes = {name: shape for name, (shape, _) in zip(first.outputs, plan.outputs, strict=True)}
         outputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in self.interface.outputs]
         self.interface = replace(self.interface, outputs=tuple(outputs))
         if len(self.parts) == 1:  # only packed weights are kept

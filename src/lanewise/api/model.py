@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from numpy.typing import ArrayLike
 
 import lanewise
-from lanewise.api.feeds import checked_feeds
+from lanewise import settings
+from lanewise.api.feeds import checked_feeds, checked_shapes
 from lanewise.api.loading import LoadedModel, LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.api.pickling import pickle_arguments
@@ -121,8 +122,10 @@ def load(
     model: "str | os.PathLike[str] | bytes | onnx.ModelProto",
     threads: int | None = None,
     *,
+    signature: str | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     precision: Precision | None = None,
-    fallback: Literal["warn", "error"] = "warn",
+    fallback: Literal["warn", "error"] | None = None,
     limits: Limits = Limits(),  # noqa: B008
 ) -> Model:
     """Reads an ONNX or TFLite model. One with fixed shapes is compiled now, any other on its first run.
@@ -130,8 +133,10 @@ def load(
     Operators without generated code run through `onnx.reference` with a warning, or are refused if
     `fallback` is "error". A model that asks for more than `limits` allow is refused.
     With `precision` "fast", float layers use 16-bit products where those are quicker.
+    `signature` picks one of a TFLite file's signatures, and `shapes` replaces the shapes that inputs declare.
     """
-    options = LoadOptions(threads, fallback, limits, precision)
+    declared = None if shapes is None else checked_shapes(shapes)
+    options = LoadOptions(threads, settings.fallback(fallback), limits, precision, signature, declared)
     with applying(limits):
         loaded = LoadedModel(Origin(*find_model(model)), options)
     if slow := sorted({part.operator for part in loaded.parts if isinstance(part, Fallback)}):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from lanewise.errors import ModelError, ignoring
 from lanewise.graph.limits import require_within
-from lanewise.graph.source import Source
+from lanewise.graph.source import DeclaredShapes, Source
 from lanewise.importers import contents_of, parse_model
 from lanewise.importers.locations import Beside, nowhere, reading
 
@@ -32,14 +32,16 @@ class Origin:
         files = self.files()
         self._model, self._beside = files[None], _among(files)
 
-    def source(self, fallback: Literal["warn", "error"]) -> Source:
+    def source(
+        self, fallback: Literal["warn", "error"], signature: str | None, shapes: DeclaredShapes | None
+    ) -> Source:
         def beside(name: str) -> Path | bytes:
             file = self._beside(name)
             if name not in self.digests and (isinstance(file, bytes) or file.is_file()):
                 self.digests[name] = _digest(file)
             return file
 
-        source = parse_model(self._contents(None), beside, fallback)
+        source = parse_model(self._contents(None), beside, fallback, signature, shapes)
         for name in filter(None, list(self.digests)):
             self._expect(name, _digest(self._beside(name)))
         return source

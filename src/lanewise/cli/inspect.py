@@ -101,6 +101,10 @@ def _report(
         "format": file.format,
         "inputs": [_tensor(info) for info in (source or file).inputs],
         "outputs": [_tensor(info) for info in (source or file).outputs],
+        "signatures": {
+            key: {"inputs": list(signature.inputs), "outputs": list(signature.outputs)}
+            for key, signature in file.signatures.items()
+        },
         "operators": dict(file.operators.most_common()),
         "weights": file.weights,
     } | report
@@ -130,6 +134,8 @@ def _show(report: Any) -> None:
         for tensor in report[f"{side}s"]:
             scale = f", scale {tensor['scale']:g}, zero at {tensor['zero_point']}" if tensor["scale"] else ""
             rows.append((side, f"{tensor['name']}  {tensor['dtype']} {shape_text(tensor['shape'])}{scale}"))
+    for key, names in report["signatures"].items():
+        rows.append(("signature", f"{key}  {', '.join(names['inputs'])} -> {', '.join(names['outputs'])}"))
     rows.append(("operators", ", ".join(f"{kind} {count}" for kind, count in report["operators"].items())))
     rows.append(("weights", f"{report['weights']:,}"))
     if "steps" in report:

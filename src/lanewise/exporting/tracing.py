@@ -5,11 +5,10 @@ from numbers import Integral
 
 import numpy as np
 
-from lanewise.api.feeds import fits
 from lanewise.errors import InputError, UnsupportedError
 from lanewise.exporting.interface import CArray
 from lanewise.graph.node import Graph, Input
-from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
+from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo, fits
 from lanewise.importers.decompositions import computed_type
 
 InputShapes = Mapping[str, Sequence[int]]

@@ -8,6 +8,8 @@ from lanewise.graph.node import Array, DType, Node
 
 _MOST_DIMENSIONS = 8
 
+DeclaredShapes = Mapping[str, tuple[int | str | None, ...]]  # by the name of an input
+
 
 @dataclass(frozen=True)
 class TensorInfo:
@@ -18,6 +20,12 @@ class TensorInfo:
     dtype: DType
     scale: float | None = None
     zero_point: int | None = None
+
+
+def fits(shape: tuple[int | str | None, ...], declared: tuple[int | str | None, ...]) -> bool:
+    return len(shape) == len(declared) and all(
+        found == wanted or not isinstance(wanted, int) for found, wanted in zip(shape, declared, strict=True)
+    )
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,7 @@ class Interface:
     optional_inputs: tuple[TensorInfo, ...] = ()  # they have defaults in the file
     metadata: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
+    details: Mapping[str, Any] = field(default_factory=dict)  # what LiteRT reports of a TFLite file
 
     @property
     def declared(self) -> dict[str, TensorInfo]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, cast
 
 from lanewise.errors import InputError, refusing
 from lanewise.forking import imported
-from lanewise.graph.source import Source
+from lanewise.graph.source import DeclaredShapes, Source
 from lanewise.importers.locations import Beside, locate, nowhere, reading
 
 if TYPE_CHECKING:
@@ -42,11 +42,22 @@ def contents_of(file: Path | bytes) -> bytes:
         return file.read_bytes()
 
 
-def parse_model(model: bytes, beside: Beside, fallback: Literal["warn", "error"]) -> Source:
+def parse_model(
+    model: bytes,
+    beside: Beside,
+    fallback: Literal["warn", "error"],
+    signature: str | None = None,
+    shapes: DeclaredShapes | None = None,
+) -> Source:
     """The two formats are told apart by content."""
-    if fallback not in ("warn", "error"):
-        raise InputError(f"fallback must be 'warn' or 'error', not {fallback!r}")
     with refusing("the model is damaged"):
         if model[4:8] == b"TFL3":
-            return cast(Source, imported(f"{__name__}.tflite.reader").read_tflite(model))
-        return cast(Source, imported(f"{__name__}.onnx.reader").read_onnx(model, beside, fallback == "warn"))
+            return cast(
+                Source, imported(f"{__name__}.tflite.reader").read_tflite(model, signature, shapes or {})
+            )
+        if signature is not None:
+            raise InputError(f"the model has no signature {signature!r}; only TFLite files have them")
+        return cast(
+            Source,
+            imported(f"{__name__}.onnx.reader").read_onnx(model, beside, fallback == "warn", shapes or {}),
+        )

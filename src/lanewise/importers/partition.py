@@ -8,12 +8,12 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from lanewise.errors import ModelError, UnsupportedError, refusing
+from lanewise.errors import InputError, ModelError, UnsupportedError, refusing
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType, Node, constant, made_from
 from lanewise.graph.operators.tables import elements_of, tensor_of
 from lanewise.graph.sizes import unfixed
-from lanewise.graph.source import Fallback, Part, Source, Subgraph, TensorInfo
+from lanewise.graph.source import DeclaredShapes, Fallback, Part, Source, Subgraph, TensorInfo, fits
 from lanewise.importers.decompositions import LARGEST_FOLD, computed_type
 from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.operation import Operation
@@ -52,6 +52,21 @@ class ParsedModel:
     interpret: Interpret = lambda operation, operands: None
     # The types that the file gives to inner tensors. They let checks go on past a refused operation.
     declared_types: Mapping[str, DType] = field(default_factory=dict)
+
+    def with_shapes(self, shapes: DeclaredShapes) -> "ParsedModel":
+        """If that goes against what the file says of its inputs, what it says of its outputs is void."""
+        required = {info.name: info for info in self.inputs if info.name not in self.constants}
+        outputs = self.outputs
+        for name, shape in shapes.items():
+            if name not in required:
+                raise InputError(f"the model has no input {name!r}; it takes {list(required)}")
+            declared = required[name].shape
+            if declared is not None and len(shape) != len(declared):
+                outputs = [replace(info, shape=None) for info in outputs]
+            elif declared and not fits(shape, declared):
+                outputs = [replace(info, shape=info.shape and (None,) * len(info.shape)) for info in outputs]
+        inputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in self.inputs]
+        return replace(self, inputs=inputs, outputs=outputs)
 
     def source(self, may_fall_back: bool) -> Source:
         names = [info.name for info in self.inputs]

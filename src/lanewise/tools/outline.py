@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, load_model_from_string
 
 from lanewise.errors import refusing
 from lanewise.graph.source import TensorInfo
+from lanewise.importers.tflite.signatures import Signature, signatures_of
 from lanewise.importers.tflite.tensors import TensorEntry, listed, name_of
 
 
@@ -23,6 +24,7 @@ class Outline:
     operators: Counter[str]
     weights: int  # elements of all constants
     quantised: bool  # whether an engine may round computed values to integers
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
 
 
 def outline(data: bytes) -> Outline:
@@ -75,4 +77,5 @@ def _tflite(data: bytes) -> Outline:
         Counter(map(kind, range(graph.OperatorsLength()))),
         sum(math.prod(listed(table.ShapeAsNumpy())) for table in stored),
         any(table.Quantization() and table.Quantization().ScaleLength() for table in tables),
+        signatures_of(model),
     )

@@ -13,7 +13,7 @@ from lanewise.errors import ModelError, UnsupportedError
 from lanewise.forking import imported
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
-from lanewise.graph.source import Source, TensorInfo
+from lanewise.graph.source import DeclaredShapes, Source, TensorInfo
 from lanewise.importers.dtypes import INT64
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
@@ -45,7 +45,7 @@ _CONSTANT_TYPES = {
 }
 
 
-def read_onnx(model: bytes, beside: Beside, may_fall_back: bool) -> Source:
+def read_onnx(model: bytes, beside: Beside, may_fall_back: bool, shapes: DeclaredShapes) -> Source:
     proto = _parse(model)
     opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
     if not proto.HasField("graph") or not opsets:
@@ -93,7 +93,7 @@ def read_onnx(model: bytes, beside: Beside, may_fall_back: bool) -> Source:
         "graph_description": _text(graph.doc_string),
         "version": proto.model_version,
     }
-    return replace(parsed.source(may_fall_back), provenance=provenance)
+    return replace(parsed.with_shapes(shapes).source(may_fall_back), provenance=provenance)
 
 
 def _parse(data: bytes) -> messages.ModelProto:

@@ -114,7 +114,7 @@ def with_roundings(
     operations: Iterable[Operation],
     tensors: Mapping[str, TensorEntry],
     inputs: Mapping[str, TensorInfo],
-    outputs: Mapping[str, TensorInfo],
+    outputs: Iterable[tuple[str, TensorInfo]],
 ) -> Iterator[Operation]:
     """Also joins the model's inputs and outputs, which stay codes, to the tensors inside."""
 
@@ -144,5 +144,5 @@ def with_roundings(
         if rounded:
             op = replace(op, outputs=tuple([unrounded.get(name, name) for name in op.outputs]))
         yield op
-    for name, info in outputs.items():
+    for name, info in dict.fromkeys(outputs):
         yield converting("(codes)", f"output {info.name!r}", name, unrounded.get(name, name), info.name)

@@ -14,7 +14,7 @@ from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, require_within
 from lanewise.graph.node import FLOAT, Array, Constant, Node, constant, made_from
 from lanewise.graph.operators.movement import Broadcast
-from lanewise.graph.source import Source, TensorInfo
+from lanewise.graph.source import DeclaredShapes, Source, TensorInfo
 from lanewise.importers.decompositions import computed_type
 from lanewise.importers.operation import Operation
 from lanewise.importers.partition import ParsedModel
@@ -30,6 +30,7 @@ from lanewise.importers.tflite.quantised import (
 )
 from lanewise.importers.tflite.recurrent import LSTM, with_lstm_grids
 from lanewise.importers.tflite.rules import RULES
+from lanewise.importers.tflite.signatures import APART, chosen_signature, signatures_of, with_outputs_named
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
 
 _BUILTIN_CODE_SLOT = 10
@@ -38,8 +39,10 @@ _OPTION_TABLES = {
 }
 
 
-def read_tflite(data: bytes) -> Source:
-    return _Reader(data).parsed().source(may_fall_back=False)
+def read_tflite(data: bytes, signature: str | None, shapes: DeclaredShapes) -> Source:
+    reader = _Reader(data, signature)
+    source = reader.parsed().with_shapes(shapes).source(may_fall_back=False)
+    return replace(with_outputs_named(source), details=reader.details())
 
 
 @cache
@@ -83,21 +86,32 @@ def _kind(code: tflite.OperatorCode) -> str:
 class _Reader:
     """Inside the model, tensor 7 is named "#7"; the interface has the file's own names."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, signature: str | None) -> None:
         self.data = data
         self.model = tflite.Model.GetRootAs(data)
         if self.model.Version() != 3 or not self.model.SubgraphsLength():
             raise ModelError(f"expected a TFLite graph of schema version 3, found {self.model.Version()}")
-        self.graph = self.model.Subgraphs(0)
+        self.signature = None if signature is None else chosen_signature(self.model, signature)
+        self.graph = self.model.Subgraphs(self.signature.subgraph if self.signature else 0)
         require_within("nodes", self.graph.OperatorsLength(), "the model has {} nodes")
         self.tensor_count, self.buffer_count = self.graph.TensorsLength(), self.model.BuffersLength()
         self.tensors: dict[str, TensorEntry] = {}
         self.taken: set[str] = set()
 
     def parsed(self) -> ParsedModel:
-        inputs = {name: self._info(name) for name in self._names(self.graph.InputsAsNumpy())}
-        output_names = self._names(self.graph.OutputsAsNumpy())  # which may repeat
+        input_names, output_names = map(self._names, self._ends())  # an output may repeat
+        inputs = {name: self._info(name) for name in input_names}
         outputs = {name: self._info(name) for name in dict.fromkeys(output_names)}
+        listed_outputs = [outputs[name] for name in output_names]
+        if self.signature:
+            for name, inner in zip(self.signature.inputs, input_names, strict=True):
+                inputs[inner] = replace(inputs[inner], name=name)
+            names = [
+                APART + name if name in self.signature.inputs else name for name in self.signature.outputs
+            ]
+            listed_outputs = [
+                replace(info, name=name) for info, name in zip(listed_outputs, names, strict=True)
+            ]
         operations = [with_signed_weights(operation, self.tensors) for operation in self._operations()]
         operations = [with_lstm_grids(operation, self.tensors) for operation in operations]
         self._check_variables(operations, output_names)
@@ -113,10 +127,17 @@ class _Reader:
         operations = [with_dynamic_range(operation, self.tensors, constants) for operation in operations]
         operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
         return ParsedModel(
-            operations=list(with_roundings(fold_dilations(operations), self.tensors, inputs, outputs)),
+            operations=list(
+                with_roundings(
+                    fold_dilations(operations),
+                    self.tensors,
+                    inputs,
+                    zip(output_names, listed_outputs, strict=True),
+                )
+            ),
             constants=constants,
             inputs=list(inputs.values()),
-            outputs=[outputs[name] for name in output_names],
+            outputs=listed_outputs,
             rules=Rules(RULES | ROUNDING_RULES),
             metadata=self._metadata(),
             declared_types={name: tensor.computed for name, tensor in self.tensors.items()},
@@ -129,6 +150,39 @@ class _Reader:
         for name in filter(None, states):
             if uses[name] > 1 and self.tensors[name].table.IsVariable():
                 raise UnsupportedError(f"the state variable {name_of(self.tensors[name].table)!r} is shared")
+
+    def details(self) -> dict[str, Any]:
+        """Plain data, so that it is cached with the compiled model. See litert/details.py."""
+
+        def described(name: str) -> dict[str, Any]:
+            table = self.tensors[name].table
+            quantisation = table.Quantization()
+            return {
+                "name": name_of(table),
+                "index": int(name.removeprefix("#")),
+                "shape": shape_of(table),
+                "shape_signature": listed(table.ShapeSignatureAsNumpy(), MOST_AXES) or shape_of(table),
+                "scales": listed(quantisation.ScaleAsNumpy()) if quantisation else (),
+                "zero_points": listed(quantisation.ZeroPointAsNumpy()) if quantisation else (),
+                "quantized_dimension": quantisation.QuantizedDimension() if quantisation else 0,
+            }
+
+        inputs, outputs = [tuple(map(described, self._names(indices))) for indices in self._ends()]
+        signatures = [
+            {"key": key, "inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
+            for key, signature in sorted(signatures_of(self.model).items())
+        ]
+        has_state = any(tensor.table.IsVariable() for tensor in self.tensors.values())
+        return {"inputs": inputs, "outputs": outputs, "signatures": signatures, "has_state": has_state}
+
+    def _ends(self) -> tuple[Any, Any]:
+        """The indices of the inputs, and those of the outputs."""
+        if not self.signature:
+            return self.graph.InputsAsNumpy(), self.graph.OutputsAsNumpy()
+        inputs, outputs = list(self.signature.inputs.values()), list(self.signature.outputs.values())
+        if sorted(inputs) != sorted(listed(self.graph.InputsAsNumpy())):
+            raise ModelError("the signature's inputs are not those of its subgraph")
+        return np.array(inputs, np.int64), np.array(outputs, np.int64)
 
     def _names(self, indices: Any) -> tuple[str, ...]:
         names = []

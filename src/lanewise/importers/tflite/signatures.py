@@ -1,0 +1,71 @@
+"""A file's signatures. Each picks a subgraph, and gives its inputs and outputs names of their own."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import tflite
+
+from lanewise.errors import InputError, ModelError
+from lanewise.graph.limits import require_within
+from lanewise.graph.source import Part, Source, Subgraph
+
+APART = "#output "  # before the name of an output, for as long as it must differ from an input's
+
+
+@dataclass(frozen=True)
+class Signature:
+    subgraph: int
+    inputs: Mapping[str, int]  # the index of each tensor, in the file's order
+    outputs: Mapping[str, int]
+
+
+def signatures_of(model: tflite.Model) -> dict[str, Signature]:
+    signatures, count = {}, 0
+    for position in range(model.SignatureDefsLength()):
+        table = model.SignatureDefs(position)
+        count += 1 + table.InputsLength() + table.OutputsLength()
+        require_within("nodes", count, "the model's signatures have {} names")
+        inputs = _indices(table.Inputs, table.InputsLength())
+        outputs = _indices(table.Outputs, table.OutputsLength())
+        signatures[_decoded(table.SignatureKey())] = Signature(table.SubgraphIndex(), inputs, outputs)
+    return signatures
+
+
+def chosen_signature(model: tflite.Model, key: str) -> Signature:
+    signatures = signatures_of(model)
+    if key not in signatures:
+        raise InputError(f"the model has no signature {key!r}; it has {list(signatures) or 'none'}")
+    signature = signatures[key]
+    if signature.subgraph >= model.SubgraphsLength():
+        raise ModelError(
+            f"there is no subgraph {signature.subgraph}; the model has {model.SubgraphsLength()}"
+        )
+    return signature
+
+
+def with_outputs_named(source: Source) -> Source:
+    """Takes APART off. An output that is named like an input replaces it, so only the last part may."""
+    apart = [info.name for info in source.outputs if info.name.startswith(APART)]
+
+    def named(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple([name.removeprefix(APART) for name in names])
+
+    def parts(fed: frozenset[str]) -> tuple[Part, ...]:
+        *others, last = source.parts(fed)
+        renamed = [*others, replace(last, outputs=named(last.outputs))]
+        if earlier := tuple([name for name in apart if name not in last.outputs]):
+            renamed.append(Subgraph(earlier, named(earlier), trace=list))
+        return tuple(renamed)
+
+    if not apart:
+        return source
+    outputs = tuple([replace(info, name=info.name.removeprefix(APART)) for info in source.outputs])
+    return replace(source, outputs=outputs, parts=parts)
+
+
+def _indices(entry_at: Callable[[int], tflite.TensorMap], count: int) -> dict[str, int]:
+    return {_decoded(entry.Name()): entry.TensorIndex() for entry in map(entry_at, range(count))}
+
+
+def _decoded(text: bytes | None) -> str:
+    return (text or b"").decode(errors="replace")
