@@ -13,6 +13,7 @@ from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, Softmax
+from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.sizes import unfixed
 from lanewise.graph.window import Slide, Window
@@ -197,6 +198,21 @@ def plane_resizing(lanes):
             lambda x, c=channels: Map(X * Y)(resize(conv(x, c), 8, 11, True), weights(c, 1, 1)), (2, 3, 4, 5)
         )
         yield on_images(lambda x: Map(X + Y)(resize(x, 4, 5, True), conv(x, x.shape[1])), (2, channels, 4, 5))
+
+
+def sampling(lanes):
+    def build(x, rows, columns, *numbers, kind="sum"):
+        """Indices lie on both sides of the image."""
+        indices = Map(call("floor", X * 3 + 2), np.dtype(np.int32))
+        tables = indices(rows), rows, indices(columns), columns
+        return Sample(kind)(x, *tables, *map(Map(call("floor", X + 1), np.dtype(np.int32)), numbers))
+
+    for channels in (*around(lanes), 5 * lanes + 1, unfixed(1), unfixed(9 * lanes + 3)):
+        yield graph_of(build, tensor(2, channels, 4, 5), tensor(2, 3, 3, 7), tensor(1, 2, 3, 7))
+    for dtype in (np.float32, np.uint8):
+        inputs = tensor(2, 4, 5, lanes + 1, dtype=dtype), tensor(9, 1, 3, 1), tensor(9, 4, 1, 2), tensor(9)
+        yield graph_of(lambda x, *rest: build(Transpose((0, 3, 1, 2))(x), *rest, kind="max"), *inputs)
+    yield on_images(lambda x: conv(build(conv(x, lanes + 1), conv(x, 2), conv(x, 3)), 2), (2, 3, 4, 5))
 
 
 def layout_conversion(lanes):
@@ -386,6 +402,7 @@ FAMILIES = (
     pooling,
     resizing,
     plane_resizing,
+    sampling,
     layout_conversion,
     data_movement,
     elementwise,

@@ -5,7 +5,7 @@ They are computed in float32, as in ONNX Runtime and LiteRT, so that a tie round
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,6 +94,13 @@ def source_places(axis: Stretching, coordinates: Coordinates, rounding: Rounding
         places = coordinates(places, axis)
         places = rounding(places) if rounding else places
     return np.asarray(np.minimum(np.maximum(places, 0), axis.extent - 1))
+
+
+def cubic_pieces(distance: Any, a: float) -> tuple[Any, Any]:
+    """Keys' cubic filter within one pixel, and from one to two. It takes arrays and expressions alike."""
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a
+    return near, far
 
 
 def coordinate_table(places: Array, extent: int) -> Array:

@@ -11,6 +11,7 @@ from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Re
 from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Rowwise
+from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.sizes import Shape, is_size, kept_axis, unfixed
 from lanewise.graph.traversal import computed_nodes
 
@@ -62,6 +63,8 @@ def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:
         apart = op.axis != axis and not constants
     elif isinstance(op, Reduce | Rowwise):
         apart = axis not in op.axes
+    elif isinstance(op, Sample):
+        apart = axis == 0 and len(node.inputs) == 5 and all(x.shape[0] == 1 for x in constants)
     elif isinstance(op, Pad):
         apart = not any(op.widths[axis])
     else:

@@ -21,6 +21,7 @@ STORE = 1
 PIXELWISE = 0.5
 SHUFFLES = 1.5  # of a repack or a selection
 NEAREST, BILINEAR = 1, 4
+SAMPLED_TAP = 2
 GATHERED_LANE = 1  # for each element that is loaded by itself
 WINOGRAD_TRANSFORM = 4
 REDUCTION = 1.5  # for each vector that it reads

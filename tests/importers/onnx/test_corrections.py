@@ -28,7 +28,9 @@ def test_max_pool_with_indices(rank, options):
 
 def test_mended_operators():
     net = Net(13)
-    boxes = net.RoiAlign(net.input(noise(1, 2, 5, 5)), floats(0, 1, 3, 4)[None], ints(0), output_height=2)
+    boxes = net.RoiAlign(
+        net.input(noise(1, 2, 5, 5).astype(float)), np.float64([[0, 1, 3, 4]]), ints(0), output_height=2
+    )
     normal = net.BatchNormalization(net.input(noise(3, 2).astype(float)), *[np.ones(2)] * 4, momentum=0.9)
     hot = net.OneHot(net.input(ints(0, 2)), ints(3), floats(0, 1))
     assert_matches_onnx_runtime(net, boxes, normal, hot, fallback="warn")

@@ -10,7 +10,7 @@ from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.quantised import Integer
 from lanewise.importers import decompositions, shaping
-from lanewise.importers.dtypes import FLOATS, NARROW
+from lanewise.importers.dtypes import BOOL, FLOATS, NARROW
 from lanewise.importers.onnx import elementwise, reductions, spatial
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.operation import Operation
@@ -209,3 +209,20 @@ def concat(op: Operation, scale: Node, zero: Node, *triples: Node) -> Node:
     parts = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
     joined = shaping.concat([_single(s, z).values(x) for x, s, z in parts], op.integer("axis"))
     return _requantised(joined, scale, zero)
+
+
+@RULES.add("com.microsoft.QLinearWhere", types=_CODES | {BOOL}, main=8)
+def where(
+    op: Operation,
+    condition: Node,
+    a: Node,
+    a_scale: Node,
+    a_zero: Node,
+    b: Node,
+    b_scale: Node,
+    b_zero: Node,
+    scale: Node,
+    zero: Node,
+) -> Node:
+    choices = _single(a_scale, a_zero).values(a), _single(b_scale, b_zero).values(b)
+    return _requantised(elementwise.where(op, condition, *choices), scale, zero)

@@ -175,15 +175,15 @@ def general_product(op: Operation, a: Node, b: Node, c: Node | None = None) -> N
         raise ModelError(f"expected two matrices, found shapes {a.shape} and {b.shape}")
     a = swap_last(a) if op.integer("transA", 0) and a.rank > 1 else a
     b = swap_last(b) if op.integer("transB", 0) else b
-    product = _scaled(decompositions.matrix_product(a, b), op.number("alpha", 1.0))
+    product = scaled(decompositions.matrix_product(a, b), op.number("alpha", 1.0))
     beta = op.number("beta", 1.0)
     if c is None or beta == 0:
         return product
-    result = ADD(product, _scaled(c, beta))
+    result = ADD(product, scaled(c, beta))
     if result.shape != product.shape or c.dtype != FLOAT:
         raise ModelError(f"cannot add {c.dtype} {c.shape} to a product of shape {product.shape}")
     return result
 
 
-def _scaled(x: Node, factor: float) -> Node:
+def scaled(x: Node, factor: float) -> Node:
     return x if factor == 1 else Map(X * factor)(x)

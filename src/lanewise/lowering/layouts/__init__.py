@@ -12,8 +12,18 @@ from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
+from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
-from lanewise.lowering.layouts import attention, convolution, frames, images, matrices, recurrence, tensors
+from lanewise.lowering.layouts import (
+    attention,
+    convolution,
+    frames,
+    images,
+    matrices,
+    recurrence,
+    sampling,
+    tensors,
+)
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import plain_view
 
@@ -34,6 +44,7 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Reduce: tensors.reduction,
     Resample: images.resample,
     Reshape: tensors.reshape,
+    Sample: sampling.sample,
     Select: images.image,
     Slice: tensors.slice_,
     Softmax: tensors.rowwise,

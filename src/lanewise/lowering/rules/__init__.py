@@ -8,9 +8,10 @@ from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
+from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.lowering.calls import KernelCall
-from lanewise.lowering.rules import attention, convolution, images, matrices, recurrence, tensors
+from lanewise.lowering.rules import attention, convolution, images, matrices, recurrence, sampling, tensors
 from lanewise.lowering.rules.stages import PlacedNode
 
 # Operators that are not listed never need more than copies.
@@ -29,6 +30,7 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     Recurrence: recurrence.recurrence,
     Reduce: tensors.reduction,
     Resample: images.resample,
+    Sample: sampling.sample,
     Select: images.select,
     Slice: tensors.slice_,
     Softmax: tensors.rowwise,
