@@ -6,7 +6,7 @@ of tiles.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Generic, NamedTuple
@@ -17,7 +17,7 @@ from numpy.polynomial import polynomial
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.node import FLOAT, Array, DType
 from lanewise.graph.window import Slide, Window
-from lanewise.kernels.arguments import Word
+from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import (
     Epilogue,
@@ -28,6 +28,7 @@ from lanewise.kernels.support.image import (
     Weights,
     WeightsArgument,
 )
+from lanewise.kernels.support.sums import ZeroPoint
 from lanewise.kernels.support.tiles import Tile
 
 SIZES = (2, 4)
@@ -138,6 +139,7 @@ def _store_run(k: KernelBuilder, values: Sequence[Vector], start: Pointer, strid
 
 class WinogradInputArguments(NamedTuple, Generic[Word]):
     vectors: Word  # in the group of each position
+    zero: tuple[Address[Word], ...] = ()  # the input's zero point, if its codes are bytes
 
 
 @dataclass(frozen=True)
@@ -153,19 +155,25 @@ class WinogradInput(ImageKernel):
     def label(self) -> str:
         return f"winograd {self.size}x{self.size}"
 
+    def lengths(self) -> Mapping[str, int]:
+        return {**super().lengths(), "zero": int(self.input.dtype.itemsize == 1)}
+
     def emit(
         self, k: KernelBuilder, input: Image, output: Output, own: WinogradInputArguments[Scalar]
     ) -> None:
         span, position_stride = self.size + 2, own.vectors * output.image.place.block_stride
-        dtype = self.input.dtype
-        zeros, halfway = k.filled(k.splat(0, dtype), k.lanes), k.local(span * span * k.lanes, dtype)
+        dtype, zero = self.epilogue.output.dtype, ZeroPoint(k, self.input, own.zero)
+        halfway = k.local(span * span * k.lanes, dtype)
+        centre = k.cast(zero.value, dtype)
         window = Window(Slide(span, self.size), self.columns)
         for vector, count, y, x in _tiles(output, output.extents.width):
-            tile = Tile(input, window, output.extents, zeros, y, x, 1)
+            tile = Tile(input, window, output.extents, zero.padding, y, x, 1)
             for row, left in tile.rows(vector, []):
                 line = [k.splat(0, dtype)] * span
                 for _ in k.when((tile.top + row).within(output.extents.input_height), line):
                     pixels = [input.load(tile.pixel(left, 0, j), count) for j in range(span)]
+                    if own.zero:
+                        pixels = [pixel.converted(dtype) - centre for pixel in pixels]
                     line[:] = _spread(self.size, pixels)
                 _store_run(k, line, halfway + row * k.lanes, span * k.lanes)
             for column in k.range(0, span):

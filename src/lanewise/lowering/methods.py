@@ -77,11 +77,10 @@ def _integer_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> It
         largest = 2 * 255 * op.filters(weights).fact(largest_total) + bias.fact(largest_total)
         yield Method(FLOAT32 if largest < 1 << 24 else WIDE)
         return
-    product = _product_for(input.dtype, target)
-    yield Method(product)
-    if _suits_winograd(op) and product.input == INT16:
-        largest = 255 * weights.fact(_largest_one_sided_total)
-        yield from [Method(product, size) for size in SIZES if largest < 1 << exact_bits(size) - 1]
+    yield Method(_product_for(input.dtype, target))
+    if _suits_winograd(op):
+        largest, wide = 255 * weights.fact(_largest_one_sided_total), _product_for(INT16, target)
+        yield from [Method(wide, size) for size in SIZES if largest < 1 << exact_bits(size) - 1]
 
 
 def _largest_one_sided_total(weights: Array) -> int:

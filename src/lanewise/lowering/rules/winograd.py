@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from lanewise.graph.compositions import filled
+from lanewise.graph.node import FLOAT
 from lanewise.graph.sizes import ceil_div, round_up
 from lanewise.graph.window import POINTWISE, Slide, Window
 from lanewise.kernels.winograd import (
@@ -23,12 +24,12 @@ from lanewise.tuning import costs
 
 
 def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filters) -> Iterator[Stage]:
-    (input,), destination, lanes = placed.views.inputs, placed.destination, placed.target.lanes
+    input, destination, lanes = placed.views.inputs[0], placed.destination, placed.target.lanes
     size, positions = method.winograd, (method.winograd + 2) ** 2
     batch, channels, height, width = destination.view.shape
     tiles = ceil_div(height, size), ceil_div(width, size)
     inputs, outputs = round_up(filters.depth, lanes), round_up(channels, lanes)
-    spread = blocked_view((batch, positions * inputs, *tiles), 1, lanes, input.dtype)
+    spread = blocked_view((batch, positions * inputs, *tiles), 1, lanes, FLOAT if method.scaled else method.product.input)
     products = blocked_view((batch, positions * outputs, *tiles), 1, lanes, filters.bias.dtype)
 
     over_tiles = Window(*[Slide(size + 2, size, 1, slide.before, slide.after + size - 1) for slide in window])
@@ -36,7 +37,8 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     epilogue = one_position.epilogue(lanes, also_accessed=[input])
     spreading = WinogradInput(size, window_spec(over_tiles).columns, layout_of(input, lanes), epilogue)
     stage = new_stage(spreading, input, Destination(spread), over_tiles, lanes, costs.WINOGRAD_TRANSFORM)
-    yield stage._replace(channels=filters.depth, arguments=WinogradInputArguments(vectors=inputs // lanes))
+    arguments = WinogradInputArguments(vectors=inputs // lanes, zero=(filters.zero,) if filters.zero else ())
+    yield stage._replace(channels=filters.depth, arguments=arguments)
 
     weights = WinogradFilters(size, outputs)(filters.weights)
     transformed = Filters(weights, filled((positions * outputs,), 0, products.dtype), groups=positions)
