@@ -1,13 +1,18 @@
 """What the caller's signal handler raises is never taken for a fault of the model."""
 
+import copy
+import os
 import signal
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import lanewise
+from lanewise import cache, ops
+from lanewise.api import pickling
 from lanewise.cores import linux_cores
 from lanewise.graph.operators.movement import Transpose
 from tests.support.onnx_models import Net, noise
@@ -54,6 +59,42 @@ def test_it_comes_through_unchanged(monkeypatch, run_model, kind, place):
     with monkeypatch.context() as patch, pytest.raises(kind) as caught:
         patch.setattr(*place, interrupt)
         run_model()
+    assert caught.value is error
+
+
+def export_beside(path):
+    lanewise.export(path, path.parent, target="avx2")
+
+
+# What the handler raises is a class that the code around that place converts or ignores.
+ELSEWHERE = {
+    "loading": (ValueError, np, "broadcast_to", lanewise.load),
+    "unpickling": (
+        TypeError,
+        pickling,
+        "Limits",
+        lambda path: copy.deepcopy(lanewise.load(path)),
+    ),
+    "exporting": (
+        TimeoutError,
+        Path,
+        "write_bytes",
+        export_beside,
+    ),
+    "listing the cache": (FileNotFoundError, os, "scandir", lambda path: cache.entries()),
+    "an argument of ops": (RuntimeError, np, "asarray", lambda path: ops.pad([1.0], 1)),
+    "a result of ops": (ValueError, np, "empty", lambda path: ops.pad(noise(1, 2, 3, 4), 7)),
+    "planning ops": (TypeError, np, "empty", lambda path: ops.pad(noise(1, 2, 3, 4), 7)),
+}
+
+
+@pytest.mark.parametrize(("kind", "owner", "name", "call"), ELSEWHERE.values(), ids=ELSEWHERE)
+def test_it_comes_through_outside_the_importers(monkeypatch, fixed, kind, owner, name, call):
+    error = kind("too slow")
+    signal.signal(signal.SIGINT, partial(raising, error))
+    with monkeypatch.context() as patch, pytest.raises(kind) as caught:
+        patch.setattr(owner, name, lambda *args, **kwargs: (patch.undo(), interrupt()))
+        call(fixed)
     assert caught.value is error
 
 

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -103,9 +102,9 @@ def write(name: str, *pieces: Any) -> None:
 def entries() -> dict[str, os.stat_result]:
     """By path, the most recently used first."""
     found = {}
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(cache_folder()) as folder:
+    with ignoring(FileNotFoundError, NotADirectoryError), os.scandir(cache_folder()) as folder:
         for entry in folder:
-            with suppress(FileNotFoundError):  # another process has just removed it
+            with ignoring(FileNotFoundError):  # another process has just removed it
                 if entry.name.endswith(_SUFFIX) and entry.is_file(follow_symlinks=False):
                     found[entry.path] = entry.stat()
     return dict(sorted(found.items(), key=lambda item: -item[1].st_mtime))

@@ -6,7 +6,6 @@ Of the options, only `intra_op_num_threads` has an effect. The rest are kept, so
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lanewise.api.model import load
-from lanewise.errors import InputError
+from lanewise.errors import InputError, ignoring
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
 from lanewise.targets import Precision
@@ -163,7 +162,7 @@ class InferenceSession:
         """As in ONNX Runtime, a list takes its input's type. The model names whatever does not fit."""
         for info in (*self._model.inputs, *self._model._state().interface.optional_inputs):
             if info.name == name and isinstance(value, list):
-                with suppress(ValueError, TypeError, OverflowError):
+                with ignoring(ValueError, TypeError, OverflowError):
                     return np.array(value, info.dtype)
         return value
 

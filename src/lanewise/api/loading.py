@@ -12,7 +12,7 @@ from lanewise.api.origin import Origin
 from lanewise.api.plans import PlanKey, Plans
 from lanewise.api.repeating import CheckedCall
 from lanewise.api.stored import StoredModel
-from lanewise.errors import InputError, ModelError, refusing
+from lanewise.errors import InputError, ModelError, refusing, reraise_from_signal_handler
 from lanewise.executable.model import CompiledPart, Template, Wiring
 from lanewise.forking import imported, lock_of
 from lanewise.graph.limits import Limits, applying
@@ -217,4 +217,5 @@ def _placeholder(shape: Any, dtype: DType) -> Array:
     try:
         return np.broadcast_to(np.zeros((), FLOAT if dtype == np.float16 else dtype), shape)
     except ValueError as error:
+        reraise_from_signal_handler(error)
         raise ModelError(f"an input of shape {shape} cannot exist: {error}") from None

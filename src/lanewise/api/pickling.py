@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise.api.loading import LoadedModel, LoadOptions
 from lanewise.api.origin import Origin
-from lanewise.errors import ModelError
+from lanewise.errors import ModelError, reraise_from_signal_handler
 from lanewise.graph.limits import Limits, applying
 
 VERSION = 1
@@ -30,6 +30,7 @@ def reload(version: int, *arguments: Any) -> LoadedModel:
     try:
         known = LoadOptions(**options | {"limits": Limits(**options["limits"])})
     except TypeError as error:
+        reraise_from_signal_handler(error)
         raise ModelError(f"the model was pickled by a newer lanewise, with a new option: {error}") from None
     with applying(known.limits):
         return LoadedModel(Origin.of_files(files), known)

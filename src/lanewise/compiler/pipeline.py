@@ -68,11 +68,15 @@ def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
     batch = graph.outputs[0].shape[0] if graph.outputs and graph.outputs[0].shape else 1
     if fixed(batch) != 1 and batch > 0 and (single := one_image(graph)):
         nodes = computed_nodes(single)
-        tensors = sum([estimate(math.prod(node.shape)) for node in nodes])
-        weights = sum([estimate(math.prod(x.shape)) for node in nodes for x in node.inputs if x.is_constant])
+        tensors = sum(map(_estimated_bytes, nodes))
+        weights = sum([_estimated_bytes(x) for node in nodes for x in node.inputs if x.is_constant])
         if tensors > max(weights, target.cache_bytes):
             return replace(plan_graph(single, target, threads), outputs=_results(graph), passes=batch)
     return plan_graph(graph, target, threads)
+
+
+def _estimated_bytes(node: Node) -> float:
+    return estimate(math.prod(node.shape)) * node.dtype.itemsize
 
 
 def _callers_views(kind: Literal["input", "output"], nodes: Sequence[Node]) -> list[View]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lanewise import settings
-from lanewise.errors import InputError
+from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.exporting.interface import CInterface
 from lanewise.exporting.objects import model_object
 from lanewise.exporting.sources import c_sources
@@ -56,6 +56,7 @@ def export(
     try:
         return _write_together(Path(folder), {f"{name}.o": code} | sources)
     except (OSError, ValueError) as error:
+        reraise_from_signal_handler(error)
         raise InputError(f"cannot write to {str(folder)!r}: {error}") from None
 
 

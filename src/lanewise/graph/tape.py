@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
+from lanewise.errors import reraise_from_signal_handler
+
 T = TypeVar("T")
 
 _PLAIN = frozenset({int, float, bool, str, type(None)})
@@ -65,7 +67,8 @@ class Tape:
                 if value is False:
                     return None
                 values.append(value)
-        except (OverflowError, ValueError):  # a fraction has become infinite
+        except (OverflowError, ValueError) as error:  # a fraction has become infinite
+            reraise_from_signal_handler(error)
             return None
         return [values[position] for position in self.results]
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lanewise.errors import InputError
+from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.graph.node import FLOAT, Array
 from lanewise.graph.sizes import Shape
 from lanewise.graph.window import Slide, Window
@@ -35,6 +35,7 @@ def floats(name: str, value: Any) -> Array:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
+        reraise_from_signal_handler(error)
         raise InputError(f"{name} must be a float32 array: {error}") from None
     if array.dtype != FLOAT:
         found = array.dtype if array.ndim or array is value else type(value).__name__

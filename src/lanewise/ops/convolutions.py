@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.errors import InputError, ModelError
+from lanewise.errors import InputError, ModelError, reraise_from_signal_handler
 from lanewise.graph import activations
 from lanewise.graph.expression import X
 from lanewise.graph.node import FLOAT, Array, Node, constant
@@ -249,7 +249,8 @@ def _prepared(kind: type[_Prepared], weight: Array, bias: Array | None, *options
     key = kind, weight.shape, filters[:16].tobytes(), bias is None or bias.shape, options, *map(type, options)
     try:
         known = _recent.get(key)
-    except TypeError:  # an option cannot be hashed
+    except TypeError as error:  # an option cannot be hashed
+        reraise_from_signal_handler(error)
         return _prepared(kind, weight, bias, *arguments.frozen(options))
     if known and known.weight.startswith(filters.data) and known.bias == biases:  # compares without a copy
         return known.layer

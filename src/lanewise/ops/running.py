@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.compiler.constants import PackedConstants
 from lanewise.compiler.pipeline import lower, schedule
 from lanewise.compiler.programs import compile_plan
-from lanewise.errors import InputError
+from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
 from lanewise.graph.sizes import Shape, ceil_div, unfixed
 from lanewise.graph.window import Window
@@ -95,7 +95,8 @@ def _plan(work: Work, shape: Shape, threads: int) -> Plan:
 def _new_array(shape: Shape) -> Array:
     try:
         return np.empty(shape, FLOAT)
-    except (MemoryError, ValueError):
+    except (MemoryError, ValueError) as error:
+        reraise_from_signal_handler(error)
         raise InputError(f"x and these options give a result of shape {shape}, too large to hold") from None
 
 
@@ -116,7 +117,8 @@ class Runner:
         x = floats("x", x)
         try:
             program, shape = self._program(x.shape, threads, *options)
-        except TypeError:  # an option cannot be hashed
+        except TypeError as error:  # an option cannot be hashed
+            reraise_from_signal_handler(error)
             program, shape = self._program(x.shape, *frozen((threads, *options)))
         if out is None:
             out = _new_array(shape)

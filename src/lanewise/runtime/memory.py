@@ -59,7 +59,8 @@ class Workspaces:
     def take(self, size: int) -> Workspace:
         try:
             workspace = self._idle.pop()
-        except IndexError:
+        except IndexError as error:
+            reraise_from_signal_handler(error)
             return Workspace(pages(size))
         if workspace.size >= size:
             return workspace
