@@ -128,8 +128,9 @@ def test_an_endless_loop_does_not_run_at_load():
         }>
         y = Add (x, w)
     }"""
-    with pytest.raises(lanewise.UnsupportedError, match="Loop"):
-        lanewise.load(onnx.parser.parse_model(text), fallback="error")
+    model = lanewise.load(onnx.parser.parse_model(text), fallback="error", limits=lanewise.Limits(nodes=100))
+    with pytest.raises(ModelError, match="more than 100 trips"):
+        model(noise(1))
 
 
 def test_moving_very_many_channels_takes_little_code():

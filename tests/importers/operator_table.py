@@ -8,6 +8,7 @@ from onnx.reference.ops import load_op
 
 from lanewise.importers.dtypes import EXACT, NARROW, NATIVE
 from lanewise.importers.onnx.rules import RULES as ONNX_RULES
+from lanewise.importers.onnx.sequences import STEPS
 from lanewise.importers.tflite.rules import RULES as TFLITE_RULES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
@@ -28,6 +29,9 @@ out while planning, and needs no fallback.
 ### Native
 
 {onnx_native}
+
+`Loop` runs a native body. {sequence_steps} are native
+in a [sequence of fixed length](models.md#branches-loops-and-sequences).
 
 ### Fallback
 
@@ -91,10 +95,13 @@ def page():
     schemas = onnx.defs.get_all_schemas_with_history()
     others = {s.name for s in schemas if not s.domain and s.since_version <= _OPSET} - {
         *ONNX_RULES,
+        *STEPS,
         "Constant",
+        "Loop",
     }
     fallback = set(filter(_has_reference, others))
     return _TEMPLATE.format(
+        sequence_steps=_quoted(STEPS.keys() - ONNX_RULES.keys()),
         onnx_native=_table(ONNX_RULES),
         fallback=textwrap.fill(_quoted(fallback) + " run through `onnx.reference`.", 110),
         refused=_quoted(others - fallback),

@@ -117,7 +117,7 @@ def test_branches_read_outer_tensors_and_local_functions_are_inlined():
     """)
     x = noise(3)
     for flag, expected in [(True, -2 * x), (False, 2 * x * x)]:
-        assert_gives(model, {"x": x, "flag": np.array(flag)}, {"y": expected}, fallback="warn")
+        assert_gives(model, {"x": x, "flag": np.array(flag)}, {"y": expected})
 
 
 def test_inputs_and_constants_can_be_outputs():
@@ -145,10 +145,3 @@ def test_a_long_shuffled_graph_needs_no_recursion():
     result = net.Add(x, weight)
     random.Random(0).shuffle(net.nodes)
     assert_gives(net.model(result), net.feeds, {result: noise(40) + 1})
-
-
-def test_a_sequence_passes_between_fallbacks():
-    net = Net()
-    pieces = net.SplitToSequence(net.Relu(net.input(noise(2, 5))), np.array([2, 3]), axis=1)
-    net.Neg(net.ConcatFromSequence(net.SequenceInsert(pieces, net.SequenceAt(pieces, np.array(0))), axis=1))
-    assert_matches_onnx_runtime(net, fallback="warn")

@@ -19,7 +19,6 @@ from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.source import (
     DeclaredShapes,
-    Fallback,
     Interface,
     Part,
     Source,
@@ -131,7 +130,7 @@ class LoadedModel:
     def is_repeatable(self) -> bool:
         """Whether one program, chosen by shapes alone, takes the caller's arrays and gives the results."""
         (part, *others), inputs, outputs = self.parts, self.interface.inputs, self.interface.outputs
-        if others or isinstance(part, Fallback) or part.by_value:
+        if others or not isinstance(part, Subgraph) or part.by_value:
             return False
         return (
             len(part.inputs) == len(inputs)
@@ -207,7 +206,7 @@ def _fixed_inputs(part: Part, interface: Interface) -> list[Array] | None:
         for info in interface.inputs
         if info.shape is not None and all(isinstance(extent, int) for extent in info.shape)
     }
-    if isinstance(part, Fallback) or part.by_value or not fixed.keys() >= set(part.inputs):
+    if not isinstance(part, Subgraph) or part.by_value or not fixed.keys() >= set(part.inputs):
         return None
     return [_placeholder(fixed[name].shape, fixed[name].dtype) for name in part.inputs]
 

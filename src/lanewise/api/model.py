@@ -19,7 +19,7 @@ from lanewise.errors import InputError, LanewiseError
 from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import Array
-from lanewise.graph.source import Fallback, TensorInfo, native_parts
+from lanewise.graph.source import Fallback, TensorInfo, native_parts, parts_of_kind
 from lanewise.importers import find_model
 from lanewise.runtime.program import Program
 from lanewise.targets import Precision
@@ -139,6 +139,6 @@ def load(
     options = LoadOptions(threads, settings.fallback(fallback), limits, precision, signature, declared)
     with applying(limits):
         loaded = LoadedModel(Origin(*find_model(model)), options)
-    if slow := sorted({part.operator for part in loaded.parts if isinstance(part, Fallback)}):
+    if slow := sorted({part.operator for part in parts_of_kind(Fallback, loaded.parts)}):
         warnings.warn(f"these operators run slowly, through onnx.reference: {', '.join(slow)}", stacklevel=2)
     return Model(loaded)

@@ -17,7 +17,7 @@ from lanewise.compiler.pipeline import plan_in_passes
 from lanewise.errors import InputError, ModelError
 from lanewise.executable.table import StepInfo
 from lanewise.graph.sizes import concrete
-from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo
+from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo, parts_of_kind
 from lanewise.importers import read_model
 from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.feeds import OpenShapeError
@@ -61,7 +61,7 @@ def _plans(
     source: Source, shapes: Sequence[str] | None, threads: int | None, precision: str | None
 ) -> list[Plan]:
     evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
-    subgraphs = islice(evaluation, sum(isinstance(part, Subgraph) for part in evaluation.parts))
+    subgraphs = islice(evaluation, len(list(parts_of_kind(Subgraph, evaluation.parts))))
     target, threads = settings.host_target(settings.precision(precision)), settings.thread_count(threads)
     return [concrete(plan_in_passes(graph, target, threads)) for graph, _ in subgraphs]
 
@@ -82,7 +82,7 @@ def _report(
     source, report = None, dict[str, Any]()
     try:
         source = read_model(path, "warn")
-        fallbacks = [part for part in source.parts(frozenset()) if isinstance(part, Fallback)]
+        fallbacks = parts_of_kind(Fallback, source.parts(frozenset()))
         report["fallbacks"] = [{"node": part.label, "operator": part.operator} for part in fallbacks]
         plans = _plans(source, shapes, threads, precision)
         report["steps"] = [_step(step, plan.passes) for plan in plans for step in plan.steps]

@@ -127,7 +127,7 @@ def _divergence(
         return bool(check_output(found, expected, tolerance)["match"])
 
     source = read_model(job.path, "warn")
-    evaluations = zip(*[Evaluation(source, feeds) for feeds in samples], strict=True)
+    evaluations = zip(*[Evaluation(source, feeds) for feeds in samples], strict=False)
     first_steps = accumulate((len(plan.steps) for plan in plans), initial=0)
     with progress() as bars, compile_progress(bars):
         for plan, subgraphs, first in zip(plans, evaluations, first_steps, strict=False):

@@ -8,7 +8,7 @@ import numpy as np
 from lanewise.errors import InputError, UnsupportedError
 from lanewise.exporting.interface import CArray
 from lanewise.graph.node import Graph, Input
-from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo, fits
+from lanewise.graph.source import Fallback, Loop, Source, Subgraph, TensorInfo, fits
 from lanewise.importers.decompositions import computed_type
 
 InputShapes = Mapping[str, Sequence[int]]
@@ -43,6 +43,8 @@ def _only_subgraph(source: Source) -> Subgraph:
     if slow := {part.operator: part.label for part in reversed(parts) if isinstance(part, Fallback)}:
         listed = "; ".join(f"{operator} (first at {label})" for operator, label in sorted(slow.items()))
         raise UnsupportedError(f"cannot export operators that run only in Python: {listed}")
+    if loops := [part.label for part in parts if isinstance(part, Loop)]:
+        raise UnsupportedError(f"cannot export a loop, whose trips Python counts: {loops[0]}")
     subgraphs = [part for part in parts if isinstance(part, Subgraph)]
     if deciding := sorted({name for subgraph in subgraphs for name in subgraph.by_value}):
         raise UnsupportedError(

@@ -47,6 +47,10 @@ def applying(limits: Limits) -> Iterator[None]:
         _in_force.reset(token)
 
 
+def in_force() -> Limits:
+    return _in_force.get()
+
+
 def require_within(name: str, amount: int, what: str) -> None:
     """`what` describes the excess, with {} for the amount."""
     if amount > (most := getattr(_in_force.get(), name)):

@@ -1,8 +1,9 @@
 """What an importer makes of a model file: its interface, and how to build its graph for given inputs."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any
+from typing import Any, TypeVar
 
 from lanewise.graph.node import Array, DType, Node
 
@@ -60,7 +61,23 @@ class Fallback:
     label: str
 
 
-Part = Subgraph | Fallback
+@dataclass(frozen=True)
+class Loop:
+    """Parts that run over and over.
+
+    `trips` is given all arrays by name, and a counter that the loops of a call share. It yields whenever it
+    has put the inputs of one more trip among the arrays, and adds the loop's outputs at the end.
+    """
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    body: tuple["Part", ...]
+    trips: Callable[[dict[str, Array], Iterator[int]], Iterator[None]]
+    label: str
+
+
+Part = Subgraph | Fallback | Loop
+Kind = TypeVar("Kind", Subgraph, Fallback)
 
 
 @dataclass(frozen=True)
@@ -97,14 +114,29 @@ class Source(Interface):
         return Interface(**{item.name: getattr(self, item.name) for item in fields(Interface)})
 
 
-def native_parts(parts: Sequence[Part], values: dict[str, Array]) -> Iterator[tuple[Subgraph, list[Array]]]:
-    """Goes through a model's parts. Runs each fallback, and yields any other part with its inputs.
+def parts_of_kind(kind: type[Kind], parts: Sequence[Part]) -> Iterator[Kind]:
+    """Those in loops too."""
+    for part in parts:
+        if isinstance(part, Loop):
+            yield from parts_of_kind(kind, part.body)
+        elif isinstance(part, kind):
+            yield part
+
+
+def native_parts(
+    parts: Sequence[Part], values: dict[str, Array], counter: Iterator[int] | None = None
+) -> Iterator[tuple[Subgraph, list[Array]]]:
+    """Goes through a model's parts. Runs each fallback and loop, and yields each subgraph with its inputs.
 
     The caller adds that part's outputs to `values` before it asks for the next.
     """
     for part in parts:
         arrays = [values[name] for name in part.inputs]
-        if isinstance(part, Fallback):
+        if isinstance(part, Subgraph):
+            yield part, arrays
+        elif isinstance(part, Fallback):
             values.update(zip(part.outputs, part.run(arrays), strict=True))
         else:
-            yield part, arrays
+            counter = counter or itertools.count(1)
+            for _ in part.trips(values, counter):
+                yield from native_parts(part.body, values, counter)

@@ -1,6 +1,6 @@
 """A node of a model file, in either format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -22,6 +22,13 @@ class Operation:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     version: int = 0
+    # In a branch: a tensor that is empty unless the branch is taken. The results are then empty too.
+    guard: str = ""
+    body: "Body | None" = None  # of a loop
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*self.inputs, self.guard) if self.guard else self.inputs
 
     def _attribute(self, name: str, kind: type[T], default: T | None) -> T:
         value = self.attributes.get(name, default)
@@ -50,3 +57,13 @@ class Operation:
         if value not in options:
             raise ModelError(f"{name} is {value!r}; expected one of {', '.join(options)}")
         return value
+
+
+@dataclass(frozen=True)
+class Body:
+    """A branch, or what a loop repeats. It may read tensors from outside; no other has its tensors' names."""
+
+    operations: Sequence[Operation]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # as declared; an open extent is 0

@@ -13,10 +13,11 @@ from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType, Node, constant, made_from
 from lanewise.graph.operators.tables import elements_of, tensor_of
 from lanewise.graph.sizes import unfixed
-from lanewise.graph.source import DeclaredShapes, Fallback, Part, Source, Subgraph, TensorInfo, fits
+from lanewise.graph.source import DeclaredShapes, Fallback, Loop, Part, Source, Subgraph, TensorInfo, fits
+from lanewise.importers import loops
 from lanewise.importers.decompositions import LARGEST_FOLD, computed_type
 from lanewise.importers.dtypes import NATIVE
-from lanewise.importers.operation import Operation
+from lanewise.importers.operation import Body, Operation
 from lanewise.importers.ordering import running_order
 from lanewise.importers.registry import ImportRule, OperandInfo, Operands, Rules
 from lanewise.importers.tracing import BoundRule, Tracer
@@ -94,7 +95,7 @@ class ParsedModel:
 class _Partition:
     """Gives each operation the earliest round in which its inputs are ready.
 
-    Round r runs native subgraph r, and then the fallbacks that need its results.
+    Round r runs native subgraph r, and then the fallbacks and loops that need its results.
     """
 
     def __init__(self, parsed: ParsedModel, fed: frozenset[str], may_fall_back: bool) -> None:
@@ -110,7 +111,7 @@ class _Partition:
         self.ready: dict[str, int] = defaultdict(int)  # the first subgraph that can read it
         self.bound_rules: dict[int, list[BoundRule]] = defaultdict(list)
         self.by_value: dict[int, set[str]] = defaultdict(set)
-        self.fallbacks: dict[int, list[Fallback]] = defaultdict(list)
+        self.fallbacks: dict[int, list[Fallback | Loop]] = defaultdict(list)
         self.refused: dict[str, str] = {}
         self.unknown: set[str] = set()  # tensors of unknown type, which follow from a refused operation
 
@@ -130,12 +131,16 @@ class _Partition:
     def _place(self, operation: Operation) -> BoundRule | None:
         """Give the operation its round. If it reads only constants, return it to be built at once instead."""
         rule = self.parsed.rules.get(operation.kind)
-        if not self.unknown.isdisjoint(operation.inputs):
-            if rule is None and not (self.may_fall_back and self.parsed.interpret(operation, ())):
+        if not self.unknown.isdisjoint(operation.reads):
+            is_native = rule or operation.body
+            if not is_native and not (self.may_fall_back and self.parsed.interpret(operation, ())):
                 self.refused.setdefault(_printable(operation.kind), operation.label)
             self._skip(operation)
             return None
         operands = [self.operands[name] if name else None for name in operation.inputs]
+        if operation.body:
+            self._loop(operation, operation.body, operands)
+            return None
         if rule is None:
             return self._interpret(operation, operands, _printable(operation.kind))
         rule.check_arity(operation)
@@ -159,7 +164,7 @@ class _Partition:
 
     def _native(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> BoundRule | None:
         bound = BoundRule(operation, rule.build, results)
-        subgraph, is_data, is_fixed = 0, False, True
+        subgraph, is_data, is_fixed = self.ready[operation.guard], False, True
         needed = []  # run-time data whose values the rule must know
         for position, name in enumerate(operation.inputs):
             if name and name not in self.constants:
@@ -194,22 +199,53 @@ class _Partition:
             self._skip(operation)
             return None
 
-        fixed = {name: self.constants[name].value() for name in operation.inputs if name in self.constants}
-        inputs = tuple(dict.fromkeys([name for name in operation.inputs if name and name not in fixed]))
+        fixed = self._values(operation.reads)
+        inputs = self._computed(operation.reads)
         outputs = dict(self._named(operation, interpreted.results))
 
         def run(arrays: Sequence[Array]) -> list[Array]:
             values = fixed | dict(zip(inputs, arrays, strict=True))
+            if operation.guard and not values[operation.guard].size:
+                return [np.zeros(0, dtype) for dtype in outputs.values()]
             with made_from(operation.label), refusing("cannot take these inputs"):
                 results = interpreted.run([values.get(name) for name in operation.inputs])
                 return [results[position] for position, name in enumerate(operation.outputs) if name]
 
-        after = max([self.made_in.get(name, self.ready[name] - 1) for name in inputs], default=-1)
-        self.fallbacks[after].append(Fallback(inputs, tuple(outputs), run, what, operation.label))
+        self._between_subgraphs(Fallback(inputs, tuple(outputs), run, what, operation.label), outputs)
+        return None
+
+    def _loop(self, operation: Operation, body: Body, operands: Operands) -> None:
+        """The body is divided like a model of its own."""
+        constants = {name: self.constants[name] for name in operation.inputs if name in self.constants}
+        given = {name: self.operands[name] for name in operation.inputs if name}
+        given |= loops.body_operands(body, operands)
+        made = [name for name in body.outputs if name in constants or name not in given]
+        wanted = [TensorInfo(name, None, UNDECLARED) for name in made]
+        parsed = replace(self.parsed, constants=constants, inputs=(), outputs=wanted)
+        inner = _Partition(parsed, frozenset(), self.may_fall_back)
+        inner.operands |= given
+        parts = inner.divide(running_order(body.operations, given, body.outputs))
+        types = [inner.operands[name].dtype for name in body.outputs]
+        loops.check_results([given[name].dtype for name in body.inputs], types)
+
+        outputs = dict(self._named(operation, types[1:]))
+        fixed = self._values([*operation.inputs[: len(body.inputs)], operation.guard])
+        trips = loops.Trips(operation, body, types[1:], fixed)
+        loop = Loop(self._computed(operation.reads), tuple(outputs), parts, trips, operation.label)
+        self._between_subgraphs(loop, outputs)
+
+    def _values(self, names: Sequence[str]) -> dict[str, Array]:
+        return {name: self.constants[name].value() for name in names if name in self.constants}
+
+    def _computed(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([name for name in names if name and name not in self.constants]))
+
+    def _between_subgraphs(self, part: Fallback | Loop, outputs: Mapping[str, DType]) -> None:
+        after = max([self.made_in.get(name, self.ready[name] - 1) for name in part.inputs], default=-1)
+        self.fallbacks[after].append(part)
         for name, dtype in outputs.items():
             self.operands[name] = OperandInfo(dtype)
             self.ready[name] = after + 1
-        return None
 
     @staticmethod
     def _named(operation: Operation, results: Sequence[DType]) -> list[tuple[str, DType]]:
@@ -219,9 +255,7 @@ class _Partition:
 
     def _parts(self) -> tuple[Part, ...]:
         reads = {
-            subgraph: dict.fromkeys(
-                [name for bound in bound_rules for name in bound.operation.inputs if name]
-            )
+            subgraph: dict.fromkeys([name for bound in bound_rules for name in bound.operation.reads if name])
             for subgraph, bound_rules in self.bound_rules.items()
         }
         wanted = [info.name for info in self.parsed.outputs]

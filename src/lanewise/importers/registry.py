@@ -1,6 +1,6 @@
 """Import rules, which turn a file's operations into nodes of the graph, and the table that holds them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import CO_VARARGS
 from typing import Any, TypeVar
@@ -36,8 +36,8 @@ class ImportRule:
     """
 
     build: Build
-    known: tuple[int, ...] = ()  # inputs whose values `build` needs
-    measured: tuple[int, ...] = ()  # inputs of which it needs only the shape or type
+    known: Collection[int] = ()  # inputs whose values `build` needs
+    measured: Collection[int] = ()  # inputs of which it needs only the shape or type
     types: frozenset[DType] = FLOATS  # of the run-time data that it takes
     folds: bool = False  # whether it takes other types too, when no input is run-time data
     finds_index: bool = False
@@ -56,8 +56,8 @@ class ImportRule:
 
     def objection(self, operation: Operation, operands: Operands) -> str | None:
         """Why this operation cannot be built, in words that follow the operator's name."""
-        not_computed_on = self.known + self.measured
-        data = [x for i, x in enumerate(operands) if x and x.is_data and i not in not_computed_on]
+        computed_on = [x for i, x in enumerate(operands) if i not in self.known and i not in self.measured]
+        data = [x for x in computed_on if x and x.is_data]
         if data or not self.folds:
             for checked in (operand(operands, self.main), *data):
                 if checked and checked.dtype not in self.types:

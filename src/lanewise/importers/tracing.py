@@ -30,6 +30,10 @@ class BoundRule:
 
     def apply(self, values: dict[str, Node]) -> None:
         operation = self.operation
+        if operation.guard and operation.guard in values and 0 in values[operation.guard].shape:
+            named = zip(operation.outputs, self.results, strict=False)
+            values |= {name: Constant(np.zeros(0, dtype))() for name, dtype in named if name}
+            return
         with made_from(operation.label), refusing("invalid inputs or attributes"):
             built = self.build(operation, *[values[name] if name else None for name in operation.inputs])
             nodes = (built,) if isinstance(built, Node) else built

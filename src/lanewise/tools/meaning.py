@@ -7,21 +7,26 @@ import numpy as np
 from lanewise.api.feeds import checked_feeds
 from lanewise.compiler.tracing import trace
 from lanewise.graph.node import Array, Graph
-from lanewise.graph.source import Source, Subgraph, native_parts
+from lanewise.graph.source import Source, native_parts
 
 
 class Evaluation:
-    """Iterating gives each subgraph's graph and inputs, and evaluates it only when the next is asked for."""
+    """Iterating gives each subgraph's graph and inputs, and evaluates it only when the next is asked for.
+
+    One in a loop is given on its first trip only.
+    """
 
     def __init__(self, source: Source, feeds: Mapping[str, Array]) -> None:
         self._source, self._values = source, checked_feeds(source, feeds)
         self.parts = source.parts(frozenset(i.name for i in source.optional_inputs if i.name in feeds))
 
     def __iter__(self) -> Iterator[tuple[Graph, list[Array]]]:
-        part: Subgraph
+        seen: set[tuple[str, ...]] = set()
         for part, arrays in native_parts(self.parts, self._values):
             graph = trace(part, arrays, self._source.declared)
-            yield graph, arrays
+            if part.outputs not in seen:
+                seen.add(part.outputs)
+                yield graph, arrays
             results = [np.asarray(result, order="C") for result in graph.evaluate(*arrays)]
             self._values.update(zip(part.outputs, results, strict=True))
 

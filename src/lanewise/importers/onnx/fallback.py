@@ -13,15 +13,16 @@ from onnx.reference import ReferenceEvaluator
 
 from lanewise.errors import refusing, reraise_from_signal_handler
 from lanewise.graph.limits import MOST_AXES
-from lanewise.graph.node import Array, DType
+from lanewise.graph.node import Array, DType, Node, constant
+from lanewise.importers.branches import chosen, merged_types
 from lanewise.importers.decompositions import computed_type
 from lanewise.importers.locations import Beside
-from lanewise.importers.onnx import corrections
+from lanewise.importers.onnx import corrections, sequences
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.operation import Operation
 from lanewise.importers.partition import Interpreted
-from lanewise.importers.registry import Operands
+from lanewise.importers.registry import ImportRule, Operands
 
 _NOT_A_TENSOR: DType = np.dtype(object)
 _RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
@@ -47,17 +48,43 @@ def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
                 yield from graph.initializer
 
 
+def _merged(arrays: Sequence[Any]) -> list[Any]:
+    guard, *results = arrays
+    return [x.copy() if isinstance(x, np.ndarray) else x for x in chosen(guard.shape, results)]
+
+
+def _by_its_rule(operation: Operation, rule: ImportRule, operands: Operands) -> Interpreted:
+    """The graph's operators that only move elements have a NumPy meaning for every type."""
+
+    def run(arrays: Sequence[Array | None]) -> list[Array]:
+        result = rule.build(operation, *[None if array is None else constant(array) for array in arrays])
+        assert isinstance(result, Node)
+        return [np.array(result.value(), order="C")]
+
+    assert rule.results
+    return Interpreted(run, rule.results(operation, operands), foldable=False)
+
+
 class Interpreter:
     """A ParsedModel's `interpret`. With no operands, it only tells whether the operator is known."""
 
-    def __init__(self, nodes: Mapping[str, bytes], opsets: Mapping[str, int], beside: Beside) -> None:
+    def __init__(
+        self, nodes: Mapping[str, bytes], opsets: Mapping[str, int], beside: Beside, alike: Mapping[str, str]
+    ) -> None:
+        self._alike = alike  # see ControlFlow
         self._opsets = dict(opsets)
         self._beside = beside
         self._nodes = nodes  # serialised, by the name of each output
         self._types: dict[str, onnx.TypeProto] = {}  # of sequences and optionals
 
     def __call__(self, operation: Operation, operands: Operands) -> Interpreted | None:
-        node = onnx.NodeProto.FromString(self._nodes[next(filter(None, operation.outputs))])
+        if operation.kind == "If":
+            return Interpreted(_merged, merged_types(operation, operands), foldable=False)
+        if "steps" in operation.attributes and operation.kind in sequences.RULES:
+            return _by_its_rule(operation, sequences.RULES[operation.kind], operands)
+        if (serialised := self._nodes.get(next(filter(None, operation.outputs)))) is None:
+            return None
+        node = onnx.NodeProto.FromString(serialised)
         node.domain = "" if node.domain == "ai.onnx" else node.domain
         version = min(operation.version, onnx.defs.onnx_opset_version())
         if not onnx.defs.has(node.op_type, version, node.domain):
@@ -103,7 +130,7 @@ class Interpreter:
                     found[position] = np.array(found[position], dtype, order="C")
             return found
 
-        # A body such as a Loop's may run for ever, so it is never folded while a model loads.
+        # A Loop within a body may run for ever, so it is never folded while a model loads.
         is_plain = operation.kind not in _RANDOM and not any(map(subgraphs, node.attribute))
         foldable = is_plain and _NOT_A_TENSOR not in results
         return Interpreted(run, results, foldable, partial(self._elements, node))
@@ -124,6 +151,8 @@ class Interpreter:
             return onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=opsets)).graph
 
     def _type(self, name: str, dtype: DType) -> onnx.TypeProto:
+        while dtype == _NOT_A_TENSOR and name not in self._types and name in self._alike:
+            name = self._alike[name]
         return self._types.get(name) or helper.make_tensor_type_proto(
             helper.np_dtype_to_tensor_dtype(dtype), None
         )

@@ -16,8 +16,10 @@ from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.graph.source import DeclaredShapes, Source, TensorInfo
 from lanewise.importers.dtypes import INT64
 from lanewise.importers.locations import Beside
+from lanewise.importers.onnx.control import ControlFlow
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
+from lanewise.importers.onnx.sequences import fold_sequences
 from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
 from lanewise.importers.operation import Operation
@@ -64,20 +66,23 @@ def read_onnx(model: bytes, beside: Beside, may_fall_back: bool, shapes: Declare
         opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
 
     graph = proto.graph
-    external = [math.prod(t.dims) for t in graph.initializer if t.data_location == t.EXTERNAL]
-    require_within("memory_bytes", sum(external), "the weights in other files have {} elements")
-    constants = {tensor.name: Constant(read_tensor(tensor, beside))() for tensor in graph.initializer}
-    for sparse in graph.sparse_initializer:
-        constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, beside))()
+    constants: dict[str, Node] = {}
     nodes: dict[str, bytes] = {}  # serialised, because a message would keep the whole parsed file alive
+
+    def read_graph(graph: messages.GraphProto) -> list[Operation]:
+        constants.update(_initializers(graph, beside))
+        return list(_operations(graph, opsets, beside, constants, nodes))
+
+    alike: dict[str, str] = {}
+    operations = fold_sequences(ControlFlow(graph, read_graph, alike).operations(graph))
 
     @cache
     def interpreter() -> Interpret:
-        found: Interpret = imported(f"{__package__}.fallback").Interpreter(nodes, opsets, beside)
+        found: Interpret = imported(f"{__package__}.fallback").Interpreter(nodes, opsets, beside, alike)
         return found
 
     parsed = ParsedModel(
-        list(_operations(graph, opsets, beside, constants, nodes)),
+        operations,
         constants,
         [_tensor_info(value) for value in graph.input],
         [_output_info(value) for value in graph.output],
@@ -118,6 +123,15 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
+def _initializers(graph: messages.GraphProto, beside: Beside) -> dict[str, Node]:
+    external = [math.prod(t.dims) for t in graph.initializer if t.data_location == t.EXTERNAL]
+    require_within("memory_bytes", sum(external), "the weights in other files have {} elements")
+    constants = {tensor.name: Constant(read_tensor(tensor, beside))() for tensor in graph.initializer}
+    for sparse in graph.sparse_initializer:
+        constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, beside))()
+    return constants
+
+
 def _operations(
     graph: messages.GraphProto,
     opsets: dict[str, int],
@@ -140,7 +154,8 @@ def _operations(
                     attributes[attribute.name] = read(attribute, beside)
                 else:
                     attributes[attribute.name] = attribute
-                    inputs += captured_names(attribute)
+                    if kind not in ("If", "Loop"):  # whose graphs become operations themselves
+                        inputs += captured_names(attribute)
             if kind == "Constant" and len(attributes) == 1 and attributes.keys() <= _CONSTANT_TYPES.keys():
                 if len(outputs) != 1 or outputs[0] in constants:
                     raise ModelError(f"expected one new output, found {outputs}")

@@ -2,6 +2,7 @@
 
 from lanewise.importers.onnx import (
     attention,
+    control,
     elementwise,
     fused,
     movement,
@@ -9,12 +10,14 @@ from lanewise.importers.onnx import (
     recurrent,
     reductions,
     sampling,
+    sequences,
     spatial,
 )
 from lanewise.importers.registry import Rules
 
 RULES = Rules(
     attention.RULES
+    | control.RULES
     | elementwise.RULES
     | fused.RULES
     | movement.RULES
@@ -22,5 +25,6 @@ RULES = Rules(
     | recurrent.RULES
     | reductions.RULES
     | sampling.RULES
+    | sequences.RULES
     | spatial.RULES
 )

@@ -1,6 +1,6 @@
 """The bodies of If, Loop and Scan, and of local functions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 from lanewise.importers.onnx.messages import messages
@@ -10,14 +10,32 @@ def subgraphs(attribute: messages.AttributeProto) -> list[messages.GraphProto]:
     return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
 
 
+def own_names(graph: messages.GraphProto) -> set[str]:
+    stored = [*graph.initializer, *[sparse.values for sparse in graph.sparse_initializer]]
+    names = {*[value.name for value in graph.input], *[tensor.name for tensor in stored]}
+    return names.union(*[node.output for node in graph.node]) - {""}
+
+
+def rename(graph: messages.GraphProto, names: Mapping[str, str]) -> None:
+    """In place, and in the graphs within it too."""
+    stored = [*graph.initializer, *[sparse.values for sparse in graph.sparse_initializer]]
+    for values in (graph.input, graph.output, graph.value_info, stored):
+        for value in values:
+            value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for attribute in node.attribute:
+            for inner in subgraphs(attribute):
+                rename(inner, names)
+
+
 def captured_names(attribute: messages.AttributeProto) -> list[str]:
     """The tensors that an attribute's graphs read from outside. Protobuf bounds their nesting."""
     names: list[str] = []
     for graph in subgraphs(attribute):
-        own = {"", *[value.name for value in graph.input], *[tensor.name for tensor in graph.initializer]}
-        read = [value.name for value in graph.output]
+        own, read = own_names(graph) | {""}, [value.name for value in graph.output]
         for node in graph.node:
-            own.update(node.output)
             read += [*node.input, *[name for inner in node.attribute for name in captured_names(inner)]]
         names += [name for name in dict.fromkeys(read) if name not in own]
     return names
