@@ -1,63 +1,88 @@
 """What `run` reports and saves of one call's outputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lanewise.cli.terminal import show, show_table
+from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
 from lanewise.tools.files.arrays import write_arrays
 from lanewise.tools.files.labels import LabelError, fit_labels
-from lanewise.tools.pictures.rendering import render
+from lanewise.tools.pictures.detections import Scene, find_boxes
+from lanewise.tools.pictures.rendering import render, with_boxes
 from lanewise.tools.text import shape_text
 
 Answer = dict[str, Any]  # one entry of the JSON document
 _MOST_LISTED = 4096  # values of one output
+_USUAL_TOP = 5
+
+
+class ChoiceError(InputError):
+    """One output has to be chosen, whatever the input."""
+
+    def __init__(self, outputs: Sequence[TensorInfo]) -> None:
+        super().__init__(f"choose an output with --select, from {', '.join(info.name for info in outputs)}")
 
 
 @dataclass(frozen=True)
 class Reporter:
-    chosen: TensorInfo  # the output that labels, .npy and .png files are about
+    outputs: Sequence[TensorInfo]  # those that boxes, labels, .npy and .png files are about
     labels: Sequence[str] | None
-    top: int
+    own_labels: Sequence[str]  # from the model file, for its boxes
+    top: int | None
     bgr: bool
 
-    def answer(self, outputs: Mapping[str, Array], destination: Path | None) -> Answer:
+    def answer(self, outputs: Mapping[str, Array], destination: Path | None, scene: Scene | None) -> Answer:
         answer: Answer = {"outputs": {name: _summary(array) for name, array in outputs.items()}}
+        real = {info.name: _real(info, outputs[info.name]) for info in self.outputs}
+        boxes, detections = find_boxes(list(real.values())), None
+        if boxes:
+            detections = boxes.best(self.top, self.own_labels if self.labels is None else self.labels, scene)
+            answer["boxes"] = list(map(asdict, detections))
+        elif self.labels is not None:
+            answer["top"] = self._top_classes(real[self._only_output()], self.labels)
         if destination:
-            answer |= self._save(outputs, destination)
-        if self.labels is not None:
-            answer["top"] = self._top_classes(self._real(outputs[self.chosen.name]), self.labels)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            answer["saved"] = str(destination)
+            if destination.suffix.lower() != ".png":
+                self._save_arrays(outputs, destination)
+            elif detections is not None and scene:
+                with_boxes(scene.picture, detections).save(destination)
+            else:
+                picture, answer["rendering"] = render(real[self._only_output()], self.bgr)
+                picture.save(destination)
         return answer
 
-    def _real(self, array: Array) -> Array:
-        scale, zero = self.chosen.scale, self.chosen.zero_point or 0
-        return (array.astype(np.float32) - zero) * scale if scale else array
+    def _only_output(self) -> str:
+        if len(self.outputs) > 1:
+            raise ChoiceError(self.outputs)
+        return self.outputs[0].name
 
     def _top_classes(self, output: Array, lines: Sequence[str]) -> list[dict[str, Any]]:
         if output.squeeze().ndim > 1:
-            raise LabelError(f"--labels needs one score a class, but {self.chosen.name!r} is {output.shape}")
+            name = self._only_output()
+            raise LabelError(f"--labels needs one score a class, but {name!r} is {output.shape}")
         scores = output.ravel().astype(np.float64)
         labels = fit_labels(lines, len(scores))
-        best = np.argsort(-scores, kind="stable")[: self.top].tolist()
+        best = np.argsort(-scores, kind="stable")[: self.top or _USUAL_TOP].tolist()
         return [{"index": index, "label": labels[index], "score": float(scores[index])} for index in best]
 
-    def _save(self, outputs: Mapping[str, Array], path: Path) -> Answer:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix.lower() == ".png":
-            picture, reading = render(self._real(outputs[self.chosen.name]), self.bgr)
-            picture.save(path)
-            return {"saved": str(path), "rendering": reading}
+    def _save_arrays(self, outputs: Mapping[str, Array], path: Path) -> None:
         if path.suffix.lower() == ".npy":
+            array = outputs[self._only_output()]
             with path.open("wb") as file:
-                np.save(file, outputs[self.chosen.name])
+                np.save(file, array)
         else:
             write_arrays(path, outputs)
-        return {"saved": str(path)}
+
+
+def _real(info: TensorInfo, array: Array) -> Array:
+    return (array.astype(np.float32) - (info.zero_point or 0)) * info.scale if info.scale else array
 
 
 def _summary(array: Array) -> dict[str, Any]:
@@ -68,7 +93,15 @@ def _summary(array: Array) -> dict[str, Any]:
 
 
 def show_answer(answer: Answer) -> None:
-    if "top" in answer:
+    if answer.get("boxes"):
+        rows = [
+            [found["label"], f"{found['score']:.3f}", *[f"{edge:.4g}" for edge in found["box"]]]
+            for found in answer["boxes"]
+        ]
+        show_table(["class", ">score", ">left", ">top", ">right", ">bottom"], rows)
+    elif "boxes" in answer:
+        show("no boxes")
+    elif "top" in answer:
         show_table(["", ">"], [[entry["label"], f"{entry['score']:.3f}"] for entry in answer["top"]])
     else:
         rows = []

@@ -10,19 +10,22 @@ from typing import Annotated
 import typer
 
 from lanewise import Model
-from lanewise.cli.answers import Answer, Reporter, show_answer
+from lanewise.cli.answers import Answer, ChoiceError, Reporter, show_answer
 from lanewise.cli.loading import compile_progress, load
 from lanewise.cli.options import Json, ModelPath, PrecisionOption, Threads, extents
 from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
 from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
+from lanewise.importers.locations import locate
 from lanewise.tools.files import arrays
-from lanewise.tools.files.labels import LabelError, read_labels
+from lanewise.tools.files.labels import LabelError, labels_within, read_labels
 from lanewise.tools.files.samples import Sample, destinations, find_samples
+from lanewise.tools.pictures.detections import Scene
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Numbers, Preset, Recipe, read_picture
 
 _PRESETS = "Pixel values: unit is 0 to 1 (the default), signed -1 to 1, raw 0 to 255."
+_TOP = "Classes to print (5 by default), or boxes (by default all that score well)."
 _FITS = "Default: crop for a classifier, otherwise stretch."
 
 
@@ -36,9 +39,9 @@ def run(
         ),
     ] = None,
     labels: Annotated[
-        Path | None, typer.Option(help="Class names, one to a line: print the top classes.")
+        Path | None, typer.Option(help="Class names, one to a line, for the top classes or the boxes.")
     ] = None,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="Classes to print.")] = 5,
+    top: Annotated[int | None, typer.Option(min=1, metavar="N", help=_TOP)] = None,
     select: Annotated[
         str | None, typer.Option(metavar="NAME", help="The output for labels, .npy and .png.")
     ] = None,
@@ -56,6 +59,7 @@ def run(
 
     \b
       lanewise run mobilenet.tflite cat.jpg --preset signed --labels labels.txt
+      lanewise run detector.tflite street.jpg -o boxes.png
       lanewise run segmenter.onnx photos/ -o masks.png
       lanewise run model.onnx input.npy -o out.npz
     """
@@ -67,8 +71,10 @@ def run(
         samples = find_samples(inputs, len(model.inputs))
         several = len(samples) > 1 or inputs[0].is_dir()
         paths = destinations(output, samples, several) if output else [None] * len(samples)
-        needs_one = labels or (output and output.suffix.lower() in (".png", ".npy"))
-        reporter = Reporter(_selected(model.outputs, select, bool(needs_one)), names, top, bgr)
+        chosen = [info for info in model.outputs if select in (None, info.name)]
+        if not chosen:
+            raise ChoiceError(model.outputs)
+        reporter = Reporter(chosen, names, labels_within(locate(path)[0], model.metadata), top, bgr)
 
         recipe = None
         if any(sample[0].suffix.lower() not in arrays.SUFFIXES for sample in samples):
@@ -79,8 +85,9 @@ def run(
             raise InputError("arrays go to the model as they are; the preprocessing options are for pictures")
 
         def answer(index: int) -> Answer:
-            outputs, preprocessing = _call(model, samples[index], recipe)
-            return preprocessing | reporter.answer(outputs, paths[index])
+            outputs, scene = _call(model, samples[index], recipe)
+            preprocessing = {"preprocessing": recipe.describe(scene.size)} if recipe and scene else {}
+            return preprocessing | reporter.answer(outputs, paths[index], scene)
 
         answers = _answer_each(samples, answer, several, as_json)
     if as_json:
@@ -100,7 +107,7 @@ def _answer_each(
             answer: Answer = {"input": " ".join(map(str, sample))}
             try:
                 answer |= answer_for(index)
-            except LabelError:
+            except (LabelError, ChoiceError):
                 raise
             except (LanewiseError, OSError, MemoryError) as error:
                 answer["error"] = reason(error).removeprefix(f"{answer['input']}: ")
@@ -116,9 +123,9 @@ def _answer_each(
     return answers
 
 
-def _call(model: Model, sample: Sample, recipe: Recipe | None) -> tuple[dict[str, Array], Answer]:
+def _call(model: Model, sample: Sample, recipe: Recipe | None) -> tuple[dict[str, Array], Scene | None]:
     if recipe is None or sample[0].suffix.lower() in arrays.SUFFIXES:
-        return model.run(arrays.read_arrays(sample, model.inputs)), {}
+        return model.run(arrays.read_arrays(sample, model.inputs)), None
     picture, name = read_picture(sample[0]), recipe.frame.info.name
     size, rounded = recipe.frame.size_for(picture.size), recipe.frame.size_for(picture.size, 32)
     # Networks that halve a picture five times and double it again need the rounded size.
@@ -128,7 +135,7 @@ def _call(model: Model, sample: Sample, recipe: Recipe | None) -> tuple[dict[str
         except ModelError as error:
             refusal = error
         else:
-            return outputs, {"preprocessing": recipe.describe(attempt)}
+            return outputs, Scene(picture, attempt, recipe.seen_region(picture.size, attempt))
     if recipe.frame.width and recipe.frame.height:
         raise refusal
     raise InputError(f"the model cannot take {size[0]}x{size[1]}, so choose a --size: {refusal}")
@@ -144,13 +151,6 @@ def _frame(inputs: Sequence[TensorInfo]) -> Frame:
 def _usual_fit(outputs: Sequence[TensorInfo]) -> Fit:
     axes = [extent for info in outputs for extent in (info.shape or ())[1:] if extent != 1]
     return Fit.CROP if len(axes) == 1 else Fit.STRETCH
-
-
-def _selected(outputs: Sequence[TensorInfo], name: str | None, needs_one: bool) -> TensorInfo:
-    matches = [info for info in outputs if name in (None, info.name)]
-    if not matches or (needs_one and len(matches) > 1):
-        raise InputError(f"choose an output with --select, from {', '.join(info.name for info in outputs)}")
-    return matches[0]
 
 
 def _numbers(text: str | None, option: str) -> Numbers:

@@ -14,6 +14,7 @@ from lanewise.graph.source import TensorInfo
 from lanewise.tools.text import shape_text
 
 PictureSize = tuple[int, int]  # width, height
+Region = tuple[float, float, float, float]  # left, top, right, bottom
 Numbers = tuple[float, ...]
 
 
@@ -157,9 +158,17 @@ class Recipe:
             return ImageOps.fit(picture, size, method)
         if self.fit is Fit.STRETCH:
             return picture.resize(size, method)
-        scale = min(size[0] / picture.width, size[1] / picture.height)
-        width, height = (max(1, round(side * scale)) for side in picture.size)
-        return picture.resize((width, height), method).crop((0, 0, *size))
+        return picture.resize(_letterboxed(picture.size, size), method).crop((0, 0, *size))
+
+    def seen_region(self, picture: PictureSize, size: PictureSize) -> Region:
+        """Where the model's input lies in the picture. With a letterbox it reaches beyond an edge."""
+        width, height = picture
+        if self.fit is Fit.CROP:
+            scale = min(width / size[0], height / size[1])
+            left, top = (width - size[0] * scale) / 2, (height - size[1] * scale) / 2
+            return left, top, width - left, height - top
+        covered = _letterboxed(picture, size) if self.fit is Fit.LETTERBOX else size
+        return 0, 0, width * size[0] / covered[0], height * size[1] / covered[1]
 
     def describe(self, size: PictureSize) -> str:
         frame = self.frame
@@ -170,3 +179,8 @@ class Recipe:
             values = f"(pixel - {mean}) / {std}" + (", quantised" if frame.info.dtype.kind in "iu" else "")
         layout = "channels first" if frame.channels_first else "channels last"
         return f"{self.fit} to {size[0]}x{size[1]}, {colours}, {layout}, {values}, {frame.info.dtype}"
+
+
+def _letterboxed(picture: PictureSize, size: PictureSize) -> PictureSize:
+    scale = min(size[0] / picture[0], size[1] / picture[1])
+    return max(1, round(picture[0] * scale)), max(1, round(picture[1] * scale))

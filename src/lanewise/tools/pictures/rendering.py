@@ -1,12 +1,15 @@
 """A model's output as a picture."""
 
 import colorsys
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
+from lanewise.tools.pictures.detections import Detection
+from lanewise.tools.text import plain
 
 # Class 0 is black; steps of the golden ratio keep the other hues apart.
 _PALETTE = [0, 0, 0] + [
@@ -37,6 +40,21 @@ def render(output: Array, bgr: bool) -> tuple[Image.Image, str]:
     levels = np.rint(brightness * 255).astype(np.uint8)
     pixels = levels[..., 0] if channels == 1 else levels[..., :: -1 if bgr else 1]
     return Image.fromarray(pixels), f"{black:g} as black, {white:g} as white"
+
+
+def with_boxes(picture: Image.Image, detections: Sequence[Detection]) -> Image.Image:
+    """A colour for each class. The first detection lies on top."""
+    canvas = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    pen, line = ImageDraw.Draw(canvas), max(2, round(max(picture.size) / 320))
+    font = ImageFont.load_default(7 * line)
+    for detection in reversed(detections):
+        first = 3 * (1 + detection.index % 255)
+        colour, caption = tuple(_PALETTE[first : first + 3]), plain(detection.caption)
+        pen.rectangle(detection.box, outline=colour, width=line)
+        corner = detection.box[0] + line, detection.box[1] + line
+        pen.rectangle(pen.textbbox(corner, caption, font, stroke_width=line), colour)
+        pen.text(corner, caption, "black", font)
+    return canvas
 
 
 def _range(planes: Array) -> tuple[float, float]:

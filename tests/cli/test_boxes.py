@@ -1,0 +1,81 @@
+"""`lanewise run` on detectors."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from lanewise.tools.files.labels import labels_within
+from tests.support.onnx_models import Net, floats, noise
+
+ROWS = floats([2, 4, 6, 8, 0.3, 0], [0, 0, 4, 2, 0.9, 1], [1, 1, 2, 2, 0.1, 7], [0] * 6)
+SSD = floats([[0.5, 0.25, 1.2, 0.75]] * 2), floats([1, 0]), floats([0.8, 0.7]), floats(1)
+
+
+def detector(*outputs, **metadata):
+    """It takes 8x8 pixels and always gives these."""
+    net = Net()
+    nothing = net.Mul(net.ReduceMax(net.input(noise(1, 3, 8, 8)), keepdims=0), np.float32(0))
+    model = net.model(*[net.Add(nothing, output) for output in outputs])
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, "detector.onnx")
+    Image.new("RGB", (400, 200), "black").save("wide.png")
+    return "detector.onnx"
+
+
+def boxes(outcome):
+    assert outcome.code == 0, outcome.err
+    return [(found["label"], found["box"]) for found in outcome.json["results"][0]["boxes"]]
+
+
+@pytest.mark.parametrize(
+    ("fit", "first", "second"),
+    [
+        ("stretch", [0, 0, 200, 50], [100, 100, 300, 200]),
+        ("crop", [100, 0, 200, 50], [150, 100, 250, 200]),
+        ("letterbox", [0, 0, 200, 100], [100, 200, 300, 200]),
+    ],
+)
+def test_rows_of_six_come_back_in_pixels_of_the_picture(cli, fit, first, second):
+    model = detector(ROWS[None], names="{0: 'cat', 1: \"potter's wheel\"}")
+    found = boxes(cli("run", model, "wide.png", "--fit", fit, "--json"))
+    assert found == [("potter's wheel", first), ("cat", second)]
+
+
+def test_top_shows_weak_boxes_but_no_padding(cli):
+    model = detector(ROWS[None] / floats(8, 8, 8, 8, 1, 1))
+    assert boxes(cli("run", model, "wide.png", "--top", 9, "--json"))[2:] == [("class 7", [50, 25, 100, 50])]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])
+def test_ssd_outputs_in_any_order_are_printed_and_drawn(cli, order):
+    model = detector(*[SSD[i] for i in order])
+    Path("labels.txt").write_text("???\ncat\ndog\x1b[2J\n")
+    code, out, _ = cli("run", model, "wide.png", "--labels", "labels.txt", "-o", "out.png")
+    assert code == 0
+    assert [line.split() for line in out.splitlines()[1:-1]] == [
+        ["dog\\x1b[2J", "0.800", "100", "100", "300", "200"]
+    ]
+    drawn = np.array(Image.open("out.png")).any(axis=2)
+    assert drawn.shape == (200, 400) and drawn[100, 100:300].all() and drawn[100:, 300].all()
+    assert not drawn[:95].any() and not drawn[150:195, 105:295].any()
+
+
+def test_labels_come_from_an_archive_at_the_end_of_the_file(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(b"a model")
+    assert labels_within(path, {}) == []
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("labelmap.txt", "cat\ndog\n")
+    assert labels_within(path, {}) == ["cat", "dog"]
+
+
+def test_no_boxes_leave_the_picture_as_it_is(cli):
+    code, out, _ = cli("run", detector(*SSD[:3], floats(0)), "wide.png", "-o", "out.png")
+    assert code == 0 and "no boxes" in out and not np.array(Image.open("out.png")).any()
+
+
+def test_other_rows_of_six_are_not_boxes(cli):
+    assert "boxes" not in cli("run", detector(noise(1, 9, 6)), "wide.png", "--json").json["results"][0]
