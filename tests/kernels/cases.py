@@ -19,6 +19,7 @@ from lanewise.graph.sizes import unfixed
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import cells
 from tests.kernels.integer_cases import integer_convolution, integer_matrices
+from tests.kernels.ranking_cases import suppression, top_positions, true_positions
 from tests.support.graphs import (
     conv,
     conv_transpose,
@@ -407,6 +408,9 @@ FAMILIES = (
     data_movement,
     elementwise,
     reduction,
+    top_positions,
+    true_positions,
+    suppression,
     rowwise,
     channel_normalisation,
     attention,

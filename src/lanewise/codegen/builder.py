@@ -1,6 +1,6 @@
 """Control flow and integer arithmetic for generated functions."""
 
-from collections.abc import Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -99,6 +99,13 @@ class Builder:
             function.lines.insert(2, self._phis(merged, (initial, before), (carry, function.block)))
         function.effect(f"br {again[0]}, label %{head}, label %{after}")
         function.begin(after)
+
+    def as_long_as(self, condition: Callable[[], Flag], carry: Carried) -> Iterator[None]:
+        """A while loop, whose condition reads the values in `carry`."""
+        for _ in self.when(condition(), carry):
+            with self.repeat(carry) as again:
+                yield
+                again.append(condition())
 
     def when(self, flag: Flag | bool, carry: Carried | None = None) -> Iterator[None]:
         """An `if`, as a loop of one pass: `for _ in k.when(flag)`. A plain bool emits no test."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lanewise.codegen.builder import Builder
-from lanewise.codegen.values import Flag, Index, Pointer, Vector, element_type, splat_text
+from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Vector, element_type, splat_text
 from lanewise.graph.node import FLOAT, INT32, DType
 from lanewise.graph.sizes import round_up
 from lanewise.targets import Target
@@ -84,6 +84,31 @@ class VectorBuilder(Builder):
             "i1", f"llvm.vector.reduce.or.v{self.lanes}i1", (flags.type, flags.ref)
         )
         return Flag(self.function, "i1", self.function.pure(call))
+
+    def lane_bits(self, flags: Flag) -> Scalar:
+        """Bit i is set if lane i is true."""
+        kind = f"i{flags.type[1:].split()[0]}"
+        bits = Scalar(self.function, kind, self.function.pure(f"bitcast {flags} to {kind}"))
+        return bits.resized(self.word)
+
+    def first_lane(self, flags: Flag) -> Scalar:
+        """The first that is true. One must be."""
+        bits = self.lane_bits(flags)
+        call = self.function.intrinsic(
+            self.word, f"llvm.cttz.{self.word}", (self.word, bits.ref), ("i1", "1")
+        )
+        return bits.named(self.function.pure(call))
+
+    def lane_numbers(self) -> Vector:
+        numbers = ", ".join([f"i32 {lane}" for lane in range(self.lanes)])
+        return Vector(self.function, INT32, self.lanes, f"<{numbers}>")
+
+    def spread(self, index: Index) -> Vector:
+        """In every lane, as an int32."""
+        ref = self.function.pure(
+            f"insertelement <1 x i32> poison, {self.scalar(index).resized('i32')}, i32 0"
+        )
+        return Vector(self.function, INT32, 1, ref).shuffle([0] * self.lanes)
 
     def index_vector(self, index: Index) -> Vector:
         """A small non-negative integer in every lane, as a float."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from lanewise.graph.node import FLOAT, Array, DType, Node
-from lanewise.graph.sizes import Shape, ceil_div, fixed, is_size, kept_axis, same_shape
+from lanewise.graph.sizes import Shape, always_equal, ceil_div, fixed, is_size, kept_axis, same_shape
 from lanewise.kernels.arguments import Address
 from lanewise.targets import CACHE_LINE
 
@@ -43,6 +43,12 @@ class View(NamedTuple):
     def stored_bytes(self) -> int:
         extents = [n for n, stride in zip(self.shape, self.strides, strict=True) if fixed(stride) != 0]
         return math.prod(extents) * self.dtype.itemsize
+
+    @property
+    def is_in_c_order(self) -> bool:
+        """At every size."""
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return self.blocked is None and all(fixed(n) == 1 or always_equal(a, b) for n, a, b in axes)
 
     def step(self, axis: int, index: int) -> int:
         if axis != self.blocked:

@@ -9,6 +9,7 @@ from lanewise.graph.node import Graph, Input, Node, made_from
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Conversion
+from lanewise.graph.operators.ranking import Choice
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.operators.sampling import Sample
@@ -45,7 +46,7 @@ def _with_one(shape: Shape, axis: int) -> Shape:
 def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:
     op, first = node.op.core, node.inputs[0]
     found = {axes[x] + node.rank - x.rank for x in node.inputs if x in axes}  # as broadcasting aligns them
-    if isinstance(op, Recurrence):
+    if isinstance(op, Recurrence | Choice):
         return None
     if isinstance(op, Reshape):
         return kept_axis(first.shape, axes[first], node.shape)

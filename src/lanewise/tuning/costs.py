@@ -28,6 +28,7 @@ REDUCTION = 1.5  # for each vector that it reads
 ROWWISE = 10  # a softmax or a normalisation, as a sweep
 CHANNEL_NORMALISATION = 3
 PATCH_COPY = 2
+TOURNAMENT_VECTOR, TAKEN_ELEMENT = 8, 120  # to enter a vector of keys, and to take one winner out
 _FUNCTION, _POLYNOMIAL = 0.5, 6
 _SLOW_FUNCTIONS = frozenset({"sigmoid", "exp", "tanh", "erf", "gelu", "log", "pow", "sqrt", "div"})
 

@@ -10,6 +10,7 @@ from typing import Any
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.ranking import Suppress, TopPositions, TruePositions
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.sampling import Sample
@@ -48,7 +49,10 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Select: images.image,
     Slice: tensors.slice_,
     Softmax: tensors.rowwise,
+    Suppress: tensors.in_c_order,
+    TopPositions: tensors.in_c_order,
     Transpose: tensors.transpose,
+    TruePositions: tensors.in_c_order,
 }
 
 

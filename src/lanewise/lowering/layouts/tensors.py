@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from lanewise.graph.node import Operator
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Rowwise
@@ -38,6 +39,14 @@ def rowwise(site: Site, op: Rowwise) -> NodeViews:
     input = _in_rows(site, site.view(site.node.inputs[0]), op.axes, finds_index=False)
     suits = site.place is not None and _lane_axes(site.place) == _lane_axes(input)
     return NodeViews((site if suits else replace(site, place=None)).output_like(input), (input,))
+
+
+def in_c_order(site: Site, op: Operator) -> NodeViews:
+    """For a kernel that takes no strides."""
+    inputs = [site.view(x).unblocked() for x in site.node.inputs]
+    fits = site.place is not None and site.place.is_in_c_order
+    output = (site if fits else replace(site, place=None)).output_like(None)
+    return NodeViews(output, tuple([view if view.is_in_c_order else site.plain(view) for view in inputs]))
 
 
 def _lane_axes(view: View) -> tuple[int | None, list[int]]:

@@ -6,12 +6,22 @@ from typing import Any
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.fused import Fused, Select
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
+from lanewise.graph.operators.ranking import Suppress, TopPositions, TruePositions
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.lowering.calls import KernelCall
-from lanewise.lowering.rules import attention, convolution, images, matrices, recurrence, sampling, tensors
+from lanewise.lowering.rules import (
+    attention,
+    convolution,
+    images,
+    matrices,
+    ranking,
+    recurrence,
+    sampling,
+    tensors,
+)
 from lanewise.lowering.rules.stages import PlacedNode
 
 # Operators that are not listed never need more than copies.
@@ -34,6 +44,9 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     Select: images.select,
     Slice: tensors.slice_,
     Softmax: tensors.rowwise,
+    Suppress: ranking.suppress,
+    TopPositions: ranking.top_positions,
+    TruePositions: ranking.true_positions,
 }
 
 
