@@ -9,6 +9,7 @@ from onnx.reference.ops import load_op
 from lanewise.importers.dtypes import EXACT, NARROW, NATIVE
 from lanewise.importers.onnx.rules import RULES as ONNX_RULES
 from lanewise.importers.onnx.sequences import STEPS
+from lanewise.importers.tflite.fallback import FUNCTIONS
 from lanewise.importers.tflite.rules import RULES as TFLITE_RULES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
@@ -55,9 +56,16 @@ Quantised tensors count as float32.
 
 {tflite_native}
 
+`WHILE` runs a native body, and `STABLEHLO_COMPOSITE` its decomposition.
+
+### Fallback
+
+{tflite_fallback} run in NumPy.
+So does an operator that only moves complex64 elements.
+
 ### Refused
 
-Every other operator.
+Every other operator, among them those of state variables, such as `VAR_HANDLE`.
 """
 
 
@@ -106,6 +114,7 @@ def page():
         fallback=textwrap.fill(_quoted(fallback) + " run through `onnx.reference`.", 110),
         refused=_quoted(others - fallback),
         opset=_OPSET,
+        tflite_fallback=_quoted(FUNCTIONS),
         tflite_native=_table(TFLITE_RULES),
     )
 

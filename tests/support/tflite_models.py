@@ -20,6 +20,16 @@ class LiteNet:
         self.file.operatorCodes = []
         self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
 
+    def subgraph(self):
+        """A net for one more subgraph of this file, whose number is its `index`."""
+        net = LiteNet()
+        net.file, net.index = self.file, len(self.file.subgraphs)
+        self.file.subgraphs.append(net.graph)
+        return net
+
+    def returns(self, *outputs):
+        self.graph.outputs = list(outputs)
+
     def tensor(self, shape, dtype, grid=None, axis=0):
         tensor = self.schema.TensorT()
         tensor.name, tensor.shape = f"t{len(self.graph.tensors)}", list(shape)

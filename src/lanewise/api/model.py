@@ -130,7 +130,7 @@ def load(
 ) -> Model:
     """Reads an ONNX or TFLite model. One with fixed shapes is compiled now, any other on its first run.
 
-    Operators without generated code run through `onnx.reference` with a warning, or are refused if
+    Operators without generated code run in NumPy with a warning, or are refused if
     `fallback` is "error". A model that asks for more than `limits` allow is refused.
     With `precision` "fast", float layers use 16-bit products where those are quicker.
     `signature` picks one of a TFLite file's signatures, and `shapes` replaces the shapes that inputs declare.
@@ -140,5 +140,5 @@ def load(
     with applying(limits):
         loaded = LoadedModel(Origin(*find_model(model)), options)
     if slow := sorted({part.operator for part in parts_of_kind(Fallback, loaded.parts)}):
-        warnings.warn(f"these operators run slowly, through onnx.reference: {', '.join(slow)}", stacklevel=2)
+        warnings.warn(f"these operators run slowly, in NumPy: {', '.join(slow)}", stacklevel=2)
     return Model(loaded)

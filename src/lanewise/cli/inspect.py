@@ -143,7 +143,7 @@ def _show(report: Any) -> None:
         rows.append(("multiply-adds", f"{report['multiply_adds']:,}"))
         rows.append(("arena", f"{report['arena_bytes'] / 1e6:.2f} MB"))
     if "fallbacks" in report:
-        slow = [f"{part['node']}, through onnx.reference" for part in report["fallbacks"]]
+        slow = [f"{part['node']}, in NumPy" for part in report["fallbacks"]]
         rows += [("falls back", text) for text in slow or ["nothing"]]
     show_table(["", ""], rows)
     show()

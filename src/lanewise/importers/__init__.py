@@ -52,9 +52,8 @@ def parse_model(
     """The two formats are told apart by content."""
     with refusing("the model is damaged"):
         if model[4:8] == b"TFL3":
-            return cast(
-                Source, imported(f"{__name__}.tflite.reader").read_tflite(model, signature, shapes or {})
-            )
+            reader = imported(f"{__name__}.tflite.reader")
+            return cast(Source, reader.read_tflite(model, fallback == "warn", signature, shapes or {}))
         if signature is not None:
             raise InputError(f"the model has no signature {signature!r}; only TFLite files have them")
         return cast(

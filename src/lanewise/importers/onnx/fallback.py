@@ -13,8 +13,9 @@ from onnx.reference import ReferenceEvaluator
 
 from lanewise.errors import refusing, reraise_from_signal_handler
 from lanewise.graph.limits import MOST_AXES
-from lanewise.graph.node import Array, DType, Node, constant
+from lanewise.graph.node import Array, DType
 from lanewise.importers.branches import chosen, merged_types
+from lanewise.importers.by_meaning import by_meaning
 from lanewise.importers.decompositions import computed_type
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx import corrections, sequences
@@ -22,7 +23,7 @@ from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.operation import Operation
 from lanewise.importers.partition import Interpreted
-from lanewise.importers.registry import ImportRule, Operands
+from lanewise.importers.registry import Operands
 
 _NOT_A_TENSOR: DType = np.dtype(object)
 _RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
@@ -53,18 +54,6 @@ def _merged(arrays: Sequence[Any]) -> list[Any]:
     return [x.copy() if isinstance(x, np.ndarray) else x for x in chosen(guard.shape, results)]
 
 
-def _by_its_rule(operation: Operation, rule: ImportRule, operands: Operands) -> Interpreted:
-    """The graph's operators that only move elements have a NumPy meaning for every type."""
-
-    def run(arrays: Sequence[Array | None]) -> list[Array]:
-        result = rule.build(operation, *[None if array is None else constant(array) for array in arrays])
-        assert isinstance(result, Node)
-        return [np.array(result.value(), order="C")]
-
-    assert rule.results
-    return Interpreted(run, rule.results(operation, operands), foldable=False)
-
-
 class Interpreter:
     """A ParsedModel's `interpret`. With no operands, it only tells whether the operator is known."""
 
@@ -81,7 +70,9 @@ class Interpreter:
         if operation.kind == "If":
             return Interpreted(_merged, merged_types(operation, operands), foldable=False)
         if "steps" in operation.attributes and operation.kind in sequences.RULES:
-            return _by_its_rule(operation, sequences.RULES[operation.kind], operands)
+            rule = sequences.RULES[operation.kind]
+            assert rule.results
+            return by_meaning(operation, rule.build, rule.results(operation, operands))
         if (serialised := self._nodes.get(next(filter(None, operation.outputs)))) is None:
             return None
         node = onnx.NodeProto.FromString(serialised)

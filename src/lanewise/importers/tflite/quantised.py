@@ -26,7 +26,7 @@ _BIASED = {
     "FULLY_CONNECTED": (0, 1, 2),
     "TRANSPOSE_CONV": (2, 1, 3),
 }
-_SELECTING = {*movement.RULES, "MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "REDUCE_MAX", "REDUCE_MIN"}
+_SELECTING = {*movement.RULES, "(copy)", "MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "REDUCE_MAX", "REDUCE_MIN"}
 
 
 def _params(op: Operation) -> QuantParams:

@@ -1,9 +1,12 @@
 """Parses a TFLite file into plain records. The bindings are slow, so each field is read once, if at all."""
 
+import copy
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -16,9 +19,10 @@ from lanewise.graph.node import FLOAT, Array, Constant, Node, constant, made_fro
 from lanewise.graph.operators.movement import Broadcast
 from lanewise.graph.source import DeclaredShapes, Source, TensorInfo
 from lanewise.importers.decompositions import computed_type
-from lanewise.importers.operation import Operation
+from lanewise.importers.operation import Body, Operation
 from lanewise.importers.partition import ParsedModel
 from lanewise.importers.registry import Rules
+from lanewise.importers.tflite import calls, fallback
 from lanewise.importers.tflite.blockwise import blockwise_values
 from lanewise.importers.tflite.dilations import fold_dilations
 from lanewise.importers.tflite.quantised import (
@@ -34,14 +38,15 @@ from lanewise.importers.tflite.signatures import APART, chosen_signature, signat
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
 
 _BUILTIN_CODE_SLOT = 10
+_READ = {*RULES, *calls.CALLS, *fallback.FUNCTIONS}  # the operators whose options matter
 _OPTION_TABLES = {
     code: name for name, code in vars(tflite.BuiltinOptions).items() if name.endswith("Options")
 }
 
 
-def read_tflite(data: bytes, signature: str | None, shapes: DeclaredShapes) -> Source:
+def read_tflite(data: bytes, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
     reader = _Reader(data, signature)
-    source = reader.parsed().with_shapes(shapes).source(may_fall_back=False)
+    source = reader.parsed().with_shapes(shapes).source(may_fall_back)
     return replace(with_outputs_named(source), details=reader.details())
 
 
@@ -84,7 +89,10 @@ def _kind(code: tflite.OperatorCode) -> str:
 
 
 class _Reader:
-    """Inside the model, tensor 7 is named "#7"; the interface has the file's own names."""
+    """Inside the model, tensor 7 is named "#7"; the interface has the file's own names.
+
+    A subgraph that is called has a reader of its own, which adds a suffix to the names.
+    """
 
     def __init__(self, data: bytes, signature: str | None) -> None:
         self.data = data
@@ -96,7 +104,10 @@ class _Reader:
         require_within("nodes", self.graph.OperatorsLength(), "the model has {} nodes")
         self.tensor_count, self.buffer_count = self.graph.TensorsLength(), self.model.BuffersLength()
         self.tensors: dict[str, TensorEntry] = {}
+        self.kinds = [_kind(self.model.OperatorCodes(i)) for i in range(self.model.OperatorCodesLength())]
         self.taken: set[str] = set()
+        self.suffix, self.callers, self.given = "", tuple[int, ...](), dict[int, str]()
+        self.work = itertools.count(1)  # subgraphs that call each other twice can spell a billion nodes
 
     def parsed(self) -> ParsedModel:
         input_names, output_names = map(self._names, self._ends())  # an output may repeat
@@ -112,10 +123,10 @@ class _Reader:
             listed_outputs = [
                 replace(info, name=name) for info, name in zip(listed_outputs, names, strict=True)
             ]
-        operations = [with_signed_weights(operation, self.tensors) for operation in self._operations()]
-        operations = [with_lstm_grids(operation, self.tensors) for operation in operations]
-        self._check_variables(operations, output_names)
-        computed = {*inputs, *[name for operation in operations for name in operation.outputs]}
+        operations = list(self._operations())
+        every = list(calls.everywhere(operations))
+        self._check_variables(every, output_names)
+        computed = {*inputs, *[name for operation in every for name in operation.outputs]}
         constants = {}
         for name, tensor in self.tensors.items():
             with made_from(f"tensor {name}"):
@@ -124,22 +135,26 @@ class _Reader:
                         raise UnsupportedError("only weights may be blockwise or have fewer than 8 bits")
                 elif node := self._constant(tensor):
                     constants[name] = node
-        operations = [with_dynamic_range(operation, self.tensors, constants) for operation in operations]
-        operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
+
+        def rewritten(
+            operations: Sequence[Operation],
+            inputs: Mapping[str, TensorInfo] = MappingProxyType({}),
+            outputs: Iterable[tuple[str, TensorInfo]] = (),
+        ) -> Iterator[Operation]:
+            operations = [with_dynamic_range(operation, self.tensors, constants) for operation in operations]
+            operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
+            rounded = with_roundings(fold_dilations(operations), self.tensors, inputs, outputs)
+            return fallback.reshape_as_reals(list(rounded))
+
+        main = rewritten(operations, inputs, zip(output_names, listed_outputs, strict=True))
         return ParsedModel(
-            operations=list(
-                with_roundings(
-                    fold_dilations(operations),
-                    self.tensors,
-                    inputs,
-                    zip(output_names, listed_outputs, strict=True),
-                )
-            ),
+            operations=list(calls.expanded(main, rewritten)),
             constants=constants,
             inputs=list(inputs.values()),
             outputs=listed_outputs,
             rules=Rules(RULES | ROUNDING_RULES),
             metadata=self._metadata(),
+            interpret=fallback.interpret,
             declared_types={name: tensor.computed for name, tensor in self.tensors.items()},
         )
 
@@ -184,12 +199,42 @@ class _Reader:
             raise ModelError("the signature's inputs are not those of its subgraph")
         return np.array(inputs, np.int64), np.array(outputs, np.int64)
 
+    def _subgraph(self, index: int) -> tflite.SubGraph:
+        if not 0 <= index < self.model.SubgraphsLength():
+            raise ModelError(f"there is no subgraph {index}; the model has {self.model.SubgraphsLength()}")
+        return self.model.Subgraphs(index)
+
+    def unchanged(self, index: int) -> set[int]:
+        graph = self._subgraph(index)
+        pairs = zip(listed(graph.InputsAsNumpy()), listed(graph.OutputsAsNumpy()), strict=False)
+        return {position for position, (taken, given) in enumerate(pairs) if taken == given}
+
+    def called(self, index: int, given: Sequence[str | None]) -> Body:
+        if index in self.callers:
+            raise ModelError(f"subgraph {index} calls itself")
+        inner = copy.copy(self)
+        inner.graph, inner.callers = self._subgraph(index), (*self.callers, index)
+        inner.tensor_count, inner.suffix = inner.graph.TensorsLength(), f"/{next(self.work)}"
+        taken = listed(inner.graph.InputsAsNumpy())
+        if len(taken) != len(given) or len(set(taken)) != len(taken):
+            raise ModelError(f"gives {len(given)} inputs to subgraph {index}, which takes {list(taken)}")
+        inner.given = {tensor: name for tensor, name in zip(taken, given, strict=True) if name}
+        inputs, outputs = (
+            inner._names(inner.graph.InputsAsNumpy()),
+            inner._names(inner.graph.OutputsAsNumpy()),
+        )
+        if not all(inputs + outputs):
+            raise ModelError(f"an input or output of subgraph {index} is missing")
+        return Body(list(inner._operations()), inputs, outputs)
+
     def _names(self, indices: Any) -> tuple[str, ...]:
         names = []
         for index in listed(indices):
-            name = "" if index == -1 else f"#{index}"
+            name = "" if index == -1 else self.given.get(index, f"#{index}{self.suffix}")
             if name and name not in self.tensors:
-                self.tensors[name] = self._entry(index)
+                self.tensors[name] = tensor = self._entry(index)
+                if self.callers and tensor.table.IsVariable():
+                    raise UnsupportedError(f"the state variable {name_of(tensor.table)!r} is in a subgraph")
             names.append(name)
         return tuple(names)
 
@@ -216,10 +261,11 @@ class _Reader:
         return info
 
     def _operations(self) -> Iterator[Operation]:
-        kinds = [_kind(self.model.OperatorCodes(i)) for i in range(self.model.OperatorCodesLength())]
+        kinds = self.kinds
         for position in range(self.graph.OperatorsLength()):
             operator = self.graph.Operators(position)
             with made_from(f"operator {position}"):
+                require_within("nodes", next(self.work), "the model has {} nodes or more")
                 code = operator.OpcodeIndex()
                 if code >= len(kinds):
                     raise ModelError(f"there is no operator code {code}; the model has {len(kinds)}")
@@ -228,11 +274,17 @@ class _Reader:
             if not outputs or not outputs[0]:
                 continue
             kind, result = kinds[code], self.tensors[outputs[0]]
-            options = _options(operator) if kind in RULES and kind != "DEQUANTIZE" else {}
+            options = _options(operator) if kind in _READ and kind != "DEQUANTIZE" else {}
             label = f"{kind} {name_of(result.table).partition(';')[0] or outputs[0]!r}"
             while inputs and not inputs[-1]:
                 inputs = inputs[:-1]
-            yield Operation(kind, label, inputs, outputs, options | {"type": computed_type(result.dtype)})
+            op = Operation(kind, label, inputs, outputs, options | {"type": computed_type(result.dtype)})
+            if kind in calls.CALLS:
+                with made_from(label):
+                    found = list(calls.inlined(op, operator, self))
+                yield from found
+            else:
+                yield with_lstm_grids(with_signed_weights(op, self.tensors), self.tensors)
 
     def _bytes(self, index: int) -> Array:
         if index >= max(self.buffer_count, 1):

@@ -1,6 +1,6 @@
-"""Every TFLite operator that is native. There is no fallback for the others."""
+"""Every TFLite operator that is native."""
 
 from lanewise.importers.registry import Rules
-from lanewise.importers.tflite import arithmetic, movement, recurrent, spatial
+from lanewise.importers.tflite import arithmetic, calls, movement, recurrent, spatial
 
-RULES = Rules(arithmetic.RULES | movement.RULES | recurrent.RULES | spatial.RULES)
+RULES = Rules(arithmetic.RULES | calls.RULES | movement.RULES | recurrent.RULES | spatial.RULES)

@@ -15,7 +15,7 @@ from lanewise.importers.decompositions import cast, computed_type
 from lanewise.importers.dtypes import NARROW
 from lanewise.importers.quantisation import QuantParams
 
-_NUMBERS = ("float16", "float32", "float64", "bool", "int8", "int16", "int32", "int64")
+_NUMBERS = ("float16", "float32", "float64", "complex64", "bool", "int8", "int16", "int32", "int64")
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 _TYPES = {getattr(tflite.TensorType, name.upper()): np.dtype(name) for name in _NUMBERS + _UNSIGNED}
 _INT2, _UINT4 = 19, 20  # newer than the `tflite` package
