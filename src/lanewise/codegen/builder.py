@@ -78,12 +78,31 @@ class Builder:
             state = [self.scalar(start), *carry]
             with self.repeat(state) as again:
                 carry[:] = state[1:]
-                # Hides the counter from LLVM's strength reduction, which would take 85% of the compile time.
-                index = state[0].named(self.function.result(f"freeze {state[0]}"))
+                index = self._hidden(state[0])
                 yield index
                 state[:] = [index + step, *carry]
                 again.append(state[0] < stop)
             carry[:] = state[1:]
+
+    def advancing(
+        self, pointers: Sequence[Pointer], steps: Sequence[int], passes: Index, carry: Carried
+    ) -> Iterator[list[Pointer]]:
+        """A loop of at least one pass that moves each pointer by its step, in one register for each base."""
+        keys = [(p.base.ref, p.element, step) for p, step in zip(pointers, steps, strict=True)]
+        bases = {key: pointer.base for key, pointer in zip(keys, pointers, strict=True)}
+        state: Carried = [self.scalar(passes), *bases.values(), *carry]
+        with self.repeat(state) as again:
+            left, *moving = [self._hidden(value) for value in state[: 1 + len(bases)]]
+            bases, carry[:] = dict(zip(bases, moving, strict=True)), state[1 + len(bases) :]
+            yield [Pointer(bases[key], p.element, p.offset) for key, p in zip(keys, pointers, strict=True)]
+            moved = [Pointer(base, element, step).address() for (_, element, step), base in bases.items()]
+            state[:] = [left - 1, *moved, *carry]
+            again.append(state[0].differs(0))
+        carry[:] = state[1 + len(bases) :]
+
+    def _hidden(self, counter: Any) -> Any:
+        """From LLVM's strength reduction, which would take 85% of the compile time."""
+        return counter.named(self.function.result(f"freeze {counter}"))
 
     @contextmanager
     def repeat(self, carry: Carried) -> Iterator[list[Flag]]:

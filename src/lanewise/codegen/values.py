@@ -97,6 +97,9 @@ class Scalar(Value):
     def equals(self, other: "Index") -> Flag:
         return self._compare("eq", other)
 
+    def differs(self, other: "Index") -> Flag:
+        return self._compare("ne", other)
+
     def within(self, extent: "Index") -> Flag:
         """Whether 0 <= self < extent."""
         return self._compare("ult", extent)

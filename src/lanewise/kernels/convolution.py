@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 from lanewise.codegen.products import Product
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector, element_type
 from lanewise.graph.node import INT32
-from lanewise.graph.sizes import ceil_div, round_up
+from lanewise.graph.sizes import ceil_div
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
@@ -33,7 +33,7 @@ class Tap(NamedTuple):
 
     pixels: Sequence[Pointer]
     weights: Pointer
-    channels: int
+    channels: Index  # an int unrolls the loop over them
 
 
 class OutputTile(NamedTuple):
@@ -63,6 +63,25 @@ def multiply_accumulate(k: KernelBuilder, product: Product, sums: list[Vector], 
     A word is as many channels as the product takes at once. The weights of a last, partial one are padded
     with zeros, so its other inputs may be anything that can be read.
     """
+    for part in _word_by_word(k, product, sums, tap) if isinstance(tap.channels, Scalar) else [tap]:
+        _multiply_unrolled(k, product, sums, part)
+
+
+def _word_by_word(k: KernelBuilder, product: Product, sums: list[Vector], tap: Tap) -> Iterator[Tap]:
+    """The addresses advance, since an index would cost Intel's cores a slot in each product from memory."""
+    row = len(sums) // len(tap.pixels) * k.lanes * product.depth
+    steps = [product.depth] * len(tap.pixels) + [row]
+    words = _words(tap.channels, product)
+    for *pixels, weights in k.advancing([*tap.pixels, tap.weights], steps, words, sums):
+        yield Tap(pixels, weights, product.depth)
+
+
+def _words(channels: Index, product: Product) -> Index:
+    return (channels + (product.depth - 1)) // product.depth
+
+
+def _multiply_unrolled(k: KernelBuilder, product: Product, sums: list[Vector], tap: Tap) -> None:
+    assert isinstance(tap.channels, int)
     size, vectors, width = len(tap.pixels), len(sums) // len(tap.pixels), k.lanes * product.depth
     held = min(k.target.registers - len(sums) - 2, vectors) if product.reloads_weights(k.target) else vectors
     for word in range(ceil_div(tap.channels, product.depth)):
@@ -102,7 +121,7 @@ def _are_adjacent_words(pixels: Sequence[Pointer], depth: int) -> bool:
 class ConvolutionArguments(NamedTuple, Generic[Word]):
     # A panel is its header, then [block][filter row][filter column][word][output channel][channel in word].
     weights: WeightsArgument[Word]
-    blocks: Word  # of input channels, not counting a last, partial one
+    depth: Word  # input channels
     zero: tuple[Address[Word], ...] = ()  # the input's zero point, if the header has totals
 
 
@@ -119,7 +138,8 @@ class Convolution(ImageKernel):
     tiling: Tiling
     vectors: int  # in a panel
     last_panel: int  # channels left over after the whole panels
-    last_block: int  # input channels left over after the whole blocks
+    # Input channels left over after the whole blocks. With None, one loop over words serves every block.
+    last_block: int | None
     has_blocks: bool
     header: PanelHeader
     prefetches: int  # cache lines of the next panel that a tile fetches with each block
@@ -135,8 +155,8 @@ class Convolution(ImageKernel):
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: ConvolutionArguments[Scalar]) -> None:
         zero = ZeroPoint(k, self.input, own.zero)
         for work in self.output_tiles(input, output, own, zero.padding):
-            sums = self._first_sums(work, own.blocks, zero)
-            for tap in self._taps(work, own.blocks, sums):
+            sums = self._first_sums(work, own.depth, zero)
+            for tap in self._taps(work, own.depth, sums):
                 self.accumulate(work, sums, tap)
             work.store(output, sums)
 
@@ -154,20 +174,27 @@ class Convolution(ImageKernel):
                     ahead = self._prefetch_distance(k, weights, (y - k.first) * width + x)
                     yield OutputTile(tile, y, x, panel, header, filters, ahead)
 
-    def blocks(self, k: KernelBuilder, whole: Index, sums: list[Vector]) -> Iterator[tuple[Index, int]]:
+    def blocks(self, k: KernelBuilder, depth: Index, sums: list[Vector]) -> Iterator[tuple[Index, Index]]:
         """Each block of input channels, and how many it has."""
-        if self.has_blocks:
-            for block in k.range(0, whole, carry=sums, nonempty=True):
-                yield block, self.input.block
+        size = self.input.block
+        if self.last_block is None:
+            for block in k.range(0, self.block_count(depth), carry=sums, nonempty=True):
+                yield block, k.min(depth - block * size, size)
+        elif self.has_blocks:
+            for block in k.range(0, depth // size, carry=sums, nonempty=True):
+                yield block, size
         if self.last_block:
-            yield whole, self.last_block
+            yield depth // size, self.last_block
+
+    def block_count(self, depth: Index) -> Index:
+        return (depth + (self.input.block - 1)) // self.input.block
 
     def tap_weights(
-        self, work: OutputTile, block: Index, channels: int, row: Index, column: Index
+        self, work: OutputTile, block: Index, channels: Index, row: Index, column: Index
     ) -> Pointer:
         rows, columns = self.window.rows.taps, self.window.columns.taps
         width = work.vectors * work.tile.k.lanes
-        tap_size = round_up(channels, self.product.depth) * width
+        tap_size = _words(channels, self.product) * (self.product.depth * width)
         start = work.filters + block * (rows * columns * self.input.block * width)
         return start + row * (columns * tap_size) + column * tap_size
 
@@ -176,14 +203,13 @@ class Convolution(ImageKernel):
         for line in range(self.prefetches):
             work.tile.k.prefetch(tap.weights.to("i8") + work.prefetch_distance + line * CACHE_LINE)
 
-    def _taps(self, work: OutputTile, blocks: Index, sums: list[Vector]) -> Iterator[Tap]:
+    def _taps(self, work: OutputTile, depth: Index, sums: list[Vector]) -> Iterator[Tap]:
         tile, k = work.tile, work.tile.k
-        for block, channels in self.blocks(k, blocks, sums):
-            words = ceil_div(channels, self.product.depth)
+        for block, channels in self.blocks(k, depth, sums):
+            steps = self.window.columns.taps * _words(channels, self.product)
+            unroll = isinstance(steps, int) and steps <= _UNROLLED_STEPS
             for tap_row, row in tile.rows(block * max(self.input.block // k.lanes, 1), sums):
-                for first, offsets in tile.column_runs(
-                    self.window.columns.taps * words <= _UNROLLED_STEPS, sums
-                ):
+                for first, offsets in tile.column_runs(unroll, sums):
                     for offset in offsets:
                         own = tile.disguised(row, offset)
                         pixels = [tile.pixel(own, first, tile.column(i, offset)) for i in range(tile.size)]
@@ -191,10 +217,10 @@ class Convolution(ImageKernel):
                             pixels, self.tap_weights(work, block, channels, tap_row, first + offset), channels
                         )
 
-    def _first_sums(self, work: OutputTile, blocks: Index, zero: ZeroPoint) -> list[Vector]:
+    def _first_sums(self, work: OutputTile, depth: Index, zero: ZeroPoint) -> list[Vector]:
         k, dtype, vectors = work.tile.k, self.product.sum, work.vectors
         columns = [work.header + j * k.lanes for j in range(vectors)]
-        inputs = self._input_totals(work, blocks) if self.header.offsets else []
+        inputs = self._input_totals(work, depth) if self.header.offsets else []
         starts = [first_sums(self.header, column, vectors, dtype, work.tile, zero) for column in columns]
         if not self.header.offsets:
             return [start for start in starts for _ in range(work.tile.size)]
@@ -203,11 +229,12 @@ class Convolution(ImageKernel):
             start + offset * total for start, offset in zip(starts, offsets, strict=True) for total in inputs
         ]
 
-    def _input_totals(self, work: OutputTile, blocks: Index) -> list[Vector]:
+    def _input_totals(self, work: OutputTile, depth: Index) -> list[Vector]:
         """The sum of the inputs under each window: their product with weights of one."""
         k, product = work.tile.k, self.product
         totals = [k.splat(0, product.sum)] * work.tile.size
-        for tap in self._taps(work, blocks, totals):
+        for tap in self._taps(work, depth, totals):
+            assert isinstance(tap.channels, int), "a kernel with offsets is unrolled"
             for word, first in enumerate(range(0, tap.channels, product.depth)):
                 real_channels = bytes([1] * min(tap.channels - first, product.depth))
                 ones = k.splat(int.from_bytes(real_channels, "little"), INT32).bitcast(product.weight)

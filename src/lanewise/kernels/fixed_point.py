@@ -177,12 +177,12 @@ class ScaledConvolution(Convolution):
         for work in self.output_tiles(input, output, own, padding):
             places = [held + i * k.lanes for i in range(work.tile.size * work.vectors)]
             if one_tap:
-                ((sums, steps),) = self._sums_by_tap(work, own.blocks)
+                ((sums, steps),) = self._sums_by_tap(work, own.depth)
                 totals = [total * step for total, step in zip(sums, steps, strict=True)]
             else:
                 for place in places:
                     k.store(k.splat(0), place)
-                for sums, steps in self._sums_by_tap(work, own.blocks):
+                for sums, steps in self._sums_by_tap(work, own.depth):
                     for total, step, place in zip(sums, steps, places, strict=True):
                         k.store(total.multiply_add(step, k.load(place)), place)
                 totals = [k.load(place) for place in places]
@@ -192,7 +192,7 @@ class ScaledConvolution(Convolution):
                 totals[i] = total.multiply_add(step, bias)
             work.store(output, totals)
 
-    def _sums_by_tap(self, work: OutputTile, blocks: Index) -> Iterator[tuple[list[Vector], list[Vector]]]:
+    def _sums_by_tap(self, work: OutputTile, depth: Index) -> Iterator[tuple[list[Vector], list[Vector]]]:
         """Each tap's sums as floats, and the step of the pixel that each belongs to."""
         tile, k = work.tile, work.tile.k
 
@@ -203,8 +203,8 @@ class ScaledConvolution(Convolution):
         for tap_row, row in tile.rows(0, []):
             for column in k.range(0, self.window.columns.taps):
                 sums = [k.splat(0, INT32)] * (tile.size * work.vectors)
-                for block, channels in self.blocks(k, blocks, sums):
+                for block, channels in self.blocks(k, depth, sums):
                     weights = self.tap_weights(work, block, channels, tap_row, column)
                     self.accumulate(work, sums, Tap(pixels(row, column, block), weights, channels))
-                steps = [k.broadcast(at) for at in pixels(row, column, blocks + int(self.last_block > 0))]
+                steps = [k.broadcast(at) for at in pixels(row, column, self.block_count(depth))]
                 yield [total.converted(FLOAT) for total in sums], steps * work.vectors

@@ -26,6 +26,7 @@ from lanewise.targets import CACHE_LINE
 from lanewise.tuning import costs
 
 _PREFETCHING_PIXELS = 49  # a call seldom covers fewer, so the next panel is fetched within so many
+_UNROLLED_PRODUCTS = 96  # for a block of input channels; more would only take longer to compile
 _NEAR_TERMS = 1024  # in a filter, if a wide panel is to stay in the nearest caches
 
 
@@ -66,6 +67,8 @@ def direct(
     lines = ceil_div(min(layout.block, depth) * vectors * lanes * product.weight.itemsize, CACHE_LINE)
     spec = window_spec(window)
     header = PanelHeader(bias=False) if isinstance(filters, View) else panel_header(filters, product, spec)
+    products = ceil_div(min(layout.block, depth), product.depth) * tiling.large * vectors
+    unrolls = products <= _UNROLLED_PRODUCTS or header.offsets or placed.target.multiplies_by_lane
     kernel = (ScaledConvolution if scaled else Convolution)(
         product=product,
         window=spec,
@@ -74,8 +77,8 @@ def direct(
         tiling=tiling,
         vectors=vectors,
         last_panel=int(outputs % (vectors * lanes)),
-        last_block=int(depth % layout.block),
-        has_blocks=depth >= layout.block,
+        last_block=int(depth % layout.block) if unrolls else None,
+        has_blocks=not unrolls or depth >= layout.block,
         header=header,
         prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines, ceil_div(pixels, tiling.large)),
     )
@@ -87,9 +90,7 @@ def direct(
     return new_stage(
         kernel, input, destination, window, lanes, terms * product.cycles / product.depth
     )._replace(
-        arguments=ConvolutionArguments(
-            weights=weights, blocks=depth // layout.block, zero=(zero,) if zero else ()
-        ),
+        arguments=ConvolutionArguments(weights=weights, depth=depth, zero=(zero,) if zero else ()),
         mixes_channels=True,
         groups=groups,
         channel_unit=channel_unit(vectors * lanes, output, *destination.operands) if groups == 1 else 0,
