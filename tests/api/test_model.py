@@ -3,15 +3,20 @@
 import copy
 import pickle
 import weakref
+from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
 from lanewise import InputError, LanewiseError, ModelError
+from lanewise.api import profiler
+from lanewise.api.feeds import checked_feeds
+from lanewise.api.runner import Runner
 from tests.support.guarded import assert_matches
 from tests.support.onnx_models import Net, ints, noise, runtime_session
 
@@ -57,7 +62,12 @@ def test_a_result_outlives_later_calls_and_the_model(either, x):
 
 def test_closing_frees_the_weights_and_refuses_calls(either, x):
     model, weights = lanewise.load(either), []
-    model._run({"x0": x}, lambda program, _: weights.extend(map(weakref.ref, program.plan.constants)))
+
+    class Noting(Runner):
+        def native(self, part, program, arrays):
+            weights.extend(map(weakref.ref, program.plan.constants))
+
+    model._run({"x0": x}, Noting())
     assert weights and all(reference() is not None for reference in weights)
     model.close()
     model.close()
@@ -158,6 +168,31 @@ def test_profile_covers_every_node(either, x):
     assert names == {"Conv 'n0'", "Relu 'n1'", "Conv 'n2'", "Conv 'n3'"}
     assert sum(step.flops for step in steps) == 2 * 48 * 48 * 16 * (27 + 9 + 8)
     assert all(step.seconds > 0 for step in steps)
+
+
+@pytest.mark.filterwarnings("ignore:these operators")
+def test_profile_counts_loops_fallbacks_and_python(monkeypatch):
+    """On a clock that only the fallback and the check of the feeds move."""
+    graph = """<ir_version: 8, opset_import: ["" : 17]> g (float[64, 64] x) => (float y) <int64 n = {3}> {
+        z = Loop (n, , x) <body = b (i, c, a) => (c, e) { e = MatMul (a, x) }>
+        y = Det (z)
+    }"""
+    model, clock = lanewise.load(onnx.parser.parse_model(graph)), [0.0]
+
+    def taking(seconds, function):
+        def slowed(*arguments):
+            clock[0] += seconds
+            return function(*arguments)
+
+        return slowed
+
+    monkeypatch.setattr(profiler, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(np.linalg, "det", taking(5, np.linalg.det))
+    monkeypatch.setattr("lanewise.api.model.checked_feeds", taking(2, checked_feeds))
+    *native, fallback, python = model.profile({"x": noise(64, 64) / 8})
+    assert [step.flops for step in native if step.flops] == [3 * 2 * 64**3]
+    assert (fallback.kernel, fallback.nodes, python.kernel) == ("Det in NumPy", ("Det 'y'",), "Python")
+    assert (fallback.seconds, python.seconds) == pytest.approx((5, 2), abs=1e-3)
 
 
 def test_yunet_takes_new_sizes_without_llvm_and_refuses_one_that_it_cannot(shared, monkeypatch):

@@ -54,7 +54,7 @@ def test_steps_are_those_that_run_when_a_batch_goes_image_by_image(cli):
     one, three = (cli("inspect", "m.onnx", "--shape", f"{n}x8x512x512", "--json").json for n in (1, 3))
     assert {step["passes"] for step in three["steps"]} == {3}
     assert (three["multiply_adds"], three["arena_bytes"]) == (3 * one["multiply_adds"], one["arena_bytes"])
-    timed = cli("profile", "m.onnx", "--shape", "3x8x512x512", "--json").json["steps"]
+    *timed, _ = cli("profile", "m.onnx", "--shape", "3x8x512x512", "--json").json["steps"]
     assert [(s["kernel"], s["flops"]) for s in timed] == [
         (s["label"], 2 * s["multiply_adds"]) for s in three["steps"]
     ]

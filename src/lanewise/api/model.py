@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -15,13 +16,13 @@ from lanewise.api.loading import LoadedModel, LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.api.pickling import pickle_arguments
 from lanewise.api.repeating import CheckedCall
+from lanewise.api.runner import Runner
 from lanewise.errors import InputError, LanewiseError
 from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import Array
-from lanewise.graph.source import Fallback, TensorInfo, native_parts, parts_of_kind
+from lanewise.graph.source import Fallback, TensorInfo, parts_of_kind, running_parts
 from lanewise.importers import find_model
-from lanewise.runtime.program import Program
 from lanewise.targets import Precision
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
     from lanewise.api.profiler import StepProfile
 
-RunProgram = Callable[[Program, Sequence[Array]], None]  # given its inputs and then its outputs
+_PLAIN = Runner()
 
 
 class Model:
@@ -57,7 +58,7 @@ class Model:
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the model's order. The caller owns the arrays."""
         last_call = self._state().last_call
-        return (last_call and last_call.repeat(feeds)) or self._run(feeds, Program.run)
+        return (last_call and last_call.repeat(feeds)) or self._run(feeds, _PLAIN)
 
     def __call__(self, *arrays: ArrayLike) -> Any:
         """Takes the inputs in order, and returns the output, or a tuple if there are several."""
@@ -70,11 +71,9 @@ class Model:
         return self._outputs_in_order(self.run(feeds))
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> "tuple[StepProfile, ...]":
-        """Runs the model several times, a step at a time, and reports on each step of generated code."""
-        steps: list[StepProfile] = []
-        profile_program = imported("lanewise.api.profiler").profile_program
-        self._run(feeds, lambda program, arrays: steps.extend(profile_program(program, arrays)))
-        return tuple(steps)
+        """Runs the model several times, and reports on its steps, its fallbacks and Python's share."""
+        profile_calls = imported("lanewise.api.profiler").profile_calls
+        return tuple(profile_calls(partial(self.run, feeds), partial(self._run, feeds)))
 
     def close(self) -> None:
         """Frees the model's memory, as soon as the calls that are under way have returned."""
@@ -99,16 +98,19 @@ class Model:
             raise LanewiseError("the model has been closed")
         return state
 
-    def _run(self, feeds: Mapping[str, ArrayLike], run_program: RunProgram) -> dict[str, Array]:
+    def _run(self, feeds: Mapping[str, ArrayLike], runner: Runner) -> dict[str, Array]:
         loaded = self._state()
         given, parts = checked_feeds(loaded.interface, feeds), loaded.parts
         if len(given) > len(self._inputs):
             parts = loaded.parts_with(frozenset(given) - {info.name for info in self._inputs})
         values = dict(given)
-        for part, arrays in native_parts(parts, values):
+        for part, arrays in running_parts(parts, values):
+            if isinstance(part, Fallback):
+                values.update(zip(part.outputs, runner.fallback(part, arrays), strict=True))
+                continue
             program = loaded.program(part, arrays)
             results = program.new_outputs()
-            run_program(program, arrays + results)
+            runner.native(part, program, arrays + results)
             values.update(zip(part.outputs, results, strict=True))
             if parts is loaded.parts and loaded.is_repeatable:
                 inputs = dict(zip(part.inputs, arrays, strict=True))

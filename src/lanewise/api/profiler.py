@@ -1,16 +1,22 @@
-"""Times each step of a program, in its place in a whole run so that the caches are as they would be."""
+"""Times each step of a model, in its place in a whole run so that the caches are as they would be."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lanewise.api.roofline import peak_bandwidth, peak_flops
+from lanewise.api.runner import Runner
+from lanewise.executable.model import CompiledPlan
+from lanewise.executable.table import StepInfo
 from lanewise.graph.node import Array
+from lanewise.graph.source import Fallback, Subgraph
 from lanewise.runtime.program import Program
 
 _LEAST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 5, 200, 0.5
+_SHORTEST = 5e-8  # seconds; the clock cannot tell less from nothing
 
 
 @dataclass(frozen=True)
@@ -37,35 +43,95 @@ class StepProfile:
         return self.limit_seconds / self.seconds
 
 
-def profile_program(program: Program, arrays: Sequence[Array]) -> Iterator[StepProfile]:
-    plan = program.plan
+class _Stopwatch(Runner):
+    """Of one call. It times each step of each program, and each fallback."""
+
+    def __init__(self) -> None:
+        self.programs: list[tuple[Subgraph, CompiledPlan, list[float]]] = []
+        self.fallbacks: list[tuple[Fallback, tuple[int, ...], float]] = []
+
+    def native(self, part: Subgraph, program: Program, arrays: Sequence[Array]) -> None:
+        times: list[float] = []
+
+        def timed_steps() -> Iterator[range]:
+            """The empty range at the end measures the cost of a call, which is taken off later."""
+            for step in (*[range(i, i + 1) for i in range(len(program.plan.steps))], range(0)):
+                start = time.perf_counter()
+                yield step
+                times.append(time.perf_counter() - start)
+
+        program.run(arrays, timed_steps())
+        if times:  # an empty batch has no pass
+            self.programs.append((part, program.plan, times))
+
+    def fallback(self, part: Fallback, arrays: Sequence[Array]) -> Sequence[Array]:
+        start = time.perf_counter()
+        results = part.run(arrays)
+        self.fallbacks.append((part, getattr(results[0], "shape", ()), time.perf_counter() - start))
+        return results
+
+    def seconds(self) -> dict[Hashable, float]:
+        """By part and step, summed over the trips of a loop."""
+        found: dict[Hashable, float] = defaultdict(float)
+        for part, plan, (*times, call) in self.programs:
+            for number, seconds in enumerate(times):
+                found[part.outputs, number] += plan.passes * (seconds - call)
+        for fallback, _, seconds in self.fallbacks:
+            found[fallback.outputs] += seconds
+        return found
+
+    def untimed_steps(self) -> dict[Hashable, StepProfile]:
+        found: dict[Hashable, StepProfile] = {}
+        for part, plan, _ in self.programs:
+            for number, step in enumerate(plan.steps):
+                this, key = _untimed(step, plan), (part.outputs, number)
+                found[key] = _together(found[key], this) if key in found else this
+        for fallback, shape, _ in self.fallbacks:
+            kernel = f"{fallback.operator} in NumPy"
+            found.setdefault(fallback.outputs, StepProfile((fallback.label,), kernel, shape, 0, 0, 0, 0))
+        return found
+
+
+def _untimed(step: StepInfo, plan: CompiledPlan) -> StepProfile:
+    computing = sum(2 * count / peak_flops(plan.target, kind) for kind, count in step.products)
+    limit = max(computing, step.bytes / peak_bandwidth(step.bytes)) / plan.threads
+    return StepProfile(
+        step.nodes,
+        step.label,
+        step.shape,
+        seconds=0,
+        flops=plan.passes * 2 * step.multiply_adds,
+        bytes=plan.passes * step.bytes,
+        limit_seconds=plan.passes * limit,
+        arithmetic=step.arithmetic,
+    )
+
+
+def _together(a: StepProfile, b: StepProfile) -> StepProfile:
+    limit = a.limit_seconds + b.limit_seconds
+    return replace(a, flops=a.flops + b.flops, bytes=a.bytes + b.bytes, limit_seconds=limit)
+
+
+def profile_calls(call: Callable[[], object], call_with: Callable[[Runner], object]) -> list[StepProfile]:
+    """The steps of generated code, then the fallbacks, and last whatever else a plain call takes."""
+    call_with(first := _Stopwatch())  # which may compile
+    steps = first.untimed_steps()
+    wholes: list[float] = []
     runs: list[list[float]] = []
-
-    def timed_steps() -> Iterator[range]:
-        """The empty range at the end measures the cost of a call, which is then taken off."""
-        runs.append([])
-        for step in (*[range(i, i + 1) for i in range(len(plan.steps))], range(0)):
-            start = time.perf_counter()
-            yield step
-            runs[-1].append(time.perf_counter() - start)
-
     deadline = time.perf_counter() + _ENOUGH_SECONDS
     while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
-        program.run(arrays, timed_steps())
-    *times, call = np.percentile(runs, 10, axis=0).tolist()
-    for step, seconds in zip(plan.steps, times, strict=True):
-        flops = 2 * step.multiply_adds
-        computing = sum(2 * count / peak_flops(plan.target, kind) for kind, count in step.products)
-        limit = max(computing, step.bytes / peak_bandwidth(step.bytes)) / plan.threads
-        seconds = max(seconds - call, call / 10)
-        n = plan.passes
-        yield StepProfile(
-            step.nodes,
-            step.label,
-            step.shape,
-            n * seconds,
-            n * flops,
-            n * step.bytes,
-            n * limit,
-            step.arithmetic,
-        )
+        call_with(watch := _Stopwatch())
+        seconds = watch.seconds()
+        runs.append([seconds[key] for key in steps])
+        start = time.perf_counter()
+        call()
+        wholes.append(time.perf_counter() - start)
+    whole = float(np.percentile(wholes, 10))
+    times = np.maximum(np.percentile(runs, 10, axis=0), _SHORTEST)
+    # Steps that are timed one at a time can add up to more than the call, and are then scaled to fit it.
+    times = np.append(times, max(whole - times.sum(), _SHORTEST))
+    times *= whole / times.sum()
+    python = StepProfile((), "Python", (), 0, 0, 0, 0)
+    return [
+        replace(step, seconds=t) for step, t in zip([*steps.values(), python], times.tolist(), strict=True)
+    ]

@@ -9,6 +9,7 @@ from rich.progress import Progress
 
 import lanewise
 from lanewise import settings
+from lanewise.api.runner import Runner
 from lanewise.cli.terminal import progress
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
@@ -44,14 +45,15 @@ def first_run(
     model: "lanewise.Model", feeds: Mapping[str, Array]
 ) -> tuple[dict[str, Array], "list[CompiledPlan]"]:
     """The outputs, and the plan of each subgraph of native operators that made them."""
-    plans = []
+    plans: dict[tuple[str, ...], CompiledPlan] = {}
 
-    def run(program: Any, arrays: Sequence[Array]) -> None:
-        plans.append(program.plan)
-        program.run(arrays)
+    class Noting(Runner):
+        def native(self, part: Any, program: Any, arrays: Sequence[Array]) -> None:
+            plans.setdefault(part.outputs, program.plan)  # in a loop, that of the first trip
+            program.run(arrays)
 
     with progress() as bars, compile_progress(bars):
-        return model._run(feeds, run), plans
+        return model._run(feeds, Noting()), list(plans.values())
 
 
 def local_file(address: str) -> Path:

@@ -123,20 +123,17 @@ def parts_of_kind(kind: type[Kind], parts: Sequence[Part]) -> Iterator[Kind]:
             yield part
 
 
-def native_parts(
+def running_parts(
     parts: Sequence[Part], values: dict[str, Array], counter: Iterator[int] | None = None
-) -> Iterator[tuple[Subgraph, list[Array]]]:
-    """Goes through a model's parts. Runs each fallback and loop, and yields each subgraph with its inputs.
+) -> Iterator[tuple[Subgraph | Fallback, list[Array]]]:
+    """Yields each part that one call runs, with its inputs. Those of a loop come once for each trip.
 
     The caller adds that part's outputs to `values` before it asks for the next.
     """
     for part in parts:
-        arrays = [values[name] for name in part.inputs]
-        if isinstance(part, Subgraph):
-            yield part, arrays
-        elif isinstance(part, Fallback):
-            values.update(zip(part.outputs, part.run(arrays), strict=True))
-        else:
+        if isinstance(part, Loop):
             counter = counter or itertools.count(1)
             for _ in part.trips(values, counter):
-                yield from native_parts(part.body, values, counter)
+                yield from running_parts(part.body, values, counter)
+        else:
+            yield part, [values[name] for name in part.inputs]

@@ -7,7 +7,7 @@ import numpy as np
 from lanewise.api.feeds import checked_feeds
 from lanewise.compiler.tracing import trace
 from lanewise.graph.node import Array, Graph
-from lanewise.graph.source import Source, native_parts
+from lanewise.graph.source import Fallback, Source, running_parts
 
 
 class Evaluation:
@@ -22,7 +22,10 @@ class Evaluation:
 
     def __iter__(self) -> Iterator[tuple[Graph, list[Array]]]:
         seen: set[tuple[str, ...]] = set()
-        for part, arrays in native_parts(self.parts, self._values):
+        for part, arrays in running_parts(self.parts, self._values):
+            if isinstance(part, Fallback):
+                self._values.update(zip(part.outputs, part.run(arrays), strict=True))
+                continue
             graph = trace(part, arrays, self._source.declared)
             if part.outputs not in seen:
                 seen.add(part.outputs)

@@ -16,7 +16,7 @@ def recurrence(site: Site, op: Recurrence) -> NodeViews:
     input = site.view(x)
     if (input.blocked, input.block) != (2, site.lanes) or state[-1] % site.lanes:
         input = _in_rows(site, input)
-    counts = _in_rows(site, site.view(lengths).broadcast(lengths.shape or (1,))).broadcast(state[:1])
+    counts = (_in_rows(site, site.view(lengths)) if lengths.rank else site.view(lengths)).broadcast(state[:1])
     weights = [_in_panels(site, matrix) for matrix in rest[:phases]]
     firsts = [_in_rows(site, site.view(first)).broadcast(state) for first in rest[phases:]]
     return NodeViews(plain_view(site.node.shape), (input, counts, *weights), tuple(firsts))
