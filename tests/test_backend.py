@@ -16,6 +16,10 @@ _SHARDS = 8
 _REFUSED = frozenset(Path(__file__).with_name("refused_node_tests.txt").read_text().split())
 
 
+def _types(case):
+    return {value.type.tensor_type.elem_type for value in (*case.model.graph.input, *case.model.graph.output)}
+
+
 @pytest.fixture(scope="module")
 def node_tests():
     """Those of one native operator that take or give float32."""
@@ -26,8 +30,7 @@ def node_tests():
         for case in cases
         if [node.op_type in RULES for node in case.model.graph.node] == [True]
         and "_expanded" not in case.name
-        and TensorProto.FLOAT
-        in {value.type.tensor_type.elem_type for value in (*case.model.graph.input, *case.model.graph.output)}
+        and TensorProto.FLOAT in _types(case)
     ]
 
 
@@ -74,7 +77,7 @@ def test_run_node():
 
 def test_devices_and_compatibility():
     net = Net()
-    net.Sin(net.input(noise(3)))
+    net.Sinh(net.input(noise(3)))
     assert backend.is_compatible(net.model())
     assert not backend.is_compatible(net.model(), fallback="error")
     assert not backend.is_compatible(net.model(), "CUDA")

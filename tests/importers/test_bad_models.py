@@ -54,7 +54,7 @@ def test_a_bad_node_is_named(kind, inputs, attributes, message):
         lanewise.load(net.model())
 
 
-@pytest.mark.parametrize("kind", ["Sin", "ReduceSum"])
+@pytest.mark.parametrize("kind", ["Sinh", "ReduceSum"])
 def test_a_vast_constant_is_refused_before_it_is_made(kind):
     net = Net()
     net.Add(net.input(noise(1)), net.add(kind, net.Expand(noise(4), ints(2**36, 4))))

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, parser
 
 import lanewise
-from lanewise import ModelError, UnsupportedError
+from lanewise import InputError, UnsupportedError
 from lanewise.graph.source import Fallback
 from lanewise.importers import read_model
 from tests.importers.agreement import assert_gives, assert_matches_onnx_runtime, assert_same
@@ -25,7 +25,7 @@ def test_other_operators_fold_on_constants_and_shapes():
     net = Net()
     x = net.input(noise(2, 3), ["n", 3])
     extents = net.Cast(net.CumSum(net.Shape(x), np.int64(0)), to=TensorProto.FLOAT)
-    net.Mul(net.Add(x, net.Sin(noise(3))), net.ReduceMax(extents))
+    net.Mul(net.Add(x, net.Sinh(noise(3))), net.ReduceMax(extents))
     assert outline(net) == [set()]
     assert_matches_onnx_runtime(net)
 
@@ -34,17 +34,17 @@ def test_parallel_fallbacks_share_one_cut_and_shapes_cross_it():
     net = Net()
     x = net.Relu(net.input(noise(2, 6)))
     extents = net.Shape(x)
-    net.Reshape(net.Transpose(net.Add(net.Sin(x), net.Cos(x))), extents)
-    assert outline(net) == [set(), "Sin", "Cos", {extents}]
+    net.Reshape(net.Transpose(net.Add(net.Sinh(x), net.Cosh(x))), extents)
+    assert outline(net) == [set(), "Sinh", "Cosh", {extents}]
     assert_matches_onnx_runtime(net, fallback="warn")
 
 
-def test_indices_computed_from_data_cut_the_subgraph_and_follow_the_data():
+def test_indices_computed_from_data_are_not_compiled_for():
     net = Net()
     x = net.input(noise(4, 5))
     best = net.ArgMax(x, axis=1, keepdims=0)
     net.Gather(x, best, axis=1)
-    assert outline(net) == [set(), {best}]
+    assert outline(net) == [set()]
     model, oracle = lanewise.load(net.model(), fallback="error"), runtime_session(net.model())
     for seed in range(3):
         feeds = {x: noise(4, 5, seed=seed)}
@@ -54,13 +54,11 @@ def test_indices_computed_from_data_cut_the_subgraph_and_follow_the_data():
 def test_an_index_that_arrives_at_run_time_is_checked():
     net = Net()
     net.Gather(net.input(noise(4, 5)), net.input(ints(1, 4)))
-    with pytest.raises(ModelError, match="Gather 'n0': index 4 is not on axis 0"):
+    with pytest.raises(InputError, match="Gather 'n0': index 4 is out of range for an axis of 4"):
         lanewise.load(net.model()).run(net.feeds)
 
 
-@pytest.mark.parametrize(
-    "array", [ints(2**40 + 1, -3), np.uint8([200, 3]), np.float64([1 + 1e-12, 2])], ids=str
-)
+@pytest.mark.parametrize("array", [np.uint64([2**63 + 1, 3]), np.float64([1 + 1e-12, 2])], ids=str)
 def test_arithmetic_that_float32_would_spoil_falls_back(array):
     net = Net()
     x = net.input(array)
@@ -72,14 +70,18 @@ def test_arithmetic_that_float32_would_spoil_falls_back(array):
 
 def test_one_warning_or_one_error_names_every_operator():
     net = Net()
-    net.Cos(
-        net.Resize(net.Sin(net.Sin(net.input(noise(1, 1, 2, 2)))), None, None, ints(1, 1, 4, 4), mode="cubic")
+    net.Cosh(
+        net.Resize(
+            net.Sinh(net.Sinh(net.input(noise(1, 1, 2, 2)))), None, None, ints(1, 1, 4, 4), mode="cubic"
+        )
     )
     with warnings.catch_warnings(record=True, action="always") as caught:
         lanewise.load(net.model())
     (warning,) = caught
-    assert "Cos, Resize with mode=cubic, Sin" in str(warning.message)
-    with pytest.raises(UnsupportedError, match=r"Sin \(first at Sin 'n0'\); Resize with mode=cubic .*; Cos"):
+    assert "Cosh, Resize with mode=cubic, Sinh" in str(warning.message)
+    with pytest.raises(
+        UnsupportedError, match=r"Sinh \(first at Sinh 'n0'\); Resize with mode=cubic .*; Cosh"
+    ):
         lanewise.load(net.model(), fallback="error")
 
 
@@ -87,12 +89,12 @@ def test_unknown_operators_are_listed_together_unless_unused():
     net = Net()
     x = net.input(noise(3))
     net.Unused(x, domain="acme")
-    net.Second(net.Sin(net.Relu(net.First(x, domain="acme"))))
+    net.Second(net.Sinh(net.Relu(net.First(x, domain="acme"))))
     with pytest.raises(UnsupportedError, match=r"operators: acme.First \([^;]*; Second \([^;]*$"):
         lanewise.load(net.model())
     lite = LiteNet()
-    lite.add("COS", lite.add("SIN", lite.input(noise(3))))
-    with pytest.raises(UnsupportedError, match=r"SIN .*; COS"):
+    lite.add("MATRIX_DIAG", lite.add("UNIQUE", lite.input(noise(3))))
+    with pytest.raises(UnsupportedError, match=r"UNIQUE .*; MATRIX_DIAG"):
         lanewise.load(lite.model())
 
 

@@ -18,6 +18,7 @@ from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.sizes import unfixed
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import cells
+from tests.kernels.index_cases import gathers, integer_arithmetic, running_sums, scatters
 from tests.kernels.integer_cases import integer_convolution, integer_matrices
 from tests.kernels.ranking_cases import suppression, top_positions, true_positions
 from tests.support.graphs import (
@@ -274,6 +275,8 @@ def elementwise(lanes):
             "gelu",
             "tanh",
             "sigmoid",
+            "sin",
+            "cos",
             "floor",
             "round",
         )
@@ -407,6 +410,10 @@ FAMILIES = (
     layout_conversion,
     data_movement,
     elementwise,
+    integer_arithmetic,
+    running_sums,
+    gathers,
+    scatters,
     reduction,
     top_positions,
     true_positions,

@@ -54,6 +54,9 @@ class Doubles(Value):
         """Clipped to -limit and limit. A NaN stays."""
         return self.replaced(self.compare("olt", -limit), -limit).replaced(self.compare("ogt", limit), limit)
 
+    def is_below(self, size: float) -> Flag:
+        return self.compare("olt", size) & self.compare("ogt", -size)
+
     def rounded(self) -> "Doubles":
         """To the nearest integer, for sizes below 2**51."""
         return (self + _ROUNDER) - _ROUNDER

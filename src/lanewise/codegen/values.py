@@ -41,6 +41,10 @@ class Flag(Value):
     def __or__(self, other: "Flag") -> "Flag":
         return self.named(self.function.pure(f"or {self}, {other.ref}"))
 
+    def __invert__(self) -> "Flag":
+        true = "true" if self.type == "i1" else "splat (i1 true)"
+        return self.named(self.function.pure(f"xor {self}, {true}"))
+
 
 class Scalar(Value):
     """An integer."""
@@ -110,6 +114,12 @@ class Scalar(Value):
             return self
         operation = "zext" if int(kind[1:]) > int(self.type[1:]) else "trunc"
         return Scalar(self.function, kind, self.function.pure(f"{operation} {self} to {kind}"))
+
+    def signed(self, kind: str) -> "Scalar":
+        """The same number, which may be negative, in a type that is no narrower."""
+        if kind == self.type:
+            return self
+        return Scalar(self.function, kind, self.function.pure(f"sext {self} to {kind}"))
 
 
 Index = int | Scalar
@@ -210,7 +220,15 @@ class Vector(Value):
         return self._apply("fdiv", other)
 
     def __neg__(self) -> "Vector":
-        return self.named(self.function.pure(f"fneg {self}"))
+        return self.named(self.function.pure(f"fneg {self}")) if self.dtype == FLOAT else self.like(0) - self
+
+    def unsigned_quotient(self, other: "Vector") -> "Vector":
+        """No lane of `other` may be zero or undefined."""
+        return self._apply("udiv", other)
+
+    def frozen(self) -> "Vector":
+        """With some number in each undefined lane, so that a test of that lane holds."""
+        return self.named(self.function.pure(f"freeze {self}"))
 
     def __lshift__(self, bits: int) -> "Vector":
         return self._apply("shl", bits)
@@ -220,6 +238,12 @@ class Vector(Value):
 
     def __and__(self, other: "VectorOrNumber") -> "Vector":
         return self._apply("and", other)
+
+    def __or__(self, other: "VectorOrNumber") -> "Vector":
+        return self._apply("or", other)
+
+    def __xor__(self, other: "VectorOrNumber") -> "Vector":
+        return self._apply("xor", other)
 
     def call(self, intrinsic: str, *others: "VectorOrNumber") -> "Vector":
         arguments = [(self.type, self.like(operand).ref) for operand in (self, *others)]

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypeVar
 
+from lanewise.codegen import integer_math
 from lanewise.codegen.doubles import Doubles
-from lanewise.codegen.values import Flag, Vector
-from lanewise.graph.expression import Expression, call
+from lanewise.codegen.values import Flag, Vector, splat_text
+from lanewise.graph.expression import INTEGER_PRIMITIVES, Expression, call
+from lanewise.graph.node import FLOAT, DType
 from lanewise.targets import Target
 
 Lanes = TypeVar("Lanes", Vector, Doubles)
@@ -33,6 +35,10 @@ _TAIL_P = (
     4.46967606e-05,
     6.44785405e-06,
 )
+
+# 1 / (2 pi) in pieces of 24 bits, whose products with a float32 are exact in float64.
+_TURN_DIGITS = (0x28BE60, 0xDB9391, 0x054A7F, 0x09D5F4, 0x7D4D37, 0x7036D8, 0xA5664F, 0x10E410)
+_TURNS_PER_RADIAN = [digits * 2.0 ** (-24 * place) for place, digits in enumerate(_TURN_DIGITS, 1)]
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -127,14 +133,38 @@ def _floor_div(a: Vector, b: Vector) -> Vector:
     return floor.replaced(floor.call("fabs") > 2.0**50, quotient.narrowed(a))
 
 
-def _mod(a: Vector, b: Vector) -> Vector:
-    """Exact, with the sign of `b`. Each round removes 28 bits of the quotient, so no product is rounded."""
-    rest, divisor = Doubles.widened(a), Doubles.widened(b)
+def _rest(a: Doubles, divisor: Doubles) -> Doubles:
+    """Less the nearest multiple. Each round removes 28 bits of the quotient, so no product is rounded."""
     finite = divisor.within(2.0**200)
     reciprocal = finite.like(1.0) / finite
     for shift in range(252, -1, -28):
-        rest -= (rest * (reciprocal * 2.0**-shift)).rounded() * (finite * 2.0**shift)
+        a -= (a * (reciprocal * 2.0**-shift)).rounded() * (finite * 2.0**shift)
+    return a
+
+
+def _mod(a: Vector, b: Vector) -> Vector:
+    """Exact, with the sign of `b`."""
+    divisor = Doubles.widened(b)
+    rest = _rest(Doubles.widened(a), divisor)
     return rest.replaced((rest * divisor).compare("olt", 0.0), rest + divisor).narrowed(a)
+
+
+def _fmod(a: Vector, b: Vector) -> Vector:
+    return _mod(a.call("fabs"), b.call("fabs")).call("copysign", a)
+
+
+def _sine(x: Vector, quarter_turns: int) -> Vector:
+    """Of x plus so many quarter turns, in float64. Whole turns are dropped exactly, however large x is."""
+    wide = Doubles.widened(x)
+    turns = wide.like(quarter_turns / 4)
+    for piece in _TURNS_PER_RADIAN:
+        product = wide * piece
+        turns += (product - product.rounded()).replaced(~product.is_below(2.0**51), product - product)
+    halves = (turns * 2.0).rounded()
+    angle = (turns - halves * 0.5) * (2 * math.pi)
+    sine = angle * _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
+    is_odd = (halves * 0.5).rounded().compare("one", halves * 0.5)
+    return sine.replaced(is_odd, sine * -1.0).narrowed(x)
 
 
 def _pow(base: Vector, exponent: Vector) -> Vector:
@@ -154,6 +184,7 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "div": Vector.__truediv__,
     "floor_div": _floor_div,
     "mod": _mod,
+    "fmod": _fmod,
     "pow": _pow,
     "max": Vector.at_least,
     "min": Vector.at_most,
@@ -166,6 +197,8 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "gelu": _gelu,
     "tanh": _tanh,
     "sigmoid": _sigmoid,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 1),
     "floor": _floor,
     "round": _round,
     "saturate": lambda x, low, high: (low.at_least(x).at_most(high) + _ROUNDER) - _ROUNDER,
@@ -185,23 +218,46 @@ def _lone_products(expression: Expression) -> frozenset[Expression]:
     return frozenset(term for term, count in uses.items() if term.function == "mul" and count == 1)
 
 
-def evaluate(expression: Expression, arguments: Sequence[Vector], target: Target) -> Vector:
+def evaluate(
+    expression: Expression,
+    arguments: Sequence[Vector],
+    target: Target,
+    cast: Callable[[Vector, DType], Vector] = Vector.converted,
+) -> Vector:
     """Products fuse with sums here, not in LLVM, so that every tile of a kernel rounds alike."""
 
+    def number(value: float, dtype: DType) -> Vector:
+        return Vector(arguments[0].function, dtype, arguments[0].lanes, splat_text(value, dtype))
+
     def condition(term: Expression) -> Flag:
-        if term.function in _COMPARISONS:
-            return value(term.operands[0]).compare(_COMPARISONS[term.function], value(term.operands[1]))
-        return value(term).compare("une", 0.0)
+        name, dtype = _typed(term)
+        if name not in _COMPARISONS:
+            return result(term).is_nonzero()
+        predicate = (_COMPARISONS if dtype == FLOAT else integer_math.COMPARISONS)[name]
+        return value(term.operands[0], dtype).compare(predicate, value(term.operands[1], dtype))
+
+    def value(term: Expression, dtype: DType = FLOAT) -> Vector:
+        if term.function == "literal":
+            return number(term.number, dtype)
+        if _typed(term)[0] in _COMPARISONS:
+            return number(0, dtype).replaced(condition(term), 1)
+        return cast(result(term), dtype)
 
     @cache
-    def value(term: Expression) -> Vector:
-        name, operands, zero = term.function, term.operands, arguments[0].like(0.0)
-        if not operands:
-            return arguments[int(term.number)] if name == "argument" else zero.like(term.number)
-        if name in _COMPARISONS:
-            return zero.replaced(condition(term), 1.0)
+    def result(term: Expression) -> Vector:
+        """In the type that its primitive works in."""
+        (name, dtype), operands = _typed(term), term.operands
+        if name == "argument":
+            return arguments[int(term.number)]
+        if name == "literal" or name in _COMPARISONS:
+            return value(term, dtype)
         if name == "where":
-            return value(operands[2]).replaced(condition(operands[0]), value(operands[1]))
+            return value(operands[2], dtype).replaced(condition(operands[0]), value(operands[1], dtype))
+        if dtype != FLOAT:
+            integers = [value(operand, dtype) for operand in operands]
+            if name in integer_math.DIVISIONS:
+                return integer_math.DIVISIONS[name](integers[0], integers[1], target)
+            return integer_math.FUNCTIONS[name](*integers)
         if name == "saturate" and target.rounds:
             x, low, high = map(value, operands)
             return low.at_least(x).at_most(high).call("roundeven")
@@ -212,7 +268,11 @@ def evaluate(expression: Expression, arguments: Sequence[Vector], target: Target
                 return value(product.operands[0]).multiply_add(value(product.operands[1]), value(addend))
         return _FUNCTIONS[name](*map(value, operands))
 
-    return value(expression)
+    return result(expression)
+
+
+def _typed(term: Expression) -> tuple[str, DType]:
+    return INTEGER_PRIMITIVES.get(term.function, (term.function, FLOAT))
 
 
 @cache

@@ -57,6 +57,7 @@ def compile_plan(
         threads=plan.threads,
         steps=concrete(plan.steps),
         passes=concrete(plan.passes),
+        checks=plan.checks,
     )
 
 

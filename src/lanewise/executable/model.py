@@ -31,6 +31,7 @@ class CompiledPlan:
     threads: int
     steps: Sequence[StepInfo]
     passes: int  # the table computes one such part of every input and output, and is walked for each
+    checks: tuple[tuple[str, str], ...] = ()  # that kernels make: the node, and the text of the error
 
     @property
     def workspace_bytes(self) -> int:

@@ -20,6 +20,9 @@ TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 11
 MOST_STAGES = 16  # in one chain
 SCRATCH, ARENA, FIRST_INPUT = range(3)  # positions in `bases`
 ALIGNMENT = 64  # bytes, of the arena, each thread's scratch and each constant
+# The arena starts with a note for each of the plan's checks, which is cleared before the walk. It is three
+# int64: whether the check has failed, the value, and its limit.
+NOTE_BYTES = 24
 
 # Offsets in the control block. Each field has a pair of cache lines to itself.
 LINE = 128

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from lanewise.codegen.linking import EntryBuilder
 from lanewise.codegen.values import Pointer
 from lanewise.executable.model import CompiledPlan
-from lanewise.executable.table import ALIGNMENT, ARENA, FIRST_INPUT, LINE, SCRATCH, control_bytes
-from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, CInterface
+from lanewise.executable.table import ALIGNMENT, ARENA, FIRST_INPUT, LINE, NOTE_BYTES, SCRATCH, control_bytes
+from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, ERROR_INPUT, CInterface
 from lanewise.graph.sizes import round_up
 
 CPU_IS_ABLE, WEIGHTS = "lanewise.check_cpu", "lanewise.weights"
@@ -44,6 +44,7 @@ def run_module(interface: CInterface, linked: Linked) -> str:
     k = EntryBuilder(interface.target)
     workspace = _take_arguments(k, interface, linked)
     _walk(k, linked, workspace, k.null())
+    _require_no_faults(k, interface, linked, workspace)
     return k.finish(f"{interface.name}_run")
 
 
@@ -74,6 +75,7 @@ def work_module(interface: CInterface, linked: Linked) -> str:
                 k.call(k.code(linked.plan.serve), control, thread, 1)
         k.spin_hint()
         again.append(k.load_acquire(state + _DONE).equals(0))
+    _require_no_faults(k, interface, linked, workspace)
     return k.finish(f"{interface.name}_work")
 
 
@@ -98,7 +100,15 @@ def _take_arguments(k: EntryBuilder, interface: CInterface, linked: Linked) -> P
     for number in k.range(0, len(linked.plan.constants)):
         offset = k.load_integer(k.data(linked.offsets, k.word) + number)
         k.store_pointer(k.data(WEIGHTS) + offset, slot + number)
+    for number in k.range(0, len(linked.plan.checks)):
+        k.store_own(k.scalar(0), (arena + number * NOTE_BYTES).to(k.word))
     return workspace
+
+
+def _require_no_faults(k: EntryBuilder, interface: CInterface, linked: Linked, workspace: Pointer) -> None:
+    for number in range(len(linked.plan.checks)):
+        note = workspace + linked.arena_start(interface) + number * NOTE_BYTES
+        k.require(k.load_own(note.to(k.word)).equals(0), ERROR_INPUT)
 
 
 def _walk(k: EntryBuilder, linked: Linked, workspace: Pointer, control: Pointer) -> None:

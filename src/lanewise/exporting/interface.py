@@ -7,7 +7,7 @@ from lanewise.graph.node import DType
 from lanewise.graph.sizes import Shape
 from lanewise.targets import Target
 
-ERROR_CPU, ERROR_ARGUMENT = 1, 2
+ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT = 1, 2, 3
 FUNCTIONS = ("run", "prepare", "work")
 
 

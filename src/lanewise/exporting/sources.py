@@ -6,7 +6,7 @@ from importlib.resources import files
 from string import Template
 from urllib.parse import quote
 
-from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, CArray, CInterface
+from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, ERROR_INPUT, CArray, CInterface
 
 _LONGEST_NAME = 48
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
@@ -24,6 +24,7 @@ def c_sources(interface: CInterface, workspace_bytes: int) -> dict[str, str]:
         "workspace_bytes": workspace_bytes,
         "error_cpu": ERROR_CPU,
         "error_argument": ERROR_ARGUMENT,
+        "error_input": ERROR_INPUT,
     }
     constants, stems = [], []
     for role, tensors in (("INPUT", interface.inputs), ("OUTPUT", interface.outputs)):

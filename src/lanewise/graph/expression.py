@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,10 @@ def _erf(x: Any) -> Any:
     return np.vectorize(math.erf, otypes=[np.result_type(x)])(x)
 
 
+def truncated_quotient(a: Any, b: Any) -> Any:
+    return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
+
+
 # Each primitive's NumPy meaning. `max` and `min` pass on a NaN in their first operand only, as x86 does.
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -25,6 +30,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "floor_div": lambda a, b: np.floor(np.divide(a, b, dtype=np.float64)).astype(np.result_type(a, b)),
     "mod": np.mod,
+    "fmod": np.fmod,
     "pow": np.power,
     "max": lambda a, b: np.where(a < b, b, a),
     "min": lambda a, b: np.where(a > b, b, a),
@@ -37,6 +43,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "gelu": lambda x: x * (_erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
     "tanh": np.tanh,
     "sigmoid": _sigmoid,
+    "sin": np.sin,
+    "cos": np.cos,
     "floor": np.floor,
     "round": np.rint,
     # Rounded, and within whole bounds below 2**22. NaN gives the lower one.
@@ -51,6 +59,21 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 # The same arithmetic, but each result is rounded by itself: none may be fused, reordered or approximated.
 STRICT = {name: f"strict_{name}" for name in ("add", "sub", "mul", "div")}
 PRIMITIVES |= {strict: PRIMITIVES[name] for name, strict in STRICT.items()}
+
+# Those primitives work in float32. These wrap around, and give zero for a division by zero.
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    **{name: PRIMITIVES[name] for name in ("add", "sub", "mul", "mod", "fmod", "max", "min", "neg", "abs")},
+    **{name: PRIMITIVES[name] for name in ("less", "less_equal", "equal", "where")},
+    "div": truncated_quotient,
+    "floor_div": np.floor_divide,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+# Each is a primitive for both types, such as `int64_add`, which casts its operands to that type.
+INTEGER_PRIMITIVES: dict[str, tuple[str, np.dtype[Any]]] = {
+    f"{kind}_{name}": (name, np.dtype(kind)) for kind in ("int32", "int64") for name in _ON_INTEGERS
+}
 
 
 class Expression:
@@ -107,6 +130,10 @@ class Expression:
         centred = self.operands[0] if self.function == "strict_add" else self
         return centred.function == "saturate"
 
+    @property
+    def has_integers(self) -> bool:
+        return "int32_" in self.text or "int64_" in self.text
+
     def fold(self, visit: Callable[["Expression", list[T]], T]) -> T:
         """Combine results from the leaves up, visiting each distinct subexpression once."""
         results: dict[str, T] = {}
@@ -136,6 +163,11 @@ class Expression:
         def compute(term: Expression, operands: list[Any]) -> Any:
             if term.function == "argument":
                 return arguments[int(term.number)]
+            if term.function in INTEGER_PRIMITIVES:
+                name, dtype = INTEGER_PRIMITIVES[term.function]
+                return _ON_INTEGERS[name](*[np.asarray(x).astype(dtype) for x in operands])
+            if self.has_integers:
+                operands = [np.asarray(x, np.float32) for x in operands]
             return PRIMITIVES[term.function](*operands) if operands else term.number
 
         with np.errstate(all="ignore"):
@@ -156,6 +188,19 @@ def literal(value: float) -> Expression:
 
 def call(function: str, *operands: Term) -> Expression:
     return Expression(function, tuple([o if isinstance(o, Expression) else literal(o) for o in operands]))
+
+
+@lru_cache(maxsize=256)
+def in_type(expression: Expression, dtype: np.dtype[Any]) -> Expression:
+    """The formula for operands of this type. Narrow integers are computed as int32."""
+    if dtype.kind not in "iu":
+        return expression
+    kind = "int64" if dtype.itemsize == 8 else "int32"
+
+    def rebuild(term: Expression, operands: list[Expression]) -> Expression:
+        return Expression(f"{kind}_{term.function}", tuple(operands)) if operands else term
+
+    return expression.fold(rebuild)
 
 
 IDENTITY = argument(0)

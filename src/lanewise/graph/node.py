@@ -21,6 +21,7 @@ UINT8: DType = np.dtype(np.uint8)
 INT8: DType = np.dtype(np.int8)
 INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
 Fact = TypeVar("Fact")
 
 _LARGEST_KEY = 256  # nodes

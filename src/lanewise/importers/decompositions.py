@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.expression import IDENTITY, Expression, X, Y, call
+from lanewise.graph.expression import IDENTITY, Expression, X, Y, Z, call, in_type
 from lanewise.graph.node import FLOAT, Array, DType, Node, Operator, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
 from lanewise.graph.operators.tables import Tabulated, settled
-from lanewise.importers.dtypes import EXACT, NATIVE, NUMBERS
+from lanewise.importers.dtypes import BOOL, EXACT, NATIVE, NUMBERS
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Limit, Operands, type_of
 
@@ -42,19 +42,11 @@ def cast(x: Node, dtype: DType) -> Node:
 
 
 def cast_limits(target: Callable[[Operation], DType]) -> dict[str, Limit]:
-    """The casts that generated code, which goes through float32, would get wrong."""
-
     def is_rare(op: Operation, operands: Operands) -> bool:
         source = operands[0]
         return not {type_of(operands, 0), target(op)} <= (NATIVE if source and source.is_data else NUMBERS)
 
-    def loses_digits(op: Operation, operands: Operands) -> bool:
-        source = operands[0]
-        if source is None or not source.is_data or source.is_index or source.dtype in EXACT:
-            return False
-        return target(op).kind in "iu" and target(op) != source.dtype
-
-    return {"other types": is_rare, "run-time int32 or int64 to another integer": loses_digits}
+    return {"other types": is_rare}
 
 
 def scalar(x: Node) -> float | None:
@@ -72,8 +64,32 @@ def folded(function: Callable[..., Array], *inputs: Node) -> Node:
     return settled(Tabulated(function, (), shape, inputs[0].dtype)(*inputs))
 
 
-def truncated_quotient(a: Array, b: Array) -> Array:
-    return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
+def positive_part(x: Array) -> Array:
+    return np.asarray(np.maximum(x, 0))
+
+
+def arithmetic(formula: Expression, function: Callable[..., Array], *inputs: Node) -> Node:
+    """In the inputs' own type. `function` is the formula in NumPy, for constants that are not float32."""
+    check_same_type(*inputs)
+    if inputs[0].dtype != FLOAT and all(x.is_constant for x in inputs):
+        return folded(function, *inputs)
+    return Map(in_type(formula, inputs[0].dtype), inputs[0].dtype)(*inputs)
+
+
+def _exactly(formula: Expression, result: DType, *inputs: Node) -> Node:
+    """For a formula that only compares and picks. Constants fold in their own type as it stands."""
+    wide = [x.dtype for x in inputs if x.dtype not in EXACT and x.dtype.kind == "i"]
+    if wide and not all(x.is_constant for x in inputs):
+        formula = in_type(formula, max(wide))
+    return Map(formula, result)(*inputs)
+
+
+def compare(comparison: str, a: Node, b: Node) -> Node:
+    return _exactly(COMPARISONS[comparison], BOOL, a, b)
+
+
+def where(condition: Node, a: Node, b: Node) -> Node:
+    return _exactly(call("where", X, Y, Z), a.dtype, condition, a, b)
 
 
 def check_same_type(first: Node, *others: Node) -> None:

@@ -16,7 +16,6 @@ from lanewise.graph.sizes import unfixed
 from lanewise.graph.source import DeclaredShapes, Fallback, Loop, Part, Source, Subgraph, TensorInfo, fits
 from lanewise.importers import loops
 from lanewise.importers.decompositions import LARGEST_FOLD, computed_type
-from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.operation import Body, Operation
 from lanewise.importers.ordering import running_order
 from lanewise.importers.registry import ImportRule, OperandInfo, Operands, Rules
@@ -163,7 +162,8 @@ class _Partition:
                 self.unknown.add(name)
 
     def _native(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> BoundRule | None:
-        bound = BoundRule(operation, rule.build, results)
+        types = {name: self.operands[name].dtype for name in operation.inputs if name and rule.exact_types}
+        bound = BoundRule(operation, rule.build, results, types)
         subgraph, is_data, is_fixed = self.ready[operation.guard], False, True
         needed = []  # run-time data whose values the rule must know
         for position, name in enumerate(operation.inputs):
@@ -179,11 +179,8 @@ class _Partition:
             return bound
         self.bound_rules[subgraph].append(bound)
         self.by_value[subgraph].update(needed)
-        first = self.operands[operation.inputs[0]]
-        only_moves_first = rule.types == NATIVE and len(operation.inputs) <= 1 + len(rule.known)
-        is_index = rule.finds_index or (first.is_index and only_moves_first)
         for name, dtype in self._named(operation, results):
-            self.operands[name] = OperandInfo(dtype, is_data=is_data, is_index=is_index)
+            self.operands[name] = OperandInfo(dtype, is_data=is_data)
             self.made_in[name] = self.ready[name] = subgraph
         return None
 

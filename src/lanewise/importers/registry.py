@@ -19,7 +19,6 @@ class OperandInfo:
     rank: int | None = None
     constant: Node | None = None  # if the file fixes its value
     is_data: bool = True  # whether it depends on the values of the model's inputs, not only their shapes
-    is_index: bool = False  # whether it comes from ArgMax or ArgMin, so that float32 holds it exactly
 
 
 Operands = Sequence[OperandInfo | None]
@@ -40,7 +39,7 @@ class ImportRule:
     measured: Collection[int] = ()  # inputs of which it needs only the shape or type
     types: frozenset[DType] = FLOATS  # of the run-time data that it takes
     folds: bool = False  # whether it takes other types too, when no input is run-time data
-    finds_index: bool = False
+    exact_types: bool = False  # whether it needs integers in their own type, never held as float32
     main: int = 0  # the input whose type the results have, unless `results` says otherwise
     results: Callable[[Operation, Operands], Sequence[DType]] | None = None
     limits: Mapping[str, Limit] = field(default_factory=dict)  # cases that are not native, by name

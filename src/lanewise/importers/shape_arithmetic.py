@@ -8,15 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.expression import Expression
+from lanewise.graph.expression import Expression, truncated_quotient
 from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.tables import SizeTensor, Tabulated, elements_of, tensor_of
 from lanewise.graph.sizes import concrete, is_size, larger, smaller, to_float32, unfixed
-from lanewise.importers.decompositions import truncated_quotient
-
-_LARGEST_EXACT = 1 << 53  # reductions go by way of float64
 
 
 def _truncated_quotient(a: int, b: int) -> int:
@@ -69,7 +66,7 @@ def _elements(node: Node) -> Array:
         return concrete(op).evaluate(*inputs)
     if isinstance(op, Reduce) and op.kind in ("sum", "prod") and node.dtype.kind == "i" and node.rank == 1:
         total = (sum if op.kind == "sum" else math.prod)(inputs[0].tolist())
-        if op.axes and all(0 <= number < _LARGEST_EXACT for number in (total, *inputs[0])):
+        if op.axes and 0 <= total <= np.iinfo(node.dtype).max:
             return _objects([total], node)
     if isinstance(op, Map) or (isinstance(op, Tabulated) and op.function in _ON_INTEGERS):
         operands = [np.broadcast_to(array, node.shape).ravel().tolist() for array in inputs]

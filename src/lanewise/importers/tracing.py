@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class BoundRule:
     operation: Operation
     build: Build
     results: Sequence[DType]
+    types: Mapping[str, DType] = field(default_factory=dict)  # to which inputs are cast first
 
     def apply(self, values: dict[str, Node]) -> None:
         operation = self.operation
@@ -35,7 +36,9 @@ class BoundRule:
             values |= {name: Constant(np.zeros(0, dtype))() for name, dtype in named if name}
             return
         with made_from(operation.label), refusing("invalid inputs or attributes"):
-            built = self.build(operation, *[values[name] if name else None for name in operation.inputs])
+            typed = {name: cast(values[name], dtype) for name, dtype in self.types.items()}
+            inputs = [typed.get(name, values[name]) if name else None for name in operation.inputs]
+            built = self.build(operation, *inputs)
             nodes = (built,) if isinstance(built, Node) else built
             for position, name in enumerate(operation.outputs):
                 if name:

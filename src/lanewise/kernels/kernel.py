@@ -44,9 +44,13 @@ class KernelBuilder(VectorBuilder):
         return (base + address.offset).to(element_type(dtype))
 
     def apply(self, expression: Expression, arguments: Sequence[Vector], dtype: DType) -> Vector:
-        """The expression in float32, cast to `dtype`. A mere copy or cast does not go by way of floats."""
+        """The expression, cast to `dtype`. A mere copy or cast does not go by way of floats."""
         if expression == IDENTITY:
             return self.cast(arguments[0], dtype)
+        if expression.has_integers:
+            return self.cast(
+                evaluate(expression, arguments or [self.splat(0)], self.target, self.cast), dtype
+            )
         floats = [self.cast(argument, FLOAT) for argument in arguments] or [self.splat(0)]
         if expression.gives_codes and dtype.kind in "iu" and dtype.itemsize < FLOAT.itemsize:
             return evaluate(in_low_bits(expression), floats, self.target).bitcast(INT32).converted(dtype)

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 
 from lanewise.codegen.values import Scalar, Vector
 from lanewise.graph.expression import X, call
-from lanewise.graph.node import FLOAT
+from lanewise.graph.node import FLOAT, INT32, INT64, DType
 from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.operators.rowwise import Normalise
 from lanewise.kernels.arguments import Word
@@ -47,6 +47,11 @@ class RowKernel(Kernel):
         for rows in self.axes.walk(nest):
             self.emit_rows(k, rows, input, output)
 
+    @property
+    def arithmetic(self) -> DType:
+        """float32 holds every value of the narrower types."""
+        return self.input.dtype if self.input.dtype in (INT32, INT64) else FLOAT
+
     @abstractmethod
     def emit_rows(self, k: KernelBuilder, rows: Rows, input: Strided, output: Strided) -> None: ...
 
@@ -63,16 +68,33 @@ class Reduction(RowKernel):
         if self.operator.finds_index:
             result = self._position(k, rows, input)
         else:
-            result = rows.total(self.operator.kind, lambda piece: k.cast(piece.load(input), FLOAT))
+            dtype = self.arithmetic
+            result = rows.total(self.operator.kind, lambda piece: k.cast(piece.load(input), dtype), dtype)
         rows.start.store(k.cast(result, self.output.dtype), output)
 
     def _position(self, k: KernelBuilder, rows: Rows, input: Strided) -> Vector:
-        best = [k.splat(self.operator.identity), k.splat(0)]
+        dtype = self.arithmetic
+        best = [k.splat(self.operator.identity(dtype), dtype), k.splat(0)]
         for (index,) in rows.nest.places([self.axes.kept], best):
-            value = k.cast(input.load(input.at([*rows.outer, index, rows.column]), rows.lanes), FLOAT)
+            value = k.cast(input.load(input.at([*rows.outer, index, rows.column]), rows.lanes), dtype)
             better = value > best[0] if self.operator.kind == "argmax" else value < best[0]
             best[:] = best[0].replaced(better, value), best[1].replaced(better, k.index_vector(index))
         return best[1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowRunningSum(RowKernel):
+    """Each lane has a row of its own."""
+
+    @property
+    def label(self) -> str:
+        return "running sum"
+
+    def emit_rows(self, k: KernelBuilder, rows: Rows, input: Strided, output: Strided) -> None:
+        total = [k.splat(0, self.input.dtype)]
+        for piece in rows.pieces(total):
+            total[0] += piece.load(input)
+            piece.store(total[0], output)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,10 +15,10 @@ from lanewise.targets import CACHE_LINE
 class Buffer:
     """Memory whose address is settled last. `position` numbers inputs and outputs."""
 
-    kind: Literal["arena", "scratch", "input", "output", "constant"]
+    kind: Literal["arena", "scratch", "input", "output", "constant", "fault"]
     size: int  # in bytes
     position: int = 0
-    key: Hashable = None  # a constant's identity, by which plans share it
+    key: Hashable = None  # a constant's identity, by which plans share it; a fault's text
     contents: Callable[[], Array] | None = None
     source: Node | None = None  # of a constant that depends on the dimensions
 
@@ -184,6 +184,11 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 def _arena_buffer(elements: int, dtype: DType) -> Buffer:
     """Products read narrow elements a 32-bit word at a time, so a word may start at the last element."""
     return Buffer("arena", elements * dtype.itemsize + max(4 - dtype.itemsize, 0))
+
+
+def fault_address(text: str) -> Address[int]:
+    """Where a kernel notes a bad value. The error has this text, with `{value}` and `{limit}` filled in."""
+    return Address(Buffer("fault", 0, key=text), 0)
 
 
 def plain_view(shape: Shape, dtype: DType = FLOAT, order: Sequence[int] | None = None) -> View:

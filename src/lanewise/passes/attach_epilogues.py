@@ -23,6 +23,8 @@ _PRODUCERS = (Conv, ConvTranspose, MatMul, NormaliseChannels, Pool, Resample, Se
 def attach_epilogues(node: Node, op: Map, readers: Readers) -> Node | None:
     if not all(x.dtype in PIXEL_TYPES or isinstance(x.op, Integer) for x in (node, *node.inputs)):
         return None
+    if op.expression.has_integers:
+        return None
     for kind in _PRODUCERS:
         for position, x in enumerate(node.inputs):
             if (

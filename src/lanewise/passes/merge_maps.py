@@ -6,7 +6,7 @@ Map(x + 3) -> Map(clip) -> Map(x * y) -> Map(y / 6)   becomes   Map(x * clip(x +
 import math
 from functools import lru_cache
 
-from lanewise.graph.expression import Expression, argument, literal
+from lanewise.graph.expression import IDENTITY, INTEGER_PRIMITIVES, Expression, argument, literal
 from lanewise.graph.node import FLOAT, Constant, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.sizes import same_shape
@@ -22,12 +22,22 @@ def merge_maps(node: Node, op: Map, readers: Readers) -> Node | None:
     while True:
         sources = (x for x in node.inputs if isinstance(x.op, Map) and not x.is_constant and readers[x] <= 1)
         for source in sources:
-            exact = source.dtype == FLOAT or needs_no_cast(source)
+            exact = _may_skip_cast(source, node)
             if exact and same_shape(source.shape, node.shape) and (merged := _absorb(node, source, readers)):
                 node = merged
                 break
         else:
             return node
+
+
+def _may_skip_cast(source: Node, reader: Node) -> bool:
+    assert isinstance(source.op, Map) and isinstance(reader.op, Map)
+    if source.op.expression.function not in INTEGER_PRIMITIVES:
+        return source.dtype == FLOAT or needs_no_cast(source)
+    name, dtype = INTEGER_PRIMITIVES[source.op.expression.function]
+    if source.dtype == FLOAT:  # any primitive that reads it rounds it to float32 too, but a cast does not
+        return reader.op.expression != IDENTITY
+    return source.dtype == dtype or name in ("less", "less_equal", "equal")
 
 
 def needs_no_cast(node: Node) -> bool:
@@ -73,6 +83,8 @@ def _round_number(x: Node) -> float | None:
     if not isinstance(x.op, Constant) or x.op.array.size != 1:
         return None
     number = float(x.op.array.item())
+    if x.dtype.kind in "iu" and abs(number) > 1 << 24:  # a literal is a float32
+        return None
     return number if math.isfinite(number) and (number * 4).is_integer() else None
 
 

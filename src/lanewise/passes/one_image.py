@@ -6,7 +6,8 @@ Conv((8, 3, h, w))   becomes   Conv((1, 3, h, w)), to be run 8 times
 from dataclasses import replace
 
 from lanewise.graph.node import Graph, Input, Node, made_from
-from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
+from lanewise.graph.operators.indexing import Indexing
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.operators.ranking import Choice
@@ -50,7 +51,7 @@ def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:
         return None
     if isinstance(op, Reshape):
         return kept_axis(first.shape, axes[first], node.shape)
-    if len(found) > 1:
+    if len(found) > 1 or isinstance(op, Indexing):
         return None
     (axis,) = found
     constants = [x for x in node.inputs if x.is_constant]
@@ -60,7 +61,7 @@ def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:
         apart = all(x.rank < node.rank - axis or x.shape[axis - node.rank] == 1 for x in constants)
         if isinstance(op, MatMul) and axis >= node.rank - 2:
             apart = axis == node.rank - 2 and node.inputs[1].is_constant
-    elif isinstance(op, Concat | Gather | Slice):
+    elif isinstance(op, Concat | Gather | RunningSum | Slice):
         apart = op.axis != axis and not constants
     elif isinstance(op, Reduce | Rowwise):
         apart = axis not in op.axes

@@ -47,6 +47,7 @@ class Workspace:
 
     def __init__(self, memory: Array) -> None:
         self.memory, self.address, self.size = memory, address_of(memory), len(memory)
+        self.bytes = memory.data
 
 
 class Workspaces:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lanewise.errors import ModelError, reraise_from_signal_handler
+from lanewise.errors import InputError, ModelError, reraise_from_signal_handler
 from lanewise.executable.model import CompiledPlan
-from lanewise.executable.table import FIRST_INPUT
+from lanewise.executable.table import FIRST_INPUT, NOTE_BYTES
 from lanewise.graph.node import Array
 from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import Workspaces, address_of
@@ -31,6 +31,7 @@ class Program:
         self._pack_bases = struct.Struct(f"{FIRST_INPUT + plan.input_count + len(plan.outputs)}P").pack
         self._constant_bases = np.array([*map(address_of, plan.constants)], np.uintp).tobytes()
         words = address_of(plan.table), address_of(self._kernels), plan.scratch_bytes, 0, len(plan.steps)
+        self._no_faults = bytes(len(plan.checks) * NOTE_BYTES)
         self._arguments = tuple(map(_word, words))
 
     def new_outputs(self) -> list[Array]:
@@ -59,6 +60,8 @@ class Program:
         workspace = self._workspaces.take(self._workspace_bytes)
         arena = workspace.address
         bases = self._pack_bases(arena + self.plan.arena_bytes, arena, *addresses) + self._constant_bases
+        if self._no_faults:
+            workspace.bytes[: len(self._no_faults)] = self._no_faults
         if steps is not None:
             for part in steps:
                 arguments = table, kernels, bases, scratch_bytes, _word(part.start), _word(part.stop)
@@ -68,4 +71,14 @@ class Program:
             process_pool().run(self._walk, arguments, self._serve, self.plan.threads)
         else:
             self._walk(table, kernels, bases, scratch_bytes, first, end, None)
+        notes = self._no_faults and workspace.bytes[: len(self._no_faults)].tobytes()
         self._workspaces.give_back(workspace)
+        if notes != self._no_faults:
+            self._raise_first(notes)
+
+    def _raise_first(self, notes: bytes) -> None:
+        """Later faults may only follow from the first."""
+        for (node, text), note in zip(self.plan.checks, struct.iter_unpack("3q", notes), strict=True):
+            failed, value, limit = note
+            if failed:
+                raise InputError(f"{node}: {text.format(value=value, limit=limit)}")

@@ -12,8 +12,8 @@ from lanewise.scheduling.steps import Step
 _LONG_LIFE = 256  # steps; looking for gaps that last longer would make planning quadratic
 
 
-def allocate(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset, and the arena's size.
+def allocate(steps: Sequence[Step], floor: int = 0) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset, from `floor` up, and the arena's size.
 
     Typical sizes decide only which buffer lies above which. Each then rests on the highest of those that lie
     below it during its life, so no two overlap at any size.
@@ -23,7 +23,7 @@ def allocate(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
         for buffer in step.buffers:
             if buffer.kind == "arena":
                 lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
-    offsets, floor = {}, 0
+    offsets = {}
     for buffer in [buffer for buffer, life in lives.items() if len(life) - 1 > _LONG_LIFE]:
         offsets[buffer], floor = floor, floor + round_up(buffer.size, ALIGNMENT)
         del lives[buffer]

@@ -11,6 +11,7 @@ from lanewise.executable.table import (
     ARENA,
     FIRST_INPUT,
     MOST_STAGES,
+    NOTE_BYTES,
     SCRATCH,
     TASK_WORDS,
     Callee,
@@ -44,6 +45,7 @@ class Plan:
     threads: int
     steps: tuple[StepInfo, ...]
     passes: int = 1  # the table computes one such part of every input and output, and is walked for each
+    checks: tuple[tuple[str, str], ...] = ()  # that kernels make: the node, and the text of the error
 
     @property
     def table(self) -> Array:
@@ -57,13 +59,22 @@ class Plan:
 def assemble(
     steps: Sequence[Step], inputs: int, outputs: Sequence[tuple[Shape, DType]], target: Target
 ) -> Plan:
-    offsets, arena_bytes = allocate(steps)
+    checks = {
+        buffer: (call.origin[0] if call.origin else call.kernel.label, str(buffer.key))
+        for step in steps
+        if any(buffer.kind == "fault" for buffer in step.buffers)
+        for call in step.work
+        for buffer in call.buffers
+        if buffer.kind == "fault"
+    }
+    offsets, arena_bytes = allocate(steps, round_up(len(checks) * NOTE_BYTES, ALIGNMENT))
+    offsets |= {buffer: number * NOTE_BYTES for number, buffer in enumerate(checks)}
     first_bases = {"scratch": SCRATCH, "input": FIRST_INPUT, "output": FIRST_INPUT + inputs}
     constants: dict[Hashable, tuple[int, Buffer]] = {}
     kernels: dict[Kernel, int] = {}
 
     def address_words(buffer: Buffer, offset: int) -> tuple[int, int]:
-        if buffer.kind == "arena":
+        if buffer.kind in ("arena", "fault"):
             return ARENA, offsets[buffer] + offset
         if buffer.kind == "constant":
             base = FIRST_INPUT + inputs + len(outputs) + len(constants)
@@ -108,6 +119,7 @@ def assemble(
         round_up(reduce(larger, [step.scratch_bytes for step in steps], 0), ALIGNMENT),
         max([table[position] for position in table[: len(steps)]], default=1),
         tuple(infos),
+        checks=tuple(checks.values()),
     )
 
 

@@ -19,10 +19,10 @@ def test_an_output_that_is_listed_twice_appears_twice():
 
 def test_a_refusal_names_the_operators_that_follow_a_refused_one():
     net, quantised = LiteNet(), {"dtype": np.int8, "grid": (0.1, 0)}
-    x = net.add("SIN", net.input(np.int8([1, 2]), grid=(0.1, 0)), **quantised)
-    x = net.add("WHERE", net.add("ADD", x, x, **quantised), dtype=np.int64)
-    net.add("SQUARE", net.add("ABS", x, dtype=np.int64), dtype=np.int64)
+    x = net.add("MATRIX_DIAG", net.input(np.int8([1, 2]), grid=(0.1, 0)), **quantised)
+    x = net.add("UNIQUE", net.add("ADD", x, x, **quantised), dtype=np.int64)
+    net.add("EXP", net.add("SQRT", x, dtype=np.int64), dtype=np.int64)
     with pytest.raises(lanewise.UnsupportedError) as caught:
         lanewise.load(net.model())
     named = [part.split(" (")[0] for part in str(caught.value).split(": ")[1].split("; ")]
-    assert named == ["SIN", "WHERE", "ABS on int64", "SQUARE on int64"]
+    assert named == ["MATRIX_DIAG", "UNIQUE", "SQRT on int64", "EXP on int64"]

@@ -18,7 +18,8 @@ ReduceKind = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
 class Map(Operator):
     """A formula applied to each element, with broadcasting, then cast to `element`.
 
-    Generated code computes in float32 whatever the inputs' types; constants fold in their own type.
+    Generated code computes in float32 whatever the inputs' types, except in the integer primitives.
+    Constants fold in their own type.
     """
 
     expression: Expression
@@ -31,7 +32,7 @@ class Map(Operator):
         return self.element
 
     def evaluate(self, *inputs: Array) -> Array:
-        if FLOAT in (self.element, *[x.dtype for x in inputs]):
+        if FLOAT in (self.element, *[x.dtype for x in inputs]) and not self.expression.has_integers:
             inputs = tuple([x.astype(FLOAT, copy=False) for x in inputs])
         with np.errstate(all="ignore"):
             result = np.asarray(self.expression.evaluate(inputs)).astype(self.element, copy=False)
@@ -83,10 +84,11 @@ class Reduce(Operator):
     def finds_index(self) -> bool:
         return self.kind.startswith("arg")
 
-    @property
-    def identity(self) -> float:
+    def identity(self, dtype: DType = FLOAT) -> float:
         """The result for no elements."""
-        return {"sum": 0.0, "prod": 1.0, "max": -np.inf, "min": np.inf}[self.kind.removeprefix("arg")]
+        low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
+        low, high = (0, 1) if dtype.kind == "b" else (low, high)
+        return {"sum": 0, "prod": 1, "max": low, "min": high}[self.kind.removeprefix("arg")]
 
     def dtype(self, *inputs: Node) -> DType:
         if self.finds_index:
@@ -100,9 +102,27 @@ class Reduce(Operator):
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
         if self.finds_index:
-            numbers = np.where(x == x, x, self.identity)
+            numbers = np.where(x == x, x, self.identity()) if x.dtype.kind == "f" else x
             return np.asarray(getattr(np, self.kind)(numbers, self.axes[0], keepdims=True), np.int64)
         combine = {"sum": np.add, "prod": np.multiply, "max": np.fmax, "min": np.fmin}[self.kind]
         with np.errstate(all="ignore"):
-            wide = combine.reduce(x.astype(np.float64), self.axes, keepdims=True, initial=self.identity)
-            return np.asarray(wide).astype(self._result_type(x.dtype))
+            wide = x if x.dtype.kind in "iu" and x.dtype.itemsize >= 4 else x.astype(np.float64)
+            total = combine.reduce(wide, self.axes, keepdims=True, initial=self.identity(x.dtype))
+            return np.asarray(total).astype(self._result_type(x.dtype))
+
+
+@dataclass(frozen=True)
+class RunningSum(Operator):
+    """Each element plus all those before it along one axis, added in order."""
+
+    axis: int
+
+    def shape(self, *inputs: Node) -> Shape:
+        (x,) = inputs
+        if not 0 <= self.axis < x.rank:
+            raise ModelError(f"there is no axis {self.axis} in shape {x.shape}")
+        return x.shape
+
+    def evaluate(self, *inputs: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.cumsum(inputs[0], self.axis, inputs[0].dtype)

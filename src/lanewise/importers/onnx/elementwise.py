@@ -2,30 +2,31 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
 from lanewise.graph import activations
-from lanewise.graph.expression import Expression, X, Y, Z, call
+from lanewise.graph.expression import Expression, X, Y, call, truncated_quotient
 from lanewise.graph.node import FLOAT, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast
 from lanewise.importers import decompositions
 from lanewise.importers.decompositions import (
+    arithmetic,
     cast,
     cast_limits,
     check_same_type,
     computed_type,
-    folded,
     scalar,
 )
-from lanewise.importers.dtypes import BOOL, EXACT, NATIVE
+from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NATIVE, NUMBERS
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Operands, Rules, always, operand, type_of
 
 RULES = Rules()
+_computes = partial(RULES.add, types=ARITHMETIC, folds=True, exact_types=True)
 
 _SOFTPLUS = activations.relu(X) + decompositions.log1p(call("exp", -call("abs", X)))
 
@@ -33,6 +34,7 @@ _SOFTPLUS = activations.relu(X) + decompositions.log1p(call("exp", -call("abs", 
 ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
     "Ceil": (lambda: decompositions.CEIL, {}),
     "Celu": (lambda alpha: decompositions.elu(alpha, X / alpha), {"alpha": 1.0}),
+    "Cos": (lambda: call("cos", X), {}),
     "Elu": (decompositions.elu, {"alpha": 1.0}),
     "Erf": (lambda: call("erf", X), {}),
     "Exp": (lambda: call("exp", X), {}),
@@ -53,7 +55,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
         {"bias": 0.0, "lambd": 0.5},
     ),
     "Sigmoid": (lambda: activations.sigmoid(X), {}),
-    "Sign": (lambda: decompositions.SIGN, {}),
+    "Sin": (lambda: call("sin", X), {}),
     "Softplus": (lambda: _SOFTPLUS, {}),
     "Softsign": (lambda: X / (call("abs", X) + 1), {}),
     "Sqrt": (lambda: call("sqrt", X), {}),
@@ -62,17 +64,23 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
     "ThresholdedRelu": (lambda alpha: call("where", call("less", alpha, X), X, 0), {"alpha": 1.0}),
 }
 
-# The operator on float32, and the NumPy function for constants of other types.
-_ARITHMETIC: dict[str, tuple[Map, Callable[..., Array]]] = {
-    "Abs": (Map(call("abs", X)), np.abs),
-    "Neg": (Map(-X), np.negative),
-    "Add": (decompositions.ADD, np.add),
-    "Sub": (decompositions.SUBTRACT, np.subtract),
-    "Mul": (decompositions.MULTIPLY, np.multiply),
-    "Div": (Map(X / Y), decompositions.truncated_quotient),
-    "Max": (Map(call("max", X, Y)), np.maximum),
-    "Min": (Map(call("min", X, Y)), np.minimum),
-    "Sum": (decompositions.ADD, np.add),
+# Each formula, and its NumPy function for constants that are not float32.
+_ARITHMETIC: dict[str, tuple[Expression, Callable[..., Array]]] = {
+    "Abs": (call("abs", X), np.abs),
+    "Neg": (-X, np.negative),
+    "Relu": (activations.relu(X), decompositions.positive_part),
+    "Sign": (decompositions.SIGN, np.sign),
+    "Add": (X + Y, np.add),
+    "Sub": (X - Y, np.subtract),
+    "Mul": (X * Y, np.multiply),
+    "Div": (X / Y, truncated_quotient),
+    "Max": (call("max", X, Y), np.maximum),
+    "Min": (call("min", X, Y), np.minimum),
+    "Sum": (X + Y, np.add),
+    "BitwiseNot": (call("xor", X, -1), np.invert),
+    "BitwiseAnd": (call("and", X, Y), np.bitwise_and),
+    "BitwiseOr": (call("or", X, Y), np.bitwise_or),
+    "BitwiseXor": (call("xor", X, Y), np.bitwise_xor),
 }
 _COMPARISONS = {
     "Equal": "equal",
@@ -109,20 +117,19 @@ def parametric_relu(op: Operation, x: Node, slope: Node) -> Node:
     return Map(activations.leaky_relu(X, Y))(x, slope)
 
 
-@RULES.add("Abs", "Neg", folds=True)
+@_computes("Abs", "Neg", "Relu", "Sign")
+@_computes("BitwiseNot", types=INTEGERS)
 def unary(op: Operation, x: Node) -> Node:
-    operator, function = _ARITHMETIC[op.kind]
-    return operator(x) if x.dtype == FLOAT else folded(function, x)
+    return arithmetic(*_ARITHMETIC[op.kind], x)
 
 
-@RULES.add("Add", "Sub", "Mul", "Div", folds=True)
+@_computes("Add", "Sub", "Mul", "Div")
+@_computes("BitwiseAnd", "BitwiseOr", "BitwiseXor", types=INTEGERS)
 def binary(op: Operation, a: Node, b: Node) -> Node:
-    check_same_type(a, b)
-    operator, function = _ARITHMETIC[op.kind]
-    return operator(a, b) if a.dtype == FLOAT else folded(function, a, b)
+    return arithmetic(*_ARITHMETIC[op.kind], a, b)
 
 
-@RULES.add("Max", "Min", "Sum", folds=True)
+@_computes("Max", "Min", "Sum")
 def variadic(op: Operation, first: Node, *others: Node) -> Node:
     return reduce(lambda a, b: binary(op, a, b), others, first)
 
@@ -132,9 +139,10 @@ def average(op: Operation, first: Node, *others: Node) -> Node:
     return Map(X / (1 + len(others)))(reduce(decompositions.ADD, others, first))
 
 
-@RULES.add("Mod", types=frozenset(), folds=True)
+@_computes("Mod")
 def modulo(op: Operation, a: Node, b: Node) -> Node:
-    return folded(np.fmod if op.integer("fmod", 0) else np.mod, a, b)
+    name, function = ("fmod", np.fmod) if op.integer("fmod", 0) else ("mod", np.mod)
+    return arithmetic(call(name, X, Y), function, a, b)
 
 
 @RULES.add("Pow")
@@ -147,20 +155,20 @@ def _clip(low: float | None, high: float | None) -> Map:
     return Map(activations.clip(X, low, high))
 
 
-@RULES.add("Clip")
+@_computes("Clip")
 def clip(op: Operation, x: Node, low: Node | None = None, high: Node | None = None) -> Node:
-    if op.version < 11:
+    if op.version < 11 and x.dtype == FLOAT:
         return _clip(*[op.number(name) if name in op.attributes else None for name in ("min", "max")])(x)
     lowest, highest = low and scalar(low), high and scalar(high)
-    if (low and lowest is None) or (high and highest is None):
-        x = Map(call("max", X, Y))(x, low) if low else x
-        return Map(call("min", X, Y))(x, high) if high else x
+    if (low and lowest is None) or (high and highest is None) or x.dtype != FLOAT:
+        x = arithmetic(*_ARITHMETIC["Max"], x, low) if low else x
+        return arithmetic(*_ARITHMETIC["Min"], x, high) if high else x
     return _clip(lowest, highest)(x)
 
 
-@RULES.add(*_COMPARISONS, types=EXACT, folds=True, results=always(BOOL))
+@RULES.add(*_COMPARISONS, types=NATIVE, folds=True, results=always(BOOL))
 def compare(op: Operation, a: Node, b: Node) -> Node:
-    return Map(decompositions.COMPARISONS[_COMPARISONS[op.kind]], BOOL)(a, b)
+    return decompositions.compare(_COMPARISONS[op.kind], a, b)
 
 
 @RULES.add("Not", types=frozenset({BOOL}))
@@ -180,9 +188,9 @@ def is_infinite(op: Operation, x: Node) -> Node:
     return Map(call("max", above, below), BOOL)(x)
 
 
-@RULES.add("Where", types=EXACT, folds=True, main=1)
+@RULES.add("Where", types=NATIVE, folds=True, main=1)
 def where(op: Operation, condition: Node, a: Node, b: Node) -> Node:
-    return Map(call("where", X, Y, Z), a.dtype)(condition, a, b)
+    return decompositions.where(condition, a, b)
 
 
 def _target(op: Operation) -> DType:
@@ -196,13 +204,19 @@ def cast_to(op: Operation, x: Node) -> Node:
 
 @RULES.add(
     "CastLike",
-    types=EXACT,
+    types=NATIVE,
+    folds=True,
+    exact_types=True,
     measured=(1,),
     results=lambda op, operands: [type_of(operands, 1)],
-    limits={"a target that is not float32": lambda op, operands: type_of(operands, 1) != FLOAT},
+    limits={
+        "other types": lambda op, operands: (
+            type_of(operands, 1) not in NATIVE or type_of(operands, 0) not in NUMBERS
+        )
+    },
 )
 def cast_like(op: Operation, x: Node, like: Node) -> Node:
-    return cast(x, FLOAT)
+    return cast(x, like.dtype)
 
 
 @RULES.add("Identity", types=NATIVE, folds=True)

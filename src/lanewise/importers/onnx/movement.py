@@ -7,10 +7,11 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.operators.indexing import Combine
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
 from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.sizes import Shape, ceil_div
-from lanewise.importers import shaping
+from lanewise.importers import indexing, shaping
 from lanewise.importers.dtypes import INT64, NATIVE
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Rules, always
@@ -19,6 +20,8 @@ from lanewise.importers.shaping import axes_of, axis_of, integers
 RULES = Rules()
 _moves = partial(RULES.add, types=NATIVE, folds=True)
 _ZERO = np.zeros(1, FLOAT)
+_COMBINE: dict[str, Combine] = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+_MEAN = {"reduction=mean": lambda op, operands: op.attributes.get("reduction") == "mean"}
 _OPEN_ENDS = (np.iinfo(np.int32).max, np.iinfo(np.int64).max)
 
 
@@ -131,9 +134,30 @@ def slice_axes(
     return x
 
 
-@_moves("Gather", known=(1,))
+@_moves("Gather")
 def gather(op: Operation, x: Node, indices: Node) -> Node:
-    return shaping.gather(x, axis_of(op.integer("axis", 0), x.rank), indices)
+    return indexing.gather(x, axis_of(op.integer("axis", 0), x.rank), indices)
+
+
+@_moves("GatherElements")
+def gather_elements(op: Operation, x: Node, indices: Node) -> Node:
+    return indexing.elements(x, axis_of(op.integer("axis", 0), x.rank), indices).take(x)
+
+
+@_moves("GatherND")
+def gather_coordinates(op: Operation, x: Node, indices: Node) -> Node:
+    return indexing.coordinates(x, indices, op.integer("batch_dims", 0)).take(x)
+
+
+@_moves("Scatter", "ScatterElements", exact_types=True, limits=_MEAN)
+def scatter_elements(op: Operation, x: Node, indices: Node, updates: Node) -> Node:
+    places = indexing.elements(x, axis_of(op.integer("axis", 0), x.rank), indices)
+    return places.scatter(x, updates, _COMBINE[op.choice("reduction", *_COMBINE)])
+
+
+@_moves("ScatterND", exact_types=True, limits=_MEAN)
+def scatter_coordinates(op: Operation, x: Node, indices: Node, updates: Node) -> Node:
+    return indexing.coordinates(x, indices).scatter(x, updates, _COMBINE[op.choice("reduction", *_COMBINE)])
 
 
 @_moves("Expand", known=(1,))

@@ -16,7 +16,7 @@ from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import decompositions
 from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, SUBTRACT, swap_last
-from lanewise.importers.dtypes import EXACT, INT64
+from lanewise.importers.dtypes import INT64, NATIVE
 from lanewise.importers.onnx.movement import listed
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Rules, always
@@ -59,7 +59,7 @@ def reduce(op: Operation, x: Node, axes: Node | None = None) -> Node:
     return result if op.integer("keepdims", 1) else squeeze(result, chosen)
 
 
-@RULES.add("ArgMax", "ArgMin", types=EXACT, results=always(INT64), finds_index=True)
+@RULES.add("ArgMax", "ArgMin", types=NATIVE, results=always(INT64))
 def find_best(op: Operation, x: Node) -> Node:
     axis = axis_of(op.integer("axis", 0), x.rank)
     find = Reduce("argmax" if op.kind == "ArgMax" else "argmin", (axis,))

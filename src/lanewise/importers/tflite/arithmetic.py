@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph import activations
 from lanewise.graph.compositions import mean
-from lanewise.graph.expression import X, Y, Z, call
+from lanewise.graph.expression import Expression, X, Y, call, in_type, truncated_quotient
 from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Softmax
 from lanewise.importers import decompositions
-from lanewise.importers.decompositions import cast, check_same_type, folded, swap_last
-from lanewise.importers.dtypes import BOOL, EXACT, NATIVE
+from lanewise.importers.decompositions import arithmetic, cast, check_same_type, swap_last
+from lanewise.importers.dtypes import ARITHMETIC, BOOL, NATIVE
 from lanewise.importers.operation import Operation
 from lanewise.importers.quantisation import fitted_to_range
 from lanewise.importers.registry import Operands, Rules, always
@@ -26,6 +26,7 @@ RULES = Rules()
 
 _UNARY = {
     "CEIL": Map(decompositions.CEIL),
+    "COS": Map(call("cos", X)),
     "ELU": Map(decompositions.elu(1.0)),
     "EXP": Map(call("exp", X)),
     "FLOOR": Map(call("floor", X)),
@@ -39,6 +40,7 @@ _UNARY = {
     "ROUND": Map(call("round", X)),
     "RSQRT": Map(1 / call("sqrt", X)),
     "SIGN": Map(decompositions.SIGN),
+    "SIN": Map(call("sin", X)),
     "SQRT": Map(call("sqrt", X)),
     "SQUARE": decompositions.SQUARE,
     "TANH": Map(activations.tanh(X)),
@@ -47,18 +49,19 @@ _UNARY = {
 }
 _FUSED = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 
-# The operator on float32, and the NumPy function for integer constants.
-_BINARY: dict[str, tuple[Map, Callable[..., Array]]] = {
-    "ADD": (decompositions.ADD, np.add),
-    "SUB": (decompositions.SUBTRACT, np.subtract),
-    "MUL": (decompositions.MULTIPLY, np.multiply),
-    "DIV": (Map(X / Y), decompositions.truncated_quotient),
-    "FLOOR_DIV": (Map(call("floor_div", X, Y)), np.floor_divide),
-    "FLOOR_MOD": (Map(call("mod", X, Y)), np.mod),
-    "MAXIMUM": (Map(call("max", X, Y)), np.maximum),
-    "MINIMUM": (Map(call("min", X, Y)), np.minimum),
-    "SQUARED_DIFFERENCE": (Map((X - Y) * (X - Y)), lambda a, b: (a - b) ** 2),
+# Each formula, and its NumPy function for integer constants.
+_BINARY: dict[str, tuple[Expression, Callable[..., Array]]] = {
+    "ADD": (X + Y, np.add),
+    "SUB": (X - Y, np.subtract),
+    "MUL": (X * Y, np.multiply),
+    "DIV": (X / Y, truncated_quotient),
+    "FLOOR_DIV": (call("floor_div", X, Y), np.floor_divide),
+    "FLOOR_MOD": (call("mod", X, Y), np.mod),
+    "MAXIMUM": (call("max", X, Y), np.maximum),
+    "MINIMUM": (call("min", X, Y), np.minimum),
+    "SQUARED_DIFFERENCE": ((X - Y) * (X - Y), lambda a, b: (a - b) ** 2),
 }
+_ON_INTEGERS_TOO = ("ABS", "NEG", "RELU", "RELU6", "RELU_N1_TO_1", "SIGN", "SQUARE")
 _COMPARISONS = (
     "EQUAL",
     "NOT_EQUAL",
@@ -87,12 +90,19 @@ def activated(op: Operation, x: Node) -> Node:
     code = op.integer("FusedActivationFunction", 0)
     if code and code not in _FUSED:
         raise ModelError(f"there is no fused activation {code}")
-    return cast(_UNARY[_FUSED[code]](x), x.dtype) if code else x
+    return _applied(_FUSED[code], x) if code else x
 
 
+def _applied(kind: str, x: Node) -> Node:
+    if x.dtype != FLOAT and kind not in _ON_INTEGERS_TOO:
+        raise ModelError(f"{kind} is not defined for {x.dtype}")
+    return _UNARY[kind](x) if x.dtype == FLOAT else Map(in_type(_UNARY[kind].expression, x.dtype), x.dtype)(x)
+
+
+@RULES.add(*_ON_INTEGERS_TOO, types=ARITHMETIC)
 @RULES.add(*_UNARY)
 def unary(op: Operation, x: Node) -> Node:
-    return _UNARY[op.kind](x)
+    return _applied(op.kind, x)
 
 
 @RULES.add("QUANTIZE", "DEQUANTIZE", "DENSIFY")
@@ -117,16 +127,14 @@ def gelu(op: Operation, x: Node) -> Node:
     return Map(decompositions.tanh_gelu() if op.integer("Approximate", 0) else activations.gelu(X))(x)
 
 
-@RULES.add(*_BINARY, folds=True)
+@RULES.add(*_BINARY, types=ARITHMETIC, folds=True, exact_types=True)
 def binary(op: Operation, a: Node, b: Node) -> Node:
-    check_same_type(a, b)
-    operator, function = _BINARY[op.kind]
-    return activated(op, operator(a, b) if a.dtype == FLOAT else folded(function, a, b))
+    return activated(op, arithmetic(*_BINARY[op.kind], a, b))
 
 
-@RULES.add("ADD_N")
+@RULES.add("ADD_N", types=ARITHMETIC, exact_types=True)
 def total(op: Operation, first: Node, *others: Node) -> Node:
-    return reduce(decompositions.ADD, others, first)
+    return reduce(partial(arithmetic, *_BINARY["ADD"]), others, first)
 
 
 @RULES.add("POW")
@@ -134,9 +142,9 @@ def power(op: Operation, base: Node, exponent: Node) -> Node:
     return decompositions.power(base, exponent)
 
 
-@RULES.add(*_COMPARISONS, types=EXACT, folds=True, results=always(BOOL))
+@RULES.add(*_COMPARISONS, types=NATIVE, folds=True, results=always(BOOL))
 def compare(op: Operation, a: Node, b: Node) -> Node:
-    return Map(decompositions.COMPARISONS[op.kind.removeprefix("LOGICAL_").lower()], BOOL)(a, b)
+    return decompositions.compare(op.kind.removeprefix("LOGICAL_").lower(), a, b)
 
 
 @RULES.add("LOGICAL_NOT", types=frozenset({BOOL}))
@@ -144,11 +152,11 @@ def negate(op: Operation, x: Node) -> Node:
     return Map(decompositions.NOT, BOOL)(x)
 
 
-@RULES.add("SELECT", "SELECT_V2", types=EXACT, folds=True, main=1)
+@RULES.add("SELECT", "SELECT_V2", types=NATIVE, folds=True, main=1)
 def select(op: Operation, condition: Node, a: Node, b: Node) -> Node:
     if op.kind == "SELECT" and condition.rank == 1:  # it then picks whole rows
         condition = Reshape((*condition.shape, *[1] * (a.rank - 1)))(condition)
-    return Map(call("where", X, Y, Z), a.dtype)(condition, a, b)
+    return decompositions.where(condition, a, b)
 
 
 @RULES.add(
@@ -170,7 +178,7 @@ def reduction(op: Operation, x: Node, axes: Node) -> Node:
     return result if op.integer("KeepDims", 0) else squeeze(result, chosen)
 
 
-@RULES.add("ARG_MAX", "ARG_MIN", known=(1,), types=EXACT, results=declared, finds_index=True)
+@RULES.add("ARG_MAX", "ARG_MIN", known=(1,), types=NATIVE, results=declared)
 def find_best(op: Operation, x: Node, axis: Node) -> Node:
     axes = tuple([axis_of(position, x.rank) for position in integers(axis)])
     return cast(

@@ -9,7 +9,7 @@ from lanewise.graph.node import INT32, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Slice, Transpose
 from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.sizes import fixed
-from lanewise.importers import shaping
+from lanewise.importers import indexing, shaping
 from lanewise.importers.decompositions import cast
 from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.operation import Operation
@@ -162,9 +162,18 @@ def reverse(op: Operation, x: Node, axes: Node) -> Node:
     return x
 
 
-@_moves("GATHER", known=(1,), limits={"batch_dims": lambda op, operands: op.integer("BatchDims", 0)})
+@_moves("GATHER")
 def gather(op: Operation, x: Node, indices: Node) -> Node:
-    return shaping.gather(x, axis_of(op.integer("Axis", 0), x.rank), indices)
+    axis, batch_axes = axis_of(op.integer("Axis", 0), x.rank), op.integer("BatchDims", 0)
+    if not batch_axes:
+        return indexing.gather(x, axis, indices, wraps=False)
+    batch_axes += indices.rank if batch_axes < 0 else 0
+    return indexing.slices(x, axis, indices, batch_axes).take(x, wraps=False)
+
+
+@_moves("GATHER_ND")
+def gather_coordinates(op: Operation, x: Node, indices: Node) -> Node:
+    return indexing.coordinates(x, indices).take(x, wraps=False)
 
 
 @_moves("TILE", known=(1,))

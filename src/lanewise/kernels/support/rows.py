@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.builder import Carried
 from lanewise.codegen.values import Index, Pointer, Vector
+from lanewise.graph.node import FLOAT, DType
 from lanewise.graph.operators.arithmetic import Reduce, ReduceKind
 from lanewise.kernels.support.strided import UNKNOWN, KnownExtent, Nest, Strided
 
@@ -97,11 +98,11 @@ class Rows(NamedTuple):
                 for step in range(length):
                     yield Piece([*self.outer, *middle, index, self.column], step, self.lanes)
 
-    def total(self, kind: ReduceKind, term: Callable[[Piece], Vector]) -> Vector:
+    def total(self, kind: ReduceKind, term: Callable[[Piece], Vector], dtype: DType = FLOAT) -> Vector:
         """Of the terms of each row, in every lane that the row has."""
-        combine, identity = _COMBINE[kind], Reduce(kind, ()).identity
+        combine, identity = _COMBINE[kind], Reduce(kind, ()).identity(dtype)
         across_lanes = self.axes.across_lanes
-        totals = [self.nest.k.splat(identity)] * (1 if across_lanes else _CHAINS)
+        totals = [self.nest.k.splat(identity, dtype)] * (1 if across_lanes else _CHAINS)
         for piece in self.pieces(totals):
             value = first_lanes(term(piece), piece.lanes, identity) if across_lanes else term(piece)
             totals[piece.step] = combine(totals[piece.step], value)

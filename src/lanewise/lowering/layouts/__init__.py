@@ -7,8 +7,9 @@ copies must bring the inputs there. Most data movement needs no kernel: its resu
 from collections.abc import Callable
 from typing import Any
 
-from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
 from lanewise.graph.operators.fused import Fused, Select
+from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.ranking import Suppress, TopPositions, TruePositions
 from lanewise.graph.operators.recurrent import Recurrence
@@ -46,11 +47,14 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Resample: images.resample,
     Reshape: tensors.reshape,
     Sample: sampling.sample,
+    RunningSum: tensors.running_sum,
+    Scatter: tensors.scatter,
     Select: images.image,
     Slice: tensors.slice_,
     Softmax: tensors.rowwise,
     Suppress: tensors.in_c_order,
     TopPositions: tensors.in_c_order,
+    Take: tensors.take,
     Transpose: tensors.transpose,
     TruePositions: tensors.in_c_order,
 }

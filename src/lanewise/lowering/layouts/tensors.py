@@ -1,9 +1,11 @@
 """The layouts of operators on tensors of any rank."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from lanewise.graph.node import Operator
-from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.arithmetic import Map, Reduce, RunningSum
+from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.operators.spatial import PIXEL_TYPES
@@ -11,7 +13,7 @@ from lanewise.graph.sizes import fixed, same_shape
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.layouts.images import can_select, image
 from lanewise.lowering.layouts.site import NodeViews, Site
-from lanewise.lowering.views import View, plain_view
+from lanewise.lowering.views import View, dense_strides, plain_view
 
 
 def elementwise(site: Site, op: Map) -> NodeViews:
@@ -97,11 +99,39 @@ def slice_(site: Site, op: Slice) -> NodeViews:
     return NodeViews(view)
 
 
+def _unblocked_along(site: Site, view: View, axes: Container[int | None]) -> View:
+    view = view.unblocked() if view.blocked in axes else view
+    return site.plain(view) if view.blocked in axes else view
+
+
+def _output_unblocked_along(site: Site, model: View | None, axes: Container[int | None]) -> View:
+    output = site.output_like(model)
+    return plain_view(site.node.shape, site.node.dtype) if output.blocked in axes else output
+
+
+def _indices(site: Site, first: int) -> list[View]:
+    return [_unblocked_along(site, site.view(x), range(x.rank)) for x in site.node.inputs[first:]]
+
+
 def gather(site: Site, op: Gather) -> NodeViews:
-    input = site.view(site.node.inputs[0])
-    if input.blocked == op.axis:
-        input = site.plain(input)
-    output = site.output_like(input)
-    if output.blocked == op.axis:
-        output = plain_view(site.node.shape, site.node.dtype)
-    return NodeViews(output, (input,))
+    input = _unblocked_along(site, site.view(site.node.inputs[0]), [op.axis])
+    return NodeViews(_output_unblocked_along(site, input, [op.axis]), (input,))
+
+
+def running_sum(site: Site, op: RunningSum) -> NodeViews:
+    input = _unblocked_along(site, site.view(site.node.inputs[0]), [op.axis])
+    return NodeViews(_output_unblocked_along(site, input, [op.axis]), (input,))
+
+
+def take(site: Site, op: Take) -> NodeViews:
+    data = _unblocked_along(site, site.view(site.node.inputs[0]), op.axes)
+    return NodeViews(site.output_like(None), (data, *_indices(site, 1)))
+
+
+def scatter(site: Site, op: Scatter) -> NodeViews:
+    """The updates are walked in the order of their memory, which must be their own."""
+    data, updates = site.view(site.node.inputs[0]), site.view(site.node.inputs[1])
+    if updates.blocked is not None or updates.strides != dense_strides(updates.shape):
+        updates = site.plain(updates)
+    output = site.copied(data, _output_unblocked_along(site, data, op.axes))
+    return NodeViews(output, (updates, *_indices(site, 2)))

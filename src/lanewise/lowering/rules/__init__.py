@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
 from lanewise.graph.operators.fused import Fused, Select
+from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.operators.ranking import Suppress, TopPositions, TruePositions
 from lanewise.graph.operators.recurrent import Recurrence
@@ -16,6 +17,7 @@ from lanewise.lowering.rules import (
     attention,
     convolution,
     images,
+    indexing,
     matrices,
     ranking,
     recurrence,
@@ -41,12 +43,15 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     Reduce: tensors.reduction,
     Resample: images.resample,
     Sample: sampling.sample,
+    RunningSum: tensors.running_sum,
+    Scatter: indexing.scatter,
     Select: images.select,
     Slice: tensors.slice_,
     Softmax: tensors.rowwise,
     Suppress: ranking.suppress,
     TopPositions: ranking.top_positions,
     TruePositions: ranking.true_positions,
+    Take: indexing.take,
 }
 
 

@@ -10,11 +10,18 @@ import numpy as np
 
 from lanewise.graph.expression import IDENTITY, Expression, literal
 from lanewise.graph.node import FLOAT, constant
-from lanewise.graph.operators.arithmetic import Reduce
+from lanewise.graph.operators.arithmetic import Reduce, RunningSum
 from lanewise.graph.operators.rowwise import Normalise, Rowwise, Softmax
 from lanewise.graph.sizes import estimate, fixed, holds_sizes, is_size, smaller, unfixed
 from lanewise.kernels.elementwise import Elementwise, ElementwiseArguments
-from lanewise.kernels.reduction import Reduction, RowArguments, RowKernel, RowNormalisation, RowSoftmax
+from lanewise.kernels.reduction import (
+    Reduction,
+    RowArguments,
+    RowKernel,
+    RowNormalisation,
+    RowRunningSum,
+    RowSoftmax,
+)
 from lanewise.kernels.resample import (
     PLANE_AXES,
     PlaneResampling,
@@ -31,7 +38,7 @@ from lanewise.kernels.support.strided import (
     StridedArgument,
 )
 from lanewise.lowering.calls import Sweep
-from lanewise.lowering.packing import table_address
+from lanewise.lowering.packing import table_address, tensor_view
 from lanewise.lowering.rules.nests import (
     Axis,
     LoopNest,
@@ -44,7 +51,7 @@ from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
 from lanewise.tuning import costs
 
-_LEAST_RANK = 4  # shorter nests are padded to this, and share their code
+LEAST_RANK = 4  # shorter nests are padded to this, and share their code
 _SHORT_RUN = 16  # elements: a cache line of floats
 _ENOUGH_ITEMS = 16  # to share out evenly between threads
 
@@ -76,7 +83,7 @@ def split_nest(nest: LoopNest, units: Sequence[int]) -> _Split:
     return _Split(NestArgument(axis, extents), operands, items, units[axis])
 
 
-def _vector_count(axes: Sequence[Axis], columns: Axis, lanes: int) -> float:
+def vector_count(axes: Sequence[Axis], columns: Axis, lanes: int) -> float:
     return math.prod([estimate(axis.extent) for axis in axes]) / min(max(estimate(columns.extent), 1), lanes)
 
 
@@ -93,7 +100,7 @@ def elementwise(
     no_loop = Axis(1, (0,) * len(views))
     # Dynamic axes merge at some sizes and not at others, which must not change the kernel.
     levels = len(output.shape) + len({(view.blocked, view.block) for view in views} - {(None, 1)})
-    rank = max(_LEAST_RANK, levels if holds_sizes(output.shape) else 0)
+    rank = max(LEAST_RANK, levels if holds_sizes(output.shape) else 0)
     tables = (table_address(constant(np.array(lookup.indices, np.int32))),) if lookup else ()
     for addresses, axes in nests(views, 0, [lookup.axis] if lookup else ()):
         if axes and axes[-1].special:
@@ -102,7 +109,7 @@ def elementwise(
         kernel, axes = _elementwise_kernel(expression, views, axes, lanes, spare)
         split = split_nest(LoopNest(addresses, axes), [*[1] * (len(axes) - 2), kernel.tile_rows, lanes])
         arguments = ElementwiseArguments(split.nest, split.operands[0], tuple(split.operands[1:]), tables)
-        cycles = _vector_count(axes, axes[-1], lanes) * (len(views) + costs.expression(expression))
+        cycles = vector_count(axes, axes[-1], lanes) * (len(views) + costs.expression(expression))
         yield Sweep(kernel, arguments, views, split.items, split.unit, cycles)
 
 
@@ -150,6 +157,8 @@ def copy(output: View, input: View, lanes: int, lookup: Lookup | None = None) ->
 
 
 def fill(output: View, value: float, lanes: int) -> Iterator[Sweep]:
+    if output.dtype.kind in "iu" and abs(value) > 1 << 24:  # a literal is a float32
+        return copy(output, tensor_view(constant(value, output.dtype), 0, None, 1), lanes)
     return elementwise(literal(value), output, [], lanes)
 
 
@@ -188,7 +197,7 @@ def resample_planes(
         split = split_nest(LoopNest(addresses, axes), [*[1] * PLANE_AXES, 1, 0])
         output, source, *operands = split.operands
         arguments = PlaneResamplingArguments(split.nest, output, source, tuple(operands), tables)
-        cycles = _vector_count(axes, columns, lanes) * work
+        cycles = vector_count(axes, columns, lanes) * work
         yield Sweep(kernel, arguments, views, split.items, split.unit, cycles)
 
 
@@ -209,21 +218,27 @@ def rowwise(op: Softmax | Normalise, output: View, input: View, lanes: int) -> I
     )
 
 
+def running_sum(op: RunningSum, output: View, input: View, lanes: int) -> Iterator[Sweep]:
+    """Neither view may be blocked along the rows."""
+    return _row_sweeps(RowRunningSum, op, output, output, input, lanes)
+
+
 def _row_sweeps(
     new_kernel: Callable[..., RowKernel],
-    op: Reduce | Rowwise,
+    op: Reduce | Rowwise | RunningSum,
     output: View,
     written: View,
     input: View,
     lanes: int,
 ) -> Iterator[Sweep]:
     """`written` is the output in the shape of the input."""
-    finds_index, no_loop = isinstance(op, Reduce) and op.finds_index, Axis(1, (0, 0))
-    for addresses, axes in nests([written, input], 1, op.axes):
+    in_order = isinstance(op, RunningSum) or (isinstance(op, Reduce) and op.finds_index)
+    no_loop = Axis(1, (0, 0))
+    for addresses, axes in nests([written, input], 1, (op.axis,) if isinstance(op, RunningSum) else op.axes):
         kept = [axis for axis in axes if not axis.special]
         reduced = [axis for axis in axes if axis.special] or [no_loop]
         long_run = fixed(reduced[-1].extent) is None or reduced[-1].extent >= lanes or not kept
-        across_lanes = not finds_index and fixed(reduced[-1].strides[1]) == 1 and long_run
+        across_lanes = not in_order and fixed(reduced[-1].strides[1]) == 1 and long_run
         columns = (reduced if across_lanes else kept or [no_loop]).pop()
         kept = [no_loop] * (2 - len(kept)) + kept
         kernel = new_kernel(
@@ -233,7 +248,7 @@ def _row_sweeps(
         )
         units = [*[1] * len(kept), *[0] * len(reduced), 0 if across_lanes else lanes]
         split = split_nest(LoopNest(addresses, [*kept, *reduced, columns]), units)
-        cycles = _vector_count(axes, columns, lanes) * (
+        cycles = vector_count(axes, columns, lanes) * (
             costs.REDUCTION if isinstance(op, Reduce) else costs.ROWWISE
         )
         arguments = RowArguments(split.nest, *split.operands)

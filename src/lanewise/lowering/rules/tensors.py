@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.arithmetic import Map, Reduce, RunningSum
 from lanewise.graph.operators.fused import Pick
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.operators.rowwise import Normalise, Softmax
@@ -36,8 +36,12 @@ def elementwise(placed: PlacedNode, op: Map) -> Iterator[KernelCall]:
 def reduction(placed: PlacedNode, op: Reduce) -> Iterator[KernelCall]:
     (input,), output, lanes = placed.views.inputs, placed.views.output, placed.target.lanes
     if 0 in input.shape:
-        return sweeps.fill(output, op.identity, lanes)
+        return sweeps.fill(output, op.identity(output.dtype), lanes)
     return sweeps.reduction(op, output, input, lanes)
+
+
+def running_sum(placed: PlacedNode, op: RunningSum) -> Iterator[KernelCall]:
+    return sweeps.running_sum(op, placed.views.output, placed.views.inputs[0], placed.target.lanes)
 
 
 def rowwise(placed: PlacedNode, op: Softmax | Normalise) -> Iterator[KernelCall]:

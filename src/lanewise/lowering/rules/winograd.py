@@ -29,7 +29,9 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     batch, channels, height, width = destination.view.shape
     tiles = ceil_div(height, size), ceil_div(width, size)
     inputs, outputs = round_up(filters.depth, lanes), round_up(channels, lanes)
-    spread = blocked_view((batch, positions * inputs, *tiles), 1, lanes, FLOAT if method.scaled else method.product.input)
+    spread = blocked_view(
+        (batch, positions * inputs, *tiles), 1, lanes, FLOAT if method.scaled else method.product.input
+    )
     products = blocked_view((batch, positions * outputs, *tiles), 1, lanes, filters.bias.dtype)
 
     over_tiles = Window(*[Slide(size + 2, size, 1, slide.before, slide.after + size - 1) for slide in window])

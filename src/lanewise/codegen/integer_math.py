@@ -1,0 +1,68 @@
+"""Vector code for the primitives on int32 and int64. Nothing here may trap or become a library call."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lanewise.codegen.values import Vector
+from lanewise.targets import Target
+
+
+def _magnitude(x: Vector) -> Vector:
+    return x.replaced(x < 0, -x)
+
+
+def _long_division(a: Vector, b: Vector) -> Vector:
+    """Of magnitudes, a bit at a time, for processors that cannot divide."""
+    unsigned, bits = np.dtype(f"u{a.dtype.itemsize}"), 8 * a.dtype.itemsize
+    digits, divisor = a.bitcast(unsigned), b.bitcast(unsigned)
+    rest = digits.like(0)
+    for _ in range(bits):  # the quotient's bits come in at the bottom as the dividend's leave at the top
+        rest, digits = (rest << 1) | (digits >> bits - 1), digits << 1
+        fits = rest.compare("uge", divisor)
+        rest, digits = rest.replaced(fits, rest - divisor), digits.replaced(fits, digits | 1)
+    return digits.bitcast(a.dtype)
+
+
+def _quotient(a: Vector, b: Vector, target: Target) -> Vector:
+    """Rounded towards zero. Dividing magnitudes spares the trap of the lowest number over -1."""
+    a, b = a.frozen(), b.frozen()
+    by_zero = b.compare("eq", 0)
+    divide = Vector.unsigned_quotient if target.architecture.word_bits == 64 else _long_division
+    size = divide(_magnitude(a), _magnitude(b).replaced(by_zero, 1))
+    return size.replaced((a ^ b) < 0, -size).replaced(by_zero, 0)
+
+
+def _remainder(a: Vector, b: Vector, target: Target) -> Vector:
+    return (a - _quotient(a, b, target) * b).replaced(b.compare("eq", 0), 0)
+
+
+def _floor_div(a: Vector, b: Vector, target: Target) -> Vector:
+    quotient, rest = _quotient(a, b, target), _remainder(a, b, target)
+    return quotient.replaced(rest.is_nonzero() & ((rest ^ b) < 0), quotient - 1)
+
+
+def _mod(a: Vector, b: Vector, target: Target) -> Vector:
+    rest = _remainder(a, b, target)
+    return rest.replaced(rest.is_nonzero() & ((rest ^ b) < 0), rest + b)
+
+
+DIVISIONS: dict[str, Callable[[Vector, Vector, Target], Vector]] = {
+    "div": _quotient,
+    "fmod": _remainder,
+    "floor_div": _floor_div,
+    "mod": _mod,
+}
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    "add": Vector.__add__,
+    "sub": Vector.__sub__,
+    "mul": Vector.__mul__,
+    "max": Vector.at_least,
+    "min": Vector.at_most,
+    "neg": Vector.__neg__,
+    "abs": _magnitude,
+    "and": Vector.__and__,
+    "or": Vector.__or__,
+    "xor": Vector.__xor__,
+}
+COMPARISONS = {"less": "slt", "less_equal": "sle", "equal": "eq"}
