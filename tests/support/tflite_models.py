@@ -83,6 +83,13 @@ class LiteNet:
         signature.outputs = [self.schema.TensorMapT(name, index) for name, index in outputs.items()]
         self.file.signatureDefs = [*(self.file.signatureDefs or ()), signature]
 
+    def custom(self, name, *inputs, words, outputs=1):
+        """An operator whose options are a C struct of these int32 `words`."""
+        results = self.add("CUSTOM", *inputs, outputs=outputs)
+        self.file.operatorCodes[-1].customCode = name
+        self.graph.operators[-1].customOptions = np.int32(words).view(np.uint8)
+        return results
+
     def model(self, *outputs):
         """With no indices, the outputs are those of the last operator."""
         self.graph.outputs = list(outputs or self.graph.operators[-1].outputs)

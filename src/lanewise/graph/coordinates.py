@@ -3,6 +3,7 @@
 They are computed in float32, as in ONNX Runtime and LiteRT, so that a tie rounds the same way.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Array
+from lanewise.graph.sizes import smaller
 
 _TIE = 1e-6  # as in ONNX Runtime, a coordinate this close to a half counts as exactly a half
 
@@ -76,6 +78,16 @@ class TfliteCoordinates:
         return np.asarray((x + 0.5) * step - 0.5 * self.linear if self.centres else x * step)
 
 
+@dataclass(frozen=True)
+class FixedPointCoordinates:
+    """Cut to ten binary places, as ONNX Runtime's are where it interpolates channels-last bytes."""
+
+    exact: Coordinates
+
+    def __call__(self, x: Array, axis: Stretching) -> Array:
+        return np.asarray(np.floor(self.exact(x, axis) * 1024) / 1024)
+
+
 def round_prefer_floor(x: Array) -> Array:
     return np.asarray(np.ceil(x.astype(float) - 0.5 - _TIE))
 
@@ -101,6 +113,43 @@ def cubic_pieces(distance: Any, a: float) -> tuple[Any, Any]:
     near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
     far = ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a
     return near, far
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Each output pixel is a weighted mean of the pixels around its place."""
+
+    cubic: float | None  # Keys' coefficient; None for the triangle
+    antialias: bool  # in shrinking, the filter widens so that every pixel counts
+    excludes_outside: bool  # else the pixels at the edges stand for those beyond
+
+    def _squeeze(self, axis: Stretching) -> float:
+        return smaller(axis.scale, 1.0) if self.antialias else 1.0
+
+    def _radius(self, axis: Stretching) -> float:
+        return (1 if self.cubic is None else 2) / self._squeeze(axis)
+
+    def taps(self, axis: Stretching) -> int:
+        return math.ceil(2 * self._radius(axis))
+
+    def pixels(self, axis: Stretching, coordinates: Coordinates) -> tuple[Array, Array]:
+        """For each tap and output pixel, the pixel that it reads and its weight."""
+        places = coordinates(np.arange(axis.size).astype(FLOAT), axis).astype(float)
+        pixels = np.floor(places - self._radius(axis)) + 1 + np.arange(self.taps(axis))[:, None]
+        distances = abs(pixels - places) * self._squeeze(axis)
+        if self.cubic is None:
+            weights = np.maximum(1 - distances, 0)
+        else:
+            weights = np.select([distances < 1, distances < 2], cubic_pieces(distances, self.cubic))
+        inside = np.clip(pixels, 0, axis.extent - 1)
+        if self.excludes_outside:
+            weights = weights * (inside == pixels)
+        totals = weights.sum(axis=0)
+        return inside, weights / np.where(totals == 0, 1, totals)
+
+
+def filter_table(filter: Filter, axis: Stretching, coordinates: Coordinates, part: int) -> Array:
+    return filter.pixels(axis, coordinates)[part]
 
 
 def coordinate_table(places: Array, extent: int) -> Array:

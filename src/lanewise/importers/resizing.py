@@ -1,19 +1,30 @@
-"""Nearest and linear resizing along any axes."""
+"""Resizing along any axes."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from lanewise.errors import ModelError
-from lanewise.graph.coordinates import Coordinates, Rounding, Stretching, source_places
-from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.compositions import filled
+from lanewise.graph.coordinates import Coordinates, Filter, Rounding, Stretching, filter_table, source_places
+from lanewise.graph.node import FLOAT, INT32, Node, constant
 from lanewise.graph.operators.movement import Reshape, Transpose
+from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Resample
 from lanewise.graph.operators.tables import Tabulated, settled
 from lanewise.graph.sizes import fixed
 from lanewise.importers.shaping import check_table
 
 TO_NCHW, TO_NHWC = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
+_FEW = 4  # elements, which would leave most of a vector empty
+
+
+def _check(axis: Stretching) -> None:
+    if axis.size < 1 or not axis.scale > 0:
+        raise ModelError(f"cannot resize {axis.extent} pixels to {axis.size}")
+    check_table(axis.size)
 
 
 @dataclass(frozen=True)
@@ -42,9 +53,28 @@ class Resizing:
         return resample(x, self._places(rows), self._places(columns))
 
     def _places(self, axis: Stretching) -> Node:
-        if axis.size < 1 or not axis.scale > 0:
-            raise ModelError(f"cannot resize {axis.extent} pixels to {axis.size}")
-        check_table(axis.size)
+        _check(axis)
         return settled(
             Tabulated(source_places, (axis, self.coordinates, self.rounding), (axis.size,), FLOAT)()
         )
+
+
+def filtered(x: Node, position: int, axis: Stretching, filter: Filter, coordinates: Coordinates) -> Node:
+    """Cubic or antialiased resizing along one axis. The axes after it, or else those before, fill vectors."""
+    _check(axis)
+    check_table(filter.taps(axis) * axis.size)
+    before, after = x.shape[:position], x.shape[position + 1 :]
+    outer, inner, shape = math.prod(before), math.prod(after), (1, filter.taps(axis), axis.size, 1)
+    rows = [
+        settled(Tabulated(filter_table, (filter, axis, coordinates, part), shape, dtype)())
+        for part, dtype in enumerate((INT32, FLOAT))
+    ]
+    ones = filled((1, 1, 1, 1), 1)
+    if fixed(inner) is not None and inner <= _FEW:
+        columns = constant(np.arange(inner).reshape(1, 1, 1, inner), INT32)
+        result = Sample()(Reshape((1, outer, axis.extent, inner))(x), *rows, columns, ones)
+    else:
+        swap = Transpose((0, 2, 1, 3))
+        image = swap(Reshape((outer, axis.extent, inner, 1))(x))
+        result = swap(Sample()(image, *rows, filled((1, 1, 1, 1), 0, INT32), ones))
+    return Reshape((*before, axis.size, *after))(result)

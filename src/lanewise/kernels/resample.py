@@ -100,7 +100,8 @@ class PlaneResampling(Kernel):
         operands = [Strided(k, *pair) for pair in zip(self.operands, own.operands, strict=True)]
         rows, columns = k.pointer(own.tables.rows, INT32), k.pointer(own.tables.columns, INT32)
         dtype, tiling = self.output.dtype, Tiling(k.lanes, k.lanes)
-        memory = k.local(2 * _STRIP, dtype)
+        line_type = FLOAT if self.linear else self.input.dtype
+        memory = k.local(2 * _STRIP, line_type)
         for plane in nest.places(range(PLANE_AXES)):
             for left in k.range(0, width, _STRIP):
                 strip, held = k.min(width - left, _STRIP), [k.scalar(-1), k.scalar(-1)]
@@ -118,7 +119,7 @@ class PlaneResampling(Kernel):
                     share = k.broadcast(rows + y * _ENTRY + _SHARE)
                     for x, count in tiling.walk(k, strip):
                         place = [*plane, y, left + x]
-                        values = [_blend([k.load(line + x, dtype) for line in lines], share)]
+                        values = [_blend([k.load(line + x, line_type) for line in lines], share)]
                         values += [operand.load(operand.at(place), count) for operand in operands]
                         output.store(k.apply(self.expression, values, dtype), output.at(place), count)
 

@@ -5,8 +5,9 @@ import random
 import numpy as np
 import pytest
 
+import lanewise
 from tests.importers.agreement import assert_gives, assert_matches_onnx_runtime
-from tests.support.onnx_models import Net, floats, ints, noise, runtime_session
+from tests.support.onnx_models import Net, filters, floats, ints, noise, runtime_session
 
 SAME = ["SAME_UPPER", "SAME_LOWER"]
 
@@ -23,7 +24,7 @@ def channels(rng):
 @pytest.mark.parametrize("seed", range(24))
 def test_convolution(seed):
     rng, net = random.Random(seed), Net()
-    rank, (groups, inputs, outputs) = rng.choice([1, 2, 2, 2]), channels(rng)
+    rank, (groups, inputs, outputs) = rng.choice([1, 2, 2, 3]), channels(rng)
     padding = rng.choice(
         [{"pads": draw(rng, 0, 3, 2 * rank)}] * 3 + [{"auto_pad": m} for m in ["VALID", *SAME]]
     )
@@ -51,7 +52,7 @@ def test_same_padding_spans_the_dilated_filter(mode, stride):
 @pytest.mark.parametrize("seed", range(24))
 def test_transposed_convolution(seed):
     rng, net = random.Random(seed), Net()
-    rank, (groups, inputs, outputs) = rng.choice([1, 2, 2, 2]), channels(rng)
+    rank, (groups, inputs, outputs) = rng.choice([1, 2, 2, 3]), channels(rng)
     extents, taps, strides = draw(rng, 4, 9, rank), draw(rng, 3, 4, rank), draw(rng, 1, 3, rank)
     attributes = [
         {"pads": draw(rng, 0, 2, 2 * rank), "dilations": draw(rng, 1, 2, rank)},
@@ -68,7 +69,7 @@ def test_transposed_convolution(seed):
 @pytest.mark.parametrize("seed", range(32))
 def test_pooling(seed):
     rng, net = random.Random(seed), Net(19)
-    rank = rng.choice([1, 2, 2, 2])
+    rank = rng.choice([1, 2, 2, 3])
     taps = draw(rng, 2, 4, rank)
     attributes = {"kernel_shape": taps, "strides": draw(rng, 1, 2, rank), "auto_pad": rng.choice(SAME)}
     if seed % 8 > 1:
@@ -162,3 +163,47 @@ def test_a_pool_may_overhang_its_input_by_less_than_a_stride(opset, pads, kind, 
     x = net.input(noise(1, 3, 2, 7), [1, 3, "height", 7])
     net.add(kind, x, kernel_shape=[5, 2], strides=[4, 2], pads=pads, **options)
     assert_matches_onnx_runtime(net)
+
+
+@pytest.mark.parametrize("frames", [1, 2, 5])
+def test_a_block_of_a_video_network(frames):
+    """With few frames, some planes of a filter meet only padding."""
+    net = Net()
+    x = net.Relu(net.Conv(net.input(noise(1, 3, frames, 9, 9)), filters(16, 3, 3, 3, 3), pads=[1] * 6))
+    y = net.Conv(x, filters(16, 1, 3, 3, 3), noise(16), pads=[1] * 6, group=16)
+    x = net.Conv(net.Add(x, y), filters(5, 16, 3, 1, 1), pads=[1, 0, 0] * 2, strides=[2] * 3)
+    net.GlobalAveragePool(net.ConvTranspose(x, filters(5, 4, 2, 2, 2), noise(4), strides=[2] * 3))
+    assert_matches_onnx_runtime(net, x, *net.nodes[-1].input, *net.nodes[-1].output)
+
+
+@pytest.mark.parametrize("exclude", [0, 1])
+@pytest.mark.parametrize(("mode", "antialias"), [("cubic", 0), ("cubic", 1), ("linear", 1)])
+def test_filtered_resize(mode, antialias, exclude):
+    net = Net(19)
+    x, options = net.input(noise(2, 3, 21, 30)), {"mode": mode, "antialias": antialias, "cubic_coeff_a": -0.5}
+    outputs = [
+        net.Resize(x, None, *target, coordinate_transformation_mode=way, exclude_outside=exclude, **options)
+        for way, target in [
+            ("half_pixel", [floats(1, 1, 0.31, 1.73)]),
+            ("pytorch_half_pixel", [None, ints(2, 3, 1, 7)]),
+            ("align_corners", [None, ints(2, 3, 40, 11)]),
+            ("asymmetric", [None, ints(2, 3, 21, 4)]),
+        ]
+    ]
+    assert_matches_onnx_runtime(net, *outputs, atol=3e-5)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(("mode", "antialias"), [("linear", 0), ("cubic", 1), ("linear", 1)])
+def test_resizing_uint8_frames_of_any_size(mode, antialias, channels_last):
+    """Only a result that lies within rounding of a whole code, or of a tie, may differ."""
+    order, net = [0, 2, 3, 1] if channels_last else [0, 1, 2, 3], Net(19)
+    x = net.input(np.zeros(1, np.uint8), [[1, 3, "h", "w"][axis] for axis in order])
+    net.Resize(x, None, None, ints(1, 3, 23, 31)[order], mode=mode, antialias=antialias)
+    oracle, model = runtime_session(net.model()), lanewise.load(net.model(), fallback="error")
+    for size in [(90, 120), (97, 111), (17, 50)]:
+        frame = np.random.default_rng(0).integers(256, size=(1, 3, *size), dtype=np.uint8)
+        feeds = {x: frame.transpose(order).copy()}
+        (found,), (expected,) = model.run(feeds).values(), oracle(feeds).values()
+        errors = abs(found.astype(int) - expected)
+        assert found.dtype == np.uint8 and errors.max() <= 1 and errors.mean() < 0.01

@@ -86,7 +86,7 @@ def _real_bias(bias: Node | None, input_scale: Node, weight_scale: Node) -> Node
     return bias and decompositions.MULTIPLY(bias, decompositions.MULTIPLY(input_scale, weight_scale))
 
 
-@RULES.add("QLinearConv", known=(1, 3, 4, 5, 8), types=_CODES, main=7, limits=spatial.PLANAR)
+@RULES.add("QLinearConv", known=(1, 3, 4, 5, 8), types=_CODES, main=7, limits=spatial.SPATIAL)
 def convolution(
     op: Operation,
     x: Node,

@@ -9,6 +9,7 @@ from lanewise.importers.onnx import (
     quantised,
     recurrent,
     reductions,
+    resizing,
     sampling,
     sequences,
     spatial,
@@ -24,6 +25,7 @@ RULES = Rules(
     | quantised.RULES
     | recurrent.RULES
     | reductions.RULES
+    | resizing.RULES
     | sampling.RULES
     | sequences.RULES
     | spatial.RULES

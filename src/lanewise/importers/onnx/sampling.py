@@ -120,12 +120,15 @@ def grid_sample(op: Operation, x: Node, grid: Node) -> Node:
         coordinates = Slice(grid.rank - 1, len(extents) - 1 - axis, 1)(grid)
         places = in_pixels(Reshape((batch, 1, math.prod(size[:-1]), size[-1]))(coordinates), _extent(extent))
         taps.append(_taps_around(places, extent, count, padding, corners))
-    if x.rank == 4:
-        return _sampled(Sample(), x, *taps)
+    *slices, rows, columns = taps
+    if not slices:
+        return _sampled(Sample(), x, rows, columns)
     depth, height, width = extents
     check_table(depth * height)
     image = Reshape((batch, channels, depth * height, width))(x)
-    return Reshape((batch, channels, *size))(_sampled(Sample(), image, _crossed(*taps[:2], height), taps[2]))
+    return Reshape((batch, channels, *size))(
+        _sampled(Sample(), image, _crossed(slices[0], rows, height), columns)
+    )
 
 
 class Bins(NamedTuple):

@@ -1,6 +1,5 @@
 """TFLite's convolutions, pools and resizing, each between a Transpose from NHWC and one back."""
 
-import struct
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from lanewise.graph.operators.movement import Broadcast, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.graph.sizes import Shape, larger
 from lanewise.graph.window import Slide, Window
-from lanewise.importers import shaping
+from lanewise.importers import shaping, volumes
 from lanewise.importers.decompositions import SQUARE, cast
 from lanewise.importers.dtypes import FLOATS, NARROW
 from lanewise.importers.operation import Operation
@@ -30,15 +29,16 @@ from lanewise.importers.tflite.movement import batch_to_space, checked_block, sp
 RULES = Rules()
 _ZERO = constant(0, FLOAT)
 _LAST_AXIS_FIRST = Transpose((3, 0, 1, 2))
+_TO_NCDHW, _VOLUME_FILTERS = Transpose((0, 4, 1, 2, 3)), Transpose((4, 3, 0, 1, 2))
 
 
-def _image(x: Node) -> Node:
+def image_of(x: Node) -> Node:
     if x.rank != 4:
         raise ModelError(f"expected an NHWC image, found shape {x.shape}")
     return TO_NCHW(x)
 
 
-def _is_same(op: Operation) -> bool:
+def is_same(op: Operation) -> bool:
     if op.integer("Padding") not in (0, 1):
         raise ModelError(f"there is no padding mode {op.integer('Padding')}")
     return op.integer("Padding") == 0
@@ -47,12 +47,12 @@ def _is_same(op: Operation) -> bool:
 def _slides(op: Operation, taps: Shape, extents: Shape) -> list[Slide]:
     slides = [
         Slide(size, op.integer(f"Stride{axis}"), op.integer(f"Dilation{axis}Factor", 1))
-        for axis, size in zip("HW", taps, strict=True)
+        for axis, size in zip("DHW"[-len(taps) :], taps, strict=True)
     ]
-    return list(map(Slide.same, slides, extents)) if _is_same(op) else slides
+    return list(map(Slide.same, slides, extents)) if is_same(op) else slides
 
 
-def _filter_size(weight: Node) -> Shape:
+def filter_size(weight: Node) -> Shape:
     if weight.rank != 4 or 0 in weight.shape:
         raise ModelError(f"expected weights of rank 4, found shape {weight.shape}")
     return weight.shape[1:3]
@@ -71,8 +71,8 @@ def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slide
 
 @RULES.add("CONV_2D", "DEPTHWISE_CONV_2D", known=(1, 2))
 def convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    image = layer_input(op, _image(x), (1, 2, 3))
-    return _convolve(op, image, weight, bias, _slides(op, _filter_size(weight), image.shape[2:]))
+    image = layer_input(op, image_of(x), (1, 2, 3))
+    return _convolve(op, image, weight, bias, _slides(op, filter_size(weight), image.shape[2:]))
 
 
 @RULES.add(DILATED, known=(1, 2, 3, 4, 5, 6))
@@ -88,8 +88,8 @@ def dilated_convolution(
 ) -> Node:
     op = replace(op, kind=op.attributes["kind"])
     (sizes, pads), (last_sizes, cuts) = checked_block(x, block, paddings), checked_block(x, last_block, crops)
-    image = _image(x)
-    inner = _slides(op, _filter_size(weight), image.shape[2:])
+    image = image_of(x)
+    inner = _slides(op, filter_size(weight), image.shape[2:])
     if sizes != last_sizes or len(sizes) != 2 or any(slide.stride != 1 for slide in inner):
         phases = convolution(op, space_to_batch(op, x, block, paddings), weight, bias)
         return batch_to_space(op, phases, last_block, crops)
@@ -103,14 +103,19 @@ def dilated_convolution(
     return _convolve(op, shaping.pad(image, trims), weight, bias, slides)
 
 
-def _spread(op: Operation, x: Node, weight: Node, bias: Node | None, size: Shape) -> Node:
-    """The transpose of the convolution that would take an image of `size`."""
-    image = _image(x)
+def _cropping(forward: list[Slide], extents: Shape, size: Shape) -> list[Slide]:
+    """The slides of a transposed convolution whose result has this `size`."""
     slides = []
-    forward = _slides(op, _filter_size(weight), size)
-    for slide, extent, wanted in zip(forward, image.shape[2:], size, strict=True):
+    for slide, extent, wanted in zip(forward, extents, size, strict=True):
         uncropped = (extent - 1) * slide.stride + slide.span
         slides.append(slide._replace(after=uncropped - slide.before - wanted))
+    return slides
+
+
+def spread(op: Operation, x: Node, weight: Node, bias: Node | None, size: Shape) -> Node:
+    """The transpose of the convolution that would take an image of `size`."""
+    image = image_of(x)
+    slides = _cropping(_slides(op, filter_size(weight), size), image.shape[2:], size)
     bias = bias or Broadcast(weight.shape[:1])(_ZERO)
     return TO_NHWC(activated(op, ConvTranspose(Window(*slides))(image, _LAST_AXIS_FIRST(weight), bias)))
 
@@ -121,16 +126,33 @@ def transposed_convolution(
 ) -> Node:
     if shape.shape != (4,):
         raise ModelError(f"the output shape must have 4 extents, not {shape.shape}")
-    return _spread(op, x, weight, bias, integers(shape)[1:3])
+    return spread(op, x, weight, bias, integers(shape)[1:3])
 
 
-@RULES.add("CUSTOM 'Convolution2DTransposeBias'", known=(1, 2))
-def mediapipe_transposed_convolution(op: Operation, x: Node, weight: Node, bias: Node) -> Node:
-    padding, across, down = struct.unpack_from("<3i", op.array("custom").tobytes())
-    op = replace(op, attributes={"Padding": padding - 1, "StrideH": down, "StrideW": across})
-    axes = zip(_image(x).shape[2:], (down, across), _filter_size(weight), strict=True)
-    size = [extent * stride + (0 if _is_same(op) else taps - stride) for extent, stride, taps in axes]
-    return _spread(op, x, weight, bias, tuple(size))
+def _volume_slides(op: Operation, x: Node, weight: Node, extents: Shape) -> list[Slide]:
+    if x.rank != 5 or weight.rank != 5 or len(extents) != 3:
+        raise ModelError(
+            f"expected an input and weights of rank 5, found shapes {x.shape} and {weight.shape}"
+        )
+    return _slides(op, weight.shape[:3], extents)
+
+
+@RULES.add("CONV_3D", known=(1, 2))
+def volume_convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
+    slides, bias = _volume_slides(op, x, weight, x.shape[1:4]), bias or Broadcast(weight.shape[4:])(_ZERO)
+    y = volumes.convolution(_TO_NCDHW(x), _VOLUME_FILTERS(weight), bias, slides, groups=1)
+    return _TO_NCDHW.inverse()(activated(op, y))
+
+
+@RULES.add("CONV_3D_TRANSPOSE", known=(0, 1, 3), main=2)
+def transposed_volume_convolution(
+    op: Operation, shape: Node, weight: Node, x: Node, bias: Node | None = None
+) -> Node:
+    size = integers(shape)[1:-1]
+    slides = _cropping(_volume_slides(op, x, weight, size), x.shape[1:4], size)
+    bias = bias or Broadcast(weight.shape[3:4])(_ZERO)
+    y = volumes.transposed_convolution(_TO_NCDHW(x), _VOLUME_FILTERS(weight), bias, slides, groups=1)
+    return _TO_NCDHW.inverse()(activated(op, y))
 
 
 def _average(image: Node, window: Window, params: QuantParams | None) -> Node:
@@ -145,11 +167,15 @@ def _average(image: Node, window: Window, params: QuantParams | None) -> Node:
     return params.values(Map(call("round", pushed))(mean))
 
 
+def pool_window(op: Operation, image: Node) -> Window:
+    return Window(*_slides(op, (op.integer("FilterHeight"), op.integer("FilterWidth")), image.shape[2:]))
+
+
 @RULES.add("MAX_POOL_2D", types=FLOATS | NARROW)
 @RULES.add("AVERAGE_POOL_2D", "L2_POOL_2D")
 def pool(op: Operation, x: Node) -> Node:
-    image = _image(cast(x, FLOAT))
-    window = Window(*_slides(op, (op.integer("FilterHeight"), op.integer("FilterWidth")), image.shape[2:]))
+    image = image_of(cast(x, FLOAT))
+    window = pool_window(op, image)
     if op.kind == "MAX_POOL_2D":
         pooled = Pool("max", window)(image)
     elif op.kind == "AVERAGE_POOL_2D":
@@ -166,7 +192,7 @@ def resize(op: Operation, x: Node, size: Node) -> Node:
     linear = op.kind == "RESIZE_BILINEAR"
     if size.shape != (2,):
         raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
-    image = _image(x)
+    image = image_of(x)
     rounding = round_half_up if corners else np.floor
     resizing = Resizing(TfliteCoordinates(bool(corners), bool(centres), linear), None if linear else rounding)
     return TO_NHWC(resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size))))

@@ -1,0 +1,122 @@
+"""ONNX's Resize and Upsample."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from lanewise.errors import ModelError
+from lanewise.graph import coordinates
+from lanewise.graph.coordinates import Coordinates, Filter, Rounding, Stretching
+from lanewise.graph.expression import X, call
+from lanewise.graph.node import FLOAT, DType, Node, constant
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.sizes import larger, smaller, to_float32
+from lanewise.importers.decompositions import cast
+from lanewise.importers.dtypes import FLOATS, NARROW
+from lanewise.importers.operation import Operation
+from lanewise.importers.registry import Rules
+from lanewise.importers.resizing import Resizing, filtered
+from lanewise.importers.shaping import axes_of, integers, numbers
+
+RULES = Rules()
+_COORDINATES: dict[str, Coordinates] = {
+    "half_pixel": coordinates.half_pixel,
+    "half_pixel_symmetric": coordinates.half_pixel_symmetric,
+    "pytorch_half_pixel": coordinates.pytorch_half_pixel,
+    "align_corners": coordinates.align_corners,
+    "asymmetric": coordinates.asymmetric,
+    "tf_half_pixel_for_nn": coordinates.tf_half_pixel_for_nn,
+}
+_ROUNDINGS: dict[str, Rounding] = {
+    "round_prefer_floor": coordinates.round_prefer_floor,
+    "round_prefer_ceil": coordinates.round_prefer_ceil,
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _scaled(extent: int, scale: float) -> Stretching:
+    if not 0 < scale < math.inf:
+        raise ModelError(f"cannot resize by a factor of {scale}")
+    return Stretching(extent, math.floor(to_float32(to_float32(scale) * to_float32(extent))), scale)
+
+
+def _stretchings(op: Operation, x: Node, scales: Node | None, sizes: Node | None) -> list[Stretching]:
+    axes = axes_of(op.integers("axes", tuple(range(x.rank))), x.rank)
+    extents = [x.shape[axis] for axis in axes]
+    given = [tensor for tensor in (scales, sizes) if tensor and 0 not in tensor.shape]
+    if len(given) != 1 or given[0].shape != (len(axes),):
+        raise ModelError(f"expected either {len(axes)} scales or {len(axes)} sizes")
+    if given[0] is scales:
+        found = map(_scaled, extents, numbers(scales))
+    else:
+        targets = integers(given[0])
+        found = map(Stretching.to, extents, targets)
+        policy = op.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+        if policy != "stretch":
+            scale = reduce(smaller if policy == "not_larger" else larger, [axis.scale for axis in found])
+            rounded = [math.trunc(scale * extent + 0.5) for extent in extents]
+            found = map(Stretching, extents, rounded, [scale] * len(axes))
+    changed = dict(zip(axes, found, strict=True))
+    return [changed.get(axis) or Stretching.to(extent, extent) for axis, extent in enumerate(x.shape)]
+
+
+def _whole(x: Node, dtype: DType) -> Node:
+    """Rounded half up, and saturated."""
+    if dtype == FLOAT:
+        return x
+    limits = np.iinfo(dtype)
+    return Map(call("saturate", call("floor", X + 0.5), limits.min, limits.max), dtype)(x)
+
+
+def _filtered(op: Operation, x: Node, axes: Sequence[Stretching], convention: Coordinates) -> Node:
+    """As in Pillow and ONNX Runtime, antialiased integers go columns first, and each axis rounds."""
+    cubic = op.number("cubic_coeff_a", -0.75) if op.attributes["mode"] == "cubic" else None
+    antialias = bool(op.integer("antialias", 0))
+    filter = Filter(cubic, antialias, bool(op.integer("exclude_outside", 0)))
+    changed = [position for position, axis in enumerate(axes) if axis.changes]
+    dtype, rounds_each = x.dtype, antialias and x.dtype != FLOAT
+    for position in reversed(changed) if rounds_each else changed:
+        x = filtered(x, position, axes[position], filter, convention)
+        if rounds_each or position == changed[-1]:
+            x = _whole(x, dtype)
+    return x
+
+
+@RULES.add(
+    "Resize",
+    "Upsample",
+    known=(1, 2, 3),
+    types=FLOATS | NARROW,
+    limits={
+        "tf_crop_and_resize": lambda op, operands: (
+            op.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        ),
+    },
+)
+def resize(
+    op: Operation, x: Node, second: Node | None = None, scales: Node | None = None, sizes: Node | None = None
+) -> Node:
+    """The second input is the scales before opset 11, and since then a region that only cropping reads.
+
+    As in ONNX Runtime, linear interpolation of integers is cut towards zero.
+    """
+    mode = op.choice("mode", "nearest", "linear", "bilinear", "cubic")
+    convention: Coordinates
+    if op.version < 11 or op.kind == "Upsample":
+        axes = _stretchings(op, x, second or constant(op.array("scales")), None)
+        if mode == "nearest":
+            return Resizing(coordinates.old_nearest, np.floor)(x, axes)
+        convention = coordinates.asymmetric
+    else:
+        axes = _stretchings(op, x, scales, sizes)
+        convention = _COORDINATES[op.choice("coordinate_transformation_mode", *_COORDINATES)]
+        if mode == "nearest":
+            return Resizing(convention, _ROUNDINGS[op.choice("nearest_mode", *_ROUNDINGS)])(x, axes)
+    if mode == "cubic" or op.integer("antialias", 0):
+        return _filtered(op, x, axes, convention)
+    if x.dtype.itemsize == 1 and x.rank == 4 and axes[1].changes:
+        convention = coordinates.FixedPointCoordinates(convention)
+    return cast(Resizing(convention, None)(x, axes), x.dtype)
