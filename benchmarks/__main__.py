@@ -11,11 +11,11 @@ import typer
 from cpuinfo import get_cpu_info
 from llvmlite.binding import get_host_cpu_name
 
-from benchmarks import changing, few_channels, latency, ocr, report, scaling, startup
+from benchmarks import changing, few_channels, latency, ocr, report, scaling, startup, whole
 from benchmarks.entrants import ENTRANTS, PEERS, from_checkout
 from benchmarks.ratios import Ratio, mean_ratio, peers_for, ranked, speed_up
 from benchmarks.results import Results, Row
-from benchmarks.suite import SUITES, ModelFiles
+from benchmarks.suite import NEW_INPUTS, SUITES, ModelFiles
 from lanewise.tools.comparing.engines import ENGINES, EngineAdapter
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -78,7 +78,10 @@ def main(
         results.merge(_machine(), "machine")
     if "prepare" in parts:
         for name in models:
-            print(name, *latency.jobs_for(files, name, files.job(name, 1), engines), flush=True)
+            if name in NEW_INPUTS:
+                print(name, files.path(name), flush=True)
+            else:
+                print(name, *latency.jobs_for(files, name, files.job(name, 1), engines), flush=True)
     if "race" in parts:
         for count in counts:
             _race(files, results, models, engines, best, count, rounds)
@@ -143,10 +146,12 @@ def _race(
     for model in models:
         keys = ("latency", model, str(threads))
         left_out = ["fast"] if model in SUITES["quantised"] else []
-        if results and best:
+        if model in NEW_INPUTS:
+            left_out = [name for name in engines if name not in ("lanewise", "baseline", *peers_for(model))]
+        elif results and best:
             left_out += _slow_peers(results, model, threads, best)
         entered = {name: engine for name, engine in engines.items() if name not in left_out}
-        row = latency.measure(files, model, entered, threads, rounds)
+        row = (whole if model in NEW_INPUTS else latency).measure(files, model, entered, threads, rounds)
         if results and row.keys() & PEERS:  # a race without peers would replace our time and lose its ratio
             results.merge(row, *keys)
         print(f"{model} x{threads}:", ", ".join(f"{name} {report.cell(name, row[name])}" for name in row))

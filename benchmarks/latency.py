@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from statistics import fmean
 
 import numpy as np
 
@@ -50,12 +51,12 @@ def measure(
             results[name] = RaceResult(failure=str(own))
         else:
             entrants[name] = Entrant(engines[name], own, nudged)
-    expected = dict.fromkeys(entrants, _reference_answers(job, nudged))
+    expected = dict.fromkeys(entrants, reference_answers(job, nudged))
     if "litert" in entrants and job.format == "onnx":
-        expected["litert"] = _reference_answers(replace(job, path=files.padded_like_twin(model)), nudged)
+        expected["litert"] = reference_answers(replace(job, path=files.padded_like_twin(model)), nudged)
     zero_points = [output.zero_point or 0 for output in read_model(job.path, "warn").outputs]
     results |= race(entrants, rounds)
-    row = _timings(results)
+    row = timings(results)
     for name, result in results.items():
         if not result.failure:
             row[name] |= judge(result.answers, expected[name], zero_points)
@@ -66,7 +67,7 @@ def by_threads(files: ModelFiles, model: str, rounds: int) -> Row:
     """lanewise at one thread against itself at two, in one race."""
     job = files.job(model, 1)
     entrants = {str(count): Entrant(ENTRANTS["lanewise"], replace(job, threads=count)) for count in (1, 2)}
-    return _timings(race(entrants, rounds))
+    return timings(race(entrants, rounds))
 
 
 def judge(found: Sequence[Arrays], expected: Sequence[Arrays], zero_points: Sequence[int]) -> dict:
@@ -85,17 +86,20 @@ def judge(found: Sequence[Arrays], expected: Sequence[Arrays], zero_points: Sequ
     return {"right": right, "error": max(errors)}
 
 
-def _reference_answers(job: Job, more_feeds: Sequence[Mapping[str, np.ndarray]]) -> list[Arrays]:
+def reference_answers(job: Job, more_feeds: Sequence[Mapping[str, np.ndarray]]) -> list[Arrays]:
     with EngineProcess(ENGINES[REFERENCES[job.format]], replace(job, exact=True)) as reference:
         return [reference.outputs, *map(reference.run, more_feeds)]
 
 
-def _timings(results: Mapping[str, RaceResult]) -> Row:
+def timings(results: Mapping[str, RaceResult], mean: bool = False) -> Row:
     when = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")[:-5]
     row: Row = {}
     for name, result in results.items():
         if result.failure:
             row[name] = {"race": when, "failure": result.failure[:80]}
+        elif mean:
+            rounds = [fmean(burst) * 1e3 for burst in result.bursts]
+            row[name] = {"race": when, "ms": fmean(rounds), "rounds": rounds, "mean": True}
         else:
             rounds = [typical(burst) * 1e3 for burst in result.bursts]
             row[name] = {"race": when, "ms": result.seconds * 1e3, "rounds": rounds}

@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.entrants import APPROXIMATE, FLOAT32_PEERS, PEERS
 from benchmarks.results import Row
-from benchmarks.suite import SUITES
+from benchmarks.suite import NEW_INPUTS, SUITES
+from lanewise.tools.comparing.engines import REFERENCES
 
 _GARBAGE = 0.9  # a relative error close to that of an answer of zeros
 _RESAMPLES = 1000
@@ -27,7 +28,8 @@ def ratio_of_times(slow: dict[str, Any], quick: dict[str, Any]) -> Ratio:
     """The margin comes from drawing the rounds again at random, the same ones for both entrants."""
     rounds = np.array([slow["rounds"], quick["rounds"]])
     drawn = np.random.default_rng(0).integers(rounds.shape[1], size=(_RESAMPLES, rounds.shape[1]))
-    slow_times, quick_times = np.percentile(rounds[:, drawn], 10, axis=2)
+    times = rounds[:, drawn]
+    slow_times, quick_times = times.mean(axis=2) if "mean" in quick else np.percentile(times, 10, axis=2)
     low, high = np.percentile(np.log(slow_times / quick_times), [5, 95])
     return Ratio(slow["ms"] / quick["ms"], float(high - low) / 2)
 
@@ -52,6 +54,8 @@ def verdict(name: str, result: dict[str, Any]) -> str:
 
 def peers_for(model: str) -> list[str]:
     """A float model's speed-up is against float32. A quantised one's is against any precision."""
+    if model in NEW_INPUTS:
+        return list(REFERENCES.values())
     return PEERS if model in SUITES["quantised"] else FLOAT32_PEERS
 
 

@@ -51,6 +51,8 @@ COMPARISONS = (
     Comparison("dense", "fast", "fast"),
     Comparison("dense", "fast", "fast", "openvino-default"),
     Comparison("quantised", "int8"),
+    Comparison("whole", "as stored"),
+    Comparison("sequences", "as stored"),
 )
 
 

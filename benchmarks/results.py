@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 # One model at one thread count, by entrant. Each has `race`, when it ran, and then either `failure`,
-# or `ms`, `rounds` (the ms of each burst), `error` and `right`.
+# or `ms`, `rounds` (the ms of each burst), `error`, `right` and, if its times are means, `mean`.
 Row = dict[str, dict[str, Any]]
 
 

@@ -3,7 +3,9 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from shutil import copyfile
 
 import onnx
 
@@ -35,6 +37,8 @@ _RECENT = [
     "segformer_b0",
     "unet",
 ]
+_WHOLE_EXPORTS = ["yolo11n_nms", "yolo26n_e2e", "crnn", "ssdlite", "faster_rcnn", "r3d_18", "rtdetr_r18"]
+_MINILM = {"minilm": "onnx/model.onnx", "minilm_int8": "onnx/model_quantized.onnx"}
 SUITES = {
     "classic": [
         *_ARCHITECTURES,
@@ -63,7 +67,10 @@ SUITES = {
         "vww_int8",
         "resnet8_int8",
     ],
+    "whole": ["ssd_mobilenet_v1_u8", "movenet_lightning_int8", *_WHOLE_EXPORTS],
+    "sequences": ["silero_vad", "magika", *_MINILM],
 }
+NEW_INPUTS = [*SUITES["whole"], *SUITES["sequences"]]  # timed on a new input at every call
 # Width and height, where a file leaves them open and 640x640 is not its usual size.
 _SIZES = {"ppocr_rec": (320, 48), "unet": (256, 192)}
 
@@ -122,7 +129,12 @@ class ModelFiles:
             self._run_tool("quantise.py", self.folder, self.path(original))
         elif form == "dynamic":
             self._run_tool("quantise.py", self.folder, f"{self.path(original)}:dynamic")
-        elif name in _RECENT or name == "yolo11n_dyn":
+        elif name in _MINILM:
+            hub = import_module("huggingface_hub")
+            copyfile(
+                hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", _MINILM[name]), self.folder / f"{name}.onnx"
+            )
+        elif name in (*_RECENT, *_WHOLE_EXPORTS, "yolo11n_dyn"):
             self._run_tool("export_recent.py", self.folder, name, python=self.exporter)
         else:
             self._run_tool("export_architectures.py", self.folder, _ARCHITECTURES.get(name, name))

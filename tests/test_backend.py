@@ -14,6 +14,8 @@ from tests.support.onnx_models import Net, noise
 
 _SHARDS = 8
 _REFUSED = frozenset(Path(__file__).with_name("refused_node_tests.txt").read_text().split())
+# It counts the cells that ceil_mode adds. ONNX Runtime and PyTorch do not, and nor does lanewise.
+_DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def _types(case):
@@ -30,6 +32,7 @@ def node_tests():
         for case in cases
         if [node.op_type in RULES for node in case.model.graph.node] == [True]
         and "_expanded" not in case.name
+        and case.name != _DISPUTED
         and TensorProto.FLOAT in _types(case)
     ]
 

@@ -195,6 +195,8 @@ def plane_resizing(lanes):
         yield graph_of(lambda x, f=enlarge: f(to_image(x)), tensor(2, 4, 5, 3, dtype=dtype))
         yield graph_of(lambda x, f=enlarge: back(f(to_image(x))), tensor(2, 4, 5, 3, dtype=dtype))
         yield graph_of(lambda x, f=enlarge: back(f(x)), tensor(2, 3, 4, 5, dtype=dtype))
+        signs = Map(call("where", call("less", X, 0.3), 7, 9), np.dtype(np.int8))
+        yield graph_of(lambda x, f=enlarge, g=signs: g(f(x)), tensor(2, 3, 4, 5, dtype=dtype))
     for channels in (1, 3, lanes + 1):
         yield on_images(
             lambda x, c=channels: Map(X * Y)(resize(conv(x, c), 8, 11, True), weights(c, 1, 1)), (2, 3, 4, 5)
