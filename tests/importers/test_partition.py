@@ -70,18 +70,13 @@ def test_arithmetic_that_float32_would_spoil_falls_back(array):
 
 def test_one_warning_or_one_error_names_every_operator():
     net = Net()
-    net.Cosh(
-        net.Resize(
-            net.Sinh(net.Sinh(net.input(noise(1, 1, 2, 2)))), None, None, ints(1, 1, 4, 4), mode="cubic"
-        )
-    )
+    x = net.Sinh(net.Sinh(net.input(noise(1, 1, 2, 2, 2, 2))))
+    net.Cosh(net.MaxPool(x, kernel_shape=[2] * 4))
     with warnings.catch_warnings(record=True, action="always") as caught:
         lanewise.load(net.model())
     (warning,) = caught
-    assert "Cosh, Resize with mode=cubic, Sinh" in str(warning.message)
-    with pytest.raises(
-        UnsupportedError, match=r"Sinh \(first at Sinh 'n0'\); Resize with mode=cubic .*; Cosh"
-    ):
+    assert "Cosh, MaxPool with four or more spatial axes, Sinh" in str(warning.message)
+    with pytest.raises(UnsupportedError, match=r"Sinh \(first at Sinh 'n0'\); MaxPool with four .*; Cosh"):
         lanewise.load(net.model(), fallback="error")
 
 

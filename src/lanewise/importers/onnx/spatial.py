@@ -161,5 +161,7 @@ def max_pool(op: Operation, x: Node) -> Node:
 
 @RULES.add("AveragePool", limits=SPATIAL)
 def mean_pool(op: Operation, x: Node) -> Node:
-    options = {"count_padding": bool(op.integer("count_include_pad", 0)), "ceil_mode": _ceils(op)}
-    return _pooled(x, _pool_slides(op, x), partial(average_pool, **options))
+    average = partial(
+        average_pool, count_padding=bool(op.integer("count_include_pad", 0)), ceil_mode=_ceils(op)
+    )
+    return _pooled(x, _pool_slides(op, x), average)
