@@ -74,7 +74,8 @@ class Product:
             terms = [_part(inputs, i) * _part(weights, i) for i in range(self.depth)]
             products = reduce(Vector.__add__, terms)
         sums += products
-        k.pin_in_registers([sums, products] if self.sum == FLOAT else [sums])
+        # Without AVX an add overwrites one of its operands, and that must be the sums.
+        k.pin_in_registers([sums] if self.sum != FLOAT and "avx" in k.target.features else [sums, products])
         return sums
 
 

@@ -102,7 +102,10 @@ class Depthwise(Channelwise):
             sums = [first_sums(self.header, header, 1, dtype, tile, zero)] * spot.size
             for i, tap, offset, value in self._meetings(tile, spot, sums):
                 weight = k.load_constant(filters + tap * k.lanes + offset * k.lanes, dtype=dtype)
-                sums[i] = self.product.accumulate(k, sums[i], value.converted(dtype), weight)
+                factor = value.converted(dtype)
+                sums[i] = self.product.accumulate(k, sums[i], factor, weight)
+                if value.dtype != dtype and spot.size + self.window.columns.taps + 1 >= k.target.registers:
+                    k.pin_in_registers([factor])  # or LLVM moves each sum into this register, and spills
             output.store(sums, spot.y, spot.x, spot.vector, spot.lanes)
 
 

@@ -207,7 +207,8 @@ class Convolution(ImageKernel):
         tile, k = work.tile, work.tile.k
         for block, channels in self.blocks(k, depth, sums):
             steps = self.window.columns.taps * _words(channels, self.product)
-            unroll = isinstance(steps, int) and steps <= _UNROLLED_STEPS
+            # Unrolled, products with an add of their own make LLVM spill the sums.
+            unroll = isinstance(steps, int) and steps <= _UNROLLED_STEPS and self.product.accumulates
             for tap_row, row in tile.rows(block * max(self.input.block // k.lanes, 1), sums):
                 for first, offsets in tile.column_runs(unroll, sums):
                     for offset in offsets:
