@@ -12,7 +12,7 @@ import platformdirs
 from lanewise.cores import usable_cores
 from lanewise.errors import InputError
 from lanewise.executable.table import MOST_THREADS
-from lanewise.runtime.cpu import can_run
+from lanewise.runtime.cpu import can_run, has_spare_adders
 from lanewise.targets import TARGETS, Precision, Target
 
 
@@ -64,7 +64,10 @@ def host_target(precision: Precision = "float32") -> Target:
     if name and name not in usable:
         problem = "needs instructions that this processor lacks" if name in TARGETS else "is not a target"
         raise InputError(f"LANEWISE_TARGET={name!r} {problem}; here it can be {', '.join(usable)}")
-    return replace(TARGETS[name or usable[0]], precision=precision)
+    target = replace(TARGETS[name or usable[0]], precision=precision)
+    if target.name == "avx512vnni" and has_spare_adders():  # avxvnni has too few registers to cross words
+        return replace(target, products=(*target.products, "crossed"))
+    return target
 
 
 @cache

@@ -52,7 +52,7 @@ class Target:
     lanes: int  # float32 values in a vector
     registers: int
     cache_bytes: int  # the second-level cache that a core of this class can count on
-    products: tuple[str, ...] = ("pmaddwd",)  # its integer rows of codegen/products.py, the quickest first
+    products: tuple[str, ...] = ("pmaddwd",)  # its integer rows of codegen/products.py, the preferred first
     fuses_multiply_add: bool = True  # otherwise a product needs a register of its own
     multiplies_by_lane: bool = False  # one lane of a register can be a factor, so scalars load as vectors
     multiplies_by_memory: bool = False  # a scalar in memory can be a factor, and takes no register

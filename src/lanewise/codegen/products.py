@@ -33,11 +33,12 @@ class Product:
         default_factory=dict, repr=False, compare=False
     )  # by lanes
     accumulates: bool = True  # otherwise the instruction needs a register for its result, and then an add
+    crossed: bool = False  # some words share an instruction, as kernels/support/crossing.py explains
 
     @property
     def cycles(self) -> float:
         """For one vector of sums, with two multipliers. An add of its own now and then takes one's slot."""
-        return 0.5 if self.accumulates else 0.62
+        return 0.4 if self.crossed else 0.5 if self.accumulates else 0.62
 
     @property
     def arithmetic(self) -> str:
@@ -112,6 +113,7 @@ PRODUCTS = {
         WIDE,
         Product("pmaddwd", INT16, INT16, INT32, depth=2, instructions=_PMADDWD, accumulates=False),
         Product("vpdpwssd", INT16, INT16, INT32, depth=2, instructions=_vnni("vpdpwssd")),
+        Product("crossed", INT16, INT16, INT32, depth=2, instructions=_vnni("vpdpwssd"), crossed=True),
         Product("vpdpbusd", UINT8, INT8, INT32, depth=4, instructions=_vnni("vpdpbusd")),
         Product("smlal", INT16, INT16, INT32, depth=1),  # LLVM finds it in plain IR
         Product("sdot", INT8, INT8, INT32, depth=4, instructions=_SDOT),
@@ -120,5 +122,5 @@ PRODUCTS = {
 
 
 def integer_products_of(target: Target) -> list[Product]:
-    """The quickest first. One of them takes int16."""
+    """In order of preference. One of them takes any int16."""
     return [PRODUCTS[name] for name in target.products]

@@ -27,7 +27,7 @@ _BITS = {
     | {"avx512f": 16, "avx512dq": 17, "avx512cd": 28, "avx512bw": 30, "avx512vl": 31},
     CpuidWord(7, 0, ECX): {"avx512vnni": 11},
     CpuidWord(7, 1, EAX): {"avxvnni": 4},
-    CpuidWord(EXTENDED + 1, 0, ECX): {"lzcnt": 5},
+    CpuidWord(EXTENDED + 1, 0, ECX): {"lzcnt": 5, "sse4a": 6},
 }
 _WORDS = {feature: word for word, bits in _BITS.items() for feature in bits}
 _SAVES_YMM, _SAVES_ZMM = 0x06, 0xE6

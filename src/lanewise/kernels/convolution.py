@@ -11,6 +11,7 @@ from lanewise.graph.sizes import ceil_div
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
+from lanewise.kernels.support import crossing
 from lanewise.kernels.support.image import (
     Epilogue,
     Image,
@@ -86,6 +87,10 @@ def _multiply_unrolled(k: KernelBuilder, product: Product, sums: list[Vector], t
     held = min(k.target.registers - len(sums) - 2, vectors) if product.reloads_weights(k.target) else vectors
     for word in range(ceil_div(tap.channels, product.depth)):
         row = tap.weights + word * vectors * width
+        if product.crossed and word % crossing.WORDS < 2:
+            if word % crossing.WORDS == 0:
+                _multiply_crossed(k, product, sums, tap, word)
+            continue
         weights = [k.load_run(row + j * width, width, product.weight) for j in range(held)]
         for i in range(size):
             value = _broadcast(k, product, tap, i, word)
@@ -95,6 +100,22 @@ def _multiply_unrolled(k: KernelBuilder, product: Product, sums: list[Vector], t
             if vectors == 1 and not (k.target.multiplies_by_lane or k.target.multiplies_by_memory):
                 k.pin_in_registers([value])  # or LLVM moves each sum into this register, a copy a product
         k.pin_in_registers(sums)
+
+
+def _multiply_crossed(k: KernelBuilder, product: Product, sums: list[Vector], tap: Tap, first: int) -> None:
+    size, vectors, width = len(tap.pixels), len(sums) // len(tap.pixels), k.lanes * product.depth
+    words = first, first + 1
+    weights = [
+        [k.load_run(tap.weights + (word * vectors + j) * width, width, product.weight) for word in words]
+        for j in range(vectors)
+    ]
+    for i in range(size):
+        values = [_broadcast(k, product, tap, i, word) for word in words]
+        for j in range(vectors):
+            sums[j * size + i] = crossing.accumulate_crossed(
+                k, product, sums[j * size + i], values, weights[j]
+            )
+            k.pin_in_registers([sums[j * size + i]])
 
 
 def _broadcast(k: KernelBuilder, product: Product, tap: Tap, pixel: int, word: int) -> Vector:

@@ -5,22 +5,25 @@ of each tap and output, to at most `FILTER_LENGTH`. By Cauchy and Schwarz no sum
 
 A scaled image is int16, in blocks of two vectors of channels. A word pairs the same lane of the two, so that
 packing crosses no lanes. One more block follows, which starts with the pixel's step as a float: the real
-value of 1. Each group of channels has blocks and a step of its own.
+value of 1. For a crossed product, the pixel's cross term comes next. Each group of channels has blocks and
+a step of its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 import numpy as np
 
 from lanewise.codegen.builder import Carried
+from lanewise.codegen.products import Product
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.node import FLOAT, INT16, INT32, Array
-from lanewise.graph.sizes import ceil_div
+from lanewise.graph.sizes import ceil_div, round_up
 from lanewise.kernels.arguments import Word
 from lanewise.kernels.convolution import Convolution, ConvolutionArguments, OutputTile, Tap
 from lanewise.kernels.kernel import KernelBuilder
+from lanewise.kernels.support import crossing
 from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output
 from lanewise.kernels.support.sums import header_row
 from lanewise.kernels.support.tiles import Tiling
@@ -32,9 +35,11 @@ _SAFE_SQUARES = 2.0**80  # sums of squares beyond this and its reciprocal may ha
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which lands in the low bits
 
 
-def scaled_depth(depth: int, lanes: int) -> int:
+def scaled_depth(depth: int, lanes: int, product: Product) -> int:
     """The channels that a product meets. A last block of more than one vector is used whole."""
-    return depth if depth % (2 * lanes) <= lanes else depth + -depth % (2 * lanes)
+    if depth % (2 * lanes) > lanes:
+        return round_up(depth, 2 * lanes)
+    return round_up(depth, crossing.WORDS * product.depth) if product.crossed else depth
 
 
 def scaled_channels(depth: int, lanes: int) -> int:
@@ -42,17 +47,18 @@ def scaled_channels(depth: int, lanes: int) -> int:
     return (ceil_div(depth, 2 * lanes) + 1) * 2 * lanes
 
 
-def scaled_filters(weights: Array, lanes: int) -> tuple[Array, Array]:
+def scaled_filters(weights: Array, lanes: int, product: Product) -> tuple[Array, Array]:
     """The weights as int16, with their inputs in the order of a scaled image; and each output's step."""
     largest = np.maximum(weights.max(axis=(1, 2, 3)), -weights.min(axis=(1, 2, 3)))
     largest = np.maximum(largest, np.float32(_LEAST_STEP))[:, None, None, None]
     unit = weights / largest  # whose squares neither overflow nor vanish
     longest = np.sqrt(np.einsum("oirc,oirc->orc", unit, unit).max(axis=(1, 2)))
-    steps = np.maximum(largest.ravel() * np.maximum(longest / FILTER_LENGTH, 1 / 32_767), _LEAST_STEP)
+    largest_code = crossing.LARGEST_WEIGHT if product.crossed else np.iinfo(INT16).max
+    steps = np.maximum(largest.ravel() * np.maximum(longest / FILTER_LENGTH, 1 / largest_code), _LEAST_STEP)
     unit *= largest / steps[:, None, None, None]
 
     outputs, depth, *taps = weights.shape
-    codes = np.zeros((outputs, scaled_depth(depth, lanes), *taps), INT16)
+    codes = np.zeros((outputs, scaled_depth(depth, lanes, product), *taps), INT16)
     codes[:, :depth] = np.rint(unit, out=unit)
     paired = codes.shape[1] // (2 * lanes) * 2 * lanes
     blocks = codes[:, :paired].reshape(outputs, -1, 2, lanes, *taps)
@@ -73,6 +79,7 @@ class Scaling(ImageKernel):
     input: Layout
     epilogue: Epilogue
     rest: int  # input channels after the whole blocks
+    product: Product  # that will read the result
 
     @property
     def label(self) -> str:
@@ -84,14 +91,19 @@ class Scaling(ImageKernel):
             for x, size in Tiling(k.lanes, k.lanes).walk(k, width):
                 steps = self._steps(input, own.blocks, y, x, size)
                 factors = _each_lane(steps.like(1.0) / steps, size)
-                for block, pixels in self._blocks(input, own.blocks, y, x, size, []):
+                terms = [k.splat(0, INT32)] * size if self.product.crossed else []
+                for block, pixels in self._blocks(input, own.blocks, y, x, size, terms):
                     first = scaled.at(y, x) + block * scaled.place.block_stride
                     for i, vectors in enumerate(pixels):
-                        codes = [vector.multiply_add(factors[i], _ROUNDER) for vector in vectors]
-                        k.store(_packed(codes), first + i * scaled.pixel_stride)
+                        codes = _packed([vector.multiply_add(factors[i], _ROUNDER) for vector in vectors])
+                        k.store(codes, first + i * scaled.pixel_stride)
+                        if terms:
+                            terms[i] = crossing.add_input_terms(k, self.product, terms[i], codes)
                 first = scaled.at(y, x) + (own.blocks + int(self.rest > 0)) * scaled.place.block_stride
+                cross_terms = _across_lanes(terms, Vector.__add__).bitcast(FLOAT) if terms else None
                 for i in range(size):
-                    k.store(steps.shuffle([i]), first + i * scaled.pixel_stride)
+                    footer = steps.shuffle([i, k.lanes + i], cross_terms) if terms else steps.shuffle([i])
+                    k.store(footer, first + i * scaled.pixel_stride)
 
     def _blocks(
         self, input: Image, blocks: Index, y: Index, x: Index, size: int, carry: Carried
@@ -128,7 +140,12 @@ class Scaling(ImageKernel):
                     for vector in vectors:
                         value = vector * factors[i] if factors else vector
                         totals[i] = value.multiply_add(value, totals[i])
-            return _lane_totals(totals)
+            total = _across_lanes(totals, Vector.__add__)
+            if not self.product.crossed:
+                return total
+            # No channel is longer than all those in its lane together.
+            longest_lane = _across_lanes(totals, Vector.at_least)
+            return total.at_least(longest_lane * (PIXEL_LENGTH / crossing.LARGEST_INPUT) ** 2)
 
         total = squares(None)
         too_small, too_large = total < 1 / _SAFE_SQUARES, total > _SAFE_SQUARES
@@ -144,15 +161,15 @@ def _each_lane(vector: Vector, count: int) -> list[Vector]:
     return [vector.shuffle([lane] * vector.lanes) for lane in range(count)]
 
 
-def _lane_totals(vectors: list[Vector]) -> Vector:
-    """The sum of vector i's lanes, in lane i. Every position adds in the same order, and so rounds alike."""
+def _across_lanes(vectors: list[Vector], combine: Callable[[Vector, Vector], Vector]) -> Vector:
+    """All lanes of vector i combined, in lane i. Every position has the same order, and so rounds alike."""
     lanes, distance = vectors[0].lanes, 1
     vectors = vectors + vectors[-1:] * (lanes - len(vectors))
     while distance < lanes:
         own = [lanes + lane if lane & distance else lane for lane in range(lanes)]
         across = [pick ^ distance for pick in own]
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [a.shuffle(own, b) + a.shuffle(across, b) for a, b in pairs]
+        vectors = [combine(a.shuffle(own, b), a.shuffle(across, b)) for a, b in pairs]
         distance *= 2
     return vectors[0]
 
@@ -202,9 +219,21 @@ class ScaledConvolution(Convolution):
 
         for tap_row, row in tile.rows(0, []):
             for column in k.range(0, self.window.columns.taps):
-                sums = [k.splat(0, INT32)] * (tile.size * work.vectors)
+                footers = pixels(row, column, self.block_count(depth))
+                sums = self._first_tap_sums(work, footers, tap_row * self.window.columns.taps + column)
                 for block, channels in self.blocks(k, depth, sums):
                     weights = self.tap_weights(work, block, channels, tap_row, column)
                     self.accumulate(work, sums, Tap(pixels(row, column, block), weights, channels))
-                steps = [k.broadcast(at) for at in pixels(row, column, self.block_count(depth))]
+                steps = [k.broadcast(footer) for footer in footers]
                 yield [total.converted(FLOAT) for total in sums], steps * work.vectors
+
+    def _first_tap_sums(self, work: OutputTile, footers: list[Pointer], tap: Index) -> list[Vector]:
+        """Zero, less the cross terms that a crossed product will add."""
+        k, vectors = work.tile.k, work.vectors
+        if not self.product.crossed:
+            return [k.splat(0, INT32)] * (work.tile.size * vectors)
+        of_pixels = [k.broadcast(footer + 2, INT32) for footer in footers]
+        of_filters = [
+            header_row(k, work.header + j * k.lanes, tap + 2, vectors, INT32) for j in range(vectors)
+        ]
+        return [negated - term for negated in of_filters for term in of_pixels]

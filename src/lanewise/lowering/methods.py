@@ -62,7 +62,8 @@ def _float_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> Iter
     sizes = SIZES if _suits_winograd(op) else ()
     yield from [Method(FLOAT32, size) for size in sizes]
     if may_scale:
-        yield from [Method(narrow, size, scaled=True) for size in (0, *sizes)]
+        products = [product for product in integer_products_of(target) if product.input == INT16]
+        yield from [Method(product, size, scaled=True) for product in products for size in (0, *sizes)]
 
 
 def _are_finite(weights: Array) -> bool:

@@ -15,6 +15,7 @@ from lanewise.graph.sizes import Shape, ceil_div, round_up
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.fixed_point import scaled_depth, scaled_filters
+from lanewise.kernels.support.crossing import weight_terms
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.support.sums import PanelHeader
 from lanewise.kernels.winograd import transforms
@@ -82,7 +83,8 @@ def per_channel(values: Node, lanes: int) -> WeightsArgument[int]:
 def panel_header(filters: Filters, product: Product, window: Window) -> PanelHeader:
     """`window` is as the kernel knows it."""
     if filters.zero is None:
-        return PanelHeader(steps=is_scaled(filters, product))
+        taps = window.rows.taps * window.columns.taps
+        return PanelHeader(steps=is_scaled(filters, product), cross_terms=taps if product.crossed else 0)
     totals = window.rows.taps + 1 if window.rows.before or window.rows.after else 1
     return PanelHeader(offsets=product.weight == INT8 and not filters.weights.fact(_fit_int8), totals=totals)
 
@@ -104,7 +106,7 @@ def panels(
     """
     weights, bias, groups, _ = filters
     outputs, taps = weights.shape[0] // groups, math.prod(weights.shape[2:])
-    depth = scaled_depth(filters.depth, lanes) if header.steps else filters.depth
+    depth = scaled_depth(filters.depth, lanes, product) if header.steps else filters.depth
     words, word = (
         ceil_div(depth, product.depth),
         np.dtype(f"u{product.depth * product.weight.itemsize}"),
@@ -144,8 +146,9 @@ def _header_and_weights(
 ) -> tuple[Array, Array]:
     """For each output channel: its column of the header, and its weights as the product takes them."""
     if header.steps:
-        codes, steps = scaled_filters(weights, lanes)
-        return np.stack([bias, steps], axis=1).view(product.sum), codes
+        codes, steps = scaled_filters(weights, lanes, product)
+        floats = np.stack([bias, steps], axis=1).view(product.sum)
+        return np.hstack([floats, -weight_terms(codes)]) if header.cross_terms else floats, codes
     rows, totals = [bias], []
     if header.totals:
         by_row = np.cumsum(weights.sum(axis=(1, 3), dtype=np.int64), axis=1)

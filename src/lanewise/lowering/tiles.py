@@ -15,6 +15,7 @@ _WIDEST = 14
 _WIDEST_STRIDED = 6  # pixels a run-time stride apart need an address register each
 _WIDEST_RELOADED = 4  # vectors in a panel that keeps only two of them in registers
 _PANELS = (2, 3, 4, 1, 6, 8)  # vectors, in order of preference
+_CROSSED_PANELS = (2, 3)  # one vector is held up by loads of inputs, and four by loads of weights
 
 
 class PanelTile(NamedTuple):
@@ -40,10 +41,11 @@ def convolution_tiles(
 ) -> dict[PanelTile, float]:
     """With `near_weights`, a panel is in the cache for nearly all of its tiles."""
     total, reloads = ceil_div(channels, target.lanes), near_weights and product.reloads_weights(target)
+    panels = _CROSSED_PANELS if product.crossed and total > 1 else _PANELS
     widest = min(_WIDEST_STRIDED if strided else _WIDEST, target.registers - 4)
     return {
         PanelTile(tiling, vectors): costs.convolution_tile(tiling, vectors, total, width, reloads)
-        for vectors in _PANELS
+        for vectors in panels
         if vectors <= total
         for tiling in _tilings(min(_most_pixels(target, product, vectors, width, reloads), widest), width)
     }
@@ -53,6 +55,8 @@ def _most_pixels(target: Target, product: Product, vectors: int, width: int | No
     """Registers hold the sums, the inputs, and a vector of weights for each vector of the panel."""
     held = min(vectors, 2) if reloads and vectors <= _WIDEST_RELOADED else vectors
     spare = target.registers - held - product.needs_register(target)
+    if product.crossed:  # two words of each factor, and the two sums of them
+        return (target.registers - 2 * vectors - 4) // vectors
     if width == 1:  # each weight is used once, and needs no register to wait in
         return int(not product.needs_register(target) or spare > vectors)
     if target.multiplies_by_lane:  # a register of inputs holds a block of one pixel, or words of several

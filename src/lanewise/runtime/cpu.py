@@ -24,6 +24,11 @@ def can_run(target: Target) -> bool:
     return False
 
 
+def has_spare_adders() -> bool:
+    """Whether an x86 core has four units that add vectors. AMD's do, and they alone have SSE4a."""
+    return _x86_has(("sse4a",))
+
+
 def _x86_has(features: tuple[str, ...]) -> bool:
     masks = cpuid_masks(features)
     for word, mask in masks.items():

@@ -12,10 +12,10 @@ from lanewise.kernels.support.tiles import Tiling
 from lanewise.tuning.footprints import Cut, Footprint, working_set
 
 # Kernels, for each vector that they write.
-SCALING = 2
+_SCALING, _CROSSED_SCALING = 2, 2.4
 WIDENING = 0.6  # for each vector that is loaded
-_SCALED_PIXEL = 8  # to add up the lanes of its length
-_SCALED_TAP = 0.8  # to turn its sums into floats
+_SCALED_PIXEL, _CROSSED_PIXEL = 8, 13  # to combine the lanes of its length, and of its cross term
+_SCALED_TAP, _CROSSED_TAP = 0.8, 1.1  # to start its sums, and turn them into floats
 WINDOW_TAP = 0.6  # of a depthwise convolution or a pool
 STORE = 1
 PIXELWISE = 0.5
@@ -44,6 +44,7 @@ _TYPICAL_WIDTHS = (20, 50, 100)  # stand in for a width that is not known
 # Methods.
 _TYPICAL_EXTENT = 40
 _WINOGRAD_PRODUCTS = 1.15  # short rows and many small matrices run below the peak
+_LOADED_WORD = 0.55
 _WEIGHT_BYTES_PER_CYCLE = 5  # from main memory; small maps use each weight too few times to hide more
 
 # Steps.
@@ -76,16 +77,22 @@ def convolution_method(
     tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
     positions = (tile + 2) ** 2 if tile else rows.taps * columns.taps
     vector_bytes = lanes * product.depth * product.weight.itemsize
-    per_weight_vector = max(tiles * product.cycles, vector_bytes / _WEIGHT_BYTES_PER_CYCLE)
+    # A lone vector of outputs takes a load for each word, which leaves crossing nothing to gain.
+    per_word = max(product.cycles, _LOADED_WORD / outputs) if product.crossed else product.cycles
+    per_weight_vector = max(tiles * per_word, vector_bytes / _WEIGHT_BYTES_PER_CYCLE)
     cycles = positions * ceil_div(depth, product.depth) * outputs * per_weight_vector
     if tile:
         cycles = cycles * _WINOGRAD_PRODUCTS + tiles * positions * (inputs + outputs) * WINOGRAD_TRANSFORM
     if scaled:
-        cycles += (
-            tiles * (positions if tile else rows.stride * columns.stride) * (inputs * SCALING + _SCALED_PIXEL)
-        )
-        cycles += tiles * positions * outputs * _SCALED_TAP
+        pixel, tap = (_CROSSED_PIXEL, _CROSSED_TAP) if product.crossed else (_SCALED_PIXEL, _SCALED_TAP)
+        pixels = tiles * (positions if tile else rows.stride * columns.stride)
+        cycles += pixels * (inputs * scaling(product) + pixel) + tiles * positions * outputs * tap
     return cycles
+
+
+def scaling(product: Product) -> float:
+    """For each vector of floats."""
+    return _CROSSED_SCALING if product.crossed else _SCALING
 
 
 def convolution_tile(

@@ -15,6 +15,7 @@ class PanelHeader(NamedTuple):
 
     bias: bool = True
     steps: bool = False  # the real value of a weight of 1, if the weights are scaled floats
+    cross_terms: int = 0  # negated, one for each tap, if the product is crossed
     offsets: bool = False  # what was taken off the weights to make them fit their type
     # Totals of the weights. Rows of padding are skipped, so a window that can meet them has the total of
     # the first n filter rows for every n from 0. Any other has only that of the whole filter.
@@ -22,7 +23,7 @@ class PanelHeader(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.bias + self.steps + self.offsets + self.totals
+        return self.bias + self.steps + self.cross_terms + self.offsets + self.totals
 
 
 class ZeroPoint:

@@ -37,7 +37,7 @@ def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]
     if isinstance(op, Conv) and op.groups == 1 and op.window == POINTWISE:
         input, destination = _pixels_as_rows(input, destination)
     if placed.method.scaled:
-        scaled = scaling(input, filters, placed.target.lanes)
+        scaled = scaling(input, filters, product, placed.target.lanes)
         yield scaled
         input = scaled.output
 

@@ -44,7 +44,7 @@ def direct(
     depth, groups = (input.shape[1], 1) if isinstance(filters, View) else (filters.depth, filters.groups)
     scaled = isinstance(filters, Filters) and is_scaled(filters, product)
     terms = depth * window.rows.taps * window.columns.taps
-    depth = scaled_depth(depth, lanes) if scaled else depth
+    depth = scaled_depth(depth, lanes, product) if scaled else depth
     layout, epilogue = layout_of(input, lanes), destination.epilogue(lanes, groups)
     if not layout.block or fixed(depth) is None:
         layout = layout._replace(block=product.depth)
@@ -99,14 +99,15 @@ def direct(
     )
 
 
-def scaling(input: View, filters: Filters, lanes: int) -> Stage:
+def scaling(input: View, filters: Filters, product: Product, lanes: int) -> Stage:
     """The stage that makes a float image ready for 16-bit products with these filters."""
     batch, _, height, width = input.shape
     channels = filters.groups * scaled_channels(filters.depth, lanes)
     destination = Destination(blocked_view((batch, channels, height, width), 1, 2 * lanes, INT16))
     blocks, rest = divmod(filters.depth, 2 * lanes)
-    kernel = Scaling(layout_of(input, lanes), destination.epilogue(lanes), rest)
-    return new_stage(kernel, input, destination, POINTWISE, lanes, costs.SCALING - costs.STORE)._replace(
+    kernel = Scaling(layout_of(input, lanes), destination.epilogue(lanes), rest, product)
+    work = costs.scaling(product) - costs.STORE
+    return new_stage(kernel, input, destination, POINTWISE, lanes, work)._replace(
         arguments=ScalingArguments(blocks),
         mixes_channels=True,
         groups=filters.groups,

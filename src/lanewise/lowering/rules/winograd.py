@@ -29,9 +29,8 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     batch, channels, height, width = destination.view.shape
     tiles = ceil_div(height, size), ceil_div(width, size)
     inputs, outputs = round_up(filters.depth, lanes), round_up(channels, lanes)
-    spread = blocked_view(
-        (batch, positions * inputs, *tiles), 1, lanes, FLOAT if method.scaled else method.product.input
-    )
+    spread_type = FLOAT if method.scaled else method.product.input
+    spread = blocked_view((batch, positions * inputs, *tiles), 1, lanes, spread_type)
     products = blocked_view((batch, positions * outputs, *tiles), 1, lanes, filters.bias.dtype)
 
     over_tiles = Window(*[Slide(size + 2, size, 1, slide.before, slide.after + size - 1) for slide in window])
@@ -45,7 +44,7 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     weights = WinogradFilters(size, outputs)(filters.weights)
     transformed = Filters(weights, filled((positions * outputs,), 0, products.dtype), groups=positions)
     if method.scaled:
-        stage = scaling(spread, transformed, lanes)
+        stage = scaling(spread, transformed, method.product, lanes)
         yield stage
         spread = stage.output
     stage = direct(placed, method.product, spread, Destination(products), POINTWISE, transformed)
