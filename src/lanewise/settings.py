@@ -13,7 +13,7 @@ from lanewise.cores import usable_cores
 from lanewise.errors import InputError
 from lanewise.executable.table import MOST_THREADS
 from lanewise.runtime.cpu import can_run, has_spare_adders
-from lanewise.targets import TARGETS, Precision, Target
+from lanewise.targets import TARGETS, Precision, Target, with_spare_adders
 
 
 def thread_count(requested: int | None = None) -> int:
@@ -65,9 +65,7 @@ def host_target(precision: Precision = "float32") -> Target:
         problem = "needs instructions that this processor lacks" if name in TARGETS else "is not a target"
         raise InputError(f"LANEWISE_TARGET={name!r} {problem}; here it can be {', '.join(usable)}")
     target = replace(TARGETS[name or usable[0]], precision=precision)
-    if target.name == "avx512vnni" and has_spare_adders():  # avxvnni has too few registers to cross words
-        return replace(target, products=(*target.products, "crossed"))
-    return target
+    return with_spare_adders(target) if has_spare_adders() else target
 
 
 @cache

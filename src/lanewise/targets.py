@@ -84,3 +84,8 @@ TARGETS = {
         replace(_NEON_ROW, name="armv7", architecture=ARMV7, registers=16, rounds=False),
     )
 }
+
+
+def with_spare_adders(target: Target) -> Target:
+    """For a core that adds in twice as many units as multiply. Only AVX-512 has the registers to use them."""
+    return replace(target, products=(*_VNNI, "crossed")) if target.name == "avx512vnni" else target

@@ -21,17 +21,20 @@ from tests.support.onnx_models import filters, noise
 
 # Of the length of an output's window times that of its filter. By the size of Winograd's tiles.
 BOUNDS = {0: 6e-5, 2: 1e-4, 4: 3e-4}
-TARGETS = ["avx2", *[pytest.param(name, marks=pytest.mark.slow) for name in ("avx512vnni", "sse2")]]
+TARGETS = [
+    "avx2",
+    *[pytest.param(name, marks=pytest.mark.slow) for name in ("avx512vnni", "crossed", "sse2")],
+]
 
 
 class Scaled(Chooser):
-    """Takes 16-bit products wherever they are offered, whatever they cost."""
+    """Takes the target's last 16-bit product wherever it is offered, whatever it costs."""
 
     def __init__(self, winograd=0):
         self.winograd, self.taken = winograd, False
 
     def pick(self, decision, costs, margin=1.0):
-        for method in costs if decision == "method" else ():
+        for method in reversed(costs) if decision == "method" else ():
             if method.scaled and method.winograd == self.winograd:
                 self.taken = True
                 return method
@@ -64,12 +67,13 @@ class Layer:
         by_output = self.op.filters(constant(self.weights, FLOAT)).fact(np.square)
         return np.sqrt(windows * by_output.sum(axis=(1, 2, 3))[:, None, None])
 
-    def assert_near(self, found, x, bias=0):
+    def assert_near(self, found, x, bias=0, coarseness=1):
         expected, lengths = self.meaning(x, bias), self.lengths(x)
         if reach := max(self.winograd - 1, 0):  # a tile mixes the windows of all its outputs
             padded = np.pad(lengths, [(0, 0), (0, 0), (reach, reach), (reach, reach)])
             lengths = sliding_window_view(padded, (2 * reach + 1,) * 2, axis=(2, 3)).max(axis=(4, 5))
-        assert (abs(found - expected) <= BOUNDS[self.winograd] * lengths + 2e-7 * abs(expected)).all()
+        bound = coarseness * BOUNDS[self.winograd] * lengths
+        assert (abs(found - expected) <= bound + 2e-7 * abs(expected)).all()
 
 
 DEPTH = 42
@@ -96,9 +100,10 @@ def with_outliers(array, axis):
 def test_the_error_is_bounded_outliers_included(layer, target):
     x = noise(2, DEPTH, 9, 21)
     bias = noise(layer.meaning(x).shape[1])
+    coarseness = 2 if target == "crossed" else 1  # an outlier of each factor must fit 16 bits together
     for trial in (layer, Layer(layer.op, with_outliers(layer.weights, 1), layer.winograd)):
         for input in (x, np.maximum(x, 0), with_outliers(x, 1)):
-            trial.assert_near(trial.fast(input, target, bias), input, bias)
+            trial.assert_near(trial.fast(input, target, bias), input, bias, coarseness)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -202,6 +207,14 @@ def test_the_largest_sums_do_not_overflow(depths, target):
     assert (abs(layer.fast(x, target) - layer.meaning(x)) <= depth**0.5 / 32_000 * layer.lengths(x)).all()
 
 
+def test_a_crossed_input_and_weight_fit_16_bits_together():
+    """Each pixel and each filter has all of its length in one channel, and every two of them meet."""
+    lone = np.eye(DEPTH, dtype=FLOAT)
+    weights = np.concatenate([lone, -lone]) * np.float32(0.3) + filters(2 * DEPTH, DEPTH) * np.float32(1e-4)
+    layer, x = Layer(Conv(Window(), 1), weights[..., None, None]), np.stack([lone, -lone], axis=1)[None]
+    layer.assert_near(layer.fast(x, "crossed"), x)
+
+
 @pytest.mark.parametrize("depth", [18_001, DEEPEST, DEEPEST + 1])
 def test_very_deep_layers(depth):
     layer, x = Layer(Conv(Window(), 1), filters(5, depth, 1, 1)), noise(1, depth, 2, 3)
@@ -219,7 +232,7 @@ def test_a_product_with_a_constant_matrix(rows, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["sse2", "avxvnni", "avx512"])
+@pytest.mark.parametrize("target", ["sse2", "avxvnni", "avx512", "crossed"])
 def test_sizes_around_every_tile_and_block(target):
     lanes = on_host(target).lanes
     depths = [4 * lanes + rest for rest in (0, 1, lanes, lanes + 1, 2 * lanes - 1)]
@@ -241,6 +254,7 @@ def test_costs_choose_them_only_where_they_gain():
 
     dense = Conv(Window(), 1), filters(128, 128, 1, 1)
     assert is_scaled(*dense, "avx2") and is_scaled(*dense, "avx512vnni")
+    assert is_scaled(*dense, "crossed")
     assert not is_scaled(*dense, "aarch64") and not is_scaled(*dense, "avx2", "float32")
     assert not is_scaled(Conv(Window(), 1), filters(1, 128, 1, 1), "avx2")
     assert not is_scaled(Conv(square(3), 128), filters(128, 1, 3, 3), "avx2")

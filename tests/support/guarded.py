@@ -13,7 +13,7 @@ from lanewise.compiler.programs import compile_plan
 from lanewise.runtime.memory import Workspace, address_of
 from lanewise.runtime.program import Program
 from lanewise.settings import host_target
-from lanewise.targets import TARGETS
+from lanewise.targets import TARGETS, with_spare_adders
 from lanewise.tuning.chooser import CHEAPEST
 
 ONE_OF_EACH_WIDTH = ("aarch64", "avx2", "avx512")
@@ -29,8 +29,10 @@ def on_host(name, **changes):
     """That target, with all its own choices, in the host's instructions. LLVM splits or widens the vectors.
 
     Only a flag that names an instruction which the host lacks is dropped: LLVM would call a library for it.
+    The name "crossed" stands for avx512vnni as it is on AMD's cores.
     """
-    target, host = TARGETS[name], host_target()
+    target = with_spare_adders(TARGETS["avx512vnni"]) if name == "crossed" else TARGETS[name]
+    host = host_target()
     return replace(
         target,
         architecture=host.architecture,

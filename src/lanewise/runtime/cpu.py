@@ -8,7 +8,7 @@ from numpy._core._multiarray_umath import __cpu_features__ as numpy_features  # 
 
 from lanewise.executable.features import CPUID_CODE, EAX, EXTENDED, XGETBV_CODE, cpuid_masks, xgetbv_mask
 from lanewise.runtime.loader import executable_copy
-from lanewise.targets import AARCH64, X86_64, Target
+from lanewise.targets import AARCH64, TARGETS, X86_64, Target
 
 # On ARM, NumPy has asked the system. On x86 its table lacks AVX-VNNI, so the processor is asked.
 _NUMPY_NAMES = {"neon": "ASIMD", "dotprod": "ASIMDDP"}
@@ -25,8 +25,8 @@ def can_run(target: Target) -> bool:
 
 
 def has_spare_adders() -> bool:
-    """Whether an x86 core has four units that add vectors. AMD's do, and they alone have SSE4a."""
-    return _x86_has(("sse4a",))
+    """Whether this is an x86 core with four units that add vectors. AMD's are, and alone have SSE4a."""
+    return can_run(TARGETS["sse2"]) and _x86_has(("sse4a",))
 
 
 def _x86_has(features: tuple[str, ...]) -> bool:
