@@ -70,11 +70,12 @@ def multiply_accumulate(k: KernelBuilder, product: Product, sums: list[Vector], 
 
 def _word_by_word(k: KernelBuilder, product: Product, sums: list[Vector], tap: Tap) -> Iterator[Tap]:
     """The addresses advance, since an index would cost Intel's cores a slot in each product from memory."""
-    row = len(sums) // len(tap.pixels) * k.lanes * product.depth
-    steps = [product.depth] * len(tap.pixels) + [row]
-    words = _words(tap.channels, product)
-    for *pixels, weights in k.advancing([*tap.pixels, tap.weights], steps, words, sums):
-        yield Tap(pixels, weights, product.depth)
+    words = crossing.WORDS if product.crossed else 1  # in a pass
+    channels = words * product.depth
+    steps = [channels] * len(tap.pixels) + [len(sums) // len(tap.pixels) * k.lanes * channels]
+    passes = _words(tap.channels, product) // words
+    for *pixels, weights in k.advancing([*tap.pixels, tap.weights], steps, passes, sums):
+        yield Tap(pixels, weights, channels)
 
 
 def _words(channels: Index, product: Product) -> Index:
