@@ -79,3 +79,11 @@ def test_no_boxes_leave_the_picture_as_it_is(cli):
 
 def test_other_rows_of_six_are_not_boxes(cli):
     assert "boxes" not in cli("run", detector(noise(1, 9, 6)), "wide.png", "--json").json["results"][0]
+
+
+def test_ssd_boxes_the_astronaut(cli, shared):
+    model, photo = shared / "field/models/ssd_mobilenet_v1_u8.tflite", shared / "images/astronaut.png"
+    label, (left, top, right, bottom) = boxes(cli("run", model, photo, "-o", "boxes.png", "--json"))[0]
+    with Image.open("boxes.png") as drawn:
+        assert label == "person" and left < 0.3 * drawn.width < 0.6 * drawn.width < right
+        assert top < 0.1 * drawn.height and bottom > 0.9 * drawn.height

@@ -21,7 +21,7 @@ from lanewise.graph.source import Subgraph
 from lanewise.importers import read_model
 from lanewise.importers.decompositions import computed_type
 from tests.support.onnx_models import Net, floats, ints, noise
-from tests.support.tflite_models import LiteNet
+from tests.support.tflite_models import LiteNet, detection_net
 
 _EDGES = [0, 1, -1, 2, 3, 4, 5, -5, 7, 64, 1000, 2**16, 2**24, 2**31 - 1, -(2**31)]
 _SECONDS, _BYTES = 20, 6 << 30
@@ -91,6 +91,24 @@ def _lite_net():
     )
     net.add("MEAN", net.add("FULLY_CONNECTED", x, noise(2, 8), noise(2)), np.int32([0]), options="Reducer")
     return net
+
+
+def _choosing_nets():
+    net = Net()
+    boxes, scores = net.input(noise(1, 40, 4)), net.Mul(net.input(noise(1, 2, 40)), noise(2, 40))
+    kept = net.NonMaxSuppression(net.Mul(boxes, noise(40, 4)), scores, ints(9), floats(0.5), floats(0))
+    best, _ = net.TopK(net.Gather(scores, net.Gather(kept, np.int64(2), axis=1), axis=2), ints(3), outputs=2)
+    net.GatherND(best, net.Transpose(net.NonZero(net.Greater(best, floats(0.5))), perm=[1, 0]))
+    yield net
+    for is_regular in (False, True):
+        options = {"num_classes": 3, "use_regular_nms": is_regular, "detections_per_class": 4}
+        yield detection_net(noise(1, 20, 4), noise(1, 20, 4), abs(noise(20, 4)), **options)
+    net = LiteNet()
+    best, _ = net.add("TOPK_V2", net.input(noise(30)), np.array(20, np.int32), outputs=2)
+    numbers = np.array(9, np.int32), np.array(0.5, np.float32), np.array(0, np.float32)
+    kept, _ = net.add("NON_MAX_SUPPRESSION_V4", noise(20, 4), best, *numbers, outputs=2, dtype=np.int32)
+    net.add("WHERE", kept, dtype=np.int64)
+    yield net
 
 
 def _message_slots(message):
@@ -171,7 +189,7 @@ def run(data):
 
 
 def main(first, count, attempt):
-    nets, accepted = [*_onnx_nets(), _lite_net()], 0
+    nets, accepted = [*_onnx_nets(), *_choosing_nets(), _lite_net()], 0
     for net in nets:
         attempt(net.model().SerializeToString() if isinstance(net, Net) else net.model())
     resource.setrlimit(resource.RLIMIT_DATA, (_BYTES, _BYTES))

@@ -2,6 +2,7 @@
 
 import flatbuffers
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tests.support.availability import require_module
 
@@ -119,3 +120,14 @@ def litert_session(model, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
         return {d["name"]: interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()}
 
     return run
+
+
+def detection_net(encodings, scores, anchors, **options):
+    """One TFLite_Detection_PostProcess."""
+    net = LiteNet()
+    net.add("CUSTOM", net.input(encodings), net.input(scores), anchors, outputs=4)
+    usual = {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0, "max_classes_per_detection": 1}
+    usual |= {"max_detections": 10, "nms_score_threshold": 0.5, "nms_iou_threshold": 0.4}
+    net.file.operatorCodes[-1].customCode = "TFLite_Detection_PostProcess"
+    net.graph.operators[-1].customOptions = np.frombuffer(flexbuffers.Dumps(usual | options), np.uint8)
+    return net

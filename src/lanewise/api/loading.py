@@ -1,6 +1,6 @@
 """From a model's files to parts that are ready to run. The compiler is imported only if the cache fails."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -23,6 +23,7 @@ from lanewise.graph.source import (
     Part,
     Source,
     Subgraph,
+    TensorInfo,
     holds_dimensions,
 )
 from lanewise.runtime.memory import Workspaces, trim_heap
@@ -31,6 +32,8 @@ from lanewise.targets import Precision
 
 if TYPE_CHECKING:
     from lanewise.compiler.constants import PackedConstants
+
+Ran = Iterable[tuple[tuple[str, ...], Program]]  # the earlier parts of a call, with their outputs' names
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,8 @@ class _LazyParser:
     def subgraphs(self, parts: Sequence[Wiring]) -> list[Subgraph]:
         """They cause no parsing unless they are traced."""
         return [
-            Subgraph(part.inputs, part.outputs, partial(self._trace, position), frozenset(part.by_value))
-            for position, part in enumerate(parts)
+            Subgraph(inputs, outputs, partial(self._trace, position), frozenset(by_value), frozenset(counted))
+            for position, (inputs, outputs, by_value, counted) in enumerate(parts)
         ]
 
     def _trace(self, position: int, inputs: Sequence[Node]) -> Sequence[Node]:
@@ -112,14 +115,14 @@ class LoadedModel:
         if not stored:
             trim_heap()
 
-    def program(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Program:
+    def program(self, subgraph: Subgraph, arrays: Sequence[Array], earlier: Ran = ()) -> Program:
         plans, key = self._plans_of(subgraph), PlanKey.of(subgraph, arrays)
         if program := plans.program(key):
             return program
         with lock_of(self):
             if program := plans.program(key):  # another thread has made its template meanwhile
                 return program
-            template = self._compile(subgraph, arrays)
+            template = self._compile(subgraph, arrays, earlier)
             plans.add(key.signature, template)
             self._store(subgraph, arrays, key.signature, template)
             program = plans.program(key)
@@ -170,12 +173,12 @@ class LoadedModel:
             self._parser, self._constants = _LazyParser(self.origin, self.options), None
             self.parts = self._parser.subgraphs([_wiring(first)])
 
-    def _compile(self, subgraph: Subgraph, arrays: Sequence[Array]) -> Template:
+    def _compile(self, subgraph: Subgraph, arrays: Sequence[Array], earlier: Ran) -> Template:
         compiler = imported("lanewise.compiler.templates")
         if self._constants is None:
             self._constants = compiler.PackedConstants(self._stored.constants)
         with applying(self.options.limits), refusing("the model cannot be compiled"):
-            declared = self.interface.declared
+            declared = _inner_tensors(earlier) | self.interface.declared
             template: Template = compiler.subgraph_template(
                 subgraph, arrays, declared, self.target, self.threads, self._constants
             )
@@ -195,8 +198,18 @@ class LoadedModel:
             )
 
 
+def _inner_tensors(earlier: Ran) -> dict[str, TensorInfo]:
+    """An extent that is fixed in the plan that makes a tensor stays so for those that read it."""
+    return {
+        name: TensorInfo(name, tuple([n if isinstance(n, int) else None for n in shape]), dtype)
+        for names, program in earlier
+        for name, (shape, dtype) in zip(names, program.blank_outputs, strict=True)
+    }
+
+
 def _wiring(subgraph: Subgraph) -> Wiring:
-    return Wiring(subgraph.inputs, subgraph.outputs, tuple(sorted(subgraph.by_value)))
+    by_value, counted = tuple(sorted(subgraph.by_value)), tuple(sorted(subgraph.counted))
+    return Wiring(subgraph.inputs, subgraph.outputs, by_value, counted)
 
 
 def _fixed_inputs(part: Part, interface: Interface) -> list[Array] | None:

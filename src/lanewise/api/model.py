@@ -23,6 +23,7 @@ from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import Array
 from lanewise.graph.source import Fallback, TensorInfo, parts_of_kind, running_parts
 from lanewise.importers import find_model
+from lanewise.runtime.program import Program
 from lanewise.targets import Precision
 
 if TYPE_CHECKING:
@@ -103,12 +104,12 @@ class Model:
         given, parts = checked_feeds(loaded.interface, feeds), loaded.parts
         if len(given) > len(self._inputs):
             parts = loaded.parts_with(frozenset(given) - {info.name for info in self._inputs})
-        values = dict(given)
+        values, ran = dict(given), dict[tuple[str, ...], Program]()
         for part, arrays in running_parts(parts, values):
             if isinstance(part, Fallback):
                 values.update(zip(part.outputs, runner.fallback(part, arrays), strict=True))
                 continue
-            program = loaded.program(part, arrays)
+            program = ran[part.outputs] = loaded.program(part, arrays, ran.items())
             results = program.new_outputs()
             runner.native(part, program, arrays + results)
             values.update(zip(part.outputs, results, strict=True))

@@ -86,7 +86,8 @@ class Plans:
                 if name[0] == key.signature and (plan := plan_from(template, key.dimensions)):
                     self._templates.get(name)
                     own = [plan.table, *[plan.constants[position] for position in template.varying]]
-                    filled = _Filled(Program(plan, self._workspaces), sum([array.nbytes for array in own]))
+                    program = Program(plan, self._workspaces, template.blank)
+                    filled = _Filled(program, sum([array.nbytes for array in own]))
                     self._programs.put(key, filled)
                     return filled.program
         return None

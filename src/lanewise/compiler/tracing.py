@@ -1,6 +1,7 @@
 """From a subgraph and its inputs to a graph that is within the limits."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from lanewise.errors import ModelError
 from lanewise.graph.limits import check_shape, check_window, require_within
@@ -8,7 +9,7 @@ from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, 
 from lanewise.graph.operators.spatial import ConvTranspose, Sliding
 from lanewise.graph.operators.tables import tensor_of
 from lanewise.graph.recorder import Recorder
-from lanewise.graph.sizes import dimension
+from lanewise.graph.sizes import count_dimension, dimension
 from lanewise.graph.source import Subgraph, TensorInfo, holds_dimensions
 
 
@@ -18,20 +19,21 @@ def trace(
     declared: Mapping[str, TensorInfo],
     recorder: Recorder | None = None,
 ) -> Graph:
-    """The graph for arrays like these. An extent is dynamic unless the model's interface fixes it.
+    """The graph for arrays like these. An extent is dynamic unless it is `declared` as fixed.
 
     The recorder's dimensions are, for each input in turn, its extents or else the dimensions that it holds.
     """
     notes = recorder or Recorder()
 
     def node(name: str, array: Array) -> Node:
+        size = partial(count_dimension if name in subgraph.counted else dimension, notes)
         if name not in subgraph.by_value:
             shape = declared[name].shape if name in declared else None
-            sizes = [dimension(notes, extent) for extent in array.shape]
+            sizes = map(size, array.shape)
             extents = [int(n) if shape and isinstance(shape[i], int) else n for i, n in enumerate(sizes)]
             return Input(name, tuple(extents), array.dtype)()
         if holds_dimensions(array):
-            return tensor_of([dimension(notes, n) for n in array.ravel().tolist()], array.shape, array.dtype)
+            return tensor_of(list(map(size, array.ravel().tolist())), array.shape, array.dtype)
         return constant(array.copy())
 
     inputs = tuple([node(name, array) for name, array in zip(subgraph.inputs, arrays, strict=True)])

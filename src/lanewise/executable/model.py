@@ -55,6 +55,7 @@ class Wiring(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     by_value: tuple[str, ...]
+    counted: tuple[str, ...]
 
 
 @dataclass(frozen=True)

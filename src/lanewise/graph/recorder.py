@@ -8,6 +8,7 @@ from lanewise.graph.algebra import Algebra, Form, constant_form, is_constant
 from lanewise.graph.tape import FUNCTIONS, Calculation, Slot, Tape
 
 _DIMENSION, _CONSTANT = "dimension", "constant"
+_USUAL_COUNT = 256
 
 
 class Noted(NamedTuple):
@@ -47,10 +48,34 @@ class Recorder:
         self._constants: dict[tuple[type, float], int] = {}
         self._classified: set[int] = set()
         self._slots: dict[int, Slot] = {}
+        self._counts: set[int] = set()
+        self._at_usual_counts: list[Any] = []  # the first notes' values
 
     def dimension(self, value: int) -> int:
         form = self._algebra.dimension(len(self.notes))
         return self._note(Noted(Calculation(_DIMENSION, 0, 0), value, SizeClass.of(value).typical, form))
+
+    def count(self, value: int) -> int:
+        """A dimension that the data decides, and so may jump about. All its values are one class."""
+        position = self.dimension(value)
+        self._counts.add(position)
+        self._classified.add(position)
+        return position
+
+    def follows_count(self, position: int) -> bool:
+        return bool(self._counts and self._counts & self._algebra.dimensions(self.notes[position].form))
+
+    def at_usual_counts(self, position: int) -> Any:
+        values = self._at_usual_counts
+        for noted in self.notes[len(values) : position + 1]:
+            function, left, right = noted.calculation
+            if function in (_DIMENSION, _CONSTANT) or noted.value is True:
+                values.append(_USUAL_COUNT if len(values) in self._counts else noted.value)
+            else:
+                values.append(
+                    FUNCTIONS[function](values[left], values[right] or int(function in ("/", "//")))
+                )
+        return values[position]
 
     def constant(self, value: float) -> int:
         if (key := (type(value), value)) not in self._constants:

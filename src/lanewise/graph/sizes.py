@@ -148,6 +148,18 @@ def dimension(recorder: Recorder, value: int) -> int:
     return cast(int, Size(value, recorder, recorder.dimension(value)))
 
 
+def count_dimension(recorder: Recorder, value: int) -> int:
+    """A number that an earlier part of the model has counted, such as that of its detections."""
+    return cast(int, Size(value, recorder, recorder.count(value)))
+
+
+def follows_count(number: Any) -> bool:
+    """There may be a count for each of many classes, so a guard on one can mean a plan for each call."""
+    return type(number) is Size and bool(
+        number._recorder and number._recorder.follows_count(number._position)
+    )
+
+
 def is_size(number: object) -> bool:
     return type(number) is Size
 
@@ -167,6 +179,8 @@ def estimate(number: Real) -> Real:
     size: Any = number
     if type(size) is Size:
         number = max(size._recorder.typical(size._position), 1) if size._recorder else size._value
+    if follows_count(size):
+        number = max(size._recorder.at_usual_counts(size._position), 1)
     return number
 
 

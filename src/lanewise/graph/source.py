@@ -43,6 +43,7 @@ class Subgraph:
     outputs: tuple[str, ...]
     trace: Callable[[Sequence[Node]], Sequence[Node]]
     by_value: frozenset[str] = frozenset()
+    counted: frozenset[str] = frozenset()  # inputs whose dimensions follow from a count, as of NonZero
 
 
 def holds_dimensions(array: Array) -> bool:

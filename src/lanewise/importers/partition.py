@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
@@ -113,19 +113,27 @@ class _Partition:
         self.fallbacks: dict[int, list[Fallback | Loop]] = defaultdict(list)
         self.refused: dict[str, str] = {}
         self.unknown: set[str] = set()  # tensors of unknown type, which follow from a refused operation
+        self.counted: set[str] = set()  # counts, and the tensors that follow from them
+        self.countings: dict[Hashable, tuple[str, ...]] = {}  # the results of each that has been placed
+        self.rules_used: dict[BoundRule, ImportRule] = {}
 
     def divide(self, order: Sequence[Operation]) -> tuple[Part, ...]:
         for operation in order:
             with made_from(operation.label):
                 bound = self._place(operation)
             if bound:
-                bound.apply(self.constants)
-                for name in filter(None, operation.outputs):
-                    self.operands[name] = _fixed(self.constants[name])
+                self._build_now(bound)
+            elif not self.counted.isdisjoint(operation.reads):
+                self.counted.update(operation.outputs)
         if self.refused:
             listed = "; ".join([f"{what} (first at {where})" for what, where in self.refused.items()])
             raise UnsupportedError(f"unsupported operators: {listed}")
         return self._parts()
+
+    def _build_now(self, bound: BoundRule) -> None:
+        bound.apply(self.constants)
+        for name in filter(None, bound.operation.outputs):
+            self.operands[name] = _fixed(self.constants[name])
 
     def _place(self, operation: Operation) -> BoundRule | None:
         """Give the operation its round. If it reads only constants, return it to be built at once instead."""
@@ -149,7 +157,24 @@ class _Partition:
             results = rule.results(operation, operands)
         else:
             results = [self.operands[operation.inputs[rule.main]].dtype] * len(operation.outputs)
+        if rule.counted and rule.counted.results:
+            operation = replace(operation, inputs=self._counting(operation, rule, results))
+            results, rule = rule.counted.results(operation, operands), rule.counted
         return self._native(operation, rule, results)
+
+    def _counting(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> tuple[str, ...]:
+        """Places the half of an operation that counts. Exporters repeat a NonZero for each use of a mask."""
+        key = operation.kind, operation.reads, repr(operation.attributes)
+        if key not in self.countings:
+            names = tuple([f"{next(filter(None, operation.outputs))} ({i})" for i in range(len(results))])
+            if bound := self._native(replace(operation, outputs=names), rule, results):
+                self._build_now(bound)
+            if not self.counted.isdisjoint(operation.reads):
+                self.counted.update(names)
+            self.countings[key] = names
+        if self.operands[self.countings[key][0]].is_data:
+            self.counted.update([self.countings[key][0], *operation.outputs])
+        return self.countings[key]
 
     def _skip(self, operation: Operation) -> None:
         """Note what is known of the results of an operation that will not run, to check their readers."""
@@ -179,6 +204,7 @@ class _Partition:
             return bound
         self.bound_rules[subgraph].append(bound)
         self.by_value[subgraph].update(needed)
+        self.rules_used[bound] = rule
         for name, dtype in self._named(operation, results):
             self.operands[name] = OperandInfo(dtype, is_data=is_data)
             self.made_in[name] = self.ready[name] = subgraph
@@ -279,9 +305,32 @@ class _Partition:
     def _subgraph(self, at: int, reads: Sequence[str], outputs: Mapping[str, DType]) -> Subgraph:
         constants = {name: self.constants[name] for name in reads if name in self.constants}
         inputs = tuple([name for name in reads if name not in constants and self.made_in.get(name) != at])
-        by_value = self.by_value[at].union([name for name in inputs if not self.operands[name].is_data])
+        counted = self.counted.intersection(inputs)
+        derived = {name for name in inputs if not self.operands[name].is_data}
+        # What follows from a count changes on every call, so it goes by value only where it must.
+        free = counted and counted - self._needed_values(at)
+        by_value = self.by_value[at] | (derived - free)
         trace = Tracer(inputs, constants, self.bound_rules[at], outputs)
-        return Subgraph(inputs, tuple(outputs), trace, frozenset(by_value))
+        return Subgraph(inputs, tuple(outputs), trace, frozenset(by_value), frozenset(counted))
+
+    def _needed_values(self, at: int) -> set[str]:
+        """The tensors without whose values a subgraph cannot be built."""
+        needed: set[str] = set()
+        for bound in reversed(self.bound_rules[at]):
+            operation, rule = bound.operation, self.rules_used[bound]
+            folds = not needed.isdisjoint(filter(None, operation.outputs)) or not self._takes_data(operation)
+            for position, name in enumerate(operation.inputs):
+                if position in rule.known or (folds and position not in rule.measured):
+                    needed.add(name)
+        return needed
+
+    def _takes_data(self, operation: Operation) -> bool:
+        """Whether it would still be native if all its inputs but the constants were run-time data."""
+        if not (rule := self.parsed.rules.get(operation.kind)):
+            return False
+        operands = [self.operands[name] if name else None for name in operation.inputs]
+        as_data = [x and replace(x, is_data=not x.constant) for x in operands]
+        return bool(rule.counted) or not rule.objection(operation, as_data)
 
 
 def _typed(output: TensorInfo, found: DType) -> TensorInfo:

@@ -43,6 +43,9 @@ class ImportRule:
     main: int = 0  # the input whose type the results have, unless `results` says otherwise
     results: Callable[[Operation, Operands], Sequence[DType]] | None = None
     limits: Mapping[str, Limit] = field(default_factory=dict)  # cases that are not native, by name
+    # For results whose shape depends on the data. `build` then gives a count, and tensors with room for the
+    # largest count. They are the inputs of this second rule, which runs once the count is known.
+    counted: "ImportRule | None" = None
 
     def check_arity(self, operation: Operation) -> None:
         code, inputs = self.build.__code__, operation.inputs

@@ -20,7 +20,7 @@ _SHAPE_SIZED, _QUICK = 32, 1 << 16  # elements
 _LONG_CHAIN = 32  # nodes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class BoundRule:
     """An operation, with the function that builds its nodes and the types of its results."""
 

@@ -12,6 +12,7 @@ from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Vector
 from lanewise.graph.node import FLOAT, INT32, UINT8, DType
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.kernels.support.faults import report_unless
 from lanewise.kernels.support.tournament import Tournament, key_type, ordered_keys
 
 
@@ -133,6 +134,7 @@ class SuppressionArguments(NamedTuple, Generic[Word]):
     boxes: Address[Word]
     threshold: Address[Word]
     kept: Address[Word]
+    fault: Address[Word]
     images: Word
     classes: Word
 
@@ -157,6 +159,8 @@ class Suppression(Kernel):
         return "non-maximum suppression"
 
     def emit(self, k: KernelBuilder, own: SuppressionArguments[Scalar]) -> None:
+        threshold = k.broadcast(k.pointer(own.threshold, FLOAT))
+        report_unless(k, k.any(threshold.compare("oge", 0) & threshold.compare("ole", 1)), own.fault, 0, 0)
         for image in k.range(0, own.images):
             start = image * own.classes
             for row in k.range(k.max(k.first, start), k.min(k.last, start + own.classes)):

@@ -21,8 +21,9 @@ _word = ctypes.c_void_p.from_param
 
 
 class Program:
-    def __init__(self, plan: CompiledPlan, workspaces: Workspaces) -> None:
+    def __init__(self, plan: CompiledPlan, workspaces: Workspaces, blank: CompiledPlan | None = None) -> None:
         self.plan = plan
+        self.blank_outputs = (blank or plan).outputs  # in which only a fixed extent is an int
         addresses = load_code(plan.code)
         self._walk = _WalkFunction(addresses[plan.walk])
         self._serve = addresses[plan.serve] if plan.serve else 0

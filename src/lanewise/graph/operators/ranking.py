@@ -12,6 +12,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
 from lanewise.graph.sizes import Shape
 
+BAD_THRESHOLD = "the threshold of intersection over union must be from 0 to 1"
 _LONGEST_ROW = 1 << 29  # the tournament over a row must have 32-bit positions
 
 
@@ -86,14 +87,22 @@ class Suppress(Choice):
             raise ModelError(f"boxes of shape {boxes.shape} do not fit scores of shape {scores.shape}")
         if any(x.dtype != FLOAT for x in inputs) or threshold.shape:
             raise ModelError("expected boxes, scores and one threshold, all of float32")
+        if threshold.is_constant:
+            self._check_threshold(threshold.value())
         self._check_count(self.count, scores)
         return *scores.shape[:2], self.count
+
+    @staticmethod
+    def _check_threshold(threshold: Array) -> None:
+        if not 0 <= threshold <= 1:
+            raise ModelError(f"{BAD_THRESHOLD}, but is {threshold}")
 
     def effort(self, node: Node) -> int:
         return math.prod(node.inputs[1].shape) * (1000 + self.count)
 
     def evaluate(self, *inputs: Array) -> Array:
         boxes, scores, threshold = inputs
+        self._check_threshold(threshold)
         result = np.full((*scores.shape[:2], self.count), -1, INT32)
         overlaps = np.greater_equal if self.inclusive else np.greater
         for image, row in np.ndindex(scores.shape[:2]):

@@ -2,6 +2,7 @@
 
 from lanewise.importers.onnx import (
     attention,
+    choosing,
     control,
     elementwise,
     fused,
@@ -18,6 +19,7 @@ from lanewise.importers.registry import Rules
 
 RULES = Rules(
     attention.RULES
+    | choosing.RULES
     | control.RULES
     | elementwise.RULES
     | fused.RULES

@@ -278,7 +278,9 @@ class _Reader:
             label = f"{kind} {name_of(result.table).partition(';')[0] or outputs[0]!r}"
             while inputs and not inputs[-1]:
                 inputs = inputs[:-1]
-            op = Operation(kind, label, inputs, outputs, options | {"type": computed_type(result.dtype)})
+            last = self.tensors[outputs[-1] or outputs[0]]
+            options |= {"type": computed_type(result.dtype), "last type": computed_type(last.dtype)}
+            op = Operation(kind, label, inputs, outputs, options)
             if kind in calls.CALLS:
                 with made_from(label):
                     found = list(calls.inlined(op, operator, self))

@@ -1,8 +1,24 @@
 """Every TFLite operator that is native."""
 
 from lanewise.importers.registry import Rules
-from lanewise.importers.tflite import arithmetic, calls, mediapipe, movement, recurrent, spatial
+from lanewise.importers.tflite import (
+    arithmetic,
+    calls,
+    choosing,
+    detection,
+    mediapipe,
+    movement,
+    recurrent,
+    spatial,
+)
 
 RULES = Rules(
-    arithmetic.RULES | calls.RULES | mediapipe.RULES | movement.RULES | recurrent.RULES | spatial.RULES
+    arithmetic.RULES
+    | calls.RULES
+    | choosing.RULES
+    | detection.RULES
+    | mediapipe.RULES
+    | movement.RULES
+    | recurrent.RULES
+    | spatial.RULES
 )

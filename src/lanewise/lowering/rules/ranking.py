@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from lanewise.graph.operators.ranking import Suppress, TopPositions, TruePositions
+from lanewise.graph.operators.ranking import BAD_THRESHOLD, Suppress, TopPositions, TruePositions
 from lanewise.graph.sizes import round_up
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.ranking import (
@@ -18,7 +18,7 @@ from lanewise.kernels.ranking import (
 from lanewise.kernels.support.tournament import tournament_bytes
 from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.stages import PlacedNode
-from lanewise.lowering.views import Buffer, View
+from lanewise.lowering.views import Buffer, View, fault_address
 from lanewise.targets import CACHE_LINE
 from lanewise.tuning import costs
 
@@ -47,6 +47,7 @@ def suppress(placed: PlacedNode, op: Suppress) -> Iterator[Sweep]:
         boxes=boxes.address,
         threshold=threshold.address,
         kept=Address(scratch, tournament),
+        fault=fault_address(BAD_THRESHOLD),
         images=images,
         classes=classes,
     )
