@@ -9,6 +9,7 @@ from lanewise.graph.tape import FUNCTIONS, Calculation, Slot, Tape
 
 _DIMENSION, _CONSTANT = "dimension", "constant"
 _USUAL_COUNT = 256
+REACH = 4  # a class has the dimensions that are within this factor of those that were planned for
 
 
 class Noted(NamedTuple):
@@ -16,26 +17,7 @@ class Noted(NamedTuple):
 
     calculation: Calculation
     value: Any  # in this call
-    typical: Any  # in a call whose every dimension is typical of its class
     form: Form
-
-
-class SizeClass(NamedTuple):
-    """The values of a dimension that share their fusion and tasks: 1, 2, 3 to 4, 5 to 8, and so on."""
-
-    low: int
-    high: int
-
-    @classmethod
-    def of(cls, value: int) -> "SizeClass":
-        if value <= 1:
-            return cls(value, value)
-        high = 1 << (value - 1).bit_length()
-        return cls(high // 2 + 1, high)
-
-    @property
-    def typical(self) -> int:
-        return (self.low + self.high) // 2
 
 
 class Recorder:
@@ -53,7 +35,7 @@ class Recorder:
 
     def dimension(self, value: int) -> int:
         form = self._algebra.dimension(len(self.notes))
-        return self._note(Noted(Calculation(_DIMENSION, 0, 0), value, SizeClass.of(value).typical, form))
+        return self._note(Noted(Calculation(_DIMENSION, 0, 0), value, form))
 
     def count(self, value: int) -> int:
         """A dimension that the data decides, and so may jump about. All its values are one class."""
@@ -80,7 +62,7 @@ class Recorder:
     def constant(self, value: float) -> int:
         if (key := (type(value), value)) not in self._constants:
             form = constant_form(value) if isinstance(value, int) else self._algebra.opaque(repr(value))
-            self._constants[key] = self._note(Noted(Calculation(_CONSTANT, 0, 0), value, value, form))
+            self._constants[key] = self._note(Noted(Calculation(_CONSTANT, 0, 0), value, form))
         return self._constants[key]
 
     def is_constant(self, position: int) -> bool:
@@ -88,13 +70,11 @@ class Recorder:
 
     def apply(self, function: str, left: int, right: int) -> int:
         a, b = self.notes[left], self.notes[right]
-        divides = function in ("/", "//")
-        if divides and not self.is_constant(right):
+        if function in ("/", "//") and not self.is_constant(right):
             self.holds("==", right, self.constant(0))
         value = FUNCTIONS[function](a.value, b.value)
-        if isinstance(value, float) and not math.isfinite(
-            value
-        ):  # it might become NaN, which no guard can pin
+        if isinstance(value, float) and not math.isfinite(value):
+            # It might become NaN, which no guard can pin.
             return self.constant(FUNCTIONS[function](self.pinned(left), self.pinned(right)))
         if type(a.value) is type(b.value) is type(value) is int:
             form = self._algebra.apply(function, a.form, b.form)
@@ -104,8 +84,7 @@ class Recorder:
             return self.constant(value)
         if form in self._by_form:
             return self._by_form[form]
-        typical = FUNCTIONS[function](a.typical, b.typical or int(divides))
-        return self._note(Noted(Calculation(function, left, right), value, typical, form))
+        return self._note(Noted(Calculation(function, left, right), value, form))
 
     def _note(self, noted: Noted) -> int:
         self.notes.append(noted)
@@ -122,7 +101,7 @@ class Recorder:
         settled = left == right or b != b or a != a or (self.is_constant(left) and self.is_constant(right))
         if not settled and guard not in self._guards:
             self._guards.add(guard)
-            self.notes.append(Noted(guard, True, True, ()))
+            self.notes.append(Noted(guard, True, ()))
         return outcome
 
     def pinned(self, position: int) -> Any:
@@ -131,13 +110,14 @@ class Recorder:
         return self.notes[position].value
 
     def typical(self, position: int) -> Any:
-        """Guards the class of each dimension that the number depends on."""
+        """The value in this call, with guards that each dimension behind it is near its own in every other."""
         for dimension in sorted(self._algebra.dimensions(self.notes[position].form) - self._classified):
             self._classified.add(dimension)
-            low, high = SizeClass.of(self.notes[dimension].value)
+            value = self.notes[dimension].value
+            low, high = sorted([-(-value // REACH), value * REACH])
             self.holds("<", dimension, self.constant(low))
             self.holds("<", self.constant(high), dimension)
-        return self.notes[position].typical
+        return self.notes[position].value
 
     def slot(self, position: int) -> Slot:
         """Asks for a number to be among the tape's results."""

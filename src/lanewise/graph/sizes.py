@@ -5,7 +5,7 @@ that is being planned. Arithmetic on it is recorded, so that it can be done agai
 way to learn about the value records a guard, which a later call must pass to use the same plan:
 
     size < 8, size == 1, bool(size), min, max   guard the outcome
-    estimate(size)                              guards the class of the dimensions
+    estimate(size)                              guards that the dimensions stay in their class
     int(size), range, hash, repr, NumPy         guard the value itself, so that a new one means a new plan
 """
 
@@ -175,7 +175,10 @@ def unfixed(number: Real) -> Real:
 
 
 def estimate(number: Real) -> Real:
-    """An amount at dimensions typical of their class: for costs, and for choices of which any is right."""
+    """The amount in this call, which stands for its whole class.
+
+    Which call that is depends on the order of calls, so it may decide nothing that changes a bit or a kernel.
+    """
     size: Any = number
     if type(size) is Size:
         number = max(size._recorder.typical(size._position), 1) if size._recorder else size._value

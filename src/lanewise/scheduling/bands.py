@@ -3,18 +3,20 @@
 import itertools
 
 from lanewise.executable.table import ALIGNMENT, RowBuffer
-from lanewise.graph.sizes import ceil_div, estimate, round_up, smaller
+from lanewise.graph.sizes import ceil_div, larger, round_up, smaller
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.views import Buffer, View, blocked_view
 from lanewise.scheduling.fusion import Chain
 
 
 def band_rows(chain: Chain) -> int:
-    """The cut is for a typical height. At any other, a strip is again one band, or bands of equal height."""
-    rows = ceil_div(chain.stages[-1].height, chain.cut.strips)
-    if chain.cut.band >= estimate(rows):
+    """The cut is for a typical size. At any size, a strip is bands of equal height that fit the cache."""
+    last, cut = chain.stages[-1], chain.cut
+    rows = larger(ceil_div(last.height, cut.strips), 1)
+    if not cut.band_pixels:
         return rows
-    return ceil_div(rows, ceil_div(rows, chain.cut.band))
+    most = larger(cut.band_pixels // larger(last.output.shape[3], 1), 1)
+    return ceil_div(rows, ceil_div(rows, most))
 
 
 def scratch_views(chain: Chain, band: int) -> tuple[list[View], int]:

@@ -68,8 +68,9 @@ def _cut(chain: Sequence[Footprint], images: int, threads: int, cache: int, grou
 
     rows, room = ceil_div(last.height, strips), cache // (_GROUP_DIVISOR if group_channels else _BAND_DIVISOR)
     fitting = int((room - needs.halo_bytes) / needs.row_bytes) if needs.row_bytes else rows
-    bands = ceil_div(rows, max(fitting, ceil_div(_LEAST_BAND_PIXELS, last.width)))
-    return Cut(threads, group_channels, groups, strips, band=ceil_div(rows, bands))
+    most = max(fitting, ceil_div(_LEAST_BAND_PIXELS, last.width))
+    band, band_pixels = ceil_div(rows, ceil_div(rows, most)), most * last.width if needs.row_bytes else 0
+    return Cut(threads, group_channels, groups, strips, band, band_pixels)
 
 
 def _strips_for_balance(

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.graph.sizes import estimate
+from lanewise.graph.sizes import estimate, fixed
 from lanewise.lowering.calls import KernelCall, Stage, Sweep
 from lanewise.lowering.images import pixel_stride_of
 from lanewise.lowering.views import Buffer
@@ -48,7 +48,8 @@ def _can_fuse(producer: Stage, consumer: Stage, uses: Counter[Buffer]) -> bool:
 
 def _divide(stages: Sequence[Stage], threads: int, cache: int, chooser: Chooser) -> list[Chain]:
     """Divides a run of stages that could all be fused into chains, by dynamic programming."""
-    images = estimate(stages[0].output.shape[0])
+    batch = stages[0].output.shape[0]
+    images = batch if fixed(batch) else estimate(batch) | 1  # odd, as the next batch may not divide evenly
 
     @functools.cache
     def cuts_of(start: int, end: int) -> dict[Cut, float]:

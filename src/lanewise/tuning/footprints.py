@@ -27,6 +27,7 @@ class Cut(NamedTuple):
     groups: int
     strips: int  # runs of rows that are computed independently
     band: int  # rows per call of the last stage
+    band_pixels: int  # the most that a band may have, from which it follows at other sizes; 0 for any number
 
 
 class WorkingSet(NamedTuple):
