@@ -61,10 +61,9 @@ class View(NamedTuple):
             return False
         indices = {1, self.block, other.block}
         return all(
-            self.step(axis, index) == other.step(axis, index)
+            self.step(axis, index) == other.step(axis, index) or index >= extent  # asked last: it is a guard
             for axis, extent in enumerate(self.shape)
             for index in indices
-            if index < extent
         )
 
     def transposed(self, order: Sequence[int]) -> "View":
