@@ -7,7 +7,7 @@ from typing import Literal
 
 from lanewise.codegen.products import integer_products_of
 from lanewise.graph.node import DType, Graph, Node
-from lanewise.graph.sizes import Shape, estimate, fixed
+from lanewise.graph.sizes import Shape, fixed, larger
 from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.layouts.placement import choose_layouts
@@ -68,15 +68,15 @@ def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
     batch = graph.outputs[0].shape[0] if graph.outputs and graph.outputs[0].shape else 1
     if fixed(batch) != 1 and batch > 0 and (single := one_image(graph)):
         nodes = computed_nodes(single)
-        tensors = sum(map(_estimated_bytes, nodes))
-        weights = sum([_estimated_bytes(x) for node in nodes for x in node.inputs if x.is_constant])
-        if tensors > max(weights, target.cache_bytes):
+        tensors = sum(map(_bytes, nodes))
+        weights = sum([_bytes(x) for node in nodes for x in node.inputs if x.is_constant])
+        if tensors > larger(weights, target.cache_bytes):  # no estimate, since the two graphs may round apart
             return replace(plan_graph(single, target, threads), outputs=_results(graph), passes=batch)
     return plan_graph(graph, target, threads)
 
 
-def _estimated_bytes(node: Node) -> float:
-    return estimate(math.prod(node.shape)) * node.dtype.itemsize
+def _bytes(node: Node) -> int:
+    return math.prod(node.shape) * node.dtype.itemsize
 
 
 def _callers_views(kind: Literal["input", "output"], nodes: Sequence[Node]) -> list[View]:
