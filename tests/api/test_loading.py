@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import lanewise
 from lanewise import cache
 from lanewise.api import origin
-from tests.support.onnx_models import Net, floats
+from tests.support.onnx_models import Net, floats, ints
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_the_parsed_file_is_dropped_without_waiting_for_the_collector(fixed, par
 
 
 @pytest.mark.portable
-def test_a_warm_process_imports_neither_the_compiler_nor_a_reader(fixed, script, empty_cache):
+def test_a_warm_process_imports_neither_the_compiler_nor_a_reader(either, script, empty_cache):
     code = """
         print(lanewise.load(path, 2)(x).tobytes().hex()[-999:])
         print(*[name.removeprefix("lanewise.").partition(".")[0] for name in sys.modules])
@@ -63,13 +63,39 @@ def test_a_warm_process_imports_neither_the_compiler_nor_a_reader(fixed, script,
         "passes",
         "scheduling",
     }
-    (result, *cold), (again, *warm) = script(code, fixed).split(), script(code, fixed).split()
+    (result, *cold), (again, *warm) = script(code, either).split(), script(code, either).split()
     assert again == result and heavy - set(cold) <= {"onnx"} and not heavy & set(warm)
 
 
-def test_open_shapes_need_no_llvm_once_their_kernels_are_cached(dynamic, script, empty_cache):
-    code = 'lanewise.load(path, 1)(x); print("llvmlite.binding" in sys.modules)'
-    assert [script(code, dynamic) for _ in range(2)] == ["True\n", "False\n"]
+def test_a_new_class_of_sizes_needs_no_llvm(dynamic, script, empty_cache):
+    code = 'lanewise.load(path, 1)(x[..., :{}]); print("llvmlite.binding" in sys.modules)'
+    assert [script(code.format(width), dynamic) for width in (48, 5)] == ["True\n", "False\n"]
+
+
+def test_a_model_of_many_parts_comes_whole_from_the_cache(parses):
+    """Each part works out the length of the next one's input."""
+    net = Net()
+    x = net.input(floats(1), ["n"])
+    for _ in range(50):
+        x = net.Slice(net.Neg(x), ints(0), net.Cast(net.ReduceMax(net.Abs(x)), to=onnx.TensorProto.INT64))
+    cold = lanewise.load(net.model())
+    assert len(cold._state().parts) > 50
+    assert_array_equal(cold(floats(5, 1, 2, 3, 4, 0, 1, 2)), [5, 1, 2, 3, 4])
+    assert_array_equal(lanewise.load(net.model())(floats(4, 1, 2, 3, 0, 1)), [4, 1, 2, 3])
+    assert len(parses) == 1
+
+
+def test_the_body_of_a_loop_is_not_planned_again(empty_cache, monkeypatch):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 17]>
+    g (float[n] x, int64 trips) => (float[n] y) {
+        y = Loop (trips, "", x) <body = b (int64 i, bool c, float[n] a) => (bool d, float[n] b) {
+            d = Identity (c)
+            b = Add (a, a)
+        }>
+    }""")
+    assert_array_equal(lanewise.load(model)(floats(1, 2, 3), np.array(2)), [4, 8, 12])
+    monkeypatch.delattr("lanewise.compiler.templates.subgraph_template")
+    assert_array_equal(lanewise.load(model)(floats(1, 2), np.array(3)), [8, 16])
 
 
 def test_an_interface_of_rare_types_is_the_same_on_a_second_load(empty_cache):

@@ -1,15 +1,21 @@
+import gc
+import itertools
+import random
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import lanewise
 from lanewise.api import plans as plan_cache
 from lanewise.compiler import constants, templates
-from tests.support.guarded import assert_matches
-from tests.support.onnx_models import Net, noise, runtime_session
+from tests.support import open_networks
+from tests.support.guarded import assert_matches, assert_same_bits
+from tests.support.onnx_models import Net, filters, ints, noise, runtime_session
 
 
 @pytest.fixture
@@ -32,11 +38,57 @@ def packed(monkeypatch, empty_cache):
 
 def test_a_class_of_sizes_is_planned_once(dynamic, plans):
     model = lanewise.load(dynamic)
-    for size in range(33, 65):
-        model(noise(1, 3, size, 97 - size))
+    model(noise(1, 3, 20, 20))
+    for size in range(5, 81):
+        model(noise(1, 3, size, 85 - size))
     assert len(plans) == 1
-    model(noise(1, 3, 65, 40))
+    model(noise(1, 3, 81, 40))
     assert len(plans) == 2
+
+
+def test_a_class_of_batches_is_planned_once(dynamic, plans):
+    model, images = lanewise.load(dynamic), noise(32, 3, 9, 9)
+    model(images[:8])
+    whole = model(images)
+    for batch in range(2, 32):
+        assert_same_bits([model(images[:batch])], [whole[:batch]])
+    assert len(plans) == 1
+
+
+def test_a_count_from_an_earlier_part_is_a_dimension(plans):
+    net = Net()
+    rows, scores = net.input(noise(200, 16)), net.input(noise(200))
+    count = net.Cast(net.ReduceSum(net.Relu(net.Sign(scores))), to=7)
+    net.Softmax(net.MatMul(net.Slice(rows, ints(0), count), filters(16, 16)))
+    model, oracle = lanewise.load(net.model()), runtime_session(net.model())
+    for kept in [40, *range(10, 161), 0, 1, 200]:
+        feeds = {rows: noise(200, 16), scores: np.float32(np.arange(200) < kept)}
+        assert_matches(model.run(feeds).values(), oracle(feeds).values())
+        assert len(plans) == 2 or kept in (0, 1, 200)  # one for each part
+
+
+def test_bits_do_not_depend_on_earlier_shapes(plans, tmp_path, monkeypatch):
+    shapes, results = [(2, 3, 60, 12), (1, 3, 30, 30), (5, 3, 14, 70), (1, 3, 100, 100)], []
+    for order in (1, -1):
+        monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path / str(order)))
+        model = lanewise.load(open_networks.backbone(), 2)
+        results.append([y for shape in shapes[::order] for y in model(noise(*shape))[::order]][::order])
+    assert_same_bits(*results)
+    assert len(plans) < 2 * len(shapes)
+
+
+@pytest.mark.slow
+def test_ten_thousand_shapes_leave_memory_flat(plans):
+    model, x = lanewise.load(open_networks.detector(), 1), noise(4 * 101 * 101)
+    sizes, used = list(itertools.product(range(2, 102), repeat=2)), []
+    random.Random(0).shuffle(sizes)
+    for some in (sizes[:2000], sizes[2000:]):
+        for height, width in some:
+            model(x[: 4 * height * width].reshape(1, 4, height, width))
+        gc.collect()
+        used.append((psutil.Process().memory_info().rss, sys.getallocatedblocks()))
+    resident, objects = np.subtract(used[1], used[0])
+    assert resident < 4 << 20 and objects < 8000 and len(plans) < 40
 
 
 def test_a_class_of_sequence_lengths_is_planned_once(plans):
@@ -97,7 +149,7 @@ def test_shapes_in_turn_share_one_packing_and_keep_their_plans(threads, plans, p
     monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 1 << 18)  # the weights exceed it, as a real U-Net's do
     network = _u_net()
     model, reference = lanewise.load(network, threads), runtime_session(network)
-    for height, width in [(32, 32), (48, 80), (10, 14)] * 2:
+    for height, width in [(32, 32), (16, 132), (6, 14)] * 2:
         feeds = {"x0": noise(1, 3, height, width)}
         assert_matches(model.run(feeds).values(), reference(feeds).values())
     assert len(plans) == 3

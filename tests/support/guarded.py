@@ -87,10 +87,19 @@ class _GuardedMemory:
 
 
 def run_guarded(graph, arrays, target, threads=1, at_end=True, chooser=CHEAPEST):
-    memory, plan = _GuardedMemory(at_end), plan_graph(graph, target, threads, chooser)
-    program = Program(compile_plan(plan, len(arrays), memory), memory)
-    outputs = [guarded(shape, dtype, at_end) for shape, dtype in program.plan.outputs]
-    program.run([*[guarded_copy(array, at_end) for array in arrays], *outputs])
+    plan = plan_graph(graph, target, threads, chooser)
+    return _run(compile_plan(plan, len(arrays), _GuardedMemory(at_end)), arrays, at_end)
+
+
+def run_compiled(plan, arrays, at_end=True):
+    """For a plan whose constants are packed already."""
+    constants = tuple([guarded_copy(array, at_end) for array in plan.constants])
+    return _run(replace(plan, constants=constants), arrays, at_end)
+
+
+def _run(plan, arrays, at_end):
+    outputs = [guarded(shape, dtype, at_end) for shape, dtype in plan.outputs]
+    Program(plan, _GuardedMemory(at_end)).run([*[guarded_copy(array, at_end) for array in arrays], *outputs])
     return outputs
 
 

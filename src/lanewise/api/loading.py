@@ -25,6 +25,7 @@ from lanewise.graph.source import (
     Subgraph,
     TensorInfo,
     holds_dimensions,
+    parts_of_kind,
 )
 from lanewise.runtime.memory import Workspaces, trim_heap
 from lanewise.runtime.program import Program
@@ -109,8 +110,9 @@ class LoadedModel:
                 source = self._parser.source()
                 self.interface, self.parts = source.interface, source.parts(frozenset())
                 del source
+            subgraphs = list(parts_of_kind(Subgraph, self.parts))
             for part in stored:
-                self._plans_of(self.parts[part.position]).add(part.signature, part.template)
+                self._plans_of(subgraphs[part.position]).add(part.signature, part.template)
             self._compile_fixed_part()
         if not stored:
             trim_heap()
@@ -189,10 +191,13 @@ class LoadedModel:
         given = [
             array for name, array in zip(subgraph.inputs, arrays, strict=True) if name in subgraph.by_value
         ]
-        subgraphs = [part for part in self.parts if isinstance(part, Subgraph)]
+        subgraphs = list(parts_of_kind(Subgraph, self.parts))
         if subgraph in subgraphs and all(map(holds_dimensions, given)):
-            wiring = tuple(map(_wiring, subgraphs)) if len(subgraphs) == len(self.parts) else None
-            position = self.parts.index(subgraph)
+            is_native = all(isinstance(part, Subgraph) for part in self.parts)
+            wiring, position = (
+                tuple(map(_wiring, subgraphs)) if is_native else None,
+                subgraphs.index(subgraph),
+            )
             self._stored.append(
                 CompiledPart(self.interface, self.origin.digests, wiring, position, signature, template)
             )

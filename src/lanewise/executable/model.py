@@ -64,7 +64,7 @@ class CompiledPart:
 
     interface: Interface
     digests: Mapping[str | None, str]  # of its files, by the names that it gives them; None is the model
-    parts: tuple[Wiring, ...] | None  # None if there are fallbacks, which only the files describe
-    position: int  # among the parts
+    parts: tuple[Wiring, ...] | None  # None if there are fallbacks or loops, which only the files describe
+    position: int  # among the subgraphs, those in loops too
     signature: str  # of the inputs that the template takes
     template: Template

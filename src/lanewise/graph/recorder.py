@@ -5,15 +5,23 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from lanewise.graph.algebra import Algebra, Form, constant_form, is_constant
-from lanewise.graph.tape import FUNCTIONS, Calculation, Slot, Tape
+from lanewise.graph.tape import FUNCTIONS, Slot, Tape
 
 _DIMENSION, _CONSTANT = "dimension", "constant"
 _USUAL_COUNT = 256
 REACH = 4  # a class has the dimensions that are within this factor of those that were planned for
 
 
+class Calculation(NamedTuple):
+    """Its operands are positions among the notes."""
+
+    function: str
+    left: int
+    right: int
+
+
 class Noted(NamedTuple):
-    """A number, and how it came about. Operands are positions among the notes."""
+    """A number, and how it came about."""
 
     calculation: Calculation
     value: Any  # in this call
@@ -144,6 +152,6 @@ class Recorder:
         calculations = [self.notes[i].calculation for i in computed]
         return Tape(
             constants=tuple([self.notes[i].value for i in constants]),
-            calculations=tuple([Calculation(name, moved[a], moved[b]) for name, a, b in calculations]),
+            calculations=tuple([(FUNCTIONS[name], moved[a], moved[b]) for name, a, b in calculations]),
             results=tuple([moved[position] for position in self._slots]),
         )

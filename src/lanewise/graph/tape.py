@@ -5,8 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from lanewise.errors import reraise_from_signal_handler
 
@@ -14,7 +13,17 @@ T = TypeVar("T")
 
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 
-FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+
+def _floor(number: float, _: object) -> int:
+    return math.floor(number)
+
+
+def _float32(number: float, _: object) -> float:
+    return ctypes.c_float(number).value
+
+
+Function = Callable[[Any, Any], Any]
+FUNCTIONS: dict[str, Function] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -22,23 +31,14 @@ FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "min": min,
     "max": max,
-    # These ignore their second operand.
-    "floor": lambda x, _: math.floor(x),
-    "float32": lambda x, _: ctypes.c_float(x).value,
+    "floor": _floor,
+    "float32": _float32,
     # Guards.
     "<": operator.lt,
     "<=": operator.le,
     "==": operator.eq,
     "!=": operator.ne,
 }
-
-
-class Calculation(NamedTuple):
-    """Its operands are positions among the values: the dimensions, the constants, then each result."""
-
-    function: str
-    left: int
-    right: int
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,17 @@ class Slot:
 
 @dataclass(frozen=True)
 class Tape:
-    constants: tuple[float, ...]
-    calculations: tuple[Calculation, ...]
-    results: tuple[int, ...]
+    """Positions count through the values: the dimensions, the constants, then each calculation's."""
 
-    @cached_property
-    def _steps(self) -> list[tuple[Callable[[Any, Any], Any], int, int]]:
-        return [(FUNCTIONS[function], left, right) for function, left, right in self.calculations]
+    constants: tuple[float, ...]
+    calculations: tuple[tuple[Function, int, int], ...]  # with the positions of the operands
+    results: tuple[int, ...]
 
     def run(self, dimensions: Sequence[int]) -> list[Any] | None:
         """The results, or None if a guard fails: planning would then go another way."""
         values = [*dimensions, *self.constants]
         try:
-            for function, left, right in self._steps:
+            for function, left, right in self.calculations:
                 value = function(values[left], values[right])
                 if value is False:
                     return None
