@@ -11,7 +11,18 @@ import typer
 from cpuinfo import get_cpu_info
 from llvmlite.binding import get_host_cpu_name
 
-from benchmarks import changing, few_channels, latency, ocr, report, scaling, startup, whole
+from benchmarks import (
+    changing,
+    compiling,
+    few_channels,
+    large_models,
+    latency,
+    ocr,
+    report,
+    scaling,
+    startup,
+    whole,
+)
 from benchmarks.entrants import ENTRANTS, PEERS, from_checkout
 from benchmarks.ratios import Ratio, mean_ratio, peers_for, ranked, speed_up
 from benchmarks.results import Results, Row
@@ -24,6 +35,8 @@ PARTS = (
     "race",
     "two-threads",
     "startup",
+    "compiling",
+    "large-models",
     "rapidocr",
     "ocr",
     "pages",
@@ -85,11 +98,25 @@ def main(
     if "race" in parts:
         for count in counts:
             _race(files, results, models, engines, best, count, rounds)
-    for name in model or SUITES["classic"]:
-        if "two-threads" in parts:
+    if "two-threads" in parts:
+        for name in model or SUITES["classic"]:
             _keep(results, latency.by_threads(files, name, rounds), "two-threads", name)
-        if "startup" in parts:
+    if "startup" in parts:
+        for name in [name for name in models if model or name in SUITES["classic"] + SUITES["recent"]]:
             _keep(results, startup.measure(files.job(name, counts[0]), repeats), "startup", name)
+    if "compiling" in parts:
+        for kind, (suites, precision) in compiling.KINDS.items():
+            for name in [name for key in suites for name in SUITES[key] if name in models]:
+                _keep(
+                    results,
+                    compiling.measure(files.job(name, 1), precision, repeats),
+                    "compiling",
+                    kind,
+                    name,
+                )
+    if "large-models" in parts:
+        for name in large_models.MODELS:
+            _keep(results, large_models.measure(name, folder), "large-models", name)
     if "scaling" in parts:
         for name in [name for name in model or scaling.MODELS if name in scaling.MODELS]:
             for count in counts:

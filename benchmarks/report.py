@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.chart import chart
+from benchmarks.compiling import NARROW, WIDE
 from benchmarks.entrants import ENTRANTS
 from benchmarks.ratios import (
     Ratio,
@@ -84,7 +85,9 @@ def blocks(results: Results) -> dict[str, str]:
         "two-threads": _two_threads(results),
         "few-channels": _few_channels(results),
         "load": _load(results),
+        "compiling": _compiling(results),
         "memory": _memory(results),
+        "large-models": _large_models(results),
         "changing": _changing(results),
         "scaling": _scaling(results),
         "ocr": _ocr(results),
@@ -216,6 +219,25 @@ def _load(results: Results) -> str:
         rows.append(["geometric mean", *[""] * 4, *[_mean(row[i] for row in ratios) for i in range(3)]])
     head = ["ms, imports aside", "empty cache", "OpenVINO", "warm cache", "ONNX Runtime or LiteRT"]
     return _table([*head, "empty, ratio", "warm, ratio", "warm, ratio with imports"], rows)
+
+
+def _compiling(results: Results) -> str:
+    rows = []
+    for kind, models in results.get("compiling").items():
+        ratios = {name: seconds[WIDE] / seconds[NARROW] for name, seconds in models.items()}
+        ms = [geometric_mean([times[name] for times in models.values()]) * 1e3 for name in (NARROW, WIDE)]
+        highest = max(ratios, key=ratios.get)
+        cells = [*[f"{time:.0f}" for time in ms], _mean(ratios.values())]
+        rows.append([f"{kind}, {len(models)} models", *cells, f"{_times(ratios[highest])}, {highest}"])
+    return _table(["ms, geometric mean", NARROW, WIDE, "ratio", "highest"], rows)
+
+
+def _large_models(results: Results) -> str:
+    rows = [
+        [name, f"{r['packed'] / 1e6:.0f}", f"{r['peak'] / 1e6:.0f}", _times(r["peak"] / r["packed"])]
+        for name, r in results.get("large-models").items()
+    ]
+    return _table(["MB", "packed weights", "peak", "ratio"], rows)
 
 
 def _memory(results: Results) -> str:

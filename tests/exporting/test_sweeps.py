@@ -17,7 +17,7 @@ from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, launcher
 from tests.kernels.cases import FAMILIES
 from tests.kernels.integer_cases import integer_convolution, integer_matrices
-from tests.support.guarded import assert_matches, seeded_inputs
+from tests.support.guarded import assert_matches, contents_of, seeded_inputs
 
 
 def kernels_object(kernels, target, os="linux"):
@@ -36,7 +36,7 @@ def encoded(plan, arrays, kernels, alone):
     head = [alone, len(plan.steps), plan.arena_bytes, plan.scratch_bytes, plan.workspace_bytes]
     head += [0 if alone else control_bytes(plan.threads), len(plan.kernels)]
     head += [len(arrays), len(plan.outputs), len(plan.constants), *map(kernels.index, plan.kernels)]
-    constants = [buffer.contents().tobytes() for buffer in plan.constants]
+    constants = [contents_of(buffer).tobytes() for buffer in plan.constants]
     blobs = [*[a.tobytes() for a in arrays], *constants, words(plan.table, plan.target)]
     return words(head + sizes_of(plan), plan.target) + b"".join(
         words([len(blob)], plan.target) + blob for blob in blobs

@@ -70,6 +70,13 @@ def guarded_copy(array, at_end=True):
     return copy
 
 
+def contents_of(buffer):
+    """A constant's bytes. Any that it leaves unwritten read as NaN."""
+    contents = np.full(int(buffer.size), 0xFF, np.uint8)
+    buffer.fill(contents)
+    return contents
+
+
 class _GuardedMemory:
     """Stands in for both the constants and the workspaces of a program."""
 
@@ -77,7 +84,7 @@ class _GuardedMemory:
         self.at_end = at_end
 
     def load(self, buffers):
-        return [guarded_copy(np.asarray(buffer.contents()), self.at_end) for buffer in buffers]
+        return [guarded_copy(contents_of(buffer), self.at_end) for buffer in buffers]
 
     def take(self, size):
         return Workspace(guarded(size, np.uint8, self.at_end))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -10,12 +11,13 @@ from lanewise.graph.limits import require_within
 from lanewise.graph.source import DeclaredShapes, Source
 from lanewise.importers import contents_of, parse_model
 from lanewise.importers.locations import Beside, nowhere, reading
+from lanewise.snapshots import Contents, pieces_of
 
 Digests = dict[str | None, str]  # of each file by the name that the model gives it; None is the model itself
 
 
 class Origin:
-    def __init__(self, model: Path | bytes, beside: Beside) -> None:
+    def __init__(self, model: Path | Contents, beside: Beside) -> None:
         self._model, self._beside = model, beside
         self.digests: Digests = {None: _digest(model)}
 
@@ -25,26 +27,22 @@ class Origin:
         return cls(files[None], _among(files))
 
     def files(self) -> dict[str | None, bytes]:
-        return {name: self._contents(name) for name in list(self.digests)}
+        return {name: bytes(self._contents(name)) for name in list(self.digests)}
 
     def hold(self) -> None:
-        """Keeps the files in memory, for a model that must go on working whatever becomes of them."""
-        files = self.files()
+        """Keeps the files' contents, for a model that must go on working whatever becomes of the files."""
+        files = {name: self._contents(name) for name in list(self.digests)}
         self._model, self._beside = files[None], _among(files)
 
     def source(
         self, fallback: Literal["warn", "error"], signature: str | None, shapes: DeclaredShapes | None
     ) -> Source:
-        def beside(name: str) -> Path | bytes:
+        @cache
+        def beside(name: str) -> Path | Contents:
             file = self._beside(name)
-            if name not in self.digests and (isinstance(file, bytes) or file.is_file()):
-                self.digests[name] = _digest(file)
-            return file
+            return file if isinstance(file, Path) and not file.is_file() else self._contents(name)
 
-        source = parse_model(self._contents(None), beside, fallback, signature, shapes)
-        for name in filter(None, list(self.digests)):
-            self._expect(name, _digest(self._beside(name)))
-        return source
+        return parse_model(self._contents(None), beside, fallback, signature, shapes)
 
     def has(self, digests: Mapping[str | None, str]) -> bool:
         """Whether these are its files. If so, they are from now on expected to stay as they are."""
@@ -54,33 +52,38 @@ class Origin:
                 return True
         return False
 
-    def _file(self, name: str | None) -> Path | bytes:
+    def _file(self, name: str | None) -> Path | Contents:
         return self._model if name is None else self._beside(name)
 
-    def _contents(self, name: str | None) -> bytes:
+    def _contents(self, name: str | None) -> Contents:
+        """The first reading of a file settles what later ones must find."""
         file = self._file(name)
+        _check_size(file)
         contents = contents_of(file)
-        if isinstance(file, Path):
-            self._expect(name, _digest(contents))
+        if isinstance(file, Path) or name not in self.digests:
+            digest = _digest(contents)
+            if digest != self.digests.setdefault(name, digest):
+                raise ModelError(f"{str(file)!r} has changed since the model was loaded; load it again")
         return contents
 
-    def _expect(self, name: str | None, digest: str) -> None:
-        if digest != self.digests[name]:
-            raise ModelError(
-                f"{str(self._file(name))!r} has changed since the model was loaded; load it again"
-            )
 
-
-def _among(files: Mapping[str | None, bytes]) -> Beside:
+def _among(files: Mapping[str | None, Contents]) -> Beside:
     return lambda name: files[name] if name in files else nowhere(name)
 
 
-def _digest(file: Path | bytes) -> str:
-    """Cryptographic, so that a stranger's model cannot be made to pass for another in the cache."""
+def _check_size(file: Path | Contents) -> None:
     with reading(file if isinstance(file, Path) else "in memory"):
-        size = len(file) if isinstance(file, bytes) else file.stat().st_size
-        require_within("memory_bytes", size, "a file of the model has {} bytes")
-        if isinstance(file, bytes):
-            return hashlib.sha256(file).hexdigest()
-        with file.open("rb") as stream:
+        size = file.stat().st_size if isinstance(file, Path) else len(file)
+    require_within("memory_bytes", size, "a file of the model has {} bytes")
+
+
+def _digest(file: Path | Contents) -> str:
+    """Cryptographic, so that a stranger's model cannot be made to pass for another in the cache."""
+    _check_size(file)
+    if isinstance(file, Path):
+        with reading(file), file.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    for piece in pieces_of(file):
+        digest.update(piece)
+    return digest.hexdigest()

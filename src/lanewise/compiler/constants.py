@@ -10,6 +10,7 @@ from lanewise.graph.node import Array
 from lanewise.graph.sizes import round_up
 from lanewise.lowering.views import Buffer
 from lanewise.runtime.memory import pages, trim_heap
+from lanewise.snapshots import release_pages
 
 _WORTH_TRIMMING = 1 << 18  # bytes packed at once
 
@@ -35,15 +36,16 @@ class PackedConstants:
         size = sum([round_up(int(buffer.size), ALIGNMENT) for buffer in buffers])
         free, arrays = pages(size), []
         for buffer in buffers:
-            assert buffer.contents is not None
-            packed, contents = free[: buffer.size], buffer.contents()
-            if self._stored and (twin := self._stored.get(contents_name(contents))) is not None:
+            assert buffer.fill is not None
+            packed = free[: buffer.size]
+            buffer.fill(packed)
+            release_pages()
+            if self._stored and (twin := self._stored.get(contents_name(packed))) is not None:
                 packed = twin
             else:
-                packed.view(contents.dtype).reshape(contents.shape)[...] = contents
+                free = free[round_up(buffer.size, ALIGNMENT) :]
             self._packed[buffer.key] = packed
             arrays.append(packed)
-            free = free[round_up(buffer.size, ALIGNMENT) :]
         if size > _WORTH_TRIMMING:
             trim_heap()
         return arrays

@@ -19,7 +19,7 @@ from lanewise.lowering.views import Buffer
 from lanewise.scheduling.plan import Plan
 from lanewise.targets import Target
 
-_NOT_YET = Buffer("constant", 0, contents=lambda: np.empty(0, np.uint8))
+_NOT_YET = Buffer("constant", 0, fill=lambda nothing: None)
 
 
 def subgraph_template(

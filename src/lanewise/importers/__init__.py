@@ -8,6 +8,7 @@ from lanewise.errors import InputError, refusing
 from lanewise.forking import imported
 from lanewise.graph.source import DeclaredShapes, Source
 from lanewise.importers.locations import Beside, locate, nowhere, reading
+from lanewise.snapshots import Contents, snapshot
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -35,15 +36,15 @@ def find_model(model: object) -> tuple[Path | bytes, Beside]:
         return cast("ModelProto", model).SerializeToString(), nowhere
 
 
-def contents_of(file: Path | bytes) -> bytes:
-    if isinstance(file, bytes):
+def contents_of(file: Path | Contents) -> Contents:
+    if not isinstance(file, Path):
         return file
     with reading(file):
-        return file.read_bytes()
+        return snapshot(file)
 
 
 def parse_model(
-    model: bytes,
+    model: Contents,
     beside: Beside,
     fallback: Literal["warn", "error"],
     signature: str | None = None,

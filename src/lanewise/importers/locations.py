@@ -7,9 +7,10 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from lanewise.errors import InputError, ModelError, refusing, reraise_from_signal_handler
+from lanewise.snapshots import Contents
 
 # Gives the file that a model names by a relative path, or its contents.
-Beside = Callable[[str], Path | bytes]
+Beside = Callable[[str], Path | Contents]
 
 
 def nowhere(location: str) -> Path:

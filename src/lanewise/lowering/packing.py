@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from lanewise.codegen.products import Product
-from lanewise.graph.node import FLOAT, INT8, Array, Node, Operator
+from lanewise.graph.node import FLOAT, INT8, Array, Node, Operator, constant
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.tables import Tabulated, in_blocks
 from lanewise.graph.sizes import Shape, ceil_div, round_up
@@ -19,6 +20,7 @@ from lanewise.kernels.support.crossing import weight_terms
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.support.sums import PanelHeader
 from lanewise.kernels.winograd import transforms
+from lanewise.lowering.pieces import in_pieces
 from lanewise.lowering.views import Buffer, View, dense_strides
 
 
@@ -33,8 +35,8 @@ class Filters(NamedTuple):
         return self.weights.shape[1]
 
 
-def _constant(key: Hashable, size: int, contents: Callable[[], Array]) -> Buffer:
-    return Buffer("constant", int(size), key=key, contents=contents)
+def _constant(key: Hashable, size: int, fill: Callable[[Array], None]) -> Buffer:
+    return Buffer("constant", int(size), key=key, fill=fill)
 
 
 def _padded(array: Array, axis: int, unit: int) -> Array:
@@ -47,8 +49,15 @@ def _padded(array: Array, axis: int, unit: int) -> Array:
 def _elements(node: Node) -> Buffer:
     size = math.prod(node.shape) * node.dtype.itemsize
     if node.varies:
-        return Buffer("constant", size, key=node, contents=node.value, source=node)
-    return _constant(node.key(), size, node.value)
+        return Buffer("constant", size, key=node, fill=partial(_copy, node), source=node)
+    return _constant(node.key(), size, partial(_copy, node))
+
+
+def _copy(node: Node, packed: Array) -> None:
+    free = packed.view(node.dtype)
+    for _, piece in in_pieces(node):
+        free[: piece.size].reshape(piece.shape)[...] = piece
+        free = free[piece.size :]
 
 
 def table_address(table: Node) -> Address[int]:
@@ -56,7 +65,8 @@ def table_address(table: Node) -> Address[int]:
     if table.varies:
         return Address(_elements(table), 0)
     array = table.value()
-    return Address(_constant((array.dtype, array.tobytes()), array.nbytes, lambda: array), 0)
+    key = array.dtype, array.tobytes()
+    return Address(_constant(key, array.nbytes, partial(_copy, constant(array))), 0)
 
 
 def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: bool = False) -> View:
@@ -115,14 +125,23 @@ def panels(
     filter_bytes = header_bytes + words * taps * word.itemsize
     group_bytes = round_up(outputs, lanes) * filter_bytes
 
-    def contents() -> Array:
-        rows, values = _header_and_weights(weights.value(), bias.value(), header, product, lanes)
+    def fill(packed: Array) -> None:
+        biases, by_group = bias.value(), packed.reshape(groups, group_bytes)
+        for span, piece in in_pieces(weights, vectors * lanes if groups == 1 else outputs):
+            if groups == 1:
+                pack(piece, biases[span], by_group[:, span.start * filter_bytes :])
+            else:
+                pack(piece, biases[span], by_group[span.start // outputs :][: len(piece) // outputs])
+
+    def pack(piece: Array, biases: Array, packed: Array) -> None:
+        """Some whole panels of a lone group, or some whole groups."""
+        groups, outputs = len(packed), len(piece) // len(packed)
+        rows, values = _header_and_weights(piece, biases, header, product, lanes)
         rows = _padded(rows.reshape(groups, outputs, -1), 1, lanes)
         values = _padded(_padded(values.reshape(groups, outputs, -1, taps), 1, lanes), 2, product.depth)
         if product.depth > 1:
             by_word = values.reshape(groups, -1, words, product.depth, taps).swapaxes(3, 4)
             values = np.ascontiguousarray(by_word).view(word)[..., 0]
-        packed = np.empty((groups, group_bytes), np.uint8)
         for channels, width in _equal_pieces(values.shape[1], vectors * lanes):
             part = packed[:, channels.start * filter_bytes : channels.stop * filter_bytes]
             part = part.reshape(groups, -1, filter_bytes * width)
@@ -134,10 +153,9 @@ def panels(
                 piece = values[:, channels, inputs].reshape(*shape, width, -1, run, taps)
                 place = body[:, :, inputs.start * taps : inputs.stop * taps]
                 place.reshape(*shape, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
-        return packed
 
     key = weights.key(), bias.key(), groups, product, header, block, lanes, vectors
-    buffer = _constant(key, groups * group_bytes, contents)
+    buffer = _constant(key, groups * group_bytes, fill)
     return WeightsArgument(Address(buffer, 0), vector_stride=lanes * filter_bytes, image_stride=0)
 
 

@@ -19,7 +19,7 @@ class Buffer:
     size: int  # in bytes
     position: int = 0
     key: Hashable = None  # a constant's identity, by which plans share it; a fault's text
-    contents: Callable[[], Array] | None = None
+    fill: Callable[[Array], None] | None = None  # writes a constant into `size` bytes
     source: Node | None = None  # of a constant that depends on the dimensions
 
 

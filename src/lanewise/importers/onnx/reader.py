@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,11 @@ from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
 from lanewise.importers.onnx.sequences import fold_sequences
 from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
-from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
+from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor, read_weights
+from lanewise.importers.onnx.wire import ITSELF, without_weights
 from lanewise.importers.operation import Operation
 from lanewise.importers.partition import UNDECLARED, Interpret, ParsedModel
+from lanewise.snapshots import Contents
 
 OLDEST_OPSET = 7
 
@@ -47,7 +50,10 @@ _CONSTANT_TYPES = {
 }
 
 
-def read_onnx(model: bytes, beside: Beside, may_fall_back: bool, shapes: DeclaredShapes) -> Source:
+def read_onnx(model: Contents, others: Beside, may_fall_back: bool, shapes: DeclaredShapes) -> Source:
+    def beside(location: str) -> Path | Contents:
+        return model if location == ITSELF else others(location)
+
     proto = _parse(model)
     opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
     if not proto.HasField("graph") or not opsets:
@@ -101,7 +107,8 @@ def read_onnx(model: bytes, beside: Beside, may_fall_back: bool, shapes: Declare
     return replace(parsed.with_shapes(shapes).source(may_fall_back), provenance=provenance)
 
 
-def _parse(data: bytes) -> messages.ModelProto:
+def _parse(model: Contents) -> messages.ModelProto:
+    data = without_weights(model)
     if data.startswith(b"version https://git-lfs"):
         raise ModelError("this is a Git LFS pointer, not a model; fetch the file with `git lfs pull`")
     proto = messages.ModelProto()
@@ -126,7 +133,7 @@ def _text(value: str | bytes) -> str:
 def _initializers(graph: messages.GraphProto, beside: Beside) -> dict[str, Node]:
     external = [math.prod(t.dims) for t in graph.initializer if t.data_location == t.EXTERNAL]
     require_within("memory_bytes", sum(external), "the weights in other files have {} elements")
-    constants = {tensor.name: Constant(read_tensor(tensor, beside))() for tensor in graph.initializer}
+    constants = {tensor.name: read_weights(tensor, beside) for tensor in graph.initializer}
     for sparse in graph.sparse_initializer:
         constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, beside))()
     return constants

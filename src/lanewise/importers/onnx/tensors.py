@@ -1,15 +1,15 @@
 """ONNX's tensors as arrays, wherever and however the file stores them."""
 
-import io
 import math
+from pathlib import Path
 
 import numpy as np
 
 from lanewise.errors import ModelError, refusing
 from lanewise.forking import imported
 from lanewise.graph.limits import check_shape
-from lanewise.graph.node import Array, DType
-from lanewise.importers.decompositions import computed_type
+from lanewise.graph.node import Array, Constant, DType, Node
+from lanewise.importers.decompositions import cast, computed_type
 from lanewise.importers.dtypes import NUMBERS
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.messages import messages
@@ -26,6 +26,7 @@ _LISTS: dict[DType, str] = {
     np.dtype(np.uint64): "uint64_data",
 }
 _LARGEST_SPARSE = 1 << 28
+_WIDENED_AT_ONCE = 1 << 16  # elements
 
 
 def element_type(code: int) -> DType:
@@ -40,6 +41,20 @@ def element_type(code: int) -> DType:
 
 def read_tensor(tensor: messages.TensorProto, beside: Beside) -> Array:
     """float16 is widened."""
+    stored = _stored(tensor, beside)
+    return stored.astype(computed_type(stored.dtype), copy=False)
+
+
+def read_weights(tensor: messages.TensorProto, beside: Beside) -> Node:
+    """Large ones in float16 are widened only when they are packed."""
+    stored = _stored(tensor, beside)
+    dtype = computed_type(stored.dtype)
+    if stored.size <= _WIDENED_AT_ONCE:
+        stored = stored.astype(dtype, copy=False)
+    return cast(Constant(stored)(), dtype)
+
+
+def _stored(tensor: messages.TensorProto, beside: Beside) -> Array:
     dtype, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {tensor.name!r} has shape {shape}")
@@ -48,14 +63,14 @@ def read_tensor(tensor: messages.TensorProto, beside: Beside) -> Array:
     raw = _external_bytes(tensor, beside) if external else tensor.raw_data
     if dtype not in NUMBERS:
         if external:
-            tensor = messages.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw)
+            tensor = messages.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(raw))
         with refusing(f"the data of tensor {tensor.name!r} is not {dtype}{list(shape)}"):
             return np.asarray(imported("onnx.numpy_helper").to_array(tensor))
     data = np.frombuffer(raw, np.uint8) if raw else _listed(tensor, dtype).view(np.uint8)
     if len(data) != math.prod(shape) * dtype.itemsize:
         raise ModelError(f"tensor {tensor.name!r} has {len(data)} bytes, which is not {dtype}{list(shape)}")
     elements = data != 0 if dtype.kind == "b" else data.view(dtype)
-    return elements.reshape(shape).astype(computed_type(dtype), copy=False)
+    return elements.reshape(shape)
 
 
 def _listed(tensor: messages.TensorProto, dtype: DType) -> Array:
@@ -77,18 +92,21 @@ def read_sparse_tensor(tensor: messages.SparseTensorProto, beside: Beside) -> Ar
     return dense
 
 
-def _external_bytes(tensor: messages.TensorProto, beside: Beside) -> bytes:
+def _external_bytes(tensor: messages.TensorProto, beside: Beside) -> bytes | memoryview:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
     where = f"tensor {tensor.name!r} is stored in {location!r}"
     with refusing(f"{where}, which cannot be read"):
         file = beside(location)
-        if not (isinstance(file, bytes) or file.is_file()):
+        if isinstance(file, Path) and not file.is_file():
             raise ModelError(f"{where}, which is not a file beside the model")
-        with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
-            size, offset = stream.seek(0, io.SEEK_END), int(entries.get("offset", 0))
-            length = int(entries.get("length", size - offset))
-            if min(offset, length) < 0 or offset + length > size:
-                raise ModelError(f"{where} at bytes {offset} to {offset + length}, but that file has {size}")
+        size = file.stat().st_size if isinstance(file, Path) else len(file)
+        offset = int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if min(offset, length) < 0 or offset + length > size:
+            raise ModelError(f"{where} at bytes {offset} to {offset + length}, but that file has {size}")
+        if not isinstance(file, Path):
+            return memoryview(file)[offset : offset + length]
+        with file.open("rb") as stream:
             stream.seek(offset)
-            return bytes(stream.read(length))
+            return stream.read(length)

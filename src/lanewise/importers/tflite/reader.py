@@ -36,6 +36,7 @@ from lanewise.importers.tflite.recurrent import LSTM, with_lstm_grids
 from lanewise.importers.tflite.rules import RULES
 from lanewise.importers.tflite.signatures import APART, chosen_signature, signatures_of, with_outputs_named
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
+from lanewise.snapshots import Contents
 
 _BUILTIN_CODE_SLOT = 10
 _READ = {*RULES, *calls.CALLS, *fallback.FUNCTIONS}  # the operators whose options matter
@@ -44,7 +45,7 @@ _OPTION_TABLES = {
 }
 
 
-def read_tflite(data: bytes, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
+def read_tflite(data: Contents, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
     reader = _Reader(data, signature)
     source = reader.parsed().with_shapes(shapes).source(may_fall_back)
     return replace(with_outputs_named(source), details=reader.details())
@@ -94,7 +95,7 @@ class _Reader:
     A subgraph that is called has a reader of its own, which adds a suffix to the names.
     """
 
-    def __init__(self, data: bytes, signature: str | None) -> None:
+    def __init__(self, data: Contents, signature: str | None) -> None:
         self.data = data
         self.model = tflite.Model.GetRootAs(data)
         if self.model.Version() != 3 or not self.model.SubgraphsLength():
