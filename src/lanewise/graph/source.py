@@ -91,7 +91,6 @@ class Interface:
     optional_inputs: tuple[TensorInfo, ...] = ()  # they have defaults in the file
     metadata: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
-    details: Mapping[str, Any] = field(default_factory=dict)  # what LiteRT reports of a TFLite file
 
     @property
     def declared(self) -> dict[str, TensorInfo]:

@@ -64,7 +64,9 @@ def _download(address: str) -> tuple[Path, Beside]:
     try:
         from huggingface_hub import hf_hub_download, parse_hf_uri
     except ImportError as error:
-        raise InputError("hf:// addresses need a recent package: pip install -U huggingface_hub") from error
+        raise InputError(
+            "hf:// addresses need version 1.13 or later: pip install -U huggingface_hub"
+        ) from error
     expected = f"expected hf://owner/repo[@revision]/file, not {address!r}"
     try:
         uri = parse_hf_uri(address)

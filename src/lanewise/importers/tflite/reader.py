@@ -34,7 +34,7 @@ from lanewise.importers.tflite.quantised import (
 )
 from lanewise.importers.tflite.recurrent import LSTM, with_lstm_grids
 from lanewise.importers.tflite.rules import RULES
-from lanewise.importers.tflite.signatures import APART, chosen_signature, signatures_of, with_outputs_named
+from lanewise.importers.tflite.signatures import APART, chosen_signature, unique_name, with_outputs_named
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
 from lanewise.snapshots import Contents
 
@@ -48,7 +48,7 @@ _OPTION_TABLES = {
 def read_tflite(data: Contents, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
     reader = _Reader(data, signature)
     source = reader.parsed().with_shapes(shapes).source(may_fall_back)
-    return replace(with_outputs_named(source), details=reader.details())
+    return with_outputs_named(source)
 
 
 @cache
@@ -167,30 +167,6 @@ class _Reader:
             if uses[name] > 1 and self.tensors[name].table.IsVariable():
                 raise UnsupportedError(f"the state variable {name_of(self.tensors[name].table)!r} is shared")
 
-    def details(self) -> dict[str, Any]:
-        """Plain data, so that it is cached with the compiled model. See litert/details.py."""
-
-        def described(name: str) -> dict[str, Any]:
-            table = self.tensors[name].table
-            quantisation = table.Quantization()
-            return {
-                "name": name_of(table),
-                "index": int(name.removeprefix("#")),
-                "shape": shape_of(table),
-                "shape_signature": listed(table.ShapeSignatureAsNumpy(), MOST_AXES) or shape_of(table),
-                "scales": listed(quantisation.ScaleAsNumpy()) if quantisation else (),
-                "zero_points": listed(quantisation.ZeroPointAsNumpy()) if quantisation else (),
-                "quantized_dimension": quantisation.QuantizedDimension() if quantisation else 0,
-            }
-
-        inputs, outputs = [tuple(map(described, self._names(indices))) for indices in self._ends()]
-        signatures = [
-            {"key": key, "inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
-            for key, signature in sorted(signatures_of(self.model).items())
-        ]
-        has_state = any(tensor.table.IsVariable() for tensor in self.tensors.values())
-        return {"inputs": inputs, "outputs": outputs, "signatures": signatures, "has_state": has_state}
-
     def _ends(self) -> tuple[Any, Any]:
         """The indices of the inputs, and those of the outputs."""
         if not self.signature:
@@ -247,10 +223,7 @@ class _Reader:
 
     def _info(self, inner_name: str) -> TensorInfo:
         tensor = self.tensors[inner_name]
-        name = name_of(tensor.table)
-        if not name or name in self.taken or name.startswith("#"):
-            name = f"tensor_{len(self.taken)}_{name}"
-        self.taken.add(name)
+        name = unique_name(name_of(tensor.table), self.taken)
         if tensor.dtype.hasobject or (tensor.params and tensor.params.scale.shape):
             raise UnsupportedError(f"{name!r} is neither plain numbers nor quantised with one scale")
         extents = listed(tensor.table.ShapeSignatureAsNumpy(), MOST_AXES) or shape_of(tensor.table)

@@ -43,6 +43,14 @@ def chosen_signature(model: tflite.Model, key: str) -> Signature:
     return signature
 
 
+def unique_name(name: str, taken: set[str]) -> str:
+    """Without a signature, an input or output has its tensor's name, if that can tell it from the others."""
+    if not name or name in taken or name.startswith("#"):
+        name = f"tensor_{len(taken)}_{name}"
+    taken.add(name)
+    return name
+
+
 def with_outputs_named(source: Source) -> Source:
     """Takes APART off. An output that is named like an input replaces it, so only the last part may."""
     apart = [info.name for info in source.outputs if info.name.startswith(APART)]

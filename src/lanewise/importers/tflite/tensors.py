@@ -43,6 +43,10 @@ def shape_of(table: tflite.Tensor) -> Shape:
     return shape
 
 
+def dtype_of(table: tflite.Tensor) -> DType:
+    return _TYPES.get(table.Type(), np.dtype(object))
+
+
 def is_blockwise(table: tflite.Tensor) -> bool:
     quantisation = table.Quantization()
     return quantisation is not None and quantisation.DetailsType() == _BLOCKWISE
@@ -60,7 +64,7 @@ class TensorEntry:
 
     @classmethod
     def read(cls, table: tflite.Tensor) -> "TensorEntry":
-        dtype = _TYPES.get(table.Type(), np.dtype(object))
+        dtype = dtype_of(table)
         return cls(table, dtype, _params(table, dtype) if dtype in NARROW else None)
 
     @property

@@ -1,0 +1,155 @@
+"""LiteRT's `interpreter` module. Its errors are ValueError and RuntimeError, as there."""
+
+import os
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+import tflite
+from numpy.typing import ArrayLike
+
+from lanewise.api.model import Model, load
+from lanewise.errors import ModelError, refusing
+from lanewise.graph.node import Array
+from lanewise.graph.source import DeclaredShapes
+from lanewise.importers import contents_of, find_model
+from lanewise.importers.tflite.signatures import Signature, chosen_signature, signatures_of
+from lanewise.litert.tensors import SubgraphTensors, raising
+
+
+class OpResolverType(Enum):
+    """LiteRT's choices of kernels. They all get lanewise's."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+def load_delegate(library: object, options: object = None) -> NoReturn:
+    raise ValueError(f"cannot use the delegate {library!r}: lanewise runs the whole model on the CPU")
+
+
+class SignatureRunner:
+    def __init__(self, signature: Signature, tensors: SubgraphTensors) -> None:
+        self._inputs = dict(sorted(signature.inputs.items()))
+        self._outputs = dict(sorted(signature.outputs.items()))
+        self._tensors = tensors
+
+    def __call__(self, /, **arrays: ArrayLike) -> dict[str, Array]:
+        """Resizes the inputs to fit the arrays."""
+        if arrays.keys() != self._inputs.keys():
+            raise ValueError(f"the signature takes {list(self._inputs)}, not {list(arrays)}")
+        for name, array in arrays.items():
+            self._tensors.resize(self._inputs[name], np.shape(array), strict=False)
+        self._tensors.allocate()
+        for name, array in arrays.items():
+            self._tensors.fill(self._inputs[name], array)
+        self._tensors.invoke()
+        return {name: self._tensors.array(index).copy() for name, index in self._outputs.items()}
+
+    def get_input_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._tensors.details(index) for name, index in self._inputs.items()}
+
+    def get_output_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._tensors.details(index) for name, index in self._outputs.items()}
+
+
+class Interpreter:
+    """Reads a TFLite file. `allocate_tensors` compiles it. One thread at a time may use it."""
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: Sequence[object] | None = None,
+        num_threads: int | None = None,
+        experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
+        experimental_preserve_all_tensors: bool = False,
+        **tuning: bool,
+    ) -> None:
+        if unknown := [name for name in tuning if not name.startswith("experimental_")]:
+            raise TypeError(f"Interpreter has no arguments {unknown}")
+        if bool(model_path) == bool(model_content):
+            raise ValueError("give either model_path or model_content")
+        if num_threads is not None and not (isinstance(num_threads, int) and num_threads >= 1):
+            raise ValueError(f"num_threads must be an int of 1 or more, not {num_threads!r}")
+        if experimental_preserve_all_tensors:
+            raise ValueError("lanewise keeps no inner tensors, as experimental_preserve_all_tensors asks")
+        for delegate in experimental_delegates or ():
+            load_delegate(getattr(getattr(delegate, "_library", None), "_name", delegate))
+        with raising(ValueError), refusing("the model is damaged"):
+            data = contents_of(find_model(os.fsdecode(model_path) if model_path else model_content)[0])
+            if data[4:8] != b"TFL3":
+                raise ModelError("expected a TFLite model, but this is not one")
+            self._file = tflite.Model.GetRootAs(data)
+            if not self._file.SubgraphsLength():
+                raise ModelError("the model has no subgraph")
+            self._load = partial(_load, data, num_threads)
+            self._signatures = dict(sorted(signatures_of(self._file).items()))
+            self._main = SubgraphTensors(self._file.Subgraphs(0), None, partial(self._load, None))
+        self._by_signature: dict[str, SubgraphTensors] = {}
+
+    def allocate_tensors(self) -> None:
+        self._main.allocate()
+
+    def get_input_details(self) -> list[dict[str, Any]]:
+        return [self._main.details(index) for index in self._main.inputs]
+
+    def get_output_details(self) -> list[dict[str, Any]]:
+        return [self._main.details(index) for index in self._main.outputs]
+
+    def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
+        shape = np.array(tensor_size, np.int32)
+        if shape.ndim != 1:
+            raise ValueError(f"expected a list of sizes, not {tensor_size!r}")
+        self._main.resize(input_index, shape.tolist(), strict)
+
+    def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
+        self._main.fill(tensor_index, value)
+
+    def tensor(self, tensor_index: int) -> Callable[[], Array]:
+        """A function that gives a view of the tensor. No view may be alive when the model is invoked."""
+        return partial(self._main.lend, tensor_index)
+
+    def invoke(self) -> None:
+        self._main.invoke()
+
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+        if subgraph_index:
+            raise ValueError("the tensors of another subgraph than 0 are reached by get_signature_runner()")
+        return self._main.array(tensor_index).copy()
+
+    def reset_all_variables(self) -> None:
+        self._main.reset()
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
+            for key, signature in self._signatures.items()
+        }
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        if signature_key is None:
+            if len(self._signatures) != 1:
+                raise ValueError(f"name a signature; the model has {list(self._signatures) or 'none'}")
+            (signature_key,) = self._signatures
+        with raising(ValueError), refusing("the model is damaged"):
+            signature = chosen_signature(self._file, signature_key)
+            if signature_key not in self._by_signature:
+                self._by_signature[signature_key] = self._tensors_of(signature_key, signature)
+        return SignatureRunner(signature, self._by_signature[signature_key])
+
+    def _tensors_of(self, key: str, signature: Signature) -> SubgraphTensors:
+        """As in LiteRT, a signature of the first subgraph shares its tensors with the interpreter."""
+        has_same_inputs = set(signature.inputs.values()) == set(self._main.inputs)
+        has_known_outputs = set(signature.outputs.values()) <= set(self._main.outputs)
+        if signature.subgraph == 0 and has_same_inputs and has_known_outputs:
+            return self._main
+        return SubgraphTensors(self._file.Subgraphs(signature.subgraph), signature, partial(self._load, key))
+
+
+def _load(data: bytes, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> Model:
+    return load(data, threads, signature=signature, shapes=shapes)

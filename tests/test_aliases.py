@@ -1,0 +1,95 @@
+"""The ways to make a program's imports give lanewise. Each needs a process of its own."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.availability import require_module
+from tests.support.small_models import two_layers
+
+USES_OURS = """
+import onnxruntime
+import onnxruntime.capi._pybind_state as state
+from onnxruntime.capi.onnxruntime_pybind11_state import NoSuchFile
+from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
+assert onnxruntime.__name__ == "lanewise.onnxruntime" and state.get_device() == "CPU"
+try:
+    InferenceSession("absent.onnx")
+except NoSuchFile:
+    print("caught")
+"""
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def printed_by(code, *arguments):
+    result = python("-c", code, *arguments)
+    assert not result.returncode, result.stderr
+    return result.stdout.split()
+
+
+def test_the_sys_modules_line():
+    line = 'import sys, lanewise.onnxruntime as ort; sys.modules["onnxruntime"] = ort'
+    assert printed_by(line + USES_OURS) == ["caught"]
+
+
+def test_a_script_runs_as_it_would_by_itself(tmp_path):
+    (tmp_path / "neighbour.py").write_text(USES_OURS)
+    script = tmp_path / "script.py"
+    script.write_text("import sys, neighbour\nprint(__name__, *sys.argv)\nsys.exit(7)")
+    result = python("-m", "lanewise.onnxruntime", script, "--help", "--", "-x")
+    assert (result.stdout.split(), result.returncode) == (
+        ["caught", "__main__", str(script), "--help", "--", "-x"],
+        7,
+    )
+    assert "there is no file" in python("-m", "lanewise.onnxruntime", tmp_path / "absent.py").stderr
+
+
+def test_a_library_that_is_not_installed_seems_to_be():
+    code = """
+import importlib.metadata, importlib.util, lanewise.litert
+lanewise.litert.install()
+lanewise.litert.install()
+import tflite_runtime.interpreter as old
+from ai_edge_litert import interpreter
+from ai_edge_litert.interpreter import Interpreter
+assert old.Interpreter is interpreter.Interpreter is Interpreter is lanewise.litert.Interpreter
+assert importlib.util.find_spec("tflite_runtime")
+assert importlib.metadata.version("tflite-runtime") == lanewise.litert.__version__
+from ai_edge_litert import schema_py_generated
+print(schema_py_generated.__name__, importlib.metadata.version("ai-edge-litert"))
+"""
+    real = require_module("ai_edge_litert")
+    assert printed_by(code) == ["ai_edge_litert.schema_py_generated", real.__version__]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("before", ["", "import onnxruntime"])
+def test_the_real_tools_still_work(tmp_path, before):
+    require_module("onnx_ir")
+    code = f"""
+import sys, warnings, numpy, lanewise.onnxruntime
+{before}
+with warnings.catch_warnings(record=True) as warned:
+    lanewise.onnxruntime.install()
+assert len(warned) == {bool(before)}
+from onnxruntime import quantization
+import onnxruntime.tools.onnx_model_utils, onnxruntime.transformers.float16, onnxruntime.backend
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+assert quantization is sys.modules["onnxruntime.quantization"]
+
+feeds = {{"x": numpy.random.default_rng(0).random((1, 3, 16, 16), "float32")}}
+class Reader(quantization.CalibrationDataReader):
+    left = [feeds]
+    def get_next(self):
+        return self.left.pop() if self.left else None
+quantization.quantize_static(*sys.argv[1:], Reader())
+exact, rounded = [onnxruntime.InferenceSession(path).run(None, feeds)[0] for path in sys.argv[1:]]
+assert 0 < abs(exact - rounded).max() < 0.05 * abs(exact).max()
+"""
+    assert printed_by(code + USES_OURS, two_layers(tmp_path / "net.onnx"), tmp_path / "int8.onnx") == [
+        "caught"
+    ]
