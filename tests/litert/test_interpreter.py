@@ -22,6 +22,14 @@ def plain(value):
     return (value.dtype, value.tolist()) if isinstance(value, np.ndarray) else (type(value), value)
 
 
+def kind_of_error(function, *arguments, **keywords):
+    """Unlike `pytest.raises`, it keeps no traceback, which LiteRT would count as a use of its tensors."""
+    try:
+        function(*arguments, **keywords)
+    except (ValueError, RuntimeError, TypeError) as error:
+        return type(error)
+
+
 class Twins:
     """Makes each call on ours and on theirs. They must both return, or raise the same kind of error."""
 
@@ -31,7 +39,6 @@ class Twins:
     @classmethod
     def of(cls, **arguments):
         module = require_module("ai_edge_litert.interpreter")
-        # XNNPACK, the default, sums some integers inexactly.
         kernels = {"experimental_op_resolver_type": module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
         return cls(litert.Interpreter(**arguments), module.Interpreter(**arguments, **kernels))
 
@@ -44,10 +51,10 @@ class Twins:
         return theirs
 
     def refuse(self, method, *arguments, **keywords):
-        with pytest.raises((ValueError, RuntimeError, TypeError)) as theirs:
-            getattr(self.theirs, method)(*arguments, **keywords)
-        with pytest.raises(theirs.type):
-            getattr(self.ours, method)(*arguments, **keywords)
+        ours, theirs = [
+            kind_of_error(getattr(side, method), *arguments, **keywords) for side in (self.ours, self.theirs)
+        ]
+        assert theirs and ours is theirs, method
 
     def details(self):
         return self.same("get_input_details"), self.same("get_output_details")

@@ -1,0 +1,147 @@
+"""Published libraries, unmodified, give the same answers on lanewise as on their own engine."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from PIL import Image, ImageDraw
+
+from tests.support import library_programs
+from tests.support.availability import require, require_module
+from tests.support.onnx_models import Net, filters, ints, noise
+
+pytestmark = pytest.mark.slow
+
+# Each program, and a check that its answer is not an empty one.
+PROGRAMS = {
+    "ultralytics": lambda answer: answer["classes"] == [1],
+    "ultralytics_tflite": lambda answer: 0.05 < answer["rows"].mean() < 0.95,
+    "rapidocr": lambda answer: "segmentation" in " ".join(answer["lines"]),
+    "rapidocr_onnxruntime": lambda answer: "segmentation" in " ".join(answer["lines"]),
+    "nudenet": lambda answer: answer["found"][0][0] == "FACE_FEMALE",
+    "ddddocr": lambda answer: answer["text"] == "4a7e2" and answer["boxes"],
+    "magika": lambda answer: answer["kinds"] == ["png", "python", "json"],
+    "silero_vad": lambda answer: answer["speech"],
+    "fastembed": lambda answer: answer["vectors"].shape == (2, 384),
+    "insightface": lambda answer: answer["vectors"].shape == (3, 16),
+}
+QUIET = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_OFFLINE": "true",  # which stops its telemetry too
+}
+ON_LANEWISE = "import runpy, lanewise.litert as l; l.install(); runpy.run_module('lanewise.onnxruntime', run_name='__main__')"
+
+
+def save_face_models(folder):
+    """Stand-ins with the inputs and outputs of SCRFD and ArcFace, whose weights are not freely licensed."""
+    net = Net()
+    x, outputs = net.input(noise(1, 3, 64, 64), [1, 3, "height", "width"]), {}
+    for width in (1, 4, 10):  # scores, boxes and landmarks, for two anchors at each of three strides
+        for stride in (8, 16, 32):
+            y = net.Conv(x, filters(2 * width, 3, stride, stride), strides=[stride, stride])
+            y = net.Sigmoid(net.Reshape(net.Transpose(y, perm=[0, 2, 3, 1]), ints(-1, width)))
+            outputs[y] = ["anchors", width]
+    save(net, outputs, folder / "detection.onnx")
+    net = Net()
+    y = net.Relu(net.Conv(net.input(noise(1, 3, 112, 112)), filters(8, 3, 16, 16), strides=[16, 16]))
+    save(net, {net.MatMul(net.Flatten(y), noise(8 * 7 * 7, 16)): [1, 16]}, folder / "recognition.onnx")
+
+
+def save(net, outputs, path):
+    model = net.model(*outputs)
+    for output in model.graph.output:
+        output.CopyFrom(helper.make_tensor_value_info(output.name, TensorProto.FLOAT, outputs[output.name]))
+    path.parent.mkdir(exist_ok=True)
+    onnx.save(model, path)
+
+
+def vowels():
+    """Two seconds at 16 kHz: silence, then a gliding voice whose formants move, then silence."""
+    time = np.arange(32000) / 16000
+    pitch = 130 + 30 * np.sin(5 * time)
+    phase = 2 * np.pi * np.cumsum(pitch) / 16000
+    formants = 550 + 250 * np.sin(17 * time), 1500 + 500 * np.sin(11 * time), 2600
+    voice = sum(
+        np.sin(n * phase) / (1 + ((n * pitch - f) / 70) ** 2) / n for n in range(1, 28) for f in formants
+    )
+    return np.float32(voice * np.sin(12 * time) ** 2 * (abs(time - 1) < 0.6))
+
+
+def save_torchvision(folder):
+    """Ultralytics wants it for NMS alone, and PyPI's build does not load beside a torch for the CPU."""
+    (folder / "torchvision-0.28.0.dist-info").mkdir()
+    (folder / "torchvision-0.28.0.dist-info/METADATA").write_text("Name: torchvision\nVersion: 0.28.0\n")
+    (folder / "torchvision.py").write_text("from ultralytics.utils.nms import TorchNMS as ops")
+
+
+def copy_text_model(folder):
+    download = require_module("huggingface_hub").hf_hub_download
+    (folder / "onnx").mkdir(parents=True)
+    for file in (
+        "onnx/model.onnx",
+        "config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+    ):
+        try:
+            shutil.copy(download("Xenova/all-MiniLM-L6-v2", file), folder / file)
+        except OSError as error:
+            require(False, f"needs Xenova/all-MiniLM-L6-v2 from the Hugging Face hub: {error}")
+
+
+def test_the_answers_are_the_same(shared, tmp_path, subtests):
+    for library in {name.removesuffix("_tflite") for name in PROGRAMS} | {"ai_edge_litert"}:
+        require(find_spec(library), f"needs the Python package {library}")
+    for file in ("images/astronaut.png", "images/page.png", "models/tflite/slimnet_portrait.tflite"):
+        shutil.copy(shared / file, tmp_path)
+    code = Image.new("RGB", (150, 50), "white")
+    ImageDraw.Draw(code).text((10, 2), "4a7e2", "black", font_size=40)
+    code.save(tmp_path / "code.png")
+    np.save(tmp_path / "sound.npy", vowels())
+    copy_text_model(tmp_path / "text")
+    save_face_models(tmp_path / "faces")
+    save_torchvision(tmp_path)
+
+    paths = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment = (
+        os.environ
+        | QUIET
+        | {"PYTHONPATH": paths, "YOLO_CONFIG_DIR": str(tmp_path), "MPLCONFIGDIR": str(tmp_path)}
+    )
+    theirs, ours = [
+        pickle.loads(
+            subprocess.check_output(
+                [sys.executable, *launcher, library_programs.__file__, tmp_path, *PROGRAMS],
+                env=environment,
+                cwd=tmp_path,
+            )
+        )
+        for launcher in ([], ["-c", ON_LANEWISE])
+    ]
+    assert theirs["engines"] == ["onnxruntime", "ai_edge_litert.interpreter"]
+    assert ours["engines"] == ["lanewise.onnxruntime", "lanewise.litert.interpreter"]
+    for name, is_meaningful in PROGRAMS.items():
+        with subtests.test(name):
+            assert_same(ours[name], theirs[name])
+            assert is_meaningful(theirs[name]), theirs[name]
+
+
+def assert_same(ours, theirs):
+    for answer in (theirs, ours):
+        assert isinstance(answer, dict), answer
+    for key, expected in theirs.items():
+        if isinstance(expected, np.ndarray):
+            np.testing.assert_allclose(ours[key], expected, rtol=0, atol=1e-3, strict=True, err_msg=key)
+        else:
+            assert ours[key] == expected
