@@ -64,6 +64,29 @@ def _onnx_nets():
     yield net
 
 
+def _sampling_nets():
+    """The first one's input is of ones, so its divisions give infinite and undefined coordinates."""
+    net = Net(19)
+    x = net.input(noise(1, 2, 4, 4))
+    wild = net.Div(net.Mul(x, floats(0, 1e30, -1, 1)), net.Sub(x, floats(1, 0, 1, 2)))
+    y = net.GridSample(x, net.Transpose(wild, perm=[0, 2, 3, 1]), padding_mode="reflection", align_corners=0)
+    y = net.DeformConv(y, noise(2, 2, 1, 1), wild, strides=[1, 1], offset_group=1, group=1)
+    regions = net.Reshape(wild, ints(8, 4))
+    net.RoiAlign(y, regions, ints(0, 0, 1, -1, 0, 0, 0, 0), output_height=2, output_width=2, sampling_ratio=0)
+    yield net
+    net, window = Net(19), {"kernel_shape": [2, 1, 2], "strides": [2, 1, 2]}
+    x = net.Conv(net.input(noise(1, 2, 4, 3, 4)), noise(2, 2, 3, 1, 1), pads=[1, 0, 0] * 2, dilations=[1] * 3)
+    x = net.MaxUnpool(*net.MaxPool(x, outputs=2, **window), **window)
+    x = net.ConvTranspose(x, noise(2, 1, 2, 1, 1), strides=[2, 1, 1], pads=[0] * 6)
+    net.Resize(x, None, None, ints(1, 1, 8, 2, 5), mode="cubic", antialias=1)
+    yield net
+    net, pool = LiteNet(), [1, 2, 2, 2, 2, 0]
+    pooled = net.custom("MaxPoolingWithArgmax2D", net.input(noise(1, 4, 4, 2)), words=pool, outputs=2)
+    x = net.add("RESHAPE", net.custom("MaxUnpooling2D", *pooled, words=pool), np.int32([1, 2, 2, 4, 2]))
+    net.add("CONV_3D", x, noise(2, 1, 1, 2, 3), options="Conv3D", strideD=1, strideH=1, strideW=1)
+    yield net
+
+
 def _lite_net():
     net, codes = LiteNet(), {"dtype": np.int8, "grid": (0.1, 3)}
     window = {"strideH": 1, "strideW": 1}
@@ -189,7 +212,7 @@ def run(data):
 
 
 def main(first, count, attempt):
-    nets, accepted = [*_onnx_nets(), *_choosing_nets(), _lite_net()], 0
+    nets, accepted = [*_onnx_nets(), *_choosing_nets(), *_sampling_nets(), _lite_net()], 0
     for net in nets:
         attempt(net.model().SerializeToString() if isinstance(net, Net) else net.model())
     resource.setrlimit(resource.RLIMIT_DATA, (_BYTES, _BYTES))

@@ -22,7 +22,9 @@ from tests.support.onnx_models import Net, floats, ints, noise
 def test_max_pool_with_indices(rank, options):
     net = Net()
     options = {k: np.repeat(v, rank).tolist() if isinstance(v, list) else v for k, v in options.items()}
-    net.MaxPool(net.input(noise(2, 2, *[6, 5, 4][:rank])), kernel_shape=[3] * rank, outputs=2, **options)
+    net.MaxPool(
+        net.input(noise(2, 2, *[6, 5, 4][:rank]).astype(float)), kernel_shape=[3] * rank, outputs=2, **options
+    )
     assert_matches_onnx_runtime(net, fallback="warn")
 
 

@@ -207,3 +207,38 @@ def test_resizing_uint8_frames_of_any_size(mode, antialias, channels_last):
         (found,), (expected,) = model.run(feeds).values(), oracle(feeds).values()
         errors = abs(found.astype(int) - expected)
         assert found.dtype == np.uint8 and errors.max() <= 1 and errors.mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("rank", "options"),
+    [
+        (1, {"dilations": [2], "pads": [2, 1]}),
+        (2, {"pads": [0, 1, 2, 0], "storage_order": 1}),
+        (2, {"pads": [1] * 4, "strides": [2, 3], "ceil_mode": 1}),
+        (3, {"auto_pad": "SAME_LOWER", "strides": [2] * 3}),
+    ],
+)
+def test_max_pool_with_indices(rank, options):
+    """Whole numbers make ties, which the first cell wins."""
+    net = Net()
+    x = net.input(noise(2, 3, *[6, 5, 4][:rank]).round() - 2, ["n", 3, *"dhw"[:rank]])
+    net.MaxPool(x, kernel_shape=[3, 2, 2][:rank], outputs=2, **options)
+    assert_matches_onnx_runtime(net)
+
+
+def test_unpooling():
+    net, window = Net(), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    x = net.Conv(net.input(noise(2, 3, 8, 10)), filters(20, 3, 1, 1))
+    peaks, indices = net.MaxPool(x, outputs=2, **window)
+    plain = net.MaxUnpool(net.Neg(peaks), indices, **window)
+    assert_matches_onnx_runtime(net, plain, net.MaxUnpool(peaks, indices, net.Shape(x), **window))
+
+
+@pytest.mark.parametrize("index", [-1, 4, 2**40])
+def test_unpooling_checks_its_indices(index):
+    net = Net()
+    net.MaxUnpool(
+        net.input(noise(1, 1, 2)), net.input(ints(0, index)[None, None]), kernel_shape=[2], strides=[2]
+    )
+    with pytest.raises(lanewise.InputError, match=f"MaxUnpool 'n0': index {index} is out of range"):
+        lanewise.load(net.model()).run(net.feeds)

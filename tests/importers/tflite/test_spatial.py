@@ -1,4 +1,4 @@
-"""Volumes and MediaPipe's pools, against LiteRT."""
+"""Volumes, resizing and MediaPipe's pools, against LiteRT."""
 
 import numpy as np
 import pytest
@@ -52,3 +52,11 @@ def test_unpooling_drops_an_index_outside_its_window():
     )
     (found,) = lanewise.load(net.model()).run(net.feeds).values()
     assert np.argwhere(found).tolist() == [[0, 1, 1, 0]]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_bilinear_resizing_of_plain_integers(dtype):
+    net, frame = LiteNet(), np.random.default_rng(0).integers(256, size=(1, 30, 45, 3)).astype(dtype)
+    options = {"options": "ResizeBilinear", "halfPixelCenters": True, "dtype": dtype}
+    net.add("RESIZE_BILINEAR", net.input(frame), np.int32([8, 32]), **options)
+    assert_matches_litert(net)

@@ -90,6 +90,7 @@ def _filtered(op: Operation, x: Node, axes: Sequence[Stretching], convention: Co
     "Upsample",
     known=(1, 2, 3),
     types=FLOATS | NARROW,
+    exact_types=True,
     limits={
         "tf_crop_and_resize": lambda op, operands: (
             op.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"

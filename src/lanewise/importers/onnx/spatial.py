@@ -1,23 +1,30 @@
 """ONNX's convolutions and pools."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from lanewise.errors import ModelError, UnsupportedError
-from lanewise.graph.compositions import average_pool
+from lanewise.graph.compositions import average_pool, filled
+from lanewise.graph.expression import X, Y, in_type
 from lanewise.graph.node import FLOAT, Node, constant
+from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
+from lanewise.graph.operators.tables import Tabulated, ramp, tensor_of
 from lanewise.graph.sizes import Shape, ceil_div, larger
 from lanewise.graph.window import Slide, Window
-from lanewise.importers import volumes
+from lanewise.importers import indexing, volumes
 from lanewise.importers.decompositions import cast
-from lanewise.importers.dtypes import FLOATS, NARROW
+from lanewise.importers.dtypes import FLOATS, INT64, NARROW
 from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Limit, Operands, Rules
+from lanewise.importers.peaks import MOST_CELLS, first_peaks
+from lanewise.importers.registry import Limit, Operands, Rules, type_of
+from lanewise.importers.shaping import check_table, integers
 
 RULES = Rules()
 _ZERO = constant(0, FLOAT)
+_ADD_INDICES = Map(in_type(X + Y, INT64), INT64)
 
 
 def _spatial_axes(op: Operation, operands: Operands) -> int:
@@ -147,16 +154,57 @@ def _pooled(x: Node, slides: Sequence[Slide], planar: Callable[[Node, Window], N
     return shaped_like(x, planar(as_image(x), _planar(slides)))
 
 
+def _has_many_cells(op: Operation, operands: Operands) -> bool:
+    return any(op.outputs[1:]) and math.prod(op.integers("kernel_shape", ())) > MOST_CELLS
+
+
+def _flat_indices(op: Operation, x: Node, peaks: Node, slides: Sequence[Slide]) -> Node:
+    """The index of each window's first cell, plus the distance from there to its peak."""
+    spatial = range(2, x.rank)
+    order = (0, 1, *(reversed(spatial) if op.integer("storage_order", 0) else spatial))
+    strides = [
+        math.prod([x.shape[later] for later in order[order.index(axis) + 1 :]]) for axis in range(x.rank)
+    ]
+
+    def distance(cell: tuple[int, ...]) -> Node:
+        steps = zip(cell, slides, strides[2:], strict=True)
+        elements = sum([tap * slide.dilation * stride for tap, slide, stride in steps])
+        check_table(elements)  # float32 must hold it
+        return tensor_of([elements], (1,) * x.rank, FLOAT)
+
+    indices = cast(first_peaks(x, peaks, slides, distance), INT64)
+    for axis, (slide, count, stride) in enumerate(
+        zip([Slide(), Slide(), *slides], peaks.shape, strides, strict=True)
+    ):
+        shape = (count, *[1] * (x.rank - 1 - axis))
+        starts = Tabulated(ramp, (-slide.before * stride, slide.stride * stride, count), shape, INT64)()
+        indices = _ADD_INDICES(indices, starts)
+    return indices
+
+
 @RULES.add(
     "MaxPool",
     types=FLOATS | NARROW,
-    limits=SPATIAL | {"the Indices output": lambda op, operands: any(op.outputs[1:])},
+    results=lambda op, operands: [type_of(operands, 0), INT64],
+    limits=SPATIAL | {f"the Indices of a window of over {MOST_CELLS} cells": _has_many_cells},
 )
-def max_pool(op: Operation, x: Node) -> Node:
-    slides = _pool_slides(op, x)
+def max_pool(op: Operation, x: Node) -> list[Node]:
+    x, slides = cast(x, FLOAT), _pool_slides(op, x)
     if _ceils(op):
         slides = list(map(Slide.ceiled, slides, x.shape[2:]))
-    return _pooled(cast(x, FLOAT), slides, lambda image, window: Pool("max", window)(image))
+    peaks = _pooled(x, slides, lambda image, window: Pool("max", window)(image))
+    return [peaks, _flat_indices(op, x, peaks, slides)] if any(op.outputs[1:]) else [peaks]
+
+
+@RULES.add("MaxUnpool", known=(2,), types=FLOATS | {INT64}, limits=SPATIAL)
+def max_unpool(op: Operation, x: Node, indices: Node, extents: Node | None = None) -> Node:
+    if indices.shape != x.shape:
+        raise ModelError(f"values of shape {x.shape} cannot have indices of shape {indices.shape}")
+    axes = zip(_slides(op, x, op.integers("kernel_shape")), x.shape[2:], strict=True)
+    sizes = [(extent - 1) * slide.stride + slide.span - slide.before - slide.after for slide, extent in axes]
+    shape = integers(extents) if extents else (*x.shape[:2], *sizes)
+    zeros, flat = filled((math.prod(shape),), 0), Reshape((math.prod(x.shape),))
+    return Reshape(shape)(indexing.elements(zeros, 0, flat(indices)).scatter(zeros, flat(x), wraps=False))
 
 
 @RULES.add("AveragePool", limits=SPATIAL)

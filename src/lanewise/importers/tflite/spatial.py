@@ -186,7 +186,7 @@ def pool(op: Operation, x: Node) -> Node:
 
 
 @RULES.add("RESIZE_NEAREST_NEIGHBOR", known=(1,), types=FLOATS | NARROW)
-@RULES.add("RESIZE_BILINEAR", known=(1,))
+@RULES.add("RESIZE_BILINEAR", known=(1,), types=FLOATS | NARROW, exact_types=True)
 def resize(op: Operation, x: Node, size: Node) -> Node:
     corners, centres = op.integer("AlignCorners", 0), op.integer("HalfPixelCenters", 0)
     linear = op.kind == "RESIZE_BILINEAR"
@@ -195,4 +195,7 @@ def resize(op: Operation, x: Node, size: Node) -> Node:
     image = image_of(x)
     rounding = round_half_up if corners else np.floor
     resizing = Resizing(TfliteCoordinates(bool(corners), bool(centres), linear), None if linear else rounding)
-    return TO_NHWC(resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size))))
+    resized = resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size)))
+    if resized.dtype != x.dtype:  # plain integers, whose halves round away from zero
+        resized = Map(X + call("where", call("less", X, 0), -0.5, 0.5), x.dtype)(resized)
+    return TO_NHWC(resized)
