@@ -16,6 +16,7 @@ _SHARDS = 8
 _REFUSED = frozenset(Path(__file__).with_name("refused_node_tests.txt").read_text().split())
 # It counts the cells that ceil_mode adds. ONNX Runtime and PyTorch do not, and nor does lanewise.
 _DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+_WHOLE = {TensorProto.DataType.Value(name) for name in ("BOOL", "INT8", "UINT8", "INT16", "INT32", "INT64")}
 
 
 def _types(case):
@@ -24,7 +25,7 @@ def _types(case):
 
 @pytest.fixture(scope="module")
 def node_tests():
-    """Those of one native operator that take or give float32."""
+    """Those of one native operator that take or give float32, or only integers and booleans."""
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
     return [
@@ -33,7 +34,8 @@ def node_tests():
         if [node.op_type in RULES for node in case.model.graph.node] == [True]
         and "_expanded" not in case.name
         and case.name != _DISPUTED
-        and TensorProto.FLOAT in _types(case)
+        and (TensorProto.FLOAT in _types(case) or _types(case) <= _WHOLE)
+        and case.model.opset_import[0].version >= 7
     ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.codegen.values import Vector
+from lanewise.graph.node import FLOAT, INT32, INT64
 from lanewise.targets import Target
 
 
@@ -47,6 +48,34 @@ def _mod(a: Vector, b: Vector, target: Target) -> Vector:
     return rest.replaced(rest.is_nonzero() & ((rest ^ b) < 0), rest + b)
 
 
+def _power(base: Vector, exponent: Vector) -> Vector:
+    power, square = base.like(1), base
+    for bit in range(8 * base.dtype.itemsize - 1):
+        power, square = power.replaced((exponent & 1 << bit).is_nonzero(), power * square), square * square
+    return power.replaced((exponent < 0) & _magnitude(base).compare("ne", 1), 0)
+
+
+def wide_to_float(x: Vector) -> Vector:
+    """int64 by way of int32, correctly rounded: the last bit that is kept stands for all that are dropped."""
+    size = _magnitude(x).bitcast(np.dtype(np.uint64))
+    scale = x.converted(INT32).converted(FLOAT).like(1.0)
+    for least_bits, dropped in ((46, 20), (37, 11), (31, 6)):
+        is_long, shorter = size > (1 << least_bits) - 1, size >> dropped
+        shorter = shorter.replaced((size & (1 << dropped) - 1).is_nonzero(), shorter | 1)
+        size, scale = size.replaced(is_long, shorter), scale.replaced(is_long, scale * 2.0**dropped)
+    return size.converted(INT32).converted(FLOAT) * scale.replaced(x < 0, -scale)
+
+
+def float_to_wide(x: Vector) -> Vector:
+    """To int64 by way of int32, 21 bits at a time. It must fit."""
+    parts = []
+    for shift in (42, 21, 0):
+        digits = (x * 2.0**-shift).converted(INT32)
+        x -= digits.converted(FLOAT) * 2.0**shift
+        parts.append(digits.converted(INT64) << shift)
+    return parts[0] + parts[1] + parts[2]
+
+
 DIVISIONS: dict[str, Callable[[Vector, Vector, Target], Vector]] = {
     "div": _quotient,
     "fmod": _remainder,
@@ -57,6 +86,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "add": Vector.__add__,
     "sub": Vector.__sub__,
     "mul": Vector.__mul__,
+    "pow": _power,
     "max": Vector.at_least,
     "min": Vector.at_most,
     "neg": Vector.__neg__,

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lanewise.codegen.builder import Builder
+from lanewise.codegen.integer_math import float_to_wide, wide_to_float
 from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Vector, element_type, splat_text
-from lanewise.graph.node import FLOAT, INT32, DType
+from lanewise.graph.node import FLOAT, INT32, INT64, DType
 from lanewise.graph.sizes import round_up
 from lanewise.targets import Target
 
@@ -71,10 +72,11 @@ class VectorBuilder(Builder):
             zero = Vector(self.function, dtype, value.lanes, "zeroinitializer")
             return zero.replaced(value.is_nonzero(), 1)
         if value.dtype != FLOAT:
-            too_wide = dtype == FLOAT and value.dtype.itemsize == 8 and self.word == "i32"
-            return (value.converted(INT32) if too_wide else value).converted(dtype)
-        if element_type(dtype) == self.word == "i64":
-            return value.like(-(2.0**63)).at_least(value).at_most(_LARGEST_INT64).converted(dtype)
+            too_wide = (value.dtype, dtype, self.word) == (INT64, FLOAT, "i32")
+            return wide_to_float(value) if too_wide else value.converted(dtype)
+        if dtype == INT64:
+            bounded = value.like(-(2.0**63)).at_least(value).at_most(_LARGEST_INT64)
+            return float_to_wide(bounded) if self.word == "i32" else bounded.converted(dtype)
         bounded = value.like(-(2.0**31)).at_least(value).at_most(_LARGEST_INT32)
         return bounded.converted(INT32).converted(dtype)
 

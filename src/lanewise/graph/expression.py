@@ -22,6 +22,12 @@ def truncated_quotient(a: Any, b: Any) -> Any:
     return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
 
 
+def whole_power(base: Any, exponent: Any) -> Any:
+    """Rounded towards zero, so a negative exponent leaves only the powers of 1 and -1."""
+    power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)
+
+
 # Each primitive's NumPy meaning. `max` and `min` pass on a NaN in their first operand only, as x86 does.
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -66,6 +72,7 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     **{name: PRIMITIVES[name] for name in ("less", "less_equal", "equal", "where")},
     "div": truncated_quotient,
     "floor_div": np.floor_divide,
+    "pow": whole_power,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,

@@ -6,12 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.expression import IDENTITY, Expression, X, Y, Z, call, in_type
-from lanewise.graph.node import FLOAT, Array, DType, Node, Operator, constant
-from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
+from lanewise.graph.compositions import mean
+from lanewise.graph.expression import IDENTITY, Expression, X, Y, Z, call, in_type, whole_power
+from lanewise.graph.node import FLOAT, INT32, INT64, Array, DType, Node, Operator, constant
+from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
+from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
-from lanewise.graph.operators.tables import Tabulated, settled
-from lanewise.importers.dtypes import BOOL, EXACT, NATIVE, NUMBERS
+from lanewise.graph.operators.tables import Tabulated, settled, size_constant
+from lanewise.graph.sizes import larger
+from lanewise.importers.dtypes import BOOL, EXACT, NARROW, NATIVE, NUMBERS
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Limit, Operands, type_of
 
@@ -73,7 +76,33 @@ def arithmetic(formula: Expression, function: Callable[..., Array], *inputs: Nod
     check_same_type(*inputs)
     if inputs[0].dtype != FLOAT and all(x.is_constant for x in inputs):
         return folded(function, *inputs)
+    if inputs[0].dtype != FLOAT and formula.function in ("div", "floor_div", "mod", "fmod"):
+        inputs = inputs[0], _divisor(inputs[1])
     return Map(in_type(formula, inputs[0].dtype), inputs[0].dtype)(*inputs)
+
+
+def _divisor(x: Node) -> Node:
+    """The same integers, each taken from a list of one, at an index that a zero puts out of range."""
+    if scalar(x):
+        return x
+    checked = Take(
+        (x.rank,), tuple(range(x.rank)), x.shape, wraps=False, complaint="integer division by zero"
+    )
+    return checked(Reshape((*x.shape, 1))(x), Map(in_type(NOT, x.dtype), INT32)(x))
+
+
+def reduced(kind: ReduceKind, x: Node, axes: tuple[int, ...]) -> Node:
+    """In the type of `x`: a sum or product of narrow integers wraps around."""
+    widens = x.dtype in NARROW and kind in ("sum", "prod")
+    return cast(Reduce(kind, axes)(cast(x, INT32) if widens else x), x.dtype)
+
+
+def average(x: Node, axes: tuple[int, ...]) -> Node:
+    """That of integers is rounded towards zero."""
+    if x.dtype.kind not in "iu":
+        return mean(x, axes)
+    count = Reshape(())(size_constant([larger(math.prod([x.shape[axis] for axis in axes]), 1)]))
+    return cast(Map(in_type(X / Y, INT64), INT64)(Reduce("sum", axes)(cast(x, INT64)), count), x.dtype)
 
 
 def _exactly(formula: Expression, result: DType, *inputs: Node) -> Node:
@@ -100,6 +129,10 @@ def check_same_type(first: Node, *others: Node) -> None:
 
 def power(base: Node, exponent: Node) -> Node:
     """Small whole exponents become products, and a half becomes a root."""
+    if base.dtype != FLOAT:
+        return cast(
+            arithmetic(call("pow", X, Y), whole_power, cast(base, INT64), cast(exponent, INT64)), base.dtype
+        )
     value = scalar(exponent)
     if value is None or exponent.rank > base.rank or abs(value) not in (0.5, 1, 2, 3, 4):
         return Map(call("pow", X, Y))(base, cast(exponent, FLOAT))

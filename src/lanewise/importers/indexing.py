@@ -4,12 +4,16 @@ import math
 from typing import NamedTuple
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import INT32, Node
+from lanewise.graph.expression import Expression, X, Y, Z, call, in_type
+from lanewise.graph.node import INT32, INT64, Node, constant
+from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.indexing import Combine, Scatter, Take
-from lanewise.graph.operators.movement import Reshape, Slice
+from lanewise.graph.operators.movement import Broadcast, Reshape, Slice
+from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.sizes import Shape, fixed
 from lanewise.importers import shaping
-from lanewise.importers.decompositions import cast
+from lanewise.importers.decompositions import cast, where
+from lanewise.importers.dtypes import BOOL
 
 
 class Places(NamedTuple):
@@ -24,7 +28,20 @@ class Places(NamedTuple):
         return Take(self.axes, self.along, self.extents, wraps)(x, *self._wide_indices())
 
     def scatter(self, x: Node, updates: Node, combine: Combine = "replace", wraps: bool = True) -> Node:
+        if x.dtype == BOOL and combine == "add":
+            combine = "max"
         return Scatter(self.axes, self.along, self.extents, wraps, combine)(x, updates, *self._wide_indices())
+
+    def average(self, x: Node, updates: Node) -> Node:
+        """Of each element and the updates that land on it. That of integers is rounded down."""
+        dtype = x.dtype if x.dtype.kind == "f" else INT64
+        ones = [Broadcast(y.shape)(constant(1, dtype)) for y in (x, updates)]
+        total, count = (
+            self.scatter(cast(x, dtype), cast(updates, dtype), "add"),
+            self.scatter(ones[0], ones[1], "add"),
+        )
+        quotient = X / Y if x.dtype.kind == "f" else in_type(call("floor_div", X, Y), INT64)
+        return cast(Map(quotient, dtype)(total, count), x.dtype)
 
     def _wide_indices(self) -> list[Node]:
         return [cast(x, INT32) if x.dtype.kind in "iu" and x.dtype.itemsize < 4 else x for x in self.indices]
@@ -59,6 +76,47 @@ def coordinates(x: Node, indices: Node, batch_axes: int = 0) -> Places:
     columns = [spread(Slice(len(own), i, 1)(indices)) for i in range(end - batch_axes)]
     along = (*range(batch_axes), *[None] * (len(own) - batch_axes), *range(end, x.rank))
     return Places(tuple(range(batch_axes, end)), along, (*own, *after), tuple(columns))
+
+
+def block(x: Node, starts: Node, extents: Shape, clamps: bool) -> Places:
+    """Neighbouring elements from a corner at `starts`. If it `clamps`, a block that sticks out moves inside."""
+    if starts.shape != (x.rank,) or len(extents) != x.rank or starts.dtype.kind != "i":
+        raise ModelError(
+            f"a block of {extents} at {starts.dtype} {starts.shape} does not fit shape {x.shape}"
+        )
+    indices = {}
+    for axis, extent in enumerate(extents):
+        if not (clamps and extent == x.shape[axis]):
+            start = Slice(0, axis, 1)(starts)
+            if clamps:
+                start = _in_int64(
+                    call("max", call("min", X, Y), 0), start, size_constant([x.shape[axis] - extent])
+                )
+            indices[axis] = _in_int64(X + Y, start, shaping.counting(extent, x.rank - 1 - axis))
+    along = tuple([None if axis in indices else axis for axis in range(x.rank)])
+    return Places(tuple(indices), along, extents, tuple(indices.values()))
+
+
+def one_hot(indices: Node, depth: int, axis: int, on: Node, off: Node, wraps: bool) -> Node:
+    """An index out of range is off everywhere."""
+    axis = shaping.axis_of(axis, indices.rank + 1)
+    spread = shaping.unsqueeze(indices, [axis])
+    positions, limit = shaping.counting(depth, indices.rank - axis), Reshape(())(size_constant([depth]))
+    position = call("where", call("less", X, 0), X + Z, X) if wraps else X
+    is_hot = Map(in_type(call("equal", position, Y), INT64), BOOL)(spread, positions, limit)
+    return where(is_hot, Reshape(())(on), Reshape(())(off))
+
+
+def triangle(x: Node, diagonal: Node, upper: bool) -> Node:
+    """Of each matrix, what lies on or to one side of a diagonal, with zeros for the rest."""
+    rows, columns = shaping.counting(x.shape[-2], 1), shaping.counting(x.shape[-1])
+    is_kept = call("less_equal", Z, Y - X) if upper else call("less_equal", Y - X, Z)
+    mask = Map(in_type(is_kept, INT64), BOOL)(rows, columns, Reshape(())(diagonal))
+    return where(mask, x, constant(0, x.dtype))
+
+
+def _in_int64(formula: Expression, *inputs: Node) -> Node:
+    return Map(in_type(formula, INT64), INT64)(*inputs)
 
 
 def gather(x: Node, axis: int, indices: Node, wraps: bool = True) -> Node:

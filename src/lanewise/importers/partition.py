@@ -190,6 +190,7 @@ class _Partition:
         types = {name: self.operands[name].dtype for name in operation.inputs if name and rule.exact_types}
         bound = BoundRule(operation, rule.build, results, types)
         subgraph, is_data, is_fixed = self.ready[operation.guard], False, True
+        spared = rule.spared(operation, [self.operands[name] if name else None for name in operation.inputs])
         needed = []  # run-time data whose values the rule must know
         for position, name in enumerate(operation.inputs):
             if name and name not in self.constants:
@@ -197,7 +198,7 @@ class _Partition:
                 subgraph = max(subgraph, self.ready[name])
                 if self.operands[name].is_data and position not in rule.measured:
                     is_data = True
-                    if position in rule.known:
+                    if position in rule.known and position not in spared:
                         needed.append(name)
                         subgraph = max(subgraph, self.made_in.get(name, -1) + 1)
         if is_fixed:

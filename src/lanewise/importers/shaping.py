@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import FLOAT, Node
+from lanewise.graph.node import FLOAT, INT64, Node, constant
+from lanewise.graph.operators.arithmetic import RunningSum
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.tables import Tabulated, elements_of, ramp, settled
 from lanewise.graph.sizes import (
@@ -17,7 +18,7 @@ from lanewise.graph.sizes import (
     larger,
     unfixed,
 )
-from lanewise.importers.decompositions import cast
+from lanewise.importers.decompositions import cast, where
 from lanewise.importers.dtypes import NARROW
 
 _LONGEST_TABLE = 1 << 22
@@ -180,6 +181,14 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", fill
     return x
 
 
+def pad_with(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
+    """With a tensor of one element, which may be run-time data."""
+    if fill.is_constant and not fill.varies:
+        return pad(x, widths, fill=fill.value().item())
+    inside = pad(Broadcast(x.shape)(constant(True)), widths)
+    return where(inside, pad(x, widths), Reshape(())(fill))
+
+
 def _cropped(x: Node, widths: Sequence[tuple[int, int]]) -> Node:
     for axis, (before, after) in enumerate(widths):
         if before < 0 or after < 0:
@@ -243,6 +252,21 @@ def space_to_depth(x: Node, block: int, channels_outermost: bool = False) -> Nod
     n, c, h, w = x.shape[0], x.shape[1], x.shape[2] // block, x.shape[3] // block
     order = (0, 1, 3, 5, 2, 4) if channels_outermost else (0, 3, 5, 1, 2, 4)
     return shuffled(x, (n, c, h, block, w, block), order, (n, c * block * block, h, w))
+
+
+def running_sum(x: Node, axis: int, exclusive: bool, reverse: bool) -> Node:
+    """An `exclusive` sum leaves out the element's own value. A `reverse` one starts from the end."""
+    x = sliced(x, axis, None, None, -1) if reverse else x
+    if exclusive:
+        x = pad(x, [(1, -1) if i == axis else (0, 0) for i in range(x.rank)])
+    sums = RunningSum(axis)(x)
+    return sliced(sums, axis, None, None, -1) if reverse else sums
+
+
+def counting(count: int, axes_after: int = 0) -> Node:
+    """0, 1, 2 and so on, along an axis that so many others follow."""
+    check_table(count)
+    return Tabulated(ramp, (0, 1, count), (count, *[1] * axes_after), INT64)()
 
 
 def arithmetic_range(start: Node, limit: Node, delta: Node) -> Node:

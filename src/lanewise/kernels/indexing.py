@@ -86,5 +86,5 @@ class Indexed(Kernel):
             checks.append(position.within(extent))
             report_unless(k, checks[-1], own.fault, given, extent)
             offset += position.resized(k.word) * index.stride
-        for _ in k.when(reduce(Flag.__and__, checks)):
+        for _ in k.when(reduce(Flag.__and__, checks) if checks else True):
             yield offset

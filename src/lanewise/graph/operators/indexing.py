@@ -1,6 +1,6 @@
 """Operators whose indices are tensors, known only at run time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -27,6 +27,7 @@ class Indexing(Operator):
     along: tuple[int | None, ...]
     extents: Shape
     wraps: bool  # a negative index counts from the end; otherwise it is an error
+    complaint: str = field(default=BAD_INDEX, kw_only=True)  # the text of the error
 
     def _check(self, data: Node, indices: tuple[Node, ...]) -> None:
         followed = [(axis, n) for axis, n in zip(self.along, self.extents, strict=True) if axis is not None]
@@ -45,7 +46,7 @@ class Indexing(Operator):
             limit = data.shape[axis]
             bad = index[(index >= limit) | (index < (-limit if self.wraps else 0))]
             if bad.size and 0 not in self.extents:
-                raise ModelError(BAD_INDEX.format(value=bad[0], limit=limit))
+                raise ModelError(self.complaint.format(value=bad[0], limit=limit))
             positions[axis] = index
         return tuple([np.broadcast_to(positions[axis], self.extents) for axis in range(data.ndim)])
 

@@ -145,7 +145,14 @@ def modulo(op: Operation, a: Node, b: Node) -> Node:
     return arithmetic(call(name, X, Y), function, a, b)
 
 
-@RULES.add("Pow")
+@RULES.add(
+    "Pow",
+    types=ARITHMETIC,
+    exact_types=True,
+    limits={
+        "an integer to a float power": lambda op, xs: type_of(xs, 0) != FLOAT and type_of(xs, 1).kind == "f"
+    },
+)
 def power(op: Operation, base: Node, exponent: Node) -> Node:
     return decompositions.power(base, exponent)
 

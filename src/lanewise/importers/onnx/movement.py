@@ -12,6 +12,7 @@ from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, bro
 from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.sizes import Shape, ceil_div
 from lanewise.importers import indexing, shaping
+from lanewise.importers.decompositions import cast
 from lanewise.importers.dtypes import INT64, NATIVE
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Rules, always
@@ -21,7 +22,6 @@ RULES = Rules()
 _moves = partial(RULES.add, types=NATIVE, folds=True)
 _ZERO = np.zeros(1, FLOAT)
 _COMBINE: dict[str, Combine] = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min"}
-_MEAN = {"reduction=mean": lambda op, operands: op.attributes.get("reduction") == "mean"}
 _OPEN_ENDS = (np.iinfo(np.int32).max, np.iinfo(np.int64).max)
 
 
@@ -149,15 +149,33 @@ def gather_coordinates(op: Operation, x: Node, indices: Node) -> Node:
     return indexing.coordinates(x, indices, op.integer("batch_dims", 0)).take(x)
 
 
-@_moves("Scatter", "ScatterElements", exact_types=True, limits=_MEAN)
+@_moves("Scatter", "ScatterElements", exact_types=True)
 def scatter_elements(op: Operation, x: Node, indices: Node, updates: Node) -> Node:
     places = indexing.elements(x, axis_of(op.integer("axis", 0), x.rank), indices)
-    return places.scatter(x, updates, _COMBINE[op.choice("reduction", *_COMBINE)])
+    return _scattered(op, places, x, updates)
 
 
-@_moves("ScatterND", exact_types=True, limits=_MEAN)
+@_moves("ScatterND", exact_types=True)
 def scatter_coordinates(op: Operation, x: Node, indices: Node, updates: Node) -> Node:
-    return indexing.coordinates(x, indices).scatter(x, updates, _COMBINE[op.choice("reduction", *_COMBINE)])
+    return _scattered(op, indexing.coordinates(x, indices), x, updates)
+
+
+def _scattered(op: Operation, places: indexing.Places, x: Node, updates: Node) -> Node:
+    reduction = op.choice("reduction", *_COMBINE, "mean")
+    return (
+        places.average(x, updates) if reduction == "mean" else places.scatter(x, updates, _COMBINE[reduction])
+    )
+
+
+@_moves("OneHot", known=(1,), main=2)
+def one_hot(op: Operation, indices: Node, depth: Node, values: Node) -> Node:
+    (count,), (off, on) = integers(cast(depth, INT64)), shaping.split(Reshape((2,))(values), 0, (1, 1))
+    return indexing.one_hot(indices, count, op.integer("axis", -1), on, off, wraps=True)
+
+
+@_moves("Trilu")
+def triangle(op: Operation, x: Node, diagonal: Node | None = None) -> Node:
+    return indexing.triangle(x, diagonal or constant(0, INT64), bool(op.integer("upper", 1)))
 
 
 @_moves("Expand", known=(1,))
@@ -170,7 +188,7 @@ def tile(op: Operation, x: Node, repeats: Node) -> Node:
     return shaping.tile(x, integers(repeats))
 
 
-@_moves("Pad", known=(1, 2, 3))
+@_moves("Pad", known=(1, 3))
 def pad(
     op: Operation, x: Node, pads: Node | None = None, value: Node | None = None, axes: Node | None = None
 ) -> Node:
@@ -179,9 +197,11 @@ def pad(
     if len(cells) != 2 * len(chosen):
         raise ModelError(f"expected {2 * len(chosen)} pads for shape {x.shape}, found {cells}")
     widths = {axis: (cells[i], cells[len(chosen) + i]) for i, axis in enumerate(chosen)}
-    fill = value.value().item() if value and 0 not in value.shape else op.number("value", 0.0)
+    every = [widths.get(axis, (0, 0)) for axis in range(x.rank)]
     mode = op.choice("mode", "constant", "reflect", "edge", "wrap")
-    return shaping.pad(x, [widths.get(axis, (0, 0)) for axis in range(x.rank)], mode, fill)
+    if value and 0 not in value.shape and mode == "constant":
+        return shaping.pad_with(x, every, value)
+    return shaping.pad(x, every, mode, op.number("value", 0.0))
 
 
 @_moves("DepthToSpace", "SpaceToDepth")

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import mean
-from lanewise.graph.expression import X, Y, Z, call
+from lanewise.graph.expression import X, Y, Z, call, in_type
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape
@@ -15,20 +15,20 @@ from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.operators.tables import size_constant
 from lanewise.graph.window import Slide, Window
 from lanewise.importers import decompositions
-from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, SUBTRACT, swap_last
-from lanewise.importers.dtypes import INT64, NATIVE
+from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, SUBTRACT, reduced, swap_last
+from lanewise.importers.dtypes import ARITHMETIC, INT64, NATIVE
 from lanewise.importers.onnx.movement import listed
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Rules, always
-from lanewise.importers.shaping import axis_of, distinct_axes, sliced, squeeze
+from lanewise.importers.shaping import axis_of, distinct_axes, integers, running_sum, sliced, squeeze
 
 RULES = Rules()
 _AFFINE, _OFFSET = Map(X * Y + Z), Map(X - Y * Z)
-_ABS, _LOG, _SQRT = (Map(call(name, X)) for name in ("abs", "log", "sqrt"))
+_LOG, _SQRT = (Map(call(name, X)) for name in ("log", "sqrt"))
 
 
 def _sum(x: Node, axes: tuple[int, ...]) -> Node:
-    return Reduce("sum", axes)(x)
+    return reduced("sum", x, axes)
 
 
 def _log_sum_exp(x: Node, axes: tuple[int, ...]) -> Node:
@@ -38,25 +38,34 @@ def _log_sum_exp(x: Node, axes: tuple[int, ...]) -> Node:
 
 _REDUCTIONS: dict[str, Callable[[Node, tuple[int, ...]], Node]] = {
     "ReduceSum": _sum,
-    "ReduceProd": lambda x, axes: Reduce("prod", axes)(x),
-    "ReduceMax": lambda x, axes: Reduce("max", axes)(x),
-    "ReduceMin": lambda x, axes: Reduce("min", axes)(x),
-    "ReduceMean": mean,
-    "ReduceL1": lambda x, axes: _sum(_ABS(x), axes),
+    "ReduceProd": lambda x, axes: reduced("prod", x, axes),
+    "ReduceMax": lambda x, axes: reduced("max", x, axes),
+    "ReduceMin": lambda x, axes: reduced("min", x, axes),
+    "ReduceMean": decompositions.average,
+    "ReduceL1": lambda x, axes: _sum(Map(in_type(call("abs", X), x.dtype), x.dtype)(x), axes),
     "ReduceL2": lambda x, axes: _SQRT(_sum(SQUARE(x), axes)),
     "ReduceLogSum": lambda x, axes: _LOG(_sum(x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceSumSquare": lambda x, axes: _sum(SQUARE(x), axes),
+    "ReduceSumSquare": lambda x, axes: _sum(Map(in_type(X * X, x.dtype), x.dtype)(x), axes),
 }
 
 
-@RULES.add("ReduceSum", "ReduceProd", known=(1,), folds=True)
+@RULES.add("ReduceMax", "ReduceMin", known=(1,), types=NATIVE, exact_types=True)
+@RULES.add("ReduceSum", "ReduceProd", known=(1,), types=ARITHMETIC, exact_types=True, folds=True)
+@RULES.add("ReduceMean", "ReduceL1", "ReduceSumSquare", known=(1,), types=ARITHMETIC, exact_types=True)
 @RULES.add(*_REDUCTIONS, known=(1,))
 def reduce(op: Operation, x: Node, axes: Node | None = None) -> Node:
     everything = () if op.integer("noop_with_empty_axes", 0) else range(x.rank)
     chosen = distinct_axes(listed(op, "axes", axes) or everything, x.rank)
     result = _REDUCTIONS[op.kind](x, chosen)
     return result if op.integer("keepdims", 1) else squeeze(result, chosen)
+
+
+@RULES.add("CumSum", known=(1,), types=ARITHMETIC, exact_types=True)
+def cumulative_sum(op: Operation, x: Node, axis: Node) -> Node:
+    (position,) = integers(axis)
+    exclusive, reverse = (bool(op.integer(name, 0)) for name in ("exclusive", "reverse"))
+    return running_sum(x, axis_of(position, x.rank), exclusive, reverse)
 
 
 @RULES.add("ArgMax", "ArgMin", types=NATIVE, results=always(INT64))

@@ -8,19 +8,18 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph import activations
-from lanewise.graph.compositions import mean
 from lanewise.graph.expression import Expression, X, Y, call, in_type, truncated_quotient
 from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Softmax
 from lanewise.importers import decompositions
-from lanewise.importers.decompositions import arithmetic, cast, check_same_type, swap_last
-from lanewise.importers.dtypes import ARITHMETIC, BOOL, NATIVE
+from lanewise.importers.decompositions import arithmetic, average, cast, check_same_type, reduced, swap_last
+from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NATIVE
 from lanewise.importers.operation import Operation
 from lanewise.importers.quantisation import fitted_to_range
 from lanewise.importers.registry import Operands, Rules, always
-from lanewise.importers.shaping import axis_of, integers, reshape, squeeze
+from lanewise.importers.shaping import axis_of, integers, reshape, running_sum, squeeze
 
 RULES = Rules()
 
@@ -59,6 +58,7 @@ _BINARY: dict[str, tuple[Expression, Callable[..., Array]]] = {
     "FLOOR_MOD": (call("mod", X, Y), np.mod),
     "MAXIMUM": (call("max", X, Y), np.maximum),
     "MINIMUM": (call("min", X, Y), np.minimum),
+    "BITWISE_XOR": (call("xor", X, Y), np.bitwise_xor),
     "SQUARED_DIFFERENCE": ((X - Y) * (X - Y), lambda a, b: (a - b) ** 2),
 }
 _ON_INTEGERS_TOO = ("ABS", "NEG", "RELU", "RELU6", "RELU_N1_TO_1", "SIGN", "SQUARE")
@@ -77,6 +77,8 @@ _REDUCTIONS: dict[str, ReduceKind] = {
     "REDUCE_PROD": "prod",
     "REDUCE_MAX": "max",
     "REDUCE_MIN": "min",
+    "REDUCE_ANY": "max",
+    "REDUCE_ALL": "min",
 }
 _PRELU = Map(activations.leaky_relu(X, Y))
 
@@ -127,6 +129,7 @@ def gelu(op: Operation, x: Node) -> Node:
     return Map(decompositions.tanh_gelu() if op.integer("Approximate", 0) else activations.gelu(X))(x)
 
 
+@RULES.add("BITWISE_XOR", types=INTEGERS, exact_types=True)
 @RULES.add(*_BINARY, types=ARITHMETIC, folds=True, exact_types=True)
 def binary(op: Operation, a: Node, b: Node) -> Node:
     return activated(op, arithmetic(*_BINARY[op.kind], a, b))
@@ -137,7 +140,7 @@ def total(op: Operation, first: Node, *others: Node) -> Node:
     return reduce(partial(arithmetic, *_BINARY["ADD"]), others, first)
 
 
-@RULES.add("POW")
+@RULES.add("POW", types=ARITHMETIC, exact_types=True)
 def power(op: Operation, base: Node, exponent: Node) -> Node:
     return decompositions.power(base, exponent)
 
@@ -170,12 +173,20 @@ def cast_to(op: Operation, x: Node) -> Node:
     return cast(x, declared(op)[0])
 
 
-@RULES.add(*_REDUCTIONS, known=(1,), folds=True)
-@RULES.add("MEAN", known=(1,))
+@RULES.add("REDUCE_ANY", "REDUCE_ALL", known=(1,), types=frozenset({BOOL}))
+@RULES.add(*_REDUCTIONS, known=(1,), types=ARITHMETIC, exact_types=True, folds=True)
+@RULES.add("MEAN", known=(1,), types=ARITHMETIC, exact_types=True)
 def reduction(op: Operation, x: Node, axes: Node) -> Node:
     chosen = tuple(sorted({axis_of(axis, x.rank) for axis in integers(axes)}))
-    result = mean(x, chosen) if op.kind == "MEAN" else Reduce(_REDUCTIONS[op.kind], chosen)(x)
+    result = average(x, chosen) if op.kind == "MEAN" else reduced(_REDUCTIONS[op.kind], x, chosen)
     return result if op.integer("KeepDims", 0) else squeeze(result, chosen)
+
+
+@RULES.add("CUMSUM", known=(1,), types=ARITHMETIC, exact_types=True)
+def cumulative_sum(op: Operation, x: Node, axis: Node) -> Node:
+    (position,) = integers(axis)
+    exclusive, reverse = (bool(op.integer(name, 0)) for name in ("Exclusive", "Reverse"))
+    return running_sum(x, axis_of(position, x.rank), exclusive, reverse)
 
 
 @RULES.add("ARG_MAX", "ARG_MIN", known=(1,), types=NATIVE, results=declared)

@@ -10,7 +10,6 @@ from lanewise.errors import ModelError
 from lanewise.graph.limits import applying, check_shape, in_force
 from lanewise.graph.node import FLOAT, INT32, Array, DType
 from lanewise.importers.by_meaning import by_meaning
-from lanewise.importers.dtypes import BOOL, INT64, NATIVE
 from lanewise.importers.operation import Operation
 from lanewise.importers.partition import Interpreted
 from lanewise.importers.registry import Operands, type_of
@@ -18,7 +17,6 @@ from lanewise.importers.tflite import movement
 from lanewise.importers.tflite.quantised import ROUNDING_RULES
 
 COMPLEX: DType = np.dtype(np.complex64)
-_INTEGERS = (NATIVE | {np.dtype(np.uint32)}) - {FLOAT, BOOL, INT64}
 _MOVING = movement.RULES | {"(copy)": ROUNDING_RULES["(copy)"]}
 _OF_COMPLEX = ("COMPLEX_ABS", "REAL", "IMAG")
 
@@ -40,14 +38,6 @@ def _spectrum(op: Operation, x: Array, lengths: Array) -> Array:
     return rows if rows.shape[-2] == sizes[0] == 1 else np.fft.fft(rows, sizes[0], axis=-2)
 
 
-def _one_hot(op: Operation, indices: Array, depth: Array, on: Array, off: Array) -> Array:
-    if depth.item() < 0:
-        raise ModelError(f"the depth is {depth.item()}")
-    check_shape((*indices.shape, depth.item()), INT64.itemsize)
-    hot = np.where(indices[..., None] == np.arange(depth.item()), on.reshape(()), off.reshape(()))
-    return np.moveaxis(hot, -1, op.integer("Axis", 0))
-
-
 def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
     def run(op: Operation, *arrays: Array) -> Array:
         check_shape(np.broadcast_shapes(*[array.shape for array in arrays]), arrays[0].itemsize)
@@ -58,10 +48,9 @@ def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
 
 FUNCTIONS = {
     "ATAN2": Function(_elementwise(np.arctan2), 2, frozenset({FLOAT})),
-    "BITWISE_XOR": Function(_elementwise(np.bitwise_xor), 2, _INTEGERS),
+    "BITWISE_XOR": Function(_elementwise(np.bitwise_xor), 2, frozenset({np.dtype(np.uint32)})),
     "COMPLEX_ABS": Function(_elementwise(np.abs), 1, frozenset({COMPLEX}), FLOAT),
     "IMAG": Function(_elementwise(np.imag), 1, frozenset({COMPLEX}), FLOAT),
-    "ONE_HOT": Function(_one_hot, 4, frozenset({INT32, INT64})),
     "REAL": Function(_elementwise(np.real), 1, frozenset({COMPLEX}), FLOAT),
     "RFFT2D": Function(_spectrum, 2, frozenset({FLOAT}), COMPLEX),
 }

@@ -13,7 +13,7 @@ from lanewise.importers import indexing, shaping
 from lanewise.importers.decompositions import cast
 from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules, always
+from lanewise.importers.registry import Operands, Rules, always, operand
 from lanewise.importers.resizing import TO_NCHW, TO_NHWC
 from lanewise.importers.shaping import axes_of, axis_of, integers
 from lanewise.importers.tflite.arithmetic import activated, declared
@@ -119,8 +119,16 @@ def split(op: Operation, x: Node, sizes: Node, axis: Node) -> list[Node]:
     return shaping.split(x, position, [rest if count == -1 else count for count in counts])
 
 
-@_moves("SLICE", known=(1, 2))
+def _spared_starts(op: Operation, operands: Operands) -> tuple[int, ...]:
+    """The starts decide no extent unless a size is -1."""
+    sizes = operand(operands, 2)
+    return (1,) if sizes and sizes.constant and -1 not in integers(sizes.constant) else ()
+
+
+@_moves("SLICE", known=(1, 2), spared=_spared_starts)
 def slice_block(op: Operation, x: Node, starts: Node, sizes: Node) -> Node:
+    if not starts.is_constant:
+        return indexing.block(x, starts, integers(sizes), clamps=False).take(x, wraps=False)
     for axis, start, count in zip(range(x.rank), integers(starts), integers(sizes), strict=True):
         keeps_all = fixed(start) == 0 and fixed(count) in (-1, fixed(x.shape[axis]) or -1)
         if not keeps_all:
@@ -128,28 +136,50 @@ def slice_block(op: Operation, x: Node, starts: Node, sizes: Node) -> Node:
     return x
 
 
-@_moves("STRIDED_SLICE", known=(1, 2, 3))
+@_moves("DYNAMIC_UPDATE_SLICE", exact_types=True)
+def update_block(op: Operation, x: Node, update: Node, starts: Node) -> Node:
+    return indexing.block(x, starts, update.shape, clamps=True).scatter(x, update, wraps=False)
+
+
+def _marked(op: Operation, mask: str, entry: int) -> bool:
+    return bool(op.integer(f"{mask}Mask", 0) >> entry & 1)
+
+
+def _has_bounds(op: Operation, entry: int) -> bool:
+    is_range = not any(_marked(op, mask, entry) for mask in ("Ellipsis", "NewAxis", "ShrinkAxis"))
+    return is_range and not (_marked(op, "Begin", entry) and _marked(op, "End", entry))
+
+
+def _spared_bounds(op: Operation, operands: Operands) -> tuple[int, ...]:
+    """In `x[:, i]`, neither the starts nor the stops decide an extent."""
+    steps = operand(operands, 3)
+    if not (steps and steps.constant):
+        return ()
+    return () if any(_has_bounds(op, i) for i in range(len(integers(steps.constant)))) else (1, 2)
+
+
+@_moves("STRIDED_SLICE", known=(1, 2, 3), spared=_spared_bounds)
 def strided_slice(op: Operation, x: Node, starts: Node, stops: Node, steps: Node) -> Node:
-    entries = list(zip(integers(starts), integers(stops), integers(steps), strict=True))
-
-    def marked(mask: str, entry: int) -> bool:
-        return bool(op.integer(f"{mask}Mask", 0) >> entry & 1)
-
-    axis = 0
-    for i, (start, stop, step) in enumerate(entries):
+    if not starts.shape == stops.shape == steps.shape or steps.rank != 1:
+        raise ModelError("starts, stops and steps must be lists of one length")
+    axis, marked = 0, partial(_marked, op)
+    for i, step in enumerate(integers(steps)):
         if marked("Ellipsis", i):
-            axis = x.rank - sum([not marked("NewAxis", later) for later in range(i + 1, len(entries))])
+            axis = x.rank - sum([not marked("NewAxis", later) for later in range(i + 1, steps.shape[0])])
         elif marked("NewAxis", i):
             x, axis = shaping.unsqueeze(x, [axis]), axis + 1
         elif marked("ShrinkAxis", i):
-            index = 0 if marked("Begin", i) else start
-            if index < 0:
-                index += x.shape[axis]
-            x = shaping.squeeze(Slice(axis, index, 1)(x), [axis])
+            if marked("Begin", i) or starts.is_constant:
+                index = 0 if marked("Begin", i) else integers(starts)[i]
+                x = Slice(axis, index + x.shape[axis] if index < 0 else index, 1)(x)
+            else:
+                x = indexing.gather(x, axis_of(axis, x.rank), Slice(0, i, 1)(starts))
+            x = shaping.squeeze(x, [axis])
         else:
-            stop = start + stop if op.integer("Offset", 0) else stop
-            first = None if marked("Begin", i) else start
-            last = None if marked("End", i) else stop
+            first = None if marked("Begin", i) else integers(starts)[i]
+            last = None if marked("End", i) else integers(stops)[i]
+            if last is not None and op.integer("Offset", 0):
+                last += integers(starts)[i]
             x = shaping.sliced(x, axis_of(axis, x.rank), first, last, step)
             axis += 1
     return x
@@ -176,14 +206,30 @@ def gather_coordinates(op: Operation, x: Node, indices: Node) -> Node:
     return indexing.coordinates(x, indices).take(x, wraps=False)
 
 
+@_moves("EMBEDDING_LOOKUP", main=1)
+def look_up(op: Operation, indices: Node, table: Node) -> Node:
+    return indexing.gather(table, axis_of(0, table.rank), indices, wraps=False)
+
+
+@_moves("SCATTER_ND", known=(2,), main=1, exact_types=True)
+def scatter_coordinates(op: Operation, indices: Node, updates: Node, extents: Node) -> Node:
+    zeros = Broadcast(integers(extents))(constant(0, updates.dtype))
+    return indexing.coordinates(zeros, indices).scatter(zeros, updates, "add", wraps=False)
+
+
+@_moves("ONE_HOT", known=(1,), main=2)
+def one_hot(op: Operation, indices: Node, depth: Node, on: Node, off: Node) -> Node:
+    return indexing.one_hot(indices, _only(depth), op.integer("Axis", 0), on, off, wraps=False)
+
+
 @_moves("TILE", known=(1,))
 def tile(op: Operation, x: Node, repeats: Node) -> Node:
     return shaping.tile(x, integers(repeats))
 
 
-@_moves("PAD", "PADV2", known=(1, 2))
+@_moves("PAD", "PADV2", known=(1,))
 def pad(op: Operation, x: Node, widths: Node, value: Node | None = None) -> Node:
-    return shaping.pad(x, pairs(widths), fill=value.value().item() if value else 0.0)
+    return shaping.pad_with(x, pairs(widths), value) if value else shaping.pad(x, pairs(widths))
 
 
 @_moves("MIRROR_PAD", known=(1,))

@@ -6,7 +6,7 @@ import numpy as np
 
 from lanewise.graph.expression import IDENTITY, Expression, X, Y, call, in_type
 from lanewise.graph.node import FLOAT, DType
-from lanewise.graph.operators.indexing import BAD_INDEX, Combine, Indexing, Scatter, Take
+from lanewise.graph.operators.indexing import Combine, Indexing, Scatter, Take
 from lanewise.graph.sizes import fixed, holds_sizes
 from lanewise.kernels.indexing import IndexArgument, Indexed, IndexedArguments
 from lanewise.kernels.support.strided import Access, KnownExtent
@@ -55,7 +55,7 @@ def _sweeps(
     views = (values, _walked(data, op), *[index.broadcast(op.extents) for index in indices])
     element = data.dtype if update not in (None, IDENTITY) else np.dtype(f"u{data.dtype.itemsize}")
     rank = max(LEAST_RANK, len(op.extents) + 2 if holds_sizes(op.extents) else 0)
-    fault = fault_address(BAD_INDEX)
+    fault = fault_address(op.complaint)
     for addresses, axes in nests(views, 0):
         axes = [Axis(1, (0,) * len(views))] * max(rank - len(axes), 1) + axes
         columns = axes[-1]
