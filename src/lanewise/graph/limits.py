@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from lanewise.errors import InputError, ModelError
-from lanewise.graph.sizes import larger
+from lanewise.graph.sizes import follows_count, larger
 from lanewise.graph.window import Window
 
 MOST_AXES = 32
@@ -59,7 +59,8 @@ def require_within(name: str, amount: int, what: str) -> None:
 
 def check_shape(shape: Sequence[int], itemsize: int = 1) -> None:
     """An empty tensor is charged for its other extents, since strides and loops still follow from them."""
-    limits, size = _in_force.get(), math.prod(filter(None, shape), start=itemsize)
+    limits = _in_force.get()
+    size = math.prod([larger(n, 1) if follows_count(n) else n or 1 for n in shape], start=itemsize)
     if len(shape) > limits.rank or size > limits.tensor_bytes:
         require_within("rank", len(shape), "a tensor has rank {}")
         require_within("tensor_bytes", size, f"a tensor of shape {tuple(shape)} is too large")

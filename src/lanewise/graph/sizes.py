@@ -155,9 +155,18 @@ def count_dimension(recorder: Recorder, value: int) -> int:
 
 def follows_count(number: Any) -> bool:
     """There may be a count for each of many classes, so a guard on one can mean a plan for each call."""
-    return type(number) is Size and bool(
-        number._recorder and number._recorder.follows_count(number._position)
-    )
+    recorder = type(number) is Size and number._recorder
+    return bool(recorder and recorder.follows_count(number._position))
+
+
+def surely_equal(a: int, b: int) -> bool:
+    """`==`, for a shortcut that it is always right not to take. It puts no guard on a count."""
+    return always_equal(a, b) if follows_count(a) or follows_count(b) else a == b
+
+
+def magnitude(stride: int) -> int:
+    """To sort by, where any order is right. It puts no guard on a count."""
+    return estimate(abs(stride)) if follows_count(stride) else abs(stride)
 
 
 def is_size(number: object) -> bool:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,12 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "equal": operator.eq,
     "where": lambda condition, a, b: a if condition else b,
 }
+_TOTALS: dict[str, Callable[..., Any]] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "max": larger,
+    "min": smaller,
+}
 _ON_INTEGERS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
@@ -64,9 +70,9 @@ def _elements(node: Node) -> Array:
     inputs = [_elements(x) for x in node.inputs]
     if op.moves_data and not isinstance(op, Pad):
         return concrete(op).evaluate(*inputs)
-    if isinstance(op, Reduce) and op.kind in ("sum", "prod") and node.dtype.kind == "i" and node.rank == 1:
-        total = (sum if op.kind == "sum" else math.prod)(inputs[0].tolist())
-        if op.axes and 0 <= total <= np.iinfo(node.dtype).max:
+    if isinstance(op, Reduce) and op.kind in _TOTALS and node.dtype.kind == "i" and node.rank == 1:
+        total = reduce(_TOTALS[op.kind], inputs[0].tolist()) if op.axes and inputs[0].size else -1
+        if 0 <= total <= np.iinfo(node.dtype).max:
             return _objects([total], node)
     if isinstance(op, Map) or (isinstance(op, Tabulated) and op.function in _ON_INTEGERS):
         operands = [np.broadcast_to(array, node.shape).ravel().tolist() for array in inputs]

@@ -13,9 +13,11 @@ from lanewise.graph.sizes import (
     Shape,
     ceil_div,
     fixed,
+    follows_count,
     holds_sizes,
     is_size,
     larger,
+    smaller,
     unfixed,
 )
 from lanewise.importers.decompositions import cast, where
@@ -67,7 +69,7 @@ def reshape(x: Node, extents: Sequence[int]) -> Node:
         return Reshape(tuple(extents))(x)
     given = [extent for extent in extents if extent != -1]
     total, known = math.prod(x.shape), math.prod(given)
-    if given.count(0) == x.shape.count(0) == 1:  # an empty batch, which is on both sides
+    if given.count(0) == 1 and x.shape.count(0) == 1:  # an empty batch, which is on both sides
         total, known = math.prod(filter(None, x.shape)), math.prod(filter(None, given))
     if len(given) != len(extents) - 1 or known <= 0 or total % known:
         raise ModelError(f"cannot reshape {x.shape} to {tuple(extents)}")
@@ -117,6 +119,8 @@ def sliced(x: Node, axis: int, start: int | None, stop: int | None, step: int = 
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
     def position(index: int | None, omitted: int) -> int:
+        if index is not None and step > 0 and follows_count(extent) and index > 0:
+            return smaller(index, high)
         return omitted if index is None else max(index + extent, low) if index < 0 else min(index, high)
 
     first, last = position(start, low if step > 0 else high), position(stop, high if step > 0 else low)

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from lanewise.graph.node import FLOAT, Array, DType, Node
-from lanewise.graph.sizes import Shape, always_equal, ceil_div, fixed, is_size, kept_axis, same_shape
+from lanewise.graph.sizes import (
+    Shape,
+    always_equal,
+    ceil_div,
+    fixed,
+    follows_count,
+    is_size,
+    kept_axis,
+    same_shape,
+)
 from lanewise.kernels.arguments import Address
 from lanewise.targets import CACHE_LINE
 
@@ -154,6 +163,8 @@ def _with(sizes: Shape, axis: int, size: int) -> Shape:
 
 
 def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
+    if any(map(follows_count, (*shape, *strides, *new))):
+        return _restrided_unguarded(shape, strides, new)
     axes = [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent != 1]
     marked = [stride for extent, stride in zip(shape, strides, strict=True) if fixed(extent) != 1]
     result: list[int] = []
@@ -169,6 +180,21 @@ def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
         result.append(stride)
         left, stride = left // extent, stride * extent
     return tuple(reversed(result))
+
+
+def _restrided_unguarded(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
+    """Right at every size, zero included: the axes must be one even run, or stay as they are."""
+    old = [axis for axis, extent in enumerate(shape) if fixed(extent) != 1]
+    unit, dense = strides[old[-1]] if old else 1, dense_strides(shape)
+    if all(always_equal(strides[axis], dense[axis] * unit) for axis in old):
+        return tuple([stride * unit for stride in dense_strides(new)])
+    kept = [axis for axis, extent in enumerate(new) if fixed(extent) != 1]
+    if len(kept) != len(old) or not all(
+        always_equal(shape[a], new[b]) for a, b in zip(old, kept, strict=True)
+    ):
+        return None
+    moved = dict(zip(kept, old, strict=True))
+    return tuple([strides[moved[axis]] if axis in moved else unit for axis in range(len(new))])
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:

@@ -12,7 +12,7 @@ from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.operators.rowwise import Rowwise
-from lanewise.graph.sizes import Shape, fixed, same_shape
+from lanewise.graph.sizes import Shape, fixed, same_shape, surely_equal
 from lanewise.graph.traversal import Readers
 
 Movable = Map | Conversion | Concat | Gather | Pad | Reduce | Rowwise | Slice
@@ -81,9 +81,12 @@ def _moves(shape: Shape, transpose: Transpose) -> list[tuple[int, int]]:
 
 
 def reshaped(x: Node, shape: Shape) -> Node:
-    if isinstance(x.op, Reshape) and x.shape != shape:
+    def has_shape(node: Node) -> bool:
+        return node.rank == len(shape) and all(map(surely_equal, node.shape, shape))
+
+    if isinstance(x.op, Reshape) and not has_shape(x):
         x = x.inputs[0]
-    return x if x.shape == shape else Reshape(shape)(x)
+    return x if has_shape(x) else Reshape(shape)(x)
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:

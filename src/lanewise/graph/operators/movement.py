@@ -62,9 +62,12 @@ class Slice(Movement):
     def shape(self, *inputs: Node) -> Shape:
         (x,) = inputs
         _check_axis(x, self.axis)
-        ends = (self.start, self.start + (self.count - 1) * self.step)
-        inside = all(0 <= end < x.shape[self.axis] for end in ends)
-        if self.count < 0 or self.step == 0 or (self.count and not inside):
+        extent, ends = x.shape[self.axis], (self.start, self.start + (self.count - 1) * self.step)
+        if fixed(self.step) == 1:  # these guards hold for an empty slice too
+            inside = self.start >= 0 and self.start + self.count <= extent
+        else:
+            inside = all(0 <= end < extent for end in ends)
+        if self.count < 0 or self.step == 0 or (not inside and self.count):
             raise ModelError(f"elements {ends[0]} to {ends[1]} are not on axis {self.axis} of {x.shape}")
         return *x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]
 

@@ -16,6 +16,7 @@ from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.layouts import (
     attention,
     convolution,
@@ -61,7 +62,7 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
 
 
 def choose_layout(site: Site) -> NodeViews:
-    if 0 in site.node.shape:
+    if is_empty(site.node):
         return NodeViews(plain_view(site.node.shape, site.node.dtype))
     op = Fused.of(site.node).producer.core
     return _RULES[type(op)](site, op)._replace(copies=tuple(site.copies))

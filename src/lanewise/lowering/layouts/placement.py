@@ -13,6 +13,7 @@ from lanewise.graph.operators.movement import Concat, Pad, Reshape, Transpose
 from lanewise.graph.operators.quantised import Integer
 from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.traversal import count_readers
+from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.layouts import choose_layout
 from lanewise.lowering.layouts.frames import slots
 from lanewise.lowering.layouts.site import NodeViews, Site
@@ -49,7 +50,7 @@ def _places(graph: Graph, layouts: Mapping[Node, NodeViews], outputs: Sequence[V
     readers = count_readers(graph, list(layouts))
     places = dict(zip(reversed(graph.outputs), reversed(outputs), strict=True))
     for node, alone in reversed(list(layouts.items())):
-        if 0 in node.shape:
+        if is_empty(node):
             continue
         place = places.get(node)
         if isinstance(node.op, Concat | Pad):

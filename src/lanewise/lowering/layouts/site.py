@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.spatial import PIXEL_TYPES
-from lanewise.graph.sizes import fixed
+from lanewise.graph.sizes import fixed, magnitude
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.methods import Method
 from lanewise.lowering.packing import tensor_view
@@ -74,7 +74,7 @@ class Site:
             return self.place
         if model and model.blocked is None:
             outermost_first = sorted(
-                range(node.rank), key=lambda axis: -abs(model.strides[axis]) or -math.inf
+                range(node.rank), key=lambda axis: -magnitude(model.strides[axis]) or -math.inf
             )
             return plain_view(node.shape, node.dtype, outermost_first)
         if (

@@ -13,6 +13,7 @@ from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChan
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.lowering.calls import KernelCall
+from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.rules import (
     attention,
     convolution,
@@ -56,7 +57,7 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
 
 
 def kernel_calls(placed: PlacedNode) -> Iterator[KernelCall]:
-    if 0 in placed.node.shape:
+    if is_empty(placed.node):
         return
     for output, input in placed.views.copies:
         yield from tensors.copy(output, input, placed.target.lanes)

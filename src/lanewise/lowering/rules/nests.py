@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.graph.sizes import always_equal, fixed, round_up
+from lanewise.graph.sizes import always_equal, fixed, magnitude, round_up
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.strided import FEW_CHANNELS
 from lanewise.lowering.views import View
@@ -48,8 +48,8 @@ def nests(views: Sequence[View], lead: int, special: Sequence[int] = ()) -> Iter
     runs = []
     for axis, extent in enumerate(views[lead].shape):
         blocks = sorted({view.block for view in views if view.blocked == axis}, reverse=True)
-        has_room = all(view.padded if view.blocked == axis else not view.strides[axis] for view in views)
-        if blocks and has_room and axis not in special:
+        has_room = (view.padded if view.blocked == axis else not view.strides[axis] for view in views)
+        if blocks and all(has_room) and axis not in special:
             extent = round_up(extent, blocks[-1])
         runs.append(list(_regular_runs(extent, blocks)))
     for choice in itertools.product(*runs):
@@ -60,7 +60,7 @@ def nests(views: Sequence[View], lead: int, special: Sequence[int] = ()) -> Iter
             if fixed(count) != 1 or (axis in special and len(levels) == 1)
         ]
         # A dynamic extent of one makes two strides equal; the dynamic stride is then the outer one.
-        axes.sort(key=lambda axis: (-abs(axis.strides[lead]), fixed(axis.strides[lead]) is not None))
+        axes.sort(key=lambda axis: (-magnitude(axis.strides[lead]), fixed(axis.strides[lead]) is not None))
         starts = [(axis, start) for axis, (start, _) in enumerate(choice) if fixed(start) != 0]
         moved = [view._replace(offset=view.offset + sum([view.step(*at) for at in starts])) for view in views]
         yield LoopNest([view.address for view in moved], _merged(axes))

@@ -8,6 +8,7 @@ from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.sizes import fixed
 from lanewise.lowering.calls import KernelCall
+from lanewise.lowering.emptiness import nothing_to_copy
 from lanewise.lowering.layouts.frames import pad_sections
 from lanewise.lowering.rules import images, sweeps
 from lanewise.lowering.rules.stages import Destination, PlacedNode
@@ -15,7 +16,7 @@ from lanewise.lowering.views import View
 
 
 def copy(output: View, input: View, lanes: int) -> Iterator[KernelCall]:
-    if 0 in output.shape or output.same_place(input):
+    if nothing_to_copy(output.shape) or output.same_place(input):
         return
     if stage := images.repack(output, input, lanes):
         yield stage
