@@ -20,11 +20,13 @@ from lanewise.graph.node import Input
 from lanewise.graph.source import Subgraph
 from lanewise.importers import read_model
 from lanewise.importers.decompositions import computed_type
+from tests.importers.sequence_nets import sequence_nets
 from tests.support.onnx_models import Net, floats, ints, noise
 from tests.support.tflite_models import LiteNet, detection_net
 
 _EDGES = [0, 1, -1, 2, 3, 4, 5, -5, 7, 64, 1000, 2**16, 2**24, 2**31 - 1, -(2**31)]
 _SECONDS, _BYTES = 20, 6 << 30
+_LIMITS = lanewise.Limits(memory_bytes=1 << 28, nodes=2000)  # the nodes bound the trips of a loop
 
 
 def _onnx_nets():
@@ -203,7 +205,7 @@ def trace(data):
 
 def run(data):
     try:
-        with lanewise.load(data, threads=2, limits=lanewise.Limits(memory_bytes=1 << 28)) as model:
+        with lanewise.load(data, threads=2, limits=_LIMITS) as model:
             if all(np.prod(_shape(info), dtype=float) < 1e6 for info in model.inputs):
                 model.run({info.name: np.ones(_shape(info), info.dtype) for info in model.inputs})
     except lanewise.ModelError as error:
@@ -212,7 +214,8 @@ def run(data):
 
 
 def main(first, count, attempt):
-    nets, accepted = [*_onnx_nets(), *_choosing_nets(), *_sampling_nets(), _lite_net()], 0
+    nets = [*_onnx_nets(), *_choosing_nets(), *_sampling_nets(), *sequence_nets(), _lite_net()]
+    accepted = 0
     for net in nets:
         attempt(net.model().SerializeToString() if isinstance(net, Net) else net.model())
     resource.setrlimit(resource.RLIMIT_DATA, (_BYTES, _BYTES))
