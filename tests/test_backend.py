@@ -31,7 +31,7 @@ def node_tests():
     return [
         case
         for case in cases
-        if [node.op_type in RULES for node in case.model.graph.node] == [True]
+        if [node.op_type in {*RULES, "Loop"} for node in case.model.graph.node] == [True]
         and "_expanded" not in case.name
         and case.name != _DISPUTED
         and (TensorProto.FLOAT in _types(case) or _types(case) <= _WHOLE)

@@ -9,6 +9,7 @@ from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.recurrent import AS_BYTE, Cell, Phase
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.kernels.support.faults import report_unless
 
 PANEL = 4  # vectors of the weights' rows
 TILE = 3  # sequences that share each load of the weights
@@ -35,6 +36,7 @@ class RecurrenceArguments(NamedTuple, Generic[Word]):
     input_gate: Word  # the stride between gates
     input_vector: Word
     lengths: Strided[Word]
+    bad_length: Address[Word]
     weights: tuple[Panels[Word], ...]
     firsts: tuple[Strided[Word], ...]
     steps: Word
@@ -88,6 +90,8 @@ class _Sequences:
     def emit(self) -> None:
         k, own, cell = self.k, self.own, self.kernel.cell
         for sequence in self._sequences():
+            length = self._length(sequence)
+            report_unless(k, (length >= 0) & (length <= own.steps), own.bad_length, length, own.steps)
             for unit, count in self._vectors():
                 for slot, first in enumerate(own.firsts):
                     value = k.load_constant(self._at(first, sequence) + unit, count)
@@ -128,7 +132,7 @@ class _Sequences:
 
     def _length(self, sequence: Index) -> Scalar:
         """It is only ever compared, so no value can lead outside a tensor."""
-        return self.k.load_integer(self._at(self.own.lengths, sequence).to("i32")).resized(self.k.word)
+        return self.k.load_integer(self._at(self.own.lengths, sequence).to("i32")).signed(self.k.word)
 
     def _broadcast(self, pointer: Pointer) -> Vector:
         return self.k.load(pointer, lanes=1).shuffle([0] * self.k.lanes)

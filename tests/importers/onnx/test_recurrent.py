@@ -90,3 +90,12 @@ def test_dynamically_quantised_lstm(per_column):
 def test_bad_layers(options, message):
     with pytest.raises(lanewise.ModelError, match=message):
         lanewise.load(layer("RNN", **options).model())
+
+
+@pytest.mark.parametrize("bad", [-1, 6, 2**31 - 1, -(2**31)])
+def test_a_bad_length_is_an_error_that_leaves_the_model_usable(bad):
+    net = layer("LSTM", direction="bidirectional", lengths=[2, 5, 0, 4])
+    model = lanewise.load(net.model(), fallback="error")
+    with pytest.raises(lanewise.InputError, match=f"LSTM 'n0': .*length of {bad} does not lie between 0 and 5"):
+        model.run(net.feeds | {"x1": np.int32([2, 5, bad, 4])})
+    assert_same(model.run(net.feeds), runtime_session(net.model())(net.feeds))

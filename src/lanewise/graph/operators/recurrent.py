@@ -12,6 +12,8 @@ from lanewise.graph.node import FLOAT, INT32, Array, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
 from lanewise.graph.sizes import Shape
 
+BAD_LENGTH = "a sequence's length of {value} does not lie between 0 and {limit}"
+
 
 def _as_byte() -> Expression:
     width = call("strict_sub", Z, Y)
@@ -91,6 +93,8 @@ class Recurrence(Operator):
         directions, _, units = weights[0].shape
         x = x.reshape(steps, batch, directions, cell.gates, units)
         lengths = lengths.reshape(-1, 1)
+        if (bad := lengths[(lengths < 0) | (lengths > steps)]).size:
+            raise ModelError(BAD_LENGTH.format(value=bad[0], limit=steps))
         result = np.zeros((steps + cell.states, batch, directions, units), FLOAT)
         for direction in range(directions):
             slots = [np.broadcast_to(first, result.shape[1:])[:, direction] for first in firsts]

@@ -71,10 +71,8 @@ class _Layer:
         self.units = self.op.integer("hidden_size", int(self.r.shape[2]))
         _check("W", self.w, (self.directions, self.gates * self.units, features))
         _check("R", self.r, (self.directions, self.gates * self.units, self.units))
-        if self.lengths and _check("sequence_lens", self.lengths, (self.batch,)).is_constant:
-            lengths = shaping.integers(self.lengths)
-            if not all(0 <= length <= self.steps for length in lengths):
-                raise ModelError(f"sequence_lens must lie between 0 and {self.steps}")
+        if self.lengths:
+            _check("sequence_lens", self.lengths, (self.batch,))
 
     def activations(self, *usual: str) -> list[list[cells.Function]]:
         """For each direction. An activation takes the next alpha or beta only if it has a use for one."""
@@ -146,7 +144,7 @@ def _applied(formula: Expression, x: Expression) -> Expression:
     return formula.substitute([x])
 
 
-@RULES.add("RNN", types=_TYPES)
+@RULES.add("RNN", types=_TYPES, exact_types=True)
 def simple(
     op: Operation,
     x: Node,
@@ -161,7 +159,7 @@ def simple(
     return layer.results(by_direction, ADD(*layer.parts("B", bias, 1, 1)), [layer.state(state)])
 
 
-@RULES.add("GRU", types=_TYPES)
+@RULES.add("GRU", types=_TYPES, exact_types=True)
 def gated(
     op: Operation,
     x: Node,
@@ -181,7 +179,7 @@ def gated(
     return layer.results(by_direction, ADD(input_bias, Concat(1)(gate_bias, layer.zeros())), firsts)
 
 
-@RULES.add("LSTM", types=_TYPES)
+@RULES.add("LSTM", types=_TYPES, exact_types=True)
 def lstm(
     op: Operation,
     x: Node,
@@ -222,7 +220,7 @@ def _real_weights(codes: Node, scale: Node, zero: Node) -> Node:
     return Reshape((directions, columns, depth))(params.values(matrix))
 
 
-@RULES.add("com.microsoft.DynamicQuantizeLSTM", types=_TYPES | {INT8, UINT8})
+@RULES.add("com.microsoft.DynamicQuantizeLSTM", types=_TYPES | {INT8, UINT8}, exact_types=True)
 def quantised_lstm(op: Operation, x: Node, w: Node, r: Node, *others: Node | None) -> list[Node]:
     optional, (w_scale, w_zero, r_scale, r_zero) = others[:5], (*others[5:], None, None, None, None)[:4]
     if not (w_scale and w_zero and r_scale and r_zero):

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from lanewise.codegen.products import FLOAT32
 from lanewise.graph.node import FLOAT
-from lanewise.graph.operators.recurrent import Recurrence
+from lanewise.graph.operators.recurrent import BAD_LENGTH, Recurrence
 from lanewise.graph.sizes import fixed, round_up, smaller
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.recurrence import PANEL, TILE, Panels, RecurrenceArguments, RecurrentCell, Strided
 from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.stages import PlacedNode
-from lanewise.lowering.views import Buffer
+from lanewise.lowering.views import Buffer, fault_address
 from lanewise.tuning import costs
 
 
@@ -30,6 +30,7 @@ def recurrence(placed: PlacedNode, op: Recurrence) -> Iterator[Sweep]:
         input_gate=input_gate,
         input_vector=input.step(2, lanes),
         lengths=Strided(lengths.address, direction=0, sequence=lengths.strides[0], step=0),
+        bad_length=fault_address(BAD_LENGTH),
         weights=tuple([Panels(view.address, view.strides[0], view.strides[1]) for view in weights]),
         firsts=tuple([Strided(view.address, view.strides[1], view.strides[0], step=0) for view in firsts]),
         steps=steps,
