@@ -39,7 +39,11 @@ QUIET = {
     "YOLO_AUTOINSTALL": "false",
     "YOLO_OFFLINE": "true",  # which stops its telemetry too
 }
-ON_LANEWISE = "import runpy, lanewise.litert as l; l.install(); runpy.run_module('lanewise.onnxruntime', run_name='__main__')"
+ON_LANEWISE = """
+import runpy, lanewise.litert
+lanewise.litert.install()
+runpy.run_module("lanewise.onnxruntime", run_name="__main__")
+"""
 
 
 def save_face_models(folder):

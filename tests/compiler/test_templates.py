@@ -1,4 +1,4 @@
-"""Templates at random sizes and on both sides of each guard, against ONNX Runtime, between protected pages."""
+"""Templates at random sizes and on both sides of each guard: against ONNX Runtime, in protected pages."""
 
 import itertools
 import random

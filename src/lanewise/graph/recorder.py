@@ -118,7 +118,7 @@ class Recorder:
         return self.notes[position].value
 
     def typical(self, position: int) -> Any:
-        """The value in this call, with guards that each dimension behind it is near its own in every other."""
+        """The value in this call, with guards that keep each dimension behind it in its class."""
         for dimension in sorted(self._algebra.dimensions(self.notes[position].form) - self._classified):
             self._classified.add(dimension)
             value = self.notes[dimension].value

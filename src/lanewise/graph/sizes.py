@@ -11,7 +11,7 @@ way to learn about the value records a guard, which a later call must pass to us
 
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -116,7 +116,7 @@ def _apply(function: str, a: Any, b: Any) -> Any:
     return answer
 
 
-def _name_of(number: Any) -> Hashable:
+def _name_of(number: Any) -> object:
     if type(number) is Size:
         return number._name
     return (type(number), number) if isinstance(number, int | float | np.number) else None

@@ -79,7 +79,7 @@ def coordinates(x: Node, indices: Node, batch_axes: int = 0) -> Places:
 
 
 def block(x: Node, starts: Node, extents: Shape, clamps: bool) -> Places:
-    """Neighbouring elements from a corner at `starts`. If it `clamps`, a block that sticks out moves inside."""
+    """Neighbouring elements from a corner at `starts`. `clamps` moves a block inside if it sticks out."""
     if starts.shape != (x.rank,) or len(extents) != x.rank or starts.dtype.kind != "i":
         raise ModelError(
             f"a block of {extents} at {starts.dtype} {starts.shape} does not fit shape {x.shape}"

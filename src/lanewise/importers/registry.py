@@ -36,6 +36,8 @@ class ImportRule:
 
     build: Build
     known: Collection[int] = ()  # inputs whose values `build` needs
+    # Those of `known` that, for this operation, may be run-time data after all.
+    spared: Callable[[Operation, Operands], Collection[int]] = lambda operation, operands: ()
     measured: Collection[int] = ()  # inputs of which it needs only the shape or type
     types: frozenset[DType] = FLOATS  # of the run-time data that it takes
     folds: bool = False  # whether it takes other types too, when no input is run-time data

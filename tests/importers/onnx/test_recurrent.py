@@ -96,6 +96,8 @@ def test_bad_layers(options, message):
 def test_a_bad_length_is_an_error_that_leaves_the_model_usable(bad):
     net = layer("LSTM", direction="bidirectional", lengths=[2, 5, 0, 4])
     model = lanewise.load(net.model(), fallback="error")
-    with pytest.raises(lanewise.InputError, match=f"LSTM 'n0': .*length of {bad} does not lie between 0 and 5"):
+    with pytest.raises(
+        lanewise.InputError, match=f"LSTM 'n0': .*length of {bad} does not lie between 0 and 5"
+    ):
         model.run(net.feeds | {"x1": np.int32([2, 5, bad, 4])})
     assert_same(model.run(net.feeds), runtime_session(net.model())(net.feeds))

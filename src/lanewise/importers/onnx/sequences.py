@@ -92,7 +92,9 @@ def _arguments(reader: Operation, nodes: Sequence[Node | None]) -> tuple[Items, 
     return items, [values.get(name) for name in last.inputs[1:]]
 
 
-_reads = partial(RULES.add, known=_ODD, types=NATIVE, exact_types=True, results=lambda op, operands: [type_of(operands, 0)])
+_reads = partial(
+    RULES.add, known=_ODD, types=NATIVE, exact_types=True, results=lambda op, operands: [type_of(operands, 0)]
+)
 
 
 @_reads("SequenceAt")

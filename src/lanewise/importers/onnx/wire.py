@@ -69,7 +69,7 @@ def _external_tensor(data: Contents, start: int, end: int) -> bytes:
     tensor.data_location = tensor.EXTERNAL
     for key, value in {"location": ITSELF, "offset": field.value, "length": field.end - field.value}.items():
         tensor.external_data.add(key=key, value=str(value))
-    return tensor.SerializeToString()
+    return bytes(tensor.SerializeToString())
 
 
 def _large_fields(data: Contents, position: int, end: int) -> Iterator[_Field]:

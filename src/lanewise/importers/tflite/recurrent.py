@@ -81,7 +81,9 @@ def _integer_cell(state: QuantParams, memory: QuantParams, coupled: bool, limit:
         "too few inputs": lambda op, operands: len(operands) < _NORMS,
         "a projection": lambda op, operands: operands[_PROJECTION],
         "layer normalisation": lambda op, operands: any(operands[_NORMS:]),
-        "an unusual activation": lambda op, operands: op.integer("FusedActivationFunction", 0) not in _ACTIVATIONS,
+        "an unusual activation": lambda op, operands: (
+            op.integer("FusedActivationFunction", 0) not in _ACTIVATIONS
+        ),
         "diagonal weights": lambda op, operands: op.integer("DiagonalRecurrentTensors", 0),
         "other quantisation than int8 throughout, without peepholes": _is_mixed,
     },
