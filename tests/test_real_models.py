@@ -1,6 +1,5 @@
 """Published models and the shared cases, each against ONNX Runtime or LiteRT."""
 
-import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -103,9 +102,7 @@ _PORTABLE = pytest.mark.portable  # one whole model is all that emulation has ti
 )
 def test_float_model(shared, name):
     path, rng = path_of(shared, name), np.random.default_rng(0)
-    falls_back = name == "gtcrn.onnx"
-    with pytest.warns(match="ScatterND") if falls_back else contextlib.nullcontext():
-        model = lanewise.load(path, fallback="warn" if falls_back else "error")
+    model = lanewise.load(path, fallback="error")
     oracle, case = peer(path), FLOAT_MODELS[name]
     with Image.open(shared / "images" / ("page.png" if "ppocr" in name else "astronaut.png")) as photo:
         for picture in (photo, None):

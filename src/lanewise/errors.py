@@ -25,6 +25,10 @@ class InputError(LanewiseError):
     """An array or argument from the caller is not what was expected."""
 
 
+class BadValueError(InputError, ModelError):
+    """A kernel met an index, a length or a divisor that it cannot take. Either side may be at fault."""
+
+
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
     """Whatever a file's content makes a library raise reaches the user as a ModelError."""

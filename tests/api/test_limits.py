@@ -83,7 +83,7 @@ _GREEDY = {
         n.MaxPool(noise(1, 1, 2, 2), kernel_shape=[30000] * 2, pads=[29999] * 4, strides=[30000] * 2),
         ints(-1),
     ),
-    "OneHot.* too large": lambda n, x: n.OneHot(ints(1), np.int64(2**30), floats(0, 1)),
+    "OneHot.* cannot list": lambda n, x: n.OneHot(ints(1), np.int64(2**30), floats(0, 1)),
 }
 
 

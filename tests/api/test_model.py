@@ -16,7 +16,7 @@ import lanewise
 from lanewise import InputError, LanewiseError, ModelError
 from lanewise.api import profiler
 from lanewise.api.feeds import checked_feeds
-from lanewise.api.runner import Runner
+from lanewise.api.runner import PartRunner
 from tests.support.guarded import assert_matches
 from tests.support.onnx_models import Net, ints, noise, runtime_session
 
@@ -63,7 +63,7 @@ def test_a_result_outlives_later_calls_and_the_model(either, x):
 def test_closing_frees_the_weights_and_refuses_calls(either, x):
     model, weights = lanewise.load(either), []
 
-    class Noting(Runner):
+    class Noting(PartRunner):
         def native(self, part, program, arrays):
             weights.extend(map(weakref.ref, program.plan.constants))
 

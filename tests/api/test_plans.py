@@ -68,13 +68,13 @@ def test_a_count_from_an_earlier_part_is_a_dimension(plans):
 
 
 def test_bits_do_not_depend_on_earlier_shapes(plans, tmp_path, monkeypatch):
-    shapes, results = [(2, 3, 60, 12), (1, 3, 30, 30), (5, 3, 14, 70), (1, 3, 100, 100)], []
+    shapes, results = [(2, 3, 60, 12), (1, 3, 30, 30), (1, 3, 70, 44), (1, 3, 100, 100)], []
     for order in (1, -1):
         monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path / str(order)))
         model = lanewise.load(open_networks.backbone(), 2)
         results.append([y for shape in shapes[::order] for y in model(noise(*shape))[::order]][::order])
     assert_same_bits(*results)
-    assert len(plans) < 2 * len(shapes)
+    assert len(plans) < 2 * len(shapes)  # some shapes ran on a template that was made for another
 
 
 @pytest.mark.slow

@@ -199,7 +199,7 @@ def rounded_product(depth):
     "depths", [range(12, 99), range(18_000, 20_000), range(60_000, DEEPEST + 1)], ids=str
 )
 def test_the_largest_sums_do_not_overflow(depths, target):
-    depth = max(range(*depths), key=rounded_product)
+    depth = max(depths, key=rounded_product)
     signs = np.sign(noise(1, depth, 1, 1))
     lone = np.where(np.arange(depth)[:, None, None] == 3, signs, 0)
     layer = Layer(Conv(Window(), 1), np.concatenate([signs, -signs]) * np.float32(0.3))

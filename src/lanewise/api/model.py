@@ -16,7 +16,7 @@ from lanewise.api.loading import LoadedModel, LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.api.pickling import pickle_arguments
 from lanewise.api.repeating import CheckedCall
-from lanewise.api.runner import Runner
+from lanewise.api.runner import PartRunner
 from lanewise.errors import InputError, LanewiseError
 from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from lanewise.api.profiler import StepProfile
 
-_PLAIN = Runner()
+_PLAIN = PartRunner()
 
 
 class Model:
@@ -99,7 +99,7 @@ class Model:
             raise LanewiseError("the model has been closed")
         return state
 
-    def _run(self, feeds: Mapping[str, ArrayLike], runner: Runner) -> dict[str, Array]:
+    def _run(self, feeds: Mapping[str, ArrayLike], runner: PartRunner) -> dict[str, Array]:
         loaded = self._state()
         given, parts = checked_feeds(loaded.interface, feeds), loaded.parts
         if len(given) > len(self._inputs):

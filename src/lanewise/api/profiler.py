@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lanewise.api.roofline import peak_bandwidth, peak_flops
-from lanewise.api.runner import Runner
+from lanewise.api.runner import PartRunner
 from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import StepInfo
 from lanewise.graph.node import Array
@@ -43,7 +43,7 @@ class StepProfile:
         return self.limit_seconds / self.seconds
 
 
-class _Stopwatch(Runner):
+class _Stopwatch(PartRunner):
     """Of one call. It times each step of each program, and each fallback."""
 
     def __init__(self) -> None:
@@ -112,7 +112,7 @@ def _together(a: StepProfile, b: StepProfile) -> StepProfile:
     return replace(a, flops=a.flops + b.flops, bytes=a.bytes + b.bytes, limit_seconds=limit)
 
 
-def profile_calls(call: Callable[[], object], call_with: Callable[[Runner], object]) -> list[StepProfile]:
+def profile_calls(call: Callable[[], object], call_with: Callable[[PartRunner], object]) -> list[StepProfile]:
     """The steps of generated code, then the fallbacks, and last whatever else a plain call takes."""
     call_with(first := _Stopwatch())  # which may compile
     steps = first.untimed_steps()

@@ -7,7 +7,7 @@ from lanewise.graph.source import Fallback, Subgraph
 from lanewise.runtime.program import Program
 
 
-class Runner:
+class PartRunner:
     def native(self, part: Subgraph, program: Program, arrays: Sequence[Array]) -> None:
         """`arrays` are the inputs and then the outputs."""
         program.run(arrays)

@@ -9,7 +9,7 @@ from rich.progress import Progress
 
 import lanewise
 from lanewise import settings
-from lanewise.api.runner import Runner
+from lanewise.api.runner import PartRunner
 from lanewise.cli.terminal import progress
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
@@ -47,7 +47,7 @@ def first_run(
     """The outputs, and the plan of each subgraph of native operators that made them."""
     plans: dict[tuple[str, ...], CompiledPlan] = {}
 
-    class Noting(Runner):
+    class Noting(PartRunner):
         def native(self, part: Any, program: Any, arrays: Sequence[Array]) -> None:
             plans.setdefault(part.outputs, program.plan)  # in a loop, that of the first trip
             program.run(arrays)

@@ -20,7 +20,7 @@ from lanewise.graph.source import TensorInfo
 from lanewise.importers.locations import locate
 from lanewise.tools.files import arrays
 from lanewise.tools.files.labels import LabelError, labels_within, read_labels
-from lanewise.tools.files.samples import Sample, destinations, find_samples
+from lanewise.tools.files.samples import SampleFiles, destinations, find_samples
 from lanewise.tools.pictures.detections import Scene
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Numbers, Preset, Recipe, read_picture
 
@@ -97,7 +97,7 @@ def run(
 
 
 def _answer_each(
-    samples: Sequence[Sample], answer_for: Callable[[int], Answer], several: bool, as_json: bool
+    samples: Sequence[SampleFiles], answer_for: Callable[[int], Answer], several: bool, as_json: bool
 ) -> list[Answer]:
     answers = []
     note_once = cache(note)
@@ -123,7 +123,7 @@ def _answer_each(
     return answers
 
 
-def _call(model: Model, sample: Sample, recipe: Recipe | None) -> tuple[dict[str, Array], Scene | None]:
+def _call(model: Model, sample: SampleFiles, recipe: Recipe | None) -> tuple[dict[str, Array], Scene | None]:
     if recipe is None or sample[0].suffix.lower() in arrays.SUFFIXES:
         return model.run(arrays.read_arrays(sample, model.inputs)), None
     picture, name = read_picture(sample[0]), recipe.frame.info.name

@@ -7,7 +7,7 @@ from typing import Literal
 
 from lanewise.codegen.products import integer_products_of
 from lanewise.graph.node import DType, Graph, Node
-from lanewise.graph.sizes import Shape, fixed, larger
+from lanewise.graph.sizes import Shape, fixed, follows_count, larger
 from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.layouts.placement import choose_layouts
@@ -66,7 +66,7 @@ def schedule(
 def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
     """Like `plan_graph`, but a batch goes image by image if an image outweighs the weights."""
     batch = graph.outputs[0].shape[0] if graph.outputs and graph.outputs[0].shape else 1
-    if fixed(batch) != 1 and batch > 0 and (single := one_image(graph)):
+    if fixed(batch) != 1 and not follows_count(batch) and batch > 0 and (single := one_image(graph)):
         nodes = computed_nodes(single)
         tensors = sum(map(_bytes, nodes))
         weights = sum([_bytes(x) for node in nodes for x in node.inputs if x.is_constant])

@@ -14,7 +14,7 @@ are: the threads' scratch, the arena, the inputs, the outputs, then the constant
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-Cell = TypeVar("Cell")  # an int while planning, and a run-time value in the walker
+TableWord = TypeVar("TableWord")  # an int while planning, and a run-time value in the walker
 
 TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 11
 MOST_STAGES = 16  # in one chain
@@ -32,46 +32,46 @@ MOST_TASKS = (1 << CURSOR_BITS) - 1  # in one step
 MOST_THREADS = 256
 
 
-class TaskEntry(NamedTuple, Generic[Cell]):
-    first_image: Cell
-    end_image: Cell
-    first_group: Cell
-    end_group: Cell
-    first_row: Cell  # of the last stage; for a sweep, items
-    end_row: Cell
-    chain: Cell  # its position
+class TaskEntry(NamedTuple, Generic[TableWord]):
+    first_image: TableWord
+    end_image: TableWord
+    first_group: TableWord
+    end_group: TableWord
+    first_row: TableWord  # of the last stage; for a sweep, items
+    end_row: TableWord
+    chain: TableWord  # its position
 
 
-class ChainHead(NamedTuple, Generic[Cell]):
-    band: Cell  # rows of the last stage
-    stages: Cell
-    siblings: Cell
+class ChainHead(NamedTuple, Generic[TableWord]):
+    band: TableWord  # rows of the last stage
+    stages: TableWord
+    siblings: TableWord
 
 
-class Callee(NamedTuple, Generic[Cell]):
-    kernel: Cell  # its number
-    record: Cell  # its position
+class Callee(NamedTuple, Generic[TableWord]):
+    kernel: TableWord  # its number
+    record: TableWord  # its position
 
 
-class RowBuffer(NamedTuple, Generic[Cell]):
+class RowBuffer(NamedTuple, Generic[TableWord]):
     """The scratch between two stages, and the window through which the second reads its rows."""
 
-    capacity: Cell  # in rows
-    row_stride: Cell  # in elements
-    stride: Cell
-    before: Cell
-    span: Cell
+    capacity: TableWord  # in rows
+    row_stride: TableWord  # in elements
+    stride: TableWord
+    before: TableWord
+    span: TableWord
 
 
 NO_BUFFER = RowBuffer(0, 0, 0, 0, 0)
 
 
-class Link(NamedTuple, Generic[Cell]):
-    callee: Callee[Cell]
-    groups: Cell  # the call is made for each
-    height: Cell
-    output: RowBuffer[Cell]
-    mover: Callee[Cell]  # moves rows up within that buffer
+class Link(NamedTuple, Generic[TableWord]):
+    callee: Callee[TableWord]
+    groups: TableWord  # the call is made for each
+    height: TableWord
+    output: RowBuffer[TableWord]
+    mover: Callee[TableWord]  # moves rows up within that buffer
 
 
 def control_bytes(threads: int) -> int:

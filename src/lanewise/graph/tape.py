@@ -22,8 +22,8 @@ def _float32(number: float, _: object) -> float:
     return ctypes.c_float(number).value
 
 
-Function = Callable[[Any, Any], Any]
-FUNCTIONS: dict[str, Function] = {
+Arithmetic = Callable[[Any, Any], Any]
+FUNCTIONS: dict[str, Arithmetic] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -53,7 +53,7 @@ class Tape:
     """Positions count through the values: the dimensions, the constants, then each calculation's."""
 
     constants: tuple[float, ...]
-    calculations: tuple[tuple[Function, int, int], ...]  # with the positions of the operands
+    calculations: tuple[tuple[Arithmetic, int, int], ...]  # with the positions of the operands
     results: tuple[int, ...]
 
     def run(self, dimensions: Sequence[int]) -> list[Any] | None:

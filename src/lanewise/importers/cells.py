@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lanewise.graph.expression import Expression, argument
-from lanewise.graph.operators.recurrent import Cell, Phase
+from lanewise.graph.operators.recurrent import Cell, Substep
 
-Function = Callable[[Expression], Expression]
+GateFunction = Callable[[Expression], Expression]
 
 
 class PhaseArguments(NamedTuple):
@@ -24,35 +24,35 @@ class PhaseArguments(NamedTuple):
         return [x + product for x, product in zip(self.inputs, self.products, strict=True)]
 
 
-def simple_cell(activation: Function) -> Cell:
+def simple_cell(activation: GateFunction) -> Cell:
     (total,) = PhaseArguments.of(1, 1).sums
-    return Cell((Phase(0, 1, ((0, activation(total)),)),), states=1)
+    return Cell((Substep(0, 1, ((0, activation(total)),)),), states=1)
 
 
-def gru_cell(gate: Function, candidate: Function) -> Cell:
+def gru_cell(gate: GateFunction, candidate: GateFunction) -> Cell:
     """Gates: update, reset, candidate. Slots: the state, and the bias of the candidate's product."""
     given = PhaseArguments.of(2, 3)
     (state, bias), (update, reset) = given.slots, map(gate, given.sums[:2])
     new = candidate(given.inputs[2] + reset * (given.products[2] + bias))
-    return Cell((Phase(0, 3, ((0, (1 - update) * new + update * state),)),), states=1)
+    return Cell((Substep(0, 3, ((0, (1 - update) * new + update * state),)),), states=1)
 
 
-def reset_first_gru_cell(gate: Function, candidate: Function) -> Cell:
+def reset_first_gru_cell(gate: GateFunction, candidate: GateFunction) -> Cell:
     """The reset comes before the candidate's product. Two more slots hold the update and the reset state."""
     given = PhaseArguments.of(4, 2)
     update, reset = map(gate, given.sums)
-    gating = Phase(0, 2, ((2, update), (3, reset * given.slots[0])))
+    gating = Substep(0, 2, ((2, update), (3, reset * given.slots[0])))
     given = PhaseArguments.of(4, 1)
     state, bias, update, _ = given.slots
     new = candidate(given.sums[0] + bias)
-    return Cell((gating, Phase(3, 1, ((0, (1 - update) * new + update * state),))), states=1)
+    return Cell((gating, Substep(3, 1, ((0, (1 - update) * new + update * state),))), states=1)
 
 
 def lstm_cell(
-    activations: Sequence[Function],
+    activations: Sequence[GateFunction],
     has_peepholes: bool,
     coupled: bool = False,
-    limited: Function = lambda memory: memory,
+    limited: GateFunction = lambda memory: memory,
 ) -> Cell:
     """Gates: input, output, forget, candidate. Slots: the output, the memory, and the gates' peepholes.
 
@@ -68,4 +68,4 @@ def lstm_cell(
     admitted = opening(0, memory)
     kept = 1 - admitted if coupled else opening(2, memory)
     memory = limited(kept * memory + admitted * candidate(sums[3]))
-    return Cell((Phase(0, 4, ((0, opening(1, memory) * squashed(memory)), (1, memory))),), states=2)
+    return Cell((Substep(0, 4, ((0, opening(1, memory) * squashed(memory)), (1, memory))),), states=2)

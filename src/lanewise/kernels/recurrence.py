@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple
 
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.node import FLOAT
-from lanewise.graph.operators.recurrent import AS_BYTE, Cell, Phase
+from lanewise.graph.operators.recurrent import AS_BYTE, Cell, Substep
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.faults import report_unless
@@ -15,7 +15,7 @@ PANEL = 4  # vectors of the weights' rows
 TILE = 3  # sequences that share each load of the weights
 
 
-class Strided(NamedTuple, Generic[Word]):
+class SequenceArgument(NamedTuple, Generic[Word]):
     """Strides are in elements."""
 
     address: Address[Word]
@@ -31,14 +31,14 @@ class Panels(NamedTuple, Generic[Word]):
 
 
 class RecurrenceArguments(NamedTuple, Generic[Word]):
-    output: Strided[Word]
-    input: Strided[Word]
+    output: SequenceArgument[Word]
+    input: SequenceArgument[Word]
     input_gate: Word  # the stride between gates
     input_vector: Word
-    lengths: Strided[Word]
+    lengths: SequenceArgument[Word]
     bad_length: Address[Word]
     weights: tuple[Panels[Word], ...]
-    firsts: tuple[Strided[Word], ...]
+    firsts: tuple[SequenceArgument[Word], ...]
     steps: Word
     batch: Word
     directions: Word
@@ -66,7 +66,7 @@ class RecurrentCell(Kernel):
         return f"recurrence of {self.cell.gates} gates"
 
     def lengths(self) -> Mapping[str, int]:
-        return {"weights": len(self.cell.phases), "firsts": self.slots}
+        return {"weights": len(self.cell.substeps), "firsts": self.slots}
 
     def emit(self, k: KernelBuilder, own: RecurrenceArguments[Scalar]) -> None:
         for direction in k.range(0, own.directions):
@@ -99,11 +99,11 @@ class _Sequences:
         for done in k.range(0, own.steps):
             step = k.select(self.direction < own.forwards, done, own.steps - 1 - done)
             gate = 0
-            for phase, weights in zip(cell.phases, own.weights, strict=True):
-                source = self._rounded(phase.source) if cell.rounds_source else phase.source
-                self._multiply(source, weights, phase.gates, step)
-                self._update(phase, gate, step)
-                gate += phase.gates
+            for substep, weights in zip(cell.substeps, own.weights, strict=True):
+                source = self._rounded(substep.source) if cell.rounds_source else substep.source
+                self._multiply(source, weights, substep.gates, step)
+                self._update(substep, gate, step)
+                gate += substep.gates
             self._write(0, step, least_length=step + 1)
         for state in range(cell.states):
             self._write(state, own.steps + state, least_length=1)
@@ -119,7 +119,7 @@ class _Sequences:
         if self.kernel.last_vector:
             yield whole, self.kernel.last_vector
 
-    def _at(self, tensor: Strided[Scalar], sequence: Index, step: Index = 0) -> Pointer:
+    def _at(self, tensor: SequenceArgument[Scalar], sequence: Index, step: Index = 0) -> Pointer:
         start = self.k.pointer(tensor.address, FLOAT) + tensor.direction * self.direction
         return start + tensor.sequence * sequence + tensor.step * step
 
@@ -178,8 +178,8 @@ class _Sequences:
             row, vector = divmod(position, PANEL)
             k.store(total, self._products(sequences[row]) + column + vector * k.lanes)
 
-    def _update(self, phase: Phase, first_gate: int, step: Scalar) -> None:
-        k, own, gates = self.k, self.own, range(phase.gates)
+    def _update(self, substep: Substep, first_gate: int, step: Scalar) -> None:
+        k, own, gates = self.k, self.own, range(substep.gates)
         for sequence in self._sequences():
             for _ in k.when(step < self._length(sequence)):
                 for unit, count in self._vectors():
@@ -193,7 +193,7 @@ class _Sequences:
                     arguments += [
                         k.load(products + own.units * g, lanes=count).resized(k.lanes) for g in gates
                     ]
-                    for slot, update in phase.updates:
+                    for slot, update in substep.updates:
                         k.store(k.apply(update, arguments, FLOAT), slots[slot])
 
     def _write(self, slot: int, step: Index, least_length: Index) -> None:

@@ -17,6 +17,7 @@ from lanewise.graph.source import DeclaredShapes
 from lanewise.importers import contents_of, find_model
 from lanewise.importers.tflite.signatures import Signature, chosen_signature, signatures_of
 from lanewise.litert.tensors import SubgraphTensors, raising
+from lanewise.snapshots import Contents
 
 
 class OpResolverType(Enum):
@@ -151,5 +152,5 @@ class Interpreter:
         return SubgraphTensors(self._file.Subgraphs(signature.subgraph), signature, partial(self._load, key))
 
 
-def _load(data: bytes, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> Model:
-    return load(data, threads, signature=signature, shapes=shapes)
+def _load(data: Contents, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> Model:
+    return load(bytes(data), threads, signature=signature, shapes=shapes)

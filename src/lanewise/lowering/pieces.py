@@ -16,7 +16,7 @@ from lanewise.snapshots import PIECE_BYTES, release_pages
 _MOST_PIECES = 32  # each one may have to walk over the whole source
 
 
-class _Step(NamedTuple):
+class _Derivation(NamedTuple):
     """How a span along one axis of a node follows from the same span along an axis of its source."""
 
     source: Node
@@ -65,15 +65,15 @@ def _gathered(whole: Array, axis: int, span: slice) -> Array:
     return piece
 
 
-def _step_back(node: Node, axis: int) -> _Step | None:
+def _step_back(node: Node, axis: int) -> _Derivation | None:
     op, shape = node.op, node.shape
     if isinstance(op, Transpose):
-        return _Step(node.inputs[0], op.order[axis], lambda piece, _: op.evaluate(piece))
+        return _Derivation(node.inputs[0], op.order[axis], lambda piece, _: op.evaluate(piece))
     if isinstance(op, Reshape):
         source, extents = node.inputs[0], (*shape[:axis], -1, *shape[axis + 1 :])
         for same, extent in enumerate(source.shape):
             if extent == shape[axis] and math.prod(source.shape[:same]) == math.prod(shape[:axis]):
-                return _Step(source, same, lambda piece, _: piece.reshape(extents))
+                return _Derivation(source, same, lambda piece, _: piece.reshape(extents))
     large = {x for x in node.inputs if _size(x) > PIECE_BYTES // 8}
     if isinstance(op, Map | Conversion) and [x.shape for x in large] == [shape]:
         small = {x: np.broadcast_to(x.value(), shape) for x in node.inputs if x not in large}
@@ -81,5 +81,5 @@ def _step_back(node: Node, axis: int) -> _Step | None:
         def apply(piece: Array, span: slice) -> Array:
             return op.evaluate(*[_along(small[x], axis, span) if x in small else piece for x in node.inputs])
 
-        return _Step(large.pop(), axis, apply)
+        return _Derivation(large.pop(), axis, apply)
     return None

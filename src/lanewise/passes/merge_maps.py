@@ -9,7 +9,7 @@ from functools import lru_cache
 from lanewise.graph.expression import IDENTITY, INTEGER_PRIMITIVES, Expression, argument, literal
 from lanewise.graph.node import FLOAT, Constant, Node
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.sizes import same_shape
+from lanewise.graph.sizes import fixed, same_shape
 from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
 
@@ -67,7 +67,7 @@ def _absorb(node: Node, source: Node | None, readers: Readers) -> Node | None:
         return inputs.setdefault(x, _ARGUMENTS(len(inputs)))
 
     expression = _substitute(node.op.expression, tuple([term(x) for x in node.inputs]))
-    tensors = sum([not (x.is_constant and math.prod(x.shape) == 1) for x in inputs])
+    tensors = sum([not (x.is_constant and fixed(math.prod(x.shape)) == 1) for x in inputs])
     if len(expression.text) > _LONGEST_TEXT or tensors > _MOST_INPUTS:
         return None
     # An unchanged expression is progress only where a cast to float goes.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lanewise.errors import InputError, ModelError, reraise_from_signal_handler
+from lanewise.errors import BadValueError, ModelError, reraise_from_signal_handler
 from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import FIRST_INPUT, NOTE_BYTES
 from lanewise.graph.node import Array
@@ -82,4 +82,4 @@ class Program:
         for (node, text), note in zip(self.plan.checks, struct.iter_unpack("3q", notes), strict=True):
             failed, value, limit = note
             if failed:
-                raise InputError(f"{node}: {text.format(value=value, limit=limit)}")
+                raise BadValueError(f"{node}: {text.format(value=value, limit=limit)}")

@@ -26,10 +26,10 @@ def _as_byte() -> Expression:
 AS_BYTE = _as_byte()  # X, rounded to one of 256 values that span the range from Y to Z and include zero
 
 
-class Phase(NamedTuple):
+class Substep(NamedTuple):
     """Multiplies one slot by a matrix, and then gives slots new values, all at once.
 
-    The arguments of an update are every slot, then the step's input to each of the phase's gates, and then
+    The arguments of an update are every slot, then the step's input to each of the substep's gates, and then
     the product for each.
     """
 
@@ -39,15 +39,15 @@ class Phase(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """A slot holds a number for each unit: a state, a parameter, or what one phase leaves for the next."""
+    """A slot holds a number for each unit: a state, a parameter, or what one substep leaves for the next."""
 
-    phases: tuple[Phase, ...]
+    substeps: tuple[Substep, ...]
     states: int  # the first so many slots. The very first is the output.
     rounds_source: bool = False  # to bytes, over the range of the whole batch, before each product
 
     @property
     def gates(self) -> int:
-        return sum([phase.gates for phase in self.phases])
+        return sum([substep.gates for substep in self.substeps])
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Recurrence(Operator):
     """Runs a cell along sequences, in one or two directions.
 
     Inputs: the steps' inputs (steps, batch, directions * gates * units); the sequences' lengths; for each
-    phase, weights (directions, gates * units, units); and each slot's first value, which broadcasts to
+    substep, weights (directions, gates * units, units); and each slot's first value, which broadcasts to
     (batch, directions, units).
 
     The result is (steps + states, batch, directions, units): each step's output, and then the last states.
@@ -67,19 +67,19 @@ class Recurrence(Operator):
 
     def shape(self, *inputs: Node) -> Shape:
         x, lengths, *rest = inputs
-        phases = self.cell.phases
+        substeps = self.cell.substeps
         directions, _, units = rest[0].shape
         steps, batch, columns = x.shape
         if lengths.dtype != INT32 or lengths.shape not in ((), (batch,)):
             raise ModelError(f"expected {batch} int32 lengths, found {lengths.dtype}{list(lengths.shape)}")
         if any(node.dtype != FLOAT for node in (x, *rest)):
             raise ModelError("a recurrent layer's inputs, weights and states must be float32")
-        found = [weights.shape for weights in rest[: len(phases)]]
-        expected = [(directions, phase.gates * units, units) for phase in phases]
+        found = [weights.shape for weights in rest[: len(substeps)]]
+        expected = [(directions, substep.gates * units, units) for substep in substeps]
         if found != expected or columns != directions * self.cell.gates * units:
             raise ModelError(f"recurrent weights of shapes {found} do not fit {columns} inputs to the gates")
         state = batch, directions, units
-        if broadcast_shapes(state, *[slot.shape for slot in rest[len(phases) :]]) != state:
+        if broadcast_shapes(state, *[slot.shape for slot in rest[len(substeps) :]]) != state:
             raise ModelError(f"the states do not fit a batch of {batch} with {units} units")
         return steps + self.cell.states, *state
 
@@ -89,7 +89,7 @@ class Recurrence(Operator):
     def evaluate(self, *inputs: Array) -> Array:
         x, lengths, *rest = inputs
         cell, (steps, batch, _) = self.cell, x.shape
-        weights, firsts = rest[: len(cell.phases)], rest[len(cell.phases) :]
+        weights, firsts = rest[: len(cell.substeps)], rest[len(cell.substeps) :]
         directions, _, units = weights[0].shape
         x = x.reshape(steps, batch, directions, cell.gates, units)
         lengths = lengths.reshape(-1, 1)
@@ -107,13 +107,13 @@ class Recurrence(Operator):
 
     def _step(self, slots: list[Array], x: Array, weights: list[Array]) -> list[Array]:
         slots, gates = list(slots), list(x.swapaxes(0, 1))
-        for phase, matrix in zip(self.cell.phases, weights, strict=True):
-            source = slots[phase.source]
+        for substep, matrix in zip(self.cell.substeps, weights, strict=True):
+            source = slots[substep.source]
             if self.cell.rounds_source:
                 source = AS_BYTE.evaluate([source, source.min(initial=0), source.max(initial=0)])
             with np.errstate(all="ignore"):
-                products = np.split(source @ matrix.T, phase.gates, axis=1)
-            arguments, gates = [*slots, *gates[: phase.gates], *products], gates[phase.gates :]
-            for slot, update in phase.updates:
+                products = np.split(source @ matrix.T, substep.gates, axis=1)
+            arguments, gates = [*slots, *gates[: substep.gates], *products], gates[substep.gates :]
+            for slot, update in substep.updates:
                 slots[slot] = np.asarray(update.evaluate(arguments), FLOAT)
         return slots

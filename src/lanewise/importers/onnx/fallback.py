@@ -54,7 +54,7 @@ def _merged(arrays: Sequence[Any]) -> list[Any]:
     return [x.copy() if isinstance(x, np.ndarray) else x for x in chosen(guard.shape, results)]
 
 
-class Interpreter:
+class ReferenceInterpreter:
     """A ParsedModel's `interpret`. With no operands, it only tells whether the operator is known."""
 
     def __init__(

@@ -84,7 +84,9 @@ def read_onnx(model: Contents, others: Beside, may_fall_back: bool, shapes: Decl
 
     @cache
     def interpreter() -> Interpret:
-        found: Interpret = imported(f"{__package__}.fallback").Interpreter(nodes, opsets, beside, alike)
+        found: Interpret = imported(f"{__package__}.fallback").ReferenceInterpreter(
+            nodes, opsets, beside, alike
+        )
         return found
 
     parsed = ParsedModel(

@@ -50,7 +50,7 @@ def _check(name: str, x: Node, shape: Shape) -> Node:
 
 
 @dataclass
-class _Layer:
+class _RecurrentLayer:
     """What the three kinds share."""
 
     op: Operation
@@ -74,7 +74,7 @@ class _Layer:
         if self.lengths:
             _check("sequence_lens", self.lengths, (self.batch,))
 
-    def activations(self, *usual: str) -> list[list[cells.Function]]:
+    def activations(self, *usual: str) -> list[list[cells.GateFunction]]:
         """For each direction. An activation takes the next alpha or beta only if it has a use for one."""
         names, count = self.op.texts("activations", usual * self.directions), len(usual)
         if len(names) not in (count * self.directions, count * 2):
@@ -83,7 +83,7 @@ class _Layer:
             name: iter(self.op.array(f"activation_{name}", np.zeros(0)).tolist())
             for name in ("alpha", "beta")
         }
-        functions: list[cells.Function] = []
+        functions: list[cells.GateFunction] = []
         for name in names:
             if name.lower() not in _ACTIVATIONS:
                 raise ModelError(f"there is no activation {name!r}")
@@ -92,7 +92,7 @@ class _Layer:
             functions.append(partial(_applied, formula(*parameters)))
         return [functions[first : first + count] for first in range(0, count * self.directions, count)]
 
-    def clipped(self, activation: cells.Function) -> cells.Function:
+    def clipped(self, activation: cells.GateFunction) -> cells.GateFunction:
         if "clip" not in self.op.attributes:
             return activation
         if not (limit := self.op.number("clip")) > 0:
@@ -119,7 +119,7 @@ class _Layer:
         matrix = swap_last(Reshape((self.directions * columns, self.x.shape[2]))(self.w))
         x = ADD(matrix_product(self.x, matrix), Reshape((self.directions * columns,))(bias))
         lengths = self.lengths or tensor_of([self.steps], (), INT32)
-        weights = shaping.split(self.r, 1, [phase.gates * self.units for phase in cell.phases])
+        weights = shaping.split(self.r, 1, [substep.gates * self.units for substep in cell.substeps])
 
         def alone(direction: int) -> Node:
             return Recurrence(by_direction[direction], 1 - direction)(
@@ -154,7 +154,7 @@ def simple(
     lengths: Node | None = None,
     state: Node | None = None,
 ) -> list[Node]:
-    layer = _Layer(op, 1, x, w, r, lengths)
+    layer = _RecurrentLayer(op, 1, x, w, r, lengths)
     by_direction = [cells.simple_cell(layer.clipped(function)) for (function,) in layer.activations("Tanh")]
     return layer.results(by_direction, ADD(*layer.parts("B", bias, 1, 1)), [layer.state(state)])
 
@@ -169,7 +169,7 @@ def gated(
     lengths: Node | None = None,
     state: Node | None = None,
 ) -> list[Node]:
-    layer = _Layer(op, 3, x, w, r, lengths)
+    layer = _RecurrentLayer(op, 3, x, w, r, lengths)
     input_bias, gate_bias, candidate_bias = layer.parts("B", bias, 3, 2, 1)
     firsts = [layer.state(state), candidate_bias]
     make: Callable[..., Cell] = cells.gru_cell
@@ -191,7 +191,7 @@ def lstm(
     memory: Node | None = None,
     peepholes: Node | None = None,
 ) -> list[Node]:
-    layer, coupled = _Layer(op, 4, x, w, r, lengths), bool(op.integer("input_forget", 0))
+    layer, coupled = _RecurrentLayer(op, 4, x, w, r, lengths), bool(op.integer("input_forget", 0))
     firsts = [layer.state(state), layer.state(memory)]
     if peepholes:
         firsts += layer.parts("P", peepholes, 1, 1, 1)

@@ -21,7 +21,7 @@ _MOVING = movement.RULES | {"(copy)": ROUNDING_RULES["(copy)"]}
 _OF_COMPLEX = ("COMPLEX_ABS", "REAL", "IMAG")
 
 
-class Function(NamedTuple):
+class NumPyFunction(NamedTuple):
     run: Callable[..., Array]  # given the operation, and then an array for each input
     inputs: int
     types: frozenset[DType]  # of the first input
@@ -47,12 +47,12 @@ def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 FUNCTIONS = {
-    "ATAN2": Function(_elementwise(np.arctan2), 2, frozenset({FLOAT})),
-    "BITWISE_XOR": Function(_elementwise(np.bitwise_xor), 2, frozenset({np.dtype(np.uint32)})),
-    "COMPLEX_ABS": Function(_elementwise(np.abs), 1, frozenset({COMPLEX}), FLOAT),
-    "IMAG": Function(_elementwise(np.imag), 1, frozenset({COMPLEX}), FLOAT),
-    "REAL": Function(_elementwise(np.real), 1, frozenset({COMPLEX}), FLOAT),
-    "RFFT2D": Function(_spectrum, 2, frozenset({FLOAT}), COMPLEX),
+    "ATAN2": NumPyFunction(_elementwise(np.arctan2), 2, frozenset({FLOAT})),
+    "BITWISE_XOR": NumPyFunction(_elementwise(np.bitwise_xor), 2, frozenset({np.dtype(np.uint32)})),
+    "COMPLEX_ABS": NumPyFunction(_elementwise(np.abs), 1, frozenset({COMPLEX}), FLOAT),
+    "IMAG": NumPyFunction(_elementwise(np.imag), 1, frozenset({COMPLEX}), FLOAT),
+    "REAL": NumPyFunction(_elementwise(np.real), 1, frozenset({COMPLEX}), FLOAT),
+    "RFFT2D": NumPyFunction(_spectrum, 2, frozenset({FLOAT}), COMPLEX),
 }
 
 

@@ -12,7 +12,7 @@ from lanewise.graph.expression import Expression, X, call
 from lanewise.graph.node import INT8, INT16, INT32, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose
-from lanewise.graph.operators.recurrent import Cell, Phase, Recurrence
+from lanewise.graph.operators.recurrent import Cell, Recurrence, Substep
 from lanewise.graph.operators.tables import tensor_of
 from lanewise.importers import cells
 from lanewise.importers.decompositions import ADD, MULTIPLY, matrix_product, swap_last
@@ -27,7 +27,7 @@ LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 # Positions among the inputs, with the gates in the cell's order: input, output, forget, candidate.
 _WEIGHTS, _RECURRENT, _PEEPHOLES, _BIASES = (1, 4, 2, 3), (5, 8, 6, 7), (9, 11, 10), (12, 15, 13, 14)
 _PROJECTION, _STATE, _MEMORY, _NORMS = 16, 18, 19, 20
-_ACTIVATIONS: dict[int, cells.Function] = {
+_ACTIVATIONS: dict[int, cells.GateFunction] = {
     tflite.ActivationFunctionType.NONE: lambda x: x,
     tflite.ActivationFunctionType.RELU: activations.relu,
     tflite.ActivationFunctionType.RELU_N1_TO_1: lambda x: activations.clip(x, -1, 1),
@@ -72,7 +72,7 @@ def _integer_cell(state: QuantParams, memory: QuantParams, coupled: bool, limit:
     new = _rounded(_rounded(kept * given.slots[1], step) + _rounded(added, step), step, -most, most)
     output = shown * _rounded(activations.tanh(new), _GATE_STEP)
     output = _rounded(output, float(state.scale.value()), -128 - zero, 127 - zero)
-    return Cell((Phase(0, 4, ((0, output), (1, new))),), states=2)
+    return Cell((Substep(0, 4, ((0, output), (1, new))),), states=2)
 
 
 @RULES.add(

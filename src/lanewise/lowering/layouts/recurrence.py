@@ -12,13 +12,13 @@ from lanewise.lowering.views import View, blocked_view, plain_view
 def recurrence(site: Site, op: Recurrence) -> NodeViews:
     """Units lie side by side, and the weights are in panels."""
     x, lengths, *rest = site.node.inputs
-    state, phases = site.node.shape[1:], len(op.cell.phases)
+    state, substeps = site.node.shape[1:], len(op.cell.substeps)
     input = site.view(x)
     if (input.blocked, input.block) != (2, site.lanes) or state[-1] % site.lanes:
         input = _in_rows(site, input)
     counts = (_in_rows(site, site.view(lengths)) if lengths.rank else site.view(lengths)).broadcast(state[:1])
-    weights = [_in_panels(site, matrix) for matrix in rest[:phases]]
-    firsts = [_in_rows(site, site.view(first)).broadcast(state) for first in rest[phases:]]
+    weights = [_in_panels(site, matrix) for matrix in rest[:substeps]]
+    firsts = [_in_rows(site, site.view(first)).broadcast(state) for first in rest[substeps:]]
     return NodeViews(plain_view(site.node.shape), (input, counts, *weights), tuple(firsts))
 
 

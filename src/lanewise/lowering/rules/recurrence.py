@@ -7,7 +7,14 @@ from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.recurrent import BAD_LENGTH, Recurrence
 from lanewise.graph.sizes import fixed, round_up, smaller
 from lanewise.kernels.arguments import Address
-from lanewise.kernels.recurrence import PANEL, TILE, Panels, RecurrenceArguments, RecurrentCell, Strided
+from lanewise.kernels.recurrence import (
+    PANEL,
+    TILE,
+    Panels,
+    RecurrenceArguments,
+    RecurrentCell,
+    SequenceArgument,
+)
 from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.views import Buffer, fault_address
@@ -25,14 +32,16 @@ def recurrence(placed: PlacedNode, op: Recurrence) -> Iterator[Sweep]:
     record_stride = (len(firsts) + 1) * slot_stride + round_up(cell.gates * units, PANEL * lanes)
     input_gate = input.step(2, units)
     arguments = RecurrenceArguments(
-        output=Strided(output.address, output.strides[2], output.strides[1], output.strides[0]),
-        input=Strided(input.address, cell.gates * input_gate, input.strides[1], input.strides[0]),
+        output=SequenceArgument(output.address, output.strides[2], output.strides[1], output.strides[0]),
+        input=SequenceArgument(input.address, cell.gates * input_gate, input.strides[1], input.strides[0]),
         input_gate=input_gate,
         input_vector=input.step(2, lanes),
-        lengths=Strided(lengths.address, direction=0, sequence=lengths.strides[0], step=0),
+        lengths=SequenceArgument(lengths.address, direction=0, sequence=lengths.strides[0], step=0),
         bad_length=fault_address(BAD_LENGTH),
         weights=tuple([Panels(view.address, view.strides[0], view.strides[1]) for view in weights]),
-        firsts=tuple([Strided(view.address, view.strides[1], view.strides[0], step=0) for view in firsts]),
+        firsts=tuple(
+            [SequenceArgument(view.address, view.strides[1], view.strides[0], step=0) for view in firsts]
+        ),
         steps=steps,
         batch=batch,
         directions=directions,

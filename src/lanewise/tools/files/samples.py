@@ -8,11 +8,11 @@ from lanewise.errors import InputError
 from lanewise.tools.files import arrays
 from lanewise.tools.pictures.preprocessing import picture_suffixes
 
-Sample = tuple[Path, ...]  # the files for one call of the model
+SampleFiles = tuple[Path, ...]  # the files for one call of the model
 OUTPUT_SUFFIXES = (".npz", ".npy", ".png")
 
 
-def find_samples(paths: Sequence[Path], inputs: int) -> list[Sample]:
+def find_samples(paths: Sequence[Path], inputs: int) -> list[SampleFiles]:
     if inputs > 1 and all(path.suffix.lower() == ".npy" for path in paths):
         return [tuple(paths)]
     return [(file,) for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
@@ -26,7 +26,7 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def destinations(output: Path, samples: Sequence[Sample], several: bool) -> list[Path]:
+def destinations(output: Path, samples: Sequence[SampleFiles], several: bool) -> list[Path]:
     """`out.png` is that file for one input, and `out/NAME.png` for several. A folder gets .npz files."""
     is_folder = output.is_dir() or not output.suffix
     if not is_folder and output.suffix.lower() not in OUTPUT_SUFFIXES:
