@@ -16,13 +16,14 @@ from PIL import Image, ImageDraw
 from tests.support import library_programs
 from tests.support.availability import require, require_module
 from tests.support.onnx_models import Net, filters, ints, noise
+from tests.support.tflite_models import LiteNet
 
 pytestmark = pytest.mark.slow
 
 # Each program, and a check that its answer is not an empty one.
 PROGRAMS = {
     "ultralytics": lambda answer: answer["classes"] == [1],
-    "ultralytics_tflite": lambda answer: 0.05 < answer["rows"].mean() < 0.95,
+    "ultralytics_tflite": lambda answer: 0.05 < answer["shares"].mean() < 0.95,
     "rapidocr": lambda answer: "segmentation" in " ".join(answer["lines"]),
     "rapidocr_onnxruntime": lambda answer: "segmentation" in " ".join(answer["lines"]),
     "nudenet": lambda answer: answer["found"][0][0] == "FACE_FEMALE",
@@ -69,6 +70,16 @@ def save(net, outputs, path):
     onnx.save(model, path)
 
 
+def save_segmenter(shared, path):
+    """A published TFLite segmenter, with its classes moved to the axis where Ultralytics looks for them."""
+    net = LiteNet()
+    published = (shared / "models/tflite/slimnet_portrait.tflite").read_bytes()
+    net.file = net.schema.ModelT.InitFromPackedBuf(published)
+    (net.graph,) = net.file.subgraphs
+    net.add("TRANSPOSE", int(net.graph.outputs[0]), np.int32([0, 3, 1, 2]))
+    path.write_bytes(net.model())
+
+
 def vowels():
     """Two seconds at 16 kHz: silence, then a gliding voice whose formants move, then silence."""
     time = np.arange(32000) / 16000
@@ -107,7 +118,7 @@ def copy_text_model(folder):
 def test_the_answers_are_the_same(shared, tmp_path, subtests):
     for library in {name.removesuffix("_tflite") for name in PROGRAMS} | {"ai_edge_litert"}:
         require(find_spec(library), f"needs the Python package {library}")
-    for file in ("images/astronaut.png", "images/page.png", "models/tflite/slimnet_portrait.tflite"):
+    for file in ("images/astronaut.png", "images/page.png"):
         shutil.copy(shared / file, tmp_path)
     code = Image.new("RGB", (150, 50), "white")
     ImageDraw.Draw(code).text((10, 2), "4a7e2", "black", font_size=40)
@@ -115,6 +126,7 @@ def test_the_answers_are_the_same(shared, tmp_path, subtests):
     np.save(tmp_path / "sound.npy", vowels())
     copy_text_model(tmp_path / "text")
     save_face_models(tmp_path / "faces")
+    save_segmenter(shared, tmp_path / "segmenter.tflite")
     save_torchvision(tmp_path)
 
     paths = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])

@@ -30,10 +30,10 @@ def ultralytics(folder):
 def ultralytics_tflite(folder):
     from ultralytics import YOLO
 
-    segmenter = YOLO(folder / "slimnet_portrait.tflite", task="semantic")
+    segmenter = YOLO(folder / "segmenter.tflite", task="semantic")
     (result,) = segmenter.predict(folder / "astronaut.png", imgsz=512, verbose=False)
     classes = result.semantic_mask.data.numpy()
-    return {"rows": classes.mean(1), "columns": classes.mean(0)}
+    return {"shares": classes.reshape(8, 64, 8, 64).mean((1, 3))}
 
 
 def rapidocr(folder):
@@ -63,10 +63,9 @@ def nudenet(folder):
 def ddddocr(folder):
     from ddddocr import DdddOcr
 
-    picture = (folder / "code.png").read_bytes()
     return {
-        "text": DdddOcr(show_ad=False).classification(picture),
-        "boxes": DdddOcr(det=True, ocr=False, show_ad=False).detection(picture),
+        "text": DdddOcr(show_ad=False).classification((folder / "code.png").read_bytes()),
+        "boxes": DdddOcr(det=True, ocr=False, show_ad=False).detection((folder / "page.png").read_bytes()),
     }
 
 
