@@ -127,10 +127,11 @@ def profile_calls(call: Callable[[], object], call_with: Callable[[PartRunner], 
         call()
         wholes.append(time.perf_counter() - start)
     whole = float(np.percentile(wholes, 10))
+    # The steps are seldom all at their best in one run, so their total comes from whole runs.
+    # Timed one at a time they can also take longer than a plain call, and are then scaled to fit it.
+    in_python = max(whole - float(np.percentile(np.sum(runs, axis=1), 10)), _SHORTEST)
     times = np.maximum(np.percentile(runs, 10, axis=0), _SHORTEST)
-    # Steps that are timed one at a time can add up to more than the call, and are then scaled to fit it.
-    times = np.append(times, max(whole - times.sum(), _SHORTEST))
-    times *= whole / times.sum()
+    times = np.append(times * max(whole - in_python, _SHORTEST) / max(times.sum(), _SHORTEST), in_python)
     python = StepProfile((), "Python", (), 0, 0, 0, 0)
     return [
         replace(step, seconds=t) for step, t in zip([*steps.values(), python], times.tolist(), strict=True)
