@@ -74,7 +74,7 @@ def _types(rule):
         return "float32, bool, integers"
     names = [name for name in ("float32", "bool") if name in map(str, rule.types)]
     names += ["8- and 16-bit integers"] if rule.types >= NARROW else sorted(map(str, rule.types & NARROW))
-    names += map(str, rule.types - EXACT)
+    names += sorted(map(str, rule.types - EXACT))
     return ", ".join(names) or "constants only"
 
 

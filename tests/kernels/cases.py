@@ -375,7 +375,7 @@ def recurrence(lanes):
 
     def layer(cell, slots, steps, batch, directions, units, fed_weights=False):
         def build(x, state, *fed):
-            matrices = [weights(directions, phase.gates * units, units) for phase in cell.phases]
+            matrices = [weights(directions, step.gates * units, units) for step in cell.substeps]
             matrices[: len(fed)] = map(Map(X * 0.01), fed)
             lengths = constant([(steps - i) % (steps + 1) for i in range(batch)], np.int32)
             others = [weights(directions, units)] * (slots - 1)
@@ -383,7 +383,7 @@ def recurrence(lanes):
 
         inputs = [tensor(steps, batch, directions * cell.gates * units), tensor(batch, directions, units)]
         if fed_weights:
-            inputs.append(tensor(directions, cell.phases[0].gates * units, units))
+            inputs.append(tensor(directions, cell.substeps[0].gates * units, units))
         return graph_of(build, *inputs)
 
     for number, units in enumerate(around(lanes)):
