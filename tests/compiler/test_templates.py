@@ -95,6 +95,8 @@ class Explorer:
         for share in (3, 1):  # two classes that overlap
             self.plan(self.shape_with({axis: span[-1] // share + 1 for axis, span in self.ranges.items()}))
         shapes += [edge for shape in shapes[:starts] for edge in self.edges(shape)]
+        overlap = {axis: span[-1] // 2 for axis, span in self.ranges.items()}
+        shapes += [self.shape_with({axis: n + more for axis, n in overlap.items()}) for more in range(-2, 3)]
         for axis, extent in itertools.product(self.ranges, (0, 1, 2)):
             shapes.append((*shapes[0][:axis], extent, *shapes[0][axis + 1 :]))
         for shape in dict.fromkeys(shapes):

@@ -121,3 +121,10 @@ def test_an_index_out_of_range_names_the_node(kind, index):
     with pytest.raises(lanewise.InputError, match=f"{kind} 'n0'"):
         model(DATA, ints(0, index, 1).reshape(shape))
     assert_equal(model.run(net.feeds), runtime_session(net.model())(net.feeds))
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_pads_that_are_fed_take_an_empty_batch(mode):
+    net = Net(opset=19)
+    net.Pad(net.input(noise(0, 3, 8), ["n", 3, 8]), net.input(ints(0, 0, 1, 0, 0, 2)), mode=mode)
+    assert lanewise.load(net.model(), fallback="error")(*net.feeds.values()).shape == (0, 3, 11)

@@ -6,10 +6,12 @@ from PIL import Image
 
 import lanewise
 from lanewise import litert
+from lanewise.tools.outline import outline
 from tests.support.availability import SHARED, require_module
 from tests.support.onnx_models import filters, noise
-from tests.support.tflite_models import LiteNet
+from tests.support.tflite_models import LiteNet, litert_session
 
+_BUILTIN = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
 FILES = sorted(path.relative_to(SHARED).as_posix() for path in SHARED.rglob("*.tflite"))
 
 
@@ -37,10 +39,10 @@ class Twins:
         self.ours, self.theirs = ours, theirs
 
     @classmethod
-    def of(cls, **arguments):
+    def of(cls, kernels=_BUILTIN, **arguments):
         module = require_module("ai_edge_litert.interpreter")
-        kernels = {"experimental_op_resolver_type": module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
-        return cls(litert.Interpreter(**arguments), module.Interpreter(**arguments, **kernels))
+        theirs = module.Interpreter(**arguments, experimental_op_resolver_type=module.OpResolverType[kernels])
+        return cls(litert.Interpreter(**arguments), theirs)
 
     def both(self, method, *arguments, **keywords):
         return [getattr(side, method)(*arguments, **keywords) for side in (self.ours, self.theirs)]
@@ -59,18 +61,30 @@ class Twins:
     def details(self):
         return self.same("get_input_details"), self.same("get_output_details")
 
-    def invoke_with(self, arrays):
+    def invoke_with(self, arrays, spread=0):
         for index, array in arrays.items():
             self.same("set_tensor", index, array)
         self.same("invoke")
         for output in self.details()[1]:
-            assert_close(*self.both("get_tensor", output["index"]), output)
+            assert_close(*self.both("get_tensor", output["index"]), output, spread)
 
 
-def assert_close(ours, theirs, details):
+def spread_of(path):
+    """The mean difference between LiteRT's two sets of kernels on a quantised model, which amplifies ties."""
+    if not outline(path.read_bytes()).quantised:
+        return 0
+    inputs = litert.Interpreter(path).get_input_details()
+    feeds = dict(zip([details["name"] for details in inputs], arrays_for(path, inputs).values(), strict=True))
+    plain_kernels, xnnpack = litert_session(path)(feeds), litert_session(path, "AUTO")(feeds)
+    return min([np.abs(xnnpack[name].astype(float) - plain_kernels[name]).mean() for name in xnnpack])
+
+
+def assert_close(ours, theirs, details, spread=0):
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     difference = np.abs(ours.astype(float) - theirs)
-    if details["quantization"][0]:
+    if spread:
+        assert difference.mean() <= 1.5 * spread, details["name"]
+    elif details["quantization"][0]:
         assert difference.max() <= 4 and difference.mean() <= 1, details["name"]
     else:
         assert difference.max(initial=0) <= 1e-3 * np.abs(theirs).max(initial=0), details["name"]
@@ -97,7 +111,13 @@ def arrays_for(path, inputs):
     "file", [pytest.param(file, marks=() if "cases/tflite_" in file else pytest.mark.slow) for file in FILES]
 )
 def test_every_file(shared, file):
-    twins = Twins.of(model_path=shared / file)
+    """Published models get LiteRT's default kernels, which alone have MediaPipe's operators."""
+    is_published = "cases/" not in file
+    twins = Twins.of("AUTO" if is_published else _BUILTIN, model_path=shared / file)
+    spread = spread_of(shared / file) if is_published else 0
+    twins.same("num_subgraphs")
+    ours, theirs = twins.both("get_tensor_details")
+    assert plain(ours) == plain([details | {"sparsity_parameters": {}} for details in theirs])
     inputs, outputs = twins.details()
     signatures, arrays = twins.same("get_signature_list"), arrays_for(shared / file, inputs)
     index, array = next(iter(arrays.items()))
@@ -116,7 +136,7 @@ def test_every_file(shared, file):
     twins.refuse("set_tensor", 1 << 20, array)
     twins.refuse("get_tensor", -1)
     twins.refuse("resize_tensor_input", index, [*array.shape[:-1], 999], strict=True)
-    twins.invoke_with(arrays)
+    twins.invoke_with(arrays, spread)
     for key in signatures:
         twins.same("reset_all_variables")
         runners = Twins(*twins.both("get_signature_runner", key))
@@ -125,7 +145,7 @@ def test_every_file(shared, file):
         ours, theirs = runners.both("__call__", **{name: arrays[inputs[name]["index"]] for name in inputs})
         assert list(ours) == list(theirs)
         for name, details in outputs.items():
-            assert_close(ours[name], theirs[name], details)
+            assert_close(ours[name], theirs[name], details, spread)
         runners.refuse("__call__")
         del runners  # LiteRT's interpreter does nothing else while one is alive
 

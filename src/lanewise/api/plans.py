@@ -66,7 +66,7 @@ def _fitting_templates(templates: Sequence[Template]) -> int:
 
 
 class Plans:
-    """Those of one subgraph."""
+    """The templates of one subgraph, and the programs that have been filled in from them."""
 
     def __init__(self, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
@@ -82,9 +82,9 @@ class Plans:
         if filled := self._programs.get(key):
             return filled.program
         with refusing("the model cannot be compiled"):
-            for name, template in self._templates.newest_first():
-                if name[0] == key.signature and (plan := plan_from(template, key.dimensions)):
-                    self._templates.get(name)
+            for (signature, number), template in self._templates.newest_first():
+                if signature == key.signature and (plan := plan_from(template, key.dimensions)):
+                    self._templates.get((signature, number))  # which makes it the newest
                     own = [plan.table, *[plan.constants[position] for position in template.varying]]
                     program = Program(plan, self._workspaces, template.blank)
                     filled = _Filled(program, sum([array.nbytes for array in own]))

@@ -143,14 +143,13 @@ class Expression:
 
     def fold(self, visit: Callable[["Expression", list[T]], T]) -> T:
         """Combine results from the leaves up, visiting each distinct subexpression once."""
-        results: dict[str, T] = {}
+        return self._fold(visit, {})
 
-        def walk(term: Expression) -> T:
-            if term.text not in results:
-                results[term.text] = visit(term, [walk(operand) for operand in term.operands])
-            return results[term.text]
-
-        return walk(self)
+    def _fold(self, visit: Callable[["Expression", list[T]], T], results: dict[str, T]) -> T:
+        """A closure that called itself would keep the results, often large, until the next collection."""
+        if self.text not in results:
+            results[self.text] = visit(self, [operand._fold(visit, results) for operand in self.operands])
+        return results[self.text]
 
     def terms(self) -> Iterator["Expression"]:
         """Each distinct subexpression, operands first."""

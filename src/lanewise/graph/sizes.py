@@ -28,9 +28,14 @@ _RELATIONS = ("<", "==")
 
 def _recorded(function: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """A method, and its reflection."""
-    return lambda size, other: _apply(function, size, other), lambda size, other: _apply(
-        function, other, size
-    )
+
+    def method(size: Any, other: Any) -> Any:
+        return _apply(function, size, other)
+
+    def reflection(size: Any, other: Any) -> Any:
+        return _apply(function, other, size)
+
+    return method, reflection
 
 
 def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -104,7 +109,8 @@ class Size:
 def _apply(function: str, a: Any, b: Any) -> Any:
     """Planning asks the same few things many times over, so the answers are kept."""
     recorder = (type(a) is Size and a._recorder) or (type(b) is Size and b._recorder)
-    left, right = a if type(a) is int else _name_of(a), b if type(b) is int else _name_of(b)
+    left = a if type(a) is int else _name_of(a)
+    right = b if type(b) is int else _name_of(b)
     if left is None or right is None:
         return NotImplemented
     if not recorder:
@@ -208,7 +214,10 @@ def larger(a: Real, b: Real) -> Real:
 def always_equal(a: int, b: int) -> bool:
     """Whether they are known to be equal at every size. A chance match is none, so it needs no guard."""
     difference: Any = a - b
-    return is_size(a) == is_size(b) and not getattr(difference, "_recorder", None) and difference == 0
+    follows_a_dimension = is_size(difference) and difference._recorder
+    if is_size(a) != is_size(b) or follows_a_dimension:
+        return False
+    return bool(difference == 0)
 
 
 def to_float32(number: float) -> float:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.graph.node import Array, DType, Node, constant
+from lanewise.importers.interpreting import Interpreted
 from lanewise.importers.operation import Operation
-from lanewise.importers.partition import Interpreted
 from lanewise.importers.registry import Build
 
 

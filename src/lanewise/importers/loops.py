@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lanewise.errors import ModelError
+from lanewise.errors import ModelError, ignoring
 from lanewise.graph.limits import Limits, check_shape, in_force
-from lanewise.graph.node import Array, DType, made_from
+from lanewise.graph.node import Array, DType, Input, constant, made_from
+from lanewise.graph.sizes import Shape, concrete
+from lanewise.graph.source import Part, Subgraph
 from lanewise.importers.dtypes import BOOL, INT64
 from lanewise.importers.operation import Body, Operation
 from lanewise.importers.registry import OperandInfo, Operands
@@ -51,6 +53,7 @@ class Trips:
 
     op: Operation
     body: Body
+    parts: Sequence[Part]  # of the body
     results: Sequence[DType]
     constants: dict[str, Array]  # those among the operation's inputs that Python reads
     limits: Limits = field(default_factory=in_force)
@@ -80,21 +83,45 @@ class Trips:
             scanned_bytes += sum([array.nbytes for array in scanned[-1]])
             self._require("memory_bytes", scanned_bytes, "the scan outputs have more than {} bytes")
         types = self.results[len(carried) :]
-        stacks = [
-            self._stacked(name, dtype, [trip[position] for trip in scanned])
-            for position, (name, dtype) in enumerate(zip(scanned_names, types, strict=True))
-        ]
+        if scanned or not scanned_names:
+            stacks = [self._stacked(arrays) for arrays in zip(*scanned, strict=True)]
+        else:
+            first_inputs = zip(body.inputs, (np.zeros(number_shape, INT64), true, *carried), strict=True)
+            shapes = {**body.shapes, **self._shapes_in_a_trip(values | dict(first_inputs))}
+            stacks = [
+                self._empty(shapes.get(name, ()), dtype)
+                for name, dtype in zip(scanned_names, types, strict=True)
+            ]
         # Copied, since a carried value may still be an input or a constant.
         self._give(values, [*[x.copy() if isinstance(x, np.ndarray) else x for x in carried], *stacks])
 
     def _give(self, values: dict[str, Array], results: Sequence[Array]) -> None:
         values.update([pair for pair in zip(self.op.outputs, results, strict=False) if pair[0]])
 
-    def _stacked(self, name: str, dtype: DType, arrays: Sequence[Array]) -> Array:
-        if not arrays:
-            with made_from(self.op.label):
-                check_shape(shape := (0, *self.body.shapes.get(name, ())))
-            return np.zeros(shape, dtype)
+    def _shapes_in_a_trip(self, values: dict[str, Array]) -> dict[str, Shape]:
+        """Those that tracing the body's first part can tell, with nothing run."""
+        shapes = {
+            name: values[name].shape for name in self.body.outputs if hasattr(values.get(name), "shape")
+        }
+        if self.parts and isinstance(first := self.parts[0], Subgraph):
+            with ignoring(ModelError):  # the body need not be able to take inputs that it never gets
+                inputs = [
+                    constant(values[name])
+                    if name in first.by_value
+                    else Input(name, values[name].shape, values[name].dtype)()
+                    for name in first.inputs
+                ]
+                shapes.update(
+                    zip(first.outputs, [concrete(y.shape) for y in first.trace(inputs)], strict=True)
+                )
+        return shapes
+
+    def _empty(self, row: Shape, dtype: DType) -> Array:
+        with made_from(self.op.label):
+            check_shape((0, *row))
+        return np.zeros((0, *row), dtype)
+
+    def _stacked(self, arrays: Sequence[Array]) -> Array:
         if len(shapes := {array.shape for array in arrays}) > 1:
             raise ModelError(f"{self.op.label}: a scan output changes shape: {sorted(shapes)[:2]}")
         return np.stack(arrays)

@@ -1,94 +1,46 @@
 """Divides a model's operations into constants, native subgraphs and fallbacks."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
 
-from lanewise.errors import InputError, ModelError, UnsupportedError, refusing
-from lanewise.graph.limits import MOST_AXES
-from lanewise.graph.node import Array, DType, Node, constant, made_from
-from lanewise.graph.operators.tables import elements_of, tensor_of
-from lanewise.graph.sizes import unfixed
-from lanewise.graph.source import DeclaredShapes, Fallback, Loop, Part, Source, Subgraph, TensorInfo, fits
+from lanewise.errors import ModelError, UnsupportedError, refusing
+from lanewise.graph.node import Array, DType, Node, made_from
+from lanewise.graph.source import Fallback, Loop, Part, Source, Subgraph, TensorInfo
 from lanewise.importers import loops
-from lanewise.importers.decompositions import LARGEST_FOLD, computed_type
+from lanewise.importers.decompositions import computed_type
+from lanewise.importers.interpreting import folded_results
 from lanewise.importers.operation import Body, Operation
 from lanewise.importers.ordering import running_order
-from lanewise.importers.registry import ImportRule, OperandInfo, Operands, Rules
+from lanewise.importers.parsed import UNDECLARED, ParsedModel
+from lanewise.importers.registry import ImportRule, OperandInfo, Operands
 from lanewise.importers.tracing import BoundRule, Tracer
 
-UNDECLARED: DType = np.dtype(np.void)  # the type of an output that the file only names
 
+def source_of(parsed: ParsedModel, may_fall_back: bool) -> Source:
+    names = [info.name for info in parsed.inputs]
+    if len(set(names)) != len(names) or not all(names):
+        raise ModelError(f"inputs need distinct names; found {names}")
+    outputs = [info.name for info in parsed.outputs]
+    if not outputs or not all(outputs):
+        raise ModelError("the model has no outputs, or one without a name")
+    order = running_order(parsed.operations, {*names, *parsed.constants}, outputs)
 
-@dataclass(frozen=True)
-class Interpreted:
-    """An operation as a NumPy function, which takes None for an omitted input."""
+    usual = _Partition(parsed, frozenset(), may_fall_back)
+    usual_parts = usual.divide(order)
+    typed = tuple([_typed(info, usual.operands[info.name].dtype) for info in parsed.outputs])
 
-    run: Callable[[Sequence[Array | None]], Sequence[Array]]
-    results: Sequence[DType]
-    foldable: bool
-    # The number of elements that `run` would make, as far as that can be told beforehand.
-    elements: Callable[[Sequence[Array | None]], int] = lambda arrays: 0
-    fault: str = ""  # why it must not run after all
+    @lru_cache(maxsize=8)
+    def parts(fed: frozenset[str]) -> tuple[Part, ...]:
+        with refusing("the model is damaged"):
+            return _Partition(parsed, fed, may_fall_back).divide(order) if fed else usual_parts
 
-
-Interpret = Callable[[Operation, Operands], Interpreted | None]
-
-
-@dataclass(frozen=True)
-class ParsedModel:
-    """A parsed file. An input that is also among the constants is optional."""
-
-    operations: Sequence[Operation]
-    constants: Mapping[str, Node]
-    inputs: Sequence[TensorInfo]
-    outputs: Sequence[TensorInfo]
-    rules: Rules
-    metadata: Mapping[str, str]
-    interpret: Interpret = lambda operation, operands: None
-    # The types that the file gives to inner tensors. They let checks go on past a refused operation.
-    declared_types: Mapping[str, DType] = field(default_factory=dict)
-
-    def with_shapes(self, shapes: DeclaredShapes) -> "ParsedModel":
-        """If that goes against what the file says of its inputs, what it says of its outputs is void."""
-        required = {info.name: info for info in self.inputs if info.name not in self.constants}
-        outputs = self.outputs
-        for name, shape in shapes.items():
-            if name not in required:
-                raise InputError(f"the model has no input {name!r}; it takes {list(required)}")
-            declared = required[name].shape
-            if declared is not None and len(shape) != len(declared):
-                outputs = [replace(info, shape=None) for info in outputs]
-            elif declared and not fits(shape, declared):
-                outputs = [replace(info, shape=info.shape and (None,) * len(info.shape)) for info in outputs]
-        inputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in self.inputs]
-        return replace(self, inputs=inputs, outputs=outputs)
-
-    def source(self, may_fall_back: bool) -> Source:
-        names = [info.name for info in self.inputs]
-        if len(set(names)) != len(names) or not all(names):
-            raise ModelError(f"inputs need distinct names; found {names}")
-        outputs = [info.name for info in self.outputs]
-        if not outputs or not all(outputs):
-            raise ModelError("the model has no outputs, or one without a name")
-        order = running_order(self.operations, {*names, *self.constants}, outputs)
-
-        usual = _Partition(self, frozenset(), may_fall_back)
-        usual_parts = usual.divide(order)
-        typed = tuple([_typed(info, usual.operands[info.name].dtype) for info in self.outputs])
-
-        @lru_cache(maxsize=8)
-        def parts(fed: frozenset[str]) -> tuple[Part, ...]:
-            with refusing("the model is damaged"):
-                return _Partition(self, fed, may_fall_back).divide(order) if fed else usual_parts
-
-        required = tuple([info for info in self.inputs if info.name not in self.constants])
-        optional = tuple([info for info in self.inputs if info.name in self.constants])
-        return Source(required, typed, parts, optional_inputs=optional, metadata=self.metadata)
+    required = tuple([info for info in parsed.inputs if info.name not in parsed.constants])
+    optional = tuple([info for info in parsed.inputs if info.name in parsed.constants])
+    return Source(required, typed, parts, optional_inputs=optional, metadata=parsed.metadata)
 
 
 class _Partition:
@@ -110,7 +62,7 @@ class _Partition:
         self.ready: dict[str, int] = defaultdict(int)  # the first subgraph that can read it
         self.bound_rules: dict[int, list[BoundRule]] = defaultdict(list)
         self.by_value: dict[int, set[str]] = defaultdict(set)
-        self.fallbacks: dict[int, list[Fallback | Loop]] = defaultdict(list)
+        self.in_python: dict[int, list[Fallback | Loop]] = defaultdict(list)  # after each subgraph
         self.refused: dict[str, str] = {}
         self.unknown: set[str] = set()  # tensors of unknown type, which follow from a refused operation
         self.counted: set[str] = set()  # counts, and the tensors that follow from them
@@ -144,7 +96,7 @@ class _Partition:
                 self.refused.setdefault(_printable(operation.kind), operation.label)
             self._skip(operation)
             return None
-        operands = [self.operands[name] if name else None for name in operation.inputs]
+        operands = self._operands_of(operation)
         if operation.body:
             self._loop(operation, operation.body, operands)
             return None
@@ -163,7 +115,10 @@ class _Partition:
         return self._native(operation, rule, results)
 
     def _counting(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> tuple[str, ...]:
-        """Places the half of an operation that counts. Exporters repeat a NonZero for each use of a mask."""
+        """An operation such as NonZero runs in two halves. This places the first, which gives the count.
+
+        Exporters repeat a NonZero for each use of a mask, and the copies share that half.
+        """
         key = operation.kind, operation.reads, repr(operation.attributes)
         if key not in self.countings:
             names = tuple([f"{next(filter(None, operation.outputs))} ({i})" for i in range(len(results))])
@@ -190,7 +145,7 @@ class _Partition:
         types = {name: self.operands[name].dtype for name in operation.inputs if name and rule.exact_types}
         bound = BoundRule(operation, rule.build, results, types)
         subgraph, is_data, is_fixed = self.ready[operation.guard], False, True
-        spared = rule.spared(operation, [self.operands[name] if name else None for name in operation.inputs])
+        spared = rule.spared(operation, self._operands_of(operation))
         needed = []  # run-time data whose values the rule must know
         for position, name in enumerate(operation.inputs):
             if name and name not in self.constants:
@@ -216,7 +171,9 @@ class _Partition:
         if interpreted and interpreted.fault:
             what, interpreted = f"{what}, as {interpreted.fault}", None
         if interpreted and interpreted.foldable and not any(x and x.is_data for x in operands):
-            return self._native(operation, ImportRule(partial(_fold, interpreted)), interpreted.results)
+            return self._native(
+                operation, ImportRule(partial(folded_results, interpreted)), interpreted.results
+            )
         if not (interpreted and self.may_fall_back):
             self.refused.setdefault(what, operation.label)
         if not interpreted:
@@ -254,9 +211,12 @@ class _Partition:
 
         outputs = dict(self._named(operation, types[1:]))
         fixed = self._values([*operation.inputs[: len(body.inputs)], operation.guard])
-        trips = loops.Trips(operation, body, types[1:], fixed)
+        trips = loops.Trips(operation, body, parts, types[1:], fixed)
         loop = Loop(self._computed(operation.reads), tuple(outputs), parts, trips, operation.label)
         self._between_subgraphs(loop, outputs)
+
+    def _operands_of(self, operation: Operation) -> Operands:
+        return [self.operands[name] if name else None for name in operation.inputs]
 
     def _values(self, names: Sequence[str]) -> dict[str, Array]:
         return {name: self.constants[name].value() for name in names if name in self.constants}
@@ -266,7 +226,7 @@ class _Partition:
 
     def _between_subgraphs(self, part: Fallback | Loop, outputs: Mapping[str, DType]) -> None:
         after = max([self.made_in.get(name, self.ready[name] - 1) for name in part.inputs], default=-1)
-        self.fallbacks[after].append(part)
+        self.in_python[after].append(part)
         for name, dtype in outputs.items():
             self.operands[name] = OperandInfo(dtype)
             self.ready[name] = after + 1
@@ -283,7 +243,7 @@ class _Partition:
             for subgraph, bound_rules in self.bound_rules.items()
         }
         wanted = [info.name for info in self.parsed.outputs]
-        interpreted = [fallback for group in self.fallbacks.values() for fallback in group]
+        interpreted = [fallback for group in self.in_python.values() for fallback in group]
         produced = {*self.made_in, *[name for fallback in interpreted for name in fallback.outputs]}
         exported: dict[int, dict[str, DType]] = defaultdict(dict)
         for name in wanted:
@@ -297,10 +257,10 @@ class _Partition:
                 exported[self.made_in[name]][name] = self.operands[name].dtype
 
         parts: list[Part] = []
-        for at in sorted({*reads, *self.fallbacks}):
+        for at in sorted({*reads, *self.in_python}):
             if at in reads:
                 parts.append(self._subgraph(at, list(reads[at]), exported[at]))
-            parts += self.fallbacks[at]
+            parts += self.in_python[at]
         return tuple(parts)
 
     def _subgraph(self, at: int, reads: Sequence[str], outputs: Mapping[str, DType]) -> Subgraph:
@@ -309,8 +269,9 @@ class _Partition:
         counted = self.counted.intersection(inputs)
         derived = {name for name in inputs if not self.operands[name].is_data}
         # What follows from a count changes on every call, so it goes by value only where it must.
-        free = counted and counted - self._needed_values(at)
-        by_value = self.by_value[at] | (derived - free)
+        if counted:
+            derived -= counted - self._needed_values(at)
+        by_value = self.by_value[at] | derived
         trace = Tracer(inputs, constants, self.bound_rules[at], outputs)
         return Subgraph(inputs, tuple(outputs), trace, frozenset(by_value), frozenset(counted))
 
@@ -329,7 +290,7 @@ class _Partition:
         """Whether it would still be native if all its inputs but the constants were run-time data."""
         if not (rule := self.parsed.rules.get(operation.kind)):
             return False
-        operands = [self.operands[name] if name else None for name in operation.inputs]
+        operands = self._operands_of(operation)
         as_data = [x and replace(x, is_data=not x.constant) for x in operands]
         return bool(rule.counted) or not rule.objection(operation, as_data)
 
@@ -348,20 +309,3 @@ def _fixed(node: Node) -> OperandInfo:
 
 def _printable(kind: str) -> str:
     return kind if kind.isprintable() else repr(kind)
-
-
-def _fold(interpreted: Interpreted, operation: Operation, *inputs: Node | None) -> list[Node]:
-    values = [x.value() if x else None for x in inputs]
-    if (elements := interpreted.elements(values)) > LARGEST_FOLD:
-        raise ModelError(f"a constant of {elements} elements is too large to work out")
-    results = [constant(array) for array in interpreted.run(values)]
-    if any(x.varies for x in inputs if x):
-        return [_unfixed(result) for result in results]
-    return results
-
-
-def _unfixed(x: Node) -> Node:
-    """Sizes that come out of a fallback must not shape kernels, or each new one would need new code."""
-    if x.dtype.kind not in "iuf" or math.prod(x.shape) > MOST_AXES:
-        return x
-    return tensor_of([unfixed(number) for number in elements_of(x)], x.shape, x.dtype)

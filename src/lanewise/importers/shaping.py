@@ -205,7 +205,9 @@ def _extended(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
     """The borders are slices of the tensor itself."""
     extent = x.shape[axis]
     if extent == 0:
-        raise ModelError(f"cannot pad the empty axis {axis} of shape {x.shape} with its own elements")
+        if before == after == 0:
+            return x
+        raise ModelError(f"cannot pad the empty axis {axis} with its own elements")
     skip = int(mode == "reflect")  # the edge itself is not mirrored
     if mode == "edge":
         first = repeat(Slice(axis, 0, 1)(x), axis, before, whole=True)

@@ -16,6 +16,7 @@ from lanewise.graph.node import Array
 from lanewise.graph.source import DeclaredShapes
 from lanewise.importers import contents_of, find_model
 from lanewise.importers.tflite.signatures import Signature, chosen_signature, signatures_of
+from lanewise.litert.details import DeclaredTensor
 from lanewise.litert.tensors import SubgraphTensors, raising
 from lanewise.snapshots import Contents
 
@@ -101,6 +102,19 @@ class Interpreter:
 
     def get_output_details(self) -> list[dict[str, Any]]:
         return [self._main.details(index) for index in self._main.outputs]
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        """An inner tensor has the shape that the file declares, and cannot be read."""
+        if subgraph_index not in range(self.num_subgraphs()):
+            raise ValueError(f"there is no subgraph {subgraph_index}; the model has {self.num_subgraphs()}")
+        with raising(ValueError), refusing("the model is damaged"):
+            graph = self._file.Subgraphs(subgraph_index)
+            tensors = [DeclaredTensor.read(graph, index) for index in range(graph.TensorsLength())]
+        ends = self._main.inputs + self._main.outputs if subgraph_index == 0 else ()
+        return [self._main.details(x.index) if x.index in ends else x.details(x.shape) for x in tensors]
+
+    def num_subgraphs(self) -> int:
+        return int(self._file.SubgraphsLength())
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         shape = np.array(tensor_size, np.int32)

@@ -57,19 +57,20 @@ def _cut(chain: Sequence[Footprint], images: int, threads: int, cache: int, grou
     else:  # in a longer chain each call does all of an operator's own groups
         groups = head.groups if len(chain) == 1 else 1
     needs = working_set(chain, groups, group_channels > 0)
-    if (
-        group_channels and head.mixes_channels
-    ):  # every group reads the strip's input, which must stay in cache
+    if group_channels and head.mixes_channels:
+        # Every group reads the strip's input, which must stay in cache.
         strips = ceil_div(head.input_bytes, cache // 2)
         strips = round_up(strips, threads) if strips > 1 else 1
     else:
         strips = _strips_for_balance(chain, needs, images, groups, threads, cache)
     strips = min(max(strips, 1), last.height)
 
-    rows, room = ceil_div(last.height, strips), cache // (_GROUP_DIVISOR if group_channels else _BAND_DIVISOR)
+    rows = ceil_div(last.height, strips)
+    room = cache // (_GROUP_DIVISOR if group_channels else _BAND_DIVISOR)
     fitting = int((room - needs.halo_bytes) / needs.row_bytes) if needs.row_bytes else rows
     most = max(fitting, ceil_div(_LEAST_BAND_PIXELS, last.width))
-    band, band_pixels = ceil_div(rows, ceil_div(rows, most)), most * last.width if needs.row_bytes else 0
+    band = ceil_div(rows, ceil_div(rows, most))
+    band_pixels = most * last.width if needs.row_bytes else 0
     return Cut(threads, group_channels, groups, strips, band, band_pixels)
 
 

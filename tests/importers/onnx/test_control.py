@@ -100,6 +100,18 @@ def growing(trips, start=True, most=99):
     return {"x": noise(8, 3), "n": np.array(trips), "start": np.array(start), "most": np.array(most, "f")}
 
 
+@pytest.mark.parametrize("declared", ["float[a, b] s", "s"])
+def test_no_trips_give_scans_of_the_bodys_shape(declared):
+    model = parsed(f"""(float[2, 3] x, int64 n) => (float[?, ?, ?] y) {{
+        rows = Loop (n, "") <body = b (int64 i, bool c) => (bool d, {declared}) {{
+            d = Identity (c)
+            s = Relu (x)
+        }}>
+        y = Transpose <perm = [1, 0, 2]> (rows)
+    }}""")
+    assert_follows(model, *[{"x": noise(2, 3), "n": np.array(trips)} for trips in (0, 2)])
+
+
 def test_a_loop_carries_scans_and_stops():
     assert_follows(GROWING, growing(3), growing(8, most=9), growing(0), growing(-2), growing(5, start=False))
 

@@ -17,12 +17,12 @@ from lanewise.graph.node import Array, DType
 from lanewise.importers.branches import chosen, merged_types
 from lanewise.importers.by_meaning import by_meaning
 from lanewise.importers.decompositions import computed_type
+from lanewise.importers.interpreting import Interpreted
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx import corrections, sequences
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.operation import Operation
-from lanewise.importers.partition import Interpreted
 from lanewise.importers.registry import Operands
 
 _NOT_A_TENSOR: DType = np.dtype(object)

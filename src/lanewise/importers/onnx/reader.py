@@ -16,6 +16,7 @@ from lanewise.graph.limits import require_within
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.graph.source import DeclaredShapes, Source, TensorInfo
 from lanewise.importers.dtypes import INT64
+from lanewise.importers.interpreting import Interpret
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.control import ControlFlow
 from lanewise.importers.onnx.messages import messages
@@ -25,7 +26,8 @@ from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor, read_weights
 from lanewise.importers.onnx.wire import ITSELF, without_weights
 from lanewise.importers.operation import Operation
-from lanewise.importers.partition import UNDECLARED, Interpret, ParsedModel
+from lanewise.importers.parsed import UNDECLARED, ParsedModel
+from lanewise.importers.partition import source_of
 from lanewise.snapshots import Contents
 
 OLDEST_OPSET = 7
@@ -106,7 +108,7 @@ def read_onnx(model: Contents, others: Beside, may_fall_back: bool, shapes: Decl
         "graph_description": _text(graph.doc_string),
         "version": proto.model_version,
     }
-    return replace(parsed.with_shapes(shapes).source(may_fall_back), provenance=provenance)
+    return replace(source_of(parsed.with_shapes(shapes), may_fall_back), provenance=provenance)
 
 
 def _parse(model: Contents) -> messages.ModelProto:

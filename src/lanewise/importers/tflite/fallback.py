@@ -10,8 +10,8 @@ from lanewise.errors import ModelError
 from lanewise.graph.limits import applying, check_shape, in_force
 from lanewise.graph.node import FLOAT, INT32, Array, DType
 from lanewise.importers.by_meaning import by_meaning
+from lanewise.importers.interpreting import Interpreted
 from lanewise.importers.operation import Operation
-from lanewise.importers.partition import Interpreted
 from lanewise.importers.registry import Operands, type_of
 from lanewise.importers.tflite import movement
 from lanewise.importers.tflite.quantised import ROUNDING_RULES

@@ -20,7 +20,8 @@ from lanewise.graph.operators.movement import Broadcast
 from lanewise.graph.source import DeclaredShapes, Source, TensorInfo
 from lanewise.importers.decompositions import computed_type
 from lanewise.importers.operation import Body, Operation
-from lanewise.importers.partition import ParsedModel
+from lanewise.importers.parsed import ParsedModel
+from lanewise.importers.partition import source_of
 from lanewise.importers.registry import Rules
 from lanewise.importers.tflite import calls, fallback
 from lanewise.importers.tflite.blockwise import blockwise_values
@@ -47,7 +48,7 @@ _OPTION_TABLES = {
 
 def read_tflite(data: Contents, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
     reader = _Reader(data, signature)
-    source = reader.parsed().with_shapes(shapes).source(may_fall_back)
+    source = source_of(reader.parsed().with_shapes(shapes), may_fall_back)
     return with_outputs_named(source)
 
 
