@@ -51,7 +51,7 @@ def _first_result(name: str, job: Job, cache: str) -> Costs:
     if name == "lanewise":  # it would import these on first use
         import_module("lanewise.api.model")
         if not os.listdir(cache):
-            for part in ("api.plans", "codegen.llvm", f"importers.{job.format}.reader"):
+            for part in ("compiler.templates", "codegen.llvm", f"importers.{job.format}.reader"):
                 import_module(f"lanewise.{part}")
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of receiving the job's arrays
     before, start = memory("VmRSS"), perf_counter()

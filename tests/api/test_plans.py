@@ -149,7 +149,7 @@ def test_shapes_in_turn_share_one_packing_and_keep_their_plans(threads, plans, p
     monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 1 << 18)  # the weights exceed it, as a real U-Net's do
     network = _u_net()
     model, reference = lanewise.load(network, threads), runtime_session(network)
-    for height, width in [(32, 32), (16, 132), (6, 14)] * 2:
+    for height, width in [(32, 32), (16, 132), (132, 6)] * 2:
         feeds = {"x0": noise(1, 3, height, width)}
         assert_matches(model.run(feeds).values(), reference(feeds).values())
     assert len(plans) == 3

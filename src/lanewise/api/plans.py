@@ -14,7 +14,7 @@ from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.program import Program
 from lanewise.runtime.templates import plan_from
 
-_KEPT_TEMPLATES, _KEPT_PROGRAMS, _KEPT_BYTES = 64, 32, 32 << 20  # for each subgraph
+_KEPT_TEMPLATES, _KEPT_PROGRAMS, _KEPT_BYTES = 64, 128, 32 << 20  # for each subgraph
 
 
 class PlanKey(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from lanewise.codegen.products import integer_products_of
@@ -11,7 +12,7 @@ from lanewise.graph.sizes import Shape, fixed, follows_count, larger
 from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.layouts.placement import choose_layouts
-from lanewise.lowering.methods import choose_methods
+from lanewise.lowering.methods import choose_methods, scales_matrices
 from lanewise.lowering.packing import tensor_view
 from lanewise.lowering.rules import kernel_calls
 from lanewise.lowering.rules.stages import PlacedNode
@@ -30,7 +31,8 @@ def plan_graph(graph: Graph, target: Target, threads: int, chooser: Chooser = CH
     """For inputs and outputs in C order."""
     inputs, outputs = _callers_views("input", graph.inputs), _callers_views("output", graph.outputs)
     storage = integer_products_of(target)[0].input
-    calls = lower(optimise(graph, storage), inputs, outputs, target, chooser)
+    scales = partial(scales_matrices, target, chooser) if target.precision == "fast" else None
+    calls = lower(optimise(graph, storage, scales), inputs, outputs, target, chooser)
     steps = schedule(calls, target, threads, chooser)
     return assemble(steps, len(inputs), _results(graph), target)
 

@@ -9,7 +9,9 @@ from lanewise.graph.tape import FUNCTIONS, Slot, Tape
 
 _DIMENSION, _CONSTANT = "dimension", "constant"
 _USUAL_COUNT = 256
-REACH = 4  # a class has the dimensions that are within this factor of those that were planned for
+# A class has the dimensions within these factors of those that were planned for. It reaches further down,
+# where calls are short and a plan that suits them less costs little.
+_REACH_DOWN, _REACH_UP = 16, 4
 
 
 class Calculation(NamedTuple):
@@ -122,7 +124,7 @@ class Recorder:
         for dimension in sorted(self._algebra.dimensions(self.notes[position].form) - self._classified):
             self._classified.add(dimension)
             value = self.notes[dimension].value
-            low, high = sorted([-(-value // REACH), value * REACH])
+            low, high = sorted([-(-value // _REACH_DOWN), value * _REACH_UP])
             self.holds("<", dimension, self.constant(low))
             self.holds("<", self.constant(high), dimension)
         return self.notes[position].value

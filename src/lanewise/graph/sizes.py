@@ -265,4 +265,6 @@ def same_shape(a: Shape, b: Shape) -> bool:
     if len(a) != len(b):
         return False
     pairs = list(zip(a, b, strict=True))
+    if any(not (is_size(x) or is_size(y)) and x != y for x, y in pairs):  # first, since it needs no guard
+        return False
     return not any(is_size(x) != is_size(y) and 1 in (fixed(x), fixed(y)) for x, y in pairs) and a == b

@@ -11,7 +11,7 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.quantised import Integer, largest_total
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import ceil_div
+from lanewise.graph.sizes import ceil_div, fixed
 from lanewise.graph.window import Slide, Window
 from lanewise.kernels.fixed_point import DEEPEST
 from lanewise.kernels.winograd import SIZES, exact_bits
@@ -45,6 +45,18 @@ def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> d
         elif isinstance(op, MatMul):
             methods[node] = Method(_product_for(node.inputs[0].dtype, target))
     return methods
+
+
+def scales_matrices(target: Target, chooser: Chooser, node: Node) -> bool:
+    """For a product of two run-time tensors. The passes ask this, since its scaling is a rewrite."""
+    narrow, depth = _product_for(INT16, target), fixed(node.inputs[0].shape[-1]) or 0
+    if narrow.depth == 1 or not _SHALLOWEST <= depth <= DEEPEST:
+        return False
+    methods = Method(FLOAT32), Method(narrow, scaled=True)
+    cycles = {
+        method: costs.matrix_method(method.product, method.scaled, node.shape, depth) for method in methods
+    }
+    return chooser.pick("method", cycles).scaled
 
 
 def _product_for(input: DType, target: Target) -> Product:

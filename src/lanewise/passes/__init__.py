@@ -1,8 +1,10 @@
 """Graph to graph, one rewrite a file."""
 
+from collections.abc import Callable
+from functools import partial
 from types import UnionType
 
-from lanewise.graph.node import INT16, DType, Graph
+from lanewise.graph.node import INT16, DType, Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Normalise, Softmax
@@ -26,6 +28,7 @@ from lanewise.passes.recognise_gelu import recognise_gelu
 from lanewise.passes.recognise_rowwise import recognise_rowwise
 from lanewise.passes.resample_first import resample_first
 from lanewise.passes.rewriting import Rewrite, rewrite
+from lanewise.passes.scale_matrices import scale_matrices
 from lanewise.passes.select_channels import select_channels
 from lanewise.passes.separate_pools import separate_pools
 from lanewise.passes.sink_transposes import Movable, sink_transposes
@@ -58,11 +61,16 @@ PIPELINE: tuple[RuleGroup, ...] = (
 )
 
 
-def optimise(graph: Graph, storage: DType = INT16) -> Graph:
-    """Quantised tensors come to be stored in the type `storage`."""
+def optimise(graph: Graph, storage: DType = INT16, scales: Callable[[Node], bool] | None = None) -> Graph:
+    """Quantised tensors come to be stored in the type `storage`.
+
+    `scales` says whether a product of two float tensors is to run on 16-bit integers.
+    """
     for rules in RECOGNISERS:
         graph = rewrite(graph, rules)
     graph = lower_quantisation(keep_rounding(hoist_slices(graph)), storage)
+    if scales:
+        graph = rewrite(graph, {partial(scale_matrices, scales): MatMul})
     for rules in PIPELINE:
         graph = rewrite(graph, rules)
     return join_heads(graph)

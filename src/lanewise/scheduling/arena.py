@@ -1,8 +1,10 @@
 """Offsets for the tensors between steps, in one arena that is reused as they die."""
 
 import bisect
+import operator
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from lanewise.executable.table import ALIGNMENT
 from lanewise.graph.sizes import estimate, larger, round_up
@@ -10,6 +12,14 @@ from lanewise.lowering.views import Buffer
 from lanewise.scheduling.steps import Step
 
 _LONG_LIFE = 256  # steps; looking for gaps that last longer would make planning quadratic
+
+
+class _Top(NamedTuple):
+    """The highest buffer so far during a step."""
+
+    end: int
+    bit: int  # its own, in sets of buffers
+    above: int  # the set of those that it rests on, directly or not
 
 
 def allocate(steps: Sequence[Step], floor: int = 0) -> tuple[dict[Buffer, int], int]:
@@ -27,12 +37,23 @@ def allocate(steps: Sequence[Step], floor: int = 0) -> tuple[dict[Buffer, int], 
     for buffer in [buffer for buffer, life in lives.items() if len(life) - 1 > _LONG_LIFE]:
         offsets[buffer], floor = floor, floor + round_up(buffer.size, ALIGNMENT)
         del lives[buffer]
-    tops = [floor] * len(steps)
-    for buffer in _lowest_first(lives, len(steps)):
+    tops = [_Top(floor, bit=1, above=0)] * len(steps)
+    for number, buffer in enumerate(_lowest_first(lives, len(steps)), 1):
         life = lives[buffer]
-        offsets[buffer] = reduce(larger, tops[life.start : life.stop])
-        tops[life.start : life.stop] = [offsets[buffer] + round_up(buffer.size, ALIGNMENT)] * len(life)
-    return offsets, reduce(larger, tops, floor)
+        offsets[buffer], above = _highest(tops[life.start : life.stop])
+        top = _Top(offsets[buffer] + round_up(buffer.size, ALIGNMENT), 1 << number, above)
+        tops[life.start : life.stop] = [top] * len(life)
+    return offsets, _highest(tops)[0] if tops else floor
+
+
+def _highest(tops: Sequence[_Top]) -> tuple[int, int]:
+    """Their greatest end, and the bits of all that it lies above.
+
+    Every new shape repeats this arithmetic, so a top that is known to lie below another is left out.
+    """
+    covered = reduce(operator.or_, [top.above for top in tops])
+    ends = {top.bit: top.end for top in tops if not top.bit & covered}
+    return reduce(larger, ends.values()), covered | sum(ends)
 
 
 def _lowest_first(lives: Mapping[Buffer, range], steps: int) -> list[Buffer]:

@@ -45,6 +45,7 @@ _TYPICAL_WIDTHS = (20, 50, 100)  # stand in for a width that is not known
 _TYPICAL_EXTENT = 40
 _WINOGRAD_PRODUCTS = 1.15  # short rows and many small matrices run below the peak
 _LOADED_WORD = 0.55
+_SCALED_LEFT, _SCALED_RIGHT = 20, 45  # each vector of a run-time matrix; the right one is also transposed
 _WEIGHT_BYTES_PER_CYCLE = 5  # from main memory; small maps use each weight too few times to hide more
 
 # Steps.
@@ -87,6 +88,15 @@ def convolution_method(
         pixel, tap = (_CROSSED_PIXEL, _CROSSED_TAP) if product.crossed else (_SCALED_PIXEL, _SCALED_TAP)
         pixels = tiles * (positions if tile else rows.stride * columns.stride)
         cycles += pixels * (inputs * scaling(product) + pixel) + tiles * positions * outputs * tap
+    return cycles
+
+
+def matrix_method(product: Product, scaled: bool, shape: Shape, depth: int) -> float:
+    """For one lane of a product of two run-time matrices, whose result has this shape."""
+    rows, columns = [fixed(extent) or _TYPICAL_EXTENT for extent in shape[-2:]]
+    cycles = rows * columns * ceil_div(depth, product.depth) * product.cycles
+    if scaled:
+        cycles += depth * (rows * _SCALED_LEFT + columns * _SCALED_RIGHT) + rows * columns * _SCALED_TAP
     return cycles
 
 

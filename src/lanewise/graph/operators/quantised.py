@@ -54,7 +54,7 @@ class Integer(Operator):
     """A product of 8-bit codes less their zero points, as exact int32 sums. Codes may be held in any type.
 
     A convolution takes the input, int16 weights, an int32 bias, and the input's zero point as one float.
-    A matrix product takes two tensors whose zero points have been subtracted.
+    A matrix product takes two int16 tensors with no zero points, whose sums are known to fit.
     """
 
     product: Conv | ConvTranspose | MatMul

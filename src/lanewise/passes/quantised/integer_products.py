@@ -37,7 +37,7 @@ def integer_products(
 ) -> Node | None:
     if isinstance(op, Integer):  # the file asks for integer sums itself
         if isinstance(op.product, MatMul):
-            return _of_matrices(*[Map(X, INT16)(x) for x in node.inputs])
+            return product_of_codes(*[Map(X, INT16)(x) for x in node.inputs])
         x, weights, bias, _ = node.inputs
         input = _input(x, storage, op.product)
         if input is None or number(input.scale) != 1:
@@ -144,11 +144,11 @@ def _matrix_product(node: Node) -> Node | None:
     (a_codes, a_scale, a_zero), (b_codes, b_scale, b_zero) = a.inputs, b.inputs
     if fixed((1, *a_scale.shape)[-1]) != 1 or fixed((1, 1, *b_scale.shape)[-2]) != 1:
         return None
-    sums = _of_matrices(_CENTRED(a_codes, a_zero), _CENTRED(b_codes, b_zero))
+    sums = product_of_codes(_CENTRED(a_codes, a_zero), _CENTRED(b_codes, b_zero))
     return Map(X * Y * Z)(sums, a_scale, b_scale)
 
 
-def _of_matrices(a: Node, b: Node) -> Node:
+def product_of_codes(a: Node, b: Node) -> Node:
     """16-bit products take pairs of terms, so zeros make their number even."""
     extra = a.shape[-1] % 2
     if fixed(extra) != 0:
