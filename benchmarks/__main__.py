@@ -69,8 +69,7 @@ def main(
     folder: Annotated[Path, typer.Option(help="Keeps exports and conversions.")] = ROOT / "benchmarks/work",
     exporter: Annotated[Path, typer.Option(help="Exports recent models.")] = ROOT
     / ".venv-exports/bin/python",
-    kept: Annotated[Path, typer.Option("--results", help="The raw figures.")] = ROOT
-    / "docs/performance.json",
+    figures: Annotated[Path, typer.Option(help="Keeps a JSON file for each CPU.")] = ROOT / "docs/figures",
     page: Annotated[Path, typer.Option(help="The page to rewrite.")] = ROOT / "docs/performance.md",
 ) -> None:
     """Measure lanewise against other engines, merge the results with earlier ones, and rewrite the docs."""
@@ -80,7 +79,7 @@ def main(
     if without:
         engines = {name: engines[name] for name in engines if name not in _chosen(without, ENTRANTS)}
     folder.mkdir(parents=True, exist_ok=True)
-    files, results = ModelFiles(shared, folder, exporter), Results(kept)
+    files, results = ModelFiles(shared, folder, exporter), Results(figures / f"{get_host_cpu_name()}.json")
     if baseline:
         pair = {"lanewise": ENTRANTS["lanewise"], "baseline": from_checkout(baseline)}
         engines = pair | engines if engine else pair
@@ -137,7 +136,9 @@ def main(
     if "pages" in parts:
         _keep(results, ocr.pages(shared), "pages")
     if "report" in parts:
-        report.write(results, page)
+        report.write(
+            {path.stem: Results(path) for path in sorted(figures.glob("*.json"), reverse=True)}, page
+        )
 
 
 def _chosen(names: Names, known: Collection[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from html import escape
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BAR = 760, 180, 710, 64, 11
-_COLOURS = ("#1f5fa8", "#e8912d")
+_COLOURS = ("#1f5fa8", "#e8912d", "#3c9a5f", "#8a5bb5")
 
 
 def chart(speed_ups: Mapping[str, Mapping[str, float]]) -> str:
@@ -29,7 +29,7 @@ def chart(speed_ups: Mapping[str, Mapping[str, float]]) -> str:
         y = _TOP + row * pitch + pitch // 2
         parts.append(f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{escape(group)}</text>')
     for index, (name, series) in enumerate(speed_ups.items()):
-        colour, x = _COLOURS[index], _LEFT + 130 * index
+        colour, x = _COLOURS[index % len(_COLOURS)], _LEFT + 130 * index
         parts.append(f'<rect x="{x}" y="38" width="{_BAR}" height="{_BAR}" fill="{colour}"/>')
         parts.append(f'<text x="{x + 16}" y="48">{escape(name)}</text>')
         for group, value in series.items():

@@ -1,7 +1,7 @@
 """Results into the marked blocks of docs/performance.md, and the chart beside it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
@@ -22,6 +22,7 @@ from benchmarks.results import Results, Row
 from benchmarks.suite import SUITES
 
 THREADS = {"1": "1 thread", "2": "2 threads"}
+_NOT_MEASURED = "Not measured."
 
 
 @dataclass(frozen=True)
@@ -57,26 +58,42 @@ COMPARISONS = (
 )
 
 
-def write(results: Results, page: Path) -> None:
+def write(by_cpu: Mapping[str, Results], page: Path) -> None:
     """A block lies between `<!-- NAME -->` and `<!-- /NAME -->`. One that the page lacks is added."""
     text = page.read_text(encoding="utf-8") if page.exists() else ""
-    for name, block in blocks(results).items():
+    for name, block in _blocks_of_all(by_cpu).items():
         marked = f"<!-- {name} -->\n{block}\n<!-- /{name} -->"
         old = re.search(rf"<!-- {name} -->.*?<!-- /{name} -->", text, re.DOTALL)
         text = text.replace(old[0], marked) if old else f"{text}\n{marked}\n"
     page.write_text(text, encoding="utf-8")
-    means: dict[str, dict[str, float]] = {}
-    for threads, title in THREADS.items():
-        for comparison in COMPARISONS:
-            ratios = comparison.speed_ups(results, threads)
-            if ratios and comparison.rival is None:
-                group = f"{comparison.suite} suite, {comparison.arithmetic}"
-                means.setdefault(title, {})[group] = mean_ratio([*ratios.values()]).value
+    means = {
+        f"{cpu}, {title}": series
+        for cpu, results in by_cpu.items()
+        for threads, title in THREADS.items()
+        if (series := _means(results, threads))
+    }
     if means:
         page.with_suffix(".svg").write_text(chart(means), encoding="utf-8")
 
 
-def blocks(results: Results) -> dict[str, str]:
+def _means(results: Results, threads: str) -> dict[str, float]:
+    return {
+        f"{comparison.suite} suite, {comparison.arithmetic}": mean_ratio([*ratios.values()]).value
+        for comparison in COMPARISONS
+        if comparison.rival is None and (ratios := comparison.speed_ups(results, threads))
+    }
+
+
+def _blocks_of_all(by_cpu: Mapping[str, Results]) -> dict[str, str]:
+    """Each block holds the tables of every CPU that has figures for it."""
+    parts: dict[str, list[str]] = {}
+    for cpu, results in by_cpu.items():
+        for name, block in _blocks(results).items():
+            parts.setdefault(name, []).extend([f"On `{cpu}`:", block] if block else [])
+    return {name: "\n\n".join(texts) or _NOT_MEASURED for name, texts in parts.items()}
+
+
+def _blocks(results: Results) -> dict[str, str]:
     machine = results.get("machine")
     return {
         "summary": _summary(results),
@@ -109,7 +126,7 @@ def _error(error: float) -> str:
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     if not rows:
-        return "Not measured."
+        return ""
     rule = ["---", *["---:"] * (len(head) - 1)]
     return "\n".join("| " + " | ".join(row) + " |" for row in [head, rule, *rows])
 
@@ -173,7 +190,7 @@ def _latency(results: Results, suite: str) -> str:
         lines.append(["geometric mean", *[""] * len(names), *means])
         head = [f"ms / error, {title}", *[ENTRANTS[name].title for name in names]]
         tables.append(_table(head + [comparison.title for comparison in comparisons], lines))
-    return "\n\n".join(tables) or "Not measured."
+    return "\n\n".join(tables)
 
 
 def _marked_cell(model: str, row: Row, name: str, ours: str) -> str:

@@ -1,3 +1,4 @@
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -16,9 +17,9 @@ def written(tmp_path, **rows):
     for model, row in rows.items():
         results.merge(row, "latency", model, "1")
     page.write_text("Before.\n<!-- classic -->\nstale\n<!-- /classic -->\nAfter.\n")
-    report.write(results, page)
+    report.write({"cpu": results}, page)
     text = page.read_text(encoding="utf-8")
-    report.write(results, page)
+    report.write({"cpu": results}, page)
     assert page.read_text(encoding="utf-8") == text
     return text
 
@@ -45,6 +46,22 @@ def test_only_fast_may_be_inexact_and_keep_its_speed_up(tmp_path):
     text = written(tmp_path, unet=row | {"openvino-default": result(3, 0.1)})
     assert "| recent, 8 models" not in text
     assert "fast over the best peer | **3.00x" in text and "default | **1.50x" in text
+
+
+def test_a_block_names_each_cpu_that_has_figures_for_it(tmp_path):
+    by_cpu = {cpu: Results(tmp_path / f"{cpu}.json") for cpu in ("new", "old")}
+    by_cpu["new"].merge({"lanewise": result(1), "mnn": result(3)}, "latency", "resnet18", "1")
+    by_cpu["old"].merge({"lanewise": result(2), "mnn": result(4)}, "latency", "unet", "1")
+    report.write(by_cpu, tmp_path / "page.md")
+    blocks = dict(re.findall(r"<!-- (\S+) -->\n(.*?)\n<!--", (tmp_path / "page.md").read_text("utf-8"), re.S))
+    assert re.findall(r"On `(\w+)`|\*\*([\d.]+)x", blocks["summary"]) == [
+        ("new", ""),
+        ("", "3.00"),
+        ("old", ""),
+        ("", "2.00"),
+    ]
+    assert "`old`" not in blocks["classic"] and "`new`" not in blocks["recent"]
+    assert blocks["quantised"] == "Not measured."
 
 
 def test_noise_that_both_entrants_meet_does_not_widen_the_interval():
