@@ -74,7 +74,7 @@ class Model:
     def profile(self, feeds: Mapping[str, ArrayLike]) -> "tuple[StepProfile, ...]":
         """Runs the model several times, and reports on its steps, its fallbacks and Python's share."""
         profile_calls = imported("lanewise.api.profiler").profile_calls
-        return tuple(profile_calls(partial(self.run, feeds), partial(self._run, feeds)))
+        return tuple(profile_calls(feeds, partial(self.run, feeds), partial(self._run, feeds)))
 
     def close(self) -> None:
         """Frees the model's memory, as soon as the calls that are under way have returned."""

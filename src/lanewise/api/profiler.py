@@ -2,10 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lanewise.api.roofline import peak_bandwidth, peak_flops
 from lanewise.api.runner import PartRunner
@@ -48,7 +49,7 @@ class _Stopwatch(PartRunner):
 
     def __init__(self) -> None:
         self.programs: list[tuple[Subgraph, CompiledPlan, list[float]]] = []
-        self.fallbacks: list[tuple[Fallback, tuple[int, ...], float]] = []
+        self.fallbacks: list[tuple[Fallback, StepProfile, float]] = []
 
     def native(self, part: Subgraph, program: Program, arrays: Sequence[Array]) -> None:
         times: list[float] = []
@@ -67,7 +68,9 @@ class _Stopwatch(PartRunner):
     def fallback(self, part: Fallback, arrays: Sequence[Array]) -> Sequence[Array]:
         start = time.perf_counter()
         results = part.run(arrays)
-        self.fallbacks.append((part, getattr(results[0], "shape", ()), time.perf_counter() - start))
+        seconds = time.perf_counter() - start
+        step = _in_python((part.label,), f"{part.operator} in NumPy", arrays, results)
+        self.fallbacks.append((part, step, seconds))
         return results
 
     def seconds(self) -> dict[Hashable, float]:
@@ -86,9 +89,9 @@ class _Stopwatch(PartRunner):
             for number, step in enumerate(plan.steps):
                 this, key = _untimed(step, plan), (part.outputs, number)
                 found[key] = _together(found[key], this) if key in found else this
-        for fallback, shape, _ in self.fallbacks:
-            kernel = f"{fallback.operator} in NumPy"
-            found.setdefault(fallback.outputs, StepProfile((fallback.label,), kernel, shape, 0, 0, 0, 0))
+        for fallback, this, _ in self.fallbacks:
+            key = fallback.outputs
+            found[key] = _together(found[key], this) if key in found else this
         return found
 
 
@@ -107,14 +110,29 @@ def _untimed(step: StepInfo, plan: CompiledPlan) -> StepProfile:
     )
 
 
+def _in_python(
+    nodes: tuple[str, ...], kernel: str, inputs: Iterable[object], outputs: Sequence[object]
+) -> StepProfile:
+    """A fallback's operand can be a sequence or absent, and then has no shape or bytes."""
+    size = sum([getattr(array, "nbytes", 0) for array in (*inputs, *outputs)])
+    shape = getattr(outputs[0], "shape", ())
+    return StepProfile(nodes, kernel, shape, seconds=0, flops=0, bytes=size, limit_seconds=0)
+
+
 def _together(a: StepProfile, b: StepProfile) -> StepProfile:
     limit = a.limit_seconds + b.limit_seconds
     return replace(a, flops=a.flops + b.flops, bytes=a.bytes + b.bytes, limit_seconds=limit)
 
 
-def profile_calls(call: Callable[[], object], call_with: Callable[[PartRunner], object]) -> list[StepProfile]:
+def profile_calls(
+    feeds: Mapping[str, ArrayLike],
+    call: Callable[[], object],
+    call_with: Callable[[PartRunner], Mapping[str, Array]],
+) -> list[StepProfile]:
     """The steps of generated code, then the fallbacks, and last whatever else a plain call takes."""
-    call_with(first := _Stopwatch())  # which may compile
+    outputs = call_with(first := _Stopwatch())  # which may compile
+    ends = (*[f"input {name!r}" for name in feeds], *[f"output {name!r}" for name in outputs])
+    python = _in_python(ends, "Python", feeds.values(), [*outputs.values()])
     steps = first.untimed_steps()
     wholes: list[float] = []
     runs: list[list[float]] = []
@@ -132,7 +150,6 @@ def profile_calls(call: Callable[[], object], call_with: Callable[[PartRunner], 
     in_python = max(whole - float(np.percentile(np.sum(runs, axis=1), 10)), _SHORTEST)
     times = np.maximum(np.percentile(runs, 10, axis=0), _SHORTEST)
     times = np.append(times * max(whole - in_python, _SHORTEST) / max(times.sum(), _SHORTEST), in_python)
-    python = StepProfile((), "Python", (), 0, 0, 0, 0)
     return [
         replace(step, seconds=t) for step, t in zip([*steps.values(), python], times.tolist(), strict=True)
     ]
