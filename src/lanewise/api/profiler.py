@@ -90,8 +90,8 @@ class _Stopwatch(PartRunner):
                 this, key = _untimed(step, plan), (part.outputs, number)
                 found[key] = _together(found[key], this) if key in found else this
         for fallback, this, _ in self.fallbacks:
-            key = fallback.outputs
-            found[key] = _together(found[key], this) if key in found else this
+            earlier = found.get(fallback.outputs)
+            found[fallback.outputs] = _together(earlier, this) if earlier else this
         return found
 
 
@@ -131,9 +131,10 @@ def profile_calls(
 ) -> list[StepProfile]:
     """The steps of generated code, then the fallbacks, and last whatever else a plain call takes."""
     outputs = call_with(first := _Stopwatch())  # which may compile
-    ends = (*[f"input {name!r}" for name in feeds], *[f"output {name!r}" for name in outputs])
-    python = _in_python(ends, "Python", feeds.values(), [*outputs.values()])
     steps = first.untimed_steps()
+    # Callers count on nodes of the file in every record.
+    last_nodes = [*steps.values()][-1].nodes if steps else ()
+    python = _in_python(last_nodes, "Python", feeds.values(), [*outputs.values()])
     wholes: list[float] = []
     runs: list[list[float]] = []
     deadline = time.perf_counter() + _ENOUGH_SECONDS
