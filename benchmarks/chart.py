@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from html import escape
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BAR = 760, 180, 710, 64, 11
 _COLOURS = ("#1f5fa8", "#e8912d", "#3c9a5f", "#8a5bb5")
 
 
-def chart(speed_ups: Mapping[str, Mapping[str, float]]) -> str:
+@dataclass(frozen=True)
+class Bar:
+    value: float
+    remark: str  # follows the figure
+
+
+def chart(speed_ups: Mapping[str, Mapping[str, Bar]]) -> str:
     """Bars for `speed_ups[series][group]`, with a line where lanewise and the best peer are level."""
     groups = list(dict.fromkeys(group for series in speed_ups.values() for group in series))
-    halves = math.ceil(2 * max(1, *(value for series in speed_ups.values() for value in series.values())))
+    halves = math.ceil(2 * max(1, *(bar.value for series in speed_ups.values() for bar in series.values())))
     pitch = (_BAR + 1) * len(speed_ups) + 8
     unit, bottom = (_RIGHT - _LEFT) / (halves / 2), _TOP + pitch * len(groups)
     parts = [
@@ -32,8 +39,9 @@ def chart(speed_ups: Mapping[str, Mapping[str, float]]) -> str:
         colour, x = _COLOURS[index % len(_COLOURS)], _LEFT + 130 * index
         parts.append(f'<rect x="{x}" y="38" width="{_BAR}" height="{_BAR}" fill="{colour}"/>')
         parts.append(f'<text x="{x + 16}" y="48">{escape(name)}</text>')
-        for group, value in series.items():
-            y, width = _TOP + groups.index(group) * pitch + index * (_BAR + 1), unit * value
+        for group, bar in series.items():
+            y, width = _TOP + groups.index(group) * pitch + index * (_BAR + 1), unit * bar.value
+            label = f"{bar.value:.2f}<tspan>{escape(bar.remark)}</tspan>"
             parts.append(f'<rect x="{_LEFT}" y="{y}" width="{width:.1f}" height="{_BAR}" fill="{colour}"/>')
-            parts.append(f'<text x="{_LEFT + width + 4:.1f}" y="{y + 9}" font-size="10">{value:.2f}</text>')
+            parts.append(f'<text x="{_LEFT + width + 4:.1f}" y="{y + 9}" font-size="10">{label}</text>')
     return "\n".join([*parts, "</svg>\n"])

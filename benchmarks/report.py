@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.chart import chart
+from benchmarks.chart import Bar, chart
 from benchmarks.compiling import NARROW, WIDE
 from benchmarks.entrants import ENTRANTS
 from benchmarks.ratios import (
@@ -76,9 +76,11 @@ def write(by_cpu: Mapping[str, Results], page: Path) -> None:
         page.with_suffix(".svg").write_text(chart(means), encoding="utf-8")
 
 
-def _means(results: Results, threads: str) -> dict[str, float]:
+def _means(results: Results, threads: str) -> dict[str, Bar]:
     return {
-        f"{comparison.suite} suite, {comparison.arithmetic}": mean_ratio([*ratios.values()]).value
+        f"{comparison.suite} suite, {comparison.arithmetic}": Bar(
+            mean_ratio([*ratios.values()]).value, _if_partial(len(ratios), len(SUITES[comparison.suite]))
+        )
         for comparison in COMPARISONS
         if comparison.rival is None and (ratios := comparison.speed_ups(results, threads))
     }
@@ -167,7 +169,11 @@ def _mean_and_lowest(ratios: Sequence[Ratio], models: int) -> str:
     if not ratios:
         return ""
     text = f"**{mean_ratio(ratios)}**, lowest {min(ratio.value for ratio in ratios):.2f}x"
-    return text if len(ratios) == models else f"{text}, on only {len(ratios)}"
+    return text + _if_partial(len(ratios), models)
+
+
+def _if_partial(raced: int, models: int) -> str:
+    return "" if raced == models else f", on only {raced}"
 
 
 def _latency(results: Results, suite: str) -> str:
@@ -269,16 +275,14 @@ def _memory(results: Results) -> str:
 
 
 def _ocr(results: Results) -> str:
-    titles, page = {"lanewise": "lanewise", "reference": "ONNX Runtime"}, results.get("pages")
-    rows = [
-        [
-            titles[label],
-            f"{page[label] * 1e3:.0f}" if page else "",
-            f"{r['shapes']:.1f}",
-            *[f"{r[k] / 1e6:.0f}" for k in ("halfway", "end")],
-        ]
-        for label, r in results.get("ocr").items()
-    ]
+    rows = []
+    for label, title in {"lanewise": "lanewise", "reference": "ONNX Runtime"}.items():
+        page, run = results.get("pages").get(label), results.get("ocr").get(label)
+        cells = [f"{page * 1e3:.0f}" if page else "", "", "", ""]
+        if run:
+            cells[1:] = [f"{run['shapes']:.1f}", f"{run['halfway'] / 1e6:.0f}", f"{run['end'] / 1e6:.0f}"]
+        if any(cells):
+            rows.append([title, *cells])
     return _table(["2 threads", "a new page, ms", "200 shapes, s", "MB after 100", "MB after 200"], rows)
 
 

@@ -39,6 +39,7 @@ def test_rivals_are_from_the_same_race_and_may_be_wrong_but_not_garbage(tmp_path
     assert "**4.00x ±0.0%**, lowest 2.00x, on only 2 |  | 1 to 2 |" in text
     assert text.startswith("Before.\n") and "<!-- /classic -->\nAfter.\n" in text and "stale" not in text
     assert "4.00" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
+    assert ", on only 2" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
 
 
 def test_only_fast_may_be_inexact_and_keep_its_speed_up(tmp_path):
@@ -62,6 +63,14 @@ def test_a_block_names_each_cpu_that_has_figures_for_it(tmp_path):
     ]
     assert "`old`" not in blocks["classic"] and "`new`" not in blocks["recent"]
     assert blocks["quantised"] == "Not measured."
+
+
+def test_times_of_pages_show_without_the_run_of_shapes(tmp_path):
+    results = Results(tmp_path / "results.json")
+    results.merge({"lanewise": 0.2, "reference": 0.5}, "pages")
+    report.write({"cpu": results}, tmp_path / "page.md")
+    rows = "| lanewise | 200 |  |  |  |\n| ONNX Runtime | 500 |  |  |  |"
+    assert rows in (tmp_path / "page.md").read_text("utf-8")
 
 
 def test_noise_that_both_entrants_meet_does_not_widen_the_interval():
