@@ -184,6 +184,32 @@ def test_ctrl_c_at_any_moment_leaves_the_model_usable(dynamic, script):
     assert script(code, dynamic) == "False\n"
 
 
+def test_ctrl_c_at_each_moment_of_a_call_frees_the_pool(either, script):
+    code = """
+        from lanewise.runtime.pool import process_pool
+        model = lanewise.load(path, 2)
+        expected = model(x)
+        def interrupted(moment):
+            moments = iter(range(moment))
+            def strike(frame, event, argument):  # Python runs handlers on entry and after a built-in's call
+                if event in ("call", "c_return") and next(moments, None) is None:
+                    raise KeyboardInterrupt
+            try:
+                sys.setprofile(strike)
+                model(x)
+                sys.setprofile(None)
+            except KeyboardInterrupt:
+                return True
+        moment = 0
+        while interrupted(moment):
+            assert not process_pool()._owner._is_owned(), f"the pool stays taken after moment {moment}"
+            assert np.array_equal(model(x), expected)
+            moment += 1
+        print(moment)
+    """
+    assert int(script(code, either)) > 10
+
+
 def test_exit_with_calls_under_way(fixed, script):
     code = """
         model = lanewise.load(path, 2)

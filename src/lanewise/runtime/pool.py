@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from lanewise.errors import ignoring
+from lanewise.errors import ignoring, reraise_from_signal_handler
 from lanewise.executable.table import MOST_THREADS, YIELD_FUNCTION, control_bytes
 from lanewise.forking import after_fork
 from lanewise.runtime.memory import address_of, pages
@@ -33,8 +33,10 @@ class ThreadPool:
 
     def run(self, walk: Callable[..., None], arguments: tuple[object, ...], serve: int, threads: int) -> None:
         """Calls `walk` with its `arguments` and the control block. New workers run the code at `serve`."""
+        if threads == 1:
+            return walk(*arguments, None)
         try:
-            if threads == 1 or not self._owner.acquire(False):
+            if not self._owner.acquire(False):
                 return walk(*arguments, None)
             if len(self._wakers) < threads - 1:
                 self._grow(_ServeFunction(serve), threads)
@@ -43,9 +45,12 @@ class ThreadPool:
                     waker.release()
             return walk(*arguments, self._address)
         finally:
-            # Ctrl-C can strike between taking the lock and noting that it was taken, so ask the lock.
-            if self._owner._is_owned():  # type: ignore[attr-defined]
+            # Ctrl-C can strike after any call, so none may come before the release. An RLock refuses
+            # a thread that does not hold it.
+            try:
                 self._owner.release()
+            except RuntimeError as error:
+                reraise_from_signal_handler(error)
 
     def _grow(self, serve: Callable[..., None], threads: int) -> None:
         spins, durations = 2000, []
