@@ -15,6 +15,16 @@ def test_threads(monkeypatch):
             settings.thread_count()
 
 
+def test_the_cache_switch(monkeypatch, tmp_path):
+    monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path))
+    for text, folder in (("", tmp_path), ("on", tmp_path), (" OFF ", None)):
+        monkeypatch.setenv("LANEWISE_CACHE", text)
+        assert settings.cache_folder() == folder
+    monkeypatch.setenv("LANEWISE_CACHE", "0")
+    with pytest.raises(lanewise.InputError, match="LANEWISE_CACHE must be 'on' or 'off', not '0'"):
+        settings.cache_folder()
+
+
 def test_targets(monkeypatch):
     monkeypatch.setenv("LANEWISE_TARGET", settings.usable_targets()[-1].upper())
     assert settings.host_target().name == settings.usable_targets()[-1]

@@ -50,8 +50,10 @@ def _choice(name: str, value: object, known: tuple[str, ...], default: str) -> s
     return known[known.index(value)]
 
 
-def cache_folder() -> Path:
-    """LANEWISE_CACHE_DIR, else the user's cache folder."""
+def cache_folder() -> Path | None:
+    """None if LANEWISE_CACHE is off, else LANEWISE_CACHE_DIR, else the user's cache folder."""
+    if _choice("cache", None, ("on", "off"), default="on") == "off":
+        return None
     folder = os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise")
     return Path(os.path.expanduser(folder))
 

@@ -26,10 +26,10 @@ _mapped: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictiona
 
 def snapshot(path: Path) -> Contents:
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size > _LARGEST_IN_MEMORY:
+        if os.fstat(file.fileno()).st_size > _LARGEST_IN_MEMORY and (folder := cache_folder()):
             with ignoring(OSError, ValueError):  # the cache is optional, and may be full
-                cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-                with tempfile.TemporaryFile(dir=cache_folder()) as copy:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with tempfile.TemporaryFile(dir=folder) as copy:
                     shutil.copyfileobj(file, copy, 1 << 20)
                     copy.flush()
                     mapping = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
