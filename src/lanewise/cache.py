@@ -1,13 +1,17 @@
 """Compiled code and compiled models on disk. Whatever is wrong with an entry costs only a compile.
 
-An entry is a checksum and then its contents. Contents get executed, so only the user's own files are read.
+An entry is a label, a checksum and then its contents. Contents get executed, so only the user's own files are
+read. The folder may hold other files with the same suffix, so a file is removed only if it proves to be ours.
 """
 
+import hashlib
 import os
+import re
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from io import BufferedReader
 from typing import Any
 
 import numpy as np
@@ -18,7 +22,8 @@ from lanewise.settings import cache_folder
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 MOST_BYTES = 2 << 30
-_SUFFIX, _UNFINISHED = ".lanewise", "unfinished-"  # the folder may hold other files, which are left alone
+_SUFFIX, _UNFINISHED = ".lanewise", "unfinished-"
+_MAGIC = b"lanewise cache entry\0"
 _CHECKSUM_BYTES = 16
 _LEAST_CHARGE = 1 << 16  # for an entry, which bounds their number as well
 _ABANDONED_SECONDS = 3600
@@ -48,11 +53,19 @@ def _source_stamp() -> str:
 SOURCE_STAMP = _source_stamp()  # taken on import, because an upgrade may replace the files later
 
 
+def _label(name: str) -> bytes:
+    return _MAGIC + os.fsencode(name) + b"\0"
+
+
+def _digest(name: str) -> Any:
+    return xxhash.xxh3_128(os.fsencode(name))
+
+
 def _checksum(name: str, *pieces: Any) -> bytes:
-    digest = xxhash.xxh3_128(name.encode())
+    digest = _digest(name)
     for piece in pieces:
         digest.update(piece)
-    return digest.digest()
+    return bytes(digest.digest())
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -61,14 +74,14 @@ def _is_private(status: os.stat_result) -> bool:
 
 def read(name: str, allocate: Callable[[int], Any] = bytearray) -> Any:
     """The contents, in a buffer from `allocate`, or None."""
-    path = os.path.join(cache_folder(), name + _SUFFIX)
-    with (
-        ignoring(OSError),
-        open(path, "rb", opener=lambda p, how: os.open(p, how | _NO_LINK_OR_WAIT)) as file,
-    ):
+    if (folder := cache_folder()) is None:
+        return None
+    path, label = os.path.join(folder, name + _SUFFIX), _label(name)
+    with ignoring(OSError), _opened(path) as file:
         status = os.fstat(file.fileno())
-        if _is_private(status) and _CHECKSUM_BYTES < status.st_size <= MOST_BYTES:
-            checksum, contents = file.read(_CHECKSUM_BYTES), allocate(status.st_size - _CHECKSUM_BYTES)
+        size = status.st_size - len(label) - _CHECKSUM_BYTES
+        if _is_private(status) and 0 < size <= MOST_BYTES and file.read(len(label)) == label:
+            checksum, contents = file.read(_CHECKSUM_BYTES), allocate(size)
             file.readinto(contents)
             if checksum == _checksum(name, contents):
                 with ignoring(OSError):
@@ -77,11 +90,15 @@ def read(name: str, allocate: Callable[[int], Any] = bytearray) -> Any:
     return None
 
 
+def _opened(path: str) -> BufferedReader:
+    return open(path, "rb", opener=lambda p, how: os.open(p, how | _NO_LINK_OR_WAIT))
+
+
 def write(name: str, *pieces: Any) -> None:
     """The contents are these contiguous buffers, end to end."""
     global _allowance
     folder, size = cache_folder(), sum([memoryview(piece).nbytes for piece in pieces])
-    if size > MOST_BYTES // 2:
+    if folder is None or size > MOST_BYTES // 2:
         return
     with ignoring(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,7 +109,7 @@ def write(name: str, *pieces: Any) -> None:
         descriptor, unfinished = tempfile.mkstemp(_SUFFIX, _UNFINISHED, folder)
         try:
             with open(descriptor, "wb") as file:
-                file.writelines([_checksum(name, *pieces), *pieces])
+                file.writelines([_label(name), _checksum(name, *pieces), *pieces])
             os.replace(unfinished, folder / (name + _SUFFIX))
         except BaseException:
             os.unlink(unfinished)
@@ -100,20 +117,53 @@ def write(name: str, *pieces: Any) -> None:
 
 
 def entries() -> dict[str, os.stat_result]:
-    """By path, the most recently used first."""
+    """The files that this release or an earlier one wrote, by path."""
+    return {path: status for path, status in _candidates().items() if _is_ours(path, status)}
+
+
+def _candidates() -> dict[str, os.stat_result]:
+    """The files with our suffix by path, the least recently used first."""
+    if (folder := cache_folder()) is None:
+        return {}
     found = {}
-    with ignoring(FileNotFoundError, NotADirectoryError), os.scandir(cache_folder()) as folder:
-        for entry in folder:
+    with ignoring(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
+        for entry in listing:
             with ignoring(FileNotFoundError):  # another process has just removed it
                 if entry.name.endswith(_SUFFIX) and entry.is_file(follow_symlinks=False):
                     found[entry.path] = entry.stat()
-    return dict(sorted(found.items(), key=lambda item: -item[1].st_mtime))
+    return dict(sorted(found.items(), key=lambda item: item[1].st_mtime))
+
+
+def _is_ours(path: str, status: os.stat_result) -> bool:
+    name = os.path.basename(path).removesuffix(_SUFFIX)
+    with ignoring(OSError), _opened(path) as file:
+        start = file.read(len(_label(name)))
+        if start.startswith(_MAGIC):
+            return start == _label(name) or name.startswith(_UNFINISHED)
+        if _is_abandoned(path, status):
+            # It is empty, or an earlier release began it. Those wrote no label, and a part of the contents
+            # has no checksum, so it must have both the name and the permissions that mkstemp gives.
+            is_temporary = re.fullmatch(_UNFINISHED + "[a-z0-9_]{8}", name) and not status.st_mode & 0o177
+            return not start or bool(is_temporary)
+        if _CHECKSUM_BYTES < status.st_size <= MOST_BYTES:  # an earlier release's entry has no label
+            file.seek(0)
+            checksum = file.read(_CHECKSUM_BYTES)
+            return checksum == bytes(hashlib.file_digest(file, lambda: _digest(name)).digest())
+    return False
+
+
+def _is_abandoned(path: str, status: os.stat_result) -> bool:
+    is_unfinished = os.path.basename(path).startswith(_UNFINISHED)
+    return is_unfinished and time.time() - status.st_mtime > _ABANDONED_SECONDS
 
 
 def _trim(room: int) -> None:
-    for path, status in entries().items():
-        room -= max(status.st_size, _LEAST_CHARGE)
-        unfinished = os.path.basename(path).startswith(_UNFINISHED)
-        if room < 0 or (unfinished and time.time() - status.st_mtime > _ABANDONED_SECONDS):
-            with ignoring(OSError):
-                os.unlink(path)
+    """Opens only the files whose turn it is, because there may be thousands."""
+    candidates = _candidates()
+    excess = sum([max(status.st_size, _LEAST_CHARGE) for status in candidates.values()]) - room
+    for path, status in candidates.items():
+        if excess > 0 or _is_abandoned(path, status):
+            excess -= max(status.st_size, _LEAST_CHARGE)
+            if _is_ours(path, status):
+                with ignoring(OSError):
+                    os.unlink(path)

@@ -8,6 +8,7 @@ import typer
 
 from lanewise.cache import MOST_BYTES, entries
 from lanewise.cli.terminal import show, show_table
+from lanewise.errors import InputError
 from lanewise.settings import cache_folder
 from lanewise.tools.text import counted
 
@@ -24,13 +25,18 @@ def cache(action: Annotated[Action, typer.Argument(metavar="info|clear", help="W
       lanewise cache info
       lanewise cache clear
     """
+    if (folder := cache_folder()) is None:
+        if action is Action.CLEAR:
+            raise InputError("the cache is off, so nothing was removed; unset LANEWISE_CACHE to clear it")
+        show("the cache is off (LANEWISE_CACHE=off)")
+        return
     found = entries()
     total = f"{sum(status.st_size for status in found.values()) / 1e6:.1f} MB"
     files = counted(len(found), "file")
     if action is Action.CLEAR:
         for path in found:
             Path(path).unlink(missing_ok=True)
-        show(f"removed {files}, {total}, from {cache_folder()}")
+        show(f"removed {files}, {total}, from {folder}")
     else:
         size = f"{total} of at most {MOST_BYTES / 1e6:.0f} MB"
-        show_table(("", ""), [("folder", cache_folder()), ("holds", files), ("size", size)])
+        show_table(("", ""), [("folder", folder), ("holds", files), ("size", size)])
