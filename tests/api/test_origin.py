@@ -45,10 +45,10 @@ def test_a_pickle_names_one_function_and_holds_only_builtins(fixed):
             return lambda *arguments: arguments
 
     model = lanewise.load(fixed, np.int64(2), limits=lanewise.Limits(nodes=99))
-    version, files, options = Spy(io.BytesIO(pickle.dumps(model))).load()
-    assert (named, version, files) == (["lanewise._unpickle"], 1, {None: fixed.read_bytes()})
+    version, files, options, used = Spy(io.BytesIO(pickle.dumps(model))).load()
+    assert (named, version, files, used) == (["lanewise._unpickle"], 2, {None: fixed.read_bytes()}, False)
     assert (options["threads"], options["fallback"], options["limits"]["nodes"]) == (2, "warn", 99)
-    for newer in ((2, files, options, "more"), (1, files, options | {"unheard_of": 1})):
+    for newer in ((3, files, options), (2, files, options | {"unheard_of": 1}, used)):
         with pytest.raises(lanewise.ModelError, match="newer lanewise"):
             lanewise._unpickle(*newer)
 

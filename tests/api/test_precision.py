@@ -80,11 +80,11 @@ def test_it_travels_in_a_pickle(here, there, monkeypatch):
 
 
 def test_a_pickle_without_it_follows_the_environment(monkeypatch):
-    version, files, options = pickle_arguments(lanewise.load(MODEL, precision="fast")._state())
+    _, files, options, _ = pickle_arguments(lanewise.load(MODEL, precision="fast")._state())
     del options["precision"]
-    assert precision_of(lanewise._unpickle(version, files, options)(X)) == "float32"
+    assert precision_of(lanewise._unpickle(1, files, options)(X)) == "float32"
     monkeypatch.setenv("LANEWISE_PRECISION", "fast")
-    assert precision_of(lanewise._unpickle(version, files, options)(X)) == "fast"
+    assert precision_of(lanewise._unpickle(1, files, options)(X)) == "fast"
 
 
 def test_both_precisions_share_their_kernels():

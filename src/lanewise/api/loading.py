@@ -11,6 +11,7 @@ from lanewise import cache, settings
 from lanewise.api.origin import Origin
 from lanewise.api.plans import PlanKey, Plans
 from lanewise.api.repeating import CheckedCall
+from lanewise.api.state import SingleCall
 from lanewise.api.stored import StoredModel
 from lanewise.errors import InputError, ModelError, refusing, reraise_from_signal_handler
 from lanewise.executable.model import CompiledPart, Template, Wiring
@@ -47,12 +48,15 @@ class LoadOptions:
     precision: Precision | None = None
     signature: str | None = None
     shapes: DeclaredShapes | None = None
+    state: Literal["reset"] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.limits, Limits):
             raise InputError(f"limits must be a lanewise.Limits, not {type(self.limits).__name__}")
         if not isinstance(self.signature, str | None):
             raise InputError(f"signature must be a str, not {type(self.signature).__name__}")
+        if not isinstance(self.state, str | None) or self.state not in ("reset", None):
+            raise InputError(f"state must be 'reset' or None, not {self.state!r}")
 
 
 class _LazyParser:
@@ -97,9 +101,8 @@ class LoadedModel:
         self._parser, self._workspaces = _LazyParser(origin, options), Workspaces()
         self._plans: dict[tuple[str, ...], Plans] = {}
         self._constants: PackedConstants | None = None
-        self._stored = StoredModel(
-            (cache.SOURCE_STAMP, origin.digests[None], self.target, replace(options, threads=self.threads))
-        )
+        compiled_for = replace(options, threads=self.threads, state=None)
+        self._stored = StoredModel((cache.SOURCE_STAMP, origin.digests[None], self.target, compiled_for))
         with applying(options.limits):
             stored = self._stored.read(origin)
             if stored and stored[0].parts:
@@ -114,6 +117,7 @@ class LoadedModel:
             for part in stored:
                 self._plans_of(subgraphs[part.position]).add(part.signature, part.template)
             self._compile_fixed_part()
+        self.single_call = SingleCall() if self.interface.has_state and options.state is None else None
         if not stored:
             trim_heap()
 
@@ -135,7 +139,7 @@ class LoadedModel:
     def is_repeatable(self) -> bool:
         """Whether one program, chosen by shapes alone, takes the caller's arrays and gives the results."""
         (part, *others), inputs, outputs = self.parts, self.interface.inputs, self.interface.outputs
-        if others or not isinstance(part, Subgraph) or part.by_value:
+        if others or not isinstance(part, Subgraph) or part.by_value or self.single_call:
             return False
         return (
             len(part.inputs) == len(inputs)

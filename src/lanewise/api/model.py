@@ -59,7 +59,7 @@ class Model:
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the model's order. The caller owns the arrays."""
         last_call = self._state().last_call
-        return (last_call and last_call.repeat(feeds)) or self._run(feeds, _PLAIN)
+        return (last_call and last_call.repeat(feeds)) or self._run_guarded(feeds)
 
     def __call__(self, *arrays: ArrayLike) -> Any:
         """Takes the inputs in order, and returns the output, or a tuple if there are several."""
@@ -74,7 +74,9 @@ class Model:
     def profile(self, feeds: Mapping[str, ArrayLike]) -> "tuple[StepProfile, ...]":
         """Runs the model several times, and reports on its steps, its fallbacks and Python's share."""
         profile_calls = imported("lanewise.api.profiler").profile_calls
-        return tuple(profile_calls(feeds, partial(self.run, feeds), partial(self._run, feeds)))
+        call_with = partial(self._run, feeds)
+        plain_call = partial(call_with, _PLAIN) if self._state().single_call else partial(self.run, feeds)
+        return tuple(profile_calls(feeds, plain_call, call_with))
 
     def close(self) -> None:
         """Frees the model's memory, as soon as the calls that are under way have returned."""
@@ -98,6 +100,13 @@ class Model:
         if (state := self._open) is None:
             raise LanewiseError("the model has been closed")
         return state
+
+    def _run_guarded(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        single_call = self._state().single_call
+        outputs = self._run(feeds, _PLAIN)
+        if single_call:
+            single_call.use()  # only now, because a call that is refused does not count
+        return outputs
 
     def _run(self, feeds: Mapping[str, ArrayLike], runner: PartRunner) -> dict[str, Array]:
         loaded = self._state()
@@ -127,6 +136,7 @@ def load(
     *,
     signature: str | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    state: Literal["reset"] | None = None,
     precision: Precision | None = None,
     fallback: Literal["warn", "error"] | None = None,
     limits: Limits = Limits(),  # noqa: B008
@@ -137,9 +147,10 @@ def load(
     `fallback` is "error". A model that asks for more than `limits` allow is refused.
     With `precision` "fast", float layers use 16-bit products where those are quicker.
     `signature` picks one of a TFLite file's signatures, and `shapes` replaces the shapes that inputs declare.
+    A model with state, such as a TFLite LSTM, takes one call, or with `state` "reset" starts each from zero.
     """
     declared = None if shapes is None else checked_shapes(shapes)
-    options = LoadOptions(threads, settings.fallback(fallback), limits, precision, signature, declared)
+    options = LoadOptions(threads, settings.fallback(fallback), limits, precision, signature, declared, state)
     with applying(limits):
         loaded = LoadedModel(Origin(*find_model(model)), options)
     if slow := sorted({part.operator for part in parts_of_kind(Fallback, loaded.parts)}):

@@ -91,6 +91,7 @@ class Interface:
     optional_inputs: tuple[TensorInfo, ...] = ()  # they have defaults in the file
     metadata: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
+    has_state: bool = False  # its own engine would carry values between calls, where ours start from zero
 
     @property
     def declared(self) -> dict[str, TensorInfo]:

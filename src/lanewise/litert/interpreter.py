@@ -167,4 +167,5 @@ class Interpreter:
 
 
 def _load(data: Contents, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> Model:
-    return load(bytes(data), threads, signature=signature, shapes=shapes)
+    """`SubgraphTensors` has its own guard on state, which `reset_all_variables` lifts."""
+    return load(bytes(data), threads, signature=signature, shapes=shapes, state="reset")

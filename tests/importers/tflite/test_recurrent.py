@@ -38,7 +38,7 @@ def test_float_layers(options):
 
 def test_every_call_starts_from_zero():
     net, _ = lstm(fusedActivationFunction=4)
-    model, expected = lanewise.load(net.model()), litert_session(net.model())(net.feeds)
+    model, expected = lanewise.load(net.model(), state="reset"), litert_session(net.model())(net.feeds)
     for _ in range(2):
         assert_same(model.run(net.feeds), expected)
 

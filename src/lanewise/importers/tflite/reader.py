@@ -48,8 +48,9 @@ _OPTION_TABLES = {
 
 def read_tflite(data: Contents, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
     reader = _Reader(data, signature)
-    source = source_of(reader.parsed().with_shapes(shapes), may_fall_back)
-    return with_outputs_named(source)
+    parsed = reader.parsed().with_shapes(shapes)
+    has_state = any(reader.tensors[name].table.IsVariable() for name in parsed.constants)
+    return with_outputs_named(replace(source_of(parsed, may_fall_back), has_state=has_state))
 
 
 @cache

@@ -1,0 +1,27 @@
+"""Guards a model with state, such as a TFLite LSTM, for which lanewise keeps none between calls.
+
+The file does not say whether calls are frames of one stream or separate sequences. Starting from zero is
+right for the first call either way.
+"""
+
+import threading
+
+from lanewise.errors import InputError
+
+
+class SingleCall:
+    """Lets one call return its results, whichever thread makes it."""
+
+    def __init__(self) -> None:
+        self._used = threading.Lock()  # taken once and never released
+
+    @property
+    def is_used(self) -> bool:
+        return self._used.locked()
+
+    def use(self) -> None:
+        if not self._used.acquire(blocking=False):
+            raise InputError(
+                "the model has state, and lanewise cannot carry that from one call to the next. "
+                'If every call should start from zero, load the model with state="reset"'
+            )

@@ -1,0 +1,137 @@
+"""A model with state takes one call, unless every call is to start from zero."""
+
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lanewise
+from lanewise.api.pickling import pickle_arguments
+from lanewise.importers import read_model
+from tests.importers.agreement import assert_same
+from tests.importers.tflite.test_recurrent import lstm
+from tests.support.onnx_models import noise
+from tests.support.tflite_models import LiteNet, litert_session
+
+
+@pytest.fixture(scope="module")
+def net():
+    return lstm(fusedActivationFunction=4)[0]
+
+
+@pytest.fixture(scope="module")
+def from_zero(net):
+    return litert_session(net.model())(net.feeds)
+
+
+def assert_refuses_a_call(model, feeds):
+    with pytest.raises(lanewise.InputError, match='state="reset"'):
+        model.run(feeds)
+
+
+def assert_takes_one_call(model, feeds, expected):
+    assert_same(model.run(feeds), expected)
+    for _ in range(2):
+        assert_refuses_a_call(model, feeds)
+
+
+def test_a_second_call_is_refused_whether_or_not_the_model_was_cached(net, from_zero, tmp_path, monkeypatch):
+    (path := tmp_path / "lstm.tflite").write_bytes(net.model())
+    assert_takes_one_call(lanewise.load(path), net.feeds, from_zero)
+    monkeypatch.delattr("lanewise.api.origin.parse_model")
+    assert_takes_one_call(lanewise.load(path), net.feeds, from_zero)
+    model = lanewise.load(path, state="reset")
+    for _ in range(3):
+        assert_same(model.run(net.feeds), from_zero)
+
+
+def test_a_refused_call_and_a_profile_do_not_count(net, from_zero):
+    model = lanewise.load(net.model())
+    with pytest.raises(lanewise.InputError, match="is missing"):
+        model.run({})
+    assert model.profile(net.feeds)
+    assert_takes_one_call(model, net.feeds, from_zero)
+
+
+def test_one_of_several_simultaneous_calls_returns(net):
+    model, barrier = lanewise.load(net.model()), threading.Barrier(4)
+
+    def call():
+        barrier.wait()
+        return model.run(net.feeds)
+
+    with ThreadPoolExecutor(4) as pool:
+        errors = [future.exception() for future in [pool.submit(call) for _ in range(4)]]
+    assert sorted(type(error).__name__ for error in errors) == ["InputError"] * 3 + ["NoneType"]
+
+
+def test_a_pickle_keeps_the_choice_and_whether_the_call_was_made(net, from_zero):
+    model = lanewise.load(net.model())
+    before = pickle.dumps(model)
+    model.run(net.feeds)
+    assert_refuses_a_call(pickle.loads(pickle.dumps(model)), net.feeds)
+    assert_takes_one_call(pickle.loads(before), net.feeds, from_zero)
+    resetting = pickle.loads(pickle.dumps(lanewise.load(net.model(), state="reset")))
+    for _ in range(2):
+        assert_same(resetting.run(net.feeds), from_zero)
+
+
+def test_a_pickle_of_version_1_resets(net, from_zero):
+    _, files, options, *_ = pickle_arguments(lanewise.load(net.model())._state())
+    del options["state"]
+    model = pickle.loads(pickle.dumps(lanewise._unpickle(1, files, options)))
+    for _ in range(2):
+        assert_same(model.run(net.feeds), from_zero)
+
+
+@pytest.mark.parametrize("state", ["carry", "", True, np.zeros(2)])
+def test_a_bad_choice(net, state):
+    with pytest.raises(lanewise.InputError, match="state must be 'reset' or None"):
+        lanewise.load(net.model(), state=state)
+
+
+def test_only_the_chosen_signature_counts():
+    net, _ = lstm()
+    plain = net.subgraph()
+    x = plain.input(noise(3))
+    plain.returns(y := plain.add("ABS", x))
+    net.signature("stream", {"x": 0}, {"y": net.graph.operators[-1].outputs[0]})
+    net.signature("plain", {"x": x}, {"y": y})
+    net.file.signatureDefs[-1].subgraphIndex = plain.index
+    stream, feeds = lanewise.load(net.model(), signature="stream"), {"x": net.feeds["t0"]}
+    stream.run(feeds)
+    assert_refuses_a_call(stream, feeds)
+    model = lanewise.load(net.model(), signature="plain")
+    for _ in range(2):
+        np.testing.assert_array_equal(model(noise(3)), abs(noise(3)))
+
+
+def test_a_variable_that_a_called_subgraph_reads():
+    """One that the caller passes is state. One of the subgraph's own is refused."""
+
+    def model(is_passed):
+        net = LiteNet()
+        inner = net.subgraph()
+        x, state = inner.input(noise(3)), inner.input(noise(3))
+        inner.returns(inner.add("ADD", x, state, options="Add"))
+        operands = [net.input(np.array([True])), net.input(noise(3))]
+        if is_passed:
+            operands.append(net.tensor((3,), np.float32))
+            net.graph.tensors[-1].isVariable = True
+        else:
+            inner.graph.tensors[inner.graph.inputs.pop()].isVariable = True
+        net.add("IF", *operands, options="If", thenSubgraphIndex=inner.index, elseSubgraphIndex=inner.index)
+        return net.model()
+
+    assert read_model(model(is_passed=True), "error").has_state
+    with pytest.raises(lanewise.UnsupportedError, match="state variable 't1' is in a subgraph"):
+        lanewise.load(model(is_passed=False))
+
+
+def test_a_streaming_denoiser(shared):
+    model = lanewise.load(shared / "field/more/dtln_int8_lstm.lite")
+    feeds = {info.name: np.zeros([n or 1 for n in info.shape], info.dtype) for info in model.inputs}
+    model.run(feeds)
+    assert_refuses_a_call(model, feeds)
