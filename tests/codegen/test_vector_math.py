@@ -19,6 +19,7 @@ SIZES = np.concatenate([np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 100, 400
 VALUES = np.concatenate([SIZES, -SIZES]).astype(np.float32)
 FUNCTIONS = {
     "exp": (call("exp", X), np.exp, 5e-7),
+    "normal_exp": (call("normal_exp", X), np.exp, 5e-7),
     "log": (call("log", X), np.log, 5e-7),
     "tanh": (call("tanh", X), np.tanh, 1e-6),
     "erf": (call("erf", X), np.vectorize(math.erf), 1e-6),
@@ -52,6 +53,19 @@ def test_gelu(lanes):
     np.testing.assert_allclose(found, expected, rtol=2e-7, atol=6e-7)
     small = abs(VALUES) < 0.5
     np.testing.assert_allclose(found[small], expected[small], rtol=5e-6)
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_rounding_to_half_at_and_around_every_tie(lanes):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves + np.append(halves[1:], np.float32(65536))) / 2
+    sizes = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), VALUES])
+    x = np.concatenate([sizes, -sizes])
+    with np.errstate(over="ignore"):
+        expected = x.astype(np.float16).astype(np.float32)
+    found = computed(call("round_to_half", X), lanes, x)
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(x))
 
 
 def test_powers_of_either_sign():

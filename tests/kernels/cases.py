@@ -272,6 +272,7 @@ def elementwise(lanes):
             "abs",
             "sqrt",
             "exp",
+            "normal_exp",
             "log",
             "erf",
             "gelu",
@@ -281,6 +282,7 @@ def elementwise(lanes):
             "cos",
             "floor",
             "round",
+            "round_to_half",
         )
         yield graph_of(
             Map(call(name, *operands[: 1 if unary else None])), tensor(3 * lanes + 1), tensor(3 * lanes + 1)

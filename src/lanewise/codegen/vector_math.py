@@ -19,9 +19,13 @@ _LOG2_E = 1 / math.log(2)
 _LN2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which lands in the low bits
+_LEAST_NORMAL = 2.0**-126
+_LARGEST_HALF = 65504.0
 
 # Minimax fits. 2**f = (f*f + b*f + a) / (f*f - b*f + a) within 5e-7 for |f| <= 0.5.
 _EXP2_A, _EXP2_B = 25.0391115, 8.67784051
+# exp(r) = P(r) within 2e-8 for |r| <= ln 2.
+_EXP_P = (1.0, 1.0, 0.500000346, 0.166666141, 0.0416612682, 0.00833610328, 0.00141044741, 0.000196115949)
 # erf(x) = x * P(x*x) / Q(x*x) within 2e-8 for |x| <= 3.9.
 _ERF_P = (1.12837915, 0.189668963, 0.0526683419, 0.00373843201, 0.00028506309, 2.0664425e-06)
 _ERF_Q = (1.0, 0.501422524, 0.113819821, 0.0149144491, 0.00115739513, 3.82697506e-05)
@@ -48,25 +52,40 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     return total
 
 
-def _split_exponent(x: Vector, bias: int = 127) -> tuple[Vector, Vector]:
-    """r and 2**(n + bias - 127), where x = n * ln 2 + r."""
-    rounded = x.multiply_add(_LOG2_E, _ROUNDER + bias)
+def _split_exponent(x: Vector, bias: int = 127, step: int = 1) -> tuple[Vector, Vector]:
+    """r and 2**(n + bias - 127), where x = n * step * ln 2 + r."""
+    rounded = x.multiply_add(_LOG2_E / step, _ROUNDER + bias)
     n = rounded - (_ROUNDER + bias)
-    return n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x)), rounded.bits(("shl", 23))
+    rest = n.multiply_add(-_LN2_LOW * step, n.multiply_add(-_LN2_HIGH * step, x))
+    return rest, rounded.bits(("shl", 23))
 
 
 def _exp(x: Vector) -> Vector:
+    """The power of two is applied as two equal factors, which reach denormal results too.
+
+    At the lower bound the factors are zero, so a masked argument causes no slow underflow.
+    """
+    rest, factor = _split_exponent(x.at_least(-176.0).at_most(89.0), step=2)
+    return _polynomial(rest, _EXP_P) * factor * factor
+
+
+def _normal_exp(x: Vector) -> Vector:
     # Halving the power of two keeps it finite for the largest results.
     rest, half_power = _split_exponent(x.at_least(-87.5).at_most(89.0), bias=126)
     return _polynomial(rest, [2 / math.factorial(n) for n in range(7)]) * half_power
 
 
 def _sigmoid(x: Vector) -> Vector:
-    """1 / (1 + 2**t), with the fraction of 2**t as a ratio so that one division serves both."""
-    t = (x * -_LOG2_E).at_least(-127.0).at_most(128.0)
-    rounded = t + (_ROUNDER + 127)
-    f = t - (rounded - (_ROUNDER + 127))
-    above, below = (f + _EXP2_B).multiply_add(f, _EXP2_A), (f - _EXP2_B).multiply_add(f, _EXP2_A)
+    """1 / (1 + 2**t), with the fraction of 2**t as a ratio so that one division serves both.
+
+    t counts in eighths, which keeps the ratio's terms below one, and the divisor finite as long as 2**t is.
+    """
+    unit = 1 / 8
+    rounder, a, b = (_ROUNDER + 127) * unit, _EXP2_A * unit**2, _EXP2_B * unit
+    t = (x * (-_LOG2_E * unit)).at_least(-127 * unit).at_most(128 * unit)
+    rounded = t + rounder
+    f = t - (rounded - rounder)
+    above, below = (f + b).multiply_add(f, a), (f - b).multiply_add(f, a)
     return below / rounded.bits(("shl", 23)).multiply_add(above, below)
 
 
@@ -94,8 +113,11 @@ def _gelu(x: Vector) -> Vector:
 
 def _log_in(convert: Callable[[Vector], Lanes], x: Vector, terms: int) -> Lanes:
     root_half = 0x3F3504F3  # mantissas are taken from sqrt(1/2) to sqrt(2)
-    exponent = convert(x.bits(("sub", root_half), ("ashr", 23), as_number=True))
-    mantissa = convert(x.bits(("sub", root_half), ("and", 0x7FFFFF), ("add", root_half)))
+    is_denormal = x < _LEAST_NORMAL
+    normal = x.replaced(is_denormal, x.bits(as_number=True))  # the bits of a denormal are x * 2**149
+    stored = normal.bits(("sub", root_half), ("ashr", 23), as_number=True)
+    exponent = convert(stored - x.like(0.0).replaced(is_denormal, 149.0))
+    mantissa = convert(normal.bits(("sub", root_half), ("and", 0x7FFFFF), ("add", root_half)))
     s = (mantissa - 1.0) / (mantissa + 1.0)
     series = _polynomial(s * s, [2 / (2 * n + 1) for n in range(terms)])
     result = exponent.multiply_add(math.log(2), s * series)
@@ -118,6 +140,13 @@ def _double_exp(x: Doubles) -> Doubles:
 def _round(x: Vector) -> Vector:
     size = x.call("fabs")
     return x.replaced(size < 2.0**23, ((size + 2.0**23) - 2.0**23).call("copysign", x))
+
+
+def _round_to_half(x: Vector) -> Vector:
+    """Adding 2**13 times the leading bit leaves 10 bits after it. Half subnormals share the least step."""
+    rounder = x.bits(("and", 0x7F800000)).at_least(2.0**-14).at_most(2.0**15) * 2.0**13
+    size = (x.call("fabs") + rounder) - rounder
+    return size.replaced(size > _LARGEST_HALF, math.inf).call("copysign", x)
 
 
 def _floor(x: Vector) -> Vector:
@@ -188,10 +217,13 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "pow": _pow,
     "max": Vector.at_least,
     "min": Vector.at_most,
+    "maximum": lambda a, b: a.at_least(b).replaced(b.compare("uno", b), b),
+    "minimum": lambda a, b: a.at_most(b).replaced(b.compare("uno", b), b),
     "neg": Vector.__neg__,
     "abs": lambda x: x.call("fabs"),
     "sqrt": lambda x: x.call("sqrt"),
     "exp": _exp,
+    "normal_exp": _normal_exp,
     "log": _log,
     "erf": _erf,
     "gelu": _gelu,
@@ -201,6 +233,7 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "cos": lambda x: _sine(x, 1),
     "floor": _floor,
     "round": _round,
+    "round_to_half": _round_to_half,
     "saturate": lambda x, low, high: (low.at_least(x).at_most(high) + _ROUNDER) - _ROUNDER,
     "piecewise": lambda x, knot, below, above: above.replaced(x < knot, below),
     "strict_add": Vector.__add__,

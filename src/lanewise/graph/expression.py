@@ -18,6 +18,14 @@ def _erf(x: Any) -> Any:
     return np.vectorize(math.erf, otypes=[np.result_type(x)])(x)
 
 
+def _normal_exp(x: Any) -> Any:
+    return np.where(x < -87, 0, np.exp(x))
+
+
+def _round_to_half(x: Any) -> Any:
+    return np.asarray(x).astype(np.float16).astype(np.result_type(x))
+
+
 def truncated_quotient(a: Any, b: Any) -> Any:
     return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
 
@@ -28,7 +36,8 @@ def whole_power(base: Any, exponent: Any) -> Any:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)
 
 
-# Each primitive's NumPy meaning. `max` and `min` pass on a NaN in their first operand only, as x86 does.
+# Each primitive's NumPy meaning. `max` and `min` pass on a NaN in their first operand only, as x86 does
+# in one instruction. `maximum` and `minimum` pass on a NaN in either.
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -40,10 +49,14 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "pow": np.power,
     "max": lambda a, b: np.where(a < b, b, a),
     "min": lambda a, b: np.where(a > b, b, a),
+    "maximum": np.maximum,
+    "minimum": np.minimum,
     "neg": np.negative,
     "abs": np.abs,
     "sqrt": np.sqrt,
     "exp": np.exp,
+    # Quicker, and never denormal: for a power that is added to one, or to anything else far above 1e-38.
+    "normal_exp": _normal_exp,
     "log": np.log,
     "erf": _erf,
     "gelu": lambda x: x * (_erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
@@ -53,6 +66,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "cos": np.cos,
     "floor": np.floor,
     "round": np.rint,
+    "round_to_half": _round_to_half,  # the nearest float16
     # Rounded, and within whole bounds below 2**22. NaN gives the lower one.
     "saturate": lambda x, low, high: np.rint(np.minimum(np.fmax(x, low), high)),
     "less": np.less,

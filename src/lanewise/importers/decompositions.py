@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
 from lanewise.graph.operators.tables import Tabulated, settled, size_constant
 from lanewise.graph.sizes import larger
-from lanewise.importers.dtypes import BOOL, EXACT, NARROW, NATIVE, NUMBERS
+from lanewise.importers.dtypes import BOOL, EXACT, FLOAT16, NARROW, NATIVE, NUMBERS
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Limit, Operands, type_of
 
@@ -34,6 +35,7 @@ COMPARISONS = {
     "or": call("max", X, Y),
 }
 LARGEST_FOLD = 1 << 24
+_LARGEST_INSPECTED = 1 << 16  # elements of a constant that is searched for NaN
 
 
 def computed_type(dtype: DType) -> DType:
@@ -42,6 +44,13 @@ def computed_type(dtype: DType) -> DType:
 
 def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Map(IDENTITY, dtype)(x)
+
+
+def cast_to_half(x: Node) -> Node:
+    """The nearest float16, held as float32."""
+    if x.dtype == np.float64:  # a constant; by way of float32 it would be rounded twice
+        return cast(cast(x, FLOAT16), FLOAT)
+    return Map(call("round_to_half", X))(cast(x, FLOAT))
 
 
 def cast_limits(target: Callable[[Operation], DType]) -> dict[str, Limit]:
@@ -79,6 +88,22 @@ def arithmetic(formula: Expression, function: Callable[..., Array], *inputs: Nod
     if inputs[0].dtype != FLOAT and formula.function in ("div", "floor_div", "mod", "fmod"):
         inputs = inputs[0], _divisor(inputs[1])
     return Map(in_type(formula, inputs[0].dtype), inputs[0].dtype)(*inputs)
+
+
+def extreme(kind: Literal["max", "min"], a: Node, b: Node) -> Node:
+    """NaN passes from either side. That takes one instruction if one side is known to hold none."""
+    function, formula = (np.maximum if kind == "max" else np.minimum), call(kind, X, Y)
+    if a.dtype != FLOAT or _has_no_nan(b):
+        return arithmetic(formula, function, a, b)
+    if _has_no_nan(a):
+        return arithmetic(formula, function, b, a)
+    return arithmetic(call(f"{kind}imum", X, Y), function, a, b)
+
+
+def _has_no_nan(x: Node) -> bool:
+    if x.dtype != FLOAT or not x.is_constant or x.varies or math.prod(x.shape) > _LARGEST_INSPECTED:
+        return False
+    return not np.isnan(x.value()).any()
 
 
 def _divisor(x: Node) -> Node:
@@ -141,7 +166,7 @@ def power(base: Node, exponent: Node) -> Node:
 
 
 def elu(alpha: float, argument: Expression = X) -> Expression:
-    return call("piecewise", X, 0, (call("exp", argument) - 1) * alpha, X)
+    return call("piecewise", X, 0, (call("normal_exp", argument) - 1) * alpha, X)
 
 
 def tanh_gelu() -> Expression:
@@ -171,7 +196,7 @@ def matrix_product(a: Node, b: Node, multiply: Operator = _MATMUL) -> Node:
 def log_softmax(x: Node, axes: tuple[int, ...]) -> Node:
     """The peak's own term, one, is kept out of the sum, in which it would drown a tiny rest."""
     shifted, is_peak = SUBTRACT(x, Reduce("max", axes)(x)), call("equal", X, 0)
-    rest = Reduce("sum", axes)(Map(call("where", is_peak, 0, call("exp", X)))(shifted))
+    rest = Reduce("sum", axes)(Map(call("where", is_peak, 0, call("normal_exp", X)))(shifted))
     peaks = Reduce("sum", axes)(Map(call("where", is_peak, 1, 0))(shifted))
     return SUBTRACT(shifted, Map(log1p(X + (Y - 1)))(rest, peaks))
 

@@ -6,6 +6,7 @@ from lanewise.graph.node import FLOAT, INT32, DType
 from lanewise.graph.node import INT64 as INT64
 
 BOOL: DType = np.dtype(bool)
+FLOAT16: DType = np.dtype(np.float16)
 FLOATS = frozenset({FLOAT})
 NARROW: frozenset[DType] = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 # float32 holds every value of these types exactly.

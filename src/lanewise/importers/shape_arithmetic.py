@@ -30,6 +30,8 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "max": larger,
     "min": smaller,
+    "maximum": larger,
+    "minimum": smaller,
     "floor": math.floor,
     "less": operator.lt,
     "less_equal": operator.le,

@@ -56,6 +56,14 @@ def test_old_hybrid_weights_are_signed(kind):
     assert_matches_litert(net, layer, net.add("DEQUANTIZE", weights), atol=1e-3)
 
 
+@pytest.mark.parametrize("scales", [0.1, [0.1, 0.2, 0.3]])
+def test_an_old_hybrid_embedding_table_is_signed(scales):
+    net, codes = LiteNet(), np.uint8([[168, 5], [255, 128], [0, 127]])
+    table = net.constant(codes, (scales, np.zeros_like(scales, int)))
+    net.add("EMBEDDING_LOOKUP", net.input(np.int32([2, 0, 1])), table)
+    assert_matches_litert(net)
+
+
 @pytest.mark.parametrize(("block", "zero_points"), [(32, -1), (128, 0)])
 def test_blockwise_four_bit_weights(block, zero_points):
     """The identity reads out every weight, and LiteRT quantises it without error."""

@@ -21,6 +21,7 @@ from lanewise.importers.decompositions import (
     scalar,
 )
 from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NATIVE, NUMBERS
+from lanewise.importers.onnx.half_casts import HALF
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Operands, Rules, always, operand, type_of
@@ -28,7 +29,10 @@ from lanewise.importers.registry import Operands, Rules, always, operand, type_o
 RULES = Rules()
 _computes = partial(RULES.add, types=ARITHMETIC, folds=True, exact_types=True)
 
-_SOFTPLUS = activations.relu(X) + decompositions.log1p(call("exp", -call("abs", X)))
+
+def _softplus(exp: str) -> Expression:
+    return activations.relu(X) + decompositions.log1p(call(exp, -call("abs", X)))
+
 
 # Each activation's formula, and the default of each attribute that it takes.
 ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
@@ -43,7 +47,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
     "HardSwish": (lambda: activations.hard_swish(X), {}),
     "LeakyRelu": (lambda alpha: activations.leaky_relu(X, alpha), {"alpha": 0.01}),
     "Log": (lambda: call("log", X), {}),
-    "Mish": (lambda: X * activations.tanh(_SOFTPLUS), {}),
+    "Mish": (lambda: X * activations.tanh(_softplus("normal_exp")), {}),
     "Reciprocal": (lambda: 1 / X, {}),
     "Relu": (lambda: activations.relu(X), {}),
     "Round": (lambda: call("round", X), {}),
@@ -56,7 +60,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
     ),
     "Sigmoid": (lambda: activations.sigmoid(X), {}),
     "Sin": (lambda: call("sin", X), {}),
-    "Softplus": (lambda: _SOFTPLUS, {}),
+    "Softplus": (lambda: _softplus("exp"), {}),
     "Softsign": (lambda: X / (call("abs", X) + 1), {}),
     "Sqrt": (lambda: call("sqrt", X), {}),
     "Swish": (lambda alpha: X * activations.sigmoid(X if alpha == 1 else X * alpha), {"alpha": 1.0}),
@@ -74,8 +78,6 @@ _ARITHMETIC: dict[str, tuple[Expression, Callable[..., Array]]] = {
     "Sub": (X - Y, np.subtract),
     "Mul": (X * Y, np.multiply),
     "Div": (X / Y, truncated_quotient),
-    "Max": (call("max", X, Y), np.maximum),
-    "Min": (call("min", X, Y), np.minimum),
     "Sum": (X + Y, np.add),
     "BitwiseNot": (call("xor", X, -1), np.invert),
     "BitwiseAnd": (call("and", X, Y), np.bitwise_and),
@@ -129,9 +131,14 @@ def binary(op: Operation, a: Node, b: Node) -> Node:
     return arithmetic(*_ARITHMETIC[op.kind], a, b)
 
 
-@_computes("Max", "Min", "Sum")
-def variadic(op: Operation, first: Node, *others: Node) -> Node:
-    return reduce(lambda a, b: binary(op, a, b), others, first)
+@_computes("Sum")
+def total(op: Operation, first: Node, *others: Node) -> Node:
+    return reduce(partial(binary, op), others, first)
+
+
+@_computes("Max", "Min")
+def extreme(op: Operation, first: Node, *others: Node) -> Node:
+    return reduce(partial(decompositions.extreme, "max" if op.kind == "Max" else "min"), others, first)
 
 
 @RULES.add("Mean")
@@ -168,8 +175,8 @@ def clip(op: Operation, x: Node, low: Node | None = None, high: Node | None = No
         return _clip(*[op.number(name) if name in op.attributes else None for name in ("min", "max")])(x)
     lowest, highest = low and scalar(low), high and scalar(high)
     if (low and lowest is None) or (high and highest is None) or x.dtype != FLOAT:
-        x = arithmetic(*_ARITHMETIC["Max"], x, low) if low else x
-        return arithmetic(*_ARITHMETIC["Min"], x, high) if high else x
+        x = arithmetic(call("max", X, Y), np.maximum, x, low) if low else x
+        return arithmetic(call("min", X, Y), np.minimum, x, high) if high else x
     return _clip(lowest, highest)(x)
 
 
@@ -206,7 +213,7 @@ def _target(op: Operation) -> DType:
 
 @RULES.add("Cast", types=NATIVE, folds=True, results=lambda op, _: [_target(op)], limits=cast_limits(_target))
 def cast_to(op: Operation, x: Node) -> Node:
-    return cast(x, _target(op))
+    return decompositions.cast_to_half(x) if op.integer("to") == HALF else cast(x, _target(op))
 
 
 @RULES.add(

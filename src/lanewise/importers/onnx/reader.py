@@ -19,6 +19,7 @@ from lanewise.importers.dtypes import INT64
 from lanewise.importers.interpreting import Interpret
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx.control import ControlFlow
+from lanewise.importers.onnx.half_casts import with_half_casts
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
 from lanewise.importers.onnx.sequences import fold_sequences
@@ -73,7 +74,7 @@ def read_onnx(model: Contents, others: Beside, may_fall_back: bool, shapes: Decl
         proto = imported("onnx.inliner").inline_local_functions(proto)
         opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
 
-    graph = proto.graph
+    graph = with_half_casts(proto).graph
     constants: dict[str, Node] = {}
     nodes: dict[str, bytes] = {}  # serialised, because a message would keep the whole parsed file alive
 

@@ -33,7 +33,7 @@ def _sum(x: Node, axes: tuple[int, ...]) -> Node:
 
 def _log_sum_exp(x: Node, axes: tuple[int, ...]) -> Node:
     finite_peak = Map(call("where", call("less", call("abs", X), math.inf), X, 0))(Reduce("max", axes)(x))
-    return Map(call("log", X) + Y)(_sum(Map(call("exp", X - Y))(x, finite_peak), axes), finite_peak)
+    return Map(call("log", X) + Y)(_sum(Map(call("normal_exp", X - Y))(x, finite_peak), axes), finite_peak)
 
 
 _REDUCTIONS: dict[str, Callable[[Node, tuple[int, ...]], Node]] = {

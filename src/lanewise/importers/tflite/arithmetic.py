@@ -9,13 +9,13 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph import activations
 from lanewise.graph.expression import Expression, X, Y, call, in_type, truncated_quotient
-from lanewise.graph.node import FLOAT, Array, DType, Node
+from lanewise.graph.node import FLOAT, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Softmax
 from lanewise.importers import decompositions
 from lanewise.importers.decompositions import arithmetic, average, cast, check_same_type, reduced, swap_last
-from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NATIVE
+from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NARROW, NATIVE
 from lanewise.importers.operation import Operation
 from lanewise.importers.quantisation import fitted_to_range
 from lanewise.importers.registry import Operands, Rules, always
@@ -56,8 +56,6 @@ _BINARY: dict[str, tuple[Expression, Callable[..., Array]]] = {
     "DIV": (X / Y, truncated_quotient),
     "FLOOR_DIV": (call("floor_div", X, Y), np.floor_divide),
     "FLOOR_MOD": (call("mod", X, Y), np.mod),
-    "MAXIMUM": (call("max", X, Y), np.maximum),
-    "MINIMUM": (call("min", X, Y), np.minimum),
     "BITWISE_XOR": (call("xor", X, Y), np.bitwise_xor),
     "SQUARED_DIFFERENCE": ((X - Y) * (X - Y), lambda a, b: (a - b) ** 2),
 }
@@ -135,6 +133,11 @@ def binary(op: Operation, a: Node, b: Node) -> Node:
     return activated(op, arithmetic(*_BINARY[op.kind], a, b))
 
 
+@RULES.add("MAXIMUM", "MINIMUM", types=ARITHMETIC, folds=True, exact_types=True)
+def extreme(op: Operation, a: Node, b: Node) -> Node:
+    return decompositions.extreme("max" if op.kind == "MAXIMUM" else "min", a, b)
+
+
 @RULES.add("ADD_N", types=ARITHMETIC, exact_types=True)
 def total(op: Operation, first: Node, *others: Node) -> Node:
     return reduce(partial(arithmetic, *_BINARY["ADD"]), others, first)
@@ -166,11 +169,26 @@ def select(op: Operation, condition: Node, a: Node, b: Node) -> Node:
     "CAST",
     types=NATIVE,
     folds=True,
+    exact_types=True,
     results=declared,
     limits=decompositions.cast_limits(lambda op: declared(op)[0]),
 )
 def cast_to(op: Operation, x: Node) -> Node:
-    return cast(x, declared(op)[0])
+    (dtype,) = declared(op)
+    if op.integer("to float16", 0):
+        return decompositions.cast_to_half(x)
+    return _saturated(x, dtype) if x.dtype.kind == "f" and dtype.kind in "iu" else cast(x, dtype)
+
+
+def _saturated(x: Node, dtype: DType) -> Node:
+    """As in LiteRT, floats beyond the integer type give its limits, and NaN gives the upper one."""
+    limits = np.iinfo(dtype)
+    if dtype in NARROW:
+        return Map(call("max", call("min", limits.max, X), limits.min), dtype)(x)
+    # float32 cannot hold the largest integer, so that is picked after the cast.
+    fits = Map(call("less", X, limits.max + 1), BOOL)(x)
+    whole = Map(call("max", X, limits.min), dtype)(x)
+    return decompositions.where(fits, whole, constant(limits.max, dtype))
 
 
 @RULES.add("REDUCE_ANY", "REDUCE_ALL", known=(1,), types=frozenset({BOOL}))

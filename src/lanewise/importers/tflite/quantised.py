@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT8, Node
 from lanewise.graph.source import TensorInfo
 from lanewise.importers.decompositions import MULTIPLY
-from lanewise.importers.dtypes import EXACT, NATIVE
+from lanewise.importers.dtypes import EXACT, FLOAT16, NATIVE
 from lanewise.importers.operation import Operation
 from lanewise.importers.quantisation import QuantParams
 from lanewise.importers.registry import Rules, always
@@ -26,6 +26,7 @@ _BIASED = {
     "FULLY_CONNECTED": (0, 1, 2),
     "TRANSPOSE_CONV": (2, 1, 3),
 }
+_HYBRID = ("CONV_2D", "FULLY_CONNECTED", "EMBEDDING_LOOKUP")
 _SELECTING = {*movement.RULES, "(copy)", "MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "REDUCE_MAX", "REDUCE_MIN"}
 
 
@@ -57,14 +58,14 @@ def copy(op: Operation, x: Node) -> Node:
 
 
 def with_signed_weights(op: Operation, tensors: dict[str, TensorEntry]) -> Operation:
-    """Old converters stored the signed weights of a layer with float input in a UINT8 tensor.
+    """Old converters stored the signed weights of a layer with float results in a UINT8 tensor.
 
     The layer gets a tensor of its own, because any other reader still takes the codes as unsigned.
     """
-    if op.kind not in ("CONV_2D", "FULLY_CONNECTED") or len(op.inputs) < 2 or not all(op.inputs[:2]):
+    if op.kind not in _HYBRID or len(op.inputs) < 2 or not all(op.inputs[:2]):
         return op
-    data, weights = tensors[op.inputs[0]], tensors[op.inputs[1]]
-    if data.dtype.kind != "f" or weights.table.Type() != tflite.TensorType.UINT8:
+    result, weights = tensors[op.outputs[0]], tensors[op.inputs[1]]
+    if result.dtype.kind != "f" or weights.table.Type() != tflite.TensorType.UINT8:
         return op
     if weights.params is None or weights.params.zero.value().any():
         return op
@@ -129,7 +130,8 @@ def with_roundings(
         if op.kind == "CAST" and len(op.inputs) == len(op.outputs) == 1:  # it converts codes, not values
             (source,), (target,) = op.inputs, op.outputs
             yield converting("(codes)", op.label, source, source, f"{target} before")
-            yield replace(op, inputs=(f"{target} before",), outputs=(f"{target} after",))
+            options = {**op.attributes, "to float16": tensors[target].dtype == FLOAT16}
+            yield replace(op, inputs=(f"{target} before",), outputs=(f"{target} after",), attributes=options)
             yield converting("(values)", op.label, target, f"{target} after", target)
             continue
         if op.kind == "AVERAGE_POOL_2D" and op.inputs and op.inputs[0]:  # it averages codes, not values
