@@ -126,6 +126,13 @@ def test_the_sample_program_refuses_bad_arguments(net, tmp_path, arguments):
     assert done.returncode == 1 and re.match("usage: |missing: |main.c: expected exactly 110592", done.stderr)
 
 
+def test_the_sample_program_keeps_its_input(net, tmp_path):
+    program, _ = exported_program(net, tmp_path)
+    (tmp_path / "x.bin").write_bytes(bytes(110592))
+    done = subprocess.run([program, "x.bin", "./x.bin"], cwd=tmp_path, capture_output=True, text=True)
+    assert "also an input" in done.stderr and (tmp_path / "x.bin").read_bytes() == bytes(110592)
+
+
 OPEN = "g (float[N,4] x) => (float[N,4] y) { y = Relu (x) }"
 FIXED = OPEN.replace("N", "1")
 REFUSALS = [
@@ -172,7 +179,7 @@ def test_a_full_disk_leaves_folders_as_they_were(net, tmp_path, monkeypatch):
 
 def test_something_in_the_way_is_named(net, tmp_path):
     (tmp_path / "main.c").mkdir()
-    for folder, message in ((tmp_path, r"main\.c is a folder"), (net, "File exists")):
+    for folder, message in ((tmp_path, r"main\.c: it is a folder"), (net, "is not a folder")):
         with pytest.raises(lanewise.InputError, match=message):
             lanewise.export(net, folder, target="aarch64")
     assert sorted(tmp_path.iterdir()) == [tmp_path / "main.c", net]

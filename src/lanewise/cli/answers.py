@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lanewise.cli.terminal import show, show_table
 from lanewise.errors import InputError
+from lanewise.exporting.destinations import Destinations
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
-from lanewise.tools.files.arrays import write_arrays
+from lanewise.tools.files.arrays import as_npy, as_npz
 from lanewise.tools.files.labels import LabelError, fit_labels
 from lanewise.tools.pictures.detections import Scene, find_boxes
-from lanewise.tools.pictures.rendering import render, with_boxes
+from lanewise.tools.pictures.rendering import as_png, render, with_boxes
 from lanewise.tools.text import shape_text
 
 Answer = dict[str, Any]  # one entry of the JSON document
@@ -36,8 +36,9 @@ class Reporter:
     own_labels: Sequence[str]  # from the model file, for its boxes
     top: int | None
     bgr: bool
+    destinations: Destinations | None  # a file for each sample
 
-    def answer(self, outputs: Mapping[str, Array], destination: Path | None, scene: Scene | None) -> Answer:
+    def answer(self, outputs: Mapping[str, Array], sample: int, scene: Scene | None) -> Answer:
         answer: Answer = {"outputs": {name: _summary(array) for name, array in outputs.items()}}
         real = {info.name: _real(info, outputs[info.name]) for info in self.outputs}
         boxes, detections = find_boxes(list(real.values())), None
@@ -46,16 +47,19 @@ class Reporter:
             answer["boxes"] = list(map(asdict, detections))
         elif self.labels is not None:
             answer["top"] = self._top_classes(real[self._only_output()], self.labels)
-        if destination:
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            answer["saved"] = str(destination)
-            if destination.suffix.lower() != ".png":
-                self._save_arrays(outputs, destination)
+        if self.destinations:
+            path = self.destinations.paths[sample]
+            answer["saved"] = str(path)
+            if path.suffix.lower() == ".npz":
+                contents = as_npz(outputs)
+            elif path.suffix.lower() == ".npy":
+                contents = as_npy(outputs[self._only_output()])
             elif detections is not None and scene:
-                with_boxes(scene.picture, detections).save(destination)
+                contents = as_png(with_boxes(scene.picture, detections))
             else:
                 picture, answer["rendering"] = render(real[self._only_output()], self.bgr)
-                picture.save(destination)
+                contents = as_png(picture)
+            self.destinations.write({path: contents})
         return answer
 
     def _only_output(self) -> str:
@@ -71,14 +75,6 @@ class Reporter:
         labels = fit_labels(lines, len(scores))
         best = np.argsort(-scores, kind="stable")[: self.top or _USUAL_TOP].tolist()
         return [{"index": index, "label": labels[index], "score": float(scores[index])} for index in best]
-
-    def _save_arrays(self, outputs: Mapping[str, Array], path: Path) -> None:
-        if path.suffix.lower() == ".npy":
-            array = outputs[self._only_output()]
-            with path.open("wb") as file:
-                np.save(file, array)
-        else:
-            write_arrays(path, outputs)
 
 
 def _real(info: TensorInfo, array: Array) -> Array:

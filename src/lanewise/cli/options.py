@@ -29,6 +29,9 @@ ShapeOptions = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[NAME=]1x3x320x320", help="The shape of a dynamic input. Repeatable."),
 ]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace files that lanewise did not write, but never an input.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 

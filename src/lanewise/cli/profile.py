@@ -1,6 +1,7 @@
 """`lanewise profile`."""
 
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,8 @@ from lanewise.cli.options import (
     chosen_feeds,
 )
 from lanewise.cli.terminal import note, show, show_json, show_steps
+from lanewise.exporting.destinations import Destinations
+from lanewise.exporting.model_files import model_files
 from lanewise.tools.profile_page import COLUMNS, page, summary
 
 _PAST_EVERY_CACHE = 1 << 27
@@ -42,9 +45,10 @@ def profile(
       lanewise profile model.onnx --threads 1 --top 10
       lanewise profile model.onnx --html profile.html
     """
+    destination = Destinations([html] if html else [], chain(inputs or (), model_files(path)), named=True)
     report = _measure(path, inputs, shape, threads, precision)
     if html:
-        html.write_text(page(report), encoding="utf-8", errors="backslashreplace")
+        destination.write({html: page(report).encode(errors="backslashreplace")})
         note(f"saved {html}")
     headline = summary(report)
     if top:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +13,10 @@ import typer
 from lanewise import Model
 from lanewise.cli.answers import Answer, ChoiceError, Reporter, show_answer
 from lanewise.cli.loading import compile_progress, load
-from lanewise.cli.options import Json, ModelPath, PrecisionOption, Threads, extents
+from lanewise.cli.options import Force, Json, ModelPath, PrecisionOption, Threads, extents
 from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
 from lanewise.errors import InputError, LanewiseError, ModelError
+from lanewise.exporting.model_files import model_files
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
 from lanewise.importers.locations import locate
@@ -51,6 +53,7 @@ def run(
     bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")] = False,
     fit: Annotated[Fit | None, typer.Option(case_sensitive=False, help=_FITS)] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="For a model that leaves it open.")] = None,
+    force: Force = False,
     threads: Threads = None,
     precision: PrecisionOption = None,
     as_json: Json = False,
@@ -70,11 +73,12 @@ def run(
     with load(path, threads, precision) as model:
         samples = find_samples(inputs, len(model.inputs))
         several = len(samples) > 1 or inputs[0].is_dir()
-        paths = destinations(output, samples, several) if output else [None] * len(samples)
+        other_inputs = chain([labels] if labels else [], model_files(path))
+        files = destinations(output, samples, several, other_inputs, force) if output else None
         chosen = [info for info in model.outputs if select in (None, info.name)]
         if not chosen:
             raise ChoiceError(model.outputs)
-        reporter = Reporter(chosen, names, labels_within(locate(path)[0], model.metadata), top, bgr)
+        reporter = Reporter(chosen, names, labels_within(locate(path)[0], model.metadata), top, bgr, files)
 
         recipe = None
         if any(sample[0].suffix.lower() not in arrays.SUFFIXES for sample in samples):
@@ -87,7 +91,7 @@ def run(
         def answer(index: int) -> Answer:
             outputs, scene = _call(model, samples[index], recipe)
             preprocessing = {"preprocessing": recipe.describe(scene.size)} if recipe and scene else {}
-            return preprocessing | reporter.answer(outputs, paths[index], scene)
+            return preprocessing | reporter.answer(outputs, index, scene)
 
         answers = _answer_each(samples, answer, several, as_json)
     if as_json:

@@ -1,17 +1,16 @@
 """`lanewise.export`."""
 
 import re
-import tempfile
-from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lanewise import settings
-from lanewise.errors import InputError, reraise_from_signal_handler
+from lanewise.errors import InputError
+from lanewise.exporting.destinations import Destinations
 from lanewise.exporting.interface import CInterface
+from lanewise.exporting.model_files import model_files
 from lanewise.exporting.objects import model_object
 from lanewise.exporting.sources import c_sources
 from lanewise.exporting.tracing import InputShapes, whole_graph
@@ -32,10 +31,12 @@ def export(
     shapes: InputShapes | None = None,
     threads: int = 4,
     precision: Precision | None = None,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Writes NAME.o, NAME.h and main.c into `folder`, all or none, and returns their paths.
 
     `shapes` fixes the inputs that the model leaves open. `threads` is the most that can share one run.
+    A file that is in the way is replaced only if it is our own unedited output, or with `overwrite`.
     """
     if target not in list(TARGETS):
         raise InputError(f"unknown target {target!r}; choose from {', '.join(TARGETS)}")
@@ -47,32 +48,15 @@ def export(
         )
     if not isinstance(folder, str | PathLike):
         raise InputError(f"the folder must be a path, not {type(folder).__name__}")
+    if not isinstance(overwrite, bool):
+        raise InputError(f"overwrite must be True or False, not {overwrite!r}")
     threads = settings.thread_count(threads)
     processor = replace(TARGETS[target], precision=settings.precision(precision))
+    paths = [Path(folder, file) for file in (f"{name}.o", f"{name}.h", "main.c")]
+    destinations = Destinations(paths, model_files(model), named=False, overwrite=overwrite)
     graph, inputs, outputs = whole_graph(read_model(model, "warn"), {} if shapes is None else shapes)
     interface = CInterface(name, processor, os, threads, inputs, outputs)
     code, workspace_bytes = model_object(interface, graph)
-    sources = {file: text.encode("ascii") for file, text in c_sources(interface, workspace_bytes).items()}
-    try:
-        return _write_together(Path(folder), {f"{name}.o": code} | sources)
-    except (OSError, ValueError) as error:
-        reraise_from_signal_handler(error)
-        raise InputError(f"cannot write to {str(folder)!r}: {error}") from None
-
-
-def _write_together(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """Files take their names only once all are written. A failure also removes the folders made for them."""
-    for name in files:
-        if (folder / name).is_dir():
-            raise IsADirectoryError(f"{name} is a folder")
-    with ExitStack() as undo:
-        for level in reversed((folder, *folder.parents)):
-            if not level.is_dir():
-                level.mkdir()
-                undo.callback(level.rmdir)
-        with tempfile.TemporaryDirectory(dir=folder) as staging:
-            for name, contents in files.items():
-                Path(staging, name).write_bytes(contents)
-            paths = [Path(staging, name).replace(folder / name) for name in files]
-        undo.pop_all()
+    header, sample = c_sources(interface, workspace_bytes)
+    destinations.write(dict(zip(paths, [code, header.encode("ascii"), sample.encode("ascii")], strict=True)))
     return paths

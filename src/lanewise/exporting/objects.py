@@ -16,6 +16,7 @@ from lanewise.executable.serialising import side_by_side
 from lanewise.executable.table import ALIGNMENT
 from lanewise.exporting import entries
 from lanewise.exporting.interface import FUNCTIONS, CInterface
+from lanewise.exporting.seals import BLANK_SEAL
 from lanewise.forking import llvm_lock
 from lanewise.graph.node import Array, Graph
 from lanewise.targets import Target
@@ -88,4 +89,4 @@ def _data_modules(plans: Sequence[entries.Linked], target: Target) -> Iterator[s
         offsets = [start_of[array.tobytes()] for array in linked.plan.constants]
         yield data_module(linked.table, words(linked.plan.table, target), ALIGNMENT)
         yield data_module(linked.offsets, words(offsets, target), ALIGNMENT)
-    yield data_module(entries.WEIGHTS, b"".join(pieces), ALIGNMENT)
+    yield data_module(entries.WEIGHTS, b"".join([*pieces, BLANK_SEAL]), ALIGNMENT)

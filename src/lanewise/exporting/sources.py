@@ -12,8 +12,8 @@ _LONGEST_NAME = 48
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
 
 
-def c_sources(interface: CInterface, workspace_bytes: int) -> dict[str, str]:
-    """Each file's text, by its name."""
+def c_sources(interface: CInterface, workspace_bytes: int) -> tuple[str, str]:
+    """The header and the sample program."""
     prefix = interface.name.upper()
     fields: dict[str, object] = {
         "name": interface.name,
@@ -38,7 +38,7 @@ def c_sources(interface: CInterface, workspace_bytes: int) -> dict[str, str]:
         "sizes": "\n".join(f"    {stem}_BYTES," for stem in stems),
         "reports": "\n".join(f"    SHOW_LARGEST({stem});" for stem in stems[len(interface.inputs) :]),
     }
-    return {f"{interface.name}.h": _filled("model.h.in", fields), "main.c": _filled("main.c.in", fields)}
+    return _filled("model.h.in", fields), _filled("main.c.in", fields)
 
 
 def _filled(template: str, fields: dict[str, object]) -> str:

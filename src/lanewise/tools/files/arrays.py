@@ -1,6 +1,7 @@
 """NumPy files as a model's inputs and outputs."""
 
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -42,9 +43,15 @@ def _read(path: Path) -> dict[str, Array]:
     return arrays
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+def as_npy(array: Array) -> bytes:
+    np.save(file := BytesIO(), array)
+    return file.getvalue()
+
+
+def as_npz(arrays: Mapping[str, Array]) -> bytes:
     """As `numpy.savez` does, which cannot take an array named `file`."""
-    with ZipFile(path, "w") as archive:
+    with ZipFile(file := BytesIO(), "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
+    return file.getvalue()

@@ -1,10 +1,13 @@
 """The files that `run` reads, and the files that it writes for them."""
 
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from lanewise.errors import InputError
+from lanewise.exporting.destinations import Destinations
 from lanewise.tools.files import arrays
 from lanewise.tools.pictures.preprocessing import picture_suffixes
 
@@ -26,27 +29,32 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def destinations(output: Path, samples: Sequence[SampleFiles], several: bool) -> list[Path]:
+def destinations(
+    output: Path, samples: Sequence[SampleFiles], several: bool, other_inputs: Iterable[Path], force: bool
+) -> Destinations:
     """`out.png` is that file for one input, and `out/NAME.png` for several. A folder gets .npz files."""
     is_folder = output.is_dir() or not output.suffix
     if not is_folder and output.suffix.lower() not in OUTPUT_SUFFIXES:
         raise InputError(f"cannot write {output.suffix} files; choose from {', '.join(OUTPUT_SUFFIXES)}")
-    paths = [output]
-    if several or is_folder:
-        folder, suffix = (output, ".npz") if is_folder else (output.with_suffix(""), output.suffix)
-        paths = [folder / (name + suffix) for name in _distinct_names([sample[0] for sample in samples])]
-    inputs = {path.resolve() for sample in samples for path in sample}
-    if overwritten := [path for path in paths if path.resolve() in inputs]:
-        raise InputError(f"--output would overwrite the input {overwritten[0]}")
-    return paths
+    inputs = chain(*samples, other_inputs)
+    if not several and not is_folder:
+        return Destinations([output], inputs, named=True)
+    folder, suffix = (output, ".npz") if is_folder else (output.with_suffix(""), output.suffix)
+    paths = [folder / (name + suffix) for name in _distinct_names([sample[0] for sample in samples])]
+    return Destinations(paths, inputs, named=False, overwrite=force)
 
 
 def _distinct_names(paths: Sequence[Path]) -> list[str]:
-    stems = Counter(path.stem.casefold() for path in paths)
+    stems = Counter(_folded(path.stem) for path in paths)
     names: dict[str, str] = {}
     for path in paths:
-        name = path.stem if stems[path.stem.casefold()] == 1 else path.name
-        while name.casefold() in names:
+        name = path.stem if stems[_folded(path.stem)] == 1 else path.name
+        while _folded(name) in names:
             name += "_"
-        names[name.casefold()] = name
+        names[_folded(name)] = name
     return list(names.values())
+
+
+def _folded(name: str) -> str:
+    """Some file systems ignore case, and how an accent is encoded."""
+    return unicodedata.normalize("NFD", name).casefold()

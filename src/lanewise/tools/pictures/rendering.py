@@ -2,6 +2,7 @@
 
 import colorsys
 from collections.abc import Sequence
+from io import BytesIO
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -55,6 +56,11 @@ def with_boxes(picture: Image.Image, detections: Sequence[Detection]) -> Image.I
         pen.rectangle(pen.textbbox(corner, caption, font, stroke_width=line), colour)
         pen.text(corner, caption, "black", font)
     return canvas
+
+
+def as_png(picture: Image.Image) -> bytes:
+    picture.save(file := BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def _range(planes: Array) -> tuple[float, float]:
