@@ -111,7 +111,7 @@ def test_silero_carries_its_state_at_either_rate(shared):
 def test_the_integer_lstm_reads_strokes(shared):
     """Its gates are computed in floats, and LiteRT's in 16-bit tables. Close calls show the difference."""
     path, random = shared / "field/models/lstm_mnist_int8.tflite", np.random.default_rng(0)
-    model, differences = lanewise.load(path, fallback="error"), []
+    model, differences = lanewise.load(path, state="reset", fallback="error"), []
     for _ in range(40):
         picture = np.zeros((1, 28, 28), np.uint8)
         for top, left, height in random.integers(4, 16, (3, 3)):

@@ -149,5 +149,7 @@ def test_without_a_cache_a_snapshot_is_in_memory(tmp_path, monkeypatch, empty_ca
     monkeypatch.setattr(snapshots, "_LARGEST_IN_MEMORY", 0)
     (tmp_path / "file").write_bytes(b"weights")
     assert isinstance(snapshots.snapshot(tmp_path / "file"), mmap.mmap)
-    monkeypatch.setenv("LANEWISE_CACHE_DIR", str(tmp_path / "file"))
-    assert snapshots.snapshot(tmp_path / "file") == b"weights"
+    for switch, value in (("LANEWISE_CACHE_DIR", str(tmp_path / "file")), ("LANEWISE_CACHE", "off")):
+        with monkeypatch.context() as patch:
+            patch.setenv(switch, value)
+            assert snapshots.snapshot(tmp_path / "file") == b"weights"

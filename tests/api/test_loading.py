@@ -28,10 +28,22 @@ def parses(monkeypatch, empty_cache):
     return seen
 
 
+@pytest.fixture
+def saved(tmp_path):
+    """Only a model that is loaded by its path is kept whole."""
+
+    def save(model):
+        onnx.save(model, tmp_path / "saved.onnx")
+        return tmp_path / "saved.onnx"
+
+    return save
+
+
 def test_a_warm_load_gives_the_same_model_without_parsing(fixed, x, parses):
     proto = onnx.load(fixed)
     onnx.helper.set_model_props(proto, {"labels": "a b"})
-    cold, warm = lanewise.load(proto), lanewise.load(proto.SerializeToString())
+    onnx.save(proto, fixed)
+    cold, warm = lanewise.load(fixed), lanewise.load(proto)
     assert len(parses) == 1
     assert_array_equal(warm(x), cold(x))
     assert (warm.inputs, warm.outputs, warm.metadata) == (cold.inputs, cold.outputs, {"labels": "a b"})
@@ -72,20 +84,20 @@ def test_a_new_class_of_sizes_needs_no_llvm(dynamic, script, empty_cache):
     assert [script(code.format(width), dynamic) for width in (48, 5)] == ["True\n", "False\n"]
 
 
-def test_a_model_of_many_parts_comes_whole_from_the_cache(parses):
+def test_a_model_of_many_parts_comes_whole_from_the_cache(parses, saved):
     """Each part works out the length of the next one's input."""
     net = Net()
     x = net.input(floats(1), ["n"])
     for _ in range(50):
         x = net.Slice(net.Neg(x), ints(0), net.Cast(net.ReduceMax(net.Abs(x)), to=onnx.TensorProto.INT64))
-    cold = lanewise.load(net.model())
+    cold = lanewise.load(path := saved(net.model()))
     assert len(cold._state().parts) > 50
     assert_array_equal(cold(floats(5, 1, 2, 3, 4, 0, 1, 2)), [5, 1, 2, 3, 4])
-    assert_array_equal(lanewise.load(net.model())(floats(4, 1, 2, 3, 0, 1)), [4, 1, 2, 3])
+    assert_array_equal(lanewise.load(path)(floats(4, 1, 2, 3, 0, 1)), [4, 1, 2, 3])
     assert len(parses) == 1
 
 
-def test_the_body_of_a_loop_is_not_planned_again(empty_cache, monkeypatch):
+def test_the_body_of_a_loop_is_not_planned_again(empty_cache, monkeypatch, saved):
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 17]>
     g (float[n] x, int64 trips) => (float[n] y) {
         y = Loop (trips, "", x) <body = b (int64 i, bool c, float[n] a) => (bool d, float[n] b) {
@@ -93,16 +105,16 @@ def test_the_body_of_a_loop_is_not_planned_again(empty_cache, monkeypatch):
             b = Add (a, a)
         }>
     }""")
-    assert_array_equal(lanewise.load(model)(floats(1, 2, 3), np.array(2)), [4, 8, 12])
+    assert_array_equal(lanewise.load(path := saved(model))(floats(1, 2, 3), np.array(2)), [4, 8, 12])
     monkeypatch.delattr("lanewise.compiler.templates.subgraph_template")
-    assert_array_equal(lanewise.load(model)(floats(1, 2), np.array(3)), [8, 16])
+    assert_array_equal(lanewise.load(path)(floats(1, 2), np.array(3)), [8, 16])
 
 
-def test_an_interface_of_rare_types_is_the_same_on_a_second_load(empty_cache):
+def test_an_interface_of_rare_types_is_the_same_on_a_second_load(empty_cache, saved):
     net = Net()
     net.Relu(net.input(floats(1, -1)))
     net.inputs.append(onnx.helper.make_tensor_value_info("unread", onnx.TensorProto.BFLOAT16, [2]))
-    first, second = (lanewise.load(net.model()) for _ in range(2))
+    first, second = (lanewise.load(saved(net.model())) for _ in range(2))
     assert first.inputs == second.inputs and second.inputs[1].dtype.name == "bfloat16"
 
 

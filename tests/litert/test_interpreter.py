@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import lanewise
 from lanewise import litert
 from lanewise.tools.outline import outline
 from tests.support.availability import SHARED, require_module
@@ -176,12 +175,8 @@ def test_the_resized_case(shared):
 
 
 def test_sizes_that_keep_changing_are_compiled_twice_at_most(monkeypatch):
-    loads = []
-    monkeypatch.setattr(
-        litert.interpreter,
-        "load",
-        lambda *given, **named: loads.append(named) or lanewise.load(*given, **named),
-    )
+    loads, load = [], litert.interpreter.load_origin
+    monkeypatch.setattr(litert.interpreter, "load_origin", lambda *given: loads.append(1) or load(*given))
     twins = Twins.of(model_content=convolution(dynamic=[1, 2]))
     for height, width in [(9, 12), (10, 13), (11, 15), (9, 12)]:
         x = noise(1, height, width, 3)

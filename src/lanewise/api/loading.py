@@ -191,12 +191,12 @@ class LoadedModel:
         return template
 
     def _store(self, subgraph: Subgraph, arrays: Sequence[Array], signature: str, template: Template) -> None:
-        """Unless it is for optional inputs, or has a caller's data compiled in."""
+        """Unless the model came from memory, or it is for optional inputs or holds a caller's data."""
         given = [
             array for name, array in zip(subgraph.inputs, arrays, strict=True) if name in subgraph.by_value
         ]
         subgraphs = list(parts_of_kind(Subgraph, self.parts))
-        if subgraph in subgraphs and all(map(holds_dimensions, given)):
+        if self.origin.is_on_disk and subgraph in subgraphs and all(map(holds_dimensions, given)):
             is_native = all(isinstance(part, Subgraph) for part in self.parts)
             wiring, position = (
                 tuple(map(_wiring, subgraphs)) if is_native else None,

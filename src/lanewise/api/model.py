@@ -152,7 +152,13 @@ def load(
     declared = None if shapes is None else checked_shapes(shapes)
     options = LoadOptions(threads, settings.fallback(fallback), limits, precision, signature, declared, state)
     with applying(limits):
-        loaded = LoadedModel(Origin(*find_model(model)), options)
+        origin = Origin(*find_model(model))
+    return load_origin(origin, options)
+
+
+def load_origin(origin: Origin, options: LoadOptions) -> Model:
+    """`load`, for a model that has been found."""
+    loaded = LoadedModel(origin, options)
     if slow := sorted({part.operator for part in parts_of_kind(Fallback, loaded.parts)}):
-        warnings.warn(f"these operators run slowly, in NumPy: {', '.join(slow)}", stacklevel=2)
+        warnings.warn(f"these operators run slowly, in NumPy: {', '.join(slow)}", stacklevel=3)
     return Model(loaded)

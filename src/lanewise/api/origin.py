@@ -17,8 +17,10 @@ Digests = dict[str | None, str]  # of each file by the name that the model gives
 
 
 class Origin:
-    def __init__(self, model: Path | Contents, beside: Beside) -> None:
+    def __init__(self, model: Path | Contents, beside: Beside, *, was_read_from_disk: bool = False) -> None:
         self._model, self._beside = model, beside
+        # A model that came from memory may be a secret, so nothing of it but its kernels goes to the cache.
+        self.is_on_disk = was_read_from_disk or isinstance(model, Path)
         self.digests: Digests = {None: _digest(model)}
 
     @classmethod

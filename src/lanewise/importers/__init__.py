@@ -23,11 +23,14 @@ def read_model(
 
 
 def find_model(model: object) -> tuple[Path | bytes, Beside]:
-    """The model's file, or its contents if they cannot be read again, and the way to its external data."""
+    """The model's file, and the way to its external data.
+
+    What is not a file on disk gives its contents instead. That includes a path to a pipe or a nameless file.
+    """
     if isinstance(model, str | os.PathLike):
         path, beside = locate(os.fsdecode(model))
         with reading(path):
-            return path if path.is_file() else path.read_bytes(), beside
+            return path if path.is_file() and path.stat().st_nlink else path.read_bytes(), beside
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model), nowhere
     if type(model).__name__ != "ModelProto":

@@ -4,21 +4,26 @@ import os
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 import tflite
 from numpy.typing import ArrayLike
 
-from lanewise.api.model import Model, load
+from lanewise import settings
+from lanewise.api.feeds import checked_shapes
+from lanewise.api.loading import LoadOptions
+from lanewise.api.model import Model, load_origin
+from lanewise.api.origin import Origin
 from lanewise.errors import ModelError, refusing
+from lanewise.graph.limits import Limits
 from lanewise.graph.node import Array
 from lanewise.graph.source import DeclaredShapes
 from lanewise.importers import contents_of, find_model
 from lanewise.importers.tflite.signatures import Signature, chosen_signature, signatures_of
 from lanewise.litert.details import DeclaredTensor
 from lanewise.litert.tensors import SubgraphTensors, raising
-from lanewise.snapshots import Contents
 
 
 class OpResolverType(Enum):
@@ -83,13 +88,15 @@ class Interpreter:
         for delegate in experimental_delegates or ():
             load_delegate(getattr(getattr(delegate, "_library", None), "_name", delegate))
         with raising(ValueError), refusing("the model is damaged"):
-            data = contents_of(find_model(os.fsdecode(model_path) if model_path else model_content)[0])
+            file, beside = find_model(os.fsdecode(model_path) if model_path else model_content)
+            data = contents_of(file)
             if data[4:8] != b"TFL3":
                 raise ModelError("expected a TFLite model, but this is not one")
             self._file = tflite.Model.GetRootAs(data)
             if not self._file.SubgraphsLength():
                 raise ModelError("the model has no subgraph")
-            self._load = partial(_load, data, num_threads)
+            origin = Origin(data, beside, was_read_from_disk=isinstance(file, Path))
+            self._load = partial(_load, origin, num_threads)
             self._signatures = dict(sorted(signatures_of(self._file).items()))
             self._main = SubgraphTensors(self._file.Subgraphs(0), None, partial(self._load, None))
         self._by_signature: dict[str, SubgraphTensors] = {}
@@ -166,6 +173,14 @@ class Interpreter:
         return SubgraphTensors(self._file.Subgraphs(signature.subgraph), signature, partial(self._load, key))
 
 
-def _load(data: Contents, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> Model:
+def _load(origin: Origin, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> Model:
     """`SubgraphTensors` has its own guard on state, which `reset_all_variables` lifts."""
-    return load(bytes(data), threads, signature=signature, shapes=shapes, state="reset")
+    options = LoadOptions(
+        threads,
+        settings.fallback(),
+        Limits(),
+        signature=signature,
+        shapes=checked_shapes(shapes),
+        state="reset",
+    )
+    return load_origin(origin, options)
