@@ -174,6 +174,18 @@ def test_the_resized_case(shared):
     twins.invoke_with({0: x})
 
 
+def test_an_input_keeps_its_values_while_another_is_resized():
+    net = LiteNet()
+    net.add("ADD", net.input(noise(1, 2), dynamic=[0]), net.input(noise(1, 2)), options="Add")
+    twins = Twins.of(model_content=net.model())
+    twins.same("allocate_tensors")
+    twins.same("set_tensor", 1, noise(1, 2, seed=1))
+    for rows in (2, 3):
+        twins.same("resize_tensor_input", 0, [rows, 2])
+        twins.same("allocate_tensors")
+        twins.invoke_with({0: noise(rows, 2)})
+
+
 def test_sizes_that_keep_changing_are_compiled_twice_at_most(monkeypatch):
     loads, load = [], litert.interpreter.load_origin
     monkeypatch.setattr(litert.interpreter, "load_origin", lambda *given: loads.append(1) or load(*given))

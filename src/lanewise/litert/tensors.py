@@ -55,7 +55,8 @@ class SubgraphTensors:
         self._has_state = any(graph.Tensors(index).IsVariable() for index in range(graph.TensorsLength()))
         self._load = load
         self._model: Model | None = None
-        self._arrays: dict[int, Array] | None = None  # None until allocated, and again after a resize
+        self._arrays: dict[int, Array] = {}
+        self._is_allocated = False  # and false again after a resize
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
         self._knows_output_shapes = True
         self._is_reset = True
@@ -75,11 +76,11 @@ class SubgraphTensors:
         if min(shape, default=0) < 0:
             raise RuntimeError(f"a tensor cannot have shape {shape}")
         if shape != self._shapes[index]:
-            self._shapes[index], self._arrays = shape, None
+            self._shapes[index], self._is_allocated = shape, False
 
     def allocate(self) -> None:
         self._require_no_loans()
-        if self._arrays is not None:
+        if self._is_allocated:
             return
         shapes = {name: self._shapes[index] for name, index in self._input_indices.items()}
         with raising(RuntimeError):
@@ -91,10 +92,11 @@ class SubgraphTensors:
         for index, info in zip(self.outputs, model.outputs, strict=True):
             self._shapes[index] = planned.get(info.name, self._shapes[index])
         self._knows_output_shapes = all(info.name in planned for info in model.outputs)
-        self._arrays = {
-            index: np.zeros(shape, self._declared[index].dtype) for index, shape in self._shapes.items()
-        }
-        self._is_reset = True
+        for index, shape in self._shapes.items():
+            # As in LiteRT, a tensor keeps its values while others are resized.
+            if index not in self._arrays or self._arrays[index].shape != shape:
+                self._arrays[index] = np.zeros(shape, self._declared[index].dtype)
+        self._is_allocated = self._is_reset = True
 
     def array(self, index: int) -> Array:
         if operator.index(index) not in self._declared:
@@ -102,7 +104,7 @@ class SubgraphTensors:
                 f"tensor {index} is not an input or an output, which are {list(self._declared)}. "
                 "lanewise keeps no other tensors"
             )
-        if self._arrays is None:
+        if not self._is_allocated:
             raise ValueError("the tensors are not allocated; call allocate_tensors() first")
         self._settle_output_shapes(index)
         return self._arrays[index]
@@ -137,7 +139,7 @@ class SubgraphTensors:
 
     def _run(self) -> None:
         arrays, model = self._arrays, self._model
-        if arrays is None or model is None:
+        if not self._is_allocated or model is None:
             raise RuntimeError("the tensors are not allocated; call allocate_tensors() first")
         results = model.run({name: arrays[index] for name, index in self._input_indices.items()})
         for index, info in zip(self.outputs, model.outputs, strict=True):
@@ -147,7 +149,7 @@ class SubgraphTensors:
 
     def _settle_output_shapes(self, index: int) -> None:
         """Planning does not see past a fallback, so the shapes after one take a run to find."""
-        if self._arrays is not None and not self._knows_output_shapes and index not in self.inputs:
+        if self._is_allocated and not self._knows_output_shapes and index not in self.inputs:
             self._knows_output_shapes = True
             with ignoring(LanewiseError):  # the inputs may not be filled yet
                 self._run()
