@@ -114,6 +114,7 @@ class Model:
         if len(given) > len(self._inputs):
             parts = loaded.parts_with(frozenset(given) - {info.name for info in self._inputs})
         values, ran = dict(given), dict[tuple[str, ...], Program]()
+        allocated: dict[str, Array] = {}  # any other value may be a view of an input, a constant or an output
         for part, arrays in running_parts(parts, values):
             if isinstance(part, Fallback):
                 values.update(zip(part.outputs, runner.fallback(part, arrays), strict=True))
@@ -121,13 +122,16 @@ class Model:
             program = ran[part.outputs] = loaded.program(part, arrays, ran.items())
             results = program.new_outputs()
             runner.native(part, program, arrays + results)
-            values.update(zip(part.outputs, results, strict=True))
+            for name, result in zip(part.outputs, results, strict=True):
+                values[name] = allocated[name] = result
             if parts is loaded.parts and loaded.is_repeatable:
                 inputs = dict(zip(part.inputs, arrays, strict=True))
                 loaded.last_call = CheckedCall(inputs, program, part.outputs)
-        return {
-            info.name: values[info.name].astype(info.dtype, copy=info.name in given) for info in self._outputs
-        }
+        outputs = {}
+        for info in self._outputs:
+            value = values[info.name]
+            outputs[info.name] = value.astype(info.dtype, "C", copy=value is not allocated.get(info.name))
+        return outputs
 
 
 def load(

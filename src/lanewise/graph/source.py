@@ -129,12 +129,23 @@ def running_parts(
 ) -> Iterator[tuple[Subgraph | Fallback, list[Array]]]:
     """Yields each part that one call runs, with its inputs. Those of a loop come once for each trip.
 
-    The caller adds that part's outputs to `values` before it asks for the next.
+    The caller adds that part's outputs to `values` before it asks for the next. A subgraph's inputs are
+    aligned and in C order, as generated code expects, whatever made them.
     """
     for part in parts:
         if isinstance(part, Loop):
             counter = counter or itertools.count(1)
             for _ in part.trips(values, counter):
                 yield from running_parts(part.body, values, counter)
+        elif isinstance(part, Subgraph):
+            yield part, [_in_c_order(values, name) for name in part.inputs]
         else:
             yield part, [values[name] for name in part.inputs]
+
+
+def _in_c_order(values: dict[str, Array], name: str) -> Array:
+    """A copy takes the array's place, so that a loop makes it only once."""
+    flags = values[name].flags
+    if not (flags.c_contiguous and flags.aligned):
+        values[name] = values[name].copy(order="C")
+    return values[name]
