@@ -192,7 +192,7 @@ def test_profile_counts_loops_fallbacks_and_python(monkeypatch):
     *native, fallback, python = model.profile({"x": noise(64, 64) / 8})
     assert [step.flops for step in native if step.flops] == [3 * 2 * 64**3]
     assert (fallback.kernel, fallback.nodes, python.kernel) == ("Det in NumPy", ("Det 'y'",), "Python")
-    assert python.nodes == fallback.nodes and python.bytes > 0 and fallback.bytes > 0
+    assert python.nodes == () and python.bytes > 0 and fallback.bytes > 0
     assert (fallback.seconds, python.seconds) == pytest.approx((5, 2), abs=1e-3)
 
 

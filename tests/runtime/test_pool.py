@@ -33,6 +33,17 @@ def test_many_callers_get_the_bits_of_a_lone_call(fixed, dynamic, x):
         list(pool.map(call, range(8)))
 
 
+def test_a_frozen_clock(fixed, script):
+    code = """
+        time.perf_counter = lambda: 1.0
+        model = lanewise.load(path, 2)
+        assert np.array_equal(model(x), lanewise.load(path, 1)(x))
+        rates = [(step.gflops, step.gbps, step.share_of_limit) for step in model.profile({"x0": x})]
+        print(threading.active_count(), np.isfinite(rates).all())
+    """
+    assert script(code, fixed) == "2 True\n"
+
+
 @pytest.mark.portable
 @pytest.mark.parametrize("threads", [2, 3])
 def test_every_worker_takes_tasks(threads):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lanewise.api.roofline import peak_bandwidth, peak_flops
+from lanewise.api.roofline import SHORTEST_SECONDS, peak_bandwidth, peak_flops
 from lanewise.api.runner import PartRunner
 from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import StepInfo
@@ -17,7 +17,6 @@ from lanewise.graph.source import Fallback, Subgraph
 from lanewise.runtime.program import Program
 
 _LEAST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 5, 200, 0.5
-_SHORTEST = 5e-8  # seconds; the clock cannot tell less from nothing
 
 
 @dataclass(frozen=True)
@@ -132,9 +131,7 @@ def profile_calls(
     """The steps of generated code, then the fallbacks, and last whatever else a plain call takes."""
     outputs = call_with(first := _Stopwatch())  # which may compile
     steps = first.untimed_steps()
-    # Callers count on nodes of the file in every record.
-    last_nodes = [*steps.values()][-1].nodes if steps else ()
-    python = _in_python(last_nodes, "Python", feeds.values(), [*outputs.values()])
+    python = _in_python((), "Python", feeds.values(), [*outputs.values()])
     wholes: list[float] = []
     runs: list[list[float]] = []
     deadline = time.perf_counter() + _ENOUGH_SECONDS
@@ -148,9 +145,10 @@ def profile_calls(
     whole = float(np.percentile(wholes, 10))
     # The steps are seldom all at their best in one run, so their total comes from whole runs.
     # Timed one at a time they can also take longer than a plain call, and are then scaled to fit it.
-    in_python = max(whole - float(np.percentile(np.sum(runs, axis=1), 10)), _SHORTEST)
-    times = np.maximum(np.percentile(runs, 10, axis=0), _SHORTEST)
-    times = np.append(times * max(whole - in_python, _SHORTEST) / max(times.sum(), _SHORTEST), in_python)
+    in_python = max(whole - float(np.percentile(np.sum(runs, axis=1), 10)), SHORTEST_SECONDS)
+    times = np.maximum(np.percentile(runs, 10, axis=0), SHORTEST_SECONDS)
+    in_steps = max(whole - in_python, SHORTEST_SECONDS)
+    times = np.append(times * in_steps / max(times.sum(), SHORTEST_SECONDS), in_python)
     return [
         replace(step, seconds=t) for step, t in zip([*steps.values(), python], times.tolist(), strict=True)
     ]

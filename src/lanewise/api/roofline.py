@@ -1,7 +1,9 @@
 """What one core of this machine can do at best, measured."""
 
 import ctypes
+import time
 import timeit
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -13,6 +15,7 @@ from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import address_of
 from lanewise.targets import Target
 
+SHORTEST_SECONDS = 5e-8  # the clock cannot tell less from nothing, and a frozen one tells nothing at all
 _LARGEST_COPY = 1 << 27  # past every cache
 
 
@@ -24,7 +27,7 @@ def peak_flops(target: Target, arithmetic: str = "float32") -> float:
     address = load_code(machine_code({symbol: kernel}, target))[symbol]
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(address)
     zeros, repeats = np.zeros((1 + SUMS) * target.lanes, np.float32), 200_000
-    seconds = min(timeit.repeat(lambda: loop(address_of(zeros), repeats), number=1, repeat=30))
+    seconds = _least_seconds(lambda: loop(address_of(zeros), repeats), tries=30)
     return 2 * SUMS * target.lanes * kernel.product.depth * repeats / seconds
 
 
@@ -36,4 +39,8 @@ def peak_bandwidth(size: int) -> float:
 @cache
 def _copy_rate(size: int) -> float:
     source, copy = np.ones((2, size // 2), np.uint8)
-    return size / min(timeit.repeat(lambda: np.copyto(copy, source), number=1, repeat=9))
+    return size / _least_seconds(lambda: np.copyto(copy, source), tries=9)
+
+
+def _least_seconds(work: Callable[[], object], tries: int) -> float:
+    return max(min(timeit.repeat(work, timer=time.perf_counter, number=1, repeat=tries)), SHORTEST_SECONDS)

@@ -16,6 +16,7 @@ from lanewise.runtime.memory import address_of, pages
 
 _ServeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
 _SPIN_SECONDS = 100e-6  # a worker spins for about twice this long before it parks
+_SHORTEST_SPIN_SECONDS = 1e-10  # less than a cycle, so the clock is too coarse or has been frozen
 _BURST_SECONDS = 2e-3  # after a longer rest, such as between frames, no second call is expected soon
 
 
@@ -58,7 +59,8 @@ class ThreadPool:
             start = time.perf_counter()
             serve(self._address, 0, spins)
             durations.append(time.perf_counter() - start)
-        patience = int(spins * _SPIN_SECONDS / min(durations))
+        spin_seconds = min(durations) / spins
+        patience = int(_SPIN_SECONDS / spin_seconds) if spin_seconds > _SHORTEST_SPIN_SECONDS else spins
 
         def work(thread: int, waker: threading.Lock) -> None:
             while True:
