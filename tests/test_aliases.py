@@ -48,6 +48,51 @@ def test_a_script_runs_as_it_would_by_itself(tmp_path):
     assert "there is no file" in python("-m", "lanewise.onnxruntime", tmp_path / "absent.py").stderr
 
 
+WITH_WORKERS = """
+import multiprocessing, sys
+
+def engine():
+    from {module} import {name}
+    return {name}.__module__
+
+if __name__ == "__main__":
+    {install}
+    for method in sorted(set(multiprocessing.get_all_start_methods()) - {{"fork"}}):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            print(pool.apply(engine))
+    print(sys.path[0])
+"""
+
+
+@pytest.mark.parametrize(
+    ("launcher", "install", "module", "name"),
+    [
+        (["-m", "lanewise.onnxruntime"], "import onnxruntime", "onnxruntime", "InferenceSession"),
+        (
+            [],
+            "import lanewise.litert; lanewise.litert.install()",
+            "ai_edge_litert.interpreter",
+            "Interpreter",
+        ),
+        (
+            [],
+            "import lanewise.litert; lanewise.litert.install()",
+            "tflite_runtime.interpreter",
+            "Interpreter",
+        ),
+    ],
+    ids=["onnxruntime", "ai_edge_litert", "tflite_runtime"],
+)
+def test_spawned_workers_get_ours_too(tmp_path, launcher, install, module, name):
+    (script := tmp_path / "script.py").write_text(
+        WITH_WORKERS.format(install=install, module=module, name=name)
+    )
+    result = python(*launcher, script, timeout=60)
+    assert not result.stderr
+    *engines, first_folder = result.stdout.splitlines()
+    assert {engine.partition(".")[0] for engine in engines} == {"lanewise"} and first_folder == str(tmp_path)
+
+
 def test_a_library_that_is_not_installed_seems_to_be():
     code = """
 import importlib.metadata, importlib.util, lanewise.litert

@@ -1,5 +1,6 @@
 """Makes one of our packages answer to another library's name, for programs that import that library."""
 
+import os
 import pkgutil
 import sys
 import warnings
@@ -11,11 +12,16 @@ from typing import NoReturn
 
 from lanewise.forking import imported
 
+_FOR_WORKERS = "names_for_workers"  # a folder in each package
+
 DISPLACED: dict[str, ModuleType] = {}  # real modules that had been imported already
 
 
 def serve_as(alias: str, package: ModuleType, submodules: Sequence[str]) -> None:
-    """`import alias` then gives `package`. Submodules that it lacks come from the real library, if any."""
+    """`import alias` then gives `package`, here and in workers that inherit `sys.path`.
+
+    Submodules that it lacks come from the real library, if any.
+    """
     if sys.modules.get(alias) not in (None, package):
         warnings.warn(
             f"{alias} was imported before install(), and modules that hold it will go on using it",
@@ -29,11 +35,24 @@ def serve_as(alias: str, package: ModuleType, submodules: Sequence[str]) -> None
         sys.modules[name] = module
     if not any(isinstance(finder, _StandIn) and finder.alias == alias for finder in sys.meta_path):
         sys.meta_path.append(_StandIn(alias, package.__version__))
+    _pass_on_to_workers(alias, os.path.join(package.__path__[0], _FOR_WORKERS))
+
+
+def _pass_on_to_workers(alias: str, folder: str) -> None:
+    """A spawned worker imports everything anew, by its parent's `sys.path`.
+
+    The folder has a module of the alias's name, which calls `install`. It goes no earlier than it must,
+    because programs expect their own folder to be first.
+    """
+    holders = [position for position, entry in enumerate(sys.path) if PathFinder.find_spec(alias, [entry])]
+    if not holders or sys.path[holders[0]] != folder:
+        sys.path.insert(min(holders, default=len(sys.path)), folder)
 
 
 def real_folders(alias: str) -> list[str]:
     """Of the library that is installed under this name. It is not imported."""
-    spec = PathFinder.find_spec(alias)
+    entries = [entry for entry in sys.path if not str(entry).endswith(_FOR_WORKERS)]
+    spec = PathFinder.find_spec(alias, entries)
     return list(spec.submodule_search_locations or ()) if spec else []
 
 
