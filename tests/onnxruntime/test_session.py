@@ -1,9 +1,12 @@
 """`lanewise.onnxruntime` against the real thing."""
 
 import json
+import os
 import pickle
 import queue
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -183,6 +186,37 @@ def test_what_cannot_be_honoured_says_so(tmp_path):
     options.optimized_model_filepath = str(tmp_path / "saved.ort")
     with pytest.raises(UnsupportedError, match=r"\.ort"):
         ort.InferenceSession(path, options)
+
+
+@pytest.mark.filterwarnings("ignore:.*not optimised")
+def test_the_optimised_file_replaces_only_another_model(tmp_path):
+    options, path = ort.SessionOptions(), two_layers(tmp_path / "net.onnx")
+    os.utime(path, (1, 1))
+    options.optimized_model_filepath = str(path)
+    ort.InferenceSession(path, options)
+    assert path.stat().st_mtime == 1
+
+    options.optimized_model_filepath = str(earlier := saved(tmp_path / "earlier.onnx", SUM))
+    ort.InferenceSession(path, options)
+    assert Path(earlier).read_bytes() == path.read_bytes()
+
+    (labels := tmp_path / "labels.txt").write_text("cat")
+    options.optimized_model_filepath = str(labels)
+    with pytest.raises(LanewiseError, match=r"labels\.txt', which is not an ONNX model"):
+        ort.InferenceSession(path, options)
+    assert labels.read_text() == "cat"
+
+
+def test_sessions_that_start_at_one_time_each_keep_their_trace(tmp_path, monkeypatch):
+    monkeypatch.setattr("lanewise.onnxruntime.profiling.datetime", SimpleNamespace(now=lambda: datetime.min))
+    options, paths = ort.SessionOptions(), []
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+    for calls in range(3):
+        session = ort.InferenceSession(saved(tmp_path / "net.onnx", SUM), options)
+        for _ in range(calls):
+            session.run(None, {"x": X, "z": X})
+        paths.append(Path(session.end_profiling()))
+    assert [len(json.loads(path.read_text())) for path in paths] == [0, 1, 2]
 
 
 def test_the_fallback_switch(tmp_path, monkeypatch):

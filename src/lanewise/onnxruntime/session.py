@@ -25,6 +25,8 @@ from lanewise.targets import Precision
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
 
+_ONNX_START = b"\x08"  # the tag of `ir_version`, which is a model's first field
+
 
 @dataclass(frozen=True)
 class NodeArg:
@@ -196,8 +198,13 @@ def _save_unoptimised(model: Model, path: Path) -> None:
     files = model._state().origin.files()
     if len(files) > 1 or path.suffix == ".ort":
         raise errors.NotImplemented("optimized_model_filepath cannot write a .ort file or external data")
+    existing = path.read_bytes() if path.is_file() else b""
+    is_there = existing == files[None]  # perhaps as the session's own file, which a failed write would ruin
+    if existing and not is_there and not existing.startswith(_ONNX_START):
+        raise errors.Fail(f"optimized_model_filepath would replace {str(path)!r}, which is not an ONNX model")
     warnings.warn(f"{str(path)!r} gets a copy of the model, which is not optimised", stacklevel=3)
-    path.write_bytes(files[None])
+    if not is_there:
+        path.write_bytes(files[None])
 
 
 def _warn_of_other_providers(providers: Providers) -> None:
