@@ -99,7 +99,8 @@ class ModelFiles:
         photo = read_picture(self.shared / "images/astronaut.png")  # on noise, some outputs are all zero
         recipe = Recipe.choose(frame, Fit.STRETCH, bgr=False, preset=None, mean=(), std=())
         feeds = {frame.info.name: recipe.apply(photo, frame.size_for(_SIZES.get(name, (640, 640))))}
-        return Job(path, feeds, tuple(output.name for output in source.outputs), threads)
+        outputs = tuple(output.name for output in source.outputs)
+        return Job(path, feeds, outputs, threads, has_state=source.has_state)
 
     def twin(self, name: str) -> Path | None:
         """The same work as a TFLite file, for LiteRT. Only the plain architectures have one."""

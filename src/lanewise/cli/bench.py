@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from lanewise import settings
-from lanewise.cli.loading import first_run, load, local_file
+from lanewise.cli.loading import first_run, has_state, load, local_file
 from lanewise.cli.options import (
     ArrayPaths,
     Json,
@@ -49,9 +49,11 @@ def bench(
     with load(path, threads, precision) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
+        stateful = has_state(model)
         report = {} if compare else measure(model, feeds, plans, threads, rounds)
     if compare:
-        job = Job(local_file(path), feeds, names, settings.thread_count(threads), precision=precision)
+        threads = settings.thread_count(threads)
+        job = Job(local_file(path), feeds, names, threads, precision=precision, has_state=stateful)
         report = _compare(job, rounds)
     if as_json:
         show_json({"model": path} | report)

@@ -7,7 +7,7 @@ import typer
 
 import lanewise
 from lanewise import settings
-from lanewise.cli.options import Force, ModelPath, PrecisionOption, ShapeOptions, chosen_shapes
+from lanewise.cli.options import Force, ModelPath, PrecisionOption, ShapeOptions, StateOption, chosen_shapes
 from lanewise.cli.terminal import show
 from lanewise.importers import read_model
 from lanewise.targets import TARGETS
@@ -25,6 +25,7 @@ def export(
         typer.Option("--threads", "-t", min=1, metavar="N", help="The most threads that can share a run."),
     ] = 4,
     precision: PrecisionOption = None,
+    state: StateOption = None,
     force: Force = False,
 ) -> None:
     """Writes NAME.o, NAME.h and main.c. No compiler is needed until you link them.
@@ -43,6 +44,7 @@ def export(
         shapes=shapes,
         threads=threads,
         precision=settings.precision(precision),
+        state="reset" if state else None,
         overwrite=force,
     ):
         show(file)

@@ -12,8 +12,8 @@ import typer
 
 from lanewise import Model
 from lanewise.cli.answers import Answer, ChoiceError, Reporter, show_answer
-from lanewise.cli.loading import compile_progress, load
-from lanewise.cli.options import Force, Json, ModelPath, PrecisionOption, Threads, extents
+from lanewise.cli.loading import compile_progress, has_state, load
+from lanewise.cli.options import Force, Json, ModelPath, PrecisionOption, StateOption, Threads, extents
 from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
 from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.exporting.model_files import model_files
@@ -53,6 +53,7 @@ def run(
     bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")] = False,
     fit: Annotated[Fit | None, typer.Option(case_sensitive=False, help=_FITS)] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="For a model that leaves it open.")] = None,
+    state: StateOption = None,
     force: Force = False,
     threads: Threads = None,
     precision: PrecisionOption = None,
@@ -72,6 +73,11 @@ def run(
     names = read_labels(labels) if labels else None
     with load(path, threads, precision) as model:
         samples = find_samples(inputs, len(model.inputs))
+        if len(samples) > 1 and has_state(model) and state is None:
+            raise InputError(
+                "the model has state, and lanewise cannot carry that from one input to the next. "
+                "If every input should start from zero, give --state reset"
+            )
         several = len(samples) > 1 or inputs[0].is_dir()
         other_inputs = chain([labels] if labels else [], model_files(path))
         files = destinations(output, samples, several, other_inputs, force) if output else None

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from lanewise import settings
-from lanewise.cli.loading import compile_progress, first_run, load, local_file
+from lanewise.cli.loading import compile_progress, first_run, has_state, load, local_file
 from lanewise.cli.options import (
     ArrayPaths,
     Json,
@@ -71,7 +71,7 @@ def verify(
     with load(path, threads, "float32") as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
-        job = Job(local_file(path), feeds, names, settings.thread_count(threads))
+        job = Job(local_file(path), feeds, names, settings.thread_count(threads), has_state=has_state(model))
         quantised = tolerance is None and outline(job.path.read_bytes()).quantised
         if tolerance is None:
             tolerance = _HALF_TOLERANCE if any(o.dtype == "float16" for o in model.outputs) else TOLERANCE

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from lanewise import settings
 from lanewise.errors import InputError
@@ -31,11 +31,13 @@ def export(
     shapes: InputShapes | None = None,
     threads: int = 4,
     precision: Precision | None = None,
+    state: Literal["reset"] | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
     """Writes NAME.o, NAME.h and main.c into `folder`, all or none, and returns their paths.
 
     `shapes` fixes the inputs that the model leaves open. `threads` is the most that can share one run.
+    A model with state, such as a TFLite LSTM, needs `state` "reset": every run then starts from zero.
     A file that is in the way is replaced only if it is our own unedited output, or with `overwrite`.
     """
     if target not in list(TARGETS):
@@ -48,13 +50,21 @@ def export(
         )
     if not isinstance(folder, str | PathLike):
         raise InputError(f"the folder must be a path, not {type(folder).__name__}")
+    if not isinstance(state, str | None) or state not in ("reset", None):
+        raise InputError(f"state must be 'reset' or None, not {state!r}")
     if not isinstance(overwrite, bool):
         raise InputError(f"overwrite must be True or False, not {overwrite!r}")
     threads = settings.thread_count(threads)
     processor = replace(TARGETS[target], precision=settings.precision(precision))
     paths = [Path(folder, file) for file in (f"{name}.o", f"{name}.h", "main.c")]
     destinations = Destinations(paths, model_files(model), named=False, overwrite=overwrite)
-    graph, inputs, outputs = whole_graph(read_model(model, "warn"), {} if shapes is None else shapes)
+    source = read_model(model, "warn")
+    if source.has_state and state is None:
+        raise InputError(
+            "the model has state, and an export cannot carry that from one run to the next. "
+            'If every run should start from zero, give --state reset (state="reset" in Python)'
+        )
+    graph, inputs, outputs = whole_graph(source, {} if shapes is None else shapes)
     interface = CInterface(name, processor, os, threads, inputs, outputs)
     code, workspace_bytes = model_object(interface, graph)
     header, sample = c_sources(interface, workspace_bytes)

@@ -26,6 +26,7 @@ class Job:
     threads: int
     exact: bool = False  # the outputs matter, not the time
     precision: str | None = None  # for lanewise
+    has_state: bool = False  # which every call starts from zero
 
     @property
     def format(self) -> str:
@@ -56,7 +57,9 @@ class EngineAdapter:
 
 
 def _lanewise(lanewise: Any, job: Job) -> Inference:
-    options = {"precision": job.precision} if job.precision else {}  # an older release may be racing
+    # Only the options that the job needs, because the benchmarks race earlier commits too.
+    options = {"precision": job.precision} if job.precision else {}
+    options |= {"state": "reset"} if job.has_state else {}
     model = lanewise.load(job.path, threads=job.threads, **options)
 
     def call() -> Arrays:
@@ -100,6 +103,8 @@ def _litert(litert: Any, job: Job) -> Inference:
     outputs = [detail["index"] for detail in interpreter.get_output_details()]
 
     def call() -> Arrays:
+        if job.has_state:
+            interpreter.reset_all_variables()
         for index, array in inputs:
             interpreter.set_tensor(index, array)
         interpreter.invoke()
