@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from lanewise.graph.limits import Limits
     from lanewise.pytorch import from_torch
 
+__version__ = "0.2.0"  # the build reads it from here
+
 __all__ = [
     "InputError",
     "LanewiseError",
