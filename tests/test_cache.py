@@ -1,4 +1,5 @@
 import os
+import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,6 +119,24 @@ def test_targets_share_a_folder_but_no_entry(fixed, x, empty_cache, monkeypatch,
         code.compile_progress.reset(token)
         program = fixed_program(model)
         assert program.plan.target.name == name and len(compiled) == len(program.plan.kernels) + 1
+
+
+def test_a_kernel_whose_source_has_changed_is_compiled_again(tmp_path, script, empty_cache, monkeypatch):
+    package = shutil.copytree(cache.PACKAGE, tmp_path / "upgraded/lanewise")
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    compile_one = """
+        from lanewise.compiler.code import machine_code
+        from lanewise.kernels.walker import Walk
+        from lanewise.settings import host_target
+        machine_code({"walk": Walk()}, host_target())
+    """
+    counts = []
+    for edited in ("cli/run.py", "cli/run.py", "kernels/walker.py"):
+        with open(package / edited, "a") as source:
+            source.write("# changed\n")
+        script(compile_one, package)
+        counts.append(len(os.listdir(empty_cache)))
+    assert counts == [1, 1, 2]
 
 
 def test_the_command(empty_cache, capsys):

@@ -1,0 +1,42 @@
+"""How a sweep is shared out among threads."""
+
+import itertools
+
+import pytest
+
+import lanewise
+from lanewise.executable.table import TASK_WORDS, TaskEntry
+from tests.support.graphs import fixed_program
+from tests.support.onnx_models import Net, noise
+
+
+def softmax_plan(rows, threads):
+    net = Net()
+    net.Softmax(net.input(noise(rows, 256)))
+    return fixed_program(lanewise.load(net.model(), threads)).plan
+
+
+def tasks_by_thread(plan):
+    """Of the only step, as the walker finds them in the table."""
+    table = plan.table.tolist()
+    threads, *starts = table[table[0] :]
+    return [
+        [TaskEntry(*table[at : at + TASK_WORDS]) for at in range(start, end, TASK_WORDS)]
+        for start, end in itertools.pairwise(starts[: threads + 1])
+    ]
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_a_large_sweep_gives_each_thread_several_tasks(threads):
+    plan, (alone,) = softmax_plan(4096, threads), tasks_by_thread(softmax_plan(4096, 1))
+    shares = tasks_by_thread(plan)
+    assert len(plan.steps) == len(alone) == 1
+    assert plan.threads == threads and [len(share) for share in shares] == [8] * threads
+    tasks = list(itertools.chain(*shares))
+    assert [task.first_row for task in tasks] == [0, *[task.end_row for task in tasks[:-1]]]
+    assert tasks[-1].end_row == alone[0].end_row
+
+
+def test_a_small_sweep_is_one_task():
+    plan = softmax_plan(2, threads=3)
+    assert plan.threads == 1 and [step.tasks for step in plan.steps] == [1]
