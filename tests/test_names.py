@@ -7,7 +7,7 @@ from pathlib import Path
 import lanewise
 
 PACKAGE = Path(lanewise.__file__).parent
-NAMED_BY_ONNX = "importers/onnx/corrections.py"  # its evaluator finds an operator by the name of the class
+NAMED_BY_ONNX = "importers/onnx/corrections"  # its evaluator finds an operator by the name of the class
 
 
 def type_names(path):
@@ -24,7 +24,7 @@ def type_names(path):
 def test_no_type_name_is_defined_twice():
     homes = defaultdict(list)
     for path in PACKAGE.rglob("*.py"):
-        if path != PACKAGE / NAMED_BY_ONNX:
+        if path.parent != PACKAGE / NAMED_BY_ONNX:
             for name in type_names(path):
                 homes[name.lstrip("_")].append(path.relative_to(PACKAGE).as_posix())
     assert homes["Kernel"] == ["kernels/kernel.py"]

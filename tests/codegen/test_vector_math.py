@@ -1,6 +1,7 @@
 """The polynomials, against float64 over the whole range of float32."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,6 +44,33 @@ def test_relative_error(name, lanes):
     with np.errstate(all="ignore"):
         expected = exact(VALUES.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(computed(expression, lanes, VALUES), expected, rtol=tolerance, atol=1e-35)
+
+
+TINY = np.geomspace(1e-45, 1e-36, 500).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("expression", "exact", "x"),
+    [
+        (call("log", X), np.log, TINY),
+        (call("sqrt", X), np.sqrt, TINY),
+        (call("tanh", X), np.tanh, TINY),
+        (call("pow", X, 0.3), lambda x: x ** float(np.float32(0.3)), TINY),
+        (call("pow", 0.5, X), lambda x: 0.5**x, np.linspace(120, 155, 500, dtype=np.float32)),
+        (call("exp", X), np.exp, np.linspace(-200, -80, 2000, dtype=np.float32)),
+    ],
+    ids=["log", "sqrt", "tanh", "pow of", "pow to", "exp"],
+)
+def test_denormal_arguments_and_results(expression, exact, x):
+    target = on_host("avx2")
+    target = replace(target, architecture=replace(target.architecture, flush_denormals=0))
+    (found,) = run_guarded(graph_of(Map(expression), tensor(len(x))), [x], target)
+    np.testing.assert_allclose(found, exact(x.astype(np.float64)), rtol=5e-7, atol=2.0**-149)
+
+
+def test_a_sigmoid_reaches_the_end_of_the_normal_range():
+    x = np.linspace(-87.3, -80, 500, dtype=np.float32)
+    np.testing.assert_allclose(computed(call("sigmoid", X), 8, x), np.exp(x.astype(np.float64)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("lanes", [4, 8])

@@ -38,15 +38,20 @@ in a [sequence of fixed length](models.md#branches-loops-and-sequences).
 
 {fallback}
 
-So do operators newer than opset {opset}, and those of `ai.onnx.ml`, if `onnx.reference` has them.
+So do operators newer than opset {opset}, if `onnx.reference` has them. Of `ai.onnx.ml`, so do
+`ArrayFeatureExtractor`, `Binarizer`, `LabelEncoder`, `LinearClassifier` and, from that domain's opset 3, the
+tree ensembles.
 
 ### Refused
 
-- {refused}, and operators of other domains.
+- {refused}, and the operators of other domains that are not listed above.
 - Where they are not native, the cases that `onnx.reference` gets wrong: a grouped `ConvTranspose`; `Softmax`,
-  `LogSoftmax` or `Hardmax` before opset 13; `Resize` before opset 11; `AveragePool` with both `ceil_mode` and
-  `count_include_pad`; `RNN`, `GRU` or `LSTM` with `clip`, `input_forget`, other activations than the default,
-  or `sequence_lens` shorter than the input.
+  `LogSoftmax` or `Hardmax` before opset 13; `Resize` before opset 11; `Scan` before opset 9; a cubic
+  `GridSample` with border padding; `RNN`, `GRU` or `LSTM` with `clip`, `input_forget`, other activations than
+  the default, or `sequence_lens` shorter than the input.
+- For the same reason: a `LabelEncoder` with a key of NaN; a `TreeEnsemble` with a `post_transform`, or with
+  the minimum or maximum of several targets; a classifier with one score for two classes, unless it is a logit
+  with the `LOGISTIC` transform, or a probability from trees with no transform.
 
 ## TFLite
 

@@ -42,7 +42,10 @@ def half_pixel(x: Array, axis: Stretching) -> Array:
 
 
 def half_pixel_symmetric(x: Array, axis: Stretching) -> Array:
-    return half_pixel(x, axis) + (axis.extent - axis.size / axis.scale) / 2
+    """ONNX Runtime works out the offset in float32, and the rest in float64."""
+    extent, size, scale = map(np.float32, axis)
+    offset = extent / 2 * (1 - size / (scale * extent))
+    return np.asarray(offset + (x.astype(float) + 0.5) / scale - 0.5, FLOAT)
 
 
 def pytorch_half_pixel(x: Array, axis: Stretching) -> Array:
@@ -102,7 +105,8 @@ def round_half_up(x: Array) -> Array:
 
 def source_places(axis: Stretching, coordinates: Coordinates, rounding: Rounding | None) -> Array:
     places: Array = np.arange(axis.size).astype(FLOAT)
-    if axis.changes:
+    # With both of its flags, TFLite shifts even an axis that keeps its size.
+    if axis.changes or isinstance(coordinates, TfliteCoordinates):
         places = coordinates(places, axis)
         places = rounding(places) if rounding else places
     return np.asarray(np.minimum(np.maximum(places, 0), axis.extent - 1))

@@ -54,6 +54,23 @@ def test_onnx_runtimes_unary_operators(kind, attributes):
     assert_matches_onnx_runtime(net, step=1)
 
 
+@pytest.mark.parametrize("options", [{"opset": 11}, {"opset": 13}, {"opset": 11, "axis": 1}])
+def test_a_quantised_softmax_is_along_the_last_axis_by_default(options):
+    net = Net()
+    net.QLinearSoftmax(net.input(codes(2, 5, 4, 6)), *grid(0.03), *grid(1 / 256, 0), **options, **MICROSOFT)
+    assert_matches_onnx_runtime(net, step=1)
+
+
+@pytest.mark.parametrize("counts_padding", [0, 1])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_quantised_average_pool_counts_what_ceil_mode_adds_as_padding(rank, counts_padding):
+    net, window = Net(), {"kernel_shape": [3] * rank, "strides": [2] * rank, "pads": [1, 1] * rank}
+    x = net.input(codes(2, 9, *[6, 4, 8][:rank]))
+    options = {"ceil_mode": 1, "count_include_pad": counts_padding, **window}
+    net.QLinearAveragePool(x, *grid(0.03), *grid(0.0211), **options, **MICROSOFT)
+    assert_matches_onnx_runtime(net, step=1)
+
+
 def test_onnx_runtimes_operators_of_several_inputs():
     net = Net()
     a, b = (net.input(codes(4, 6)), *grid(0.03)), (net.input(codes(4, 6, seed=1)), *grid(0.02, 100))

@@ -242,3 +242,11 @@ def test_unpooling_checks_its_indices(index):
     )
     with pytest.raises(lanewise.InputError, match=f"MaxUnpool 'n0': index {index} is out of range"):
         lanewise.load(net.model()).run(net.feeds)
+
+
+@pytest.mark.parametrize(("rounding", "scales"), [("ceil", (1.25, 1.2)), ("floor", (0.8, 1.5))])
+def test_symmetric_coordinates_break_ties_as_onnx_runtime_does(rounding, scales):
+    net, options = Net(19), {"coordinate_transformation_mode": "half_pixel_symmetric"}
+    images = [net.input(noise(1, 1, *size)) for size in ((9, 5), (8, 11))]
+    outputs = [net.Resize(x, None, floats(1, 1, *scales), nearest_mode=rounding, **options) for x in images]
+    assert_matches_onnx_runtime(net, *outputs)

@@ -54,6 +54,26 @@ def test_unpooling_drops_an_index_outside_its_window():
     assert np.argwhere(found).tolist() == [[0, 1, 1, 0]]
 
 
+@pytest.mark.parametrize("size", [(4, 2), (4, 4), (5, 2)])
+def test_nearest_resizing_with_both_flags_shifts_an_axis_that_keeps_its_size(size):
+    net, flags = LiteNet(), {"alignCorners": True, "halfPixelCenters": True}
+    x = net.input(noise(1, 4, 2, 3))
+    net.add("RESIZE_NEAREST_NEIGHBOR", x, np.int32(size), options="ResizeNearestNeighbor", **flags)
+    assert_matches_litert(net)
+
+
+@pytest.mark.parametrize(
+    ("paddings", "crops"),
+    [([[0, 0], [4, 0]], [[0, 0], [0, 4]]), ([[0, 6], [0, 0]], [[5, 0], [0, 0]])],
+)
+def test_a_dilated_convolution_whose_crop_takes_the_whole_image(paddings, crops):
+    net, block = LiteNet(), np.int32([2, 2])
+    phases = net.add("SPACE_TO_BATCH_ND", net.input(noise(1, 2, 2, 3)), block, np.int32(paddings))
+    y = net.add("CONV_2D", phases, noise(4, 3, 3, 3), noise(4), options="Conv2D", strideH=1, strideW=1)
+    net.add("BATCH_TO_SPACE_ND", y, block, np.int32(crops))
+    assert_matches_litert(net)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_bilinear_resizing_of_plain_integers(dtype):
     net, frame = LiteNet(), np.random.default_rng(0).integers(256, size=(1, 30, 45, 3)).astype(dtype)

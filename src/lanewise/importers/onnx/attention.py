@@ -15,6 +15,7 @@ from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Rules, operand, type_of
 
 RULES = Rules()
+FIRST_PADDING_OPSET = 24  # a mask with too few keys hides the others; before, it must broadcast
 _HEADS_FIRST = Transpose((0, 2, 1, 3))
 _AS_BIAS = Map(call("where", X, 0, -math.inf))
 _UNLESS_MASKED = Map(call("where", call("equal", Y, -math.inf), 0, X))
@@ -95,10 +96,10 @@ def _bias(op: Operation, mask: Node | None, queries: int, keys: int, past: int) 
     """The mask, causality and the window, as one term to add to the scores."""
     bias = None
     if mask:
-        if not mask.rank:
-            raise ModelError("the mask has no axis for the keys")
         bias = _AS_BIAS(mask) if mask.dtype == BOOL else mask
-        if bias.shape[-1] < keys:
+        if not bias.rank:
+            bias = Reshape((1,))(bias)
+        elif op.version >= FIRST_PADDING_OPSET and bias.shape[-1] < keys:
             bias = Pad((*[(0, 0)] * (bias.rank - 1), (0, keys - bias.shape[-1])), -math.inf)(bias)
     behind, ahead = op.integer("left_window_size", -1), op.integer("right_window_size", -1)
     if min(behind, ahead) < -1:

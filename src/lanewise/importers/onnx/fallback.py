@@ -20,15 +20,14 @@ from lanewise.importers.decompositions import computed_type
 from lanewise.importers.interpreting import Interpreted
 from lanewise.importers.locations import Beside
 from lanewise.importers.onnx import corrections, sequences
+from lanewise.importers.onnx.corrections import randomness
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.operation import Operation
 from lanewise.importers.registry import Operands
 
 _NOT_A_TENSOR: DType = np.dtype(object)
-_RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
-    f"Random{law}{like}" for law in ("Normal", "Uniform") for like in ("", "Like")
-}
+_RANDOM = {operator.__name__ for operator in randomness.OPERATORS}
 
 
 def _with_bodies(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
@@ -65,6 +64,8 @@ class ReferenceInterpreter:
         self._beside = beside
         self._nodes = nodes  # serialised, by the name of each output
         self._types: dict[str, onnx.TypeProto] = {}  # of sequences and optionals
+        # A model is divided anew for each set of optional inputs, and its generators must not start again.
+        self._drawing: dict[tuple[str, ...], ReferenceEvaluator] = {}
 
     def __call__(self, operation: Operation, operands: Operands) -> Interpreted | None:
         if operation.kind == "If":
@@ -109,6 +110,8 @@ class ReferenceInterpreter:
         except RuntimeError as error:  # the reference lacks this operator or this case
             reraise_from_signal_handler(error)
             return None
+        if any(inner.op_type in _RANDOM for inner in _with_bodies(node)):
+            evaluator = self._drawing.setdefault(operation.outputs, evaluator)
 
         def run(arrays: Sequence[Array | None]) -> list[Any]:
             corrections.check_inputs(operation.kind, list(arrays))

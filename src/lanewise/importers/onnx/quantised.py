@@ -184,12 +184,23 @@ def binary(
     )
 
 
+def _mean_pool(op: Operation, x: Node) -> Node:
+    """Unlike AveragePool, one that counts padding also counts the cells that ceil_mode adds."""
+    counts_padding = bool(op.integer("count_include_pad", 0))
+    return spatial.whole_window_mean(op, x) if counts_padding else spatial.mean_pool(op, x)
+
+
+def _softmax(op: Operation, x: Node) -> Node:
+    """The axis is the last by default, whichever opset gives its meaning."""
+    return reductions.normalised_exponential(replace(op, attributes={"axis": -1, **op.attributes}), x)
+
+
 _UNARY: dict[str, Callable[[Operation, Node], Node]] = {
-    "AveragePool": spatial.mean_pool,
+    "AveragePool": _mean_pool,
     "GlobalAveragePool": reductions.global_pool,
     "LeakyRelu": elementwise.activation,
     "Sigmoid": elementwise.activation,
-    "Softmax": reductions.normalised_exponential,
+    "Softmax": _softmax,
 }
 _PREFIX = "com.microsoft.QLinear"
 

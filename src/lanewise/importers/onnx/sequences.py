@@ -32,11 +32,14 @@ _KNOWN_INPUT = {"SplitToSequence": 1, "SequenceInsert": 2, "SequenceErase": 1, "
 _STARTS = {"SequenceEmpty", "SequenceConstruct", "SplitToSequence"}
 
 
-def _position(given: Node, length: int, last: int) -> int:
-    found = shaping.integers(given)
+def checked_position(found: Sequence[int], length: int, last: int) -> int:
     if len(found) != 1 or not -length <= found[0] <= last:
         raise ModelError(f"there is no position {list(found)} in a sequence of {length}")
     return int(found[0] + length if found[0] < 0 else found[0])
+
+
+def _position(given: Node, length: int, last: int) -> int:
+    return checked_position(shaping.integers(given), length, last)
 
 
 def _item(x: Node) -> Callable[[], Node]:

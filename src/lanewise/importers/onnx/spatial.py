@@ -148,6 +148,12 @@ def _pool_slides(op: Operation, x: Node) -> list[Slide]:
     return slides
 
 
+def _ceiled_slides(op: Operation, x: Node) -> list[Slide]:
+    """With `ceil_mode` turned into padding."""
+    slides = _pool_slides(op, x)
+    return list(map(Slide.ceiled, slides, x.shape[2:])) if _ceils(op) else slides
+
+
 def _pooled(x: Node, slides: Sequence[Slide], planar: Callable[[Node, Window], Node]) -> Node:
     if x.rank == 5:
         return volumes.pool(x, slides, planar)
@@ -189,9 +195,7 @@ def _flat_indices(op: Operation, x: Node, peaks: Node, slides: Sequence[Slide]) 
     limits=SPATIAL | {f"the Indices of a window of over {MOST_CELLS} cells": _has_many_cells},
 )
 def max_pool(op: Operation, x: Node) -> list[Node]:
-    x, slides = cast(x, FLOAT), _pool_slides(op, x)
-    if _ceils(op):
-        slides = list(map(Slide.ceiled, slides, x.shape[2:]))
+    x, slides = cast(x, FLOAT), _ceiled_slides(op, x)
     peaks = _pooled(x, slides, lambda image, window: Pool("max", window)(image))
     return [peaks, _flat_indices(op, x, peaks, slides)] if any(op.outputs[1:]) else [peaks]
 
@@ -213,3 +217,7 @@ def mean_pool(op: Operation, x: Node) -> Node:
         average_pool, count_padding=bool(op.integer("count_include_pad", 0)), ceil_mode=_ceils(op)
     )
     return _pooled(x, _pool_slides(op, x), average)
+
+
+def whole_window_mean(op: Operation, x: Node) -> Node:
+    return _pooled(x, _ceiled_slides(op, x), partial(average_pool, count_padding=True))

@@ -90,9 +90,13 @@ def dilated_convolution(
     (sizes, pads), (last_sizes, cuts) = checked_block(x, block, paddings), checked_block(x, last_block, crops)
     image = image_of(x)
     inner = _slides(op, filter_size(weight), image.shape[2:])
-    if sizes != last_sizes or len(sizes) != 2 or any(slide.stride != 1 for slide in inner):
+
+    def as_spelled() -> Node:
         phases = convolution(op, space_to_batch(op, x, block, paddings), weight, bias)
         return batch_to_space(op, phases, last_block, crops)
+
+    if sizes != last_sizes or len(sizes) != 2 or any(slide.stride != 1 for slide in inner):
+        return as_spelled()
     slides, trims = [], [(0, 0), (0, 0)]
     for slide, size, pad, cut, extent in zip(inner, sizes, pads, cuts, image.shape[2:], strict=True):
         if (extent + sum(pad)) % size:
@@ -100,6 +104,8 @@ def dilated_convolution(
         margins = slide.before * size + pad[0] - cut[0], slide.after * size + pad[1] - cut[1]
         slides.append(Slide(slide.taps, 1, slide.dilation * size, *[larger(m, 0) for m in margins]))
         trims.append((min(0, margins[0]), min(0, margins[1])))
+        if extent + sum(trims[-1]) < 1:  # only results that read nothing but padding are kept
+            return as_spelled()
     return _convolve(op, shaping.pad(image, trims), weight, bias, slides)
 
 
