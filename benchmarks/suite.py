@@ -11,7 +11,7 @@ import onnx
 
 from lanewise.importers import read_model
 from lanewise.tools.comparing.engines import Job
-from lanewise.tools.pictures.preprocessing import Fit, Frame, Recipe, read_picture
+from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
 
 # Exported from timm. A tag after the dot names pretrained weights; the others are seeded.
 _ARCHITECTURES = {
@@ -97,7 +97,8 @@ class ModelFiles:
         source = read_model(path, "warn")
         frame = Frame.of(source.inputs[0])
         photo = read_picture(self.shared / "images/astronaut.png")  # on noise, some outputs are all zero
-        recipe = Recipe.choose(frame, Fit.STRETCH, bgr=False, preset=None, mean=(), std=())
+        preset = Preset.RAW if frame.info.dtype.kind in "iu" else Preset.UNIT
+        recipe = Recipe.choose(frame, Fit.STRETCH, bgr=False, preset=preset, mean=(), std=())
         feeds = {frame.info.name: recipe.apply(photo, frame.size_for(_SIZES.get(name, (640, 640))))}
         outputs = tuple(output.name for output in source.outputs)
         return Job(path, feeds, outputs, threads, has_state=source.has_state)

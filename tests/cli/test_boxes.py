@@ -1,5 +1,6 @@
 """`lanewise run` on detectors."""
 
+import json
 import zipfile
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def detector(*outputs, **metadata):
     net = Net()
     nothing = net.Mul(net.ReduceMax(net.input(noise(1, 3, 8, 8)), keepdims=0), np.float32(0))
     model = net.model(*[net.Add(nothing, output) for output in outputs])
-    onnx.helper.set_model_props(model, metadata)
+    onnx.helper.set_model_props(model, {"author": "Ultralytics"} | metadata)
     onnx.save(model, "detector.onnx")
     Image.new("RGB", (400, 200), "black").save("wide.png")
     return "detector.onnx"
@@ -70,6 +71,13 @@ def test_labels_come_from_an_archive_at_the_end_of_the_file(tmp_path):
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labelmap.txt", "cat\ndog\n")
     assert labels_within(path, {}) == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(("name", "spell"), [("metadata.json", json.dumps), ("temp_meta.txt", str)])
+def test_labels_come_from_what_ultralytics_packs(tmp_path, name, spell):
+    with zipfile.ZipFile(tmp_path / "model.tflite", "w") as archive:
+        archive.writestr(name, spell({"end2end": True, "names": {0: "cat", 1: "dog"}}))
+    assert labels_within(tmp_path / "model.tflite", {}) == ["cat", "dog"]
 
 
 def test_no_boxes_leave_the_picture_as_it_is(cli):

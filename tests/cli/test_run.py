@@ -8,6 +8,7 @@ from PIL import Image
 from tests.support.small_models import saved
 
 X = np.random.default_rng(0).random((1, 3, 16, 16), np.float32)
+UNIT = ("--preset", "unit")
 
 
 @pytest.fixture
@@ -56,7 +57,9 @@ def test_several_inputs_go_in_order_or_by_name(cli):
 
 
 def test_top_classes_and_the_preprocessing(cli, colours):
-    code, out, err = cli("run", colours, picture("a.png", (51, 255, 0)), "--labels", "labels.txt", "--top", 2)
+    code, out, err = cli(
+        "run", colours, picture("a.png", (51, 255, 0)), "--labels", "labels.txt", "--top", 2, *UNIT
+    )
     assert (code, out) == (0, "green  1.000\nred    0.200\n")
     assert err == "preprocessing: crop to 8x8, RGB, channels first, (pixel - 0) / 255, float32\n"
 
@@ -66,7 +69,7 @@ def test_a_bad_file_does_not_lose_the_others(cli, colours):
     picture("photos/c.JPG", "blue")
     Path("photos/b.jpg").write_bytes(Path("photos/c.JPG").read_bytes()[:-40])
     Path("photos/notes.txt").touch()
-    outcome = cli("run", colours, "photos", "--labels", "labels.txt", "--json")
+    outcome = cli("run", colours, "photos", "--labels", "labels.txt", "--json", *UNIT)
     first, broken, last = outcome.json["results"]
     assert (first["top"][0]["label"], last["top"][0]["label"]) == ("red", "blue")
     assert outcome.code == 1 and "error" in broken and "b.jpg" in outcome.err
@@ -75,7 +78,7 @@ def test_a_bad_file_does_not_lose_the_others(cli, colours):
 def test_a_folder_of_pictures_becomes_a_folder_of_pictures(cli, negative):
     picture("in/a.png", (0, 55, 255), (9, 7))
     picture("in/a.bmp", "black")
-    assert cli("run", negative, "in", "-o", "out.png").code == 0
+    assert cli("run", negative, "in", "-o", "out.png", *UNIT).code == 0
     assert sorted(path.name for path in Path("out").iterdir()) == ["a.bmp.png", "a.png.png"]
     with Image.open("out/a.png.png") as result:
         assert (result.size, result.getpixel((3, 3))) == ((9, 7), (255, 200, 0))
@@ -83,8 +86,8 @@ def test_a_folder_of_pictures_becomes_a_folder_of_pictures(cli, negative):
 
 def test_a_size_that_the_model_refuses_is_rounded(cli):
     saved("m.onnx", "g (float[1,3,h,w] x) => (float[1,48,a,b] y) { y = SpaceToDepth <blocksize = 4> (x) }")
-    assert "to 64x32," in cli("run", "m.onnx", picture("a.png", "red", (61, 35))).err
-    assert "to 8x12," in cli("run", "m.onnx", "a.png", "--size", "8x12").err
+    assert "to 64x32," in cli("run", "m.onnx", picture("a.png", "red", (61, 35)), *UNIT).err
+    assert "to 8x12," in cli("run", "m.onnx", "a.png", "--size", "8x12", *UNIT).err
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,7 @@ def test_refusals(cli, colours, arguments, message):
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:200])
     Path("two.txt").write_text("a\nb")
     Path("empty").mkdir()
-    code, _, err = cli("run", colours, *arguments)
+    code, _, err = cli("run", colours, *arguments, *([] if arguments[0].endswith(".npy") else UNIT))
     assert code == 1 and message in err and err.count("\n") == 1
 
 
@@ -134,6 +137,6 @@ def test_a_size_that_the_model_refuses_points_to_the_option(cli):
     text = "g (float[1,3,H,W] x) => (float[1,75] y) { y = Reshape (x, shape) }"
     saved("m.onnx", text, shape=np.array([1, 75]))
     Image.new("RGB", (9, 7)).save("a.png")
-    code, _, err = cli("run", "m.onnx", "a.png")
+    code, _, err = cli("run", "m.onnx", "a.png", *UNIT)
     assert code == 1 and "cannot take 9x7, so choose a --size: Reshape" in err
-    assert cli("run", "m.onnx", "a.png", "--size", "5x5").code == 0
+    assert cli("run", "m.onnx", "a.png", "--size", "5x5", *UNIT).code == 0

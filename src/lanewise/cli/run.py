@@ -22,11 +22,13 @@ from lanewise.graph.source import TensorInfo
 from lanewise.importers.locations import locate
 from lanewise.tools.files import arrays
 from lanewise.tools.files.labels import LabelError, labels_within, read_labels
+from lanewise.tools.files.packed import Numbers
 from lanewise.tools.files.samples import SampleFiles, destinations, find_samples
 from lanewise.tools.pictures.detections import Scene
-from lanewise.tools.pictures.preprocessing import Fit, Frame, Numbers, Preset, Recipe, read_picture
+from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
+from lanewise.tools.pictures.stated import Stated, stated_pixels
 
-_PRESETS = "Pixel values: unit is 0 to 1 (the default), signed -1 to 1, raw 0 to 255."
+_PRESETS = "Pixel values: unit is 0 to 1, signed -1 to 1, raw 0 to 255. Default: what the model states."
 _TOP = "Classes to print (5 by default), or boxes (by default all that score well)."
 _FITS = "Default: crop for a classifier, otherwise stretch."
 
@@ -50,7 +52,9 @@ def run(
     preset: Annotated[Preset | None, typer.Option(case_sensitive=False, help=_PRESETS)] = None,
     mean: Annotated[str | None, typer.Option(metavar="M[,M,M]", help="Subtracted from each pixel.")] = None,
     std: Annotated[str | None, typer.Option(metavar="S[,S,S]", help="Divides each pixel after that.")] = None,
-    bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")] = False,
+    bgr: Annotated[
+        bool | None, typer.Option("--bgr/--rgb", help="The model takes blue first, or red.")
+    ] = None,
     fit: Annotated[Fit | None, typer.Option(case_sensitive=False, help=_FITS)] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="For a model that leaves it open.")] = None,
     state: StateOption = None,
@@ -84,15 +88,17 @@ def run(
         chosen = [info for info in model.outputs if select in (None, info.name)]
         if not chosen:
             raise ChoiceError(model.outputs)
-        reporter = Reporter(chosen, names, labels_within(locate(path)[0], model.metadata), top, bgr, files)
 
         recipe = None
         if any(sample[0].suffix.lower() not in arrays.SUFFIXES for sample in samples):
             frame = _frame(model.inputs)
             frame = frame.resized((sides[0], sides[-1])) if sides else frame
-            recipe = Recipe.choose(frame, fit or _usual_fit(model.outputs), bgr, preset, means, stds)
-        elif preset or means or stds or bgr or fit or size:
+            stated = _stated(path, model, is_needed=not (preset or means or stds))
+            recipe = Recipe.choose(frame, fit or _usual_fit(model.outputs), bgr, preset, means, stds, stated)
+        elif preset or means or stds or bgr is not None or fit or size:
             raise InputError("arrays go to the model as they are; the preprocessing options are for pictures")
+        own_names = labels_within(locate(path)[0], model.metadata)
+        reporter = Reporter(chosen, names, own_names, top, bool(recipe and recipe.bgr), files)
 
         def answer(index: int) -> Answer:
             outputs, scene = _call(model, samples[index], recipe)
@@ -156,6 +162,16 @@ def _frame(inputs: Sequence[TensorInfo]) -> Frame:
         names = ", ".join(info.name for info in inputs)
         raise InputError(f"the model takes {len(inputs)} inputs ({names}); give one .npz, or a .npy for each")
     return Frame.of(inputs[0])
+
+
+def _stated(path: str, model: Model, is_needed: bool) -> Stated | None:
+    """Where the user has chosen the values, it gives only the order of channels, and may be damaged."""
+    try:
+        return stated_pixels(path, model.metadata)
+    except (LanewiseError, OSError):
+        if is_needed:
+            raise
+        return None
 
 
 def _usual_fit(outputs: Sequence[TensorInfo]) -> Fit:

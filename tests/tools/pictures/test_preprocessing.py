@@ -5,6 +5,7 @@ from PIL import ExifTags, Image
 from lanewise.errors import InputError
 from lanewise.graph.source import TensorInfo
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
+from lanewise.tools.pictures.stated import Stated
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])
@@ -49,7 +50,7 @@ def test_transparent_pixels_are_white():
 @pytest.mark.parametrize(
     ("choices", "expected"),
     [
-        ({}, COLOUR / 255),
+        ({"preset": Preset.UNIT}, COLOUR / 255),
         ({"preset": Preset.SIGNED}, COLOUR / 127.5 - 1),
         ({"preset": Preset.RAW, "bgr": True}, COLOUR[..., ::-1]),
         ({"preset": Preset.IMAGENET}, (COLOUR / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)),
@@ -69,10 +70,21 @@ def test_quantised_inputs():
     assert np.array_equal(found, np.clip(np.rint((COLOUR / 127.5 - 1) * 64) + 10, 0, 255))
 
 
+def test_a_quantised_input_gets_the_stated_values_on_its_own_scale():
+    signed = {"stated": Stated((127.5,), (127.5,), "a file")}
+    found = fed(COLOUR, dtype="int8", scale=1 / 64, zero=10, **signed)[0]
+    assert np.array_equal(found, np.rint((COLOUR / 127.5 - 1) * 64) + 10)
+    assert np.array_equal(fed(COLOUR, dtype="uint8", **signed)[0], COLOUR)
+    assert np.array_equal(fed(COLOUR, dtype="uint8", scale=0.01, stated=Stated((0,), (1,), ""))[0], COLOUR)
+    for scale in (1 / 255, 1):
+        with pytest.raises(InputError, match="cannot hold"):
+            fed(COLOUR, dtype="uint8", scale=scale, **signed)
+
+
 def test_layouts():
     assert np.array_equal(fed(COLOUR, ("n", 3, "h", "w"), "uint8"), COLOUR.transpose(2, 0, 1)[None])
     assert np.array_equal(fed(GREY, (1, 4, 6), "uint8"), GREY[None])
-    assert fed(COLOUR, (1, 3, 8, None)).shape == (1, 3, 8, 12)
+    assert fed(COLOUR, (1, 3, 8, None), "uint8").shape == (1, 3, 8, 12)
 
 
 def test_crop_keeps_the_centre_and_letterbox_the_whole():

@@ -1,11 +1,11 @@
 """Class names, one to a line."""
 
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lanewise.errors import InputError
+from lanewise.tools.files.packed import export_notes, packed_texts
 
 _BACKGROUND = ("", "background", "__background__", "_background_", "dummy", "???")
 _MOST_BYTES = 1 << 20  # of the labels in a model file
@@ -32,17 +32,12 @@ def _lines(text: str) -> list[str]:
 
 def labels_within(model: Path, metadata: Mapping[str, str]) -> list[str]:
     """Ultralytics lists them in the metadata. TFLite's tools append a zip archive with a text file."""
-    if names := _NUMBERED_NAME.findall(metadata.get("names", "")[:_MOST_BYTES]):
-        return [single or double for single, double in names]
-    if not model.is_file():  # a pipe can be read only once
-        return []
-    try:
-        with zipfile.ZipFile(model) as archive:
-            name = next(name for name in archive.namelist() if name.endswith(".txt"))
-            with archive.open(name) as file:
-                return _lines(file.read(_MOST_BYTES).decode("utf-8-sig", "replace"))
-    except Exception:  # there is no archive or no text in it, or one of its decoders fails in its own way
-        return []
+    names = export_notes(model, metadata).get("names", "")
+    if isinstance(names, dict | list):
+        return list(map(str, names.values() if isinstance(names, dict) else names))
+    if numbered := _NUMBERED_NAME.findall(str(names)[:_MOST_BYTES]):
+        return [single or double for single, double in numbered]
+    return next((_lines(text) for name, text in packed_texts(model).items() if name.endswith(".txt")), [])
 
 
 def without_background(lines: Sequence[str]) -> Sequence[str]:

@@ -11,11 +11,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
-from lanewise.tools.text import shape_text
+from lanewise.tools.files.packed import Numbers
+from lanewise.tools.pictures.stated import Stated
+from lanewise.tools.text import counted, shape_text
 
 PictureSize = tuple[int, int]  # width, height
 Region = tuple[float, float, float, float]  # left, top, right, bottom
-Numbers = tuple[float, ...]
 
 
 class Fit(StrEnum):
@@ -37,6 +38,10 @@ _PRESETS: dict[Preset, tuple[Numbers, Numbers]] = {
     Preset.IMAGENET: ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
     Preset.RAW: ((0,), (1,)),
 }
+_CHOICES = (
+    "--preset unit (0 to 1), signed (-1 to 1), imagenet (ImageNet's mean and std) or raw (0 to 255), "
+    "or else --mean and --std"
+)
 _MODES = {3: "RGB", 1: "L", 4: "RGBA"}  # by channels, the likeliest first
 
 
@@ -105,14 +110,26 @@ class Recipe:
     fit: Fit
     bgr: bool
     mean_and_std: tuple[Numbers, Numbers] | None
+    source: str | None = None  # of the mean and std, unless the user chose them
 
     @classmethod
     def choose(
-        cls, frame: Frame, fit: Fit, bgr: bool, preset: Preset | None, mean: Numbers, std: Numbers
+        cls,
+        frame: Frame,
+        fit: Fit,
+        bgr: bool | None,
+        preset: Preset | None,
+        mean: Numbers,
+        std: Numbers,
+        stated: Stated | None = None,
     ) -> Self:
+        """The user's choices come before what is `stated`. Without either, integers are the bytes."""
         info = frame.info
+        bgr = bool(stated and stated.bgr) if bgr is None else bgr
+        if not (preset or mean or std):
+            return cls._as_stated(frame, fit, bgr, stated)
         if info.dtype.kind in "iu":
-            if preset in (None, Preset.RAW) and not mean and not std:
+            if preset is Preset.RAW and not mean and not std:
                 return cls(frame, fit, bgr, None)
             if not info.scale:
                 raise InputError(f"input {info.name!r} takes plain {info.dtype} pixels, with no mean or std")
@@ -120,7 +137,7 @@ class Recipe:
         # Fractions such as 0.485 are meant for pixels of 0 to 1.
         fractions = all(0 <= value <= 1 for value in given) and any(0 < value < 1 for value in given)
         unit = 255 if fractions else 1
-        base = ((0.0,), (float(unit),)) if given and not preset else _PRESETS[preset or Preset.UNIT]
+        base = _PRESETS[preset] if preset else ((0.0,), (float(unit),))
         order = -1 if bgr else 1
         mean = tuple(value * unit for value in mean) or base[0][::order]
         std = tuple(value * unit for value in std) or base[1][::order]
@@ -129,6 +146,25 @@ class Recipe:
         if 0 in std:
             raise InputError("--std cannot be zero")
         return cls(frame, fit, bgr, (mean, std))
+
+    @classmethod
+    def _as_stated(cls, frame: Frame, fit: Fit, bgr: bool, stated: Stated | None) -> Self:
+        info, is_integer = frame.info, frame.info.dtype.kind in "iu"
+        if is_integer and not (info.scale and stated and (stated.mean, stated.std) != _PRESETS[Preset.RAW]):
+            return cls(frame, fit, bgr, None)
+        if stated is None:
+            raise InputError(f"the model does not state which pixel values it takes; give {_CHOICES}")
+        if {len(stated.mean), len(stated.std)} - {1, frame.channels}:
+            raise InputError(
+                f"{stated.source} is not for {counted(frame.channels, 'channel')}; give {_CHOICES}"
+            )
+        if is_integer and not _fits_codes(stated, info):
+            raise InputError(
+                f"{stated.source} states values that the scale of input {info.name!r} cannot hold; "
+                f"give {_CHOICES}"
+            )
+        mean, std = ((n[2::-1] + n[3:]) if bgr else n for n in (stated.mean, stated.std))
+        return cls(frame, fit, bgr, (mean, std), stated.source)
 
     def apply(self, picture: Image.Image, size: PictureSize) -> Array:
         frame, info = self.frame, self.frame.info
@@ -177,8 +213,18 @@ class Recipe:
         if self.mean_and_std:
             mean, std = (",".join(f"{value:g}" for value in numbers) for numbers in self.mean_and_std)
             values = f"(pixel - {mean}) / {std}" + (", quantised" if frame.info.dtype.kind in "iu" else "")
+        if self.source:
+            values += f", as {self.source} states"
         layout = "channels first" if frame.channels_first else "channels last"
         return f"{self.fit} to {size[0]}x{size[1]}, {colours}, {layout}, {values}, {frame.info.dtype}"
+
+
+def _fits_codes(stated: Stated, info: TensorInfo) -> bool:
+    """Whether quantising keeps most of the pixels' levels. Calibration may clip a few at either end."""
+    limits = np.iinfo(info.dtype)
+    values = (np.arange(256)[:, None] - np.array(stated.mean)) / stated.std
+    codes = np.rint(values / (info.scale or 1)) + (info.zero_point or 0)
+    return bool(np.mean((limits.min <= codes) & (codes <= limits.max)) > 0.75 and np.ptp(codes) >= 16)
 
 
 def _letterboxed(picture: PictureSize, size: PictureSize) -> PictureSize:

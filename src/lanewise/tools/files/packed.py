@@ -1,0 +1,97 @@
+"""What is packed into a model file beside its graph: TFLite's metadata, and a zip archive at the end."""
+
+import ast
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tflite
+from flatbuffers.table import Table
+
+from lanewise.errors import ignoring, refusing
+
+Numbers = tuple[float, ...]
+
+_MOST_BYTES = 1 << 20  # of a packed text
+_ULTRALYTICS_FILES = ("metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt")
+
+# Positions of fields in TFLite's metadata_schema.fbs.
+_SUBGRAPH_METADATA = 3  # in ModelMetadata
+_INPUT_TENSOR_METADATA = 2  # in SubGraphMetadata
+_PROCESS_UNITS = 4  # in TensorMetadata
+_OPTIONS_TYPE, _OPTIONS = 0, 1  # in ProcessUnit
+_MEAN, _STD = 0, 1  # in NormalizationOptions
+_NORMALIZATION_OPTIONS = 1  # a value of _OPTIONS_TYPE
+
+
+def packed_texts(model: Path) -> dict[str, str]:
+    """The .txt and .json files of the archive, by name."""
+    texts = {}
+    if model.is_file():  # a pipe can be read only once
+        # There may be no archive, and each of its decoders fails in its own way.
+        with ignoring(Exception), zipfile.ZipFile(model) as archive:
+            for name in archive.namelist():
+                if name.endswith((".txt", ".json")):
+                    with archive.open(name) as file:
+                        texts[name] = file.read(_MOST_BYTES).decode("utf-8-sig", "replace")
+    return texts
+
+
+def export_notes(model: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
+    """`metadata`, and the same keys where Ultralytics packs them into a TFLite file."""
+    notes: dict[str, Any] = dict(metadata)
+    for name, text in packed_texts(model).items():
+        if name in _ULTRALYTICS_FILES:
+            with ignoring(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                notes.update(json.loads(text) if name.endswith(".json") else ast.literal_eval(text))
+    return notes
+
+
+def tflite_normalisation(model: Path) -> tuple[Numbers, Numbers] | None:
+    """The mean and std that TFLITE_METADATA gives for the first input."""
+    if not model.is_file():
+        return None
+    with model.open("rb") as file:
+        if file.read(8)[4:] != b"TFL3":
+            return None
+    with refusing("the model's TFLite metadata is damaged"):
+        root = tflite.Model.GetRootAs(model.read_bytes())
+        for entry in map(root.Metadata, range(root.MetadataLength())):
+            if entry.Name() == b"TFLITE_METADATA":
+                return _normalisation(root.Buffers(entry.Buffer()).DataAsNumpy().tobytes())
+    return None
+
+
+def _normalisation(data: bytes) -> tuple[Numbers, Numbers] | None:
+    table = Table(data, int.from_bytes(data[:4], "little"))
+    for field in (_SUBGRAPH_METADATA, _INPUT_TENSOR_METADATA):
+        if (table := next(_tables(table, field), None)) is None:
+            return None
+    for unit in _tables(table, _PROCESS_UNITS):
+        kind = _offset(unit, _OPTIONS_TYPE)
+        if kind and data[unit.Pos + kind] == _NORMALIZATION_OPTIONS:
+            options = Table(data, unit.Indirect(unit.Pos + _offset(unit, _OPTIONS)))
+            return _floats(options, _MEAN), _floats(options, _STD)
+    return None
+
+
+def _offset(table: Table, field: int) -> int:
+    """From the start of the table, or 0 if the field is absent."""
+    return int(table.Offset(4 + 2 * field))
+
+
+def _tables(table: Table, field: int) -> Iterator[Table]:
+    if offset := _offset(table, field):
+        for index in range(table.VectorLen(offset)):
+            yield Table(table.Bytes, table.Indirect(table.Vector(offset) + 4 * index))
+
+
+def _floats(table: Table, field: int) -> Numbers:
+    if offset := _offset(table, field):
+        return tuple(
+            np.frombuffer(table.Bytes, "<f4", table.VectorLen(offset), table.Vector(offset)).tolist()
+        )
+    return ()
