@@ -78,7 +78,7 @@ def judge(found: Sequence[Arrays], expected: Sequence[Arrays], zero_points: Sequ
     for index, zero_point in enumerate(zero_points):
         theirs = [outputs[index] for outputs in expected]
         ours = [outputs[index].reshape(theirs[0].shape) for outputs in found]  # ncnn drops the batch axis
-        right &= bool(check_output(ours, theirs, TOLERANCE)["match"])
+        right &= bool(check_output(ours, theirs, TOLERANCE, zero_point)["match"])
         exact = np.array(theirs, np.float64)
         size = max(np.linalg.norm(exact - zero_point), 1e-30)
         error = float(np.linalg.norm(np.array(ours, np.float64) - exact) / size)

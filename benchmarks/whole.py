@@ -20,7 +20,7 @@ from benchmarks.suite import ModelFiles
 from lanewise.importers import read_model
 from lanewise.tools.comparing.engines import Arrays, EngineAdapter, Job
 from lanewise.tools.comparing.feeds import nudged_feeds
-from lanewise.tools.comparing.match import NUDGES, TOLERANCE, rms_error
+from lanewise.tools.comparing.match import NUDGES, TOLERANCE, whole_rms_error
 from lanewise.tools.comparing.race import BURST, RaceResult
 from lanewise.tools.comparing.worker import wait_until_idle
 from lanewise.tools.outline import outline
@@ -128,8 +128,8 @@ def judge(
         return _judge_rows(found[0], expected[0])
     if inputs.model == "minilm_int8":  # tokens cannot be nudged, so its noise is its distance from floats
         ((exact,),) = latency.reference_answers(replace(job, path=files.path("minilm")), ())
-        error = rms_error(found[0][0], expected[0][0])
-        return {"right": error < rms_error(exact, expected[0][0]), "error": error}
+        error = whole_rms_error(found[0][0], expected[0][0])
+        return {"right": error < whole_rms_error(exact, expected[0][0]), "error": error}
     return latency.judge(found, expected, [info.zero_point or 0 for info in inputs.outputs])
 
 
@@ -144,7 +144,7 @@ def _judge_rows(found: Arrays, expected: Arrays) -> dict:
     scale = abs(theirs).max(axis=0) + 1e-30
     distances = (abs(theirs[:, None] - ours) / scale).max(axis=2)
     paired = distances.min(axis=1) <= TOLERANCE
-    error = rms_error(ours[distances.argmin(axis=1)][paired], theirs[paired]) if paired.any() else 1.0
+    error = whole_rms_error(ours[distances.argmin(axis=1)][paired], theirs[paired]) if paired.any() else 1.0
     return {"right": bool(paired.sum() >= _FOUND_ROWS * max(len(ours), len(theirs))), "error": error}
 
 

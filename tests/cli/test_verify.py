@@ -48,6 +48,15 @@ def test_a_difference_that_no_step_explains(cli, net, monkeypatch):
     assert code == 1 and "DIFFERS" in out and "No step diverges" in out
 
 
+def test_scores_beside_boxes_are_judged_on_their_own_scale(cli, monkeypatch):
+    scales = np.float32([640] * 4 + [1] * 8)[:, None]
+    saved("m.onnx", "g (float[1,12,50] x) => (float[1,12,50] y) { y = Mul (x, scales) }", scales=scales)
+    assert cli("verify", "m.onnx", "--numpy").code == 0
+    halves = nullcontext(("another", lambda feeds: [np.where(scales > 1, feeds["x"] * scales, 0.5)]))
+    monkeypatch.setattr(verify, "reference", lambda *_: halves)
+    assert "DIFFERS" in cli("verify", "m.onnx").out
+
+
 def test_a_quantised_model_is_judged_by_its_own_noise(cli, shared):
     model = shared / "models" / "tflite" / "mobilenet_v2_int8.tflite"
     with Image.open(shared / "images" / "cat.png") as photo:

@@ -40,7 +40,7 @@ from lanewise.tools.outline import outline
 from lanewise.tools.text import counted, shape_text
 
 _HALF_TOLERANCE = 2e-3  # float16 itself is only good to 1e-3
-_TOLERANCES = f"Of an output's largest magnitude. Default: {TOLERANCE}, or a quantised model's own noise."
+_TOLERANCES = f"Of a part's largest magnitude. Default: {TOLERANCE}, or a quantised model's own noise."
 
 
 def verify(
@@ -80,8 +80,13 @@ def verify(
     with reference(job, note, numpy) as (title, run):
         expected = [run(sample) for sample in samples]
     checks = {
-        name: check_output([arrays[i] for arrays in found], [arrays[i] for arrays in expected], tolerance)
-        for i, name in enumerate(names)
+        info.name: check_output(
+            [arrays[i] for arrays in found],
+            [arrays[i] for arrays in expected],
+            tolerance,
+            info.zero_point or 0,
+        )
+        for i, info in enumerate(model.outputs)
     }
     matches = all(check["match"] for check in checks.values())
     report: dict[str, Any] = {
@@ -150,7 +155,7 @@ def _show(report: Any) -> None:
     head = [">difference", ">spreads"] if quantised else [">difference"]
     show_table(["output", "shape", *head, ""], rows)
     verdict, style = ("Matches", "green") if report["match"] else ("Does not match", "red")
-    limit = f"{report['tolerance']:g} of each output's largest magnitude"
+    limit = f"{report['tolerance']:g} of the largest magnitude in each part of an output"
     if quantised:
         limit = f"{MOST_SPREADS} spreads. A spread is how far it moves itself when the input is nudged"
     show(f"{verdict} {report['reference']} within {limit}.", style)
@@ -167,7 +172,7 @@ def _show(report: Any) -> None:
 def _show_fast(report: Any) -> None:
     show_table(["output", ">RMS error of fast"], [[name, f"{e:.1e}"] for name, e in report["errors"].items()])
     verdict, style = ("matches", "green") if report["match"] else ("does not match", "red")
-    show(f"Fast precision {verdict} float32 within {report['tolerance']:g} of each output's RMS.", style)
+    show(f"Fast precision {verdict} float32 within {report['tolerance']:g} of each part's RMS.", style)
     if worst := report["adds_most"]:
         step, nodes = f"step {worst['step']} ({worst['kernel']})", ", ".join(worst["nodes"])
         layers = counted(report["scaled_layers"], "layer")
