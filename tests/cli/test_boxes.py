@@ -46,6 +46,11 @@ def test_rows_of_six_come_back_in_pixels_of_the_picture(cli, fit, first, second)
     assert found == [("potter's wheel", first), ("cat", second)]
 
 
+def test_a_class_that_the_model_numbers_may_be_called_background(cli):
+    model = detector(ROWS[None], names="{0: 'background', 1: 'cat'}")
+    assert [label for label, _ in boxes(cli("run", model, "wide.png", "--json"))] == ["cat", "background"]
+
+
 def test_top_shows_weak_boxes_but_no_padding(cli):
     model = detector(ROWS[None] / floats(8, 8, 8, 8, 1, 1))
     assert boxes(cli("run", model, "wide.png", "--top", 9, "--json"))[2:] == [("class 7", [50, 25, 100, 50])]

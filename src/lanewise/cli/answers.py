@@ -12,7 +12,7 @@ from lanewise.exporting.destinations import Destinations
 from lanewise.graph.node import Array
 from lanewise.graph.source import TensorInfo
 from lanewise.tools.files.arrays import as_npy, as_npz
-from lanewise.tools.files.labels import LabelError, fit_labels
+from lanewise.tools.files.labels import LabelError, fit_labels, without_background
 from lanewise.tools.pictures.detections import Scene, find_boxes
 from lanewise.tools.pictures.rendering import as_png, render, with_boxes
 from lanewise.tools.text import shape_text
@@ -43,7 +43,8 @@ class Reporter:
         real = {info.name: _real(info, outputs[info.name]) for info in self.outputs}
         boxes, detections = find_boxes(list(real.values())), None
         if boxes:
-            detections = boxes.best(self.top, self.own_labels if self.labels is None else self.labels, scene)
+            labels = self.own_labels if self.labels is None else without_background(self.labels)
+            detections = boxes.best(self.top, labels, scene)
             answer["boxes"] = list(map(asdict, detections))
         elif self.labels is not None:
             answer["top"] = self._top_classes(real[self._only_output()], self.labels)

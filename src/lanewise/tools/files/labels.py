@@ -37,7 +37,8 @@ def labels_within(model: Path, metadata: Mapping[str, str]) -> list[str]:
         return list(map(str, names.values() if isinstance(names, dict) else names))
     if numbered := _NUMBERED_NAME.findall(str(names)[:_MOST_BYTES]):
         return [single or double for single, double in numbered]
-    return next((_lines(text) for name, text in packed_texts(model).items() if name.endswith(".txt")), [])
+    text = next((text for name, text in packed_texts(model).items() if name.endswith(".txt")), "")
+    return list(without_background(_lines(text)))
 
 
 def without_background(lines: Sequence[str]) -> Sequence[str]:

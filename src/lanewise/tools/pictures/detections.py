@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 
 from lanewise.graph.node import Array
-from lanewise.tools.files.labels import without_background
 from lanewise.tools.pictures.preprocessing import PictureSize, Region
 
 _LARGEST_FRACTION = 4  # boxes that are given as fractions of the input may reach well beyond its edges
@@ -43,11 +42,11 @@ class Boxes:
     least_score: float  # that the format's own tools show
     are_fractions: bool
 
-    def best(self, count: int | None, lines: Sequence[str], scene: Scene | None) -> list[Detection]:
+    def best(self, count: int | None, labels: Sequence[str], scene: Scene | None) -> list[Detection]:
         """With no `count`, all that score well. With no `scene`, in the model's own units."""
         edges = self._in_picture(scene) if scene else self.edges
         order = np.argsort(-self.scores, kind="stable")
-        scores, labels = self.scores[order], without_background(lines)
+        scores = self.scores[order]
         chosen = order[scores > 0][:count] if count else order[scores >= self.least_score]
         detections = []
         for row in chosen[np.isfinite(self.edges[chosen]).all(axis=1)]:
