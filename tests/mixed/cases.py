@@ -1,0 +1,97 @@
+"""From a seed to a case: a graph with the inputs of its calls, and lanewise's settings."""
+
+import random
+from dataclasses import dataclass, replace
+from types import ModuleType
+
+from lanewise.settings import usable_targets
+from tests.mixed import onnx_format, tflite_format
+from tests.mixed.builder import Builder
+from tests.mixed.graph import Graph
+from tests.mixed.rules import FAMILIES
+
+FORMATS = (onnx_format, tflite_format)  # of even seeds, and of odd ones
+SMALL_CACHE = 1 << 10  # bytes; small tensors then go in strips and bands, and batches image by image
+SIDES = (1, 2, 4, 5, 6, 7, 8, 10, 12, 16, 19)
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    precision: str
+    target: str
+    cache_bytes: int | None  # None for the target's own
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    format: ModuleType
+    settings: Settings
+    graph: Graph
+
+    @property
+    def feeds(self):
+        """The inputs by name, for each call."""
+        calls = range(len(self.graph.outputs[0].samples))
+        return [{x.name: x.arrays[call] for x in self.graph.inputs} for call in calls]
+
+    def __str__(self):
+        return f"  {self.format.NAME}, {self.settings}\n{self.graph.listing()}"
+
+
+def generate(seed):
+    rng, format = random.Random(seed), FORMATS[seed % 2]
+    settings = _settings(rng)
+    # Each graph has only some of the families, so that any two of them often meet.
+    families = rng.sample(FAMILIES, rng.choice((2, 3, 3, 4, len(FAMILIES))))
+    rules = [rng.choice(family.RULES) for family in families for _ in range(30)]
+    builder = Builder(rng, format, rules, settings.precision == "fast", *_sizes(rng))
+    steps = rng.randint(2, 8)
+    while True:
+        builder.grow(steps)
+        graph = pruned(Graph(builder.model_inputs, builder.nodes, _outputs(builder)))
+        if graph.inputs and graph.nodes:
+            return Case(seed, format, settings, graph)
+        builder.rules, steps = [rule for family in FAMILIES for rule in family.RULES], 1
+
+
+def pruned(graph):
+    graph = graph.without_dead_nodes()
+    reads = graph.reads
+    return replace(graph, inputs=[x for x in graph.inputs if x in reads])
+
+
+def _settings(rng):
+    """Mostly the best target, since each target compiles its own kernels."""
+    targets, share = usable_targets(), rng.random()
+    return Settings(
+        threads=rng.choice((1, 1, 2, 3)),
+        precision="fast" if rng.random() < 0.15 else "float32",
+        target=targets[int(4 * share * len(targets))] if share < 0.25 else targets[0],
+        cache_bytes=rng.choice((None, SMALL_CACHE, SMALL_CACHE, 16 * SMALL_CACHE)),
+    )
+
+
+def _sizes(rng):
+    """The batch, the height and the width in each call."""
+    calls = rng.choice((1, 3))
+    batches, heights, widths = ([rng.choice(extents)] * calls for extents in ((1, 1, 2, 3), SIDES, SIDES))
+    if calls > 1:
+        if rng.random() < 0.7:
+            batches = rng.sample((1, 2, 3, 5), calls)
+        if rng.random() < 0.5:
+            heights, widths = rng.sample(SIDES, calls), rng.choice((widths, rng.sample(SIDES, calls)))
+        if rng.random() < 0.3:
+            rng.choice((batches, batches, batches, heights))[rng.randrange(calls)] = 0
+    return batches, heights, widths
+
+
+def _outputs(g):
+    """The results that nothing reads, and at times any other tensor, even one that is already listed."""
+    read = {x for node in g.nodes for x in node.reads}
+    outputs = [y for y in dict.fromkeys(g.pool) if y not in read]
+    others = g.pool + [y for node in g.nodes for y in node.outputs]
+    outputs += g.rng.sample(others, min(len(others), g.one_of(0, 0, 1, 2)))
+    g.rng.shuffle(outputs)
+    return outputs
