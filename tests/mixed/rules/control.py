@@ -44,14 +44,23 @@ def _next_state(g, state):
     return elementwise.arithmetic(g, state) if y is state and y.dtype in NUMBERS and g.chance(0.8) else y
 
 
-def _copy(g, x):
-    return g.add("Identity", x) if g.is_onnx else g.reshape(x, g.shape_of(x))
+def _folded(nodes):
+    """What LiteRT may work out before it runs."""
+    folded = set()
+    for node in nodes:
+        if node.kind == "SHAPE" or all(x.is_stored or x in folded for x in node.reads):
+            folded.update(node.outputs)
+    return folded
 
 
 def _body(g, inputs, outputs):
-    """ONNX demands that each output be made in the subgraph. LiteRT leaves a repeated one unwritten."""
-    allowed = [y for node in g.nodes for y in node.outputs] if g.is_onnx else outputs
-    outputs = [y if y in allowed and outputs.count(y) == 1 else _copy(g, y) for y in outputs]
+    """Outputs are copied where ONNX demands it, or where LiteRT would leave them unwritten or crash."""
+    if g.is_onnx:
+        unfit = set(outputs) - {y for node in g.nodes for y in node.outputs}
+    else:
+        unfit = {y for y in outputs if y.is_stored} | _folded(g.nodes)
+    unfit |= {y for y in outputs if outputs.count(y) > 1}
+    outputs = [g.either("Identity", "CAST", y) if y in unfit else y for y in outputs]
     return Graph(inputs, g.nodes, outputs).without_dead_nodes()
 
 

@@ -87,6 +87,8 @@ def logic(g):
 
 def select(g):
     x = _pick_number(g)
+    # If every operand has one element, LiteRT does not set the shape of the result.
+    need(g.is_onnx or not x.rank or all(array.size != 1 for array in x.arrays))
     choices = g.rng.sample([x, partner(g, x)], 2)
     return g.either("Where", "SELECT_V2", partner(g, x, BOOL), *choices, dtype=x.dtype)
 
