@@ -58,6 +58,12 @@ def test_every_case_gives_its_peers_answer(shared, subtests):
                 assert_gives(path, feeds, expected)
 
 
+@pytest.mark.parametrize("name", ["int8_product_transposed_left", "static_int8_map_attention"])
+def test_quantised_attention_gives_its_peers_answer(shared, name):
+    path = shared / "field/more" / f"{name}.onnx"
+    assert_gives(path, *case(path))
+
+
 def test_ssd_finds_what_litert_finds(shared):
     """Codes differ by one here and there, which reorders the weak boxes."""
     path = shared / "field/models" / SSD

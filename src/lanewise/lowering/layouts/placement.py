@@ -12,6 +12,7 @@ from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.movement import Concat, Pad, Reshape, Transpose
 from lanewise.graph.operators.quantised import Integer
 from lanewise.graph.operators.rowwise import Rowwise
+from lanewise.graph.operators.spatial import Filtering
 from lanewise.graph.traversal import count_readers
 from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.layouts import choose_layout
@@ -60,7 +61,7 @@ def _places(graph: Graph, layouts: Mapping[Node, NodeViews], outputs: Sequence[V
             place = place or alone.output
         elif isinstance(node.op, Reduce | Rowwise) and alone.copies:
             places.setdefault(node.inputs[0], alone.inputs[0])
-        elif isinstance(Fused.of(node).producer, Integer) and readers[node.inputs[0]] == 1:
+        elif _is_integer_convolution(node) and readers[node.inputs[0]] == 1:
             for copy in alone.copies:  # codes are then written in the layout that the product needs
                 if copy.output == alone.inputs[0]:
                     places.setdefault(node.inputs[0], copy.output)
@@ -71,6 +72,12 @@ def _places(graph: Graph, layouts: Mapping[Node, NodeViews], outputs: Sequence[V
             if slot and x in layouts and (readers[x] == 1 or slot.blocked == layouts[x].output.blocked):
                 places.setdefault(x, slot)
     return places
+
+
+def _is_integer_convolution(node: Node) -> bool:
+    """Unlike a matrix product, it reads its input in that input's own shape."""
+    producer = Fused.of(node).producer
+    return isinstance(producer, Integer) and isinstance(producer.core, Filtering)
 
 
 def _input_places(node: Node, place: View) -> Iterator[tuple[Node, View | None]]:

@@ -138,8 +138,7 @@ def _is_one_for_each_filter(scales: Array) -> bool:
 def _matrix_product(node: Node) -> Node | None:
     """Of two run-time tensors. The scales must not vary along the axis that is summed over."""
     a, b = node.inputs
-    depth = fixed(a.shape[-1])
-    if not (_is_8_bit(a) and _is_8_bit(b)) or (depth or 0) * 255 * 255 > _LARGEST_SUM:
+    if not (_is_8_bit(a) and _is_8_bit(b)) or a.shape[-1] > _LARGEST_SUM // (255 * 255):
         return None
     (a_codes, a_scale, a_zero), (b_codes, b_scale, b_zero) = a.inputs, b.inputs
     if fixed((1, *a_scale.shape)[-1]) != 1 or fixed((1, 1, *b_scale.shape)[-2]) != 1:
