@@ -168,9 +168,9 @@ def test_nan_and_infinity_spoil_their_windows_and_change_nothing_else(layer, val
         with np.errstate(invalid="ignore"):
             covered = ~np.isfinite(layer.meaning(x))
         assert covered.any() and not np.isfinite(found[covered]).any()
-        if layer.winograd:
-            around = 0, slice(None), slice(max(row - 4, 0), row + 5), slice(max(column - 4, 0), column + 5)
-            covered[around] = ~np.isfinite(found[around])
+        if layer.winograd:  # the tiles that hold the value are computed again, in float32
+            np.testing.assert_allclose(found[~covered], expected[~covered], atol=5e-3, equal_nan=False)
+            covered[0, :, max(row - 4, 0) : row + 5, max(column - 4, 0) : column + 5] = True
         assert_array_equal(found[~covered], expected[~covered])
 
 

@@ -18,6 +18,8 @@ WHOLE_NUMBERS = {
 FRACTIONS = {
     "box": np.full(SHAPE, 1 / 576),
     "blur": np.broadcast_to(np.outer([1, 2, 1], [1, 2, 1]) / 16, SHAPE),
+    "scaled laplacian": np.eye(64)[:, :, None, None] * np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]) * 0.3,
+    "mixed edge filters": noise(64, 64, 1, 1) * np.array([[1, 1, 1], [1, -8, 1], [1, 1, 1]]),
     "one among trained filters": np.concatenate([filters(63, 64, 3, 3), np.ones((1, 64, 3, 3))]),
 }
 
@@ -58,3 +60,12 @@ def test_the_holes_of_a_mask_give_exact_zeros(kind, norm):
     in_a_hole = ours_and_theirs(masked(np.ones(SHAPE)), "avx2")[1] == 0
     assert in_a_hole.any() and not found[in_a_hole].any()
     np.testing.assert_allclose(found, expected, atol=2e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_WIDTH)
+def test_a_tap_that_is_left_out_gives_exact_zeros(name):
+    net, x = Net(), noise(1, 64, 30, 30)
+    x[..., 9:12, 10] = x[..., 10, 9:12] = 0
+    net.Conv(net.input(x), filters(*SHAPE) * np.float32([[0, 1, 0], [1, 1, 1], [0, 1, 0]]), pads=[1] * 4)
+    (graph,) = traced(net.model(), x.shape)
+    assert not run_guarded(graph, [x], on_host(name))[0][..., 10, 10].any()

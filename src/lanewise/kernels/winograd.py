@@ -28,6 +28,7 @@ from lanewise.kernels.support.image import (
     Weights,
     WeightsArgument,
 )
+from lanewise.kernels.support.repair import DirectRows, Magnitudes, OriginalArguments
 from lanewise.kernels.support.sums import ZeroPoint
 from lanewise.kernels.support.tiles import Tile
 
@@ -188,6 +189,7 @@ class WinogradOutputArguments(NamedTuple, Generic[Word]):
     bias: WeightsArgument[Word]
     height: Word  # of the output, in pixels
     vectors: Word  # in the group of each position
+    original: tuple[OriginalArguments[Word], ...]  # for floats
 
 
 @dataclass(frozen=True)
@@ -197,10 +199,14 @@ class WinogradOutput(ImageKernel):
     size: int
     input: Layout
     epilogue: Epilogue
+    original: Layout | None  # of the convolution's own input. Integers need none, as their sums are exact.
 
     @property
     def label(self) -> str:
         return "winograd output"
+
+    def lengths(self) -> Mapping[str, int]:
+        return {**super().lengths(), "original": int(self.original is not None)}
 
     def emit(
         self, k: KernelBuilder, input: Image, output: Output, own: WinogradOutputArguments[Scalar]
@@ -209,14 +215,22 @@ class WinogradOutput(ImageKernel):
         position_stride = own.vectors * input.place.block_stride
         dtype = self.input.dtype
         halfway = k.local(size * span * k.lanes, dtype)
+        direct = self.original and DirectRows(output, self.original, own.original[0], bias, size)
         for vector, count, y, x in _tiles(output, output.extents.input_width):
             for column in k.range(0, span):
                 top = input.at(y, x, vector) + column * position_stride
                 line = _collect(size, _load_run(k, top, span * position_stride, span, dtype))
                 _store_run(k, line, halfway + column * k.lanes, span * k.lanes)
-            for row in k.range(0, k.min(size, own.height - y * size), nonempty=True):
+            rows, magnitudes = k.min(size, own.height - y * size), Magnitudes(k)
+            for row in k.range(0, rows, carry=magnitudes.bounds, nonempty=True):
                 line = _collect(size, _load_run(k, halfway + row * (span * k.lanes), k.lanes, span, dtype))
                 for j, value in enumerate(line):
-                    for _ in k.when(j == 0 or output.extents.width - j > x * size):
+                    for _ in k.when(j == 0 or output.extents.width - j > x * size, magnitudes.bounds):
+                        if direct:
+                            magnitudes.include(value)
                         biased = _without_gain(size, value) + k.load_constant(bias.at(vector), dtype=dtype)
                         output.store([biased], y * size + row, x * size + j, vector, count)
+            if direct:
+                for _ in k.when(magnitudes.are_suspect()):
+                    for row in k.range(0, rows, nonempty=True):
+                        direct.compute(y * size + row, x * size, vector, count)

@@ -22,6 +22,7 @@ class Sweep(NamedTuple):
     cycles: float
     multiply_adds: int = 0
     product: Product = FLOAT32
+    flushes: bool = False  # it treats denormal numbers as zero
     origin: tuple[str, ...] = ()
 
     @property
@@ -42,6 +43,7 @@ class Stage(NamedTuple):
     cycles: float
     arguments: tuple[Any, ...] = NoArguments()  # the kernel's own
     other_inputs: tuple[View, ...] = ()  # images among those arguments
+    seldom_read: tuple[Buffer, ...] = ()  # among those arguments too; they take no room in the caches
     rows_per_step: int = 1  # output rows for each count of the kernel's `first` and `last`
     mixes_channels: bool = False  # an output channel may read any input channel of its group
     groups: int = 1  # that the operator itself has
@@ -50,6 +52,7 @@ class Stage(NamedTuple):
     is_slight: bool = False  # it only prepares the next one's input, so chains may be longer by it
     widening_cycles: float = 0  # of its `cycles`, those that go on converting its input to floats
     siblings: tuple["Stage", ...] = ()  # compute other pixels of the same tensor, and have no more rows
+    flushes: bool = False  # it and its siblings treat denormal numbers as zero
     origin: tuple[str, ...] = ()
 
     @property
@@ -68,8 +71,8 @@ class Stage(NamedTuple):
     @property
     def weight_bytes(self) -> int:
         """Of all else that the kernel's own arguments point to."""
-        images = [view.buffer for view in self.other_inputs]
-        return sum([buffer.size for buffer in _buffers_in(self.arguments) if buffer not in images])
+        others = [*[view.buffer for view in self.other_inputs], *self.seldom_read]
+        return sum([buffer.size for buffer in _buffers_in(self.arguments) if buffer not in others])
 
     @property
     def buffers(self) -> list[Buffer]:

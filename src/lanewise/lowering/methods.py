@@ -21,6 +21,7 @@ from lanewise.tuning.chooser import Chooser
 
 _SHALLOWEST = 12  # input channels that are worth scaling
 _FRACTION_STEPS = 256  # weights in such steps, like a blur's sixteenths, give exact sums of small integers
+_FLAT_RESPONSE = 1e-6  # of the largest weight: what rounding leaves of taps that add up to zero
 
 
 class Method(NamedTuple):
@@ -127,9 +128,9 @@ def _must_be_exact(weights: Node) -> bool:
 
 
 def _has_exact_filter(weights: Array) -> bool:
-    """Whether a filter counts or averages, as those made by hand do. Models rely on its exact results.
+    """Whether a filter counts, averages or takes differences, as those made by hand do.
 
-    Winograd's method gives nearly zero where such a filter gives zero. A trained filter is of neither kind.
+    Models rely on its zeros, where Winograd's method gives nearly zero. No trained filter is of these kinds.
     """
     filters = weights.reshape(len(weights), -1)
     high, low = filters.max(axis=1), filters.min(axis=1)
@@ -137,4 +138,15 @@ def _has_exact_filter(weights: Array) -> bool:
     one_sign = (low >= 0) | (high <= 0)
     in_steps = (high * _FRACTION_STEPS % 1 == 0) & (low * _FRACTION_STEPS % 1 == 0)
     in_steps[in_steps] = (filters[in_steps] * _FRACTION_STEPS % 1 == 0).all(axis=1)
-    return bool((alive & (one_sign | in_steps)).any())
+    return bool((alive & (one_sign | in_steps | _are_stencils(weights))).any())
+
+
+def _are_stencils(weights: Array) -> Array:
+    """For each filter, whether it leaves out a tap, or gives zero for any flat image. No scale hides that."""
+    taps = weights.reshape(*weights.shape[:2], -1)
+    if taps.shape[2] == 1:
+        return np.zeros(len(taps), bool)
+    peaks = np.abs(taps).max(axis=1)
+    with np.errstate(invalid="ignore"):
+        response = np.abs(taps @ np.ones(taps.shape[2], taps.dtype)).max(axis=1)
+    return np.asarray((peaks.min(axis=1) == 0) | (response <= _FLAT_RESPONSE * peaks.max(axis=1)))

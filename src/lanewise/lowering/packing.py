@@ -85,9 +85,9 @@ def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: 
 
 
 def per_channel(values: Node, lanes: int) -> WeightsArgument[int]:
-    """One value for each output channel, such as a bias, padded to whole vectors."""
-    view = tensor_view(values, 1, 0, lanes, padded=True)
-    return WeightsArgument(view.address, vector_stride=lanes * view.dtype.itemsize, image_stride=0)
+    """A bias or a filter for each output channel, with the channels as lanes, padded to whole vectors."""
+    view = tensor_view(values, values.rank, 0, lanes, padded=True)
+    return WeightsArgument(view.address, vector_stride=view.strides[0] * view.dtype.itemsize, image_stride=0)
 
 
 def panel_header(filters: Filters, product: Product, window: Window) -> PanelHeader:

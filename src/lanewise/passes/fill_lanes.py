@@ -1,20 +1,27 @@
 """Convolution fills lanes with output channels, so one with very few is rewritten to have more.
 
 ConvTranspose(4x4, stride 2, 1 output)   becomes   Conv(2x2, 4 outputs) -> depth to space -> crop
+ConvTranspose(3x3, stride 2, 1 output)   becomes   Conv(1x1, 9 outputs) -> overlap and add -> the same
 Conv(5x5, 1 output)                      becomes   depthwise Conv(5x5) -> sum of the channels
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 
 from lanewise.graph.compositions import filled
+from lanewise.graph.expression import X, Y
 from lanewise.graph.node import Node
-from lanewise.graph.operators.movement import Broadcast, Pad, Reshape, Slice, Transpose
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.fused import Pick, Select
+from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.sizes import ceil_div, fixed, round_up
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Slide, Window
 
 FEW_OUTPUTS = 4
+_MOST_OVERLAPS = 16  # each is a step
 
 
 def fill_lanes(node: Node, op: Conv | ConvTranspose, readers: Readers) -> Node | None:
@@ -35,24 +42,19 @@ def _channels_apart(node: Node, op: Conv) -> Node | None:
 
 
 def _phases_as_channels(node: Node, op: ConvTranspose) -> Node | None:
-    """Each pixel of the convolution holds a cell of the output, one stride high and wide."""
+    """Each pixel of an inner image holds a cell of the output, one stride high and wide."""
     x, weights, bias = node.inputs
-    depth, outputs, *taps = weights.shape
-    whole = [round_up(slide.taps, slide.stride) for slide in op.window]  # filled up with zeros
+    _, outputs, *taps = weights.shape
+    whole = [round_up(slide.taps, slide.stride) for slide in op.window]
     if outputs * math.prod(whole) > 2 * FEW_OUTPUTS * math.prod(taps) or not all(map(_is_plain, op.window)):
         return None
     window = Window(*map(_over_cells, op.window))
-    cell, reach = [slide.stride for slide in op.window], [slide.taps for slide in window]
-    phases = outputs * math.prod(cell)
-
-    filters = Pad(((0, 0), (0, 0), (0, whole[0] - taps[0]), (0, whole[1] - taps[1])))(weights)
-    filters = Reshape((depth, outputs, reach[0], cell[0], reach[1], cell[1]))(filters)
-    filters = Reshape((phases, depth, *reach))(Transpose((1, 3, 5, 0, 2, 4))(filters))
-    for axis, count in enumerate(reach, 2):
-        filters = Slice(axis, count - 1, count, -1)(filters)
-    biases = Reshape((phases,))(Broadcast((outputs, math.prod(cell)))(Reshape((outputs, 1))(bias)))
-
-    cells = Conv(window)(x, filters, biases)
+    cell = [slide.stride for slide in op.window]
+    if whole != taps and window.rows.taps * window.columns.taps > _MOST_OVERLAPS:
+        return None
+    by_phase = Broadcast((outputs, math.prod(cell)))(Reshape((outputs, 1))(bias))
+    biases = Reshape((outputs * math.prod(cell),))(by_phase)
+    cells = (_convolved if whole == taps else _overlapped)(x, weights, biases, window, cell)
     batch, _, height, width = cells.shape
     spread = Transpose((0, 1, 4, 2, 5, 3))(Reshape((batch, outputs, *cell, height, width))(cells))
     result = Reshape((batch, outputs, height * cell[0], width * cell[1]))(spread)
@@ -61,6 +63,47 @@ def _phases_as_channels(node: Node, op: ConvTranspose) -> Node | None:
         if start or (kept.after + 1) * slide.stride > slide.taps - slide.after:
             result = Slice(axis, start, node.shape[axis])(result)
     return result
+
+
+def _convolved(x: Node, weights: Node, biases: Node, window: Window, cell: list[int]) -> Node:
+    """For a filter that is a whole number of cells."""
+    (depth, outputs), reach = weights.shape[:2], [slide.taps for slide in window]
+    filters = Reshape((depth, outputs, reach[0], cell[0], reach[1], cell[1]))(weights)
+    filters = Reshape((*biases.shape, depth, *reach))(Transpose((1, 3, 5, 0, 2, 4))(filters))
+    for axis, count in enumerate(reach, 2):
+        filters = Slice(axis, count - 1, count, -1)(filters)
+    return Conv(window)(x, filters, biases)
+
+
+def _overlapped(x: Node, weights: Node, biases: Node, window: Window, cell: list[int]) -> Node:
+    """For any other filter. Filled up with zeros, it would carry NaN to pixels that it does not cover.
+
+    So each tap becomes a channel. Each cell of the filter is then shifted to where it lands, and added.
+    """
+    depth, outputs, rows, columns = weights.shape
+
+    def taps_in(down: int, right: int) -> Iterator[int | None]:
+        """The number of the tap for each phase of that cell of the filter, if it has one."""
+        for output, row, column in itertools.product(range(outputs), range(cell[0]), range(cell[1])):
+            row, column = down * cell[0] + row, right * cell[1] + column
+            yield (output * rows + row) * columns + column if row < rows and column < columns else None
+
+    shifts = list(itertools.product(range(window.rows.taps), range(window.columns.taps)))
+    order = tuple([tap for shift in shifts for tap in taps_in(*shift) if tap is not None])
+    by_tap = Transpose((1, 0, 2, 3))(Reshape((depth, len(order), 1, 1))(weights))
+    padding = Window(*[slide._replace(taps=1) for slide in window])
+    spread = Conv(padding)(x, Gather(0, order, len(order))(by_tap), filled((len(order),), 0))
+
+    total, channels = Reshape((*biases.shape, 1, 1))(biases), itertools.count()
+    for shift in shifts:
+        shifted = spread
+        for axis, (slide, distance) in enumerate(zip(window, shift, strict=True), 2):
+            shifted = Slice(axis, slide.taps - 1 - distance, spread.shape[axis] - slide.taps + 1)(shifted)
+        picks = tuple([None if tap is None else Pick(0, next(channels)) for tap in taps_in(*shift)])
+        # A slice may need no copy.
+        taken = Slice(1, picks[0].channel, len(picks)) if picks[0] and all(picks) else Select(picks)
+        total = Map(X + Y)(taken(shifted), total)
+    return total
 
 
 def _is_plain(slide: Slide) -> bool:

@@ -7,6 +7,7 @@ from lanewise.graph.compositions import filled
 from lanewise.graph.node import FLOAT
 from lanewise.graph.sizes import ceil_div, round_up
 from lanewise.graph.window import POINTWISE, Slide, Window
+from lanewise.kernels.support.repair import OriginalArguments
 from lanewise.kernels.winograd import (
     WinogradInput,
     WinogradInputArguments,
@@ -14,12 +15,12 @@ from lanewise.kernels.winograd import (
     WinogradOutputArguments,
 )
 from lanewise.lowering.calls import Stage
-from lanewise.lowering.images import layout_of
+from lanewise.lowering.images import image_argument, layout_of
 from lanewise.lowering.methods import Method
 from lanewise.lowering.packing import Filters, WinogradFilters, per_channel
 from lanewise.lowering.rules.direct import direct, scaling
 from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
-from lanewise.lowering.views import blocked_view
+from lanewise.lowering.views import View, blocked_view
 from lanewise.tuning import costs
 
 
@@ -50,11 +51,26 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     stage = direct(placed, method.product, spread, Destination(products), POINTWISE, transformed)
     yield stage._replace(multiply_adds=math.prod(destination.view.shape) * filters.depth * 9)
 
-    collecting = WinogradOutput(size, layout_of(products, lanes), destination.epilogue(lanes))
+    layout = layout_of(input, lanes) if products.dtype == FLOAT else None
+    originals = (_original(input, window, filters, lanes),) if layout else ()
+    collecting = WinogradOutput(size, layout_of(products, lanes), destination.epilogue(lanes), layout)
     work = costs.WINOGRAD_TRANSFORM * positions / size**2
     yield new_stage(collecting, products, destination, POINTWISE, lanes, work)._replace(
         rows_per_step=size,
         arguments=WinogradOutputArguments(
-            bias=per_channel(filters.bias, lanes), height=height, vectors=outputs // lanes
+            bias=per_channel(filters.bias, lanes), height=height, vectors=outputs // lanes, original=originals
         ),
+        seldom_read=(input.buffer, originals[0].filters.address.base) if originals else (),
+    )
+
+
+def _original(input: View, window: Window, filters: Filters, lanes: int) -> OriginalArguments[int]:
+    return OriginalArguments(
+        image=image_argument(input, layout_of(input, lanes), group_stride=0),
+        height=input.shape[2],
+        width=input.shape[3],
+        depth=filters.depth,
+        top=window.rows.before,
+        left=window.columns.before,
+        filters=per_channel(filters.weights, lanes),
     )
