@@ -14,13 +14,12 @@ from typing import Generic, NamedTuple
 from lanewise.codegen.products import FLOAT32
 from lanewise.codegen.transpose import load_transposed, transpose
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
-from lanewise.graph.expression import IDENTITY, Expression
+from lanewise.graph.expression import IDENTITY, Expression, X, call
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.rowwise import Attention
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.convolution import Tap, multiply_accumulate
 from lanewise.kernels.kernel import Kernel, KernelBuilder
-from lanewise.kernels.reduction import softmax_power
 from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
 from lanewise.kernels.support.tiles import Tiling
 
@@ -170,7 +169,7 @@ class _QueryPanel:
             for key in k.range(start, stop, keys, carry=totals):
                 rows = [self._row(self.scores, key, i) for i in range(keys)]
                 scores = k.join([vector for row in rows for vector in self._load(row)])
-                powers = softmax_power(k, scores, k.join(peaks * keys))
+                powers = k.apply(call("normal_exp", X), [scores - k.join(peaks * keys)], FLOAT)
                 for i in range(keys * self.vectors):
                     power = powers.shuffle(range(i * k.lanes, (i + 1) * k.lanes))
                     k.store(power, rows[0] + i * k.lanes)

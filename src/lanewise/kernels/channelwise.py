@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
 from lanewise.codegen.products import Product
-from lanewise.codegen.values import Index, Scalar, Vector, element_type
+from lanewise.codegen.values import Index, Pointer, Scalar, Vector, element_type
 from lanewise.graph.node import FLOAT
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address, NoArguments, Word
@@ -130,3 +131,18 @@ class Pooling(Channelwise):
             for i, _, _, value in self._meetings(tile, spot, totals):
                 totals[i] = totals[i].at_least(value) if self.kind == "max" else totals[i] + value
             output.store(totals, spot.y, spot.x, spot.vector, spot.lanes)
+            if self.kind == "max" and dtype == FLOAT:
+                for _ in k.when(k.any(reduce(Vector.at_most, totals).frozen().compare("oeq", lowest))):
+                    self._restore_nan(input, output, padding, spot)
+
+    def _restore_nan(self, input: Image, output: Output, padding: Pointer, spot: Spot) -> None:
+        """Comparisons skip NaN. A window that gave -inf has only that and NaN, which a sum tells apart."""
+        k = input.k
+        for x in k.range(spot.x, spot.x + spot.size, nonempty=True):
+            tile = Tile(input, self.window, output.extents, padding, spot.y, x, 1)
+            found = [k.splat(-math.inf)] * 2
+            for *_, value in replace(self, unroll=False)._meetings(tile, spot, found):
+                found[:] = found[0].at_least(value), found[1] + value
+            largest, total = found
+            result = largest.replaced(largest.compare("oeq", -math.inf), total)
+            output.store([result], spot.y, x, spot.vector, spot.lanes)

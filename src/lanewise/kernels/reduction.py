@@ -16,10 +16,6 @@ from lanewise.kernels.support.rows import Piece, RowAxes, Rows
 from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
 
 
-def softmax_power(k: KernelBuilder, value: Vector, peak: Vector) -> Vector:
-    return k.apply(call("exp", X), [value - peak], FLOAT)
-
-
 def inverse_deviation(squares: Vector, count: Vector, epsilon: float) -> Vector:
     return squares.like(1.0) / (squares / count + epsilon).call("sqrt")
 
@@ -65,12 +61,20 @@ class Reduction(RowKernel):
         return f"reduce {self.operator.kind}"
 
     def emit_rows(self, k: KernelBuilder, rows: Rows, input: Strided, output: Strided) -> None:
-        if self.operator.finds_index:
-            result = self._position(k, rows, input)
-        else:
-            dtype = self.arithmetic
-            result = rows.total(self.operator.kind, lambda piece: k.cast(piece.load(input), dtype), dtype)
+        result = self._position(k, rows, input) if self.operator.finds_index else self._total(k, rows, input)
         rows.start.store(k.cast(result, self.output.dtype), output)
+
+    def _total(self, k: KernelBuilder, rows: Rows, input: Strided) -> Vector:
+        kind, dtype = self.operator.kind, self.arithmetic
+        total = [rows.total(kind, lambda piece: k.cast(piece.load(input), dtype), dtype)]
+        if kind in ("max", "min") and self.input.dtype == FLOAT:
+            # Comparisons skip NaN. A row that left the identity has only that and NaN, which a sum tells.
+            found_nothing = total[0].frozen().compare("oeq", self.operator.identity())
+            for _ in k.when(k.any(found_nothing), total):
+                total[0] = total[0].replaced(
+                    found_nothing, rows.total("sum", lambda piece: piece.load(input))
+                )
+        return total[0]
 
     def _position(self, k: KernelBuilder, rows: Rows, input: Strided) -> Vector:
         dtype = self.arithmetic
@@ -109,7 +113,7 @@ class RowSoftmax(RowKernel):
         peak = rows.total("max", lambda piece: piece.load(input))
 
         def stored_power(piece: Piece) -> Vector:
-            power = softmax_power(k, piece.load(input), peak)
+            power = k.apply(call("exp", X), [piece.load(input) - peak], FLOAT)
             piece.store(power, output)
             return power
 

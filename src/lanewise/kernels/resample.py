@@ -28,7 +28,10 @@ def _blend(sides: Sequence[Vector], share: Vector) -> Vector:
     if len(sides) == 1:
         return sides[0]
     first, second = (side.converted(FLOAT) for side in sides)
-    return (second - first).multiply_add(share, first)
+    blend = (second - first).multiply_add(share, first)
+    if sides[0].dtype != FLOAT:
+        return blend
+    return blend.replaced(blend.compare("uno", blend), first + second)  # an infinity must not cancel itself
 
 
 class ResamplingArguments(NamedTuple, Generic[Word]):

@@ -5,6 +5,8 @@ Conv(x, w, b) -> Map(y * s + t)   becomes   Conv(x, w * s, b * s + t)
 
 from functools import lru_cache
 
+import numpy as np
+
 from lanewise.graph.expression import IDENTITY, Expression, argument
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
@@ -26,6 +28,9 @@ def fold_scales(node: Node, op: Map, readers: Readers) -> Node | None:
         return None
     shapes = [(1, 1, 1, 1, *x.shape)[-4:] for x in node.inputs if x is not conv]
     if any(shape not in ((1, 1, 1, 1), (1, conv.shape[1], 1, 1)) for shape in shapes):
+        return None
+    scales = linear.evaluate([np.float32(1) if x is conv else x.value().ravel() for x in node.inputs])
+    if not np.isfinite(scales).all():  # such weights would give NaN for a result that is only infinite
         return None
 
     def applied(expression: Expression, tensor: Node, *per_channel: int) -> Node:

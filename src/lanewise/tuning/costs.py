@@ -30,7 +30,9 @@ CHANNEL_NORMALISATION = 3
 PATCH_COPY = 2
 TOURNAMENT_VECTOR, TAKEN_ELEMENT = 8, 120  # to enter a vector of keys, and to take one winner out
 _FUNCTION, _POLYNOMIAL = 0.5, 6
-_SLOW_FUNCTIONS = frozenset({"sigmoid", "exp", "tanh", "erf", "gelu", "log", "pow", "sqrt", "div"})
+_SLOW_FUNCTIONS = frozenset(
+    {"sigmoid", "exp", "normal_exp", "tanh", "erf", "gelu", "log", "pow", "sqrt", "div"}
+)
 
 # Tiles, in issue slots.
 SUMS_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add

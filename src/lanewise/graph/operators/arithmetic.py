@@ -67,7 +67,10 @@ class MatMul(Operator):
 
 @dataclass(frozen=True)
 class Reduce(Operator):
-    """Collapses `axes` to extent one. `max` and `min` skip NaN; the `arg` kinds give the first best index."""
+    """Collapses `axes` to extent one. The `arg` kinds give the first best index.
+
+    `max` and `min` skip NaN, unless that leaves them at their identity: then the result is NaN.
+    """
 
     kind: ReduceKind
     axes: tuple[int, ...]
@@ -108,6 +111,8 @@ class Reduce(Operator):
         with np.errstate(all="ignore"):
             wide = x if x.dtype.kind in "iu" and x.dtype.itemsize >= 4 else x.astype(np.float64)
             total = combine.reduce(wide, self.axes, keepdims=True, initial=self.identity(x.dtype))
+            if self.kind in ("max", "min") and x.dtype.kind == "f":
+                total = np.where(total == self.identity(), total + wide.sum(self.axes, keepdims=True), total)
             return np.asarray(total).astype(self._result_type(x.dtype))
 
 

@@ -165,7 +165,7 @@ class ConvTranspose(Filtering):
 
 @dataclass(frozen=True)
 class Pool(Sliding):
-    """The largest value or the sum under each window. Padding takes no part."""
+    """The largest value or the sum under each window. Padding takes no part, and NaN is as in `Reduce`."""
 
     kind: Literal["max", "sum"]
     window: Window
@@ -176,9 +176,14 @@ class Pool(Sliding):
         return *x.shape[:2], *self.window.outputs(*x.shape[2:])
 
     def evaluate(self, *inputs: Array) -> Array:
-        combine, fill = (np.fmax, -np.inf) if self.kind == "max" else (np.add, 0.0)
-        taps = (pixels for _, _, pixels in _taps(inputs[0].astype(FLOAT), self.window, fill))
-        return np.asarray(reduce(combine, taps, np.full((), fill))).astype(inputs[0].dtype)
+        fill = -np.inf if self.kind == "max" else 0.0
+        taps = [pixels for _, _, pixels in _taps(inputs[0].astype(FLOAT), self.window, fill)]
+        with np.errstate(all="ignore"):
+            result = reduce(np.add, taps, np.full((), fill))
+            if self.kind == "max":
+                largest = reduce(np.fmax, taps, np.full((), fill))
+                result = np.where(largest == fill, result, largest)
+            return np.asarray(result).astype(inputs[0].dtype)
 
 
 @dataclass(frozen=True)
@@ -210,6 +215,9 @@ class Resample(Operator):
             low = np.take(x, places.astype(np.intp), axis)
             if self.linear:
                 share = (places % 1).reshape(-1, *[1] * (3 - axis))
-                low = low + (np.take(x, np.ceil(places).astype(np.intp), axis) - low) * share
+                high = np.take(x, np.ceil(places).astype(np.intp), axis)
+                with np.errstate(all="ignore"):
+                    blend = low + (high - low) * share
+                    low = np.where(np.isnan(blend), low + high, blend)
             x = low
         return x.astype(FLOAT) if self.linear else x

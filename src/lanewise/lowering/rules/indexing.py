@@ -35,7 +35,7 @@ def _update(combine: Combine, dtype: DType) -> Expression:
     if combine == "replace":
         return IDENTITY
     if combine in ("max", "min") and dtype == FLOAT:
-        return call("where", call("equal", Y, Y), call(combine, X, Y), Y)
+        return call({"max": "maximum", "min": "minimum"}[combine], X, Y)
     return in_type(call(combine, X, Y), dtype)
 
 
