@@ -1,11 +1,16 @@
 import os
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from lanewise import settings
+from lanewise.compiler.checks import BrokenPlan
+from lanewise.runtime.program import Program
 from lanewise.targets import TARGETS
 from tests.support.availability import SHARED, require
+
+_MOST_POISONED = 64 << 20  # bytes; the tests of vast tensors count on pages that are never touched
 
 pytest_plugins = ["tests.support.blocks"]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -18,6 +23,21 @@ def _private_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ.setdefault("LANEWISE_CACHE_DIR", str(folder / "compile-cache"))
+
+
+@pytest.fixture(autouse=True)
+def _sound_plans(monkeypatch):
+    """A broken plan fails even a test that expects a refusal, and unwritten results are NaN or -1."""
+    new_outputs = Program.new_outputs
+
+    def poisoned_outputs(program):
+        outputs = new_outputs(program)
+        for output in outputs:
+            output.reshape(-1).view(np.uint8)[:_MOST_POISONED] = 0xFF
+        return outputs
+
+    monkeypatch.setattr(Program, "new_outputs", poisoned_outputs)
+    monkeypatch.setattr(BrokenPlan, "__init__", lambda _, text: pytest.fail(f"broken plan: {text}"))
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ class Architecture:
     flush_denormals: int  # its bits that turn denormal inputs and results into zero
     rounding_mode: int  # its bits that are zero for rounding to nearest
     triples: Mapping[str, str] = field(repr=False, compare=False)  # by operating system
+    always_flushes: bool = False  # its vector instructions flush denormals whatever the mode
 
 
 _X86_64_TRIPLES = {
@@ -38,7 +39,9 @@ X86_64 = Architecture("x86_64", 64, ("llvm.x86.sse2.pause", ""), "mxcsr", 0x8040
 AARCH64 = Architecture(
     "aarch64", 64, ("llvm.aarch64.hint", "i32 1"), "fpcr", 1 << 24, 3 << 22, _AARCH64_TRIPLES
 )
-ARMV7 = Architecture("armv7", 32, ("llvm.arm.hint", "i32 1"), "fpscr", 1 << 24, 3 << 22, _ARMV7_TRIPLES)
+ARMV7 = Architecture(
+    "armv7", 32, ("llvm.arm.hint", "i32 1"), "fpscr", 1 << 24, 3 << 22, _ARMV7_TRIPLES, always_flushes=True
+)
 
 
 @dataclass(frozen=True)

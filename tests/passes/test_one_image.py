@@ -10,6 +10,7 @@ from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose
 from lanewise.passes.one_image import one_image
 from tests.support.graphs import graph_of, tensor, weights
 from tests.support.guarded import assert_matches, seeded_inputs
+from tests.support.onnx_models import Net, floats, ints, noise
 from tests.support.random_graphs import random_graph
 
 
@@ -46,6 +47,24 @@ def test_a_batch_whose_images_meet_stays_whole(mix):
 def test_a_constant_output_keeps_the_batch_whole():
     x = tensor(3, 3)
     assert one_image(Graph((x,), (x, weights(3, 3)))) is None
+
+
+@pytest.mark.parametrize("expanded_first", [False, True])
+@pytest.mark.parametrize("copies", [0, 1, 4])
+def test_one_large_image_is_expanded_along_the_batch(copies, expanded_first):
+    net, x = Net(), noise(1, 32, 128, 128)
+    kept = net.Relu(net.input(x, ["batch", *x.shape[1:]]))
+    names = [kept, net.Expand(kept, ints(copies, 1, 1, 1))]
+    found = lanewise.load(net.model(*names[:: -1 if expanded_first else 1])).run(net.feeds)
+    np.testing.assert_array_equal(found[kept], np.maximum(x, 0))
+    np.testing.assert_array_equal(found[names[1]], np.maximum(x, 0).repeat(copies, axis=0))
+
+
+def test_an_empty_batch_with_an_output_of_one_element():
+    net = Net()
+    x = net.input(noise(0, 3, 2), ["batch", 3, 2])
+    net.Concat(net.Reshape(x, ints(-1)), floats(7), axis=0)
+    np.testing.assert_array_equal(lanewise.load(net.model())(noise(0, 3, 2)), [7])
 
 
 def test_a_large_batch_gives_the_bits_of_its_images(shared):

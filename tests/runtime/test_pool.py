@@ -81,10 +81,15 @@ def test_closing_under_running_calls(fixed, x):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_denormals_are_flushed_for_the_call_only(threads):
-    net, tiny = Net(), np.full(1 << 18, 1e-40, np.float32)
-    net.Mul(net.input(tiny), np.float32(2))
-    assert_array_equal(lanewise.load(net.model(), threads)(tiny), 0)
+def test_denormals_are_flushed_in_products_only(threads):
+    net, tiny = Net(), np.full((1, 16, 128, 128), 1e-40, np.float32)
+    x = net.input(tiny)
+    before, product = net.Mul(x, np.float32(2)), net.Conv(x, np.ones((16, 16, 1, 1), np.float32))
+    found = lanewise.load(
+        net.model(before, product, net.Add(x, x), net.Conv(x, noise(4, 16, 1, 1))), threads
+    )(tiny)
+    for result, expected in zip(found, (tiny * 2, 0, tiny * 2, 0), strict=True):
+        assert_array_equal(result, expected)
     assert (tiny * 2).view(np.uint32).all()
 
 

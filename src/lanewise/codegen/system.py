@@ -1,7 +1,4 @@
-"""What the thread pool needs of a processor: atomics, spinning and the floating-point mode."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""What the thread pool needs of a processor: memory of its own, atomics and spinning."""
 
 from lanewise.codegen.builder import Builder
 from lanewise.codegen.values import Flag, Pointer, Scalar, Value
@@ -50,28 +47,3 @@ class SystemBuilder(Builder):
         name, argument = self.target.architecture.spin_hint
         arguments = [("i32", argument.removeprefix("i32 "))] if argument else []
         self.function.effect(self.function.intrinsic("void", name, *arguments))
-
-    @contextmanager
-    def flushing_denormals(self) -> Iterator[None]:
-        """Also rounds to nearest. Must begin in the function's first block."""
-        function, architecture = self.function, self.target.architecture
-        register, kind = architecture.float_mode, self.word
-        if register == "mxcsr":  # reached only through memory
-            kind, slot = "i32", function.result("alloca i32")
-            function.effect(function.intrinsic("void", "llvm.x86.sse.stmxcsr", ("ptr", slot)))
-            saved = function.result(f"load i32, ptr {slot}")
-        else:
-            prefix = f"llvm.{architecture.name.removesuffix('v7')}"
-            saved = function.result(function.intrinsic(kind, f"{prefix}.get.{register}"))
-
-        def set_mode(mode: Scalar) -> None:
-            if register == "mxcsr":
-                function.effect(f"store {mode}, ptr {slot}")
-                function.effect(function.intrinsic("void", "llvm.x86.sse.ldmxcsr", ("ptr", slot)))
-            else:
-                function.effect(function.intrinsic("void", f"{prefix}.set.{register}", (kind, mode.ref)))
-
-        callers = Scalar(function, kind, saved)
-        set_mode(callers & ~architecture.rounding_mode | architecture.flush_denormals)
-        yield
-        set_mode(callers)

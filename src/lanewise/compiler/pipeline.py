@@ -7,10 +7,12 @@ from functools import partial
 from typing import Literal
 
 from lanewise.codegen.products import integer_products_of
+from lanewise.compiler.checks import check_calls, check_layouts, check_passes
 from lanewise.graph.node import DType, Graph, Node
 from lanewise.graph.sizes import Shape, fixed, follows_count, larger
 from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
+from lanewise.lowering.denormals import flushing_nodes, refuse_denormal_numbers
 from lanewise.lowering.layouts.placement import choose_layouts
 from lanewise.lowering.methods import choose_methods, scales_matrices
 from lanewise.lowering.packing import tensor_view
@@ -29,12 +31,14 @@ from lanewise.tuning.chooser import CHEAPEST, Chooser
 
 def plan_graph(graph: Graph, target: Target, threads: int, chooser: Chooser = CHEAPEST) -> Plan:
     """For inputs and outputs in C order."""
+    if target.architecture.always_flushes:
+        refuse_denormal_numbers(computed_nodes(graph), target)
     inputs, outputs = _callers_views("input", graph.inputs), _callers_views("output", graph.outputs)
     storage = integer_products_of(target)[0].input
     scales = partial(scales_matrices, target, chooser) if target.precision == "fast" else None
     calls = lower(optimise(graph, storage, scales), inputs, outputs, target, chooser)
     steps = schedule(calls, target, threads, chooser)
-    return assemble(steps, len(inputs), _results(graph), target)
+    return assemble(steps, _types(graph.inputs), _types(graph.outputs), target)
 
 
 def lower(
@@ -44,15 +48,19 @@ def lower(
     nodes = computed_nodes(graph)
     methods = choose_methods(nodes, target, chooser)
     layouts = choose_layouts(graph, nodes, inputs, outputs, methods, target.lanes)
-    calls = []
+    check_layouts(layouts)
+    calls, flushing = [], flushing_nodes(nodes)
     for node in nodes:
         placed = PlacedNode(node, layouts[node], methods.get(node), target, chooser)
-        calls += [call._replace(origin=node.origin) for call in kernel_calls(placed)]
+        calls += [
+            call._replace(origin=node.origin, flushes=node in flushing) for call in kernel_calls(placed)
+        ]
 
     views = dict(zip(graph.inputs, inputs, strict=True)) | {node: layouts[node].output for node in nodes}
     for node, output in zip(graph.outputs, outputs, strict=True):  # those that could not be computed in place
         view = tensor_view(node, node.rank, None, 1) if node.is_constant else views[node]
         calls += [call._replace(origin=node.origin) for call in copy(output, view, target.lanes)]
+    check_calls(calls, outputs)
     return calls
 
 
@@ -67,13 +75,15 @@ def schedule(
 
 def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
     """Like `plan_graph`, but a batch goes image by image if an image outweighs the weights."""
-    batch = graph.outputs[0].shape[0] if graph.outputs and graph.outputs[0].shape else 1
+    batch = graph.inputs[0].shape[0] if graph.inputs and graph.inputs[0].shape else 1
     if fixed(batch) != 1 and not follows_count(batch) and batch > 0 and (single := one_image(graph)):
         nodes = computed_nodes(single)
         tensors = sum(map(_bytes, nodes))
         weights = sum([_bytes(x) for node in nodes for x in node.inputs if x.is_constant])
         if tensors > larger(weights, target.cache_bytes):  # no estimate, since the two graphs may round apart
-            return replace(plan_graph(single, target, threads), outputs=_results(graph), passes=batch)
+            check_passes(graph, single, batch)
+            plan = plan_graph(single, target, threads)
+            return replace(plan, inputs=_types(graph.inputs), outputs=_types(graph.outputs), passes=batch)
     return plan_graph(graph, target, threads)
 
 
@@ -82,8 +92,11 @@ def _bytes(node: Node) -> int:
 
 
 def _callers_views(kind: Literal["input", "output"], nodes: Sequence[Node]) -> list[View]:
-    return [View(Buffer(kind, 0, i), x.shape, dense_strides(x.shape), x.dtype) for i, x in enumerate(nodes)]
+    return [
+        View(Buffer(kind, _bytes(x), position), x.shape, dense_strides(x.shape), x.dtype)
+        for position, x in enumerate(nodes)
+    ]
 
 
-def _results(graph: Graph) -> tuple[tuple[Shape, DType], ...]:
-    return tuple([(y.shape, y.dtype) for y in graph.outputs])
+def _types(nodes: Sequence[Node]) -> tuple[tuple[Shape, DType], ...]:
+    return tuple([(x.shape, x.dtype) for x in nodes])

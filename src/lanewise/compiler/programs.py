@@ -50,7 +50,7 @@ def compile_plan(
         walk=walk,
         serve=serve,
         constants=tuple(constants.load(plan.constants)),
-        input_count=input_count,
+        inputs=concrete(plan.inputs),
         outputs=concrete(plan.outputs),
         arena_bytes=concrete(plan.arena_bytes),
         scratch_bytes=concrete(plan.scratch_bytes),

@@ -47,6 +47,7 @@ def compile_template(
         plan,
         words=[0 if is_size(word) else word for word in plan.words],
         constants=tuple([_NOT_YET if buffer.source else buffer for buffer in plan.constants]),
+        inputs=with_slots(plan.inputs, recorder),
         outputs=with_slots(plan.outputs, recorder),
         arena_bytes=with_slots(plan.arena_bytes, recorder),
         scratch_bytes=with_slots(plan.scratch_bytes, recorder),

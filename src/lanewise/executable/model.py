@@ -24,7 +24,7 @@ class CompiledPlan:
     walk: str  # the symbol of the function that walks the table
     serve: str | None  # that of the workers' loop, if there is work for workers
     constants: tuple[Array, ...]
-    input_count: int
+    inputs: tuple[tuple[Shape, DType], ...]
     outputs: tuple[tuple[Shape, DType], ...]
     arena_bytes: int
     scratch_bytes: int  # for each thread

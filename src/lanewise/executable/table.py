@@ -16,7 +16,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 TableWord = TypeVar("TableWord")  # an int while planning, and a run-time value in the walker
 
-TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 11
+TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 12
 MOST_STAGES = 16  # in one chain
 SCRATCH, ARENA, FIRST_INPUT = range(3)  # positions in `bases`
 ALIGNMENT = 64  # bytes, of the arena, each thread's scratch and each constant
@@ -68,6 +68,7 @@ NO_BUFFER = RowBuffer(0, 0, 0, 0, 0)
 
 class Link(NamedTuple, Generic[TableWord]):
     callee: Callee[TableWord]
+    flushes: TableWord  # 1 if it runs with denormal numbers as zero
     groups: TableWord  # the call is made for each
     height: TableWord
     output: RowBuffer[TableWord]

@@ -202,6 +202,12 @@ def estimate(number: Real) -> Real:
     return number
 
 
+def peek(size: int) -> int:
+    """The value in this call, with no guard. It may serve a check, but must decide nothing in a plan."""
+    number: Any = size
+    return cast(int, number._value) if type(number) is Size else size
+
+
 def smaller(a: Real, b: Real) -> Real:
     """Unlike `min`, it does not ask which, and so needs no guard."""
     return cast(Real, _apply("min", a, b)) if a is not b and (is_size(a) or is_size(b)) else min(a, b)

@@ -4,8 +4,12 @@ Between two stages lies a buffer of a few rows. For each band the runner works b
 find the rows that each buffer lacks, moves up those that are needed again, and then computes in order.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from lanewise.codegen.float_mode import FloatMode, own_float_mode
 from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Index, Pointer, Scalar
 from lanewise.executable.table import (
@@ -25,8 +29,18 @@ _TOP, _END, _FIRST, _LAST = range(4)
 _STATE_WORDS = 4
 
 
-def row_states(k: SystemBuilder) -> Pointer:
-    return k.local(k.word, MOST_STAGES * _STATE_WORDS)
+class ThreadState(NamedTuple):
+    """What a thread keeps on its stack while it runs tasks."""
+
+    rows: Pointer  # the state of each stage
+    float_mode: FloatMode
+
+
+@contextmanager
+def thread_state(k: SystemBuilder) -> Iterator[ThreadState]:
+    rows = k.local(k.word, MOST_STAGES * _STATE_WORDS)
+    with own_float_mode(k) as float_mode:
+        yield ThreadState(rows, float_mode)
 
 
 @dataclass
@@ -36,7 +50,7 @@ class TaskRunner:
     kernels: Pointer
     bases: Pointer
     scratch: Pointer
-    states: Pointer
+    state: ThreadState
 
     def run(self, place: Pointer) -> None:
         k, task = self.k, TaskEntry(*self._words(place, TASK_WORDS))
@@ -51,6 +65,7 @@ class TaskRunner:
                     for position in k.range(chain.stages, chain.stages + chain.siblings):
                         sibling = self._link(links, position)
                         for _ in k.when(sibling.height > first):
+                            self.state.float_mode.set_flushing(sibling.flushes)
                             self._call(sibling.callee, image, group, first, k.min(last, sibling.height), 0, 0)
                     self._make_room(links, chain.stages, image, group, [k.scalar(first), k.scalar(last)])
                     self._compute(links, chain.stages, image, group)
@@ -87,6 +102,7 @@ class TaskRunner:
             top, _ = self._noted(position, _TOP)
             shift = k.scalar(0 - top * link.output.row_stride)
             for _ in k.when(first < last):
+                self.state.float_mode.set_flushing(link.flushes)
                 for own_group in k.range(group, group + link.groups, nonempty=True):
                     self._call(link.callee, image, own_group, first, last, input_shift[0], shift)
             input_shift[0] = shift
@@ -100,14 +116,15 @@ class TaskRunner:
 
     def _link(self, links: Pointer, position: Index) -> Link[Scalar]:
         words = self._words(links + position * LINK_WORDS, LINK_WORDS)
-        kernel, record, groups, height, *buffer, mover, mover_record = words
-        return Link(Callee(kernel, record), groups, height, RowBuffer(*buffer), Callee(mover, mover_record))
+        kernel, record, flushes, groups, height, *buffer, mover_kernel, mover_record = words
+        callee, mover = Callee(kernel, record), Callee(mover_kernel, mover_record)
+        return Link(callee, flushes, groups, height, RowBuffer(*buffer), mover)
 
     def _noted(self, position: Index, field: int) -> tuple[Scalar, Scalar]:
         """Two neighbouring words of a stage's state."""
-        place = self.states + position * _STATE_WORDS + field
+        place = self.state.rows + position * _STATE_WORDS + field
         return self.k.load_own(place), self.k.load_own(place + 1)
 
     def _note(self, position: Index, field: int, *values: Index) -> None:
         for i, value in enumerate(values, field):
-            self.k.store_own(self.k.scalar(value), self.states + position * _STATE_WORDS + i)
+            self.k.store_own(self.k.scalar(value), self.state.rows + position * _STATE_WORDS + i)

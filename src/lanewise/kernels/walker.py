@@ -28,7 +28,7 @@ from lanewise.executable.table import (
     TASK_WORDS,
     YIELD_FUNCTION,
 )
-from lanewise.kernels.tasks import TaskRunner, row_states
+from lanewise.kernels.tasks import TaskRunner, ThreadState, thread_state
 from lanewise.targets import Target
 
 _SPINS_PER_YIELD = 256
@@ -41,9 +41,9 @@ class _SharedJob(NamedTuple):
     tasks: Pointer
     scratch_bytes: Scalar
 
-    def run(self, k: SystemBuilder, task: Pointer, thread: Index, states: Pointer) -> None:
+    def run(self, k: SystemBuilder, task: Pointer, thread: Index, state: ThreadState) -> None:
         scratch = k.load_pointer(self.bases + SCRATCH, "i8") + thread * self.scratch_bytes
-        TaskRunner(k, self.table, self.kernels, self.bases, scratch, states).run(task)
+        TaskRunner(k, self.table, self.kernels, self.bases, scratch, state).run(task)
 
     def publish(self, k: SystemBuilder, control: Pointer) -> None:
         slots = (control + JOB).to("ptr")
@@ -70,7 +70,9 @@ def _fields(k: SystemBuilder, cursor: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     return front, back, threads
 
 
-def _take_tasks(k: SystemBuilder, control: Pointer, thread: Index, threads: Scalar, states: Pointer) -> None:
+def _take_tasks(
+    k: SystemBuilder, control: Pointer, thread: Index, threads: Scalar, state: ThreadState
+) -> None:
     finished = [k.scalar(0)]
     for turn in k.range(0, threads, carry=finished):
         owner = k.scalar(thread + turn)
@@ -86,7 +88,7 @@ def _take_tasks(k: SystemBuilder, control: Pointer, thread: Index, threads: Scal
                 claimed = k.select(own, cursor + 1, cursor - (1 << CURSOR_BITS))
                 for _ in k.when(k.exchange_if(place, cursor, claimed), finished):
                     job = _SharedJob.published(k, control)
-                    job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread, states)
+                    job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread, state)
                     finished[0] += 1
             again.append(available)
     for _ in k.when(finished[0] > 0):
@@ -108,8 +110,8 @@ class Walk:
         k = SystemBuilder(target)
         table, kernels, bases = k.pointer_parameter(), k.pointer_parameter("ptr"), k.pointer_parameter("ptr")
         scratch_bytes, first, end = (k.integer_parameter() for _ in range(3))
-        control, states = k.pointer_parameter("i8"), row_states(k)
-        with k.flushing_denormals():
+        control = k.pointer_parameter("i8")
+        with thread_state(k) as state:
             self._set_busy(k, control, 1)
             for number in k.range(first, end):
                 step = table + k.load_integer(table + number)
@@ -118,9 +120,9 @@ class Walk:
                 job = _SharedJob(table, kernels, bases, table + start, scratch_bytes)
                 shared = k.is_set(control) & (threads > 1)
                 for task in k.range(start, k.select(shared, start, stop), TASK_WORDS):
-                    job.run(k, table + task, 0, states)
+                    job.run(k, table + task, 0, state)
                 for _ in k.when(shared):
-                    self._share(k, control, job, step, threads, states)
+                    self._share(k, control, job, step, threads, state)
             self._set_busy(k, control, 0)
         return k.finish(symbol)
 
@@ -135,7 +137,7 @@ class Walk:
         job: _SharedJob,
         step: Pointer,
         threads: Scalar,
-        states: Pointer,
+        state: ThreadState,
     ) -> None:
         def boundary(thread: Index) -> Scalar:
             return (k.load_integer(step + 1 + thread) - k.load_integer(step + 1)) // TASK_WORDS
@@ -150,7 +152,7 @@ class Walk:
             k.store_release(
                 front + (back + invited * (1 << CURSOR_BITS)) * (1 << CURSOR_BITS), _cursor(control, thread)
             )
-        _take_tasks(k, control, 0, threads, states)
+        _take_tasks(k, control, 0, threads, state)
         spins = [k.scalar(0)]
         with k.repeat(spins) as again:
             waiting = k.load_acquire(finished) < boundary(threads)
@@ -167,12 +169,11 @@ class Serve:
     def ir(self, target: Target, symbol: str) -> str:
         k = SystemBuilder(target)
         control, thread, patience = k.pointer_parameter("i8"), k.integer_parameter(), k.integer_parameter()
-        states = row_states(k)
         counts = [k.scalar(0), k.scalar(0)]  # spins since the last task, and since the last job
-        with k.flushing_denormals(), k.repeat(counts) as again:
+        with thread_state(k) as state, k.repeat(counts) as again:
             front, back, threads = _fields(k, k.load_acquire(_cursor(control, thread)))
             for _ in k.when(front < back):
-                _take_tasks(k, control, thread, threads, states)
+                _take_tasks(k, control, thread, threads, state)
             waited = k.select(front < back, 0, counts[0] + 1)
             _wait(k, control, waited)
             busy = k.load_acquire((control + BUSY).to(k.word)) > 0

@@ -1,8 +1,10 @@
 """The layouts of callers' arrays, as a table, and the views that describe them."""
 
+import math
 from typing import Literal, NamedTuple
 
 from lanewise.errors import InputError
+from lanewise.graph.node import FLOAT
 from lanewise.graph.sizes import Shape, ceil_div, round_up, unfixed
 from lanewise.lowering.views import Buffer, View, dense_strides
 from lanewise.ops.arguments import chosen, whole
@@ -55,8 +57,10 @@ class ArrayLayout(NamedTuple):
 
     def view(self, kind: Literal["input", "output"], extents: Shape) -> View:
         """Not `padded`: what a caller keeps in spare lanes must not be read, and zeros must be written."""
-        strides = dict(zip(self.axes, dense_strides(self.array_shape(extents)), strict=True))
-        view = View(Buffer(kind, 0), extents, tuple([strides[axis] for axis in "NCHW"]))
+        shape = self.array_shape(extents)
+        strides = dict(zip(self.axes, dense_strides(shape), strict=True))
+        buffer = Buffer(kind, math.prod(shape) * FLOAT.itemsize)
+        view = View(buffer, extents, tuple([strides[axis] for axis in "NCHW"]))
         return view._replace(blocked=1, block=self.block) if self.blocked else view
 
     def spare(self, channels: int) -> int:

@@ -74,13 +74,13 @@ def _part(view: View, images: range, first_row: int, rows: int) -> View:
     return view._replace(shape=shape, offset=view.step(0, images.start) + view.step(2, first_row))
 
 
-def _plan(work: Work, shape: Shape, threads: int) -> Plan:
+def _plan(work: Work, given: Shape, shape: Shape, threads: int) -> Plan:
     target = host_target()
     target = replace(target, lanes=min(target.lanes, work.most_lanes or target.lanes))
     calls = list(work.calls(target)) if all(shape) else []
 
     def planned(threads: int) -> Plan:
-        return assemble(schedule(calls, target, threads), 1, [(shape, FLOAT)], target)
+        return assemble(schedule(calls, target, threads), [(given, FLOAT)], [(shape, FLOAT)], target)
 
     alone = planned(1 if work.in_pieces else threads)  # pieces can change rounding, and threads must not
     room = 4 * max(target.cache_bytes, sum([buffer.size for buffer in alone.constants]))
@@ -108,7 +108,9 @@ class Runner:
         def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Program, Shape]:
             threads, work = thread_count(threads), describe(shape, *options)
             result = _new_array(tuple(map(int, work.shape))).shape  # before planning for an absurd size
-            return Program(compile_plan(_plan(work, result, threads), 1, _constants), _workspaces), result
+            return Program(
+                compile_plan(_plan(work, shape, result, threads), 1, _constants), _workspaces
+            ), result
 
         self._program = program
 

@@ -22,13 +22,14 @@ def one_image(graph: Graph) -> Graph | None:
     """None unless the first axis of every input and output is a batch of independent images."""
     if not graph.inputs or any(x.is_constant or not x.shape for x in graph.inputs):
         return None
-    if any(x.shape[0] != graph.inputs[0].shape[0] for x in graph.inputs):
+    batch = graph.inputs[0].shape[0]
+    if any(x.shape[0] != batch for x in graph.inputs):
         return None
     axes = dict.fromkeys(graph.inputs, 0)
     single = {x: Input("image", _with_one(x.shape, 0), x.dtype)() for x in graph.inputs}
     for node in computed_nodes(graph):
         axis = _batch_axis(node, axes)
-        if axis is None:
+        if axis is None or node.shape[axis] != batch:  # a batch of one may be expanded
             return None
         op = node.op
         if isinstance(op, Reshape | Broadcast):

@@ -9,7 +9,8 @@ import numpy as np
 from lanewise.errors import BadValueError, ModelError, reraise_from_signal_handler
 from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import FIRST_INPUT, NOTE_BYTES
-from lanewise.graph.node import Array
+from lanewise.graph.node import Array, DType
+from lanewise.graph.sizes import Shape
 from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import Workspaces, address_of
 from lanewise.runtime.pool import process_pool
@@ -18,6 +19,12 @@ from lanewise.runtime.pool import process_pool
 _WalkFunction = ctypes.CFUNCTYPE(None)
 # Not `c_void_p` objects: free-threaded Python locks one to pass it, and a fork can strand that lock.
 _word = ctypes.c_void_p.from_param
+
+
+def is_laid_out_as(array: Array, shape: Shape, dtype: DType) -> bool:
+    """Native code gets only an address, and trusts the plan for all the rest."""
+    flags = array.flags
+    return array.shape == shape and array.dtype == dtype and flags.c_contiguous and flags.aligned
 
 
 class Program:
@@ -29,7 +36,8 @@ class Program:
         self._serve = addresses[plan.serve] if plan.serve else 0
         self._kernels = np.array([addresses[symbol] for symbol in plan.kernels], np.uintp)
         self._workspaces, self._workspace_bytes = workspaces, plan.workspace_bytes
-        self._pack_bases = struct.Struct(f"{FIRST_INPUT + plan.input_count + len(plan.outputs)}P").pack
+        self._arrays = plan.inputs + plan.outputs
+        self._pack_bases = struct.Struct(f"{FIRST_INPUT + len(self._arrays)}P").pack
         self._constant_bases = np.array([*map(address_of, plan.constants)], np.uintp).tobytes()
         words = address_of(plan.table), address_of(self._kernels), plan.scratch_bytes, 0, len(plan.steps)
         self._no_faults = bytes(len(plan.checks) * NOTE_BYTES)
@@ -46,17 +54,25 @@ class Program:
         return outputs
 
     def run(self, arrays: Sequence[Array], steps: Iterable[range] | None = None) -> None:
-        """`arrays` are the inputs and then the outputs: aligned, and exactly as the plan expects them.
+        """`arrays` are the inputs and then the outputs.
 
         `steps` cuts the first pass into several native calls, and is asked for the next range after each.
         """
+        for array, (shape, dtype) in zip(arrays, self._arrays, strict=True):
+            if not is_laid_out_as(array, shape, dtype):
+                found = f"{array.dtype} {array.shape} with strides {array.strides}"
+                raise AssertionError(f"the plan takes an aligned {dtype} {shape} in C order, not {found}")
+        self.run_checked(arrays, steps)
+
+    def run_checked(self, arrays: Sequence[Array], steps: Iterable[range] | None = None) -> None:
+        """`run`, for a caller that has asked `is_laid_out_as` itself."""
         if self.plan.passes == 1:
             return self.run_at(map(address_of, arrays), steps)
         for image in range(self.plan.passes):
             self.run_at([address_of(array[image : image + 1]) for array in arrays], None if image else steps)
 
     def run_at(self, addresses: Iterable[int], steps: Iterable[range] | None = None) -> None:
-        """`run`, given the addresses of arrays that the caller keeps alive."""
+        """One pass, given the addresses of arrays that the caller has checked and keeps alive."""
         table, kernels, scratch_bytes, first, end = self._arguments
         workspace = self._workspaces.take(self._workspace_bytes)
         arena = workspace.address

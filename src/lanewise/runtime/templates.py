@@ -41,6 +41,7 @@ def plan_from(template: Template, dimensions: Sequence[int]) -> CompiledPlan | N
         blank,
         table=table,
         constants=tuple(constants),
+        inputs=filled_in(blank.inputs, numbers),
         outputs=filled_in(blank.outputs, numbers),
         arena_bytes=filled_in(blank.arena_bytes, numbers),
         scratch_bytes=filled_in(blank.scratch_bytes, numbers),

@@ -39,6 +39,7 @@ class Plan:
     words: Sequence[int]  # of the table
     kernels: tuple[Kernel, ...]
     constants: tuple[Buffer, ...]
+    inputs: tuple[tuple[Shape, DType], ...]
     outputs: tuple[tuple[Shape, DType], ...]
     arena_bytes: int
     scratch_bytes: int  # for each thread
@@ -57,7 +58,10 @@ class Plan:
 
 
 def assemble(
-    steps: Sequence[Step], inputs: int, outputs: Sequence[tuple[Shape, DType]], target: Target
+    steps: Sequence[Step],
+    inputs: Sequence[tuple[Shape, DType]],
+    outputs: Sequence[tuple[Shape, DType]],
+    target: Target,
 ) -> Plan:
     checks = {
         buffer: (call.origin[0] if call.origin else call.kernel.label, str(buffer.key))
@@ -69,7 +73,7 @@ def assemble(
     }
     offsets, arena_bytes = allocate(steps, round_up(len(checks) * NOTE_BYTES, ALIGNMENT))
     offsets |= {buffer: number * NOTE_BYTES for number, buffer in enumerate(checks)}
-    first_bases = {"scratch": SCRATCH, "input": FIRST_INPUT, "output": FIRST_INPUT + inputs}
+    first_bases = {"scratch": SCRATCH, "input": FIRST_INPUT, "output": FIRST_INPUT + len(inputs)}
     constants: dict[Hashable, tuple[int, Buffer]] = {}
     kernels: dict[Kernel, int] = {}
 
@@ -77,7 +81,7 @@ def assemble(
         if buffer.kind in ("arena", "fault"):
             return ARENA, offsets[buffer] + offset
         if buffer.kind == "constant":
-            base = FIRST_INPUT + inputs + len(outputs) + len(constants)
+            base = FIRST_INPUT + len(inputs) + len(outputs) + len(constants)
             return constants.setdefault(buffer.key, (base, buffer))[0], offset
         return first_bases[buffer.kind] + buffer.position, offset
 
@@ -89,9 +93,8 @@ def assemble(
 
     def link(call: Call) -> Link[int]:
         callee = written(call)
-        return Link(
-            callee, call.groups, call.height, call.output, written(call.mover) if call.mover else callee
-        )
+        mover = written(call.mover) if call.mover else callee
+        return Link(callee, int(call.flushes), call.groups, call.height, call.output, mover)
 
     table, infos = [0] * len(steps), []
     for number, step in enumerate(steps):
@@ -101,8 +104,8 @@ def assemble(
             kernels.setdefault(kernel, len(kernels))
         chain = len(table)
         table += ChainHead(step.band, len(step.stages), len(step.siblings))
-        for callee, groups, height, output, mover in links:
-            table += *callee, groups, height, *output, *mover
+        for callee, flushes, groups, height, output, mover in links:
+            table += *callee, flushes, groups, height, *output, *mover
         first_task, count = len(table), len(step.tasks)
         for task in step.tasks:
             table += TaskEntry(*task.images, *task.groups, *task.rows, chain)
@@ -114,6 +117,7 @@ def assemble(
         table,
         tuple(map(concrete, kernels)),
         tuple([buffer for _, buffer in constants.values()]),
+        tuple(inputs),
         tuple(outputs),
         arena_bytes,
         round_up(reduce(larger, [step.scratch_bytes for step in steps], 0), ALIGNMENT),

@@ -41,6 +41,7 @@ class Call(NamedTuple):
     kernel: Kernel
     record: Record
     height: int
+    flushes: bool
     groups: int = 1  # it is called for each
     output: RowBuffer[int] = NO_BUFFER
     mover: "Call | None" = None  # moves the rows that the next band needs again to the top of that buffer
@@ -75,7 +76,7 @@ def sweep_step(sweep: Sweep, threads: int) -> Step:
     items = [Run(run.first * sweep.unit, smaller(run.end * sweep.unit, sweep.items)) for run in runs]
     return Step(
         work=[sweep],
-        stages=[Call(sweep.kernel, sweep.kernel.encode(sweep.arguments), sweep.items)],
+        stages=[Call(sweep.kernel, sweep.kernel.encode(sweep.arguments), sweep.items, sweep.flushes)],
         band=sweep.items,
         tasks=[Task(Run(0, 1), Run(0, 1), run) for run in items],
         threads=threads,
@@ -92,7 +93,7 @@ def chain_step(chain: Chain, lanes: int) -> Step:
     def call(stage: Stage, input: View | None = None, output: View | None = None) -> Call:
         record = stage_record(stage, lanes, chain.cut.group_channels, input, output)
         # A lone stage's groups are shared out as tasks.
-        return Call(stage.kernel, record, stage.height, groups=stage.groups if held else 1)
+        return Call(stage.kernel, record, stage.height, stage.flushes, groups=stage.groups if held else 1)
 
     calls = list(map(call, stages, [None, *held], [*held, None]))
     for position, (reader, view) in enumerate(zip(stages[1:], held, strict=True)):
@@ -105,7 +106,7 @@ def chain_step(chain: Chain, lanes: int) -> Step:
     return Step(
         work=[*stages, *last.siblings],
         stages=calls,
-        siblings=[call(sibling) for sibling in last.siblings],
+        siblings=[call(sibling)._replace(flushes=last.flushes) for sibling in last.siblings],
         band=band,
         tasks=_tasks(chain),
         threads=chain.cut.threads,
