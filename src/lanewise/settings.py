@@ -15,6 +15,9 @@ from lanewise.executable.table import MOST_THREADS
 from lanewise.runtime.cpu import can_run, has_spare_adders
 from lanewise.targets import TARGETS, Precision, Target, with_spare_adders
 
+# For the random operators of models loaded from now on, if they have no seed of their own. See `set_seed`.
+default_seed: int | None = None
+
 
 def thread_count(requested: int | None = None) -> int:
     """`requested`, else LANEWISE_THREADS, else the cores that this process may use."""

@@ -169,6 +169,22 @@ def test_a_profile_has_each_call(tmp_path, module):
     assert len(calls) == 3 and calls[0]["ts"] + calls[0]["dur"] <= calls[1]["ts"]
 
 
+@pytest.mark.filterwarnings("ignore:these operators run slowly")
+@pytest.mark.parametrize("module", [ort, onnxruntime])
+def test_set_seed_makes_later_sessions_repeatable(module, monkeypatch):
+    monkeypatch.setattr("lanewise.settings.default_seed", None)  # so that it is restored
+    net = Net()
+    x = net.input(noise(5))
+    model = net.model(net.RandomNormalLike(x), net.RandomNormalLike(x)).SerializeToString()
+
+    def draws(seed):
+        module.set_seed(seed)
+        session = module.InferenceSession(model)
+        return [y.tobytes() for _ in range(2) for y in session.run(None, net.feeds)]
+
+    assert draws(1) == draws(1) and len({*draws(1), *draws(-100)}) == 8
+
+
 def test_what_cannot_be_honoured_says_so(tmp_path):
     options, path = ort.SessionOptions(), two_layers(tmp_path / "net.onnx")
     with pytest.raises(UnsupportedError, match="weights"):
@@ -177,8 +193,6 @@ def test_what_cannot_be_honoured_says_so(tmp_path):
         options.register_custom_ops_library("custom.so")
     with pytest.raises(UnsupportedError, match="LoRA"):
         ort.RunOptions().add_active_adapter(None)
-    with pytest.warns(match="no effect"):
-        ort.set_seed(1)
     options.optimized_model_filepath = str(tmp_path / "saved.onnx")
     with pytest.warns(match="not optimised"):
         ort.InferenceSession(path, options)

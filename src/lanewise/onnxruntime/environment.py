@@ -1,6 +1,8 @@
 """ONNX Runtime's functions about the process as a whole."""
 
-import warnings
+import operator
+
+from lanewise import settings
 
 VERSION = "1.22.0"  # of the interface, for callers that compare it
 PROVIDER = "CPUExecutionProvider"
@@ -26,7 +28,8 @@ def get_build_info() -> str:
 
 
 def set_seed(seed: int) -> None:
-    warnings.warn("set_seed has no effect: a random operator follows only its own `seed`", stacklevel=2)
+    """Makes the random operators of later sessions repeatable."""
+    settings.default_seed = operator.index(seed)
 
 
 def preload_dlls(

@@ -1,11 +1,13 @@
 """Random operators. Given a seed, the reference's draw the same numbers on every call."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.reference.op_run import OpRun
 
+from lanewise import settings
 from lanewise.graph.node import Array
 from lanewise.importers.onnx.tensors import element_type
 
@@ -16,6 +18,8 @@ class _Random(OpRun):
     def __init__(self, node: onnx.NodeProto, *arguments: Any) -> None:
         super().__init__(node, *arguments)
         seed = getattr(self, "seed", None)
+        if seed is None and settings.default_seed is not None:  # each node must draw its own numbers
+            seed = zlib.crc32(f"{settings.default_seed} {node.output[0]!r}".encode())
         self._seeded = None if seed is None else np.random.RandomState(int(seed) % 2**32)
 
     @property
