@@ -49,7 +49,8 @@ _OPTION_TABLES = {
 def read_tflite(data: Contents, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
     reader = _Reader(data, signature)
     parsed = reader.parsed().with_shapes(shapes)
-    has_state = any(reader.tensors[name].table.IsVariable() for name in parsed.constants)
+    stored = parsed.constants.keys() & reader.tensors.keys()  # the reader adds constants of its own
+    has_state = any(reader.tensors[name].table.IsVariable() for name in stored)
     return with_outputs_named(replace(source_of(parsed, may_fall_back), has_state=has_state))
 
 
