@@ -72,7 +72,7 @@ def test_passes_that_do_not_make_up_the_batch(monkeypatch):
     ],
 )
 def test_an_array_that_is_not_as_planned(array):
-    plan = compile_plan(pipeline.plan_graph(JOINED, host_target(), 1), 1, PackedConstants())
+    plan = compile_plan(pipeline.plan_graph(JOINED, host_target(), 1), PackedConstants())
     program = Program(plan, Workspaces())
     with pytest.raises(AssertionError, match=r"takes an aligned float32 \(3, 5\) in C order"):
         program.run([array, *program.new_outputs()])

@@ -95,7 +95,7 @@ class _GuardedMemory:
 
 def run_guarded(graph, arrays, target, threads=1, at_end=True, chooser=CHEAPEST):
     plan = plan_graph(graph, target, threads, chooser)
-    return _run(compile_plan(plan, len(arrays), _GuardedMemory(at_end)), arrays, at_end)
+    return _run(compile_plan(plan, _GuardedMemory(at_end)), arrays, at_end)
 
 
 def run_compiled(plan, arrays, at_end=True):

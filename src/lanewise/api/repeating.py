@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph.node import Array
-from lanewise.runtime.program import Program
+from lanewise.runtime.program import Program, is_laid_out_as
 
 
 class CheckedCall:
@@ -23,14 +23,11 @@ class CheckedCall:
         arrays = []
         for name, shape, dtype in self._inputs:
             array = feeds.get(name)
-            if type(array) is not np.ndarray or array.dtype != dtype or array.shape != shape:
-                return None
-            flags = array.flags
-            if not (flags.c_contiguous and flags.aligned):
+            if type(array) is not np.ndarray or not is_laid_out_as(array, shape, dtype):
                 return None
             arrays.append(array)
         results = self._program.new_outputs()
-        self._program.run(arrays + results)
+        self._program.run_checked(arrays + results)
         outputs: dict[str, Array] = {}
         for name in self._outputs:  # twice as quick as dict(zip(...))
             outputs[name] = results[len(outputs)]

@@ -31,7 +31,7 @@ def check_plan(plan: Plan) -> None:
 
 
 def compile_plan(
-    plan: Plan, input_count: int, constants: PackedConstants, generate: GenerateCode = machine_code
+    plan: Plan, constants: PackedConstants, generate: GenerateCode = machine_code
 ) -> CompiledPlan:
     """For the sizes of the call that was planned, which it pins."""
     target = plan.target
@@ -63,7 +63,7 @@ def compile_plan(
 
 def run_graph(graph: Graph, arrays: Sequence[Array], target: Target, threads: int) -> list[Array]:
     """Plans and runs a graph once. The arrays must be in C order and match its inputs."""
-    return run_plan(compile_plan(plan_graph(graph, target, threads), len(arrays), PackedConstants()), arrays)
+    return run_plan(compile_plan(plan_graph(graph, target, threads), PackedConstants()), arrays)
 
 
 def run_plan(compiled: CompiledPlan, arrays: Sequence[Array]) -> list[Array]:

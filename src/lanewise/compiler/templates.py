@@ -33,12 +33,10 @@ def subgraph_template(
     recorder = Recorder()
     plan = plan_in_passes(trace(subgraph, arrays, declared, recorder), target, threads)
     check_plan(plan)
-    return compile_template(plan, recorder, len(arrays), constants)
+    return compile_template(plan, recorder, constants)
 
 
-def compile_template(
-    plan: Plan, recorder: Recorder, input_count: int, constants: PackedConstants
-) -> Template:
+def compile_template(plan: Plan, recorder: Recorder, constants: PackedConstants) -> Template:
     # The table's slots come first among the tape's results, as `Template` says.
     gaps = [(i, slot_of(word, recorder).index) for i, word in enumerate(plan.words) if is_size(word)]
     sources = {i: buffer.source for i, buffer in enumerate(plan.constants) if buffer.source}
@@ -54,7 +52,7 @@ def compile_template(
         passes=with_slots(plan.passes, recorder),
         steps=with_slots(plan.steps, recorder),
     )
-    compiled = compile_plan(blank, input_count, constants)  # packing may pin a size, so the tape comes after
+    compiled = compile_plan(blank, constants)  # packing may pin a size, so the tape comes after
     return Template(
         compiled, recorder.tape(), np.array(gaps, np.int64).reshape(-1, 2).T, recipe, tuple(sources)
     )

@@ -66,7 +66,7 @@ def _linked(graph: Graph, target: Target, threads: int, constants: PackedConstan
     if (size := sum(buffer.size for buffer in plan.constants)) > _MOST_WEIGHT_BYTES:
         raise UnsupportedError(f"the weights take {size} bytes; an object holds {_MOST_WEIGHT_BYTES}")
     symbols = [f"lanewise.{part}.{threads}" for part in ("table", "kernels", "offsets")]
-    return entries.Linked(compile_plan(plan, len(graph.inputs), constants, ir_modules), *symbols)
+    return entries.Linked(compile_plan(plan, constants, ir_modules), *symbols)
 
 
 def ir_modules(generators: Mapping[str, Generator], target: Target) -> dict[str, bytes]:

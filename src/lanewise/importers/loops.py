@@ -92,8 +92,7 @@ class Trips:
                 self._empty(shapes.get(name, ()), dtype)
                 for name, dtype in zip(scanned_names, types, strict=True)
             ]
-        # Copied, since a carried value may still be an input or a constant.
-        self._give(values, [*[x.copy() if isinstance(x, np.ndarray) else x for x in carried], *stacks])
+        self._give(values, [*carried, *stacks])
 
     def _give(self, values: dict[str, Array], results: Sequence[Array]) -> None:
         values.update([pair for pair in zip(self.op.outputs, results, strict=False) if pair[0]])

@@ -108,9 +108,7 @@ class Runner:
         def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Program, Shape]:
             threads, work = thread_count(threads), describe(shape, *options)
             result = _new_array(tuple(map(int, work.shape))).shape  # before planning for an absurd size
-            return Program(
-                compile_plan(_plan(work, shape, result, threads), 1, _constants), _workspaces
-            ), result
+            return Program(compile_plan(_plan(work, shape, result, threads), _constants), _workspaces), result
 
         self._program = program
 

@@ -20,7 +20,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import computed_nodes
 
 # A power jumps too: a negative base has one only if the exponent is whole.
-_JUMPING = {"floor", "round", "floor_div", "mod", "pow", "less", "less_equal", "equal"}
+_JUMPING = {"floor", "round", "round_to_half", "floor_div", "mod", "pow", "less", "less_equal", "equal"}
 _SAMPLE = 64  # weights
 _FINEST_STEP = 2.0**-8  # of a filter that was written by hand, such as a box, Sobel or binomial one
 

@@ -47,11 +47,11 @@ def rounding_errors(
     target = replace(plan.target, precision="fast")  # a plan from the cache has only its instruction set
     constants, none_scaled = PackedConstants(), _OneScaled(None)
     # This plan lives on, and with it the packed weights that the others share.
-    float32 = compile_plan(plan_graph(graph, target, 1, none_scaled), len(arrays), constants)
+    float32 = compile_plan(plan_graph(graph, target, 1, none_scaled), constants)
     expected = run_plan(float32, arrays)
     for position in range(none_scaled.scalable):
         trial = plan_graph(graph, target, 1, _OneScaled(position))
-        found = run_plan(compile_plan(trial, len(arrays), constants), arrays)
+        found = run_plan(compile_plan(trial, constants), arrays)
         nodes, error = _scaled_nodes(trial), max(map(rms_error, found, expected))
         yield Divergence.at(nodes, error, plan, first_step)
 
