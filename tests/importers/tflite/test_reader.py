@@ -17,6 +17,13 @@ def test_an_output_that_is_listed_twice_appears_twice():
     np.testing.assert_array_equal(model(x), [-x, abs(x), -x])
 
 
+def test_an_input_that_is_also_an_output_keeps_its_name():
+    net, x = LiteNet(), noise(2, 3)
+    given = net.input(x)
+    found = lanewise.load(net.model(given, net.add("ABS", given), given)).run(net.feeds)
+    np.testing.assert_equal(found, {"t0": x, "t1": abs(x)})
+
+
 def test_a_refusal_names_the_operators_that_follow_a_refused_one():
     net, quantised = LiteNet(), {"dtype": np.int8, "grid": (0.1, 0)}
     x = net.add("MATRIX_DIAG", net.input(np.int8([1, 2]), grid=(0.1, 0)), **quantised)

@@ -116,17 +116,15 @@ class _Reader:
     def parsed(self) -> ParsedModel:
         input_names, output_names = map(self._names, self._ends())  # an output may repeat
         inputs = {name: self._info(name) for name in input_names}
-        outputs = {name: self._info(name) for name in dict.fromkeys(output_names)}
+        outputs = {name: inputs.get(name) or self._info(name) for name in dict.fromkeys(output_names)}
         listed_outputs = [outputs[name] for name in output_names]
         if self.signature:
             for name, inner in zip(self.signature.inputs, input_names, strict=True):
                 inputs[inner] = replace(inputs[inner], name=name)
-            names = [
-                APART + name if name in self.signature.inputs else name for name in self.signature.outputs
-            ]
-            listed_outputs = [
-                replace(info, name=name) for info, name in zip(listed_outputs, names, strict=True)
-            ]
+            named = zip(listed_outputs, self.signature.outputs, strict=True)
+            listed_outputs = [replace(info, name=name) for info, name in named]
+        given = {info.name for info in inputs.values()}
+        listed_outputs = [replace(y, name=APART + y.name) if y.name in given else y for y in listed_outputs]
         operations = list(self._operations())
         every = list(calls.everywhere(operations))
         self._check_variables(every, output_names)
