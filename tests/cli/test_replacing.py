@@ -142,3 +142,30 @@ def test_a_failed_write_keeps_the_earlier_file(cli, monkeypatch):
     Path("y.npz").write_text("earlier")
     monkeypatch.setattr(Path, "write_bytes", fill_up)
     assert_refused(cli, ("run", "m.onnx", "in/a.npy", "-o", "y.npz"), "y.npz: No space left")
+
+
+def test_a_path_through_a_folder_that_is_yet_to_be_made_leads_to_the_same_file(cli):
+    Path("main.c").write_text("mine")
+    assert_refused(cli, (*EXPORT[:-1], "new/.."), "main.c exists")
+    assert_refused(cli, ("run", "m.onnx", "in/a.npy", "-o", "new/../in/a.npy"), "would overwrite the input")
+    assert_refused(cli, ("profile", "m.onnx", "--html", "new/../m.onnx"), "would overwrite the input")
+    assert all(path.is_file() for path in lanewise.export("m.onnx", "new/../other", target="sse2"))
+
+
+def test_a_file_is_made_in_the_folder_where_it_stays(cli, monkeypatch):
+    """On Windows it keeps the permissions of that folder, and a temporary one is private."""
+    folders, write_bytes = [], Path.write_bytes
+
+    def noting(path, contents):
+        folders.append(path.parent.resolve())
+        write_bytes(path, contents)
+
+    monkeypatch.setattr(Path, "write_bytes", noting)
+    assert cli("run", "m.onnx", "in", "-o", "out").code == 0
+    assert folders == [Path("out").resolve()] * 2 and sorted(os.listdir("out")) == ["a.npz", "b.npz"]
+    assert os.stat("out/a.npz").st_mode == os.stat("in/a.npy").st_mode
+
+
+def test_a_name_that_no_file_can_have():
+    with pytest.raises(lanewise.InputError, match="cannot write"):
+        lanewise.export("m.onnx", "a\0b", target="sse2")

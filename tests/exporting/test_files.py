@@ -165,7 +165,7 @@ def test_a_full_disk_leaves_folders_as_they_were(net, tmp_path, monkeypatch):
     write = Path.write_bytes
 
     def fill_up(path, contents):
-        if path.name == "main.c":
+        if b"int main" in contents:
             raise OSError(28, "No space left on device")
         write(path, contents)
 
