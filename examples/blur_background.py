@@ -3,6 +3,7 @@
 MODEL is MediaPipe's selfie_segmentation.tflite, which takes RGB from 0 to 1 and gives a mask.
 """
 
+import os
 import sys
 
 import numpy as np
@@ -12,6 +13,8 @@ import lanewise
 
 if len(sys.argv) != 4:
     sys.exit(__doc__)
+if os.path.exists(sys.argv[3]) and os.path.samefile(sys.argv[2], sys.argv[3]):
+    sys.exit("The result would replace the photo. Choose another name for it.")
 photo = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB")
 
 with lanewise.load(sys.argv[1]) as model:

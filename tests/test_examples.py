@@ -1,8 +1,10 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tests.support.availability import require, require_module
@@ -44,6 +46,19 @@ def test_blur_background(shared, tmp_path):
         change = np.abs(np.asarray(before.convert("RGB"), int) - np.asarray(after))
     face, flag = change[90:160, 195:255], change[10:150, 10:80]
     assert face.mean() < 1 and flag.mean() > 10
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("face_boxes.py", "onnx/yunet_n_320.onnx"), ("blur_background.py", "tflite/mp_selfie.tflite")],
+)
+def test_the_photo_is_not_replaced(shared, tmp_path, name, model):
+    source = shared / "images/astronaut.png"
+    photo = shutil.copyfile(source, tmp_path / "photo.png")
+    command = [sys.executable, EXAMPLES / name, shared / "models" / model, photo, "photo.png"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 1 and "replace" in done.stderr
+    assert photo.read_bytes() == source.read_bytes()
 
 
 def test_score_on_dask(tmp_path):
