@@ -145,3 +145,9 @@ def test_tflite_metadata(cli, shared, name, side, values):
     with np.load("y.npz") as found:
         for key, array in expected.items():
             np.testing.assert_allclose(found[key], array, atol=1e-3 * abs(array).max() + 1e-6)
+
+
+def test_plain_bytes_do_not_depend_on_a_config(cli):
+    saved("bytes.onnx", "g (uint8[1,3,1,1] x) => (uint8[1,3] y) { y = Flatten (x) }")
+    Path("config.json").write_text("// of some other program")
+    assert_takes(cli, PIXEL, "bytes.onnx")

@@ -93,7 +93,8 @@ def run(
         if any(sample[0].suffix.lower() not in arrays.SUFFIXES for sample in samples):
             frame = _frame(model.inputs)
             frame = frame.resized((sides[0], sides[-1])) if sides else frame
-            stated = _stated(path, model, is_needed=not (preset or means or stds))
+            takes_plain_bytes = frame.info.dtype.kind in "iu" and not frame.info.scale
+            stated = _stated(path, model, is_needed=not (preset or means or stds or takes_plain_bytes))
             recipe = Recipe.choose(frame, fit or _usual_fit(model.outputs), bgr, preset, means, stds, stated)
         elif preset or means or stds or bgr is not None or fit or size:
             raise InputError("arrays go to the model as they are; the preprocessing options are for pictures")
@@ -165,7 +166,7 @@ def _frame(inputs: Sequence[TensorInfo]) -> Frame:
 
 
 def _stated(path: str, model: Model, is_needed: bool) -> Stated | None:
-    """Where the user has chosen the values, it gives only the order of channels, and may be damaged."""
+    """Where the values are settled already, it gives only the order of channels, and may be damaged."""
     try:
         return stated_pixels(path, model.metadata)
     except (LanewiseError, OSError):
