@@ -95,3 +95,10 @@ def test_values_that_are_small_by_chance_are_not_a_part(shape):
 def test_the_background_of_a_mask_need_not_have_all_its_digits():
     mask = np.repeat([1, 0.003], 32)[:, None] * np.ones(64)
     assert rms_error(np.where(mask < 1, mask * 1.02, mask), mask) < FAST_TOLERANCE
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_an_index_is_not_nearly_right(dtype):
+    tokens = np.array([[50256, 464, 3290]], dtype)
+    assert check_output([tokens], [tokens], TOLERANCE)["match"]
+    assert not check_output([tokens + 1], [tokens], TOLERANCE)["match"]

@@ -91,9 +91,15 @@ def spreads_apart(found: Arrays, expected: Arrays) -> float:
 
 def check_output(found: Arrays, expected: Arrays, tolerance: float, zero_point: int = 0) -> dict[str, Any]:
     """Judge one output, given for the input itself and then for any nudged copies of it."""
+    are_indices = expected[0].dtype in (np.int32, np.int64)  # or counts: being near is not being right
     if zero_point and expected[0].dtype.kind in "iu":  # a code's magnitude is its distance from that
         found, expected = ([codes.astype(np.int64) - zero_point for codes in x] for x in (found, expected))
-    error = difference(found[0], expected[0]) if found[0].shape == expected[0].shape else math.inf
+    if found[0].shape != expected[0].shape:
+        error = math.inf
+    elif are_indices:
+        error = _largest(found[0].astype(np.float64) - expected[0])
+    else:
+        error = difference(found[0], expected[0])
     check = {"shape": found[0].shape, "difference": error, "match": error <= tolerance}
     if len(found) > 1:
         spreads = spreads_apart(found, expected)
