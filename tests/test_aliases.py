@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import lanewise
 from tests.support.availability import require_module
 from tests.support.small_models import two_layers
 
@@ -138,3 +140,38 @@ assert 0 < abs(exact - rounded).max() < 0.05 * abs(exact).max()
     assert printed_by(code + USES_OURS, two_layers(tmp_path / "net.onnx"), tmp_path / "int8.onnx") == [
         "caught"
     ]
+
+
+@pytest.mark.parametrize(
+    ("package", "alias", "submodule"),
+    [
+        ("onnxruntime", "onnxruntime", "capi"),
+        ("litert", "ai_edge_litert", "interpreter"),
+        ("litert", "tflite_runtime", "interpreter"),
+    ],
+)
+def test_threads_of_a_worker_may_import_at_once(package, alias, submodule):
+    code = f"""
+import sys, threading, time
+sys.path.insert(0, sys.argv[1])
+threading.Thread(target=__import__, args=["{alias}"]).start()
+while "lanewise" not in sys.modules:
+    time.sleep(0.001)
+import {alias} as package, {alias}.{submodule} as submodule
+print(package.__name__, submodule.__name__)
+"""
+    folder = Path(lanewise.__file__).parent / package / "names_for_workers"
+    assert printed_by(code, folder) == [f"lanewise.{package}", f"lanewise.{package}.{submodule}"]
+
+
+@pytest.mark.parametrize("alias", ["onnxruntime", "ai_edge_litert", "tflite_runtime"])
+def test_a_thread_that_took_the_workers_module_before_it_ran_can_use_it(alias):
+    (file,) = Path(lanewise.__file__).parent.glob(f"*/names_for_workers/{alias}.py")
+    code = f"""
+import importlib.util, sys
+spec = importlib.util.spec_from_file_location("{alias}", sys.argv[1])
+taken = sys.modules["{alias}"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(taken)
+print(taken.__version__ == sys.modules["{alias}"].__version__)
+"""
+    assert printed_by(code, file) == ["True"]

@@ -29,7 +29,7 @@ def serve_as(alias: str, package: ModuleType, submodules: Sequence[str]) -> None
         )
     package.__path__.extend([folder for folder in real_folders(alias) if folder not in package.__path__])
     ours = {f"{alias}.{name}": imported(f"{package.__name__}.{name}") for name in submodules}
-    for name, module in ({alias: package} | ours).items():
+    for name, module in (ours | {alias: package}).items():  # last, since other threads then stop waiting
         if name in sys.modules and getattr(sys.modules[name], "__file__", None) != module.__file__:
             DISPLACED[name] = sys.modules[name]
         sys.modules[name] = module
