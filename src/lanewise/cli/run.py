@@ -68,7 +68,7 @@ def run(
     \b
       lanewise run mobilenet.tflite cat.jpg --preset signed --labels labels.txt
       lanewise run detector.tflite street.jpg -o boxes.png
-      lanewise run segmenter.onnx photos/ -o masks.png
+      lanewise run segmenter.onnx photos/ --preset unit -o masks.png
       lanewise run model.onnx input.npy -o out.npz
     """
     means, stds, sides = _numbers(mean, "--mean"), _numbers(std, "--std"), size and extents(size, "--size")

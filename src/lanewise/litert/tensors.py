@@ -52,7 +52,6 @@ class SubgraphTensors:
             if signature
             else {unique_name(self._declared[index].name, taken): index for index in self.inputs}
         )
-        self._has_state = any(graph.Tensors(index).IsVariable() for index in range(graph.TensorsLength()))
         self._load = load
         self._model: Model | None = None
         self._arrays: dict[int, Array] = {}
@@ -125,7 +124,7 @@ class SubgraphTensors:
 
     def invoke(self) -> None:
         self._require_no_loans()
-        if self._has_state and not self._is_reset:
+        if not self._is_reset and self._model and self._model._state().interface.has_state:
             raise RuntimeError(
                 "LiteRT would start from the state that the last call left, but lanewise keeps none. "
                 "Call reset_all_variables() between calls"
