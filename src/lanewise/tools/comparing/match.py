@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.tools.comparing.engines import Arrays
-from lanewise.tools.comparing.parts import Part, parts_of
+from lanewise.tools.comparing.parts import OutputPart, parts_of
 
 Measure = Callable[[NDArray[Any]], float]
 
@@ -80,7 +80,7 @@ def spreads_apart(found: Arrays, expected: Arrays) -> float:
     else:
         ties = 2 * float(min(np.diff(np.unique([ours, theirs])), default=1))  # two quantisation steps
 
-    def in_spreads(part: Part) -> float:
+    def in_spreads(part: OutputPart) -> float:
         values, wanted = ours[:, *part], theirs[:, *part]
         spread = float(np.linalg.norm(np.roll(wanted, 1, axis=0) - wanted))
         least = max(ties, TOLERANCE * float(np.linalg.norm(wanted)))

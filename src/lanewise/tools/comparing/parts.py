@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Part = tuple[slice | NDArray[np.intp], ...]  # an index into the output
+OutputPart = tuple[slice | NDArray[np.intp], ...]  # an index into the output
 
 _LEAST_GAP = 4
 _LEAST_ODDS = 1e4  # against a gap's being chance
 
 
-def parts_of(found: NDArray[Any], expected: NDArray[Any]) -> Iterator[Part]:
+def parts_of(found: NDArray[Any], expected: NDArray[Any]) -> Iterator[OutputPart]:
     """The whole output, and along each axis the slices that lie below a gap in magnitude. All must be finite.
 
     A slice alone is not a part: one that is near zero by chance, as after a ReLU, still has the rounding
