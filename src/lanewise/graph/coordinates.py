@@ -74,9 +74,13 @@ class TfliteCoordinates:
     corners: bool
     centres: bool
     linear: bool
+    fixed_point: bool = False  # the step has ten binary places, so the coordinates drift along the axis
 
     def __call__(self, x: Array, axis: Stretching) -> Array:
         inset = 1 if self.corners and axis.size > 1 else 0
+        if self.fixed_point:
+            units = (1024 * (axis.extent - inset) + (axis.size - inset) // 2) // (axis.size - inset)
+            return np.asarray((x.astype(float) * units + self.centres * (units // 2 - 512)) / 1024, FLOAT)
         step = np.float32(axis.extent - inset) / np.float32(axis.size - inset)
         return np.asarray((x + 0.5) * step - 0.5 * self.linear if self.centres else x * step)
 

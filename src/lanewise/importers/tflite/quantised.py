@@ -136,6 +136,10 @@ def with_roundings(
             continue
         if op.kind == "AVERAGE_POOL_2D" and op.inputs and op.inputs[0]:  # it averages codes, not values
             op = replace(op, attributes={**op.attributes, "params": tensors[op.inputs[0]].params})
+        if op.kind == "RESIZE_BILINEAR" and op.inputs and op.inputs[0]:  # LiteRT has a kernel for each sign
+            op = replace(
+                op, attributes={**op.attributes, "signed codes": tensors[op.inputs[0]].dtype.kind == "i"}
+            )
         rounded = [name for name in op.outputs if name and tensors[name].params]
         if rounded and op.kind in _SELECTING and not op.integer("FusedActivationFunction", 0):
             found = {_identity(tensors[name].params) for name in op.inputs if name in tensors} - {None}

@@ -200,7 +200,9 @@ def resize(op: Operation, x: Node, size: Node) -> Node:
         raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
     image = image_of(x)
     rounding = round_half_up if corners else np.floor
-    resizing = Resizing(TfliteCoordinates(bool(corners), bool(centres), linear), None if linear else rounding)
+    is_signed = x.dtype.kind == "i" or op.attributes.get("signed codes", False)
+    coordinates = TfliteCoordinates(bool(corners), bool(centres), linear, fixed_point=linear and is_signed)
+    resizing = Resizing(coordinates, None if linear else rounding)
     resized = resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size)))
     if resized.dtype != x.dtype:  # plain integers, whose halves round away from zero
         resized = Map(X + call("where", call("less", X, 0), -0.5, 0.5), x.dtype)(resized)
