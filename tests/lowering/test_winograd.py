@@ -58,3 +58,25 @@ def test_a_window_of_zeros_gives_exactly_the_bias(scaled):
     (graph,), target = traced(layer([1] * 4), SHAPE), on_host("avx2", precision="fast")
     (found,) = run_guarded(graph, [x], target, chooser=Tiles(4, scaled))
     np.testing.assert_array_equal(found[..., 4, 7], [-noise(21)] * 2)
+
+
+def test_a_pruned_filter_that_misses_a_huge_value_is_not_spoilt():
+    net, x = Net(), noise(*SHAPE)
+    x[:, 3] = -1e9
+    net.Conv(
+        net.input(x), filters(32, SHAPE[1], 3, 3) * (noise(32, SHAPE[1], 3, 3, seed=1) > 0), pads=[1] * 4
+    )
+    (graph,), (expected,) = traced(net.model(), SHAPE), runtime_session(net.model())(net.feeds).values()
+    (found,), is_clean = run_guarded(graph, [x], on_host("avx2"), chooser=Tiles(4)), abs(expected) < 100
+    assert is_clean.any()
+    np.testing.assert_allclose(found[is_clean], expected[is_clean], rtol=0, atol=1e-4)
+
+
+def test_16_bit_products_keep_no_data_within_its_windows_too():
+    x, model = noise(*SHAPE), layer([1] * 4)
+    x[:, 3, 2::5, 3::6] = -999
+    (graph,), oracle = traced(model, SHAPE), runtime_session(model)
+    (expected,), (without,) = oracle({"x0": x}).values(), oracle({"x0": noise(*SHAPE)}).values()
+    (found,) = run_guarded(graph, [x], on_host("avx2", precision="fast"), chooser=Tiles(4, scaled=True))
+    most = 2**7 * 2e-4  # the widest range that is left unrepaired, times the usual error
+    np.testing.assert_allclose(found[expected == without], without[expected == without], rtol=0, atol=most)

@@ -200,6 +200,7 @@ class WinogradOutput(ImageKernel):
     input: Layout
     epilogue: Epilogue
     original: Layout | None  # of the convolution's own input. Integers need none, as their sums are exact.
+    scaled: bool  # the products were of floats that had been scaled to 16 bits
 
     @property
     def label(self) -> str:
@@ -231,6 +232,6 @@ class WinogradOutput(ImageKernel):
                         biased = _without_gain(size, value) + k.load_constant(bias.at(vector), dtype=dtype)
                         output.store([biased], y * size + row, x * size + j, vector, count)
             if direct:
-                for _ in k.when(magnitudes.are_suspect()):
+                for _ in k.when(magnitudes.are_suspect(self.scaled)):
                     for row in k.range(0, rows, nonempty=True):
                         direct.compute(y * size + row, x * size, vector, count)

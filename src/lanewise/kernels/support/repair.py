@@ -15,7 +15,11 @@ from lanewise.kernels.support.rows import combined_lanes
 
 # As integers, the bits of magnitudes are in the order of their values, with infinity and then NaN last.
 _MAGNITUDE_BITS, _INFINITY_BITS = 0x7FFFFFFF, 0x7F800000
-_WIDEST_RANGE = 10 << 23  # a factor of 2**10 among a tile's outputs
+_FACTOR_OF_TWO = 1 << 23
+# Ranges among a tile's outputs, in factors of two: for all channels, by whether the products have 16 bits,
+# and for a single channel of a tile that also holds a large output.
+_WIDEST_RANGE, _WIDEST_SCALED_RANGE, _WIDEST_OWN_RANGE = 10, 7, 17
+_LARGE_BITS = (127 + 12) * _FACTOR_OF_TWO
 _TAPS = 3
 
 
@@ -30,11 +34,16 @@ class Magnitudes:
         (least, greatest), magnitude = self.bounds, value.bitcast(INT32) & _MAGNITUDE_BITS
         self.bounds[:] = least.at_most(magnitude), greatest.at_least(magnitude)
 
-    def are_suspect(self) -> Flag:
-        """One channel can be near zero by chance. Where a window misses a huge input, they all are small."""
-        least, peak = self.bounds[0], combined_lanes("max", self.bounds[1])
-        keeps_its_digits = ~(least < peak - _WIDEST_RANGE) & (peak < _INFINITY_BITS)
-        return ~self.k.any(keeps_its_digits)
+    def are_suspect(self, scaled: bool) -> Flag:
+        """One channel can be near zero by chance. Where a window misses a huge input, they all are small.
+
+        A pruned filter can miss it in one channel alone, which takes a far wider range to tell from chance.
+        """
+        (least, greatest), peak = self.bounds, combined_lanes("max", self.bounds[1])
+        widest = _WIDEST_SCALED_RANGE if scaled else _WIDEST_RANGE
+        keeps_its_digits = ~(least < peak - widest * _FACTOR_OF_TWO) & (peak < _INFINITY_BITS)
+        is_drowned = (least < greatest - _WIDEST_OWN_RANGE * _FACTOR_OF_TWO) & (greatest > _LARGE_BITS)
+        return ~self.k.any(keeps_its_digits) | self.k.any(is_drowned)
 
 
 class OriginalArguments(NamedTuple, Generic[Word]):

@@ -53,7 +53,9 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
 
     layout = layout_of(input, lanes) if products.dtype == FLOAT else None
     originals = (_original(input, window, filters, lanes),) if layout else ()
-    collecting = WinogradOutput(size, layout_of(products, lanes), destination.epilogue(lanes), layout)
+    collecting = WinogradOutput(
+        size, layout_of(products, lanes), destination.epilogue(lanes), layout, method.scaled
+    )
     work = costs.WINOGRAD_TRANSFORM * positions / size**2
     yield new_stage(collecting, products, destination, POINTWISE, lanes, work)._replace(
         rows_per_step=size,
