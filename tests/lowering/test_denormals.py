@@ -7,7 +7,7 @@ import lanewise
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.targets import TARGETS
 from tests.support.graphs import traced
-from tests.support.onnx_models import Net, filters, floats, runtime_session
+from tests.support.onnx_models import Net, filters, floats, noise, runtime_session
 
 TINY = np.float32(1e-38)
 SILENCE = np.zeros((1, 16, 6, 6), np.float32)
@@ -29,6 +29,8 @@ GUARDS = {
     "divisor": lambda net, y: net.Div(y, net.Add(y, TINY)),
     "given by the caller": lambda net, y: net.Log(net.Add(y, net.input(floats(1e-40)))),
     "left to the caller": lambda net, y: net.Add(y, TINY),
+    "given by and left to the caller": lambda net, y: net.Add(y, net.input(floats(1e-40))),
+    "a tiny power": lambda net, y: net.Exp(net.Sub(y, np.float32(90))),
 }
 
 
@@ -49,6 +51,19 @@ def test_a_tiny_number_keeps_zero_away(producer, guard):
 def test_the_log_of_a_tiny_probability():
     net = Net()
     net.Log(net.Softmax(net.input(floats(0, 90, 89))))
+    assert_as_onnx_runtime(net)
+
+
+@pytest.mark.parametrize("after_softmax", [False, True])
+def test_a_guarded_log_inside_attention(after_softmax):
+    net, queries = Net(), noise(2, 16, 8) * 30
+    queries[0, 0] = 0
+    scores = net.MatMul(net.input(queries), net.input(noise(2, 8, 16)))
+    if after_softmax:
+        weights = net.Log(net.Add(net.Softmax(scores), TINY))
+    else:
+        weights = net.Softmax(net.Log(net.Add(net.Relu(scores), TINY)))
+    net.MatMul(weights, net.input(abs(noise(2, 16, 8))))
     assert_as_onnx_runtime(net)
 
 

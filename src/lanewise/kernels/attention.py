@@ -165,11 +165,12 @@ class _QueryPanel:
         totals = [k.splat(0)] * self.vectors
         most = max(_POWERS_IN_FLIGHT // self.vectors, 1)
         whole = self.key_count // most * most
+        power_of = call("normal_exp" if self.spec.operator.weighting == IDENTITY else "exp", X)
         for start, stop, keys in ((0, whole, most), (whole, self.key_count, 1)):
             for key in k.range(start, stop, keys, carry=totals):
                 rows = [self._row(self.scores, key, i) for i in range(keys)]
                 scores = k.join([vector for row in rows for vector in self._load(row)])
-                powers = k.apply(call("normal_exp", X), [scores - k.join(peaks * keys)], FLOAT)
+                powers = k.apply(power_of, [scores - k.join(peaks * keys)], FLOAT)
                 for i in range(keys * self.vectors):
                     power = powers.shuffle(range(i * k.lanes, (i + 1) * k.lanes))
                     k.store(power, rows[0] + i * k.lanes)

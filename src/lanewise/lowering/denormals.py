@@ -22,10 +22,11 @@ from lanewise.graph.operators.spatial import Filtering
 from lanewise.graph.sizes import fixed
 from lanewise.targets import Target
 
-_Product = Filtering | MatMul | Attention | Recurrence
+_PRODUCTS = (Filtering, MatMul, Attention, Recurrence)
 # These give far apart results for zero and for a tiny number. So do the divisions, as to their divisor.
-_MAGNIFYING = {"log", "sqrt", "pow", "floor", "less", "less_equal", "equal"}
-_DIVISIONS = {"div", "strict_div", "floor_div", "mod", "fmod"}
+_STEEP = frozenset({"log", "sqrt", "pow"})
+_JUMPING = frozenset({"floor", "less", "less_equal", "equal"})
+_DIVISIONS = frozenset({"div", "strict_div", "floor_div", "mod", "fmod"})
 
 
 def flushing_nodes(nodes: Sequence[Node]) -> set[Node]:
@@ -33,15 +34,21 @@ def flushing_nodes(nodes: Sequence[Node]) -> set[Node]:
     magnified, flushing = set[Node](), set[Node]()
     for node in reversed(nodes):
         fused = Fused.of(node)
-        is_product = isinstance(fused.producer.core, _Product)
+        is_product = isinstance(fused.producer.core, _PRODUCTS)
         if isinstance(node.op, Map):
             expression, arguments = node.op.expression, node.inputs
         else:
             expression, arguments = fused.expression, (node, *node.inputs[fused.arity :])
-        computed = tuple([not x.is_constant for x in arguments])
-        if node in magnified or node.dtype == np.bool_ or _magnifies(expression, computed):
+        if isinstance(node.op, Attention):  # its comparisons are those of masks
+            arguments = (node, *node.inputs[3:])
+            magnifies = any(
+                _magnifies(part, arguments, _STEEP) for part in (node.op.scoring, node.op.weighting)
+            )
+        else:
+            magnifies = node.dtype == np.bool_ or _magnifies(expression, arguments, _STEEP | _JUMPING)
+        if magnifies or node in magnified:
             magnified.update(arguments if is_product else node.inputs)
-        elif is_product and not _has_denormal_constant(expression, arguments):
+        elif is_product and not _may_bring_denormals(expression, arguments[1:]):
             flushing.add(node)
     return flushing
 
@@ -49,27 +56,41 @@ def flushing_nodes(nodes: Sequence[Node]) -> set[Node]:
 def refuse_denormal_numbers(nodes: Sequence[Node], target: Target) -> None:
     """For a target that cannot keep them. A single such number is there on purpose, unlike a dead weight."""
     for node in nodes:
-        numbers = [x for x in node.inputs if fixed(math.prod(x.shape)) == 1]
+        numbers = list(filter(_is_number, node.inputs))
         if isinstance(node.op, Map) and _has_denormal_constant(node.op.expression, numbers):
             with made_from(*node.origin):
                 raise UnsupportedError(f"it has a constant below 1.18e-38, which is zero on {target.name}")
 
 
-@lru_cache(maxsize=1024)
-def _magnifies(expression: Expression, computed: tuple[bool, ...]) -> bool:
-    """`computed` says which arguments are not constants."""
-
-    def is_computed(term: Expression) -> bool:
-        return any(leaf.function == "argument" and computed[int(leaf.number)] for leaf in term.terms())
-
-    return any(
-        term.function in _MAGNIFYING or (term.function in _DIVISIONS and is_computed(term.operands[1]))
-        for term in expression.terms()
+def _magnifies(expression: Expression, arguments: Sequence[Node], functions: frozenset[str]) -> bool:
+    return not functions.isdisjoint(_functions(expression)) or any(
+        not arguments[position].is_constant for position in _in_divisors(expression)
     )
 
 
+@lru_cache(maxsize=1024)
+def _functions(expression: Expression) -> frozenset[str]:
+    return frozenset([term.function for term in expression.terms()])
+
+
+@lru_cache(maxsize=1024)
+def _in_divisors(expression: Expression) -> frozenset[int]:
+    """The positions of the arguments that some divisor depends on."""
+    divisors = [term.operands[1] for term in expression.terms() if term.function in _DIVISIONS]
+    return frozenset([int(x.number) for term in divisors for x in term.terms() if x.function == "argument"])
+
+
+def _may_bring_denormals(epilogue: Expression, operands: Sequence[Node]) -> bool:
+    """What magnifies them may lie beyond this graph: in a later part, or with the caller."""
+    is_unknown = any(x.varies or (_is_number(x) and not x.is_constant) for x in operands)
+    return is_unknown or "exp" in _functions(epilogue) or _has_denormal_constant(epilogue, operands)
+
+
+def _is_number(x: Node) -> bool:
+    return fixed(math.prod(x.shape)) == 1
+
+
 def _has_denormal_constant(expression: Expression, arguments: Sequence[Node]) -> bool:
-    """It is there to keep a zero from something that this graph may not hold, such as a later part."""
     constants = [x for x in arguments if x.is_constant and not x.varies and x.dtype == FLOAT]
     return _has_denormal_literal(expression) or any(x.fact(_has_denormal) for x in constants)
 
