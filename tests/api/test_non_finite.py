@@ -114,6 +114,21 @@ def test_a_transposed_convolution_to_few_channels_spoils_only_its_window(taps, s
     assert_allclose(lanewise.load(net.model())(x), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("factor", [-1000.1, -1e9, np.finfo(np.float32).min])
+def test_a_mask_from_a_count_is_exact(factor):
+    net, mask = Net(), (noise(1, 1, 12, 12) > -1.5).astype(np.float32)
+    missing = net.Sub(np.float32(9), net.Conv(net.input(mask), np.ones((1, 1, 3, 3), np.float32)))
+    net.Conv(net.Sigmoid(net.Mul(missing, np.float32(factor))), noise(8, 1, 1, 1))
+    (expected,) = runtime_session(net.model())(net.feeds).values()
+    assert_allclose(lanewise.load(net.model())(mask), expected, atol=1e-6)
+
+
+def test_powers_of_minus_infinity():
+    net = Net()
+    net.Pow(net.input(floats(-inf)), net.input(floats(1.5, -1.5, 3, -3, 2)))
+    assert_array_equal(lanewise.load(net.model())(*net.feeds.values()), [inf, 0, -inf, 0, inf])
+
+
 def test_an_infinite_scale_is_not_folded_into_weights():
     net = Net()
     scaled = net.Div(net.Conv(net.input(noise(1, 8, 3, 3)), noise(2, 8, 1, 1)), floats(0, 1).reshape(2, 1, 1))

@@ -202,7 +202,8 @@ def _pow(base: Vector, exponent: Vector) -> Vector:
     size = _double_exp(Doubles.widened(exponent) * log).narrowed(base)
     whole, half = _round(exponent).compare("oeq", exponent), exponent * 0.5
     signed = size.replaced(_round(half).compare("one", half), -size)
-    result = size.replaced(base < 0.0, base.like(math.nan).replaced(whole, signed))
+    has_power = whole | base.compare("oeq", -math.inf)
+    result = size.replaced(base < 0.0, base.like(math.nan).replaced(has_power, size.replaced(whole, signed)))
     return result.replaced(exponent.compare("oeq", 0.0) | base.compare("oeq", 1.0), 1.0)
 
 

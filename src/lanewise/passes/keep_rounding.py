@@ -58,10 +58,10 @@ def _has_jump(expression: Expression) -> bool:
 def _has_trained_weights(node: Node) -> bool:
     if not isinstance(node.op, Conv | ConvTranspose | MatMul):
         return False
-    return any(x.is_constant and not _is_written_by_hand(x) for x in node.inputs[:2])
+    return any(x.is_constant and not is_written_by_hand(x) for x in node.inputs[:2])
 
 
-def _is_written_by_hand(weights: Node) -> bool:
+def is_written_by_hand(weights: Node) -> bool:
     """Whether sums with these weights can be exact. It reads a sample, and works out nothing."""
     while weights.op.moves_data or len(weights.inputs) == 1:
         weights = weights.inputs[0]
