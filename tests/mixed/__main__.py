@@ -15,7 +15,7 @@ def main():
     parser.add_argument("count", type=int, help="how many seeds")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     parser.add_argument("--shrink", action="store_true", help="make each failing graph smaller first")
-    parser.add_argument("--save", type=Path, metavar="FOLDER", help="write failing models and their arrays")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="write each model and its arrays")
     arguments = parser.parse_args()
     seeds, counts = range(arguments.first, arguments.first + arguments.count), Counter()
     for outcome in outcomes(seeds, arguments.jobs, arguments.shrink, arguments.save):

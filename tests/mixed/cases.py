@@ -8,7 +8,7 @@ from lanewise.settings import usable_targets
 from tests.mixed import onnx_format, tflite_format
 from tests.mixed.builder import Builder
 from tests.mixed.graph import Graph
-from tests.mixed.rules import FAMILIES
+from tests.mixed.rules import FAMILIES, images
 
 FORMATS = (onnx_format, tflite_format)  # of even seeds, and of odd ones
 SMALL_CACHE = 1 << 10  # bytes; small tensors then go in strips and bands, and batches image by image
@@ -45,6 +45,8 @@ def generate(seed):
     settings = _settings(rng)
     # Each graph has only some of the families, so that any two of them often meet.
     families = rng.sample(FAMILIES, rng.choice((2, 3, 3, 4, len(FAMILIES))))
+    if settings.precision == "fast":  # which changes little but convolutions
+        families += [images] * 2
     rules = [rng.choice(family.RULES) for family in families for _ in range(30)]
     builder = Builder(rng, format, rules, settings.precision == "fast", *_sizes(rng))
     steps = rng.randint(2, 8)

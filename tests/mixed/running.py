@@ -31,7 +31,7 @@ class Outcome:
 
 
 def outcomes(seeds, jobs=1, shrink=False, folder=None):
-    """One for each seed, in order. Failing cases are saved in `folder`."""
+    """One for each seed, in order. Every case is saved in `folder`."""
     workers, idle = [_Worker(shrink, folder) for _ in range(jobs)], queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
@@ -104,12 +104,14 @@ def _check(seed, if_it_dies, shrink, folder):
         expected = expected_outputs(case)
     except OracleFailure as failure:
         return Outcome(seed, NO_ORACLE, str(failure), str(case))
+    if folder:  # first, since lanewise may crash
+        shrinking.save(case, folder)
     if_it_dies(Outcome(seed, FAILED, "lanewise crashed or hung", str(case)))
     if not (fault := find_fault(case, expected)):
         return Outcome(seed, MATCHED, operators=frozenset(node.kind for node in case.graph.all_nodes()))
     if_it_dies(Outcome(seed, FAILED, fault, str(case)))
     if shrink:
         case, fault = shrinking.shrunk(case, fault)
-    if folder:
-        shrinking.save(case, folder)
+        if folder:
+            shrinking.save(case, folder / "shrunk")
     return Outcome(seed, FAILED, fault, str(case))

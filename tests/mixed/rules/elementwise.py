@@ -53,6 +53,18 @@ def function(g):
     return g.either(onnx_kind, tflite_kind, g.pick([FLOAT], ANY_RANK), bound=bound)
 
 
+def positive_function(g):
+    x = g.either("Max", "MAXIMUM", g.pick([FLOAT], ANY_RANK), np.float32(0.5))
+    kinds = g.one_of(("Sqrt", "SQRT"), ("Log", "LOG"), ("Reciprocal", "RSQRT"))
+    return g.either(*kinds, x, bound=bounds.smooth(4))
+
+
+def gate(g):
+    """x times its own sigmoid."""
+    x = g.pick([FLOAT], ANY_RANK)
+    return g.arithmetic("Mul", x, g.either("Sigmoid", "LOGISTIC", x, bound=bounds.smooth(0.25)))
+
+
 def clip(g):
     x = _pick_number(g)
     return g.either("Clip", None, x, np.array(0, x.dtype), np.array(6, x.dtype))
@@ -118,5 +130,5 @@ def fallback(g):
 RULES = (
     *[function, arithmetic] * 4,
     *[cast] * 2,
-    *[clip, divide, extreme, compare, logic, select, through_float16, fallback],
+    *[positive_function, gate, clip, divide, extreme, compare, logic, select, through_float16, fallback],
 )

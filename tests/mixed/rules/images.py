@@ -36,6 +36,8 @@ class Convolution:
     @classmethod
     def draw(cls, g, x, kinds=("dense", "dense", "dense", "depthwise", "grouped", "transposed")):
         kind, channels = g.rng.choice(kinds), x.shape[g.format.CHANNEL_AXIS]
+        if channels >= 16 and g.chance(0.25):  # wide enough for Winograd's method
+            return cls("dense", channels, g.one_of(24, 32, 48), 1, (3, 3), 1, 1, True)
         filters, groups = g.rng.choice(CHANNELS), 1
         if kind == "depthwise":
             filters, groups = channels * g.one_of(1, 1, 1, 2), channels
@@ -105,14 +107,25 @@ class Convolution:
         )
 
 
-def convolution(g):
-    x = pick_image(g)
+def convolution(g, x=None):
+    x = x or pick_image(g)
     layer = Convolution.draw(g, x)
     shape = layer.weight_shape(g)
     weights = (
         g.input([shape] * g.calls, FLOAT) if g.chance(0.03) else g.weights(g.filters(shape, layer.depth))
     )
     return layer.add(g, x, weights, None if g.is_onnx and g.chance(0.3) else g.random([layer.filters]))
+
+
+def block(g):
+    """Layers in a row, which lanewise may run as one chain, and at times a residual sum."""
+    layers = [pick_image(g)]
+    for _ in range(g.one_of(2, 2, 3)):
+        y = convolution(g, layers[-1])
+        layers.append(g.either("Relu", "RELU", y) if g.chance(0.5) else y)
+    *earlier, y = layers
+    alike = [x for x in earlier if x.shapes == y.shapes]
+    return g.arithmetic("Add", y, alike[0]) if alike else y
 
 
 def pool(g):
@@ -126,7 +139,7 @@ def pool(g):
     if g.is_onnx:
         pads = [(taps - 1) // 2 * is_padded] * 2 + [taps // 2 * is_padded] * 2
         attributes = {"kernel_shape": [taps] * 2, "strides": [stride] * 2, "pads": pads}
-        attributes |= {} if is_max else {"count_include_pad": g.one_of(0, 1)}
+        attributes |= {"ceil_mode": g.one_of(0, 0, 1)} if is_max else {"count_include_pad": g.one_of(0, 1)}
         return g.add("MaxPool" if is_max else "AveragePool", x, bound=bound, **attributes)
     need(x.dtype == FLOAT or x.grid)
     fields = {"filterHeight": taps, "filterWidth": taps, "strideH": stride, "strideW": stride}
@@ -149,6 +162,8 @@ def resize(g):
     x = pick_image(g, (FLOAT, *CODES) if is_nearest else (FLOAT,))
     bound = bounds.moved if is_nearest else bounds.interpolated
     factors = g.one_of((2, 2), (2, 2), (1, 2), (4, 2) if is_nearest else (3, 2))
+    if g.is_onnx and g.chance(0.2) and all(n % 2 == 0 for n in x.extents(2) + x.extents(3)):
+        factors = 0.5, 0.5
     if g.is_onnx:
         coordinates = g.one_of("half_pixel", "asymmetric", "half_pixel" if is_nearest else "align_corners")
         mode = "nearest" if is_nearest else "linear"
@@ -175,4 +190,4 @@ def batch_normalisation(g):
     return g.either("BatchNormalization", None, x, gain, bias, mean, np.abs(mean) + 1, bound=bound)
 
 
-RULES = (*[convolution] * 7, pool, pool, global_pool, resize, batch_normalisation)
+RULES = (*[convolution] * 4, *[block] * 3, pool, pool, global_pool, resize, batch_normalisation)

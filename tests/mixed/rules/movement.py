@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.mixed.builder import FLOAT, TYPES
+from tests.mixed.builder import FLOAT, NUMBERS, TYPES
 from tests.mixed.graph import need
 
 
@@ -83,6 +83,19 @@ def split(g):
     return g.add("SPLIT_V", x, sizes, g.ints(axis), options="SplitV", numSplits=2, outputs=2)
 
 
+def stack(g):
+    x = g.pick(ranks=range(5))
+    parts, axis = [x, g.operand(x.shapes, x.dtype, x.grid)], g.rng.randint(0, x.rank)
+    if g.is_onnx:
+        return g.concat([g.add("Unsqueeze", part, g.ints([axis])) for part in parts], axis)
+    need(parts[1].grid == x.grid)
+    return g.add("PACK", *parts, options="Pack", valuesCount=2, axis=axis)
+
+
+def triangle(g):
+    return g.either("Trilu", None, g.pick(NUMBERS, range(2, 6)), g.ints(g.one_of(0, 1)), upper=g.one_of(0, 1))
+
+
 def pad(g):
     x = g.pick(ranks=range(1, 5))
     widths = np.array([g.one_of((0, 0), (0, 0), (0, 0), (1, 1), (0, 1), (2, 1)) for _ in range(x.rank)])
@@ -136,5 +149,6 @@ def space_to_depth(g):
 RULES = (
     *[transpose] * 4,
     *[reshape, strided_slice, concat, expand] * 2,
-    *[flatten, unsqueeze, squeeze, split, pad, expand_like, tile, depth_to_space, space_to_depth],
+    *[flatten, unsqueeze, squeeze, split, stack, triangle, pad, expand_like, tile],
+    *[depth_to_space, space_to_depth],
 )

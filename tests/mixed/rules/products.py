@@ -46,6 +46,17 @@ def matmul(g):
     return multiply(g, *factors(g, g.pick([FLOAT], MATRIX_RANKS), FLOAT))
 
 
+def transposing_matmul(g):
+    """An operator that transposes its own operands."""
+    a, b = factors(g, g.pick([FLOAT], [2] if g.is_onnx else MATRIX_RANKS), FLOAT)
+    left, right = g.one_of((0, 1), (1, 0), (1, 1))
+    operands = swapped(g, a) if left else a, swapped(g, b) if right else b
+    bound = bounds.product(g.is_fast, -1 - left, -2 + right)
+    if g.is_onnx:
+        return g.add("Gemm", *operands, bound=bound, transA=left, transB=right)
+    return g.add("BATCH_MATMUL", *operands, bound=bound, options="BatchMatMul", adjX=left, adjY=right)
+
+
 def dense(g):
     x = g.pick([FLOAT], MATRIX_RANKS, lambda x: 0 < (x.shape[-1] or 0) <= 256)
     depth, filters = x.shape[-1], g.rng.choice(CHANNELS)
@@ -76,4 +87,4 @@ def attention(g):
     return multiply(g, softmax_of(g, scores), value)
 
 
-RULES = (matmul, matmul, matmul, dense, dense, attention)
+RULES = (matmul, matmul, matmul, transposing_matmul, dense, dense, attention)

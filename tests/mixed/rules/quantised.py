@@ -169,6 +169,12 @@ def convolution(g):
     return _onnx_convolution(g, x) if g.is_onnx else _tflite_convolution(g, x)
 
 
+def block(g):
+    """Layers in a row, with codes between them."""
+    g.pool.append(convolution(g))
+    return convolution(g)
+
+
 def dense(g):
     x = _pick_codes(g, MATRIX_RANKS)
     depth, filters = x.shape[-1], g.rng.choice(CHANNELS)
@@ -228,5 +234,5 @@ def tflite_function(g):
 
 RULES = (
     *[convolution, matmul] * 3,
-    *[quantise, dequantise, dense, dynamic, arithmetic, sandwich, tflite_function],
+    *[block, quantise, dequantise, dense, dynamic, arithmetic, sandwich, tflite_function],
 )
