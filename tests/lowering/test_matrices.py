@@ -5,6 +5,7 @@ import pytest
 
 import lanewise
 from tests.support.onnx_models import Net, ints, noise
+from tests.support.tflite_models import LiteNet
 
 ONE = np.float32(1)
 # Each gives a left factor from a tensor of shape (2, 8, 8, 6), and says what NumPy would make of it.
@@ -47,3 +48,14 @@ def test_a_dynamic_depth_does_not_overflow():
     for depth in (20_000, 33_025, 33_026, 70_000, 100):
         found = model(np.full((2, depth), 255, np.uint8), np.full((depth, 3), 255, np.uint8))
         np.testing.assert_allclose(found, 255 * 255 * depth, rtol=1e-3)
+
+
+def test_a_product_of_no_depth_is_zero():
+    net = Net()
+    sums = net.MatMulInteger(net.input(codes(2, 0)), net.input(codes(0, 3)))
+    net.Add(sums, net.input(np.int32([2**24 + 1])))
+    np.testing.assert_array_equal(lanewise.load(net.model())(*net.feeds.values()), np.full((2, 3), 2**24 + 1))
+    lite = LiteNet()
+    factors = lite.input(noise(4, 5), dynamic=[1]), lite.input(noise(5, 4), dynamic=[0])
+    lite.add("BATCH_MATMUL", *factors, options="BatchMatMul")
+    np.testing.assert_array_equal(lanewise.load(lite.model())(noise(4, 0), noise(0, 4)), np.zeros((4, 4)))

@@ -184,7 +184,7 @@ def matrix_product(a: Node, b: Node, multiply: Operator = _MATMUL) -> Node:
     right = Reshape((*b.shape, 1))(b) if b.rank == 1 else b
     if min(a.rank, b.rank) > 0 and left.shape[-1] == right.shape[-2] == 0:
         stack = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-        product = Broadcast((*stack, left.shape[-2], right.shape[-1]))(constant(0, FLOAT))
+        product = Broadcast((*stack, left.shape[-2], right.shape[-1]))(constant(0, multiply.dtype(left)))
     else:
         product = multiply(left, right)
     if min(a.rank, b.rank) > 1:

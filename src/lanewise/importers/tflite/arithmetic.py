@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph import activations
 from lanewise.graph.expression import Expression, X, Y, call, in_type, truncated_quotient
 from lanewise.graph.node import FLOAT, Array, DType, Node, constant
-from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
+from lanewise.graph.operators.arithmetic import Map, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Softmax
 from lanewise.importers import decompositions
@@ -255,6 +255,8 @@ def fully_connected(op: Operation, x: Node, weight: Node, bias: Node | None = No
 
 @RULES.add("BATCH_MATMUL")
 def matrix_product(op: Operation, a: Node, b: Node) -> Node:
-    return MatMul()(
+    if min(a.rank, b.rank) < 2:
+        raise ModelError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    return decompositions.matrix_product(
         swap_last(a) if op.integer("AdjX", 0) else a, swap_last(b) if op.integer("AdjY", 0) else b
     )
