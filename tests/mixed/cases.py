@@ -54,8 +54,16 @@ def generate(seed):
         builder.grow(steps)
         graph = pruned(Graph(builder.model_inputs, builder.nodes, _outputs(builder)))
         if graph.inputs and graph.nodes:
+            if rng.random() < 0.4:
+                _open_batches(graph)
             return Case(seed, format, settings, graph)
         builder.rules, steps = [rule for family in FAMILIES for rule in family.RULES], 1
+
+
+def _open_batches(graph):
+    """As exporters do, even for a model that only ever gets one size."""
+    for x in graph.inputs:
+        x.open_axes += (0,)
 
 
 def pruned(graph):
