@@ -97,6 +97,19 @@ def summed(count_of, is_mean=False):
     return bound
 
 
+def totalled(axes, is_mean):
+    """Along whole axes. An oracle that adds many equal terms in turn drifts, so its own error counts too."""
+    usual = summed(lambda shape: math.prod(shape[axis] for axis in axes), is_mean)
+
+    def bound(result, x, *_):
+        if not (error := usual(result, x)) or result.dtype.kind != "f" or not result.size:
+            return error
+        true = (np.mean if is_mean else np.sum)(x.array, axes, np.float64)
+        return error + largest(result.ravel() - true.ravel())
+
+    return bound
+
+
 def softmax(result, x, *_):
     """Also for its logarithm."""
     return (3 * x.error + 4 * ULP * (8 + largest(x.array))) * max(1, largest(result))

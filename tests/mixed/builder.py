@@ -53,7 +53,7 @@ class Builder:
             return False
         results = results if isinstance(results, list) else [results]
         made = [y for node in self.nodes[node_count:] for y in node.outputs if y not in results]
-        self.pool += [y for y in made if self.chance(0.1)] + results
+        self.pool += [y for y in made if y.is_judged and self.chance(0.1)] + results
         return True
 
     # Drawing
@@ -164,7 +164,17 @@ class Builder:
     def index_type(self):
         return INT64 if self.is_onnx else INT32
 
-    def add(self, kind, *inputs, bound=bounds.moved, dtype=None, grid=None, outputs=1, **attributes):
+    def add(
+        self,
+        kind,
+        *inputs,
+        bound=bounds.moved,
+        dtype=None,
+        grid=None,
+        outputs=1,
+        is_judged=True,
+        **attributes,
+    ):
         """An array as an input is stored. Results have the first input's type and grid, unless `dtype` is
         given, which may be a list. For TFLite, `options` names the table that holds the other attributes."""
         inputs = [x if isinstance(x, Tensor | None) else self.stored(x) for x in inputs]
@@ -172,6 +182,8 @@ class Builder:
             dtype, grid = inputs[0].dtype, grid or inputs[0].grid
         types = dtype if isinstance(dtype, list) else [dtype] * outputs
         node = Node(kind, inputs, [self.tensor([], dtype, grid) for dtype in types], attributes)
+        for y in node.outputs:
+            y.is_judged = is_judged
         node.evaluate = self._by_oracle(node, bound)
         results = self.append(node)
         return results[0] if len(results) == 1 else results
@@ -199,10 +211,10 @@ class Builder:
                 raise Unfit(f"the oracle refuses {node.kind}: {error}") from None
             arrays = [results[y.name] for y in node.outputs]
             need(all(array.size <= MOST_ELEMENTS and array.ndim <= 5 for array in arrays), "is too large")
-            size = max(map(bounds.largest, arrays))
-            need(size <= MOST_MAGNITUDE, "is huge or not finite")
+            size, is_judged = max(map(bounds.largest, arrays)), node.outputs[0].is_judged
+            need(size <= MOST_MAGNITUDE or not is_judged, "is huge or not finite")
             error = float(bound(arrays[0], *[x and values[x] for x in node.inputs]))
-            need(error <= max(MOST_RELATIVE_ERROR * size, 1e-4), "cannot be judged")
+            need(error <= max(MOST_RELATIVE_ERROR * size, 1e-4) or not is_judged, "cannot be judged")
             return [Sample(array, error if array.size else 0.0) for array in arrays]
 
         return evaluate

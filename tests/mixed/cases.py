@@ -101,7 +101,7 @@ def _outputs(g):
     """The results that nothing reads, and at times any other tensor, even one that is already listed."""
     read = {x for node in g.nodes for x in node.reads}
     outputs = [y for y in dict.fromkeys(g.pool) if y not in read]
-    others = g.pool + [y for node in g.nodes for y in node.outputs]
+    others = g.pool + [y for node in g.nodes for y in node.outputs if y.is_judged]
     outputs += g.rng.sample(others, min(len(others), g.one_of(0, 0, 1, 2)))
     g.rng.shuffle(outputs)
     return outputs

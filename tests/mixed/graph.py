@@ -40,6 +40,7 @@ class Tensor:
     grid: Grid | None = None
     is_stored: bool = False  # a constant that the file holds
     open_axes: tuple[int, ...] = ()  # declared open, even if no call varies them
+    is_judged: bool = True  # if not, it may hold anything, and only the rule that made it reads it
 
     @property
     def arrays(self):

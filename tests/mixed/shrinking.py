@@ -30,7 +30,8 @@ def _smaller_cases(case):
 
 def _smaller_graphs(graph):
     for node in graph.nodes[:-1]:  # end early
-        yield replace(graph, outputs=node.outputs)
+        if node.outputs[0].is_judged:
+            yield replace(graph, outputs=node.outputs)
     if len(graph.outputs) > 1:
         for i in range(len(graph.outputs)):
             yield replace(graph, outputs=graph.outputs[:i] + graph.outputs[i + 1 :])

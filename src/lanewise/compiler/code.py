@@ -43,7 +43,7 @@ _FINGERPRINT = _fingerprint()  # taken on import, because an upgrade may replace
 
 @lru_cache(4096)
 def symbol_for(generator: Generator, target: Target) -> str:
-    target = replace(target, precision="float32")  # it picks among kernels, and shapes none
+    target = replace(target, precision="float32", cache_bytes=0)  # they shape plans, but no kernel
     digest = hashlib.sha256(f"{target!r} {generator!r}".encode()).hexdigest()
     return f"{type(generator).__name__.lower()}_{digest[:32]}"
 

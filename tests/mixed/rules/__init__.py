@@ -13,6 +13,20 @@ from tests.mixed.rules import (
     products,
     quantised,
     rows,
+    series,
+    special,
 )
 
-FAMILIES = (constants, control, elementwise, images, indexing, movement, products, quantised, rows)
+FAMILIES = (
+    constants,
+    control,
+    elementwise,
+    images,
+    indexing,
+    movement,
+    products,
+    quantised,
+    rows,
+    series,
+    special,
+)

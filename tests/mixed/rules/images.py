@@ -78,14 +78,14 @@ class Convolution:
             "pads": pads,
         }
 
-    def add(self, g, x, weights, bias, bound=None, grid=None):
+    def add(self, g, x, weights, bias, bound=None, grid=None, **keywords):
         """In TFLite the operands may be codes."""
         filter_axes = tuple(axis for axis in range(4) if axis != self.filter_axis(g))
         bound = bound or bounds.product(g.is_fast, g.format.CHANNEL_AXIS, filter_axes, math.prod(self.taps))
         if g.is_onnx:
             kind = "ConvTranspose" if self.kind == "transposed" else "Conv"
-            return g.add(kind, x, weights, bias, bound=bound, **self.onnx_attributes())
-        fields = {"strideH": self.stride, "strideW": self.stride, "dtype": x.dtype, "grid": grid}
+            return g.add(kind, x, weights, bias, bound=bound, **self.onnx_attributes(), **keywords)
+        fields = {"strideH": self.stride, "strideW": self.stride, "dtype": x.dtype, "grid": grid, **keywords}
         if self.kind == "transposed":
             return self._add_tflite_transposed(g, x, weights, bias, bound, fields)
         fields |= {"padding": SAME if self.is_padded else VALID, "fusedActivationFunction": g.one_of(0, 0, 1)}
@@ -150,7 +150,7 @@ def pool(g):
 def global_pool(g):
     x = pick_image(g)
     first, second = g.format.SPATIAL_AXES
-    bound = bounds.summed(lambda shape: shape[first] * shape[second], is_mean=True)
+    bound = bounds.totalled((first, second), is_mean=True)
     if g.is_onnx:
         return g.add("GlobalAveragePool", x, bound=bound)
     return g.add("MEAN", x, g.ints([first, second]), bound=bound, options="Reducer", keepDims=True)

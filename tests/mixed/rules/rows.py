@@ -1,7 +1,5 @@
 """Reductions, softmax and normalisations."""
 
-import math
-
 import numpy as np
 
 from tests.mixed import bounds
@@ -15,9 +13,7 @@ TFLITE_REDUCTIONS = {"Sum": "SUM", "Mean": "MEAN", "Max": "REDUCE_MAX", "Min": "
 def reduced(g, kind, x, axes, keeps_axes):
     # The oracles disagree with the specs, and with each other, on the mean and the extremes of nothing.
     need(kind == "Sum" or all(x.least(axis) for axis in axes))
-    bound = bounds.moved
-    if kind in ("Sum", "Mean"):
-        bound = bounds.summed(lambda shape: math.prod(shape[axis] for axis in axes), kind == "Mean")
+    bound = bounds.totalled(tuple(axes), kind == "Mean") if kind in ("Sum", "Mean") else bounds.moved
     if g.is_onnx:
         return g.add(f"Reduce{kind}", x, g.ints(axes), bound=bound, keepdims=int(keeps_axes))
     return g.add(
