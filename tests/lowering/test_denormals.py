@@ -48,6 +48,7 @@ def test_a_tiny_number_keeps_zero_away(producer, guard):
     assert_as_onnx_runtime(net)
 
 
+@pytest.mark.portable
 def test_the_log_of_a_tiny_probability():
     net = Net()
     net.Log(net.Softmax(net.input(floats(0, 90, 89))))

@@ -60,6 +60,7 @@ def test_a_window_of_zeros_gives_exactly_the_bias(scaled):
     np.testing.assert_array_equal(found[..., 4, 7], [-noise(21)] * 2)
 
 
+@pytest.mark.portable
 def test_a_pruned_filter_that_misses_a_huge_value_is_not_spoilt():
     net, x = Net(), noise(*SHAPE)
     x[:, 3] = -1e9

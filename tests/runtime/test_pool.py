@@ -81,6 +81,7 @@ def test_closing_under_running_calls(fixed, x):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.portable
 def test_denormals_are_flushed_in_products_only(threads):
     net, tiny = Net(), np.full((1, 16, 128, 128), 1e-40, np.float32)
     x = net.input(tiny)
