@@ -104,6 +104,10 @@ CASES = {
         lambda x: conv_transpose(x, 3, square(4, 2, pad=1)),
         "Conv Reshape Transpose Reshape Slice Slice",
     ),
+    "thin transpose of a cell and a half": (
+        lambda x: conv_transpose(x, 2, square(3, 2, pad=0)),
+        "Conv Fused Reshape Transpose Reshape Slice Slice",
+    ),
     "thin transpose with gaps": (lambda x: conv_transpose(x, 3, square(2, 8, pad=0)), "ConvTranspose"),
     "thin transpose": (
         lambda x: relu(conv_transpose(x, 2, square(2, 2, pad=0))),

@@ -8,7 +8,7 @@ from functools import lru_cache
 from lanewise.graph.expression import Expression, argument
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map, MatMul
-from lanewise.graph.operators.fused import Fused, Select
+from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.quantised import Integer
 from lanewise.graph.operators.rowwise import NormaliseChannels
 from lanewise.graph.operators.spatial import PIXEL_TYPES, Conv, ConvTranspose, Pool, Resample
@@ -17,7 +17,7 @@ from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
 
 # Those with the most arithmetic to hide it come first.
-_PRODUCERS = (Conv, ConvTranspose, MatMul, NormaliseChannels, Pool, Resample, Select)
+_PRODUCERS = (Conv, ConvTranspose, MatMul, NormaliseChannels, Pool, OverlapAdd, Resample, Select)
 
 
 def attach_epilogues(node: Node, op: Map, readers: Readers) -> Node | None:

@@ -1,7 +1,7 @@
 """Convolution fills lanes with output channels, so one with very few is rewritten to have more.
 
 ConvTranspose(4x4, stride 2, 1 output)   becomes   Conv(2x2, 4 outputs) -> depth to space -> crop
-ConvTranspose(3x3, stride 2, 1 output)   becomes   Conv(1x1, 9 outputs) -> overlap and add -> the same
+ConvTranspose(3x3, stride 2, 1 output)   becomes   Conv(1x1, 9 outputs) -> OverlapAdd -> the same two
 Conv(5x5, 1 output)                      becomes   depthwise Conv(5x5) -> sum of the channels
 """
 
@@ -13,7 +13,7 @@ from lanewise.graph.compositions import filled
 from lanewise.graph.expression import X, Y
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.operators.fused import Pick, Select
+from lanewise.graph.operators.fused import MOST_PICKS, OverlapAdd, Pick
 from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.sizes import ceil_div, fixed, round_up
@@ -21,7 +21,6 @@ from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Slide, Window
 
 FEW_OUTPUTS = 4
-_MOST_OVERLAPS = 16  # each is a step
 
 
 def fill_lanes(node: Node, op: Conv | ConvTranspose, readers: Readers) -> Node | None:
@@ -50,7 +49,7 @@ def _phases_as_channels(node: Node, op: ConvTranspose) -> Node | None:
         return None
     window = Window(*map(_over_cells, op.window))
     cell = [slide.stride for slide in op.window]
-    if whole != taps and window.rows.taps * window.columns.taps > _MOST_OVERLAPS:
+    if whole != taps and outputs * math.prod(whole) > MOST_PICKS:
         return None
     by_phase = Broadcast((outputs, math.prod(cell)))(Reshape((outputs, 1))(bias))
     biases = Reshape((outputs * math.prod(cell),))(by_phase)
@@ -88,22 +87,21 @@ def _overlapped(x: Node, weights: Node, biases: Node, window: Window, cell: list
             row, column = down * cell[0] + row, right * cell[1] + column
             yield (output * rows + row) * columns + column if row < rows and column < columns else None
 
-    shifts = list(itertools.product(range(window.rows.taps), range(window.columns.taps)))
-    order = tuple([tap for shift in shifts for tap in taps_in(*shift) if tap is not None])
+    places = itertools.product(range(window.rows.taps), range(window.columns.taps))
+    cells = [list(taps_in(*place)) for place in places]
+    order = tuple(
+        [tap for taps in cells for tap in taps if tap is not None]
+    )  # a cell's taps lie side by side
     by_tap = Transpose((1, 0, 2, 3))(Reshape((depth, len(order), 1, 1))(weights))
     padding = Window(*[slide._replace(taps=1) for slide in window])
     spread = Conv(padding)(x, Gather(0, order, len(order))(by_tap), filled((len(order),), 0))
 
-    total, channels = Reshape((*biases.shape, 1, 1))(biases), itertools.count()
-    for shift in shifts:
-        shifted = spread
-        for axis, (slide, distance) in enumerate(zip(window, shift, strict=True), 2):
-            shifted = Slice(axis, slide.taps - 1 - distance, spread.shape[axis] - slide.taps + 1)(shifted)
-        picks = tuple([None if tap is None else Pick(0, next(channels)) for tap in taps_in(*shift)])
-        # A slice may need no copy.
-        taken = Slice(1, picks[0].channel, len(picks)) if picks[0] and all(picks) else Select(picks)
-        total = Map(X + Y)(taken(shifted), total)
-    return total
+    channels = {tap: channel for channel, tap in enumerate(order)}
+    picks = [
+        tuple([None if tap is None else Pick(0, channels[tap]) for tap in taps]) for taps in reversed(cells)
+    ]
+    total = OverlapAdd((window.rows.taps, window.columns.taps), tuple(picks))(spread)
+    return Map(X + Y)(total, Reshape((*biases.shape, 1, 1))(biases))
 
 
 def _is_plain(slide: Slide) -> bool:

@@ -36,6 +36,24 @@ class Select(Operator):
 
 
 @dataclass(frozen=True)
+class OverlapAdd(Operator):
+    """Each pixel is a sum over a window with no padding. Each tap of the window adds its own selection."""
+
+    taps: tuple[int, int]
+    picks: tuple[tuple[Pick | None, ...], ...]  # for each tap, row by row
+
+    def shape(self, *inputs: Node) -> Shape:
+        batch, _, height, width = inputs[0].shape
+        return batch, len(self.picks[0]), height - self.taps[0] + 1, width - self.taps[1] + 1
+
+    def evaluate(self, *inputs: Array) -> Array:
+        windows = np.lib.stride_tricks.sliding_window_view(inputs[0], self.taps, (2, 3))
+        taps = zip(np.ndindex(self.taps), self.picks, strict=True)
+        with np.errstate(all="ignore"):
+            return np.asarray(sum([Select(picks).evaluate(windows[..., *tap]) for tap, picks in taps]))
+
+
+@dataclass(frozen=True)
 class Fused(Operator):
     """`producer` on the first `arity` inputs, then an expression of its result and the other inputs."""
 

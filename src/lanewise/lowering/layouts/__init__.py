@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
-from lanewise.graph.operators.fused import Fused, Select
+from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.ranking import Suppress, TopPositions, TruePositions
@@ -41,6 +41,7 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     MatMul: matrices.matrix_product,
     Normalise: tensors.rowwise,
     NormaliseChannels: images.image,
+    OverlapAdd: images.image,
     Pad: frames.frame,
     Pool: images.image,
     Recurrence: recurrence.recurrence,

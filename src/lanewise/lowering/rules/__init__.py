@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
-from lanewise.graph.operators.fused import Fused, Select
+from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.operators.ranking import Suppress, TopPositions, TruePositions
@@ -38,6 +38,7 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     MatMul: matrices.matrix_product,
     Normalise: tensors.rowwise,
     NormaliseChannels: images.normalise_channels,
+    OverlapAdd: images.overlap_add,
     Pad: tensors.pad,
     Pool: images.pool,
     Recurrence: recurrence.recurrence,

@@ -7,18 +7,18 @@ from typing import Any
 from lanewise.codegen.products import Product
 from lanewise.graph.coordinates import coordinate_table
 from lanewise.graph.node import FLOAT, INT32
-from lanewise.graph.operators.fused import Pick, Select
+from lanewise.graph.operators.fused import OverlapAdd, Pick, Select
 from lanewise.graph.operators.rowwise import NormaliseChannels
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.operators.tables import Tabulated
 from lanewise.graph.sizes import fixed, round_up
-from lanewise.graph.window import POINTWISE, Window
+from lanewise.graph.window import POINTWISE, Slide, Window
 from lanewise.kernels.channelwise import Depthwise, DepthwiseArguments, Pooling
 from lanewise.kernels.normalisation import ChannelNormalisation, NormalisationArguments
 from lanewise.kernels.pixelwise import Pixelwise
 from lanewise.kernels.repack import PLANES, Repack
 from lanewise.kernels.resample import Resampling, ResamplingArguments
-from lanewise.kernels.selection import Selection, SelectionArguments
+from lanewise.kernels.selection import OverlapAdding, Selection, SelectionArguments
 from lanewise.lowering.calls import KernelCall, Stage
 from lanewise.lowering.images import image_argument, image_layout, layout_of
 from lanewise.lowering.packing import Filters, panel_header, panels, table_address
@@ -136,7 +136,7 @@ def selection(
         picks=tuple(picks),
         input=layout_of(first, lanes),
         others=tuple([layout_of(view, lanes) for view in others]),
-        readable=tuple([round_up(view.shape[1], lanes) if view.padded else view.shape[1] for view in inputs]),
+        readable=tuple([_readable(view, lanes) for view in inputs]),
         epilogue=destination.epilogue(lanes),
     )
     arguments = SelectionArguments(tuple([image_argument(v, layout_of(v, lanes), 0) for v in others]))
@@ -144,6 +144,24 @@ def selection(
     return stage._replace(
         arguments=arguments, other_inputs=tuple(others), mixes_channels=True, channel_unit=0
     )
+
+
+def overlap_add(placed: PlacedNode, op: OverlapAdd) -> Iterator[Stage]:
+    (input,), destination, lanes = placed.views.inputs, placed.destination, placed.target.lanes
+    kernel = OverlapAdding(
+        operator=op,
+        input=layout_of(input, lanes),
+        readable=_readable(input, lanes),
+        epilogue=destination.epilogue(lanes),
+    )
+    window, work = Window(*map(Slide, op.taps)), len(op.picks) * costs.SHUFFLES
+    yield new_stage(kernel, input, destination, window, lanes, work)._replace(
+        mixes_channels=True, channel_unit=0
+    )
+
+
+def _readable(view: View, lanes: int) -> int:
+    return round_up(view.shape[1], lanes) if view.padded else view.shape[1]
 
 
 def pixelwise(input: View, destination: Destination, lanes: int) -> Stage:
