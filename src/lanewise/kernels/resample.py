@@ -1,7 +1,8 @@
 """Nearest and bilinear resizing, at coordinates that were worked out while planning."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Generic, NamedTuple
 
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
@@ -11,7 +12,7 @@ from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output
 from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
-from lanewise.kernels.support.tiles import Tiling, spots
+from lanewise.kernels.support.tiles import Spot, Tiling, spots
 
 _ENTRY = 3  # 32-bit words: the pixels on either side, then the share of the second as a float
 _SHARE = 2
@@ -24,14 +25,19 @@ def _sides(k: KernelBuilder, entry: Pointer, linear: bool) -> list[Scalar]:
     return [k.load_integer(entry + side).resized(k.word) for side in range(1 + linear)]
 
 
-def _blend(sides: Sequence[Vector], share: Vector) -> Vector:
+def _quick_blend(sides: Sequence[Vector], share: Vector) -> Vector:
+    """An infinity can cancel itself, and give NaN."""
     if len(sides) == 1:
         return sides[0]
     first, second = (side.converted(FLOAT) for side in sides)
-    blend = (second - first).multiply_add(share, first)
-    if sides[0].dtype != FLOAT:
+    return (second - first).multiply_add(share, first)
+
+
+def _blend(sides: Sequence[Vector], share: Vector) -> Vector:
+    blend = _quick_blend(sides, share)
+    if len(sides) == 1 or sides[0].dtype != FLOAT:
         return blend
-    return blend.replaced(blend.compare("uno", blend), first + second)  # an infinity must not cancel itself
+    return blend.replaced(blend.compare("uno", blend), sides[0] + sides[1])
 
 
 class ResamplingArguments(NamedTuple, Generic[Word]):
@@ -55,16 +61,26 @@ class Resampling(ImageKernel):
 
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: ResamplingArguments[Scalar]) -> None:
         rows, columns = k.pointer(own.rows, INT32), k.pointer(own.columns, INT32)
-        for vector, lanes, y, x, size in spots(output, Tiling(_TILE, _TILE)):
-            row = rows + y * _ENTRY
-            lines = [input.at(i, 0, vector) for i in _sides(k, row, self.linear)]
+
+        def compute(spot: Spot, blend: Callable[[Sequence[Vector], Vector], Vector]) -> list[Vector]:
+            row = rows + spot.y * _ENTRY
+            lines = [input.at(i, 0, spot.vector) for i in _sides(k, row, self.linear)]
             results = []
-            for column in [columns + x * _ENTRY + i * _ENTRY for i in range(size)]:
+            for column in [columns + spot.x * _ENTRY + i * _ENTRY for i in range(spot.size)]:
                 offsets = [j * input.pixel_stride for j in _sides(k, column, self.linear)]
-                pairs = [[input.load(line + offset, lanes) for offset in offsets] for line in lines]
-                stretched = [_blend(pair, k.broadcast(column + _SHARE)) for pair in pairs]
-                results.append(_blend(stretched, k.broadcast(row + _SHARE)))
-            output.store(results, y, x, vector, lanes)
+                pairs = [[input.load(line + offset, spot.lanes) for offset in offsets] for line in lines]
+                stretched = [blend(pair, k.broadcast(column + _SHARE)) for pair in pairs]
+                results.append(blend(stretched, k.broadcast(row + _SHARE)))
+            output.store(results, spot.y, spot.x, spot.vector, spot.lanes)
+            return results
+
+        for spot in spots(output, Tiling(_TILE, _TILE)):
+            results = compute(spot, _quick_blend)
+            if self.linear and self.input.dtype == FLOAT:  # a whole tile has no registers for the full blend
+                total = reduce(Vector.__add__, results).frozen()
+                for _ in k.when(k.any(total.compare("uno", total))):
+                    for x in k.range(spot.x, spot.x + spot.size, nonempty=True):
+                        compute(spot._replace(x=x, size=1), _blend)
 
 
 class PlaneResamplingArguments(NamedTuple, Generic[Word]):
