@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import lanewise
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.targets import TARGETS
 from tests.support.graphs import traced
-from tests.support.onnx_models import Net, filters, floats, noise, runtime_session
+from tests.support.onnx_models import Net, filters, floats, noise
 
 TINY = np.float32(1e-38)
 SILENCE = np.zeros((1, 16, 6, 6), np.float32)
@@ -34,8 +35,9 @@ GUARDS = {
 }
 
 
-def assert_as_onnx_runtime(net):
-    (expected,) = runtime_session(net.model())(net.feeds).values()
+def assert_as_the_reference(net):
+    """Not ONNX Runtime, whose softmax flushes denormals on some processors."""
+    (expected,) = ReferenceEvaluator(net.model()).run(None, net.feeds)
     assert np.isfinite(expected).all()
     np.testing.assert_allclose(lanewise.load(net.model())(*net.feeds.values()), expected, rtol=1e-4)
 
@@ -45,14 +47,14 @@ def assert_as_onnx_runtime(net):
 def test_a_tiny_number_keeps_zero_away(producer, guard):
     net = Net()
     GUARDS[guard](net, PRODUCERS[producer](net, net.input(SILENCE)))
-    assert_as_onnx_runtime(net)
+    assert_as_the_reference(net)
 
 
 @pytest.mark.portable
 def test_the_log_of_a_tiny_probability():
     net = Net()
     net.Log(net.Softmax(net.input(floats(0, 90, 89))))
-    assert_as_onnx_runtime(net)
+    assert_as_the_reference(net)
 
 
 @pytest.mark.parametrize("after_softmax", [False, True])
@@ -65,7 +67,7 @@ def test_a_guarded_log_inside_attention(after_softmax):
     else:
         weights = net.Softmax(net.Log(net.Add(net.Relu(scores), TINY)))
     net.MatMul(weights, net.input(abs(noise(2, 16, 8))))
-    assert_as_onnx_runtime(net)
+    assert_as_the_reference(net)
 
 
 def test_a_target_that_always_flushes_refuses_the_guard():
