@@ -1,7 +1,6 @@
 """The polynomials, against float64 over the whole range of float32."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -62,9 +61,7 @@ TINY = np.geomspace(1e-45, 1e-36, 500).astype(np.float32)
     ids=["log", "sqrt", "tanh", "pow of", "pow to", "exp"],
 )
 def test_denormal_arguments_and_results(expression, exact, x):
-    target = on_host("avx2")
-    target = replace(target, architecture=replace(target.architecture, flush_denormals=0))
-    (found,) = run_guarded(graph_of(Map(expression), tensor(len(x))), [x], target)
+    found = computed(expression, 8, x)
     np.testing.assert_allclose(found, exact(x.astype(np.float64)), rtol=5e-7, atol=2.0**-149)
 
 
