@@ -122,7 +122,8 @@ def test_targets_share_a_folder_but_no_entry(fixed, x, empty_cache, monkeypatch,
 
 
 def test_a_kernel_whose_source_has_changed_is_compiled_again(tmp_path, script, empty_cache, monkeypatch):
-    package = shutil.copytree(cache.PACKAGE, tmp_path / "upgraded/lanewise")
+    # Wine lacks the function that the default way to copy calls.
+    package = shutil.copytree(cache.PACKAGE, tmp_path / "upgraded/lanewise", copy_function=shutil.copyfile)
     monkeypatch.setenv("PYTHONPATH", str(package.parent))
     compile_one = """
         from lanewise.compiler.code import machine_code
