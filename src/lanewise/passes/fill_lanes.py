@@ -89,9 +89,8 @@ def _overlapped(x: Node, weights: Node, biases: Node, window: Window, cell: list
 
     places = itertools.product(range(window.rows.taps), range(window.columns.taps))
     cells = [list(taps_in(*place)) for place in places]
-    order = tuple(
-        [tap for taps in cells for tap in taps if tap is not None]
-    )  # a cell's taps lie side by side
+    # The taps of a cell lie side by side, so that few shuffles gather them.
+    order = tuple([tap for taps in cells for tap in taps if tap is not None])
     by_tap = Transpose((1, 0, 2, 3))(Reshape((depth, len(order), 1, 1))(weights))
     padding = Window(*[slide._replace(taps=1) for slide in window])
     spread = Conv(padding)(x, Gather(0, order, len(order))(by_tap), filled((len(order),), 0))

@@ -16,9 +16,8 @@ from lanewise.graph.traversal import Readers
 from lanewise.passes.keep_rounding import is_written_by_hand
 from lanewise.passes.rewriting import standing_for
 
-_LARGEST_SCALE = (
-    2.0**16
-)  # a larger one makes a mask, and could overflow in the weights or magnify their rounding
+# A larger scale makes a mask, and could overflow in the weights or magnify their rounding.
+_LARGEST_SCALE = 2.0**16
 
 
 def fold_scales(node: Node, op: Map, readers: Readers) -> Node | None:
