@@ -16,9 +16,9 @@ from torch.nn import functional
 
 from lanewise import ops
 from lanewise.api.roofline import peak_flops
-from lanewise.graph.sizes import round_up
 from lanewise.runtime.memory import pages
 from lanewise.settings import host_target
+from lanewise.shapes.sizes import round_up
 from lanewise.tools.comparing.race import typical
 from lanewise.tools.comparing.worker import time_calls
 from tests.support.tflite_models import LiteNet

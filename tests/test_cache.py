@@ -127,12 +127,12 @@ def test_a_kernel_whose_source_has_changed_is_compiled_again(tmp_path, script, e
     monkeypatch.setenv("PYTHONPATH", str(package.parent))
     compile_one = """
         from lanewise.compiler.code import machine_code
-        from lanewise.kernels.walker import Walk
+        from lanewise.driver.walker import Walk
         from lanewise.settings import host_target
         machine_code({"walk": Walk()}, host_target())
     """
     counts = []
-    for edited in ("cli/run.py", "cli/run.py", "kernels/walker.py"):
+    for edited in ("cli/run.py", "cli/run.py", "driver/walker.py"):
         with open(package / edited, "a") as source:
             source.write("# changed\n")
         script(compile_one, package)

@@ -11,7 +11,7 @@ import lanewise.onnxruntime
 from lanewise import ops
 from lanewise.api.pickling import pickle_arguments
 from lanewise.compiler.code import symbol_for
-from lanewise.kernels.walker import Walk
+from lanewise.driver.walker import Walk
 from lanewise.settings import host_target
 from tests.support.onnx_models import Net, filters, noise
 

@@ -10,9 +10,9 @@ import pytest
 from lanewise.codegen.linking import functions_module
 from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.pipeline import plan_graph
+from lanewise.driver.walker import Walk
 from lanewise.executable.table import control_bytes
 from lanewise.exporting.objects import words
-from lanewise.kernels.walker import Walk
 from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, launcher
 from tests.kernels.cases import FAMILIES

@@ -6,7 +6,7 @@ from lanewise.graph.expression import X, Y
 from lanewise.graph.node import Input, constant, made_from
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape, Transpose, broadcast_shapes
-from lanewise.graph.sizes import fixed, unfixed
+from lanewise.shapes.sizes import fixed, unfixed
 
 
 @pytest.mark.parametrize(

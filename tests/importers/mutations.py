@@ -17,9 +17,9 @@ from onnx import TensorProto
 
 import lanewise
 from lanewise.graph.node import Input
-from lanewise.graph.source import Subgraph
 from lanewise.importers import read_model
-from lanewise.importers.decompositions import computed_type
+from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.program.source import Subgraph
 from tests.importers.sequence_nets import sequence_nets
 from tests.support.onnx_models import Net, floats, ints, noise
 from tests.support.tflite_models import LiteNet, detection_net

@@ -5,8 +5,8 @@ import pytest
 
 from lanewise.graph.node import Input, topological_order
 from lanewise.graph.operators.spatial import Conv
-from lanewise.graph.sizes import fixed, unfixed
 from lanewise.importers import read_model
+from lanewise.shapes.sizes import fixed, unfixed
 from tests.support.onnx_models import Net, floats, ints, noise
 
 

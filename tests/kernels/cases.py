@@ -15,9 +15,9 @@ from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, Softmax
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Pool, Resample
-from lanewise.graph.sizes import unfixed
-from lanewise.graph.window import Slide, Window
-from lanewise.importers import cells
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.importers.compositions import cells
+from lanewise.shapes.sizes import unfixed
 from tests.kernels.index_cases import gathers, integer_arithmetic, running_sums, scatters
 from tests.kernels.integer_cases import integer_convolution, integer_matrices
 from tests.kernels.ranking_cases import suppression, top_positions, true_positions
@@ -34,8 +34,8 @@ from tests.support.graphs import (
 )
 
 WIDTHS = (*range(1, 18), 27, 28, 29)
-UNEVEN = Window(Slide(2, 3, 2, 0, 3), Slide(4, 2, 1, 3, 1))
-ALL_PADDING = Window(Slide(2, 1, 1, 3, 3), Slide(3, 1, 2, 6, 5))
+UNEVEN = Window(WindowAxis(2, 3, 2, 0, 3), WindowAxis(4, 2, 1, 3, 1))
+ALL_PADDING = Window(WindowAxis(2, 1, 1, 3, 3), WindowAxis(3, 1, 2, 6, 5))
 
 
 def around(lanes):
@@ -76,7 +76,7 @@ def dense_convolution(lanes):
 
 def winograd_convolution(lanes):
     """Deep enough to be worth transforming: tiles of 4 on the dynamic sizes, and of 2 on the smallest map."""
-    windows = [square(3), Window(Slide(3, 1, 1, 0, 2), Slide(3, 1, 1, 3, 0))]
+    windows = [square(3), Window(WindowAxis(3, 1, 1, 0, 2), WindowAxis(3, 1, 1, 3, 0))]
     for (number, window), width in itertools.product(enumerate(windows), range(1, 11)):
         shape = dynamic(1 + width % 2, 4 * lanes + 1, 11 - width, width)
         yield on_images(
@@ -116,7 +116,7 @@ def depthwise_transpose(lanes):
     def build(x, window):
         return conv_transpose(x, x.shape[1], window, x.shape[1])
 
-    sparse = Window(Slide(2, 3, 1, 0, -2), Slide(3, 2, 2, 1, 0))
+    sparse = Window(WindowAxis(2, 3, 1, 0, -2), WindowAxis(3, 2, 2, 1, 0))
     for number, window in enumerate((square(4, 2, pad=1), square(3, 1, pad=0), sparse)):
         for width in WIDTHS:
             yield on_images(
@@ -125,7 +125,7 @@ def depthwise_transpose(lanes):
 
 
 def dense_transpose(lanes):
-    signal = Window(columns=Slide(3, 2))  # one of its phases is a 1x1 convolution
+    signal = Window(columns=WindowAxis(3, 2))  # one of its phases is a 1x1 convolution
     yield on_images(lambda x: conv_transpose(x, 6, signal), (1, lanes, 1, 9))
     for window, groups in ((square(2, 2, pad=0), 1), (square(3, 2), 2)):
         for width in (1, 2, 5, 13):
@@ -137,11 +137,11 @@ def dense_transpose(lanes):
 def thin_transpose(lanes):
     """Crops of part of a cell and of more than the filter, added cells, and phases without a tap."""
     slides = [
-        Slide(9, 4, 1, 4, 1),
-        Slide(4, 2, 1, 1, 1),
-        Slide(3, 2, 1, 0, -3),
-        Slide(2, 3),
-        Slide(3, 1, 1, 4, 0),
+        WindowAxis(9, 4, 1, 4, 1),
+        WindowAxis(4, 2, 1, 1, 1),
+        WindowAxis(3, 2, 1, 0, -3),
+        WindowAxis(2, 3),
+        WindowAxis(3, 1, 1, 4, 0),
     ]
     for number, (rows, columns) in enumerate(itertools.product(slides, slides[:2])):
         build = partial(conv_transpose, outputs=1 + number % 3, window=Window(rows, columns))
@@ -150,13 +150,16 @@ def thin_transpose(lanes):
 
 def columns(lanes):
     """Images one pixel wide."""
-    down, framed = Window(Slide(5, 2, 1, 2, 1)), Window(Slide(3, 1, 2, 2, 2), Slide(3, 1, 1, 1, 1))
+    down, framed = (
+        Window(WindowAxis(5, 2, 1, 2, 1)),
+        Window(WindowAxis(3, 1, 2, 2, 2), WindowAxis(3, 1, 1, 1, 1)),
+    )
     layers = [
         lambda x: Map(X + Y)(conv(conv(x, lanes + 1, framed), x.shape[1], framed), x),
         lambda x: Pool("max", down)(depthwise(x, framed)),
         lambda x: conv(x, 6, down, 2),
-        lambda x: conv_transpose(x, 6, Window(Slide(3, 2))),
-        lambda x: conv_transpose(x, 6, Window(Slide(2, 3), Slide(3, 2, 1, 1, 1))),
+        lambda x: conv_transpose(x, 6, Window(WindowAxis(3, 2))),
+        lambda x: conv_transpose(x, 6, Window(WindowAxis(2, 3), WindowAxis(3, 2, 1, 1, 1))),
     ]
     for layer, height in itertools.product(layers, (unfixed(2), unfixed(31), 40)):
         yield on_images(layer, (2, lanes + 2, height, 1), channels_last=height == 40)

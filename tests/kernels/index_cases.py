@@ -8,8 +8,8 @@ from lanewise.graph.expression import INTEGER_PRIMITIVES, X, Y, call, in_type
 from lanewise.graph.node import INT32, INT64, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce, RunningSum
 from lanewise.graph.operators.movement import Pad, Transpose
-from lanewise.graph.sizes import unfixed
-from lanewise.importers import indexing
+from lanewise.importers.compositions import indexing
+from lanewise.shapes.sizes import unfixed
 from tests.support.graphs import conv, graph_of, tensor
 
 

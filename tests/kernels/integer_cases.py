@@ -9,7 +9,7 @@ from lanewise.graph.node import FLOAT, INT8, INT16, INT32, UINT8, constant
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.quantised import Dequantise, Integer, Quantise
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from tests.support.graphs import dynamic, graph_of, on_images, square, tensor, unfixed
 
 ZERO_POINTS = [(UINT8, 0), (INT8, 127), (UINT8, 131), (INT8, -128), (UINT8, 255), (INT8, -3), (INT8, 0)]
@@ -45,8 +45,8 @@ def layer(op, inputs, outputs, number):
 
 
 def integer_convolution(lanes):
-    uneven = Window(Slide(2, 3, 2, 0, 3), Slide(4, 2, 1, 3, 1))
-    all_padding = Window(Slide(2, 1, 1, 3, 3), Slide(3, 1, 2, 6, 5))
+    uneven = Window(WindowAxis(2, 3, 2, 0, 3), WindowAxis(4, 2, 1, 3, 1))
+    all_padding = Window(WindowAxis(2, 1, 1, 3, 3), WindowAxis(3, 1, 2, 6, 5))
     layers = [
         (Conv(Window(), 1), 2 * lanes + 3, 2 * lanes + 1),
         (Conv(square(3, 2), 1), 3, lanes),

@@ -9,10 +9,10 @@ from lanewise.compiler.pipeline import plan_graph
 from lanewise.graph.node import FLOAT, constant
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import unfixed
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from lanewise.kernels.fixed_point import DEEPEST, FILTER_LENGTH, PIXEL_LENGTH
 from lanewise.kernels.winograd import SIZES
+from lanewise.shapes.sizes import unfixed
 from lanewise.tuning.chooser import Chooser
 from tests.kernels.cases import ALL_PADDING, UNEVEN
 from tests.support.graphs import dynamic, graph_of, on_images, square, tensor
@@ -236,7 +236,12 @@ def test_a_product_with_a_constant_matrix(rows, target):
 def test_sizes_around_every_tile_and_block(target):
     lanes = on_host(target).lanes
     depths = [4 * lanes + rest for rest in (0, 1, lanes, lanes + 1, 2 * lanes - 1)]
-    ops = [Conv(Window(), 1), Conv(ALL_PADDING, 1), Conv(Window(Slide(1, 2, 1, 1, 0)), 1), Conv(Window(), 2)]
+    ops = [
+        Conv(Window(), 1),
+        Conv(ALL_PADDING, 1),
+        Conv(Window(WindowAxis(1, 2, 1, 1, 0)), 1),
+        Conv(Window(), 2),
+    ]
     for number, depth in enumerate(depths):
         op, outputs = ops[number % len(ops)], (1, lanes - 1, 5 * lanes, lanes + 1, 2 * lanes)[number]
         taps = op.window.rows.taps, op.window.columns.taps

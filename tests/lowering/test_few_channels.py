@@ -6,8 +6,8 @@ import pytest
 import lanewise
 from benchmarks.few_channels import LAYERS
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.graph.sizes import unfixed
 from lanewise.importers import read_model
+from lanewise.shapes.sizes import unfixed
 from tests.importers.agreement import assert_matches_litert
 from tests.support.graphs import graph_of, tensor
 from tests.support.guarded import on_host

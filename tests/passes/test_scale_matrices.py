@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 import lanewise
 from lanewise.graph.operators.arithmetic import MatMul
-from lanewise.graph.sizes import unfixed
+from lanewise.shapes.sizes import unfixed
 from tests.kernels.test_fixed_point import BOUNDS, Scaled
 from tests.support.graphs import graph_of, tensor
 from tests.support.guarded import on_host, run_guarded

@@ -6,9 +6,9 @@ from lanewise.compiler.tracing import trace
 from lanewise.graph.node import FLOAT, Graph, Input, constant
 from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import unfixed
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers import read_model
+from lanewise.shapes.sizes import unfixed
 
 
 def traced(model, *shapes):
@@ -32,7 +32,7 @@ def weights(*shape, scale=1.0):
 
 def square(taps=1, stride=1, dilation=1, pad=None):
     pad = (taps - 1) * dilation // 2 if pad is None else pad
-    return Window(*[Slide(taps, stride, dilation, pad, pad)] * 2)
+    return Window(*[WindowAxis(taps, stride, dilation, pad, pad)] * 2)
 
 
 def conv(x, outputs, window=None, groups=1):

@@ -14,7 +14,7 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Softmax
 from lanewise.graph.operators.spatial import Pool, Resample
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from tests.support.graphs import conv, conv_transpose, depthwise, dynamic, square, tensor, weights
 
 CHANNELS = (1, 3, 6, 8, 12, 16, 19, 32, 50)
@@ -24,7 +24,10 @@ def _window(rng):
     if rng.random() < 0.7:
         return square(rng.choice((3, 3, 5)), rng.choice((1, 1, 2)))
     return Window(
-        *[Slide(*[rng.randint(1, 3) for _ in range(3)], rng.randint(0, 2), rng.randint(0, 2)) for _ in "yx"]
+        *[
+            WindowAxis(*[rng.randint(1, 3) for _ in range(3)], rng.randint(0, 2), rng.randint(0, 2))
+            for _ in "yx"
+        ]
     )
 
 

@@ -18,7 +18,7 @@ from lanewise.executable.model import CompiledPart, Template, Wiring
 from lanewise.forking import imported, lock_of
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import FLOAT, Array, DType, Node
-from lanewise.graph.source import (
+from lanewise.program.source import (
     DeclaredShapes,
     Interface,
     Part,

@@ -21,8 +21,8 @@ from lanewise.errors import InputError, LanewiseError
 from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import Array
-from lanewise.graph.source import Fallback, TensorInfo, parts_of_kind, running_parts
 from lanewise.importers import find_model
+from lanewise.program.source import Fallback, TensorInfo, parts_of_kind, running_parts
 from lanewise.runtime.program import Program
 from lanewise.targets import Precision
 

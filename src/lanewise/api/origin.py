@@ -8,16 +8,18 @@ from typing import Literal
 
 from lanewise.errors import ModelError, ignoring
 from lanewise.graph.limits import require_within
-from lanewise.graph.source import DeclaredShapes, Source
 from lanewise.importers import contents_of, parse_model
-from lanewise.importers.locations import Beside, nowhere, reading
+from lanewise.importers.locations import ExternalData, nowhere, reading
+from lanewise.program.source import DeclaredShapes, Source
 from lanewise.snapshots import Contents, pieces_of
 
 Digests = dict[str | None, str]  # of each file by the name that the model gives it; None is the model itself
 
 
 class Origin:
-    def __init__(self, model: Path | Contents, beside: Beside, *, was_read_from_disk: bool = False) -> None:
+    def __init__(
+        self, model: Path | Contents, beside: ExternalData, *, was_read_from_disk: bool = False
+    ) -> None:
         self._model, self._beside = model, beside
         # A model that came from memory may be a secret, so nothing of it but its kernels goes to the cache.
         self.is_on_disk = was_read_from_disk or isinstance(model, Path)
@@ -69,7 +71,7 @@ class Origin:
         return contents
 
 
-def _among(files: Mapping[str | None, Contents]) -> Beside:
+def _among(files: Mapping[str | None, Contents]) -> ExternalData:
     return lambda name: files[name] if name in files else nowhere(name)
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from lanewise.errors import refusing
 from lanewise.executable.model import Template
 from lanewise.graph.node import Array
-from lanewise.graph.source import Subgraph, holds_dimensions
-from lanewise.recent import Recent
+from lanewise.lru import LruCache
+from lanewise.program.source import Subgraph, holds_dimensions
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.program import Program
 from lanewise.runtime.templates import plan_from
@@ -70,8 +70,8 @@ class Plans:
 
     def __init__(self, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
-        self._templates = Recent(_KEPT_TEMPLATES, _fitting_templates)
-        self._programs = Recent(_KEPT_PROGRAMS, _fitting_programs)
+        self._templates = LruCache(_KEPT_TEMPLATES, _fitting_templates)
+        self._programs = LruCache(_KEPT_PROGRAMS, _fitting_programs)
 
     def add(self, signature: str, template: Template) -> None:
         if self._templates.put((signature, id(template)), template):

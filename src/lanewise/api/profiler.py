@@ -13,7 +13,7 @@ from lanewise.api.runner import PartRunner
 from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import StepInfo
 from lanewise.graph.node import Array
-from lanewise.graph.source import Fallback, Subgraph
+from lanewise.program.source import Fallback, Subgraph
 from lanewise.runtime.program import Program
 
 _LEAST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 5, 200, 0.5

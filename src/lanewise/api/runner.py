@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lanewise.graph.node import Array
-from lanewise.graph.source import Fallback, Subgraph
+from lanewise.program.source import Fallback, Subgraph
 from lanewise.runtime.program import Program
 
 

@@ -16,10 +16,10 @@ from lanewise.compiler.code import symbol_for
 from lanewise.compiler.pipeline import plan_in_passes
 from lanewise.errors import InputError, ModelError
 from lanewise.executable.table import StepInfo
-from lanewise.graph.sizes import concrete
-from lanewise.graph.source import Fallback, Source, Subgraph, TensorInfo, parts_of_kind
 from lanewise.importers import read_model
+from lanewise.program.source import Fallback, Source, Subgraph, TensorInfo, parts_of_kind
 from lanewise.scheduling.plan import Plan
+from lanewise.shapes.sizes import concrete
 from lanewise.tools.comparing.feeds import OpenShapeError
 from lanewise.tools.meaning import Evaluation
 from lanewise.tools.outline import outline

@@ -8,7 +8,7 @@ from lanewise.codegen.builder import Builder
 from lanewise.codegen.integer_math import float_to_wide, wide_to_float
 from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Vector, element_type, splat_text
 from lanewise.graph.node import FLOAT, INT32, INT64, DType
-from lanewise.graph.sizes import round_up
+from lanewise.shapes.sizes import round_up
 from lanewise.targets import Target
 
 _LARGEST_INT32, _LARGEST_INT64 = 2.0**31 - 2**7, 2.0**63 - 2**39  # as float32

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lanewise.graph.node import Graph, Node
-from lanewise.graph.sizes import Shape, peek
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.layouts.site import NodeViews
 from lanewise.lowering.views import Buffer, View
+from lanewise.shapes.sizes import Shape, peek
 
 
 class BrokenPlan(AssertionError):

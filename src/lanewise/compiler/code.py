@@ -26,6 +26,7 @@ class Generator(Protocol):
 # Wraps the functions that are about to be compiled, so that a front end can show progress.
 compile_progress: ContextVar[Callable[[Sequence[Any]], Iterable[Any]]] = ContextVar("progress", default=iter)
 
+_GENERATING = ("codegen", "driver", "executable", "graph", "kernels", "shapes", "targets")  # folders
 _objects: dict[str, bytes] = {}
 
 
@@ -33,7 +34,7 @@ def _fingerprint() -> str:
     """Changes with anything, besides a spec and a target, that could change generated code."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {np.__version__} {sys.platform}".encode())
     for path in cache.source_files():
-        if path.startswith(("codegen", "executable", "graph", "kernels", "targets", sys.executable)):
+        if path.startswith((*_GENERATING, sys.executable)):
             digest.update(Path(cache.PACKAGE, path).read_bytes())
     return digest.hexdigest()[:24]
 

@@ -7,9 +7,9 @@ from lanewise.executable.serialising import ByContents, contents_name
 from lanewise.executable.table import ALIGNMENT
 from lanewise.forking import lock_of
 from lanewise.graph.node import Array
-from lanewise.graph.sizes import round_up
 from lanewise.lowering.views import Buffer
 from lanewise.runtime.memory import pages, trim_heap
+from lanewise.shapes.sizes import round_up
 from lanewise.snapshots import release_pages
 
 _WORTH_TRIMMING = 1 << 18  # bytes packed at once

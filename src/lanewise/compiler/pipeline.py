@@ -9,7 +9,6 @@ from typing import Literal
 from lanewise.codegen.products import integer_products_of
 from lanewise.compiler.checks import check_calls, check_layouts, check_passes
 from lanewise.graph.node import DType, Graph, Node
-from lanewise.graph.sizes import Shape, fixed, follows_count, larger
 from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.denormals import flushing_nodes, refuse_denormal_numbers
@@ -25,6 +24,7 @@ from lanewise.passes.one_image import one_image
 from lanewise.scheduling.fusion import fuse
 from lanewise.scheduling.plan import Plan, assemble
 from lanewise.scheduling.steps import Step, chain_step, sweep_step
+from lanewise.shapes.sizes import Shape, fixed, follows_count, larger
 from lanewise.targets import Target
 from lanewise.tuning.chooser import CHEAPEST, Chooser
 

@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from lanewise.compiler.code import Generator, machine_code, symbol_for
 from lanewise.compiler.constants import PackedConstants
 from lanewise.compiler.pipeline import plan_graph
+from lanewise.driver.walker import Serve, Walk
 from lanewise.errors import ModelError
 from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import MOST_TASKS
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import Array, Graph
-from lanewise.graph.sizes import concrete
-from lanewise.kernels.walker import Serve, Walk
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.program import Program
 from lanewise.scheduling.plan import Plan
+from lanewise.shapes.sizes import concrete
 from lanewise.targets import Target
 
 GenerateCode = Callable[[Mapping[str, Generator], Target], Mapping[str, bytes]]

@@ -12,11 +12,11 @@ from lanewise.compiler.tracing import trace
 from lanewise.executable.model import Template
 from lanewise.graph.node import Array
 from lanewise.graph.recipe import ConstantRecipe
-from lanewise.graph.recorder import Recorder
-from lanewise.graph.sizes import is_size, slot_of, with_slots
-from lanewise.graph.source import Subgraph, TensorInfo
 from lanewise.lowering.views import Buffer
+from lanewise.program.source import Subgraph, TensorInfo
 from lanewise.scheduling.plan import Plan
+from lanewise.shapes.recorder import Recorder
+from lanewise.shapes.sizes import is_size, slot_of, with_slots
 from lanewise.targets import Target
 
 _NOT_YET = Buffer("constant", 0, fill=lambda nothing: None)

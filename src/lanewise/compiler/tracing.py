@@ -8,9 +8,9 @@ from lanewise.graph.limits import check_shape, check_window, require_within
 from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
 from lanewise.graph.operators.spatial import ConvTranspose, Sliding
 from lanewise.graph.operators.tables import tensor_of
-from lanewise.graph.recorder import Recorder
-from lanewise.graph.sizes import count_dimension, dimension
-from lanewise.graph.source import Subgraph, TensorInfo, holds_dimensions
+from lanewise.program.source import Subgraph, TensorInfo, holds_dimensions
+from lanewise.shapes.recorder import Recorder
+from lanewise.shapes.sizes import count_dimension, dimension
 
 
 def trace(

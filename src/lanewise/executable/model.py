@@ -7,9 +7,9 @@ from typing import NamedTuple
 from lanewise.executable.table import StepInfo
 from lanewise.graph.node import Array, DType
 from lanewise.graph.recipe import ConstantRecipe
-from lanewise.graph.sizes import Shape
-from lanewise.graph.source import Interface
-from lanewise.graph.tape import Tape
+from lanewise.program.source import Interface
+from lanewise.shapes.sizes import Shape
+from lanewise.shapes.tape import Tape
 from lanewise.targets import Target
 
 

@@ -10,7 +10,7 @@ from lanewise.codegen.values import Pointer
 from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import ALIGNMENT, ARENA, FIRST_INPUT, LINE, NOTE_BYTES, SCRATCH, control_bytes
 from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, ERROR_INPUT, CInterface
-from lanewise.graph.sizes import round_up
+from lanewise.shapes.sizes import round_up
 
 CPU_IS_ABLE, WEIGHTS = "lanewise.check_cpu", "lanewise.weights"
 

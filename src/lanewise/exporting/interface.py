@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from lanewise.graph.node import DType
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 from lanewise.targets import Target
 
 ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT = 1, 2, 3

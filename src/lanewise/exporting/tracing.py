@@ -8,8 +8,8 @@ import numpy as np
 from lanewise.errors import InputError, UnsupportedError
 from lanewise.exporting.interface import CArray
 from lanewise.graph.node import Graph, Input
-from lanewise.graph.source import Fallback, Loop, Source, Subgraph, TensorInfo, fits
-from lanewise.importers.decompositions import computed_type
+from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.program.source import Fallback, Loop, Source, Subgraph, TensorInfo, fits
 
 InputShapes = Mapping[str, Sequence[int]]
 

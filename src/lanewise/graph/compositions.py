@@ -10,9 +10,9 @@ from lanewise.graph.node import FLOAT, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Pool
-from lanewise.graph.operators.tables import Tabulated, settled, tensor_of
-from lanewise.graph.sizes import Shape, fixed
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.operators.tables import Tabulated, folded, tensor_of
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.shapes.sizes import Shape, fixed
 
 _LONGEST_AXIS = 1 << 22
 OVER_COUNTS = Map(X / (Y * Z))
@@ -44,14 +44,14 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
         one_pixel = tuple(map(fixed, total.shape[2:])) == (1, 1)
         return _divided(total, window.rows.taps * window.columns.taps, whole_axes=one_pixel)
 
-    def counted(slide: Slide, extent: int, outputs: int, shape: tuple[int, ...]) -> Node:
+    def counted(slide: WindowAxis, extent: int, outputs: int, shape: tuple[int, ...]) -> Node:
         low, high = (-slide.before, extent + slide.after) if count_padding else (0, extent)
         if outputs > _LONGEST_AXIS:
             raise ModelError(
                 f"cannot average into {outputs} pixels along one axis; the most is {_LONGEST_AXIS}"
             )
         return Reshape(shape)(
-            settled(Tabulated(_taps_within, (slide, low, high, outputs), (outputs,), FLOAT)())
+            folded(Tabulated(_taps_within, (slide, low, high, outputs), (outputs,), FLOAT)())
         )
 
     height, width = total.shape[2:]
@@ -59,7 +59,7 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
     return OVER_COUNTS(total, rows, counted(window.columns, x.shape[3], width, (width,)))
 
 
-def _taps_within(slide: Slide, low: int, high: int, outputs: int) -> Array:
+def _taps_within(slide: WindowAxis, low: int, high: int, outputs: int) -> Array:
     starts = np.arange(outputs) * slide.stride - slide.before
     first = np.maximum(-((starts - low) // slide.dilation), 0)
     counts = np.minimum((high - 1 - starts) // slide.dilation + 1, slide.taps) - first

@@ -12,12 +12,12 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Array
-from lanewise.graph.sizes import smaller
+from lanewise.shapes.sizes import smaller
 
 _TIE = 1e-6  # as in ONNX Runtime, a coordinate this close to a half counts as exactly a half
 
 
-class Stretching(NamedTuple):
+class ResizeAxis(NamedTuple):
     """One axis. `scale` differs from size / extent where the size was rounded from it."""
 
     extent: int
@@ -25,7 +25,7 @@ class Stretching(NamedTuple):
     scale: float
 
     @classmethod
-    def to(cls, extent: int, size: int) -> "Stretching":
+    def to(cls, extent: int, size: int) -> "ResizeAxis":
         return cls(extent, size, size / extent if extent else 1.0)
 
     @property
@@ -33,38 +33,38 @@ class Stretching(NamedTuple):
         return self.size != self.extent or self.scale != 1
 
 
-Coordinates = Callable[[Array, Stretching], Array]
+Coordinates = Callable[[Array, ResizeAxis], Array]
 Rounding = Callable[[Array], Array]
 
 
-def half_pixel(x: Array, axis: Stretching) -> Array:
+def half_pixel(x: Array, axis: ResizeAxis) -> Array:
     return (x + 0.5) / axis.scale - 0.5
 
 
-def half_pixel_symmetric(x: Array, axis: Stretching) -> Array:
+def half_pixel_symmetric(x: Array, axis: ResizeAxis) -> Array:
     """ONNX Runtime works out the offset in float32, and the rest in float64."""
     extent, size, scale = map(np.float32, axis)
     offset = extent / 2 * (1 - size / (scale * extent))
     return np.asarray(offset + (x.astype(float) + 0.5) / scale - 0.5, FLOAT)
 
 
-def pytorch_half_pixel(x: Array, axis: Stretching) -> Array:
+def pytorch_half_pixel(x: Array, axis: ResizeAxis) -> Array:
     return half_pixel(x, axis) if axis.size > 1 else x
 
 
-def align_corners(x: Array, axis: Stretching) -> Array:
+def align_corners(x: Array, axis: ResizeAxis) -> Array:
     return np.asarray(x * (axis.extent - 1) / max(axis.size - 1, 1))
 
 
-def asymmetric(x: Array, axis: Stretching) -> Array:
+def asymmetric(x: Array, axis: ResizeAxis) -> Array:
     return x / axis.scale
 
 
-def tf_half_pixel_for_nn(x: Array, axis: Stretching) -> Array:
+def tf_half_pixel_for_nn(x: Array, axis: ResizeAxis) -> Array:
     return (x + 0.5) / axis.scale
 
 
-def old_nearest(x: Array, axis: Stretching) -> Array:
+def old_nearest(x: Array, axis: ResizeAxis) -> Array:
     """ONNX's before opset 11."""
     return np.ceil(x / axis.scale) if axis.scale < 1 else x / axis.scale
 
@@ -76,7 +76,7 @@ class TfliteCoordinates:
     linear: bool
     fixed_point: bool = False  # the step has ten binary places, so the coordinates drift along the axis
 
-    def __call__(self, x: Array, axis: Stretching) -> Array:
+    def __call__(self, x: Array, axis: ResizeAxis) -> Array:
         inset = 1 if self.corners and axis.size > 1 else 0
         if self.fixed_point:
             units = (1024 * (axis.extent - inset) + (axis.size - inset) // 2) // (axis.size - inset)
@@ -91,7 +91,7 @@ class FixedPointCoordinates:
 
     exact: Coordinates
 
-    def __call__(self, x: Array, axis: Stretching) -> Array:
+    def __call__(self, x: Array, axis: ResizeAxis) -> Array:
         return np.asarray(np.floor(self.exact(x, axis) * 1024) / 1024)
 
 
@@ -107,7 +107,7 @@ def round_half_up(x: Array) -> Array:
     return np.asarray(np.floor(x + 0.5))
 
 
-def source_places(axis: Stretching, coordinates: Coordinates, rounding: Rounding | None) -> Array:
+def source_places(axis: ResizeAxis, coordinates: Coordinates, rounding: Rounding | None) -> Array:
     places: Array = np.arange(axis.size).astype(FLOAT)
     # With both of its flags, TFLite shifts even an axis that keeps its size.
     if axis.changes or isinstance(coordinates, TfliteCoordinates):
@@ -131,16 +131,16 @@ class Filter:
     antialias: bool  # in shrinking, the filter widens so that every pixel counts
     excludes_outside: bool  # else the pixels at the edges stand for those beyond
 
-    def _squeeze(self, axis: Stretching) -> float:
+    def _squeeze(self, axis: ResizeAxis) -> float:
         return smaller(axis.scale, 1.0) if self.antialias else 1.0
 
-    def _radius(self, axis: Stretching) -> float:
+    def _radius(self, axis: ResizeAxis) -> float:
         return (1 if self.cubic is None else 2) / self._squeeze(axis)
 
-    def taps(self, axis: Stretching) -> int:
+    def taps(self, axis: ResizeAxis) -> int:
         return math.ceil(2 * self._radius(axis))
 
-    def pixels(self, axis: Stretching, coordinates: Coordinates) -> tuple[Array, Array]:
+    def pixels(self, axis: ResizeAxis, coordinates: Coordinates) -> tuple[Array, Array]:
         """For each tap and output pixel, the pixel that it reads and its weight."""
         places = coordinates(np.arange(axis.size).astype(FLOAT), axis).astype(float)
         pixels = np.floor(places - self._radius(axis)) + 1 + np.arange(self.taps(axis))[:, None]
@@ -156,7 +156,7 @@ class Filter:
         return inside, weights / np.where(totals == 0, 1, totals)
 
 
-def filter_table(filter: Filter, axis: Stretching, coordinates: Coordinates, part: int) -> Array:
+def filter_table(filter: Filter, axis: ResizeAxis, coordinates: Coordinates, part: int) -> Array:
     return filter.pixels(axis, coordinates)[part]
 
 

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from lanewise.errors import InputError, ModelError
-from lanewise.graph.sizes import follows_count, larger
 from lanewise.graph.window import Window
+from lanewise.shapes.sizes import follows_count, larger
 
 MOST_AXES = 32
 # Past these, NumPy's arrays or a plan's 64-bit words would not do.

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lanewise.errors import ModelError
-from lanewise.graph.sizes import Shape, concrete, holds_sizes
+from lanewise.shapes.sizes import Shape, concrete, holds_sizes
 
 Array = NDArray[Any]
 DType = np.dtype[Any]

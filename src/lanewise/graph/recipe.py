@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.graph.node import Array, Constant, Node, Operator, topological_order
-from lanewise.graph.recorder import Recorder
-from lanewise.graph.sizes import with_slots
-from lanewise.graph.tape import filled_in
+from lanewise.shapes.recorder import Recorder
+from lanewise.shapes.sizes import with_slots
+from lanewise.shapes.tape import filled_in
 
 
 class Application(NamedTuple):

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from lanewise.errors import ModelError
-from lanewise.graph.sizes import ceil_div, larger, smaller
+from lanewise.shapes.sizes import ceil_div, larger, smaller
 
 
-class Slide(NamedTuple):
+class WindowAxis(NamedTuple):
     """A window along one axis. Output `o` reads inputs `o * stride - before + tap * dilation`."""
 
     taps: int = 1
@@ -35,7 +35,7 @@ class Slide(NamedTuple):
             raise ModelError(f"the window spans {self.span} pixels, but the padded input has only {padded}")
         return (padded - span) // self.stride + 1
 
-    def same(self, extent: int, extra_first: bool = False) -> "Slide":
+    def same(self, extent: int, extra_first: bool = False) -> "WindowAxis":
         """Padded to give ceil(extent / stride) outputs. An odd cell goes last unless `extra_first`."""
         self.check()
         total = self.span - 1
@@ -45,7 +45,7 @@ class Slide(NamedTuple):
         before = total - total // 2 if extra_first else total // 2
         return self._replace(before=before, after=total - before)
 
-    def ceiled(self, extent: int) -> "Slide":
+    def ceiled(self, extent: int) -> "WindowAxis":
         """Padded further to keep a last, partial window, unless that would start in the padding."""
         self.check()
         if self.stride == 1:
@@ -57,8 +57,8 @@ class Slide(NamedTuple):
 
 
 class Window(NamedTuple):
-    rows: Slide = Slide()
-    columns: Slide = Slide()
+    rows: WindowAxis = WindowAxis()
+    columns: WindowAxis = WindowAxis()
 
     def outputs(self, height: int, width: int) -> tuple[int, int]:
         return self.rows.outputs(height), self.columns.outputs(width)

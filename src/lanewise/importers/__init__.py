@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal, cast
 
 from lanewise.errors import InputError, refusing
 from lanewise.forking import imported
-from lanewise.graph.source import DeclaredShapes, Source
-from lanewise.importers.locations import Beside, locate, nowhere, reading
+from lanewise.importers.locations import ExternalData, locate, nowhere, reading
+from lanewise.program.source import DeclaredShapes, Source
 from lanewise.snapshots import Contents, snapshot
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def read_model(
     return parse_model(contents_of(file), beside, fallback)
 
 
-def find_model(model: object) -> tuple[Path | bytes, Beside]:
+def find_model(model: object) -> tuple[Path | bytes, ExternalData]:
     """The model's file, and the way to its external data.
 
     What is not a file on disk gives its contents instead. That includes a path to a pipe or a nameless file.
@@ -48,7 +48,7 @@ def contents_of(file: Path | Contents) -> Contents:
 
 def parse_model(
     model: Contents,
-    beside: Beside,
+    beside: ExternalData,
     fallback: Literal["warn", "error"],
     signature: str | None = None,
     shapes: DeclaredShapes | None = None,

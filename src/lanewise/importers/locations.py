@@ -10,14 +10,14 @@ from lanewise.errors import InputError, ModelError, refusing, reraise_from_signa
 from lanewise.snapshots import Contents
 
 # Gives the file that a model names by a relative path, or its contents.
-Beside = Callable[[str], Path | Contents]
+ExternalData = Callable[[str], Path | Contents]
 
 
 def nowhere(location: str) -> Path:
     raise ModelError(f"the weights are in the file {location!r}, so the model must be loaded by its path")
 
 
-def locate(address: str) -> tuple[Path, Beside]:
+def locate(address: str) -> tuple[Path, ExternalData]:
     return _download(address) if address.startswith("hf://") else _local(Path(address))
 
 
@@ -47,7 +47,7 @@ def _data_folders(model: Path) -> list[Path]:
     return [folder, model.resolve().parent, *[above / "blobs" for above in folder.parents]]
 
 
-def _local(path: Path) -> tuple[Path, Beside]:
+def _local(path: Path) -> tuple[Path, ExternalData]:
     path = path.absolute()
 
     def beside(location: str) -> Path:
@@ -60,7 +60,7 @@ def _local(path: Path) -> tuple[Path, Beside]:
     return path, beside
 
 
-def _download(address: str) -> tuple[Path, Beside]:
+def _download(address: str) -> tuple[Path, ExternalData]:
     try:
         from huggingface_hub import hf_hub_download, parse_hf_uri
     except ImportError as error:

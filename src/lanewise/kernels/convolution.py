@@ -7,7 +7,6 @@ from typing import Generic, NamedTuple
 from lanewise.codegen.products import Product
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector, element_type
 from lanewise.graph.node import INT32
-from lanewise.graph.sizes import ceil_div
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
@@ -24,6 +23,7 @@ from lanewise.kernels.support.image import (
 )
 from lanewise.kernels.support.sums import PanelHeader, ZeroPoint, first_sums, header_row
 from lanewise.kernels.support.tiles import Tile, Tiling
+from lanewise.shapes.sizes import ceil_div
 from lanewise.targets import CACHE_LINE
 
 _UNROLLED_STEPS = 10

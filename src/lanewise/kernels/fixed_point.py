@@ -19,7 +19,6 @@ from lanewise.codegen.builder import Carried
 from lanewise.codegen.products import Product
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.node import FLOAT, INT16, INT32, Array
-from lanewise.graph.sizes import ceil_div, round_up
 from lanewise.kernels.arguments import Word
 from lanewise.kernels.convolution import Convolution, ConvolutionArguments, OutputTile, Tap
 from lanewise.kernels.kernel import KernelBuilder
@@ -27,6 +26,7 @@ from lanewise.kernels.support import crossing
 from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output
 from lanewise.kernels.support.sums import header_row
 from lanewise.kernels.support.tiles import Tiling
+from lanewise.shapes.sizes import ceil_div, round_up
 
 # Their product is 1% below 2**31, which is room for the rounding of up to `DEEPEST` channels.
 PIXEL_LENGTH, FILTER_LENGTH, DEEPEST = 32_700, 65_000, 1 << 16

@@ -16,7 +16,7 @@ from numpy.polynomial import polynomial
 
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.node import FLOAT, Array, DType
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import (
@@ -148,7 +148,7 @@ class WinogradInput(ImageKernel):
     Arguments = WinogradInputArguments
 
     size: int
-    columns: Slide  # of the tiles over the input
+    columns: WindowAxis  # of the tiles over the input
     input: Layout
     epilogue: Epilogue
 
@@ -166,7 +166,7 @@ class WinogradInput(ImageKernel):
         dtype, zero = self.epilogue.output.dtype, ZeroPoint(k, self.input, own.zero)
         halfway = k.local(span * span * k.lanes, dtype)
         centre = k.cast(zero.value, dtype)
-        window = Window(Slide(span, self.size), self.columns)
+        window = Window(WindowAxis(span, self.size), self.columns)
         for vector, count, y, x in _tiles(output, output.extents.width):
             tile = Tile(input, window, output.extents, zero.padding, y, x, 1)
             for row, left in tile.rows(vector, []):

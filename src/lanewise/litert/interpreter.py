@@ -19,11 +19,11 @@ from lanewise.api.origin import Origin
 from lanewise.errors import ModelError, refusing
 from lanewise.graph.limits import Limits
 from lanewise.graph.node import Array
-from lanewise.graph.source import DeclaredShapes
 from lanewise.importers import contents_of, find_model
 from lanewise.importers.tflite.signatures import Signature, chosen_signature, signatures_of
 from lanewise.litert.details import DeclaredTensor
 from lanewise.litert.tensors import SubgraphTensors, raising
+from lanewise.program.source import DeclaredShapes
 
 
 class OpResolverType(Enum):

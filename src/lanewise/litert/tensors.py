@@ -13,10 +13,10 @@ from lanewise.api.model import Model
 from lanewise.errors import LanewiseError, ignoring
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array
-from lanewise.graph.source import DeclaredShapes, fits
 from lanewise.importers.tflite.signatures import Signature, unique_name
 from lanewise.importers.tflite.tensors import listed
 from lanewise.litert.details import DeclaredTensor
+from lanewise.program.source import DeclaredShapes, fits
 
 
 @contextmanager

@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from lanewise.codegen.products import FLOAT32, Product
-from lanewise.graph.sizes import ceil_div
-from lanewise.graph.window import POINTWISE, Slide, Window
+from lanewise.graph.window import POINTWISE, Window, WindowAxis
 from lanewise.kernels.arguments import Address, NoArguments, flatten
 from lanewise.kernels.kernel import Kernel
 from lanewise.kernels.support.image import ImageKernel
 from lanewise.lowering.views import Buffer, View
+from lanewise.shapes.sizes import ceil_div
 
 
 class Sweep(NamedTuple):
@@ -49,14 +49,14 @@ class Stage(NamedTuple):
     groups: int = 1  # that the operator itself has
     multiply_adds: int = 0
     product: Product = FLOAT32  # by which it does them
-    is_slight: bool = False  # it only prepares the next one's input, so chains may be longer by it
+    is_prologue: bool = False  # it only prepares the next one's input, so chains may be longer by it
     widening_cycles: float = 0  # of its `cycles`, those that go on converting its input to floats
     siblings: tuple["Stage", ...] = ()  # compute other pixels of the same tensor, and have no more rows
     flushes: bool = False  # it and its siblings treat denormal numbers as zero
     origin: tuple[str, ...] = ()
 
     @property
-    def rows(self) -> Slide:
+    def rows(self) -> WindowAxis:
         return (self.window or POINTWISE).rows
 
     @property

@@ -19,7 +19,7 @@ from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention
 from lanewise.graph.operators.spatial import Filtering
-from lanewise.graph.sizes import fixed
+from lanewise.shapes.sizes import fixed
 from lanewise.targets import Target
 
 _PRODUCTS = (Filtering, MatMul, Attention, Recurrence)

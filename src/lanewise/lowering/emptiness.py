@@ -9,7 +9,7 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Movement
 from lanewise.graph.operators.ranking import Choice
-from lanewise.graph.sizes import Shape, surely_equal
+from lanewise.shapes.sizes import Shape, surely_equal
 
 
 def is_empty(node: Node) -> bool:

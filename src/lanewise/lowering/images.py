@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lanewise.graph.sizes import fixed
 from lanewise.kernels.support.image import ImageArgument, Layout
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import fixed
 
 
 def pixel_stride_of(view: View) -> int:

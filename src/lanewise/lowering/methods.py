@@ -11,10 +11,10 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.quantised import Integer, largest_total
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import ceil_div, fixed
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from lanewise.kernels.fixed_point import DEEPEST
 from lanewise.kernels.winograd import SIZES, exact_bits
+from lanewise.shapes.sizes import ceil_div, fixed
 from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
@@ -110,7 +110,7 @@ def _suits_winograd(op: Conv | ConvTranspose) -> bool:
 def _cost(method: Method, node: Node, op: Conv | ConvTranspose, target: Target) -> float:
     depth, window = op.filters(node.inputs[1]).shape[1], op.window
     if isinstance(op, ConvTranspose):  # about the window of one phase
-        window = Window(*[Slide(ceil_div(slide.taps, slide.stride)) for slide in window])
+        window = Window(*[WindowAxis(ceil_div(slide.taps, slide.stride)) for slide in window])
     return costs.convolution_method(
         method.product, method.scaled, method.winograd, window, depth, node.shape, target.lanes
     )

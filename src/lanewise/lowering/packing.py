@@ -12,7 +12,6 @@ from lanewise.codegen.products import Product
 from lanewise.graph.node import FLOAT, INT8, Array, Node, Operator, constant
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.tables import Tabulated, in_blocks
-from lanewise.graph.sizes import Shape, ceil_div, round_up
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.fixed_point import scaled_depth, scaled_filters
@@ -22,6 +21,7 @@ from lanewise.kernels.support.sums import PanelHeader
 from lanewise.kernels.winograd import transforms
 from lanewise.lowering.pieces import in_pieces
 from lanewise.lowering.views import Buffer, View, dense_strides
+from lanewise.shapes.sizes import Shape, ceil_div, round_up
 
 
 class Filters(NamedTuple):

@@ -10,7 +10,7 @@ from lanewise.graph.node import Array, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.quantised import Conversion
-from lanewise.graph.sizes import ceil_div, round_up
+from lanewise.shapes.sizes import ceil_div, round_up
 from lanewise.snapshots import PIECE_BYTES, release_pages
 
 _MOST_PIECES = 32  # each one may have to walk over the whole source

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from lanewise.codegen.products import Product
 from lanewise.graph.node import INT16
-from lanewise.graph.sizes import ceil_div
 from lanewise.kernels.support.tiles import Tiling
+from lanewise.shapes.sizes import ceil_div
 from lanewise.targets import Target
 from lanewise.tuning import costs
 

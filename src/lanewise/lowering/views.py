@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from lanewise.graph.node import FLOAT, Array, DType, Node
-from lanewise.graph.sizes import (
+from lanewise.kernels.arguments import Address
+from lanewise.shapes.sizes import (
     Shape,
     always_equal,
     ceil_div,
@@ -16,7 +17,6 @@ from lanewise.graph.sizes import (
     kept_axis,
     same_shape,
 )
-from lanewise.kernels.arguments import Address
 from lanewise.targets import CACHE_LINE
 
 

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 from lanewise.api.model import Model, load
 from lanewise.errors import LanewiseError, ignoring
 from lanewise.graph.node import Array
-from lanewise.graph.source import TensorInfo
 from lanewise.onnxruntime import errors
 from lanewise.onnxruntime.binding import IOBinding
 from lanewise.onnxruntime.environment import PROVIDER
 from lanewise.onnxruntime.options import RunOptions, SessionOptions
 from lanewise.onnxruntime.profiling import CallLog
 from lanewise.onnxruntime.values import OrtValue, type_name
+from lanewise.program.source import TensorInfo
 from lanewise.targets import Precision
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None

@@ -8,8 +8,8 @@ import numpy as np
 
 from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.graph.node import FLOAT, Array
-from lanewise.graph.sizes import Shape
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.shapes.sizes import Shape
 
 T = TypeVar("T")
 Pair = int | Sequence[int]
@@ -91,7 +91,7 @@ def window(taps: Sequence[int], stride: Pair, padding: Padding, dilation: Pair) 
     named = isinstance(padding, str) and padding.lower() in ("same", "valid")
     pads = widths("padding", 0 if named else padding, '"same", "valid", ')
     axes = zip(taps, pair("stride", stride), pair("dilation", dilation), pads, strict=True)
-    slides = [Slide(size, step, gap, *sides) for size, step, gap, sides in axes]
+    slides = [WindowAxis(size, step, gap, *sides) for size, step, gap, sides in axes]
     return Window(*slides), named and str(padding).lower() == "same"
 
 

@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lanewise.graph.sizes import ceil_div, holds_sizes, unfixed
 from lanewise.graph.window import Window
+from lanewise.shapes.sizes import ceil_div, holds_sizes, unfixed
 
 
 class Band(NamedTuple):

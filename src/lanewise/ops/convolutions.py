@@ -13,12 +13,12 @@ from lanewise.graph.expression import X
 from lanewise.graph.node import FLOAT, Array, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import Shape
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.lru import LruCache
 from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair
 from lanewise.ops.running import Runner, Work, window_work
-from lanewise.recent import Recent
+from lanewise.shapes.sizes import Shape
 
 _ACTIVATIONS = {None: None} | {
     name: getattr(activations, name)(X)
@@ -85,7 +85,7 @@ def filter_shape(shape: Shape, axes: str, depthwise: bool = False) -> Shape:
 def _transposed_window(window: Window, same: bool, output_padding: Pair) -> Window:
     """Padding crops the output, and `output_padding` takes back from the crop at the far side."""
 
-    def cropped(slide: Slide, extra: int) -> Slide:
+    def cropped(slide: WindowAxis, extra: int) -> WindowAxis:
         arguments.whole("stride", slide.stride, 1, _LONGEST_TRANSPOSED_STRIDE)
         if extra >= max(slide.stride, slide.dilation):
             raise InputError(f"output_padding {output_padding} must be less than the stride or the dilation")
@@ -235,7 +235,7 @@ def _fitting(layers: Sequence[_Known]) -> int:
     return sum(held <= _KEPT_WEIGHT_BYTES for held in accumulate([len(known.weight) for known in layers]))
 
 
-_recent = Recent(_KEPT_LAYERS, _fitting)
+_recent = LruCache(_KEPT_LAYERS, _fitting)
 
 
 def _prepared(kind: type[_Prepared], weight: Array, bias: Array | None, *options: Any) -> _Prepared:

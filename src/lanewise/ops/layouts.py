@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 from lanewise.errors import InputError
 from lanewise.graph.node import FLOAT
-from lanewise.graph.sizes import Shape, ceil_div, round_up, unfixed
 from lanewise.lowering.views import Buffer, View, dense_strides
 from lanewise.ops.arguments import chosen, whole
+from lanewise.shapes.sizes import Shape, ceil_div, round_up, unfixed
 
 
 class ArrayLayout(NamedTuple):

@@ -4,13 +4,13 @@ from functools import partial
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.graph.sizes import Shape, unfixed
 from lanewise.lowering.views import Buffer, View, dense_strides
 from lanewise.ops import arguments, layouts, rearranging
 from lanewise.ops.arguments import Padding, Pair, Sides
 from lanewise.ops.convolutions import filter_shape
 from lanewise.ops.layouts import ArrayLayout
 from lanewise.ops.running import Runner, Work
+from lanewise.shapes.sizes import Shape, unfixed
 
 
 def convert_layout(

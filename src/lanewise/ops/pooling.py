@@ -4,11 +4,11 @@ from lanewise.errors import InputError
 from lanewise.graph.compositions import average_pool, ceiled
 from lanewise.graph.node import Array, Node
 from lanewise.graph.operators.spatial import Pool
-from lanewise.graph.sizes import Shape
 from lanewise.graph.window import Window
 from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair
 from lanewise.ops.running import Runner, Work, window_work
+from lanewise.shapes.sizes import Shape
 
 
 def max_pool2d(

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lanewise.graph.expression import IDENTITY
-from lanewise.graph.sizes import ceil_div, unfixed
 from lanewise.graph.window import Window
 from lanewise.kernels.patches import Patches, PatchesArguments, SlideArgument
 from lanewise.kernels.support.strided import Access, StridedArgument
@@ -14,6 +13,7 @@ from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules import sweeps
 from lanewise.lowering.rules.nests import unit_stride
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import ceil_div, unfixed
 from lanewise.targets import Target
 from lanewise.tuning import costs
 

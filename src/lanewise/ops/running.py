@@ -13,7 +13,6 @@ from lanewise.compiler.pipeline import lower, schedule
 from lanewise.compiler.programs import compile_plan
 from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
-from lanewise.graph.sizes import Shape, ceil_div, unfixed
 from lanewise.graph.window import Window
 from lanewise.lowering.calls import KernelCall
 from lanewise.lowering.rules import sweeps
@@ -26,6 +25,7 @@ from lanewise.runtime.memory import Workspaces, address_of
 from lanewise.runtime.program import Program
 from lanewise.scheduling.plan import Plan, assemble
 from lanewise.settings import host_target, thread_count
+from lanewise.shapes.sizes import Shape, ceil_div, unfixed
 from lanewise.targets import Target
 
 _MOST_PIECES = 64  # each takes a millisecond to plan

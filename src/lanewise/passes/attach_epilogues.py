@@ -12,9 +12,9 @@ from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.quantised import Integer
 from lanewise.graph.operators.rowwise import NormaliseChannels
 from lanewise.graph.operators.spatial import PIXEL_TYPES, Conv, ConvTranspose, Pool, Resample
-from lanewise.graph.sizes import same_shape
 from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
+from lanewise.shapes.sizes import same_shape
 
 # Those with the most arithmetic to hide it come first.
 _PRODUCERS = (Conv, ConvTranspose, MatMul, NormaliseChannels, Pool, OverlapAdd, Resample, Select)

@@ -12,10 +12,10 @@ from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Concat, Slice
 from lanewise.graph.operators.spatial import Conv, Resample
-from lanewise.graph.sizes import fixed
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
 from lanewise.passes.rewriting import standing_for
+from lanewise.shapes.sizes import fixed
 
 _POINTWISE = Conv(Window())
 _MOST_PARTS = 8

@@ -16,9 +16,9 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.fused import MOST_PICKS, OverlapAdd, Pick
 from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import ceil_div, fixed, round_up
 from lanewise.graph.traversal import Readers
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.shapes.sizes import ceil_div, fixed, round_up
 
 FEW_OUTPUTS = 4
 
@@ -103,13 +103,13 @@ def _overlapped(x: Node, weights: Node, biases: Node, window: Window, cell: list
     return Map(X + Y)(total, Reshape((*biases.shape, 1, 1))(biases))
 
 
-def _is_plain(slide: Slide) -> bool:
+def _is_plain(slide: WindowAxis) -> bool:
     return slide.dilation == 1 and None not in (fixed(slide.before), fixed(slide.after)) and slide.before >= 0
 
 
-def _over_cells(slide: Slide) -> Slide:
+def _over_cells(slide: WindowAxis) -> WindowAxis:
     """With only as much padding as gives the cells that are not cropped away."""
     taps = ceil_div(slide.taps, slide.stride)
     before = taps - 1 - slide.before // slide.stride
     after = ceil_div(slide.taps - slide.after, slide.stride) - 1
-    return Slide(taps, before=max(before, 0), after=max(after, 0))
+    return WindowAxis(taps, before=max(before, 0), after=max(after, 0))

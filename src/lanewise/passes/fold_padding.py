@@ -9,7 +9,7 @@ from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.spatial import Conv, Pool
 from lanewise.graph.traversal import Readers
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from lanewise.passes.rewriting import standing_for
 
 
@@ -23,7 +23,7 @@ def fold_padding(node: Node, op: Conv | Pool, readers: Readers) -> Node | None:
     if 0 in padded.inputs[0].shape:
         return None
 
-    def widened(slide: Slide, widths: tuple[int, int]) -> Slide:
+    def widened(slide: WindowAxis, widths: tuple[int, int]) -> WindowAxis:
         return slide._replace(before=slide.before + widths[0], after=slide.after + widths[1])
 
     window = Window(widened(op.window.rows, pad.widths[2]), widened(op.window.columns, pad.widths[3]))

@@ -9,7 +9,7 @@ from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from lanewise.passes.rewriting import standing_for
 
 
@@ -37,7 +37,7 @@ def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
     interleaved = Transpose((0, 3, 4, 1, 5, 2))(Reshape((outputs, *steps, depth, rows, columns))(by_phase))
     filters = Reshape((outputs, depth, rows * steps[0], columns * steps[1]))(interleaved)
     scaled = [
-        Slide(s.taps * n, s.stride * n, 1, s.before * n, s.after * n)
+        WindowAxis(s.taps * n, s.stride * n, 1, s.before * n, s.after * n)
         for s, n in zip(slides, steps, strict=True)
     ]
     return standing_for(Conv(Window(*scaled))(image, filters, bias), node, joined)

@@ -9,8 +9,8 @@ from lanewise.graph.node import Graph, Node, made_from
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Attention, Rowwise
-from lanewise.graph.sizes import fixed, kept_axis
 from lanewise.graph.traversal import computed_nodes
+from lanewise.shapes.sizes import fixed, kept_axis
 
 Needs = list[Slice | None]  # the part of each input that a node reads; None for all of it
 

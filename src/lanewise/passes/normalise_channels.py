@@ -6,9 +6,9 @@ Normalise(last axis)   becomes   Transpose -> NormaliseChannels -> Transpose
 from lanewise.graph.node import Input, Node
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.rowwise import Normalise, NormaliseChannels
-from lanewise.graph.sizes import fixed
 from lanewise.graph.traversal import Readers
 from lanewise.passes.tokens import pixels_as_rows, rows_as_pixels
+from lanewise.shapes.sizes import fixed
 
 
 def normalise_channels(node: Node, op: Normalise, readers: Readers) -> Node | None:

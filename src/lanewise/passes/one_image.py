@@ -14,8 +14,8 @@ from lanewise.graph.operators.ranking import Choice
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.operators.sampling import Sample
-from lanewise.graph.sizes import Shape, is_size, kept_axis, unfixed
 from lanewise.graph.traversal import computed_nodes
+from lanewise.shapes.sizes import Shape, is_size, kept_axis, unfixed
 
 
 def one_image(graph: Graph) -> Graph | None:

@@ -10,10 +10,10 @@ from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import PIXEL_TYPES, Resample
-from lanewise.graph.sizes import fixed, same_shape
 from lanewise.graph.traversal import Readers
 from lanewise.passes.rewriting import standing_for
 from lanewise.passes.sink_transposes import reshaped, transposed, with_rank
+from lanewise.shapes.sizes import fixed, same_shape
 
 _SAME_ORDER: tuple[int, ...] = (0, 1, 2, 3)
 _LONGEST_CHAIN = 8

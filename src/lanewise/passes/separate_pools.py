@@ -6,9 +6,9 @@ Pool(9x9)   becomes   Pool(1x9) -> Pool(9x1),   and one that covers the image be
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.operators.spatial import Pool
-from lanewise.graph.sizes import fixed
 from lanewise.graph.traversal import Readers
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.shapes.sizes import fixed
 
 _PASS_COST = 6  # of storing and reloading a pixel, in taps
 
@@ -23,4 +23,4 @@ def separate_pools(node: Node, op: Pool, readers: Readers) -> Node | None:
         return Reduce(kind, (2, 3))(x)
     if rows.taps * columns.taps <= (columns.taps + _PASS_COST) * rows.stride + rows.taps:
         return None
-    return Pool(kind, Window(rows, Slide()))(Pool(kind, Window(Slide(), columns))(x))
+    return Pool(kind, Window(rows, WindowAxis()))(Pool(kind, Window(WindowAxis(), columns))(x))

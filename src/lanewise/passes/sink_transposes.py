@@ -12,8 +12,8 @@ from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.operators.rowwise import Rowwise
-from lanewise.graph.sizes import Shape, fixed, same_shape, surely_equal
 from lanewise.graph.traversal import Readers
+from lanewise.shapes.sizes import Shape, fixed, same_shape, surely_equal
 
 Movable = Map | Conversion | Concat | Gather | Pad | Reduce | Rowwise | Slice
 

@@ -4,8 +4,8 @@ import math
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Reshape
-from lanewise.graph.sizes import Shape, same_shape
 from lanewise.passes.sink_transposes import reshaped, transposed
+from lanewise.shapes.sizes import Shape, same_shape
 
 
 def rows_as_pixels(x: Node) -> Node:

@@ -10,10 +10,10 @@ from lanewise.errors import BadValueError, ModelError, reraise_from_signal_handl
 from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import FIRST_INPUT, NOTE_BYTES
 from lanewise.graph.node import Array, DType
-from lanewise.graph.sizes import Shape
 from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import Workspaces, address_of
 from lanewise.runtime.pool import process_pool
+from lanewise.shapes.sizes import Shape
 
 # With no argument types, because ctypes takes longer to convert arguments than a small plan takes to run.
 _WalkFunction = ctypes.CFUNCTYPE(None)

@@ -9,8 +9,8 @@ import numpy as np
 from lanewise.executable.model import CompiledPlan, Template
 from lanewise.executable.table import ALIGNMENT, StepInfo
 from lanewise.graph.node import Array
-from lanewise.graph.tape import filled_in
 from lanewise.runtime.memory import address_of
+from lanewise.shapes.tape import filled_in
 
 
 class _FilledSteps(Sequence[StepInfo]):

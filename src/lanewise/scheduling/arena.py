@@ -7,9 +7,9 @@ from functools import reduce
 from typing import NamedTuple
 
 from lanewise.executable.table import ALIGNMENT
-from lanewise.graph.sizes import estimate, larger, round_up
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.steps import Step
+from lanewise.shapes.sizes import estimate, larger, round_up
 
 _LONG_LIFE = 256  # steps; looking for gaps that last longer would make planning quadratic
 

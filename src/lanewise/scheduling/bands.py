@@ -3,10 +3,10 @@
 import itertools
 
 from lanewise.executable.table import ALIGNMENT, RowBuffer
-from lanewise.graph.sizes import ceil_div, larger, round_up, smaller
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.views import Buffer, View, blocked_view
 from lanewise.scheduling.fusion import Chain
+from lanewise.shapes.sizes import ceil_div, larger, round_up, smaller
 
 
 def band_rows(chain: Chain) -> int:

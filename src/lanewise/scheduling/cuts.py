@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from lanewise.graph.sizes import ceil_div, estimate, round_up
 from lanewise.lowering.calls import Stage
+from lanewise.shapes.sizes import ceil_div, estimate, round_up
 from lanewise.tuning import costs
 from lanewise.tuning.footprints import Cut, Footprint, WorkingSet, working_set
 

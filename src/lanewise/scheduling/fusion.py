@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.graph.sizes import estimate, fixed
 from lanewise.lowering.calls import KernelCall, Stage, Sweep
 from lanewise.lowering.images import pixel_stride_of
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.cuts import cuts, footprint
 from lanewise.scheduling.widening import widened
+from lanewise.shapes.sizes import estimate, fixed
 from lanewise.tuning.chooser import Chooser
 from lanewise.tuning.footprints import Cut
 
@@ -71,4 +71,4 @@ def _divide(stages: Sequence[Stage], threads: int, cache: int, chooser: Chooser)
 
 
 def _is_short(chain: Sequence[Stage]) -> bool:
-    return sum([not stage.is_slight for stage in chain]) <= _LONGEST_CHAIN
+    return sum([not stage.is_prologue for stage in chain]) <= _LONGEST_CHAIN

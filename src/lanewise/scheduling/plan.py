@@ -21,13 +21,13 @@ from lanewise.executable.table import (
     TaskEntry,
 )
 from lanewise.graph.node import Array, DType
-from lanewise.graph.sizes import Shape, concrete, fixed, larger, round_up
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.arena import allocate
 from lanewise.scheduling.steps import Call, Step
+from lanewise.shapes.sizes import Shape, concrete, fixed, larger, round_up
 from lanewise.targets import Target
 
 

@@ -1,12 +1,12 @@
 """A stage's record, which depends on how its channels are cut and on what lives in scratch."""
 
-from lanewise.graph.sizes import round_up
 from lanewise.graph.window import POINTWISE
 from lanewise.kernels.arguments import Record
 from lanewise.kernels.support.image import Extents, Images
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.images import image_argument, rows_follow_on
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import round_up
 
 
 def stage_record(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.executable.table import NO_BUFFER, RowBuffer
-from lanewise.graph.sizes import ceil_div, estimate, fixed, smaller
 from lanewise.graph.window import POINTWISE
 from lanewise.kernels.arguments import Record
 from lanewise.kernels.kernel import Kernel
@@ -17,6 +16,7 @@ from lanewise.lowering.views import Buffer, View
 from lanewise.scheduling.bands import band_rows, row_buffer, scratch_views
 from lanewise.scheduling.fusion import Chain
 from lanewise.scheduling.records import stage_record
+from lanewise.shapes.sizes import ceil_div, estimate, fixed, smaller
 from lanewise.tuning import costs
 
 _TASKS_PER_THREAD = 8

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise.graph.node import FLOAT
-from lanewise.graph.sizes import fixed
 from lanewise.lowering.calls import Stage
+from lanewise.shapes.sizes import fixed
 
 
 def widened(chain: Sequence[Stage]) -> list[Stage]:

@@ -7,7 +7,7 @@ import numpy as np
 from lanewise.api.feeds import checked_feeds
 from lanewise.compiler.tracing import trace
 from lanewise.graph.node import Array, Graph
-from lanewise.graph.source import Fallback, Source, running_parts
+from lanewise.program.source import Fallback, Source, running_parts
 
 
 class Evaluation:

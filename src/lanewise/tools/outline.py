@@ -11,9 +11,9 @@ import tflite
 from onnx import TensorProto, helper, load_model_from_string
 
 from lanewise.errors import refusing
-from lanewise.graph.source import TensorInfo
 from lanewise.importers.tflite.signatures import Signature, signatures_of
 from lanewise.importers.tflite.tensors import TensorEntry, listed, name_of
+from lanewise.program.source import TensorInfo
 
 
 @dataclass(frozen=True)

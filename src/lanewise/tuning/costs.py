@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from lanewise.codegen.products import Product
 from lanewise.graph.expression import Expression
-from lanewise.graph.sizes import Shape, ceil_div, fixed
 from lanewise.graph.window import Window
 from lanewise.kernels.support.tiles import Tiling
+from lanewise.shapes.sizes import Shape, ceil_div, fixed
 from lanewise.tuning.footprints import Cut, Footprint, working_set
 
 # Kernels, for each vector that they write.

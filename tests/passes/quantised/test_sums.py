@@ -9,7 +9,7 @@ import pytest
 from lanewise.graph.node import INT8, UINT8
 from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from lanewise.kernels.winograd import SIZES, exact_bits
 from tests.kernels.integer_cases import extreme, integer_convolution, integer_matrices, layer, sums
 from tests.support.graphs import graph_of, square, tensor
@@ -34,7 +34,9 @@ def random_layer(seed):
     inputs, outputs = (groups * rng.choice([1, 2, 3, 4, 7, 8, 16, 18, 37]) for _ in range(2))
     most_padding = 3 if kind is Conv else 1
     slides = [
-        Slide(rng.randint(1, 3), rng.randint(1, 2), rng.randint(1, 2), *rng.choices(range(most_padding), k=2))
+        WindowAxis(
+            rng.randint(1, 3), rng.randint(1, 2), rng.randint(1, 2), *rng.choices(range(most_padding), k=2)
+        )
         for _ in range(2)
     ]
     window = rng.choice([Window(), Window(*slides), Window(*slides), square(3)])

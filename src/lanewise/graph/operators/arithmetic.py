@@ -9,7 +9,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.expression import Expression
 from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 
 ReduceKind = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
 

@@ -8,7 +8,7 @@ import numpy as np
 from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 
 MOST_PICKS = 4096  # the code of a selection grows with its channels
 

@@ -8,7 +8,7 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.node import INT32, INT64, Array, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 
 BAD_INDEX = "index {value} is out of range for an axis of {limit} elements"
 Combine = Literal["replace", "add", "mul", "max", "min"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import Array, Node, Operator
-from lanewise.graph.sizes import Shape, fixed, is_size
+from lanewise.shapes.sizes import Shape, fixed, is_size
 
 
 class Movement(Operator):

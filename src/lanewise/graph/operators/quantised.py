@@ -8,7 +8,7 @@ from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.movement import broadcast_shapes
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 
 BAD_THRESHOLD = "the threshold of intersection over union must be from 0 to 1"
 _LONGEST_ROW = 1 << 29  # the tournament over a row must have 32-bit positions

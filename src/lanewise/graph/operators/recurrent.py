@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.expression import Expression, X, Y, Z, call
 from lanewise.graph.node import FLOAT, INT32, Array, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 
 BAD_LENGTH = "a sequence's length of {value} does not lie between 0 and {limit}"
 

@@ -10,7 +10,7 @@ from lanewise.graph.expression import Expression
 from lanewise.graph.node import FLOAT, Array, Node, Operator
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import broadcast_shapes
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
 from lanewise.graph.operators.spatial import PIXEL_TYPES
-from lanewise.graph.sizes import Shape
+from lanewise.shapes.sizes import Shape
 
 
 @dataclass(frozen=True)

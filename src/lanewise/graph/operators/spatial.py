@@ -12,8 +12,8 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
 from lanewise.graph.operators.movement import Reshape, Transpose
-from lanewise.graph.sizes import Shape
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.shapes.sizes import Shape
 
 # What image kernels can move: floats, and the codes of quantised images.
 PIXEL_TYPES = (FLOAT, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
@@ -45,7 +45,7 @@ def _check_channels(x: Node, inputs: int, bias: Node, outputs: int) -> None:
         raise ModelError(f"the bias has shape {bias.shape}, but there are {outputs} output channels")
 
 
-def _tap(slide: Slide, tap: int, count: int) -> slice:
+def _tap(slide: WindowAxis, tap: int, count: int) -> slice:
     first = tap * slide.dilation
     return slice(first, first + (count - 1) * slide.stride + 1, slide.stride)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph.node import Array, DType, Node, Operator, constant
-from lanewise.graph.sizes import Shape, holds_sizes, unfixed
+from lanewise.shapes.sizes import Shape, holds_sizes, unfixed
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Tabulated(Operator):
             return np.asarray(self.function(*inputs, *self.arguments), self.element).reshape(self.extents)
 
 
-def settled(node: Node) -> Node:
+def folded(node: Node) -> Node:
     """A constant's value at once, unless it depends on the dimensions."""
     return node if node.varies else constant(node.value())
 

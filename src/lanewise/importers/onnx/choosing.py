@@ -10,20 +10,20 @@ from lanewise.graph.node import FLOAT, INT32, INT64, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Concat, Reshape, Slice
 from lanewise.graph.operators.ranking import Suppress
-from lanewise.graph.sizes import larger, smaller
-from lanewise.importers import choosing, indexing
-from lanewise.importers.decompositions import cast
+from lanewise.importers.compositions import choosing, indexing
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.compositions.shaping import axis_of
 from lanewise.importers.dtypes import ARITHMETIC, NATIVE
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import ImportRule, Rules, always, type_of
-from lanewise.importers.shaping import axis_of
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import ImportRule, Rules, always, type_of
+from lanewise.shapes.sizes import larger, smaller
 
 RULES = Rules()
 
 
 @RULES.add(
     "TopK",
-    known=(1,),
+    needs_value=(1,),
     types=ARITHMETIC | {np.dtype(np.uint64)},
     exact_types=True,
     results=lambda op, operands: [type_of(operands, 0), INT64],
@@ -47,7 +47,7 @@ def _coordinates(op: Operation, count: Node, positions: Node) -> Node:
     "NonZero",
     types=NATIVE,
     results=always(*choosing.COUNT_AND_POSITIONS),
-    counted=ImportRule(_coordinates, known=(0,), results=always(INT64)),
+    counted=ImportRule(_coordinates, needs_value=(0,), results=always(INT64)),
 )
 def non_zero(op: Operation, x: Node) -> list[Node]:
     return choosing.true_positions(x)
@@ -62,9 +62,9 @@ def _selected(op: Operation, count: Node, positions: Node, kept: Node) -> Node:
 
 @RULES.add(
     "NonMaxSuppression",
-    known=(2,),
+    needs_value=(2,),
     results=always(*choosing.COUNT_AND_POSITIONS, INT32),
-    counted=ImportRule(_selected, known=(0,), results=always(INT64)),
+    counted=ImportRule(_selected, needs_value=(0,), results=always(INT64)),
 )
 def suppress(
     op: Operation,

@@ -7,12 +7,12 @@ from functools import cached_property
 from lanewise.errors import ModelError
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import made_from
-from lanewise.importers import branches
-from lanewise.importers.loops import looping
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.subgraphs import own_names, rename
-from lanewise.importers.operation import Body, Operation
-from lanewise.importers.registry import Rules
+from lanewise.importers.parts import branches
+from lanewise.importers.parts.loops import looping
+from lanewise.importers.rules.operation import Body, Operation
+from lanewise.importers.rules.registry import Rules
 
 RULES = Rules(branches.RULES | {"If": branches.MERGE})
 

@@ -11,8 +11,8 @@ from lanewise.graph.expression import Expression, X, Y, call, truncated_quotient
 from lanewise.graph.node import FLOAT, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast
-from lanewise.importers import decompositions
-from lanewise.importers.decompositions import (
+from lanewise.importers.compositions import decompositions
+from lanewise.importers.compositions.decompositions import (
     arithmetic,
     cast,
     cast_limits,
@@ -23,8 +23,8 @@ from lanewise.importers.decompositions import (
 from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NATIVE, NUMBERS
 from lanewise.importers.onnx.half_casts import HALF
 from lanewise.importers.onnx.tensors import element_type
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Operands, Rules, always, operand, type_of
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Operands, Rules, always, operand, type_of
 
 RULES = Rules()
 _computes = partial(RULES.add, types=ARITHMETIC, folds=True, exact_types=True)
@@ -221,7 +221,7 @@ def cast_to(op: Operation, x: Node) -> Node:
     types=NATIVE,
     folds=True,
     exact_types=True,
-    measured=(1,),
+    needs_shape=(1,),
     results=lambda op, operands: [type_of(operands, 1)],
     limits={
         "other types": lambda op, operands: (
@@ -245,7 +245,7 @@ def _may_train(op: Operation, operands: Operands) -> bool:
 
 @RULES.add(
     "Dropout",
-    measured=(1,),
+    needs_shape=(1,),
     results=lambda op, operands: (FLOAT, BOOL if op.version >= 10 else FLOAT),
     limits={"training_mode": _may_train},
 )

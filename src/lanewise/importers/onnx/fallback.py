@@ -14,17 +14,17 @@ from onnx.reference import ReferenceEvaluator
 from lanewise.errors import refusing, reraise_from_signal_handler
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType
-from lanewise.importers.branches import chosen, merged_types
-from lanewise.importers.by_meaning import by_meaning
-from lanewise.importers.decompositions import computed_type
-from lanewise.importers.interpreting import Interpreted
-from lanewise.importers.locations import Beside
+from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx import corrections, sequences
 from lanewise.importers.onnx.corrections import randomness
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Operands
+from lanewise.importers.parts.branches import chosen, merged_types
+from lanewise.importers.rules.by_meaning import by_meaning
+from lanewise.importers.rules.interpreting import Interpreted
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Operands
 
 _NOT_A_TENSOR: DType = np.dtype(object)
 _RANDOM = {operator.__name__ for operator in randomness.OPERATORS}
@@ -57,7 +57,11 @@ class ReferenceInterpreter:
     """A ParsedModel's `interpret`. With no operands, it only tells whether the operator is known."""
 
     def __init__(
-        self, nodes: Mapping[str, bytes], opsets: Mapping[str, int], beside: Beside, alike: Mapping[str, str]
+        self,
+        nodes: Mapping[str, bytes],
+        opsets: Mapping[str, int],
+        beside: ExternalData,
+        alike: Mapping[str, str],
     ) -> None:
         self._alike = alike  # see ControlFlow
         self._opsets = dict(opsets)

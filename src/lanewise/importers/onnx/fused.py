@@ -7,10 +7,10 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.movement import Transpose
-from lanewise.importers.decompositions import ADD, matrix_product, swap_last
+from lanewise.importers.compositions.decompositions import ADD, matrix_product, swap_last
 from lanewise.importers.onnx import elementwise, reductions, spatial
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules
 
 RULES = Rules()
 # The attributes that a FusedConv's `activation_params` stand for.
@@ -34,7 +34,7 @@ def _same_shape_sum(x: Node, addend: Node | None) -> Node:
     return total
 
 
-@RULES.add("com.microsoft.FusedConv", known=(1, 2))
+@RULES.add("com.microsoft.FusedConv", needs_value=(1, 2))
 def convolution(
     op: Operation, x: Node, weight: Node, bias: Node | None = None, residual: Node | None = None
 ) -> Node:

@@ -10,13 +10,13 @@ from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.indexing import Combine
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
 from lanewise.graph.operators.tables import size_constant
-from lanewise.graph.sizes import Shape, ceil_div
-from lanewise.importers import indexing, shaping
-from lanewise.importers.decompositions import cast
+from lanewise.importers.compositions import indexing, shaping
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.compositions.shaping import axes_of, axis_of, integers
 from lanewise.importers.dtypes import INT64, NATIVE
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules, always
-from lanewise.importers.shaping import axes_of, axis_of, integers
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules, always
+from lanewise.shapes.sizes import Shape, ceil_div
 
 RULES = Rules()
 _moves = partial(RULES.add, types=NATIVE, folds=True)
@@ -36,27 +36,27 @@ def _required(op: Operation, name: str, tensor: Node | None) -> Shape:
     return integers(tensor) if tensor else op.integers(name)
 
 
-@_moves("Shape", measured=(0,), results=always(INT64))
+@_moves("Shape", needs_shape=(0,), results=always(INT64))
 def shape(op: Operation, x: Node) -> Node:
     return size_constant(x.shape[op.integer("start", 0) : op.integer("end", x.rank)])
 
 
-@_moves("Size", measured=(0,), results=always(INT64))
+@_moves("Size", needs_shape=(0,), results=always(INT64))
 def size(op: Operation, x: Node) -> Node:
     return Reshape(())(size_constant([math.prod(x.shape)]))
 
 
-@_moves("ConstantOfShape", known=(0,), results=lambda op, operands: [op.array("value", _ZERO).dtype])
+@_moves("ConstantOfShape", needs_value=(0,), results=lambda op, operands: [op.array("value", _ZERO).dtype])
 def constant_of_shape(op: Operation, extents: Node) -> Node:
     return Broadcast(integers(extents))(constant(op.array("value", _ZERO).reshape(())))
 
 
-@_moves("Range", known=(0, 1, 2))
+@_moves("Range", needs_value=(0, 1, 2))
 def arithmetic_range(op: Operation, start: Node, limit: Node, delta: Node) -> Node:
     return shaping.arithmetic_range(start, limit, delta)
 
 
-@_moves("Reshape", known=(1,))
+@_moves("Reshape", needs_value=(1,))
 def reshape(op: Operation, x: Node, target: Node) -> Node:
     extents = integers(target)
     if not op.integer("allowzero", 0):
@@ -73,12 +73,12 @@ def flatten(op: Operation, x: Node) -> Node:
     return Reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))(x)
 
 
-@_moves("Squeeze", known=(1,))
+@_moves("Squeeze", needs_value=(1,))
 def squeeze(op: Operation, x: Node, axes: Node | None = None) -> Node:
     return shaping.squeeze(x, listed(op, "axes", axes) or None)
 
 
-@_moves("Unsqueeze", known=(1,))
+@_moves("Unsqueeze", needs_value=(1,))
 def unsqueeze(op: Operation, x: Node, axes: Node | None = None) -> Node:
     return shaping.unsqueeze(x, _required(op, "axes", axes))
 
@@ -93,7 +93,7 @@ def concat(op: Operation, first: Node, *others: Node) -> Node:
     return shaping.concat((first, *others), op.integer("axis"))
 
 
-@_moves("Split", known=(1,))
+@_moves("Split", needs_value=(1,))
 def split(op: Operation, x: Node, sizes: Node | None = None) -> list[Node]:
     axis, count = axis_of(op.integer("axis", 0), x.rank), len(op.outputs)
     counts = listed(op, "split", sizes)
@@ -115,7 +115,7 @@ def slice_bounds(start: int, stop: int, extent: int) -> tuple[int, int | None]:
     return 0 if start < -extent else start, None if stop in _OPEN_ENDS else stop
 
 
-@_moves("Slice", known=(1, 2, 3, 4))
+@_moves("Slice", needs_value=(1, 2, 3, 4))
 def slice_axes(
     op: Operation,
     x: Node,
@@ -167,7 +167,7 @@ def _scattered(op: Operation, places: indexing.Places, x: Node, updates: Node) -
     )
 
 
-@_moves("OneHot", known=(1,), main=2)
+@_moves("OneHot", needs_value=(1,), main=2)
 def one_hot(op: Operation, indices: Node, depth: Node, values: Node) -> Node:
     (count,), (off, on) = integers(cast(depth, INT64)), shaping.split(Reshape((2,))(values), 0, (1, 1))
     return indexing.one_hot(indices, count, op.integer("axis", -1), on, off, wraps=True)
@@ -178,17 +178,17 @@ def triangle(op: Operation, x: Node, diagonal: Node | None = None) -> Node:
     return indexing.triangle(x, diagonal or constant(0, INT64), bool(op.integer("upper", 1)))
 
 
-@_moves("Expand", known=(1,))
+@_moves("Expand", needs_value=(1,))
 def expand(op: Operation, x: Node, extents: Node) -> Node:
     return Broadcast(broadcast_shapes(x.shape, integers(extents)))(x)
 
 
-@_moves("Tile", known=(1,))
+@_moves("Tile", needs_value=(1,))
 def tile(op: Operation, x: Node, repeats: Node) -> Node:
     return shaping.tile(x, integers(repeats))
 
 
-@_moves("Pad", known=(1, 3))
+@_moves("Pad", needs_value=(1, 3))
 def pad(
     op: Operation, x: Node, pads: Node | None = None, value: Node | None = None, axes: Node | None = None
 ) -> Node:

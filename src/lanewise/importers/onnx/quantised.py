@@ -9,13 +9,13 @@ from lanewise.graph.node import FLOAT, INT8, INT16, INT32, UINT8, DType, Node, O
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.quantised import Integer
-from lanewise.importers import decompositions, shaping
+from lanewise.importers.compositions import decompositions, shaping
+from lanewise.importers.compositions.quantisation import QuantParams, fitted_to_range
 from lanewise.importers.dtypes import BOOL, FLOATS, NARROW
 from lanewise.importers.onnx import elementwise, reductions, spatial
 from lanewise.importers.onnx.tensors import element_type
-from lanewise.importers.operation import Operation
-from lanewise.importers.quantisation import QuantParams, fitted_to_range
-from lanewise.importers.registry import Operands, Rules, always, type_of
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Operands, Rules, always, type_of
 
 RULES = Rules()
 _ZERO, _ONE = constant(0, UINT8), constant(1, FLOAT)
@@ -86,7 +86,7 @@ def _real_bias(bias: Node | None, input_scale: Node, weight_scale: Node) -> Node
     return bias and decompositions.MULTIPLY(bias, decompositions.MULTIPLY(input_scale, weight_scale))
 
 
-@RULES.add("QLinearConv", known=(1, 3, 4, 5, 8), types=_CODES, main=7, limits=spatial.SPATIAL)
+@RULES.add("QLinearConv", needs_value=(1, 3, 4, 5, 8), types=_CODES, main=7, limits=spatial.SPATIAL)
 def convolution(
     op: Operation,
     x: Node,
@@ -106,7 +106,7 @@ def convolution(
     )
 
 
-@RULES.add("ConvInteger", known=(1, 3), types=_BYTES, results=always(INT32), limits=spatial.PLANAR)
+@RULES.add("ConvInteger", needs_value=(1, 3), types=_BYTES, results=always(INT32), limits=spatial.PLANAR)
 def integer_convolution(
     op: Operation, x: Node, weight: Node, x_zero: Node | None = None, weight_zero: Node | None = None
 ) -> Node:

@@ -14,10 +14,8 @@ from lanewise.errors import ModelError, UnsupportedError
 from lanewise.forking import imported
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
-from lanewise.graph.source import DeclaredShapes, Source, TensorInfo
 from lanewise.importers.dtypes import INT64
-from lanewise.importers.interpreting import Interpret
-from lanewise.importers.locations import Beside
+from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx.control import ControlFlow
 from lanewise.importers.onnx.half_casts import with_half_casts
 from lanewise.importers.onnx.messages import messages
@@ -26,14 +24,16 @@ from lanewise.importers.onnx.sequences import fold_sequences
 from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor, read_weights
 from lanewise.importers.onnx.wire import ITSELF, without_weights
-from lanewise.importers.operation import Operation
-from lanewise.importers.parsed import UNDECLARED, ParsedModel
-from lanewise.importers.partition import source_of
+from lanewise.importers.parts.parsed import UNDECLARED, ParsedModel
+from lanewise.importers.parts.partition import source_of
+from lanewise.importers.rules.interpreting import Interpret
+from lanewise.importers.rules.operation import Operation
+from lanewise.program.source import DeclaredShapes, Source, TensorInfo
 from lanewise.snapshots import Contents
 
 OLDEST_OPSET = 7
 
-_ATTRIBUTES: dict[int, Callable[[messages.AttributeProto, Beside], Any]] = {
+_ATTRIBUTES: dict[int, Callable[[messages.AttributeProto, ExternalData], Any]] = {
     messages.AttributeProto.INT: lambda a, beside: a.i,
     messages.AttributeProto.INTS: lambda a, beside: tuple(a.ints[:]),
     messages.AttributeProto.FLOAT: lambda a, beside: a.f,
@@ -53,7 +53,7 @@ _CONSTANT_TYPES = {
 }
 
 
-def read_onnx(model: Contents, others: Beside, may_fall_back: bool, shapes: DeclaredShapes) -> Source:
+def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes: DeclaredShapes) -> Source:
     def beside(location: str) -> Path | Contents:
         return model if location == ITSELF else others(location)
 
@@ -135,7 +135,7 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
-def _initializers(graph: messages.GraphProto, beside: Beside) -> dict[str, Node]:
+def _initializers(graph: messages.GraphProto, beside: ExternalData) -> dict[str, Node]:
     external = [math.prod(t.dims) for t in graph.initializer if t.data_location == t.EXTERNAL]
     require_within("memory_bytes", sum(external), "the weights in other files have {} elements")
     constants = {tensor.name: read_weights(tensor, beside) for tensor in graph.initializer}
@@ -147,7 +147,7 @@ def _initializers(graph: messages.GraphProto, beside: Beside) -> dict[str, Node]
 def _operations(
     graph: messages.GraphProto,
     opsets: dict[str, int],
-    beside: Beside,
+    beside: ExternalData,
     constants: dict[str, Node],
     nodes: dict[str, bytes],
 ) -> Iterator[Operation]:

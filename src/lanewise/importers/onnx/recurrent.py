@@ -14,14 +14,14 @@ from lanewise.graph.node import INT8, INT32, UINT8, Node
 from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose
 from lanewise.graph.operators.recurrent import Cell, Recurrence
 from lanewise.graph.operators.tables import tensor_of
-from lanewise.graph.sizes import Shape
-from lanewise.importers import cells, shaping
-from lanewise.importers.decompositions import ADD, matrix_product, swap_last
+from lanewise.importers.compositions import cells, shaping
+from lanewise.importers.compositions.decompositions import ADD, matrix_product, swap_last
+from lanewise.importers.compositions.quantisation import QuantParams, fitted_to_range
 from lanewise.importers.dtypes import FLOATS
 from lanewise.importers.onnx.elementwise import ACTIVATIONS
-from lanewise.importers.operation import Operation
-from lanewise.importers.quantisation import QuantParams, fitted_to_range
-from lanewise.importers.registry import Rules
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules
+from lanewise.shapes.sizes import Shape
 
 RULES = Rules()
 _TYPES = FLOATS | {INT32}  # the lengths are integers

@@ -13,14 +13,21 @@ from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.operators.tables import size_constant
-from lanewise.graph.window import Slide, Window
-from lanewise.importers import decompositions
-from lanewise.importers.decompositions import ADD, MULTIPLY, SQUARE, SUBTRACT, reduced, swap_last
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.importers.compositions import decompositions
+from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, SQUARE, SUBTRACT, reduced, swap_last
+from lanewise.importers.compositions.shaping import (
+    axis_of,
+    distinct_axes,
+    integers,
+    running_sum,
+    sliced,
+    squeeze,
+)
 from lanewise.importers.dtypes import ARITHMETIC, INT64, NATIVE
 from lanewise.importers.onnx.movement import listed
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules, always
-from lanewise.importers.shaping import axis_of, distinct_axes, integers, running_sum, sliced, squeeze
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules, always
 
 RULES = Rules()
 _AFFINE, _OFFSET = Map(X * Y + Z), Map(X - Y * Z)
@@ -50,10 +57,10 @@ _REDUCTIONS: dict[str, Callable[[Node, tuple[int, ...]], Node]] = {
 }
 
 
-@RULES.add("ReduceMax", "ReduceMin", known=(1,), types=NATIVE, exact_types=True)
-@RULES.add("ReduceSum", "ReduceProd", known=(1,), types=ARITHMETIC, exact_types=True, folds=True)
-@RULES.add("ReduceMean", "ReduceL1", "ReduceSumSquare", known=(1,), types=ARITHMETIC, exact_types=True)
-@RULES.add(*_REDUCTIONS, known=(1,))
+@RULES.add("ReduceMax", "ReduceMin", needs_value=(1,), types=NATIVE, exact_types=True)
+@RULES.add("ReduceSum", "ReduceProd", needs_value=(1,), types=ARITHMETIC, exact_types=True, folds=True)
+@RULES.add("ReduceMean", "ReduceL1", "ReduceSumSquare", needs_value=(1,), types=ARITHMETIC, exact_types=True)
+@RULES.add(*_REDUCTIONS, needs_value=(1,))
 def reduce(op: Operation, x: Node, axes: Node | None = None) -> Node:
     everything = () if op.integer("noop_with_empty_axes", 0) else range(x.rank)
     chosen = distinct_axes(listed(op, "axes", axes) or everything, x.rank)
@@ -61,7 +68,7 @@ def reduce(op: Operation, x: Node, axes: Node | None = None) -> Node:
     return result if op.integer("keepdims", 1) else squeeze(result, chosen)
 
 
-@RULES.add("CumSum", known=(1,), types=ARITHMETIC, exact_types=True)
+@RULES.add("CumSum", needs_value=(1,), types=ARITHMETIC, exact_types=True)
 def cumulative_sum(op: Operation, x: Node, axis: Node) -> Node:
     (position,) = integers(axis)
     exclusive, reverse = (bool(op.integer(name, 0)) for name in ("exclusive", "reverse"))
@@ -167,7 +174,7 @@ def unit_norm(op: Operation, x: Node) -> Node:
 def local_response_norm(op: Operation, x: Node) -> Node:
     size = op.integer("size")
     channels_as_rows = Reshape((x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))(SQUARE(x))
-    nearby = Pool("sum", Window(rows=Slide(size).same(x.shape[1])))(channels_as_rows)
+    nearby = Pool("sum", Window(rows=WindowAxis(size).same(x.shape[1])))(channels_as_rows)
     energy = Y * (op.number("alpha", 1e-4) / size) + op.number("bias", 1.0)
     damping = call("exp", call("log", energy) * -op.number("beta", 0.75))  # quicker than an exact power
     return Map(X * damping)(x, Reshape(x.shape)(nearby))

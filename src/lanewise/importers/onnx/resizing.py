@@ -8,17 +8,17 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph import coordinates
-from lanewise.graph.coordinates import Coordinates, Filter, Rounding, Stretching
+from lanewise.graph.coordinates import Coordinates, Filter, ResizeAxis, Rounding
 from lanewise.graph.expression import X, call
 from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.sizes import larger, smaller, to_float32
-from lanewise.importers.decompositions import cast
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.compositions.resizing import Resizing, filtered
+from lanewise.importers.compositions.shaping import axes_of, integers, numbers
 from lanewise.importers.dtypes import FLOATS, NARROW
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules
-from lanewise.importers.resizing import Resizing, filtered
-from lanewise.importers.shaping import axes_of, integers, numbers
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules
+from lanewise.shapes.sizes import larger, smaller, to_float32
 
 RULES = Rules()
 _COORDINATES: dict[str, Coordinates] = {
@@ -37,13 +37,13 @@ _ROUNDINGS: dict[str, Rounding] = {
 }
 
 
-def _scaled(extent: int, scale: float) -> Stretching:
+def _scaled(extent: int, scale: float) -> ResizeAxis:
     if not 0 < scale < math.inf:
         raise ModelError(f"cannot resize by a factor of {scale}")
-    return Stretching(extent, math.floor(to_float32(to_float32(scale) * to_float32(extent))), scale)
+    return ResizeAxis(extent, math.floor(to_float32(to_float32(scale) * to_float32(extent))), scale)
 
 
-def _stretchings(op: Operation, x: Node, scales: Node | None, sizes: Node | None) -> list[Stretching]:
+def _stretchings(op: Operation, x: Node, scales: Node | None, sizes: Node | None) -> list[ResizeAxis]:
     axes = axes_of(op.integers("axes", tuple(range(x.rank))), x.rank)
     extents = [x.shape[axis] for axis in axes]
     given = [tensor for tensor in (scales, sizes) if tensor and 0 not in tensor.shape]
@@ -53,14 +53,14 @@ def _stretchings(op: Operation, x: Node, scales: Node | None, sizes: Node | None
         found = map(_scaled, extents, numbers(scales))
     else:
         targets = integers(given[0])
-        found = map(Stretching.to, extents, targets)
+        found = map(ResizeAxis.to, extents, targets)
         policy = op.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
         if policy != "stretch":
             scale = reduce(smaller if policy == "not_larger" else larger, [axis.scale for axis in found])
             rounded = [math.trunc(scale * extent + 0.5) for extent in extents]
-            found = map(Stretching, extents, rounded, [scale] * len(axes))
+            found = map(ResizeAxis, extents, rounded, [scale] * len(axes))
     changed = dict(zip(axes, found, strict=True))
-    return [changed.get(axis) or Stretching.to(extent, extent) for axis, extent in enumerate(x.shape)]
+    return [changed.get(axis) or ResizeAxis.to(extent, extent) for axis, extent in enumerate(x.shape)]
 
 
 def _whole(x: Node, dtype: DType) -> Node:
@@ -71,7 +71,7 @@ def _whole(x: Node, dtype: DType) -> Node:
     return Map(call("saturate", call("floor", X + 0.5), limits.min, limits.max), dtype)(x)
 
 
-def _filtered(op: Operation, x: Node, axes: Sequence[Stretching], convention: Coordinates) -> Node:
+def _filtered(op: Operation, x: Node, axes: Sequence[ResizeAxis], convention: Coordinates) -> Node:
     """As in Pillow and ONNX Runtime, antialiased integers go columns first, and each axis rounds."""
     cubic = op.number("cubic_coeff_a", -0.75) if op.attributes["mode"] == "cubic" else None
     antialias = bool(op.integer("antialias", 0))
@@ -88,7 +88,7 @@ def _filtered(op: Operation, x: Node, axes: Sequence[Stretching], convention: Co
 @RULES.add(
     "Resize",
     "Upsample",
-    known=(1, 2, 3),
+    needs_value=(1, 2, 3),
     types=FLOATS | NARROW,
     exact_types=True,
     limits={

@@ -15,7 +15,7 @@ from lanewise.importers.onnx import (
     sequences,
     spatial,
 )
-from lanewise.importers.registry import Rules
+from lanewise.importers.rules.registry import Rules
 
 RULES = Rules(
     attention.RULES

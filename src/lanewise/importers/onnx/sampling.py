@@ -14,14 +14,14 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv
-from lanewise.graph.operators.tables import Tabulated, ramp, settled, tensor_of
-from lanewise.graph.window import Slide, Window
-from lanewise.importers.decompositions import ADD, MULTIPLY, cast
+from lanewise.graph.operators.tables import Tabulated, folded, ramp, tensor_of
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, cast
+from lanewise.importers.compositions.shaping import check_table
 from lanewise.importers.dtypes import FLOATS, INT64
 from lanewise.importers.onnx import spatial
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules
-from lanewise.importers.shaping import check_table
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules
 
 RULES = Rules()
 _TAP_COUNTS = {"linear": 2, "bilinear": 2, "nearest": 1, "cubic": 4, "bicubic": 4}
@@ -52,7 +52,7 @@ def _extent(extent: int) -> Node:
 def _counting(count: int, axis: int, first: float = 0, step: float = 1, rank: int = 4) -> Node:
     check_table(count)
     shape = tuple([count if other == axis else 1 for other in range(rank)])
-    return settled(Tabulated(ramp, (first, step, count), shape, FLOAT)())
+    return folded(Tabulated(ramp, (first, step, count), shape, FLOAT)())
 
 
 def _within(x: Expression, low: float, high: Expression, inside: Expression, outside: float) -> Expression:
@@ -211,7 +211,7 @@ def roi_align(op: Operation, x: Node, regions: Node, images: Node) -> Node:
 
 @RULES.add(
     "DeformConv",
-    known=(1, 3),
+    needs_value=(1, 3),
     limits={"other than two spatial axes": lambda op, operands: operands[1].rank not in (None, 4)},
 )
 def deformable_convolution(
@@ -248,7 +248,7 @@ def deformable_convolution(
         rows = rows._replace(weights=MULTIPLY(rows.weights, as_rows(by_cell(mask))))
 
     met = _sampled(Sample(), Reshape((batch * groups, channels // groups, *extents))(x), rows, columns)
-    summing = Conv(Window(rows=Slide(cells, cells)), plain.groups)
+    summing = Conv(Window(rows=WindowAxis(cells, cells)), plain.groups)
     filters = Reshape((*weight.shape[:2], cells, 1))(weight)
     image = Reshape((batch, channels, height * cells, width))(met)
     return summing(image, filters, bias or filled(weight.shape[:1], 0))

@@ -16,12 +16,12 @@ from lanewise.errors import ModelError
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import Node, constant, made_from
 from lanewise.graph.operators.movement import Slice
-from lanewise.graph.sizes import ceil_div
-from lanewise.importers import shaping
+from lanewise.importers.compositions import shaping
 from lanewise.importers.dtypes import INT64, NATIVE
-from lanewise.importers.loops import looping
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules, always, type_of
+from lanewise.importers.parts.loops import looping
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules, always, type_of
+from lanewise.shapes.sizes import ceil_div
 
 RULES = Rules()
 Items = list[Callable[[], Node]]  # a piece is cut only if it is read
@@ -96,7 +96,11 @@ def _arguments(reader: Operation, nodes: Sequence[Node | None]) -> tuple[Items, 
 
 
 _reads = partial(
-    RULES.add, known=_ODD, types=NATIVE, exact_types=True, results=lambda op, operands: [type_of(operands, 0)]
+    RULES.add,
+    needs_value=_ODD,
+    types=NATIVE,
+    exact_types=True,
+    results=lambda op, operands: [type_of(operands, 0)],
 )
 
 
@@ -108,7 +112,7 @@ def item_at(op: Operation, *nodes: Node | None) -> Node:
     return items[_position(others[0], len(items), len(items) - 1)]()
 
 
-@_reads("SequenceLength", measured=_EVEN, results=always(INT64))
+@_reads("SequenceLength", needs_shape=_EVEN, results=always(INT64))
 def length(op: Operation, *nodes: Node | None) -> Node:
     return constant(len(_arguments(op, nodes)[0]), INT64)
 

@@ -12,15 +12,15 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.graph.operators.tables import Tabulated, ramp, tensor_of
-from lanewise.graph.sizes import Shape, ceil_div, larger
-from lanewise.graph.window import Slide, Window
-from lanewise.importers import indexing, volumes
-from lanewise.importers.decompositions import cast
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.importers.compositions import indexing, volumes
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.compositions.peaks import MOST_CELLS, first_peaks
+from lanewise.importers.compositions.shaping import check_table, integers
 from lanewise.importers.dtypes import FLOATS, INT64, NARROW
-from lanewise.importers.operation import Operation
-from lanewise.importers.peaks import MOST_CELLS, first_peaks
-from lanewise.importers.registry import Limit, Operands, Rules, type_of
-from lanewise.importers.shaping import check_table, integers
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Limit, Operands, Rules, type_of
+from lanewise.shapes.sizes import Shape, ceil_div, larger
 
 RULES = Rules()
 _ZERO = constant(0, FLOAT)
@@ -46,7 +46,7 @@ def _per_axis(op: Operation, name: str, default: Shape) -> Shape:
     return values
 
 
-def _slides(op: Operation, x: Node, taps: Shape) -> list[Slide]:
+def _slides(op: Operation, x: Node, taps: Shape) -> list[WindowAxis]:
     """With the explicit padding, whatever `auto_pad` says."""
     count = len(taps)
     if count > 3:
@@ -55,14 +55,14 @@ def _slides(op: Operation, x: Node, taps: Shape) -> list[Slide]:
         raise ModelError(f"a window of shape {taps} needs an input of rank {count + 2}, found {x.shape}")
     ones, pads = (1,) * count, _per_axis(op, "pads", (0, 0) * count)
     strides, dilations = _per_axis(op, "strides", ones), _per_axis(op, "dilations", ones)
-    return list(map(Slide, taps, strides, dilations, pads[:count], pads[count:]))
+    return list(map(WindowAxis, taps, strides, dilations, pads[:count], pads[count:]))
 
 
 def _auto_pad(op: Operation) -> str:
     return op.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
 
 
-def _padded_slides(op: Operation, x: Node, taps: Shape) -> list[Slide]:
+def _padded_slides(op: Operation, x: Node, taps: Shape) -> list[WindowAxis]:
     slides, mode = _slides(op, x, taps), _auto_pad(op)
     if mode == "VALID":
         slides = [slide._replace(before=0, after=0) for slide in slides]
@@ -71,7 +71,7 @@ def _padded_slides(op: Operation, x: Node, taps: Shape) -> list[Slide]:
     return slides
 
 
-def _planar(slides: Sequence[Slide]) -> Window:
+def _planar(slides: Sequence[WindowAxis]) -> Window:
     if len(slides) > 2:
         raise UnsupportedError(f"{len(slides)} spatial axes are not supported; state the kernel_shape")
     return Window(*slides) if len(slides) == 2 else Window(columns=slides[0])
@@ -97,7 +97,7 @@ def convolution_of(op: Operation, x: Node, weight: Node) -> Conv:
     return Conv(_planar(_padded_slides(op, x, _taps(op, weight))), op.integer("group", 1))
 
 
-@RULES.add("Conv", known=(1, 2), limits=SPATIAL)
+@RULES.add("Conv", needs_value=(1, 2), limits=SPATIAL)
 def convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
     bias = bias or Broadcast(weight.shape[:1])(_ZERO)
     if x.rank == 5:
@@ -106,7 +106,7 @@ def convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) 
     return shaped_like(x, convolution_of(op, x, weight)(as_image(x), as_image(weight), bias))
 
 
-@RULES.add("ConvTranspose", known=(1, 2), limits=SPATIAL)
+@RULES.add("ConvTranspose", needs_value=(1, 2), limits=SPATIAL)
 def transposed_convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
     slides, mode, groups = _slides(op, x, _taps(op, weight)), _auto_pad(op), op.integer("group", 1)
     extras = _per_axis(op, "output_padding", (0,) * len(slides))
@@ -131,7 +131,7 @@ def _ceils(op: Operation) -> bool:
     return bool(op.integer("ceil_mode", 0)) and not _auto_pad(op).startswith("SAME")
 
 
-def _pool_slides(op: Operation, x: Node) -> list[Slide]:
+def _pool_slides(op: Operation, x: Node) -> list[WindowAxis]:
     """As in ONNX Runtime, a window that overhangs the input by less than a stride gives one output."""
     declared = _padded_slides(op, x, op.integers("kernel_shape"))
     if _ceils(op):
@@ -148,13 +148,13 @@ def _pool_slides(op: Operation, x: Node) -> list[Slide]:
     return slides
 
 
-def _ceiled_slides(op: Operation, x: Node) -> list[Slide]:
+def _ceiled_slides(op: Operation, x: Node) -> list[WindowAxis]:
     """With `ceil_mode` turned into padding."""
     slides = _pool_slides(op, x)
-    return list(map(Slide.ceiled, slides, x.shape[2:])) if _ceils(op) else slides
+    return list(map(WindowAxis.ceiled, slides, x.shape[2:])) if _ceils(op) else slides
 
 
-def _pooled(x: Node, slides: Sequence[Slide], planar: Callable[[Node, Window], Node]) -> Node:
+def _pooled(x: Node, slides: Sequence[WindowAxis], planar: Callable[[Node, Window], Node]) -> Node:
     if x.rank == 5:
         return volumes.pool(x, slides, planar)
     return shaped_like(x, planar(as_image(x), _planar(slides)))
@@ -164,7 +164,7 @@ def _has_many_cells(op: Operation, operands: Operands) -> bool:
     return any(op.outputs[1:]) and math.prod(op.integers("kernel_shape", ())) > MOST_CELLS
 
 
-def _flat_indices(op: Operation, x: Node, peaks: Node, slides: Sequence[Slide]) -> Node:
+def _flat_indices(op: Operation, x: Node, peaks: Node, slides: Sequence[WindowAxis]) -> Node:
     """The index of each window's first cell, plus the distance from there to its peak."""
     spatial = range(2, x.rank)
     order = (0, 1, *(reversed(spatial) if op.integer("storage_order", 0) else spatial))
@@ -180,7 +180,7 @@ def _flat_indices(op: Operation, x: Node, peaks: Node, slides: Sequence[Slide]) 
 
     indices = cast(first_peaks(x, peaks, slides, distance), INT64)
     for axis, (slide, count, stride) in enumerate(
-        zip([Slide(), Slide(), *slides], peaks.shape, strides, strict=True)
+        zip([WindowAxis(), WindowAxis(), *slides], peaks.shape, strides, strict=True)
     ):
         shape = (count, *[1] * (x.rank - 1 - axis))
         starts = Tabulated(ramp, (-slide.before * stride, slide.stride * stride, count), shape, INT64)()
@@ -200,7 +200,7 @@ def max_pool(op: Operation, x: Node) -> list[Node]:
     return [peaks, _flat_indices(op, x, peaks, slides)] if any(op.outputs[1:]) else [peaks]
 
 
-@RULES.add("MaxUnpool", known=(2,), types=FLOATS | {INT64}, limits=SPATIAL)
+@RULES.add("MaxUnpool", needs_value=(2,), types=FLOATS | {INT64}, limits=SPATIAL)
 def max_unpool(op: Operation, x: Node, indices: Node, extents: Node | None = None) -> Node:
     if indices.shape != x.shape:
         raise ModelError(f"values of shape {x.shape} cannot have indices of shape {indices.shape}")

@@ -9,9 +9,9 @@ from lanewise.errors import ModelError, refusing
 from lanewise.forking import imported
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node
-from lanewise.importers.decompositions import cast, computed_type
+from lanewise.importers.compositions.decompositions import cast, computed_type
 from lanewise.importers.dtypes import NUMBERS
-from lanewise.importers.locations import Beside
+from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx.messages import messages
 
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
@@ -39,13 +39,13 @@ def element_type(code: int) -> DType:
     return dtype
 
 
-def read_tensor(tensor: messages.TensorProto, beside: Beside) -> Array:
+def read_tensor(tensor: messages.TensorProto, beside: ExternalData) -> Array:
     """float16 is widened."""
     stored = _stored(tensor, beside)
     return stored.astype(computed_type(stored.dtype), copy=False)
 
 
-def read_weights(tensor: messages.TensorProto, beside: Beside) -> Node:
+def read_weights(tensor: messages.TensorProto, beside: ExternalData) -> Node:
     """Large ones in float16 are widened only when they are packed."""
     stored = _stored(tensor, beside)
     dtype = computed_type(stored.dtype)
@@ -54,7 +54,7 @@ def read_weights(tensor: messages.TensorProto, beside: Beside) -> Node:
     return cast(Constant(stored)(), dtype)
 
 
-def _stored(tensor: messages.TensorProto, beside: Beside) -> Array:
+def _stored(tensor: messages.TensorProto, beside: ExternalData) -> Array:
     dtype, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {tensor.name!r} has shape {shape}")
@@ -80,7 +80,7 @@ def _listed(tensor: messages.TensorProto, dtype: DType) -> Array:
     return np.array(tensor.int32_data[:], np.int32).astype(f"u{dtype.itemsize}")
 
 
-def read_sparse_tensor(tensor: messages.SparseTensorProto, beside: Beside) -> Array:
+def read_sparse_tensor(tensor: messages.SparseTensorProto, beside: ExternalData) -> Array:
     values, indices = read_tensor(tensor.values, beside), read_tensor(tensor.indices, beside)
     shape = tuple(tensor.dims)
     check_shape(shape, values.itemsize)
@@ -92,7 +92,7 @@ def read_sparse_tensor(tensor: messages.SparseTensorProto, beside: Beside) -> Ar
     return dense
 
 
-def _external_bytes(tensor: messages.TensorProto, beside: Beside) -> bytes | memoryview:
+def _external_bytes(tensor: messages.TensorProto, beside: ExternalData) -> bytes | memoryview:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
     where = f"tensor {tensor.name!r} is stored in {location!r}"

@@ -13,13 +13,20 @@ from lanewise.graph.node import FLOAT, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Softmax
-from lanewise.importers import decompositions
-from lanewise.importers.decompositions import arithmetic, average, cast, check_same_type, reduced, swap_last
+from lanewise.importers.compositions import decompositions
+from lanewise.importers.compositions.decompositions import (
+    arithmetic,
+    average,
+    cast,
+    check_same_type,
+    reduced,
+    swap_last,
+)
+from lanewise.importers.compositions.quantisation import fitted_to_range
+from lanewise.importers.compositions.shaping import axis_of, integers, reshape, running_sum, squeeze
 from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NARROW, NATIVE
-from lanewise.importers.operation import Operation
-from lanewise.importers.quantisation import fitted_to_range
-from lanewise.importers.registry import Operands, Rules, always
-from lanewise.importers.shaping import axis_of, integers, reshape, running_sum, squeeze
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Operands, Rules, always
 
 RULES = Rules()
 
@@ -191,23 +198,23 @@ def _saturated(x: Node, dtype: DType) -> Node:
     return decompositions.where(fits, whole, constant(limits.max, dtype))
 
 
-@RULES.add("REDUCE_ANY", "REDUCE_ALL", known=(1,), types=frozenset({BOOL}))
-@RULES.add(*_REDUCTIONS, known=(1,), types=ARITHMETIC, exact_types=True, folds=True)
-@RULES.add("MEAN", known=(1,), types=ARITHMETIC, exact_types=True)
+@RULES.add("REDUCE_ANY", "REDUCE_ALL", needs_value=(1,), types=frozenset({BOOL}))
+@RULES.add(*_REDUCTIONS, needs_value=(1,), types=ARITHMETIC, exact_types=True, folds=True)
+@RULES.add("MEAN", needs_value=(1,), types=ARITHMETIC, exact_types=True)
 def reduction(op: Operation, x: Node, axes: Node) -> Node:
     chosen = tuple(sorted({axis_of(axis, x.rank) for axis in integers(axes)}))
     result = average(x, chosen) if op.kind == "MEAN" else reduced(_REDUCTIONS[op.kind], x, chosen)
     return result if op.integer("KeepDims", 0) else squeeze(result, chosen)
 
 
-@RULES.add("CUMSUM", known=(1,), types=ARITHMETIC, exact_types=True)
+@RULES.add("CUMSUM", needs_value=(1,), types=ARITHMETIC, exact_types=True)
 def cumulative_sum(op: Operation, x: Node, axis: Node) -> Node:
     (position,) = integers(axis)
     exclusive, reverse = (bool(op.integer(name, 0)) for name in ("Exclusive", "Reverse"))
     return running_sum(x, axis_of(position, x.rank), exclusive, reverse)
 
 
-@RULES.add("ARG_MAX", "ARG_MIN", known=(1,), types=NATIVE, results=declared)
+@RULES.add("ARG_MAX", "ARG_MIN", needs_value=(1,), types=NATIVE, results=declared)
 def find_best(op: Operation, x: Node, axis: Node) -> Node:
     axes = tuple([axis_of(position, x.rank) for position in integers(axis)])
     return cast(

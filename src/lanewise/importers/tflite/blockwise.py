@@ -10,9 +10,9 @@ from flatbuffers.table import Table
 from lanewise.errors import ModelError
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import FLOAT, Array, Node, constant
-from lanewise.graph.sizes import Shape, ceil_div
-from lanewise.importers.quantisation import QuantParams
+from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.tflite.tensors import listed
+from lanewise.shapes.sizes import Shape, ceil_div
 
 # The fields of the schema's table BlockwiseQuantization, which the `tflite` package does not have.
 _SCALES_SLOT, _ZERO_POINTS_SLOT, _BLOCK_SIZE_SLOT, _BLOCK_SHAPE_SLOT = 4, 6, 8, 10

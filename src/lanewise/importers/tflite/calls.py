@@ -12,10 +12,10 @@ import tflite
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import made_from
-from lanewise.importers import branches
-from lanewise.importers.loops import looping
-from lanewise.importers.operation import Body, Operation
-from lanewise.importers.registry import Rules
+from lanewise.importers.parts import branches
+from lanewise.importers.parts.loops import looping
+from lanewise.importers.rules.operation import Body, Operation
+from lanewise.importers.rules.registry import Rules
 
 RULES = Rules(branches.RULES | {"IF": branches.MERGE})
 CALLS = ("STABLEHLO_COMPOSITE", "IF", "WHILE")

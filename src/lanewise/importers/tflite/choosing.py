@@ -6,19 +6,19 @@ from lanewise.graph.node import FLOAT, INT32, INT64, Node
 from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.operators.movement import Pad, Reshape
 from lanewise.graph.operators.ranking import Suppress
-from lanewise.graph.sizes import smaller
-from lanewise.importers import choosing, indexing
-from lanewise.importers.decompositions import cast, scalar
+from lanewise.importers.compositions import choosing, indexing
+from lanewise.importers.compositions.decompositions import cast, scalar
 from lanewise.importers.dtypes import ARITHMETIC, NATIVE
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import ImportRule, Operands, Rules, always, operand, type_of
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import ImportRule, Operands, Rules, always, operand, type_of
+from lanewise.shapes.sizes import smaller
 
 RULES = Rules()
 
 
 @RULES.add(
     "TOPK_V2",
-    known=(1,),
+    needs_value=(1,),
     types=ARITHMETIC,
     exact_types=True,
     results=lambda op, operands: [type_of(operands, 0), op.attributes["last type"]],
@@ -40,7 +40,7 @@ def _coordinates(op: Operation, count: Node, positions: Node) -> Node:
     "WHERE",
     types=NATIVE,
     results=always(*choosing.COUNT_AND_POSITIONS),
-    counted=ImportRule(_coordinates, known=(0,), results=always(INT64)),
+    counted=ImportRule(_coordinates, needs_value=(0,), results=always(INT64)),
 )
 def non_zero(op: Operation, x: Node) -> list[Node]:
     return choosing.true_positions(x)
@@ -51,9 +51,12 @@ def _is_soft(op: Operation, operands: Operands) -> bool:
     return not (sigma and sigma.constant and scalar(sigma.constant) == 0)
 
 
-@RULES.add("NON_MAX_SUPPRESSION_V4", known=(2,), results=always(INT32, INT32))
+@RULES.add("NON_MAX_SUPPRESSION_V4", needs_value=(2,), results=always(INT32, INT32))
 @RULES.add(
-    "NON_MAX_SUPPRESSION_V5", known=(2,), results=always(INT32, FLOAT, INT32), limits={"soft NMS": _is_soft}
+    "NON_MAX_SUPPRESSION_V5",
+    needs_value=(2,),
+    results=always(INT32, FLOAT, INT32),
+    limits={"soft NMS": _is_soft},
 )
 def suppress(
     op: Operation,

@@ -11,11 +11,11 @@ from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.ranking import Suppress, TopPositions
-from lanewise.graph.sizes import smaller
-from lanewise.importers import choosing, indexing
-from lanewise.importers.decompositions import cast
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules, always
+from lanewise.importers.compositions import choosing, indexing
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules, always
+from lanewise.shapes.sizes import smaller
 
 RULES = Rules()
 _LONGEST_OPTIONS = 4096  # bytes

@@ -7,7 +7,7 @@ after:   one convolution that also takes the blocks, paddings and crops of the o
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lanewise.importers.operation import Operation
+from lanewise.importers.rules.operation import Operation
 
 DILATED = "(dilated convolution)"
 

@@ -9,10 +9,10 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.limits import applying, check_shape, in_force
 from lanewise.graph.node import FLOAT, INT32, Array, DType
-from lanewise.importers.by_meaning import by_meaning
-from lanewise.importers.interpreting import Interpreted
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Operands, type_of
+from lanewise.importers.rules.by_meaning import by_meaning
+from lanewise.importers.rules.interpreting import Interpreted
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Operands, type_of
 from lanewise.importers.tflite import movement
 from lanewise.importers.tflite.quantised import ROUNDING_RULES
 

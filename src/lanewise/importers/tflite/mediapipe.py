@@ -7,16 +7,16 @@ import numpy as np
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph import coordinates
-from lanewise.graph.coordinates import Stretching
+from lanewise.graph.coordinates import ResizeAxis
 from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, Array, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.operators.tables import Tabulated
-from lanewise.importers.operation import Operation
-from lanewise.importers.peaks import first_peaks
-from lanewise.importers.registry import Rules
-from lanewise.importers.resizing import TO_NHWC, Resizing
+from lanewise.importers.compositions.peaks import first_peaks
+from lanewise.importers.compositions.resizing import TO_NHWC, Resizing
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite import spatial
 from lanewise.importers.tflite.arithmetic import activated
 
@@ -35,7 +35,7 @@ def _with_options(op: Operation, names: tuple[str, ...]) -> Operation:
     return replace(op, attributes=options | {"Padding": options["Padding"] - 1})
 
 
-@RULES.add("CUSTOM 'Convolution2DTransposeBias'", known=(1, 2))
+@RULES.add("CUSTOM 'Convolution2DTransposeBias'", needs_value=(1, 2))
 def transposed_convolution(op: Operation, x: Node, weight: Node, bias: Node) -> Node:
     op = _with_options(op, _STRIDES)
     strides = op.integer("StrideH"), op.integer("StrideW")
@@ -70,7 +70,7 @@ def max_unpool(op: Operation, x: Node, indices: Node) -> Node:
     if x.shape != indices.shape:
         raise ModelError(f"values of shape {x.shape} cannot have indices of shape {indices.shape}")
     extents = spatial.image_of(x).shape[2:]
-    axes = [Stretching(extent, extent * count, count) for extent, count in zip(extents, taps, strict=True)]
+    axes = [ResizeAxis(extent, extent * count, count) for extent, count in zip(extents, taps, strict=True)]
     resizing = Resizing(coordinates.tf_half_pixel_for_nn, np.floor)
     values, named = (resizing.image(spatial.image_of(tensor), *axes) for tensor in (x, indices))
     cells = Tabulated(_cells, (*extents, *taps), (1, 1, *values.shape[2:]), FLOAT)()

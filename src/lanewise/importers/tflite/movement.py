@@ -8,15 +8,15 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import INT32, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Slice, Transpose
 from lanewise.graph.operators.tables import size_constant
-from lanewise.graph.sizes import fixed
-from lanewise.importers import indexing, shaping
-from lanewise.importers.decompositions import cast
+from lanewise.importers.compositions import indexing, shaping
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.compositions.resizing import TO_NCHW, TO_NHWC
+from lanewise.importers.compositions.shaping import axes_of, axis_of, integers
 from lanewise.importers.dtypes import NATIVE
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Operands, Rules, always, operand
-from lanewise.importers.resizing import TO_NCHW, TO_NHWC
-from lanewise.importers.shaping import axes_of, axis_of, integers
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Operands, Rules, always, operand
 from lanewise.importers.tflite.arithmetic import activated, declared
+from lanewise.shapes.sizes import fixed
 
 RULES = Rules()
 _moves = partial(RULES.add, types=NATIVE, folds=True)
@@ -36,37 +36,37 @@ def _only(x: Node) -> int:
     return integers(x)[0]
 
 
-@_moves("SHAPE", measured=(0,), results=declared)
+@_moves("SHAPE", needs_shape=(0,), results=declared)
 def shape(op: Operation, x: Node) -> Node:
     return cast(size_constant(x.shape), declared(op)[0])
 
 
-@_moves("RANK", measured=(0,), results=always(INT32))
+@_moves("RANK", needs_shape=(0,), results=always(INT32))
 def rank(op: Operation, x: Node) -> Node:
     return constant(x.rank, INT32)
 
 
-@_moves("ZEROS_LIKE", measured=(0,))
+@_moves("ZEROS_LIKE", needs_shape=(0,))
 def zeros_like(op: Operation, x: Node) -> Node:
     return Broadcast(x.shape)(constant(0, x.dtype))
 
 
-@_moves("FILL", known=(0,), main=1)
+@_moves("FILL", needs_value=(0,), main=1)
 def fill(op: Operation, extents: Node, value: Node) -> Node:
     return Broadcast(integers(extents))(value)
 
 
-@_moves("BROADCAST_TO", known=(1,))
+@_moves("BROADCAST_TO", needs_value=(1,))
 def broadcast(op: Operation, x: Node, extents: Node) -> Node:
     return Broadcast(integers(extents))(x)
 
 
-@_moves("RANGE", known=(0, 1, 2))
+@_moves("RANGE", needs_value=(0, 1, 2))
 def arithmetic_range(op: Operation, start: Node, limit: Node, delta: Node) -> Node:
     return shaping.arithmetic_range(start, limit, delta)
 
 
-@_moves("RESHAPE", known=(1,))
+@_moves("RESHAPE", needs_value=(1,))
 def reshape(op: Operation, x: Node, target: Node | None = None) -> Node:
     if target and target.rank == 1:
         return shaping.reshape(x, integers(target))
@@ -79,12 +79,12 @@ def squeeze(op: Operation, x: Node) -> Node:
     return shaping.squeeze(x, op.integers("SqueezeDims", ()) or None)
 
 
-@_moves("EXPAND_DIMS", known=(1,))
+@_moves("EXPAND_DIMS", needs_value=(1,))
 def expand_dims(op: Operation, x: Node, axis: Node) -> Node:
     return shaping.unsqueeze(x, [_only(axis)])
 
 
-@_moves("TRANSPOSE", known=(1,))
+@_moves("TRANSPOSE", needs_value=(1,))
 def transpose(op: Operation, x: Node, order: Node) -> Node:
     return Transpose(axes_of(integers(order), x.rank))(x)
 
@@ -106,13 +106,13 @@ def unpack(op: Operation, x: Node) -> list[Node]:
     return [shaping.squeeze(part, [axis]) for part in shaping.split(x, axis, [1] * len(op.outputs))]
 
 
-@_moves("SPLIT", known=(0,), main=1)
+@_moves("SPLIT", needs_value=(0,), main=1)
 def split_evenly(op: Operation, axis: Node, x: Node) -> list[Node]:
     position, count = axis_of(_only(axis), x.rank), len(op.outputs)
     return shaping.split(x, position, [x.shape[position] // count] * count)
 
 
-@_moves("SPLIT_V", known=(1, 2))
+@_moves("SPLIT_V", needs_value=(1, 2))
 def split(op: Operation, x: Node, sizes: Node, axis: Node) -> list[Node]:
     position, counts = axis_of(_only(axis), x.rank), integers(sizes)
     rest = x.shape[position] - sum(counts) - 1
@@ -125,7 +125,7 @@ def _spared_starts(op: Operation, operands: Operands) -> tuple[int, ...]:
     return (1,) if sizes and sizes.constant and -1 not in integers(sizes.constant) else ()
 
 
-@_moves("SLICE", known=(1, 2), spared=_spared_starts)
+@_moves("SLICE", needs_value=(1, 2), may_be_dynamic=_spared_starts)
 def slice_block(op: Operation, x: Node, starts: Node, sizes: Node) -> Node:
     if not starts.is_constant:
         return indexing.block(x, starts, integers(sizes), clamps=False).take(x, wraps=False)
@@ -158,7 +158,7 @@ def _spared_bounds(op: Operation, operands: Operands) -> tuple[int, ...]:
     return () if any(_has_bounds(op, i) for i in range(len(integers(steps.constant)))) else (1, 2)
 
 
-@_moves("STRIDED_SLICE", known=(1, 2, 3), spared=_spared_bounds)
+@_moves("STRIDED_SLICE", needs_value=(1, 2, 3), may_be_dynamic=_spared_bounds)
 def strided_slice(op: Operation, x: Node, starts: Node, stops: Node, steps: Node) -> Node:
     if not starts.shape == stops.shape == steps.shape or steps.rank != 1:
         raise ModelError("starts, stops and steps must be lists of one length")
@@ -185,7 +185,7 @@ def strided_slice(op: Operation, x: Node, starts: Node, stops: Node, steps: Node
     return x
 
 
-@_moves("REVERSE_V2", known=(1,))
+@_moves("REVERSE_V2", needs_value=(1,))
 def reverse(op: Operation, x: Node, axes: Node) -> Node:
     for axis in axes_of(integers(axes), x.rank):
         x = shaping.sliced(x, axis, None, None, -1)
@@ -211,28 +211,28 @@ def look_up(op: Operation, indices: Node, table: Node) -> Node:
     return indexing.gather(table, axis_of(0, table.rank), indices, wraps=False)
 
 
-@_moves("SCATTER_ND", known=(2,), main=1, exact_types=True)
+@_moves("SCATTER_ND", needs_value=(2,), main=1, exact_types=True)
 def scatter_coordinates(op: Operation, indices: Node, updates: Node, extents: Node) -> Node:
     zeros = Broadcast(integers(extents))(constant(0, updates.dtype))
     return indexing.coordinates(zeros, indices).scatter(zeros, updates, "add", wraps=False)
 
 
-@_moves("ONE_HOT", known=(1,), main=2)
+@_moves("ONE_HOT", needs_value=(1,), main=2)
 def one_hot(op: Operation, indices: Node, depth: Node, on: Node, off: Node) -> Node:
     return indexing.one_hot(indices, _only(depth), op.integer("Axis", 0), on, off, wraps=False)
 
 
-@_moves("TILE", known=(1,))
+@_moves("TILE", needs_value=(1,))
 def tile(op: Operation, x: Node, repeats: Node) -> Node:
     return shaping.tile(x, integers(repeats))
 
 
-@_moves("PAD", "PADV2", known=(1,))
+@_moves("PAD", "PADV2", needs_value=(1,))
 def pad(op: Operation, x: Node, widths: Node, value: Node | None = None) -> Node:
     return shaping.pad_with(x, pairs(widths), value) if value else shaping.pad(x, pairs(widths))
 
 
-@_moves("MIRROR_PAD", known=(1,))
+@_moves("MIRROR_PAD", needs_value=(1,))
 def mirror_pad(op: Operation, x: Node, widths: Node) -> Node:
     mode = "symmetric" if op.integer("Mode", 0) else "reflect"
     cells = pairs(widths)
@@ -258,7 +258,7 @@ def _margins(x: Node, widths: Sequence[tuple[int, int]]) -> list[tuple[int, int]
     return [(0, 0), *widths, *[(0, 0)] * (x.rank - 1 - len(widths))]
 
 
-@_moves("SPACE_TO_BATCH_ND", known=(1, 2))
+@_moves("SPACE_TO_BATCH_ND", needs_value=(1, 2))
 def space_to_batch(op: Operation, x: Node, block: Node, paddings: Node) -> Node:
     sizes, widths = checked_block(x, block, paddings)
     x, count = shaping.pad(x, _margins(x, widths)), len(sizes)
@@ -269,7 +269,7 @@ def space_to_batch(op: Operation, x: Node, block: Node, paddings: Node) -> Node:
     return shaping.shuffled(x, extents, order, (batch * math.prod(sizes), *coarse, *rest))
 
 
-@_moves("BATCH_TO_SPACE_ND", known=(1, 2))
+@_moves("BATCH_TO_SPACE_ND", needs_value=(1, 2))
 def batch_to_space(op: Operation, x: Node, block: Node, crops: Node) -> Node:
     sizes, widths = checked_block(x, block, crops)
     batch, count = x.shape[0] // math.prod(sizes), len(sizes)

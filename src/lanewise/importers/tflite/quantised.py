@@ -8,14 +8,14 @@ import tflite
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT8, Node
-from lanewise.graph.source import TensorInfo
-from lanewise.importers.decompositions import MULTIPLY
+from lanewise.importers.compositions.decompositions import MULTIPLY
+from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.dtypes import EXACT, FLOAT16, NATIVE
-from lanewise.importers.operation import Operation
-from lanewise.importers.quantisation import QuantParams
-from lanewise.importers.registry import Rules, always
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules, always
 from lanewise.importers.tflite import movement
 from lanewise.importers.tflite.tensors import TensorEntry
+from lanewise.program.source import TensorInfo
 
 ROUNDING_RULES = Rules()
 

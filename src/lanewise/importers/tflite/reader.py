@@ -17,12 +17,11 @@ from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, require_within
 from lanewise.graph.node import FLOAT, Array, Constant, Node, constant, made_from
 from lanewise.graph.operators.movement import Broadcast
-from lanewise.graph.source import DeclaredShapes, Source, TensorInfo
-from lanewise.importers.decompositions import computed_type
-from lanewise.importers.operation import Body, Operation
-from lanewise.importers.parsed import ParsedModel
-from lanewise.importers.partition import source_of
-from lanewise.importers.registry import Rules
+from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.importers.parts.parsed import ParsedModel
+from lanewise.importers.parts.partition import source_of
+from lanewise.importers.rules.operation import Body, Operation
+from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite import calls, fallback
 from lanewise.importers.tflite.blockwise import blockwise_values
 from lanewise.importers.tflite.dilations import fold_dilations
@@ -37,6 +36,7 @@ from lanewise.importers.tflite.recurrent import LSTM, with_lstm_grids
 from lanewise.importers.tflite.rules import RULES
 from lanewise.importers.tflite.signatures import APART, chosen_signature, unique_name, with_outputs_named
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
+from lanewise.program.source import DeclaredShapes, Source, TensorInfo
 from lanewise.snapshots import Contents
 
 _BUILTIN_CODE_SLOT = 10

@@ -14,11 +14,11 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose
 from lanewise.graph.operators.recurrent import Cell, Recurrence, Substep
 from lanewise.graph.operators.tables import tensor_of
-from lanewise.importers import cells
-from lanewise.importers.decompositions import ADD, MULTIPLY, matrix_product, swap_last
-from lanewise.importers.operation import Operation
-from lanewise.importers.quantisation import QuantParams
-from lanewise.importers.registry import Operands, Rules
+from lanewise.importers.compositions import cells
+from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, matrix_product, swap_last
+from lanewise.importers.compositions.quantisation import QuantParams
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Operands, Rules
 from lanewise.importers.tflite.tensors import TensorEntry
 
 RULES = Rules()

@@ -1,6 +1,6 @@
 """Every TFLite operator that is native."""
 
-from lanewise.importers.registry import Rules
+from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite import (
     arithmetic,
     calls,

@@ -7,7 +7,7 @@ import tflite
 
 from lanewise.errors import InputError, ModelError
 from lanewise.graph.limits import require_within
-from lanewise.graph.source import Part, Source, Subgraph
+from lanewise.program.source import Part, Source, Subgraph
 
 APART = "#output "  # before the name of an output, for as long as it must differ from an input's
 

@@ -6,25 +6,25 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import average_pool
-from lanewise.graph.coordinates import Stretching, TfliteCoordinates, round_half_up
+from lanewise.graph.coordinates import ResizeAxis, TfliteCoordinates, round_half_up
 from lanewise.graph.expression import X, call
 from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
-from lanewise.graph.sizes import Shape, larger
-from lanewise.graph.window import Slide, Window
-from lanewise.importers import shaping, volumes
-from lanewise.importers.decompositions import SQUARE, cast
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.importers.compositions import shaping, volumes
+from lanewise.importers.compositions.decompositions import SQUARE, cast
+from lanewise.importers.compositions.quantisation import QuantParams
+from lanewise.importers.compositions.resizing import TO_NCHW, TO_NHWC, Resizing
+from lanewise.importers.compositions.shaping import integers
 from lanewise.importers.dtypes import FLOATS, NARROW
-from lanewise.importers.operation import Operation
-from lanewise.importers.quantisation import QuantParams
-from lanewise.importers.registry import Rules
-from lanewise.importers.resizing import TO_NCHW, TO_NHWC, Resizing
-from lanewise.importers.shaping import integers
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite.arithmetic import activated, layer_input
 from lanewise.importers.tflite.dilations import DILATED
 from lanewise.importers.tflite.movement import batch_to_space, checked_block, space_to_batch
+from lanewise.shapes.sizes import Shape, larger
 
 RULES = Rules()
 _ZERO = constant(0, FLOAT)
@@ -44,12 +44,12 @@ def is_same(op: Operation) -> bool:
     return op.integer("Padding") == 0
 
 
-def _slides(op: Operation, taps: Shape, extents: Shape) -> list[Slide]:
+def _slides(op: Operation, taps: Shape, extents: Shape) -> list[WindowAxis]:
     slides = [
-        Slide(size, op.integer(f"Stride{axis}"), op.integer(f"Dilation{axis}Factor", 1))
+        WindowAxis(size, op.integer(f"Stride{axis}"), op.integer(f"Dilation{axis}Factor", 1))
         for axis, size in zip("DHW"[-len(taps) :], taps, strict=True)
     ]
-    return list(map(Slide.same, slides, extents)) if is_same(op) else slides
+    return list(map(WindowAxis.same, slides, extents)) if is_same(op) else slides
 
 
 def filter_size(weight: Node) -> Shape:
@@ -58,7 +58,7 @@ def filter_size(weight: Node) -> Shape:
     return weight.shape[1:3]
 
 
-def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slides: list[Slide]) -> Node:
+def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slides: list[WindowAxis]) -> Node:
     channels = int(image.shape[1])
     if op.kind == "DEPTHWISE_CONV_2D":
         weight, groups = _LAST_AXIS_FIRST(weight), channels
@@ -69,13 +69,13 @@ def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slide
     return TO_NHWC(activated(op, conv(image, weight, bias or Broadcast(weight.shape[:1])(_ZERO))))
 
 
-@RULES.add("CONV_2D", "DEPTHWISE_CONV_2D", known=(1, 2))
+@RULES.add("CONV_2D", "DEPTHWISE_CONV_2D", needs_value=(1, 2))
 def convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
     image = layer_input(op, image_of(x), (1, 2, 3))
     return _convolve(op, image, weight, bias, _slides(op, filter_size(weight), image.shape[2:]))
 
 
-@RULES.add(DILATED, known=(1, 2, 3, 4, 5, 6))
+@RULES.add(DILATED, needs_value=(1, 2, 3, 4, 5, 6))
 def dilated_convolution(
     op: Operation,
     x: Node,
@@ -102,14 +102,14 @@ def dilated_convolution(
         if (extent + sum(pad)) % size:
             raise ModelError(f"{extent} pixels padded by {pad} do not divide into blocks of {size}")
         margins = slide.before * size + pad[0] - cut[0], slide.after * size + pad[1] - cut[1]
-        slides.append(Slide(slide.taps, 1, slide.dilation * size, *[larger(m, 0) for m in margins]))
+        slides.append(WindowAxis(slide.taps, 1, slide.dilation * size, *[larger(m, 0) for m in margins]))
         trims.append((min(0, margins[0]), min(0, margins[1])))
         if extent + sum(trims[-1]) < 1:  # only results that read nothing but padding are kept
             return as_spelled()
     return _convolve(op, shaping.pad(image, trims), weight, bias, slides)
 
 
-def _cropping(forward: list[Slide], extents: Shape, size: Shape) -> list[Slide]:
+def _cropping(forward: list[WindowAxis], extents: Shape, size: Shape) -> list[WindowAxis]:
     """The slides of a transposed convolution whose result has this `size`."""
     slides = []
     for slide, extent, wanted in zip(forward, extents, size, strict=True):
@@ -126,7 +126,7 @@ def spread(op: Operation, x: Node, weight: Node, bias: Node | None, size: Shape)
     return TO_NHWC(activated(op, ConvTranspose(Window(*slides))(image, _LAST_AXIS_FIRST(weight), bias)))
 
 
-@RULES.add("TRANSPOSE_CONV", known=(0, 1, 3), main=2)
+@RULES.add("TRANSPOSE_CONV", needs_value=(0, 1, 3), main=2)
 def transposed_convolution(
     op: Operation, shape: Node, weight: Node, x: Node, bias: Node | None = None
 ) -> Node:
@@ -135,7 +135,7 @@ def transposed_convolution(
     return spread(op, x, weight, bias, integers(shape)[1:3])
 
 
-def _volume_slides(op: Operation, x: Node, weight: Node, extents: Shape) -> list[Slide]:
+def _volume_slides(op: Operation, x: Node, weight: Node, extents: Shape) -> list[WindowAxis]:
     if x.rank != 5 or weight.rank != 5 or len(extents) != 3:
         raise ModelError(
             f"expected an input and weights of rank 5, found shapes {x.shape} and {weight.shape}"
@@ -143,14 +143,14 @@ def _volume_slides(op: Operation, x: Node, weight: Node, extents: Shape) -> list
     return _slides(op, weight.shape[:3], extents)
 
 
-@RULES.add("CONV_3D", known=(1, 2))
+@RULES.add("CONV_3D", needs_value=(1, 2))
 def volume_convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
     slides, bias = _volume_slides(op, x, weight, x.shape[1:4]), bias or Broadcast(weight.shape[4:])(_ZERO)
     y = volumes.convolution(_TO_NCDHW(x), _VOLUME_FILTERS(weight), bias, slides, groups=1)
     return _TO_NCDHW.inverse()(activated(op, y))
 
 
-@RULES.add("CONV_3D_TRANSPOSE", known=(0, 1, 3), main=2)
+@RULES.add("CONV_3D_TRANSPOSE", needs_value=(0, 1, 3), main=2)
 def transposed_volume_convolution(
     op: Operation, shape: Node, weight: Node, x: Node, bias: Node | None = None
 ) -> Node:
@@ -191,8 +191,8 @@ def pool(op: Operation, x: Node) -> Node:
     return TO_NHWC(activated(op, pooled))
 
 
-@RULES.add("RESIZE_NEAREST_NEIGHBOR", known=(1,), types=FLOATS | NARROW)
-@RULES.add("RESIZE_BILINEAR", known=(1,), types=FLOATS | NARROW, exact_types=True)
+@RULES.add("RESIZE_NEAREST_NEIGHBOR", needs_value=(1,), types=FLOATS | NARROW)
+@RULES.add("RESIZE_BILINEAR", needs_value=(1,), types=FLOATS | NARROW, exact_types=True)
 def resize(op: Operation, x: Node, size: Node) -> Node:
     corners, centres = op.integer("AlignCorners", 0), op.integer("HalfPixelCenters", 0)
     linear = op.kind == "RESIZE_BILINEAR"
@@ -203,7 +203,7 @@ def resize(op: Operation, x: Node, size: Node) -> Node:
     is_signed = x.dtype.kind == "i" or op.attributes.get("signed codes", False)
     coordinates = TfliteCoordinates(bool(corners), bool(centres), linear, fixed_point=linear and is_signed)
     resizing = Resizing(coordinates, None if linear else rounding)
-    resized = resizing.image(image, *map(Stretching.to, image.shape[2:], integers(size)))
+    resized = resizing.image(image, *map(ResizeAxis.to, image.shape[2:], integers(size)))
     if resized.dtype != x.dtype:  # plain integers, whose halves round away from zero
         resized = Map(X + call("where", call("less", X, 0), -0.5, 0.5), x.dtype)(resized)
     return TO_NHWC(resized)

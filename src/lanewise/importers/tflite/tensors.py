@@ -10,10 +10,10 @@ import tflite
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, check_shape
 from lanewise.graph.node import FLOAT, Array, DType, Node, constant
-from lanewise.graph.sizes import Shape, ceil_div
-from lanewise.importers.decompositions import cast, computed_type
+from lanewise.importers.compositions.decompositions import cast, computed_type
+from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.dtypes import NARROW
-from lanewise.importers.quantisation import QuantParams
+from lanewise.shapes.sizes import Shape, ceil_div
 
 _NUMBERS = ("float16", "float32", "float64", "complex64", "bool", "int8", "int16", "int32", "int64")
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")

@@ -10,9 +10,9 @@ from typing import Any, Generic, NamedTuple
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.graph.node import FLOAT, DType
-from lanewise.graph.sizes import ceil_div
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.shapes.sizes import ceil_div
 
 _LONG_FORMULA, _INTERLEAVED_PIXELS = 8, 7
 

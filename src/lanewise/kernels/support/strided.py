@@ -7,9 +7,9 @@ from lanewise.codegen.builder import Carried
 from lanewise.codegen.transpose import load_transposed, transpose
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.node import DType
-from lanewise.graph.sizes import fixed
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
+from lanewise.shapes.sizes import fixed
 
 FEW_CHANNELS = 4  # up to this many interleaved channels take a few shuffles, not a whole transpose
 

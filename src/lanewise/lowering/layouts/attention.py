@@ -4,9 +4,9 @@ import math
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.rowwise import Attention
-from lanewise.graph.sizes import Shape, fixed
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import View, blocked_view, dense_strides, plain_view
+from lanewise.shapes.sizes import Shape, fixed
 
 
 def attention(site: Site, op: Attention) -> NodeViews:

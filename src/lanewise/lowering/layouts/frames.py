@@ -3,10 +3,10 @@
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Concat, Pad
 from lanewise.graph.operators.spatial import PIXEL_TYPES
-from lanewise.graph.sizes import fixed
 from lanewise.lowering.layouts.images import can_select, image
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import View, blocked_view, plain_view
+from lanewise.shapes.sizes import fixed
 
 
 def frame(site: Site, op: Concat | Pad) -> NodeViews:

@@ -4,11 +4,11 @@ from lanewise.graph.node import Node
 from lanewise.graph.operators.fused import MOST_PICKS, Fused
 from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.spatial import PIXEL_TYPES, Resample
-from lanewise.graph.sizes import fixed
 from lanewise.kernels.support.strided import FEW_CHANNELS
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import plain_view
+from lanewise.shapes.sizes import fixed
 
 
 def image(site: Site, op: object) -> NodeViews:

@@ -5,10 +5,10 @@ import math
 from lanewise.graph.node import INT32, Node
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.fused import Fused
-from lanewise.graph.sizes import Shape, fixed, round_up
 from lanewise.lowering.images import has_vectors, image_layout
 from lanewise.lowering.layouts.site import CHANNELS_LAST, NodeViews, Site
 from lanewise.lowering.views import View, blocked_view, dense_strides
+from lanewise.shapes.sizes import Shape, fixed, round_up
 
 _MATRIX_PANEL = 2  # vectors
 

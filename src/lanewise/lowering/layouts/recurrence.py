@@ -2,11 +2,11 @@
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.recurrent import Recurrence
-from lanewise.graph.sizes import fixed
 from lanewise.kernels.recurrence import PANEL
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.packing import tensor_view
 from lanewise.lowering.views import View, blocked_view, plain_view
+from lanewise.shapes.sizes import fixed
 
 
 def recurrence(site: Site, op: Recurrence) -> NodeViews:

@@ -1,9 +1,9 @@
 """The layouts of sampling."""
 
 from lanewise.graph.operators.sampling import Sample
-from lanewise.graph.sizes import fixed
 from lanewise.lowering.layouts.site import CHANNELS_LAST, NodeViews, Site
 from lanewise.lowering.views import View, plain_view
+from lanewise.shapes.sizes import fixed
 
 
 def sample(site: Site, op: Sample) -> NodeViews:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.spatial import PIXEL_TYPES
-from lanewise.graph.sizes import fixed, magnitude
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.methods import Method
 from lanewise.lowering.packing import tensor_view
 from lanewise.lowering.views import View, blocked_view, plain_view
+from lanewise.shapes.sizes import fixed, magnitude
 
 CHANNELS_LAST = (0, 2, 3, 1)
 

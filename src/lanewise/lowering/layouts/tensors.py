@@ -9,11 +9,11 @@ from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.operators.spatial import PIXEL_TYPES
-from lanewise.graph.sizes import fixed, same_shape
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.layouts.images import can_select, image
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import View, dense_strides, plain_view
+from lanewise.shapes.sizes import fixed, same_shape
 
 
 def elementwise(site: Site, op: Map) -> NodeViews:

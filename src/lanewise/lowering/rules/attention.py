@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from lanewise.codegen.products import FLOAT32
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.rowwise import Attention
-from lanewise.graph.sizes import fixed
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.attention import AttentionArguments, FusedAttention, scratch_rows
 from lanewise.kernels.support.strided import Access
@@ -17,6 +16,7 @@ from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.sweeps import split_nest
 from lanewise.lowering.tiles import convolution_tiles
 from lanewise.lowering.views import Buffer, View
+from lanewise.shapes.sizes import fixed
 from lanewise.tuning import costs
 
 _REGISTERS_PER_VECTOR = 8  # of a panel: a tile has up to six rows, and the panel's own row takes one more

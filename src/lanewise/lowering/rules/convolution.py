@@ -7,7 +7,6 @@ from lanewise.errors import UnsupportedError
 from lanewise.graph.operators.fused import MOST_PICKS, Pick
 from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import fixed
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.packing import Filters
@@ -17,6 +16,7 @@ from lanewise.lowering.rules.stages import SWAPPED, Destination, PlacedNode, as_
 from lanewise.lowering.rules.transposed import phases
 from lanewise.lowering.rules.winograd import winograd
 from lanewise.lowering.views import View, blocked_view
+from lanewise.shapes.sizes import fixed
 
 _MOST_REPEATED = 4 * MOST_PICKS
 

@@ -4,7 +4,6 @@ import math
 
 from lanewise.codegen.products import Product
 from lanewise.graph.node import INT16
-from lanewise.graph.sizes import ceil_div, fixed, round_up
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.kernels.convolution import Convolution, ConvolutionArguments
 from lanewise.kernels.fixed_point import (
@@ -22,6 +21,7 @@ from lanewise.lowering.packing import Filters, is_scaled, panel_header, panels
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
 from lanewise.lowering.tiles import convolution_tiles
 from lanewise.lowering.views import View, blocked_view
+from lanewise.shapes.sizes import ceil_div, fixed, round_up
 from lanewise.targets import CACHE_LINE
 from lanewise.tuning import costs
 
@@ -112,5 +112,5 @@ def scaling(input: View, filters: Filters, product: Product, lanes: int) -> Stag
         mixes_channels=True,
         groups=filters.groups,
         channel_unit=0,
-        is_slight=True,
+        is_prologue=True,
     )

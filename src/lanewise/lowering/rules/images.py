@@ -11,8 +11,7 @@ from lanewise.graph.operators.fused import OverlapAdd, Pick, Select
 from lanewise.graph.operators.rowwise import NormaliseChannels
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.operators.tables import Tabulated
-from lanewise.graph.sizes import fixed, round_up
-from lanewise.graph.window import POINTWISE, Slide, Window
+from lanewise.graph.window import POINTWISE, Window, WindowAxis
 from lanewise.kernels.channelwise import Depthwise, DepthwiseArguments, Pooling
 from lanewise.kernels.normalisation import ChannelNormalisation, NormalisationArguments
 from lanewise.kernels.pixelwise import Pixelwise
@@ -34,6 +33,7 @@ from lanewise.lowering.rules.stages import (
 )
 from lanewise.lowering.tiles import channelwise_tiles, fits_in_registers
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import fixed, round_up
 from lanewise.tuning import costs
 
 _LONGEST_UNROLLED_POOL = 16
@@ -154,7 +154,7 @@ def overlap_add(placed: PlacedNode, op: OverlapAdd) -> Iterator[Stage]:
         readable=_readable(input, lanes),
         epilogue=destination.epilogue(lanes),
     )
-    window, work = Window(*map(Slide, op.taps)), len(op.picks) * costs.SHUFFLES
+    window, work = Window(*map(WindowAxis, op.taps)), len(op.picks) * costs.SHUFFLES
     yield new_stage(kernel, input, destination, window, lanes, work)._replace(
         mixes_channels=True, channel_unit=0
     )

@@ -7,7 +7,6 @@ import numpy as np
 from lanewise.graph.expression import IDENTITY, Expression, X, Y, call, in_type
 from lanewise.graph.node import FLOAT, DType
 from lanewise.graph.operators.indexing import Combine, Indexing, Scatter, Take
-from lanewise.graph.sizes import fixed, holds_sizes
 from lanewise.kernels.indexing import IndexArgument, Indexed, IndexedArguments
 from lanewise.kernels.support.strided import Access, KnownExtent
 from lanewise.lowering.calls import Sweep
@@ -15,6 +14,7 @@ from lanewise.lowering.rules.nests import Axis, LoopNest, nests, unit_stride
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.sweeps import LEAST_RANK, split_nest, vector_count
 from lanewise.lowering.views import View, fault_address
+from lanewise.shapes.sizes import fixed, holds_sizes
 from lanewise.tuning import costs
 
 

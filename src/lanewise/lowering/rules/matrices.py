@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from lanewise.graph.operators.arithmetic import MatMul
-from lanewise.graph.sizes import round_up
 from lanewise.graph.window import POINTWISE
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.rules.direct import direct
 from lanewise.lowering.rules.stages import PlacedNode
+from lanewise.shapes.sizes import round_up
 
 
 def matrix_product(placed: PlacedNode, op: MatMul) -> Iterator[Stage]:

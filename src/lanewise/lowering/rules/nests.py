@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.graph.sizes import always_equal, fixed, magnitude, round_up
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.strided import FEW_CHANNELS
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import always_equal, fixed, magnitude, round_up
 
 
 class Axis(NamedTuple):

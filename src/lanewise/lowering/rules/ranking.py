@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from lanewise.graph.operators.ranking import BAD_THRESHOLD, Suppress, TopPositions, TruePositions
-from lanewise.graph.sizes import round_up
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.ranking import (
     Compaction,
@@ -19,6 +18,7 @@ from lanewise.kernels.support.tournament import tournament_bytes
 from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.views import Buffer, View, fault_address
+from lanewise.shapes.sizes import round_up
 from lanewise.targets import CACHE_LINE
 from lanewise.tuning import costs
 

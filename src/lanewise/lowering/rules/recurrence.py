@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from lanewise.codegen.products import FLOAT32
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.recurrent import BAD_LENGTH, Recurrence
-from lanewise.graph.sizes import fixed, round_up, smaller
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.recurrence import (
     PANEL,
@@ -18,6 +17,7 @@ from lanewise.kernels.recurrence import (
 from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.views import Buffer, fault_address
+from lanewise.shapes.sizes import fixed, round_up, smaller
 from lanewise.tuning import costs
 
 

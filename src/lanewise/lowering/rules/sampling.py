@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from lanewise.graph.operators.sampling import Sample
-from lanewise.graph.sizes import ceil_div, estimate, fixed, smaller
 from lanewise.kernels.sampling import Sampling, SamplingArguments, TapsArgument
 from lanewise.kernels.support.strided import StridedArgument
 from lanewise.lowering.calls import Sweep
@@ -11,6 +10,7 @@ from lanewise.lowering.rules.nests import Axis, LoopNest
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.sweeps import split_nest
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import ceil_div, estimate, fixed, smaller
 from lanewise.tuning import costs
 
 _USUAL_TAPS = 16  # longer lists mostly end early

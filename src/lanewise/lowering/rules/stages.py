@@ -7,14 +7,14 @@ from typing import NamedTuple
 from lanewise.graph.expression import IDENTITY, Expression
 from lanewise.graph.node import Node
 from lanewise.graph.operators.fused import Fused
-from lanewise.graph.sizes import ceil_div, fixed, is_size
-from lanewise.graph.window import POINTWISE, Slide, Window
+from lanewise.graph.window import POINTWISE, Window, WindowAxis
 from lanewise.kernels.support.image import Epilogue, ImageKernel
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.images import layout_of
 from lanewise.lowering.layouts.site import NodeViews
 from lanewise.lowering.methods import Method
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import ceil_div, fixed, is_size
 from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
@@ -99,7 +99,7 @@ def window_spec(window: Window) -> Window:
     if window == POINTWISE:
         return POINTWISE
 
-    def bound(slide: Slide, pad: int) -> int:
+    def bound(slide: WindowAxis, pad: int) -> int:
         return slide.span - 1 if is_size(pad) and pad < slide.span else max(int(pad), 0)
 
     rows, columns = window.rows, window.columns

@@ -12,7 +12,6 @@ from lanewise.graph.expression import IDENTITY, Expression, literal
 from lanewise.graph.node import FLOAT, constant
 from lanewise.graph.operators.arithmetic import Reduce, RunningSum
 from lanewise.graph.operators.rowwise import Normalise, Rowwise, Softmax
-from lanewise.graph.sizes import estimate, fixed, holds_sizes, is_size, smaller, unfixed
 from lanewise.kernels.elementwise import Elementwise, ElementwiseArguments
 from lanewise.kernels.reduction import (
     Reduction,
@@ -49,6 +48,7 @@ from lanewise.lowering.rules.nests import (
 )
 from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import estimate, fixed, holds_sizes, is_size, smaller, unfixed
 from lanewise.tuning import costs
 
 LEAST_RANK = 4  # shorter nests are padded to this, and share their code

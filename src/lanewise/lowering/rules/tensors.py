@@ -6,13 +6,13 @@ from lanewise.graph.operators.arithmetic import Map, Reduce, RunningSum
 from lanewise.graph.operators.fused import Pick
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.operators.rowwise import Normalise, Softmax
-from lanewise.graph.sizes import fixed
 from lanewise.lowering.calls import KernelCall
 from lanewise.lowering.emptiness import nothing_to_copy
 from lanewise.lowering.layouts.frames import pad_sections
 from lanewise.lowering.rules import images, sweeps
 from lanewise.lowering.rules.stages import Destination, PlacedNode
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import fixed
 
 
 def copy(output: View, input: View, lanes: int) -> Iterator[KernelCall]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from lanewise.graph.compositions import filled
 from lanewise.graph.operators.movement import Slice
 from lanewise.graph.operators.spatial import ConvTranspose
-from lanewise.graph.sizes import ceil_div, fixed, larger
-from lanewise.graph.window import Slide, Window
+from lanewise.graph.window import Window, WindowAxis
 from lanewise.lowering.packing import Filters
 from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
+from lanewise.shapes.sizes import ceil_div, fixed, larger
 
 
 class _AxisPhase(NamedTuple):
@@ -21,7 +21,7 @@ class _AxisPhase(NamedTuple):
     first: int
     outputs: int
     step: int
-    slide: Slide
+    slide: WindowAxis
     taps: range  # of the filter, in the order in which the convolution meets them
 
     def of(self, view: View, axis: int) -> View:
@@ -30,7 +30,7 @@ class _AxisPhase(NamedTuple):
         return part
 
 
-def _along_axis(slide: Slide, inputs: int, outputs: int) -> Iterator[_AxisPhase]:
+def _along_axis(slide: WindowAxis, inputs: int, outputs: int) -> Iterator[_AxisPhase]:
     shared = math.gcd(slide.stride, slide.dilation)
     for first in range(slide.stride):
         count = ceil_div(outputs - first, slide.stride)
@@ -41,7 +41,7 @@ def _along_axis(slide: Slide, inputs: int, outputs: int) -> Iterator[_AxisPhase]
         ]
         taps = range(reaching[-1], -1, -(slide.stride // shared)) if reaching else range(0)
         before = (max(reaching, default=0) * slide.dilation - first - int(slide.before)) // slide.stride
-        part = Slide(max(len(taps), 1), 1, slide.dilation // shared, before)
+        part = WindowAxis(max(len(taps), 1), 1, slide.dilation // shared, before)
         after = count + part.span - 1 - before - inputs
         least = int(fixed(slide.before) is None)  # a dynamic crop may need the padded kernel at another size
         yield _AxisPhase(first, count, slide.stride, part._replace(after=larger(after, least)), taps)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from lanewise.graph.compositions import filled
 from lanewise.graph.node import FLOAT
-from lanewise.graph.sizes import ceil_div, round_up
-from lanewise.graph.window import POINTWISE, Slide, Window
+from lanewise.graph.window import POINTWISE, Window, WindowAxis
 from lanewise.kernels.support.repair import OriginalArguments
 from lanewise.kernels.winograd import (
     WinogradInput,
@@ -21,6 +20,7 @@ from lanewise.lowering.packing import Filters, WinogradFilters, per_channel
 from lanewise.lowering.rules.direct import direct, scaling
 from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
 from lanewise.lowering.views import View, blocked_view
+from lanewise.shapes.sizes import ceil_div, round_up
 from lanewise.tuning import costs
 
 
@@ -34,7 +34,9 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     spread = blocked_view((batch, positions * inputs, *tiles), 1, lanes, spread_type)
     products = blocked_view((batch, positions * outputs, *tiles), 1, lanes, filters.bias.dtype)
 
-    over_tiles = Window(*[Slide(size + 2, size, 1, slide.before, slide.after + size - 1) for slide in window])
+    over_tiles = Window(
+        *[WindowAxis(size + 2, size, 1, slide.before, slide.after + size - 1) for slide in window]
+    )
     one_position = Destination(spread._replace(shape=(batch, filters.depth, *tiles)))
     epilogue = one_position.epilogue(lanes, also_accessed=[input])
     spreading = WinogradInput(size, window_spec(over_tiles).columns, layout_of(input, lanes), epilogue)

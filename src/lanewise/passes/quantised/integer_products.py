@@ -14,11 +14,11 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Broadcast, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Dequantise, Integer, largest_total
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import fixed, same_shape
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import POINTWISE
 from lanewise.passes.quantised.parameters import ZERO, Codes, is_centred, is_single, number
 from lanewise.passes.sink_transposes import reshaped, with_rank
+from lanewise.shapes.sizes import fixed, same_shape
 
 _CENTRED = Map(X - Y, INT16)
 _LARGEST_SUM = 2**31 - 1

@@ -12,11 +12,11 @@ from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.quantised import Dequantise
 from lanewise.graph.operators.spatial import Pool, Resample
-from lanewise.graph.sizes import fixed
 from lanewise.graph.traversal import Readers
 from lanewise.passes.quantised.parameters import ZERO, Codes, number, same
 from lanewise.passes.quantised.store_codes import SUBTRACT
 from lanewise.passes.rewriting import standing_for
+from lanewise.shapes.sizes import fixed
 
 
 def sink_dequantise(node: Node, op: Operator, readers: Readers) -> Node | None:

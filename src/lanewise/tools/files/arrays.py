@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.graph.source import TensorInfo
+from lanewise.program.source import TensorInfo
 
 SUFFIXES = (".npy", ".npz")
 

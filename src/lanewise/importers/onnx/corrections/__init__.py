@@ -6,7 +6,7 @@ from onnx.reference.op_run import OpRun
 
 from lanewise.errors import UnsupportedError
 from lanewise.graph.node import Array
-from lanewise.importers.decompositions import LARGEST_FOLD
+from lanewise.importers.compositions.decompositions import LARGEST_FOLD
 from lanewise.importers.onnx.corrections import classical, control, pools, randomness, tensors
 
 OPERATORS: list[type[OpRun]] = [

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx.reference.op_run import OpRun
 
 from lanewise.graph.node import Array
-from lanewise.graph.sizes import ceil_div
+from lanewise.shapes.sizes import ceil_div
 
 
 def _windows(x: Array, given: Mapping[str, Any], padding: Any, overhang: Any) -> Array:

@@ -14,9 +14,9 @@ from onnx.reference.ops import (
 )
 
 from lanewise.graph.node import Array
+from lanewise.importers.compositions.shaping import axes_of
 from lanewise.importers.onnx.attention import FIRST_PADDING_OPSET
 from lanewise.importers.onnx.movement import slice_bounds
-from lanewise.importers.shaping import axes_of
 
 
 class AffineGrid(OpRun):

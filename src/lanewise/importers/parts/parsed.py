@@ -7,10 +7,10 @@ import numpy as np
 
 from lanewise.errors import InputError
 from lanewise.graph.node import DType, Node
-from lanewise.graph.source import DeclaredShapes, TensorInfo, fits
-from lanewise.importers.interpreting import Interpret
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Rules
+from lanewise.importers.rules.interpreting import Interpret
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Rules
+from lanewise.program.source import DeclaredShapes, TensorInfo, fits
 
 UNDECLARED: DType = np.dtype(np.void)  # the type of an output that the file only names
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, DType, Node
 from lanewise.importers.dtypes import FLOATS
-from lanewise.importers.operation import Operation
+from lanewise.importers.rules.operation import Operation
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +35,10 @@ class ImportRule:
     """
 
     build: Build
-    known: Collection[int] = ()  # inputs whose values `build` needs
-    # Those of `known` that, for this operation, may be run-time data after all.
-    spared: Callable[[Operation, Operands], Collection[int]] = lambda operation, operands: ()
-    measured: Collection[int] = ()  # inputs of which it needs only the shape or type
+    needs_value: Collection[int] = ()  # inputs whose values `build` needs
+    # Those of `needs_value` that, for this operation, may be run-time data after all.
+    may_be_dynamic: Callable[[Operation, Operands], Collection[int]] = lambda operation, operands: ()
+    needs_shape: Collection[int] = ()  # inputs of which it needs only the shape or type
     types: frozenset[DType] = FLOATS  # of the run-time data that it takes
     folds: bool = False  # whether it takes other types too, when no input is run-time data
     exact_types: bool = False  # whether it needs integers in their own type, never held as float32
@@ -60,7 +60,9 @@ class ImportRule:
 
     def objection(self, operation: Operation, operands: Operands) -> str | None:
         """Why this operation cannot be built, in words that follow the operator's name."""
-        computed_on = [x for i, x in enumerate(operands) if i not in self.known and i not in self.measured]
+        computed_on = [
+            x for i, x in enumerate(operands) if i not in self.needs_value and i not in self.needs_shape
+        ]
         data = [x for x in computed_on if x and x.is_data]
         if data or not self.folds:
             for checked in (operand(operands, self.main), *data):

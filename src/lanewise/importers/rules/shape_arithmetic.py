@@ -13,7 +13,7 @@ from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.tables import SizeTensor, Tabulated, elements_of, tensor_of
-from lanewise.graph.sizes import concrete, is_size, larger, smaller, to_float32, unfixed
+from lanewise.shapes.sizes import concrete, is_size, larger, smaller, to_float32, unfixed
 
 
 def _truncated_quotient(a: int, b: int) -> int:
@@ -59,7 +59,7 @@ _ON_INTEGERS: dict[Callable[..., Any], Callable[..., Any]] = {
 }
 
 
-def worked_out(node: Node) -> Node:
+def fold_sizes(node: Node) -> Node:
     """The same constant with no inputs. Its shape, and those of all that it derives from, must be fixed."""
     return tensor_of(_elements(node).ravel().tolist(), node.shape, node.dtype)
 

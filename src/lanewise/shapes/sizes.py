@@ -16,8 +16,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from lanewise.graph.recorder import Recorder
-from lanewise.graph.tape import FUNCTIONS, Slot, substituted
+from lanewise.shapes.recorder import Recorder
+from lanewise.shapes.tape import FUNCTIONS, Slot, substituted
 
 Shape = tuple[int, ...]
 Real = TypeVar("Real", int, float)

@@ -10,11 +10,11 @@ from lanewise.errors import refusing
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node, made_from, topological_order
 from lanewise.graph.operators.quantised import Dequantise
-from lanewise.graph.sizes import holds_sizes
-from lanewise.importers.decompositions import cast
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Build
-from lanewise.importers.shape_arithmetic import worked_out
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Build
+from lanewise.importers.rules.shape_arithmetic import fold_sizes
+from lanewise.shapes.sizes import holds_sizes
 
 _SHAPE_SIZED, _QUICK = 32, 1 << 16  # elements
 _LONG_CHAIN = 32  # nodes
@@ -53,7 +53,7 @@ def _folded(node: Node, dtype: DType) -> Node:
     if not node.inputs or holds_sizes(node.shape):
         return node
     if _is_small(node, depth=3):
-        return worked_out(node) if node.varies else Constant(_evaluated(node))()
+        return fold_sizes(node) if node.varies else Constant(_evaluated(node))()
     if math.prod(node.shape) <= _QUICK and len(topological_order([node])) > _LONG_CHAIN:
         return Constant(node.value())()
     return node

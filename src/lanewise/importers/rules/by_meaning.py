@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.graph.node import Array, DType, Node, constant
-from lanewise.importers.interpreting import Interpreted
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Build
+from lanewise.importers.rules.interpreting import Interpreted
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Build
 
 
 def by_meaning(operation: Operation, build: Build, results: Sequence[DType]) -> Interpreted:

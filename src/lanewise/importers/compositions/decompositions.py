@@ -13,11 +13,11 @@ from lanewise.graph.node import FLOAT, INT32, INT64, Array, DType, Node, Operato
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
 from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
-from lanewise.graph.operators.tables import Tabulated, settled, size_constant
-from lanewise.graph.sizes import larger
+from lanewise.graph.operators.tables import Tabulated, folded, size_constant
 from lanewise.importers.dtypes import BOOL, EXACT, FLOAT16, NARROW, NATIVE, NUMBERS
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Limit, Operands, type_of
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Limit, Operands, type_of
+from lanewise.shapes.sizes import larger
 
 ADD, SUBTRACT, MULTIPLY, SQUARE = Map(X + Y), Map(X - Y), Map(X * Y), Map(X * X)
 _MATMUL = MatMul()
@@ -68,12 +68,12 @@ def scalar(x: Node) -> float | None:
     return float(x.value().item())
 
 
-def folded(function: Callable[..., Array], *inputs: Node) -> Node:
+def _fold_elementwise(function: Callable[..., Array], *inputs: Node) -> Node:
     """An elementwise NumPy function of constants, for exact integer arithmetic."""
     shape = broadcast_shapes(*[x.shape for x in inputs])
     if math.prod(shape) > LARGEST_FOLD:
         raise ModelError(f"an integer constant of shape {shape} is too large to work out")
-    return settled(Tabulated(function, (), shape, inputs[0].dtype)(*inputs))
+    return folded(Tabulated(function, (), shape, inputs[0].dtype)(*inputs))
 
 
 def positive_part(x: Array) -> Array:
@@ -84,7 +84,7 @@ def arithmetic(formula: Expression, function: Callable[..., Array], *inputs: Nod
     """In the inputs' own type. `function` is the formula in NumPy, for constants that are not float32."""
     check_same_type(*inputs)
     if inputs[0].dtype != FLOAT and all(x.is_constant for x in inputs):
-        return folded(function, *inputs)
+        return _fold_elementwise(function, *inputs)
     if inputs[0].dtype != FLOAT and formula.function in ("div", "floor_div", "mod", "fmod"):
         inputs = inputs[0], _divisor(inputs[1])
     return Map(in_type(formula, inputs[0].dtype), inputs[0].dtype)(*inputs)

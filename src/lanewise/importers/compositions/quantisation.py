@@ -11,8 +11,8 @@ from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape, Slice
 from lanewise.graph.operators.quantised import Dequantise, Quantise
 from lanewise.graph.operators.spatial import Pool, Resample
-from lanewise.importers.decompositions import cast
-from lanewise.importers.shaping import axis_of, repeat
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.compositions.shaping import axis_of, repeat
 
 _CAST = Map(X)
 

@@ -10,10 +10,10 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.indexing import Combine, Scatter, Take
 from lanewise.graph.operators.movement import Broadcast, Reshape, Slice
 from lanewise.graph.operators.tables import size_constant
-from lanewise.graph.sizes import Shape, fixed
-from lanewise.importers import shaping
-from lanewise.importers.decompositions import cast, where
+from lanewise.importers.compositions import shaping
+from lanewise.importers.compositions.decompositions import cast, where
 from lanewise.importers.dtypes import BOOL
+from lanewise.shapes.sizes import Shape, fixed
 
 
 class Places(NamedTuple):

@@ -9,8 +9,8 @@ from lanewise.graph.expression import X, Y, Z, argument, call
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Slice
-from lanewise.graph.window import Slide
-from lanewise.importers.shaping import pad
+from lanewise.graph.window import WindowAxis
+from lanewise.importers.compositions.shaping import pad
 
 MOST_CELLS = 256  # of a window, each of which is a node
 _IF_PEAK = Map(call("where", call("equal", X, Y), Z, argument(3)))
@@ -19,7 +19,7 @@ _IF_PEAK = Map(call("where", call("equal", X, Y), Z, argument(3)))
 def first_peaks(
     x: Node,
     peaks: Node,
-    slides: Sequence[Slide],
+    slides: Sequence[WindowAxis],
     label: Callable[[tuple[int, ...]], Node],
     by_columns: bool = False,
 ) -> Node:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Index, Pointer, Scalar
+from lanewise.driver.tasks import TaskRunner, ThreadState, thread_state
 from lanewise.executable.table import (
     BUSY,
     CURSOR_BITS,
@@ -28,7 +29,6 @@ from lanewise.executable.table import (
     TASK_WORDS,
     YIELD_FUNCTION,
 )
-from lanewise.kernels.tasks import TaskRunner, ThreadState, thread_state
 from lanewise.targets import Target
 
 _SPINS_PER_YIELD = 256

@@ -4,8 +4,8 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from lanewise.graph.algebra import Algebra, Form, constant_form, is_constant
-from lanewise.graph.tape import FUNCTIONS, Slot, Tape
+from lanewise.shapes.algebra import Algebra, Form, constant_form, is_constant
+from lanewise.shapes.tape import FUNCTIONS, Slot, Tape
 
 _DIMENSION, _CONSTANT = "dimension", "constant"
 _USUAL_COUNT = 256

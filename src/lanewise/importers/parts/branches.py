@@ -16,12 +16,12 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import INT32, DType, Node, constant
-from lanewise.graph.sizes import Shape
-from lanewise.importers.decompositions import cast
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.compositions.shaping import integers
 from lanewise.importers.dtypes import BOOL, NATIVE
-from lanewise.importers.operation import Body, Operation
-from lanewise.importers.registry import ImportRule, Operands, Rules, always, type_of
-from lanewise.importers.shaping import integers
+from lanewise.importers.rules.operation import Body, Operation
+from lanewise.importers.rules.registry import ImportRule, Operands, Rules, always, type_of
+from lanewise.shapes.sizes import Shape
 
 RULES = Rules()
 T = TypeVar("T")
@@ -57,7 +57,7 @@ def condition(op: Operation, x: Node) -> Node:
     return cast(x, INT32)
 
 
-@RULES.add("(taken)", known=(0,), measured=(1,), types=NATIVE)
+@RULES.add("(taken)", needs_value=(0,), needs_shape=(1,), types=NATIVE)
 def taken(op: Operation, number: Node, outer_guard: Node | None = None) -> list[Node]:
     if any(extent != 1 for extent in number.shape):
         raise ModelError(f"the condition must have one element, but has shape {number.shape}")
@@ -83,4 +83,4 @@ def _merge(op: Operation, guard: Node, *results: Node) -> Sequence[Node]:
     return chosen(guard.shape, results)
 
 
-MERGE = ImportRule(_merge, measured=(0,), types=NATIVE, results=merged_types)
+MERGE = ImportRule(_merge, needs_shape=(0,), types=NATIVE, results=merged_types)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from lanewise.errors import ModelError
-from lanewise.importers.operation import Operation
+from lanewise.importers.rules.operation import Operation
 
 
 def running_order(

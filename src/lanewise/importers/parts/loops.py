@@ -8,11 +8,11 @@ import numpy as np
 from lanewise.errors import ModelError, ignoring
 from lanewise.graph.limits import Limits, check_shape, in_force
 from lanewise.graph.node import Array, DType, Input, constant, made_from
-from lanewise.graph.sizes import Shape, concrete
-from lanewise.graph.source import Part, Subgraph
 from lanewise.importers.dtypes import BOOL, INT64
-from lanewise.importers.operation import Body, Operation
-from lanewise.importers.registry import OperandInfo, Operands
+from lanewise.importers.rules.operation import Body, Operation
+from lanewise.importers.rules.registry import OperandInfo, Operands
+from lanewise.program.source import Part, Subgraph
+from lanewise.shapes.sizes import Shape, concrete
 
 
 def looping(op: Operation, body: Body) -> Operation:

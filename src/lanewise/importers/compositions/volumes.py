@@ -12,10 +12,10 @@ from lanewise.graph.compositions import filled
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.graph.sizes import fixed
-from lanewise.graph.window import Slide, Window
-from lanewise.importers.decompositions import ADD
-from lanewise.importers.shaping import pad
+from lanewise.graph.window import Window, WindowAxis
+from lanewise.importers.compositions.decompositions import ADD
+from lanewise.importers.compositions.shaping import pad
+from lanewise.shapes.sizes import fixed
 
 _SWAP = Transpose((0, 2, 1, 3, 4))  # to frames, (batch, depth, channel, row, column), and back
 _DEEPEST = 512  # taps, each of which is a node
@@ -28,7 +28,7 @@ def _by_frame(function: Callable[[Node], Node], frames: Node) -> Node:
     return Reshape((batch, depth, *results.shape[1:]))(results)
 
 
-def _check_filter(x: Node, weight: Node, slide: Slide) -> None:
+def _check_filter(x: Node, weight: Node, slide: WindowAxis) -> None:
     slide.check()
     if x.rank != 5 or 0 in x.shape[1:]:
         raise ModelError(f"a volume needs channels, frames, rows and columns; found shape {x.shape}")
@@ -44,7 +44,7 @@ def _padded(frames: Node, before: int, after: int) -> Node:
     return pad(frames, [_WHOLE, (before, after), *[_WHOLE] * (frames.rank - 2)])
 
 
-def _live_taps(slide: Slide, depth: int) -> Sequence[int]:
+def _live_taps(slide: WindowAxis, depth: int) -> Sequence[int]:
     """Those that meet more than padding. Late layers often have only one frame."""
     if None in map(fixed, (depth, slide.before, slide.after)):
         return range(slide.taps)
@@ -52,7 +52,7 @@ def _live_taps(slide: Slide, depth: int) -> Sequence[int]:
     return [tap for tap in range(slide.taps) if -reach <= tap * slide.dilation - slide.before < depth] or [0]
 
 
-def convolution(x: Node, weight: Node, bias: Node, slides: Sequence[Slide], groups: int) -> Node:
+def convolution(x: Node, weight: Node, bias: Node, slides: Sequence[WindowAxis], groups: int) -> Node:
     """The frames under the filter are joined as channels. As that would split groups, those are summed."""
     slide, conv = slides[0], Conv(Window(*slides[1:]), groups)
     _check_filter(x, weight, slide)
@@ -70,7 +70,9 @@ def convolution(x: Node, weight: Node, bias: Node, slides: Sequence[Slide], grou
     return _SWAP(reduce(ADD, map(term, met, planes, biases)))
 
 
-def transposed_convolution(x: Node, weight: Node, bias: Node, slides: Sequence[Slide], groups: int) -> Node:
+def transposed_convolution(
+    x: Node, weight: Node, bias: Node, slides: Sequence[WindowAxis], groups: int
+) -> Node:
     """Each plane of the filter makes a frame from each frame. These are spaced out, shifted and summed."""
     slide, conv = slides[0], ConvTranspose(Window(*slides[1:]), groups)
     _check_filter(x, weight, slide)
@@ -92,7 +94,7 @@ def transposed_convolution(x: Node, weight: Node, bias: Node, slides: Sequence[S
     return _SWAP(ADD(reduce(ADD, map(term, range(slide.taps))), Reshape((*bias.shape, 1, 1))(bias)))
 
 
-def pool(x: Node, slides: Sequence[Slide], planar: Callable[[Node, Window], Node]) -> Node:
+def pool(x: Node, slides: Sequence[WindowAxis], planar: Callable[[Node, Window], Node]) -> Node:
     """`planar` pools an image. It is applied to each frame, then to an image whose rows are the frames."""
     pooled = _SWAP(_by_frame(lambda images: planar(images, Window(*slides[1:])), _SWAP(x)))
     batch, channels, depth, height, width = pooled.shape

@@ -7,8 +7,8 @@ import random
 
 import pytest
 
-from lanewise.graph.recorder import Recorder
-from lanewise.graph.sizes import ceil_div, dimension, larger, slot_of, smaller
+from lanewise.shapes.recorder import Recorder
+from lanewise.shapes.sizes import ceil_div, dimension, larger, slot_of, smaller
 
 OPERATIONS = [
     operator.add,

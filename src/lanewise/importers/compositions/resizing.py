@@ -8,20 +8,20 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import filled
-from lanewise.graph.coordinates import Coordinates, Filter, Rounding, Stretching, filter_table, source_places
+from lanewise.graph.coordinates import Coordinates, Filter, ResizeAxis, Rounding, filter_table, source_places
 from lanewise.graph.node import FLOAT, INT32, Node, constant
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Resample
-from lanewise.graph.operators.tables import Tabulated, settled
-from lanewise.graph.sizes import fixed
-from lanewise.importers.shaping import check_table
+from lanewise.graph.operators.tables import Tabulated, folded
+from lanewise.importers.compositions.shaping import check_table
+from lanewise.shapes.sizes import fixed
 
 TO_NCHW, TO_NHWC = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
 _FEW = 4  # elements, which would leave most of a vector empty
 
 
-def _check(axis: Stretching) -> None:
+def _check(axis: ResizeAxis) -> None:
     if axis.size < 1 or not axis.scale > 0:
         raise ModelError(f"cannot resize {axis.extent} pixels to {axis.size}")
     check_table(axis.size)
@@ -32,7 +32,7 @@ class Resizing:
     coordinates: Coordinates
     rounding: Rounding | None  # None for linear interpolation
 
-    def __call__(self, x: Node, axes: Sequence[Stretching]) -> Node:
+    def __call__(self, x: Node, axes: Sequence[ResizeAxis]) -> Node:
         changed = {position for position, axis in enumerate(axes) if axis.changes}
         if not changed and None not in map(fixed, x.shape[1:]):
             return x
@@ -45,28 +45,28 @@ class Resizing:
             before, after = x.shape[:position], x.shape[position + 1 :]
             axis, width = axes[position], math.prod(after)
             image = Reshape((1, math.prod(before), axis.extent, width))(x)
-            x = Reshape((*before, axis.size, *after))(self.image(image, axis, Stretching.to(width, width)))
+            x = Reshape((*before, axis.size, *after))(self.image(image, axis, ResizeAxis.to(width, width)))
         return x
 
-    def image(self, x: Node, rows: Stretching, columns: Stretching) -> Node:
+    def image(self, x: Node, rows: ResizeAxis, columns: ResizeAxis) -> Node:
         resample = Resample((rows.size, columns.size), linear=self.rounding is None)
         return resample(x, self._places(rows), self._places(columns))
 
-    def _places(self, axis: Stretching) -> Node:
+    def _places(self, axis: ResizeAxis) -> Node:
         _check(axis)
-        return settled(
+        return folded(
             Tabulated(source_places, (axis, self.coordinates, self.rounding), (axis.size,), FLOAT)()
         )
 
 
-def filtered(x: Node, position: int, axis: Stretching, filter: Filter, coordinates: Coordinates) -> Node:
+def filtered(x: Node, position: int, axis: ResizeAxis, filter: Filter, coordinates: Coordinates) -> Node:
     """Cubic or antialiased resizing along one axis. The axes after it, or else those before, fill vectors."""
     _check(axis)
     check_table(filter.taps(axis) * axis.size)
     before, after = x.shape[:position], x.shape[position + 1 :]
     outer, inner, shape = math.prod(before), math.prod(after), (1, filter.taps(axis), axis.size, 1)
     rows = [
-        settled(Tabulated(filter_table, (filter, axis, coordinates, part), shape, dtype)())
+        folded(Tabulated(filter_table, (filter, axis, coordinates, part), shape, dtype)())
         for part, dtype in enumerate((INT32, FLOAT))
     ]
     ones = filled((1, 1, 1, 1), 1)

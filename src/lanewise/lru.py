@@ -14,7 +14,7 @@ class _Entry(Generic[Kept]):
     last_use: int
 
 
-class Recent(Generic[Kept]):
+class LruCache(Generic[Kept]):
     def __init__(self, most: int, fitting: Callable[[Sequence[Kept]], int]) -> None:
         """`fitting` is given the values, newest first, and says how many of them there is memory for."""
         self._most, self._fitting = most, fitting

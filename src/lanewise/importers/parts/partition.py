@@ -9,15 +9,15 @@ import numpy as np
 
 from lanewise.errors import ModelError, UnsupportedError, refusing
 from lanewise.graph.node import Array, DType, Node, made_from
-from lanewise.graph.source import Fallback, Loop, Part, Source, Subgraph, TensorInfo
-from lanewise.importers import loops
-from lanewise.importers.decompositions import computed_type
-from lanewise.importers.interpreting import folded_results
-from lanewise.importers.operation import Body, Operation
-from lanewise.importers.ordering import running_order
-from lanewise.importers.parsed import UNDECLARED, ParsedModel
-from lanewise.importers.registry import ImportRule, OperandInfo, Operands
-from lanewise.importers.tracing import BoundRule, Tracer
+from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.importers.parts import loops
+from lanewise.importers.parts.ordering import running_order
+from lanewise.importers.parts.parsed import UNDECLARED, ParsedModel
+from lanewise.importers.rules.interpreting import folded_results
+from lanewise.importers.rules.operation import Body, Operation
+from lanewise.importers.rules.registry import ImportRule, OperandInfo, Operands
+from lanewise.importers.rules.tracing import BoundRule, Tracer
+from lanewise.program.source import Fallback, Loop, Part, Source, Subgraph, TensorInfo
 
 
 def source_of(parsed: ParsedModel, may_fall_back: bool) -> Source:
@@ -145,15 +145,15 @@ class _Partition:
         types = {name: self.operands[name].dtype for name in operation.inputs if name and rule.exact_types}
         bound = BoundRule(operation, rule.build, results, types)
         subgraph, is_data, is_fixed = self.ready[operation.guard], False, True
-        spared = rule.spared(operation, self._operands_of(operation))
+        spared = rule.may_be_dynamic(operation, self._operands_of(operation))
         needed = []  # run-time data whose values the rule must know
         for position, name in enumerate(operation.inputs):
             if name and name not in self.constants:
                 is_fixed = False
                 subgraph = max(subgraph, self.ready[name])
-                if self.operands[name].is_data and position not in rule.measured:
+                if self.operands[name].is_data and position not in rule.needs_shape:
                     is_data = True
-                    if position in rule.known and position not in spared:
+                    if position in rule.needs_value and position not in spared:
                         needed.append(name)
                         subgraph = max(subgraph, self.made_in.get(name, -1) + 1)
         if is_fixed:
@@ -282,7 +282,7 @@ class _Partition:
             operation, rule = bound.operation, self.rules_used[bound]
             folds = not needed.isdisjoint(filter(None, operation.outputs)) or not self._takes_data(operation)
             for position, name in enumerate(operation.inputs):
-                if position in rule.known or (folds and position not in rule.measured):
+                if position in rule.needs_value or (folds and position not in rule.needs_shape):
                     needed.add(name)
         return needed
 

@@ -8,8 +8,10 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT64, Node, constant
 from lanewise.graph.operators.arithmetic import RunningSum
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
-from lanewise.graph.operators.tables import Tabulated, elements_of, ramp, settled
-from lanewise.graph.sizes import (
+from lanewise.graph.operators.tables import Tabulated, elements_of, folded, ramp
+from lanewise.importers.compositions.decompositions import cast, where
+from lanewise.importers.dtypes import NARROW
+from lanewise.shapes.sizes import (
     Shape,
     ceil_div,
     fixed,
@@ -20,8 +22,6 @@ from lanewise.graph.sizes import (
     smaller,
     unfixed,
 )
-from lanewise.importers.decompositions import cast, where
-from lanewise.importers.dtypes import NARROW
 
 _LONGEST_TABLE = 1 << 22
 
@@ -282,4 +282,4 @@ def arithmetic_range(start: Node, limit: Node, delta: Node) -> Node:
     count = -((first - end) // step) if start.dtype.kind in "iu" else math.ceil((end - first) / step)
     count = max(count, 0)
     check_table(count)
-    return settled(Tabulated(ramp, (first, step, count), (count,), start.dtype)())
+    return folded(Tabulated(ramp, (first, step, count), (count,), start.dtype)())

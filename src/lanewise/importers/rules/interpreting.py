@@ -8,10 +8,10 @@ from lanewise.errors import ModelError
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType, Node, constant
 from lanewise.graph.operators.tables import elements_of, tensor_of
-from lanewise.graph.sizes import unfixed
-from lanewise.importers.decompositions import LARGEST_FOLD
-from lanewise.importers.operation import Operation
-from lanewise.importers.registry import Operands
+from lanewise.importers.compositions.decompositions import LARGEST_FOLD
+from lanewise.importers.rules.operation import Operation
+from lanewise.importers.rules.registry import Operands
+from lanewise.shapes.sizes import unfixed
 
 
 @dataclass(frozen=True)

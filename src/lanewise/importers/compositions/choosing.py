@@ -10,11 +10,11 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose
 from lanewise.graph.operators.ranking import TopPositions, TruePositions
 from lanewise.graph.operators.tables import tensor_of
-from lanewise.graph.sizes import Shape, fixed
-from lanewise.importers import indexing
-from lanewise.importers.decompositions import cast
+from lanewise.importers.compositions import indexing
+from lanewise.importers.compositions.decompositions import cast
+from lanewise.importers.compositions.shaping import integers
 from lanewise.importers.dtypes import BOOL
-from lanewise.importers.shaping import integers
+from lanewise.shapes.sizes import Shape, fixed
 
 COUNT_AND_POSITIONS = (INT32, INT32)  # the types of what `true_positions` gives
 

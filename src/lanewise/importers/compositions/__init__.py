@@ -1,0 +1,1 @@
+"""Operators that both formats have, composed from those of the graph."""

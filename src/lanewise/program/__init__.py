@@ -1,0 +1,1 @@
+"""A whole model as plain data: calls of subgraphs, branches, loops, fallbacks and state."""
