@@ -230,6 +230,11 @@ def to_float32(number: float) -> float:
     return cast(float, _apply("float32", number, 0) if is_size(number) else FUNCTIONS["float32"](number, 0))
 
 
+def float_bits(number: float) -> int:
+    """Its bits as a float64, read as an int64. That is how a fraction gets into a plan's table."""
+    return cast(int, _apply("bits", number, 0) if is_size(number) else FUNCTIONS["bits"](number, 0))
+
+
 def holds_sizes(value: object) -> bool:
     return substituted(value, Size, lambda size: None) is not value
 

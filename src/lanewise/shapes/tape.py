@@ -3,6 +3,7 @@
 import ctypes
 import math
 import operator
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -22,6 +23,10 @@ def _float32(number: float, _: object) -> float:
     return ctypes.c_float(number).value
 
 
+def _bits(number: float, _: object) -> int:
+    return int.from_bytes(struct.pack("<d", number), "little", signed=True)
+
+
 Arithmetic = Callable[[Any, Any], Any]
 FUNCTIONS: dict[str, Arithmetic] = {
     "+": operator.add,
@@ -33,6 +38,7 @@ FUNCTIONS: dict[str, Arithmetic] = {
     "max": max,
     "floor": _floor,
     "float32": _float32,
+    "bits": _bits,
     # Guards.
     "<": operator.lt,
     "<=": operator.le,
