@@ -32,10 +32,6 @@ def doubled(x):
     return Resample((12, 16), True)(x, *[constant(np.linspace(0, n - 1, 2 * n)) for n in x.shape[2:]])
 
 
-def shrunk(x, linear=True):
-    return Resample((2, 2), linear)(x, *[constant([0.5, 4.25] if linear else [0.0, 4.0])] * 2)
-
-
 def focus(x, starts=((0, 0), (1, 0), (0, 1), (1, 1))):
     return Concat(1)(*[Slice(3, column, 4, 2)(Slice(2, row, 3, 2)(x)) for row, column in starts])
 
@@ -78,12 +74,6 @@ CASES = {
         lambda x: conv(Concat(1)(doubled(x), relu(doubled(x))), 5),
         "Conv Resample Fused Fused",
     ),
-    "normalised, then shrunk": (lambda x: shrunk(Map(X / 255)(batch_norm(x))), "Fused"),
-    "bytes, then shrunk": (lambda x: shrunk(Map(X)(Map(X * X, np.dtype(np.uint8))(x))), "Map Resample"),
-    "curve, then nearest": (lambda x: shrunk(relu(x), linear=False), "Fused"),
-    "curve, then interpolated": (lambda x: shrunk(Map(X * X)(x)), "Map Resample"),
-    "scale per column, then shrunk": (lambda x: shrunk(Map(X * Y)(x, weights(8))), "Map Resample"),
-    "normalised, then enlarged": (lambda x: doubled(batch_norm(x)), "Map Resample"),
     "join of several upsampled": (
         lambda x: conv(Concat(1)(doubled(relu(x)), doubled(x)), 5),
         "Map Conv Resample Conv Fused",

@@ -8,7 +8,7 @@ from lanewise.graph.node import INT16, DType, Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Normalise, Softmax
-from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.passes.attach_epilogues import attach_epilogues
 from lanewise.passes.convolve_before_upsampling import convolve_before_upsampling
 from lanewise.passes.fill_lanes import fill_lanes
@@ -26,7 +26,6 @@ from lanewise.passes.quantised import lower_quantisation
 from lanewise.passes.recognise_attention import recognise_attention
 from lanewise.passes.recognise_gelu import recognise_gelu
 from lanewise.passes.recognise_rowwise import recognise_rowwise
-from lanewise.passes.resample_first import resample_first
 from lanewise.passes.rewriting import Rewrite, rewrite
 from lanewise.passes.scale_matrices import scale_matrices
 from lanewise.passes.select_channels import select_channels
@@ -53,7 +52,6 @@ PIPELINE: tuple[RuleGroup, ...] = (
         recognise_gelu: Map,
         fold_scales: Map,
         fold_space_to_depth: Conv,
-        resample_first: Resample,
         select_channels: Reshape | Gather | Slice,
     },
     {convolve_before_upsampling: Conv, merge_maps: Map},
