@@ -1,4 +1,4 @@
-"""Graph to graph, one rewrite a file."""
+"""Graph to graph, one rewrite a file. `optimise` has their order."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,29 +9,29 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
-from lanewise.passes.attach_epilogues import attach_epilogues
-from lanewise.passes.convolve_before_upsampling import convolve_before_upsampling
-from lanewise.passes.fill_lanes import fill_lanes
-from lanewise.passes.fold_padding import fold_padding
-from lanewise.passes.fold_scales import fold_scales
-from lanewise.passes.fold_space_to_depth import fold_space_to_depth
-from lanewise.passes.hoist_slices import hoist_slices
-from lanewise.passes.join_heads import join_heads
 from lanewise.passes.keep_rounding import keep_rounding
-from lanewise.passes.merge_maps import merge_maps
-from lanewise.passes.merge_pointwise import merge_pointwise
-from lanewise.passes.multiply_by_shares import multiply_by_shares
-from lanewise.passes.normalise_channels import normalise_channels
 from lanewise.passes.quantised import lower_quantisation
-from lanewise.passes.recognise_attention import recognise_attention
-from lanewise.passes.recognise_gelu import recognise_gelu
-from lanewise.passes.recognise_rowwise import recognise_rowwise
-from lanewise.passes.rewriting import Rewrite, rewrite
-from lanewise.passes.scale_matrices import scale_matrices
-from lanewise.passes.select_channels import select_channels
-from lanewise.passes.separate_pools import separate_pools
-from lanewise.passes.sink_transposes import Movable, sink_transposes
-from lanewise.passes.weights_as_convolution import weights_as_convolution
+from lanewise.passes.quantised.quantise_matrices import scale_matrices
+from lanewise.passes.recognise.attention import recognise_attention
+from lanewise.passes.recognise.gelu import recognise_gelu
+from lanewise.passes.recognise.rowwise import recognise_rowwise
+from lanewise.passes.simplify.attach_epilogues import attach_epilogues
+from lanewise.passes.simplify.convolve_before_upsampling import convolve_before_upsampling
+from lanewise.passes.simplify.fill_lanes import fill_lanes
+from lanewise.passes.simplify.fold_padding import fold_padding
+from lanewise.passes.simplify.fold_scales import fold_scales
+from lanewise.passes.simplify.fold_space_to_depth import fold_space_to_depth
+from lanewise.passes.simplify.hoist_slices import hoist_slices
+from lanewise.passes.simplify.join_heads import join_heads
+from lanewise.passes.simplify.merge_maps import merge_maps
+from lanewise.passes.simplify.merge_pointwise import merge_pointwise
+from lanewise.passes.simplify.multiply_by_shares import multiply_by_shares
+from lanewise.passes.simplify.normalise_channels import normalise_channels
+from lanewise.passes.simplify.select_channels import select_channels
+from lanewise.passes.simplify.separate_pools import separate_pools
+from lanewise.passes.simplify.sink_transposes import Movable, sink_transposes
+from lanewise.passes.simplify.weights_as_convolution import weights_as_convolution
+from lanewise.passes.support.rewriting import Rewrite, rewrite
 
 RuleGroup = dict[Rewrite, type | UnionType]
 

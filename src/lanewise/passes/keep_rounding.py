@@ -18,6 +18,7 @@ from lanewise.graph.node import FLOAT, Constant, Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import computed_nodes
+from lanewise.passes.support.rewriting import rebuild
 
 # A power jumps too: a negative base has one only if the exponent is whole.
 _JUMPING = {"floor", "round", "round_to_half", "floor_div", "mod", "pow", "less", "less_equal", "equal"}
@@ -34,14 +35,13 @@ def keep_rounding(graph: Graph) -> Graph:
         if node in sensitive and not _has_trained_weights(node):
             sensitive.update(node.inputs)
 
-    replaced: dict[Node, Node] = {}
-    for node in order:
-        op, inputs = node.op, tuple(map(replaced.get, node.inputs, node.inputs))
-        if node in sensitive and isinstance(op, Map):
-            op = Map(_strict(op.expression), op.element)
-        if op is not node.op or inputs != node.inputs:
-            replaced[node] = Node(op, inputs, node.shape, node.dtype, node.origin)
-    return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
+    def marked(old: Node, node: Node) -> Node:
+        if old not in sensitive or not isinstance(node.op, Map):
+            return node
+        strict = Map(_strict(node.op.expression), node.op.element)
+        return Node(strict, node.inputs, node.shape, node.dtype, node.origin)
+
+    return rebuild(graph, order, marked)
 
 
 def _jumps(node: Node) -> bool:
@@ -73,7 +73,7 @@ def is_written_by_hand(weights: Node) -> bool:
 
 @lru_cache(maxsize=256)
 def _strict(expression: Expression) -> Expression:
-    def rebuild(term: Expression, operands: list[Expression]) -> Expression:
+    def renamed(term: Expression, operands: list[Expression]) -> Expression:
         return Expression(STRICT.get(term.function, term.function), tuple(operands), term.number)
 
-    return expression.fold(rebuild)
+    return expression.fold(renamed)

@@ -9,7 +9,7 @@ from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.lowering.calls import Stage
-from lanewise.lowering.packing import Filters
+from lanewise.lowering.filters import Filters
 from lanewise.lowering.rules.direct import direct, scaling
 from lanewise.lowering.rules.images import depthwise, selection
 from lanewise.lowering.rules.stages import SWAPPED, Destination, PlacedNode, as_row, is_column

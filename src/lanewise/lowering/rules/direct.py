@@ -16,8 +16,8 @@ from lanewise.kernels.fixed_point import (
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.support.sums import PanelHeader
 from lanewise.lowering.calls import Stage
+from lanewise.lowering.filters import Filters, is_scaled, panel_header, panels
 from lanewise.lowering.images import layout_of, rows_follow_on
-from lanewise.lowering.packing import Filters, is_scaled, panel_header, panels
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
 from lanewise.lowering.tiles import convolution_tiles
 from lanewise.lowering.views import View, blocked_view

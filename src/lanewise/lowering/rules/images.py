@@ -19,8 +19,9 @@ from lanewise.kernels.repack import PLANES, Repack
 from lanewise.kernels.resample import Resampling, ResamplingArguments
 from lanewise.kernels.selection import OverlapAdding, Selection, SelectionArguments
 from lanewise.lowering.calls import KernelCall, Stage
+from lanewise.lowering.filters import Filters, panel_header, panels
 from lanewise.lowering.images import image_argument, image_layout, layout_of
-from lanewise.lowering.packing import Filters, panel_header, panels, table_address
+from lanewise.lowering.packing import table_address
 from lanewise.lowering.rules import sweeps
 from lanewise.lowering.rules.stages import (
     Destination,

@@ -9,7 +9,7 @@ from lanewise.graph.compositions import filled
 from lanewise.graph.operators.movement import Slice
 from lanewise.graph.operators.spatial import ConvTranspose
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.lowering.packing import Filters
+from lanewise.lowering.filters import Filters
 from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
 from lanewise.shapes.sizes import ceil_div, fixed, larger

@@ -14,9 +14,10 @@ from lanewise.kernels.winograd import (
     WinogradOutputArguments,
 )
 from lanewise.lowering.calls import Stage
+from lanewise.lowering.filters import Filters, WinogradFilters
 from lanewise.lowering.images import image_argument, layout_of
 from lanewise.lowering.methods import Method
-from lanewise.lowering.packing import Filters, WinogradFilters, per_channel
+from lanewise.lowering.packing import per_channel
 from lanewise.lowering.rules.direct import direct, scaling
 from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
 from lanewise.lowering.views import View, blocked_view

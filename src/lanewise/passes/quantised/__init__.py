@@ -8,14 +8,14 @@ from lanewise.graph.operators.movement import Movement, Reshape, Transpose
 from lanewise.graph.operators.quantised import Conversion, Dequantise, Integer, Quantise
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.graph.traversal import computed_nodes
-from lanewise.passes.fold_padding import fold_padding
 from lanewise.passes.quantised.expand_dequantise import expand_dequantise
 from lanewise.passes.quantised.integer_products import integer_products
 from lanewise.passes.quantised.sink_dequantise import sink_dequantise
-from lanewise.passes.quantised.store_codes import store_codes
-from lanewise.passes.rewriting import rewrite
-from lanewise.passes.sink_transposes import Movable, sink_transposes
-from lanewise.passes.weights_as_convolution import weights_as_convolution
+from lanewise.passes.quantised.store_quantised import store_codes
+from lanewise.passes.simplify.fold_padding import fold_padding
+from lanewise.passes.simplify.sink_transposes import Movable, sink_transposes
+from lanewise.passes.simplify.weights_as_convolution import weights_as_convolution
+from lanewise.passes.support.rewriting import rewrite
 
 
 def lower_quantisation(graph: Graph, storage: DType) -> Graph:

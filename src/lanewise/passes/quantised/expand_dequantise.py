@@ -11,7 +11,7 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.quantised import Dequantise
 from lanewise.graph.traversal import Readers
 from lanewise.passes.quantised.parameters import is_single, number, same
-from lanewise.passes.quantised.store_codes import ADD_ZERO
+from lanewise.passes.quantised.store_quantised import ADD_ZERO
 
 _SCALED, _SHIFTED = Map(call("strict_mul", X, Y)), Map(call("strict_mul", call("strict_sub", X, Z), Y))
 

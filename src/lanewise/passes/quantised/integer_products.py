@@ -17,7 +17,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import POINTWISE
 from lanewise.passes.quantised.parameters import ZERO, Codes, is_centred, is_single, number
-from lanewise.passes.sink_transposes import reshaped, with_rank
+from lanewise.passes.support.movement import reshaped, with_rank
 from lanewise.shapes.sizes import fixed, same_shape
 
 _CENTRED = Map(X - Y, INT16)

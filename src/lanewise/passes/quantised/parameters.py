@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lanewise.graph.node import FLOAT, INT16, DType, Node, constant
 from lanewise.graph.operators.quantised import Dequantise
-from lanewise.passes.sink_transposes import reshaped
+from lanewise.passes.support.movement import reshaped
 from lanewise.shapes.sizes import fixed
 
 ZERO, ONE = constant(0, FLOAT), constant(1, FLOAT)

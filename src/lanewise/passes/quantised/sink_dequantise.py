@@ -14,8 +14,8 @@ from lanewise.graph.operators.quantised import Dequantise
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.traversal import Readers
 from lanewise.passes.quantised.parameters import ZERO, Codes, number, same
-from lanewise.passes.quantised.store_codes import SUBTRACT
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.quantised.store_quantised import SUBTRACT
+from lanewise.passes.support.rewriting import standing_for
 from lanewise.shapes.sizes import fixed
 
 

@@ -4,7 +4,7 @@ import math
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Reshape
-from lanewise.passes.sink_transposes import reshaped, transposed
+from lanewise.passes.support.movement import reshaped, transposed
 from lanewise.shapes.sizes import Shape, same_shape
 
 

@@ -10,7 +10,7 @@ from lanewise.graph.expression import IDENTITY, INTEGER_PRIMITIVES, Expression, 
 from lanewise.graph.node import FLOAT, Constant, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.traversal import Readers
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.rewriting import standing_for
 from lanewise.shapes.sizes import fixed, same_shape
 
 _LONGEST_TEXT = 600  # an expression is repeated for every register of a tile

@@ -1,6 +1,6 @@
 """The walk that applies rewrite rules. Nodes are immutable, so a rule cannot spoil a second reader."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import UnionType
 from typing import Any
 
@@ -11,23 +11,32 @@ from lanewise.graph.traversal import Readers, computed_nodes, count_readers
 Rewrite = Callable[[Node, Any, Readers], Node | None]
 
 
-def rewrite(graph: Graph, rules: Mapping[Rewrite, type | UnionType]) -> Graph:
-    """Offers each node to the rules for its kind of operator, in turn."""
-    order = computed_nodes(graph)
-    readers = count_readers(graph, order)
+def rebuild(graph: Graph, order: Sequence[Node], replacement: Callable[[Node, Node], Node]) -> Graph:
+    """`replacement` is given each node of `order`, and the same node on its inputs' replacements."""
     replaced: dict[Node, Node] = {}
     for old in order:
         inputs = tuple(map(replaced.get, old.inputs, old.inputs))
         node = old if inputs == old.inputs else Node(old.op, inputs, old.shape, old.dtype, old.origin)
+        replaced[old] = replacement(old, node)
+    return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
+
+
+def rewrite(graph: Graph, rules: Mapping[Rewrite, type | UnionType]) -> Graph:
+    """Offers each node to the rules for its kind of operator, in turn."""
+    order = computed_nodes(graph)
+    readers = count_readers(graph, order)
+
+    def rewritten(old: Node, node: Node) -> Node:
         for rule, kinds in rules.items():
             if isinstance(node.op, kinds):
                 with made_from(*old.origin):
                     node = rule(node, node.op, readers) or node
         if node is not old:
             assert node.shape == old.shape, f"{old} was rewritten as {node}"
-            replaced[old] = node
             readers[node] += readers[old]
-    return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
+        return node
+
+    return rebuild(graph, order, rewritten)
 
 
 def standing_for(node: Node, *absorbed: Node) -> Node:

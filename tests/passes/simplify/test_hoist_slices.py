@@ -5,7 +5,7 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Attention, Normalise, Softmax
 from lanewise.graph.traversal import computed_nodes
-from lanewise.passes.hoist_slices import hoist_slices
+from lanewise.passes.simplify.hoist_slices import hoist_slices
 from tests.support.graphs import graph_of, tensor, weights
 from tests.support.guarded import assert_matches, seeded_inputs
 

@@ -18,7 +18,7 @@ from lanewise.graph.operators.movement import Concat
 from lanewise.graph.operators.quantised import Dequantise, Quantise
 from lanewise.graph.traversal import Readers
 from lanewise.passes.quantised.parameters import ONE, ZERO, Codes, is_centred, is_single, number, same, scalar
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.rewriting import standing_for
 
 ADD_ZERO, SUBTRACT = call("strict_add", X, Y), Map(X - Y)
 _DIVIDING = Map(call("saturate", call("strict_div", X, Y), Z, argument(3)))

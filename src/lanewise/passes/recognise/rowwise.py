@@ -17,7 +17,7 @@ from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.traversal import Readers
-from lanewise.passes.formulas import Formula
+from lanewise.passes.support.formulas import Formula
 
 Found = TypeVar("Found")
 _MOST_FACTORS = 3

@@ -13,8 +13,8 @@ from lanewise.graph.expression import X, call
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.traversal import Readers
-from lanewise.passes.formulas import Formula
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.formulas import Formula
+from lanewise.passes.support.rewriting import standing_for
 
 _GELU = Map(call("gelu", X))
 

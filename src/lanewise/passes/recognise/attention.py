@@ -15,9 +15,9 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose
 from lanewise.graph.operators.rowwise import Attention, Softmax
 from lanewise.graph.traversal import Readers
-from lanewise.passes.merge_maps import needs_no_cast
-from lanewise.passes.rewriting import standing_for
-from lanewise.passes.sink_transposes import reshaped, transposed
+from lanewise.passes.simplify.merge_maps import needs_no_cast
+from lanewise.passes.support.movement import reshaped, transposed
+from lanewise.passes.support.rewriting import standing_for
 from lanewise.shapes.sizes import Shape, fixed, same_shape
 
 _LONGEST_CHAIN = 8  # nodes on either side of the softmax, or before a product

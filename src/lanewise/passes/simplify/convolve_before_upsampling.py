@@ -14,7 +14,7 @@ from lanewise.graph.operators.movement import Concat, Slice
 from lanewise.graph.operators.spatial import Conv, Resample
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.rewriting import standing_for
 from lanewise.shapes.sizes import fixed
 
 _POINTWISE = Conv(Window())

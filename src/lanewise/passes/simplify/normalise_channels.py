@@ -7,7 +7,7 @@ from lanewise.graph.node import Input, Node
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.rowwise import Normalise, NormaliseChannels
 from lanewise.graph.traversal import Readers
-from lanewise.passes.tokens import pixels_as_rows, rows_as_pixels
+from lanewise.passes.support.tokens import pixels_as_rows, rows_as_pixels
 from lanewise.shapes.sizes import fixed
 
 

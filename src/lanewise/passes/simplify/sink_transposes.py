@@ -13,7 +13,8 @@ from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slic
 from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.traversal import Readers
-from lanewise.shapes.sizes import Shape, fixed, same_shape, surely_equal
+from lanewise.passes.support.movement import reshaped, transposed, with_rank
+from lanewise.shapes.sizes import Shape, fixed, same_shape
 
 Movable = Map | Conversion | Concat | Gather | Pad | Reduce | Rowwise | Slice
 
@@ -52,45 +53,6 @@ def _hoisted(op: Movable, inputs: Sequence[Node], position: int, limit: int) -> 
             earlier[position] = lead.inputs[0]
             return reshaped(_hoisted(op, earlier, position, limit - 1) or op(*earlier), lead.shape)
     return None
-
-
-def transposed(x: Node, order: tuple[int, ...]) -> Node:
-    if isinstance(x.op, Transpose):
-        order, x = tuple([x.op.order[axis] for axis in order]), x.inputs[0]
-    if isinstance(x.op, Reshape) and isinstance((first := x.inputs[0]).op, Transpose):
-        shape = tuple([x.shape[axis] for axis in order])
-        if _moves(first.inputs[0].shape, first.op) == _moves(shape, Transpose(order).inverse()):
-            return reshaped(first.inputs[0], shape)
-    return x if order == tuple(range(x.rank)) else Transpose(order)(x)
-
-
-def _moves(shape: Shape, transpose: Transpose) -> list[tuple[int, int]]:
-    """The runs of axes that stay together, in their new order: the old position of each, and its size.
-
-    Two transposes for which these are equal move the elements alike, however their axes are divided.
-    """
-    axes = [axis for axis, extent in enumerate(shape) if fixed(extent) != 1]
-    runs: list[list[int]] = []
-    for position in [axes.index(axis) for axis in transpose.order if axis in axes]:
-        if runs and runs[-1][-1] == position - 1:
-            runs[-1].append(position)
-        else:
-            runs.append([position])
-    in_source = sorted(runs)
-    return [(in_source.index(run), math.prod([shape[axes[i]] for i in run])) for run in runs]
-
-
-def reshaped(x: Node, shape: Shape) -> Node:
-    def has_shape(node: Node) -> bool:
-        return node.rank == len(shape) and all(map(surely_equal, node.shape, shape))
-
-    if isinstance(x.op, Reshape) and not has_shape(x):
-        x = x.inputs[0]
-    return x if has_shape(x) else Reshape(shape)(x)
-
-
-def with_rank(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
 
 
 def _on_axes(op: Movable, transpose: Transpose) -> Movable:

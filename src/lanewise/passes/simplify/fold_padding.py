@@ -10,7 +10,7 @@ from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.spatial import Conv, Pool
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.rewriting import standing_for
 
 
 def fold_padding(node: Node, op: Conv | Pool, readers: Readers) -> Node | None:

@@ -12,7 +12,7 @@ from lanewise.graph.operators.fused import MOST_PICKS, Pick, Select
 from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.graph.traversal import Readers
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.rewriting import standing_for
 from lanewise.shapes.sizes import fixed
 
 _LONGEST_CHAIN = 8

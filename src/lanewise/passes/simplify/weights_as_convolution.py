@@ -14,7 +14,7 @@ from lanewise.graph.operators.quantised import Integer
 from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
-from lanewise.passes.tokens import pixels_as_rows, rows_as_pixels
+from lanewise.passes.support.tokens import pixels_as_rows, rows_as_pixels
 
 
 def weights_as_convolution(node: Node, op: MatMul | Integer, readers: Readers) -> Node | None:

@@ -10,6 +10,7 @@ from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Attention, Rowwise
 from lanewise.graph.traversal import computed_nodes
+from lanewise.passes.support.rewriting import rebuild
 from lanewise.shapes.sizes import fixed, kept_axis
 
 Needs = list[Slice | None]  # the part of each input that a node reads; None for all of it
@@ -28,25 +29,22 @@ def hoist_slices(graph: Graph) -> Graph:
         for x, need in zip(node.inputs, needs.get(node, [None] * len(node.inputs)), strict=True):
             wanted[x] = need if wanted.get(x, need) == need else None
 
-    replaced: dict[Node, Node] = {}
     narrowed: set[Node] = set()  # from a matrix product on; to narrow the nodes before it would save little
-    for node in order:
-        inputs = tuple(map(replaced.get, node.inputs, node.inputs))
-        if node in needs and (isinstance(node.op, MatMul | Attention) or narrowed.intersection(node.inputs)):
-            with made_from(*node.origin):
-                parts = zip(node.inputs, inputs, needs[node], strict=True)
-                inputs = tuple(
-                    [need(new) if need and old not in narrowed else new for old, new, need in parts]
-                )
-                replaced[node] = _narrowed(node, wanted[node], inputs)
-            if not isinstance(node.op, Slice):
-                narrowed.add(node)
-        elif inputs != node.inputs:
-            replaced[node] = Node(node.op, inputs, node.shape, node.dtype, node.origin)
-    return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
+
+    def on_part(old: Node, node: Node) -> Node:
+        if old not in needs or not (isinstance(old.op, MatMul | Attention) or narrowed & set(old.inputs)):
+            return node
+        if not isinstance(old.op, Slice):
+            narrowed.add(old)
+        with made_from(*old.origin):
+            parts = zip(old.inputs, node.inputs, needs[old], strict=True)
+            inputs = [need(new) if need and x not in narrowed else new for x, new, need in parts]
+            return _narrowed(old, wanted[old], inputs)
+
+    return rebuild(graph, order, on_part)
 
 
-def _narrowed(node: Node, part: Slice | None, inputs: tuple[Node, ...]) -> Node:
+def _narrowed(node: Node, part: Slice | None, inputs: list[Node]) -> Node:
     if isinstance(node.op, Slice):
         return inputs[0]
     if isinstance(node.op, Reshape) and part:

@@ -10,7 +10,7 @@ from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.rewriting import standing_for
 
 _POINTWISE = Conv(Window())
 _MOST_WORK = 1 << 28  # multiply-adds to work out the new weights, which each load must do

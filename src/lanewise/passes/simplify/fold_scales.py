@@ -14,7 +14,7 @@ from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import Readers
 from lanewise.passes.keep_rounding import is_written_by_hand
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.rewriting import standing_for
 
 # A larger scale makes a mask, and could overflow in the weights or magnify their rounding.
 _LARGEST_SCALE = 2.0**16

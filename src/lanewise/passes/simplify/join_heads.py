@@ -12,8 +12,8 @@ from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.movement import Concat, Slice
 from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import computed_nodes
-from lanewise.passes.fill_lanes import FEW_OUTPUTS
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.simplify.fill_lanes import FEW_OUTPUTS
+from lanewise.passes.support.rewriting import rebuild, standing_for
 
 
 def join_heads(graph: Graph) -> Graph:
@@ -29,20 +29,19 @@ def join_heads(graph: Graph) -> Graph:
     if not families:
         return graph
 
-    replaced: dict[Node, Node] = {}
     slices: dict[Node, Node] = {}
-    for node in order:
-        inputs = tuple(map(replaced.get, node.inputs, node.inputs))
-        if node in families:
-            if node not in slices:
-                slices |= _joined(inputs[0], families[node])
-            replaced[node], fused = slices[node], Fused.of(node)
-            if fused.expression != IDENTITY:
-                finished = Map(fused.expression)(slices[node], *inputs[fused.arity :])
-                replaced[node] = standing_for(finished, node)
-        elif inputs != node.inputs:
-            replaced[node] = Node(node.op, inputs, node.shape, node.dtype, node.origin)
-    return Graph(graph.inputs, tuple([replaced.get(node, node) for node in graph.outputs]))
+
+    def as_slice(old: Node, node: Node) -> Node:
+        if old not in families:
+            return node
+        if old not in slices:
+            slices.update(_joined(node.inputs[0], families[old]))
+        fused = Fused.of(old)
+        if fused.expression == IDENTITY:
+            return slices[old]
+        return standing_for(Map(fused.expression)(slices[old], *node.inputs[fused.arity :]), old)
+
+    return rebuild(graph, order, as_slice)
 
 
 def _joined(x: Node, heads: list[Node]) -> dict[Node, Node]:

@@ -10,7 +10,7 @@ from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Tr
 from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.passes.rewriting import standing_for
+from lanewise.passes.support.rewriting import standing_for
 
 
 def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:

@@ -1,0 +1,1 @@
+"""Operators that files spell out in primitives."""
