@@ -35,10 +35,11 @@ def layout_of(view: View, lanes: int) -> Layout:
     return layout
 
 
-def has_vectors(view: View, lanes: int) -> bool:
-    """Whether image kernels can access the view a vector of channels at a time."""
-    layout = image_layout(view, lanes)
-    return layout is not None and layout.block > 1
+def has_vectors(view: View, lanes: int, axis: int = 1, wide_blocks: bool = True) -> bool:
+    """Whether a kernel can access `axis` a vector at a time. Image kernels take blocks of several vectors."""
+    if view.blocked is None:
+        return fixed(view.strides[axis]) == 1 or fixed(view.shape[axis]) == 1
+    return view.blocked == axis and (view.block % lanes == 0 if wide_blocks else view.block == lanes)
 
 
 def image_argument(view: View, layout: Layout, group_stride: int) -> ImageArgument[int]:

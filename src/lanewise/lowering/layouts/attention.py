@@ -4,6 +4,7 @@ import math
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.rowwise import Attention
+from lanewise.lowering.images import has_vectors
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import View, blocked_view, dense_strides, plain_view
 from lanewise.shapes.sizes import Shape, fixed
@@ -16,20 +17,14 @@ def attention(site: Site, op: Attention) -> NodeViews:
     matrices = []
     for x in node.inputs[:3]:
         view = site.view(x)
-        if not _has_vectors(view, x.rank - 1, lanes):
+        if not has_vectors(view, lanes, x.rank - 1, wide_blocks=False):
             view = site.copied(view, blocked_view(x.shape, x.rank - 1, lanes))
         matrices.append(view.broadcast((*batch, *x.shape[-2:])))
     scores = (*batch, queries, node.inputs[1].shape[-2])
     operands = [_operand(site, x, scores) for x in node.inputs[3:]]
-    if site.place and _has_vectors(site.place, node.rank - 1, lanes):
+    if site.place and has_vectors(site.place, lanes, node.rank - 1, wide_blocks=False):
         return NodeViews(site.place, tuple(matrices), tuple(operands))
     return NodeViews(_heads_side_by_side(node.shape, lanes), tuple(matrices), tuple(operands))
-
-
-def _has_vectors(view: View, axis: int, lanes: int) -> bool:
-    if view.blocked is None:
-        return fixed(view.strides[axis]) == 1
-    return (view.blocked, view.block) == (axis, lanes)
 
 
 def _operand(site: Site, x: Node, scores: Shape) -> View:
