@@ -2,8 +2,9 @@
 
 import os
 import platform
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Annotated
 
 import llvmlite
@@ -14,6 +15,8 @@ from llvmlite.binding import get_host_cpu_name
 from benchmarks import (
     changing,
     compiling,
+    driver,
+    exports,
     few_channels,
     large_models,
     latency,
@@ -21,6 +24,7 @@ from benchmarks import (
     report,
     scaling,
     startup,
+    tables,
     whole,
 )
 from benchmarks.entrants import ENTRANTS, PEERS, from_checkout
@@ -43,8 +47,11 @@ PARTS = (
     "changing",
     "scaling",
     "few-channels",
+    "driver",
+    "exports",
     "report",
 )
+AGAINST_BASELINE = ("race", "changing", "startup", "driver")
 Names = list[str] | None
 
 
@@ -59,7 +66,10 @@ def main(
     best: Annotated[
         int | None, typer.Option(min=1, help="Race only this many peers: the fastest so far.")
     ] = None,
-    baseline: Annotated[Path | None, typer.Option(help="Race another checkout, and keep no results.")] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(help=f"Another checkout, for {', '.join(AGAINST_BASELINE)}. No results are kept."),
+    ] = None,
     threads: Annotated[
         list[int] | None, typer.Option("--threads", "-t", min=1, max=2, help="Default: both.")
     ] = None,
@@ -69,22 +79,33 @@ def main(
     folder: Annotated[Path, typer.Option(help="Keeps exports and conversions.")] = ROOT / "benchmarks/work",
     exporter: Annotated[Path, typer.Option(help="Exports recent models.")] = ROOT
     / ".venv-exports/bin/python",
-    figures: Annotated[Path, typer.Option(help="Keeps a JSON file for each CPU.")] = ROOT / "docs/figures",
-    page: Annotated[Path, typer.Option(help="The page to rewrite.")] = ROOT / "docs/performance.md",
+    root: Annotated[Path, typer.Option(help="Its docs/figures keeps a JSON file for each CPU.")] = ROOT,
 ) -> None:
     """Measure lanewise against other engines, merge the results with earlier ones, and rewrite the docs."""
-    parts, counts = _chosen(parts, PARTS), threads or [1, 2]
+    parts = _chosen(parts or ["race"], AGAINST_BASELINE) if baseline else _chosen(parts, PARTS)
+    counts = threads or [1, 2]
     models = model or list(dict.fromkeys(name for key in _chosen(suite, SUITES) for name in SUITES[key]))
     engines = {name: ENTRANTS[name] for name in _chosen(engine, ENTRANTS)}
     if without:
         engines = {name: engines[name] for name in engines if name not in _chosen(without, ENTRANTS)}
     folder.mkdir(parents=True, exist_ok=True)
-    files, results = ModelFiles(shared, folder, exporter), Results(figures / f"{get_host_cpu_name()}.json")
+    files = ModelFiles(shared, folder, exporter)
+    results = Results(root / report.FIGURES / f"{get_host_cpu_name()}.json")
+    loaded = [name for name in models if model or name in SUITES["classic"] + SUITES["recent"]]
+    reshaped = [name for name in model or changing.SHAPES if name in changing.SHAPES]
     if baseline:
-        pair = {"lanewise": ENTRANTS["lanewise"], "baseline": from_checkout(baseline)}
-        engines = pair | engines if engine else pair
+        baseline = baseline.resolve()
+        pair = {"lanewise": from_checkout(ROOT), "baseline": from_checkout(baseline)}
         for count in counts:
-            _race(files, None, models, engines, None, count, rounds)
+            if "race" in parts:
+                _race(files, None, models, engines | pair if engine else pair, None, count, rounds)
+            if "changing" in parts:
+                _changing_over_baseline(files, reshaped, baseline, count, rounds)
+        if "startup" in parts:
+            _first_loads(files, loaded, pair, counts[0], repeats)
+        if "driver" in parts:
+            for name, seconds in _driver_costs(files, rounds, baseline):
+                print(f"{name}:", ", ".join(f"{label} {seconds[label] * 1e6:.2f} us" for label in seconds))
         return
     if set(parts) - {"prepare", "report"} and not results.get("machine"):
         results.merge(_machine(), "machine")
@@ -101,7 +122,7 @@ def main(
         for name in model or SUITES["classic"]:
             _keep(results, latency.by_threads(files, name, rounds), "two-threads", name)
     if "startup" in parts:
-        for name in [name for name in models if model or name in SUITES["classic"] + SUITES["recent"]]:
+        for name in loaded:
             _keep(results, startup.measure(files.job(name, counts[0]), repeats), "startup", name)
     if "compiling" in parts:
         for kind, (suites, precision) in compiling.KINDS.items():
@@ -121,7 +142,7 @@ def main(
             for count in counts:
                 _keep(results, scaling.measure(files.path(name), count, rounds), "scaling", name, str(count))
     if "changing" in parts:
-        for name in [name for name in model or changing.SHAPES if name in changing.SHAPES]:
+        for name in reshaped:
             for count in counts:
                 _keep(results, changing.measure(files.path(name), count), "changing", name, str(count))
     if "few-channels" in parts:
@@ -129,6 +150,13 @@ def main(
             layer = few_channels.LAYERS[name]
             for count in counts:
                 _keep(results, few_channels.measure(layer, count, rounds), "few-channels", name, str(count))
+    if "driver" in parts:
+        for name, seconds in _driver_costs(files, rounds, None):
+            _keep(results, seconds, "driver", name)
+    if "exports" in parts:
+        for name in model or exports.MODELS:
+            for count in counts:
+                _keep(results, exports.measure(files.path(name), count, rounds), "exports", name, str(count))
     if "rapidocr" in parts:
         _keep(results, startup.rapidocr(shared / "images/page.png"), "rapidocr")
     if "ocr" in parts:
@@ -136,9 +164,7 @@ def main(
     if "pages" in parts:
         _keep(results, ocr.pages(shared), "pages")
     if "report" in parts:
-        report.write(
-            {path.stem: Results(path) for path in sorted(figures.glob("*.json"), reverse=True)}, page
-        )
+        report.write(root)
 
 
 def _chosen(names: Names, known: Collection[str]) -> list[str]:
@@ -158,6 +184,42 @@ def _machine() -> dict[str, str]:
 def _keep(results: Results, values: dict, *keys: str) -> None:
     results.merge(values, *keys)
     print(*keys, values)
+
+
+def _driver_costs(
+    files: ModelFiles, rounds: int, baseline: Path | None
+) -> Iterator[tuple[str, driver.Seconds]]:
+    yield from driver.call_and_trip(rounds, baseline).items()
+    for name, ranges in driver.SHAPES.items():
+        for sizes in ranges:
+            yield (
+                f"a new shape of {name}, {sizes}",
+                driver.new_shape(files.path(name), sizes, rounds, baseline),
+            )
+
+
+def _changing_over_baseline(
+    files: ModelFiles, models: list[str], baseline: Path, threads: int, rounds: int
+) -> None:
+    ratios = []
+    for model in models:
+        ratios.append(changing.over_baseline(files.path(model), threads, rounds, baseline))
+        print(f"{model} x{threads}, changing shapes: {ratios[-1]}", flush=True)
+    if ratios:
+        print(f"lanewise over the baseline: {mean_ratio(ratios)} on {len(ratios)} models")
+
+
+def _first_loads(
+    files: ModelFiles, models: list[str], pair: dict[str, EngineAdapter], threads: int, repeats: int
+) -> None:
+    ratios = []
+    for model in models:
+        seconds = startup.first_loads(files.job(model, threads), pair, repeats)
+        ratios.append(seconds["baseline"] / seconds["lanewise"])
+        times = ", ".join(f"{name} {seconds[name] * 1e3:.0f} ms" for name in pair)
+        print(f"{model}, first load: {times}: {ratios[-1]:.2f}x", flush=True)
+    if ratios:
+        print(f"lanewise over the baseline: {geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x")
 
 
 def _race(
@@ -182,7 +244,9 @@ def _race(
         row = (whole if model in NEW_INPUTS else latency).measure(files, model, entered, threads, rounds)
         if results and row.keys() & PEERS:  # a race without peers would replace our time and lose its ratio
             results.merge(row, *keys)
-        print(f"{model} x{threads}:", ", ".join(f"{name} {report.cell(name, row[name])}" for name in row))
+        print(f"{model} x{threads}:", ", ".join(f"{name} {tables.cell(name, row[name])}" for name in row))
+        for name in [name for name in row if "failure" in row[name]]:
+            print(f"    {name}: {row[name]['failure']}")
         for title, ratio in _comparisons(model, row).items():
             ratios.setdefault(title, []).append(ratio)
             print(f"    {title}: {ratio}", flush=True)

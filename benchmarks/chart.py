@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BAR = 760, 180, 710, 64, 11
-_COLOURS = ("#1f5fa8", "#e8912d", "#3c9a5f", "#8a5bb5")
+_COLOURS = ("#1f5fa8", "#e8912d", "#3c9a5f", "#8a5bb5", "#c23b4b", "#6b6b6b")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def chart(speed_ups: Mapping[str, Mapping[str, Bar]]) -> str:
         y = _TOP + row * pitch + pitch // 2
         parts.append(f'<text x="{_LEFT - 8}" y="{y}" text-anchor="end">{escape(group)}</text>')
     for index, (name, series) in enumerate(speed_ups.items()):
-        colour, x = _COLOURS[index % len(_COLOURS)], _LEFT + 130 * index
+        colour, x = _COLOURS[index % len(_COLOURS)], 16 + (_WIDTH - 32) // len(speed_ups) * index
         parts.append(f'<rect x="{x}" y="38" width="{_BAR}" height="{_BAR}" fill="{colour}"/>')
         parts.append(f'<text x="{x + 16}" y="48">{escape(name)}</text>')
         for group, bar in series.items():

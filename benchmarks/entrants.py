@@ -4,9 +4,10 @@ import os
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
-from lanewise.tools.comparing.engines import ENGINES, EngineAdapter
+from lanewise.tools.comparing.engines import ENGINES, Arrays, EngineAdapter, Inference, Job
 
 
 @dataclass(frozen=True)
@@ -16,16 +17,18 @@ class Lanewise(EngineAdapter):
 
     def prepare(self):
         os.environ["LANEWISE_PRECISION"] = self.precision
-        if self.checkout is None:
-            return super().prepare()
-        # The modules that drive the race stay alive, but every import from here on finds the checkout.
-        for name in [name for name in sys.modules if name.partition(".")[0] == "lanewise"]:
-            del sys.modules[name]
-        sys.path.insert(0, str(self.checkout / "src"))
-        lanewise = super().prepare()
-        if not Path(lanewise.__file__).is_relative_to(self.checkout / "src"):
-            raise ValueError(f"{self.checkout} is not a checkout of lanewise")
-        return lanewise
+        if self.checkout:
+            import_from(self.checkout)
+        return super().prepare()
+
+
+def import_from(checkout: Path) -> None:
+    """The modules that drive the race stay alive, but every import from here on finds the checkout."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "lanewise"]:
+        del sys.modules[name]
+    sys.path.insert(0, str(checkout / "src"))
+    if not Path(import_module("lanewise").__file__).is_relative_to(checkout / "src"):
+        raise ValueError(f"{checkout} is not a checkout of lanewise")
 
 
 _OURS, _OPENVINO = Lanewise(**vars(ENGINES["lanewise"])), ENGINES["openvino"]
@@ -44,3 +47,18 @@ ENTRANTS = {
 
 def from_checkout(folder: Path) -> Lanewise:
     return replace(_OURS, title="baseline", checkout=folder.resolve())
+
+
+def streaming(engine: EngineAdapter) -> EngineAdapter:
+    """The engine, with its state carried from call to call. LiteRT's interpreter does that by itself."""
+    return replace(engine, load=_stream) if isinstance(engine, Lanewise) else engine
+
+
+def _stream(lanewise, job: Job) -> Inference:
+    stream = lanewise.load(job.path, threads=job.threads).stream()
+
+    def call() -> Arrays:
+        outputs = stream.run(job.feeds)
+        return [outputs[name] for name in job.outputs]
+
+    return call

@@ -5,19 +5,22 @@ import subprocess
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
-
-import typer
 
 import lanewise
 from lanewise.settings import host_target
 from lanewise.tools.comparing.feeds import sample_feeds
 from lanewise.tools.comparing.race import BURST
 from lanewise.tools.comparing.worker import time_calls, wait_until_idle
-from lanewise.tools.demo_network import mobilenet_v2
+
+MODELS = ("mobilenetv2_100", "yunet_n_320", "mp_selfie")
 
 
-def measure(model, threads: int, rounds: int, folder: Path) -> tuple[float, float]:
+def measure(model: Path, threads: int, rounds: int) -> dict[str, float]:
+    with TemporaryDirectory() as folder:
+        return _measure(model, threads, rounds, Path(folder))
+
+
+def _measure(model: Path, threads: int, rounds: int, folder: Path) -> dict[str, float]:
     """The fastest call in milliseconds: from Python, and in the sample program."""
     code, _, sample = lanewise.export(model, folder, target=host_target().name, threads=threads)
     subprocess.run(["cc", "-O2", "-pthread", sample, code, "-o", folder / "program"], check=True)
@@ -32,18 +35,4 @@ def measure(model, threads: int, rounds: int, folder: Path) -> tuple[float, floa
             wait_until_idle()
             command = [folder / "program", f"-t{threads}", f"-n{len(burst) + 1}", *files]
             exported.append(float(re.search(r"(\S+) ms", subprocess.check_output(command, text=True))[1]))
-    return min(jit) * 1e3, min(exported)
-
-
-def main(models: Annotated[list[Path] | None, typer.Argument()] = None, rounds: int = 15) -> None:
-    """Time models with fixed shapes, by default MobileNetV2, on one thread and on two."""
-    for path in models or [None]:
-        name = path.stem if path else "MobileNetV2"
-        for threads in (1, 2):
-            with TemporaryDirectory() as folder:
-                jit, exported = measure(path or mobilenet_v2(), threads, rounds, Path(folder))
-            print(f"{name} x{threads}: JIT {jit:.2f} ms, export {exported:.2f} ms")
-
-
-if __name__ == "__main__":
-    typer.run(main)
+    return {"jit": min(jit) * 1e3, "export": min(exported)}

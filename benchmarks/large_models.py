@@ -1,6 +1,5 @@
 """The peak memory of a process that loads large weights with an empty cache, and runs them. Needs Linux."""
 
-import json
 import os
 import subprocess
 import sys
@@ -18,13 +17,11 @@ from tests.support.tflite_models import LiteNet
 WEIGHT_BYTES = 500_000_000  # as float32
 
 _LOAD = """
-import json, re, sys
+import re, sys
 import numpy, lanewise
 model = lanewise.load(sys.argv[1], 1)
 model(*[numpy.ones([n if type(n) is int else 1 for n in info.shape], info.dtype) for info in model.inputs])
-peak = int(re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0]) * 1024
-packed = sum([array.nbytes for array in model._state()._stored.constants.values()])
-print(json.dumps({"peak": peak, "packed": packed}))
+print(int(re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0]) * 1024)
 """
 
 
@@ -65,13 +62,13 @@ MODELS: dict[str, Callable[[Path, int], None]] = {
 }
 
 
-def peak_of(path: Path, cache: Path) -> dict[str, int]:
-    """The bytes at the peak, imports counted, and those of the packed weights."""
+def peak_of(path: Path, cache: Path) -> int:
+    """The bytes at the peak, imports counted."""
     environment = os.environ | {"LANEWISE_CACHE_DIR": str(cache)}
-    return json.loads(subprocess.check_output([sys.executable, "-c", _LOAD, path], env=environment))
+    return int(subprocess.check_output([sys.executable, "-c", _LOAD, path], env=environment))
 
 
 def measure(name: str, folder: Path) -> dict[str, int]:
     with TemporaryDirectory(dir=folder) as own:
         MODELS[name](Path(own, "model"), WEIGHT_BYTES)
-        return peak_of(Path(own, "model"), Path(own, "cache"))
+        return {"peak": peak_of(Path(own, "model"), Path(own, "cache")), "weights": WEIGHT_BYTES}

@@ -1,25 +1,26 @@
 """Time and memory from a model file to its first result, each in a fresh process. Memory needs Linux.
 
-`python -m benchmarks.startup MODEL` compares a warm start with NumPy's import, and times what Python adds
-to each call. An open extent is taken as 1.
+`python -m benchmarks.startup MODEL` compares a warm start with NumPy's import.
+An open extent is taken as 1.
 """
 
 import multiprocessing
 import os
+import pkgutil
+import random
 import re
 import subprocess
 import sys
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
-from timeit import timeit
 
 import numpy as np
 
-import lanewise
-from lanewise.tools.comparing.engines import ENGINES, REFERENCES, Job
+from lanewise.tools.comparing.engines import ENGINES, REFERENCES, EngineAdapter, Job
 
 Costs = dict[str, float]  # seconds to load and for imports; resident and peak bytes
 
@@ -38,9 +39,30 @@ def measure(job: Job, repeats: int) -> dict[str, Costs]:
     return {label: {key: min(run[key] for run in runs) for key in runs[0]} for label, runs in tries.items()}
 
 
+def first_loads(job: Job, engines: Mapping[str, EngineAdapter], repeats: int) -> dict[str, float]:
+    """The least seconds from before the import to the first result, with an empty cache, in turns."""
+    tries: dict[str, list[float]] = {name: [] for name in engines}
+    for _ in range(repeats):
+        for name in random.sample(list(engines), len(engines)):
+            with TemporaryDirectory() as cache:
+                tries[name].append(_spawned(_first_load, engines[name], job, cache).result())
+    return {name: min(seconds) for name, seconds in tries.items()}
+
+
 def in_new_process(engine: str, job: Job, cache: str) -> Future[Costs]:
+    return _spawned(_first_result, engine, job, cache)
+
+
+def _spawned(function: Callable, *arguments: object) -> Future:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_first_result, engine, job, cache)
+        return process.submit(function, *arguments)
+
+
+def _first_load(engine: EngineAdapter, job: Job, cache: str) -> float:
+    os.environ["LANEWISE_CACHE_DIR"] = cache
+    start = perf_counter()
+    engine.load(engine.prepare(), job)()
+    return perf_counter() - start
 
 
 def _first_result(name: str, job: Job, cache: str) -> Costs:
@@ -49,10 +71,11 @@ def _first_result(name: str, job: Job, cache: str) -> Costs:
     engine, launch = ENGINES[name], perf_counter()
     module = engine.prepare()
     if name == "lanewise":  # it would import these on first use
-        import_module("lanewise.api.model")
+        _ = module.load
         if not os.listdir(cache):
-            for part in ("compiler.templates", "codegen.llvm", f"importers.{job.format}.reader"):
-                import_module(f"lanewise.{part}")
+            for package in ("compiler", "codegen", f"importers.{job.format}"):
+                for found in pkgutil.iter_modules(import_module(f"lanewise.{package}").__path__):
+                    import_module(f"lanewise.{package}.{found.name}")
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of receiving the job's arrays
     before, start = memory("VmRSS"), perf_counter()
     call = engine.load(module, job)
@@ -70,8 +93,7 @@ def rapidocr(page: Path) -> dict[str, Costs]:
     with TemporaryDirectory() as cache:
         ours = "lanewise.onnxruntime"
         for label, module in {"empty": ours, "warm": ours, "reference": "onnxruntime"}.items():
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                peaks[label] = {"peak": process.submit(_read_page, module, page, cache).result()}
+            peaks[label] = {"peak": _spawned(_read_page, module, page, cache).result()}
     return peaks
 
 
@@ -108,25 +130,5 @@ def warm_start(path: str, repeats: int = 11) -> str:
     return f"first result in {whole:.0f} ms, with NumPy's import: {whole / numpy:.2f}x its {numpy:.0f} ms"
 
 
-def call_overhead(path: str, threads: int) -> str:
-    """Times calls that walk none of the plan's steps, so that only the native work is missing.
-
-    With several threads this also counts waking the workers, which real steps would keep spinning.
-    """
-    model = lanewise.load(path, threads)
-    shapes = [[n if type(n) is int else 1 for n in info.shape] for info in model.inputs]
-    feeds = {info.name: np.zeros(shape, info.dtype) for info, shape in zip(model.inputs, shapes, strict=True)}
-    model.run(feeds)
-    program = model._state().last_call._program
-    *arguments, first_step, _ = program._arguments
-    program._arguments = (*arguments, first_step, first_step)
-    names = {"model": model, "feeds": feeds, "arrays": tuple(feeds.values())}
-    costs = []
-    for call in ("model(*arrays)", "model.run(feeds)"):
-        seconds = min(timeit(call, number=1000, globals=names) for _ in range(50)) / 1000
-        costs.append(f"{call} adds {seconds * 1e6:.1f} us")
-    return f"threads={threads}, of which the plan uses {program.plan.threads}: {', '.join(costs)}"
-
-
 if __name__ == "__main__":
-    print(warm_start(sys.argv[1]), *[call_overhead(sys.argv[1], threads) for threads in (1, 2)], sep="\n")
+    print(warm_start(sys.argv[1]))

@@ -39,6 +39,8 @@ _RECENT = [
 ]
 _WHOLE_EXPORTS = ["yolo11n_nms", "yolo26n_e2e", "crnn", "ssdlite", "faster_rcnn", "r3d_18", "rtdetr_r18"]
 _MINILM = {"minilm": "onnx/model.onnx", "minilm_int8": "onnx/model_quantized.onnx"}
+# Timed as one long run of calls, each of which starts from the state that the last one left.
+STREAMS = ["microwakeword_okay_nabu", "dtln_int8_lstm", "tflite_stream_variables"]
 SUITES = {
     "classic": [
         *_ARCHITECTURES,
@@ -69,8 +71,16 @@ SUITES = {
     ],
     "whole": ["ssd_mobilenet_v1_u8", "movenet_lightning_int8", *_WHOLE_EXPORTS],
     "sequences": ["silero_vad", "magika", *_MINILM],
+    "programs": [  # a number after the @ is the input's length
+        "tflite_gru_open_length@9",
+        "tflite_gru_open_length@100",
+        "scripted_viterbi_loops",
+        "durations_set_output_length",
+        "silero_vad@512",
+        *STREAMS,
+    ],
 }
-NEW_INPUTS = [*SUITES["whole"], *SUITES["sequences"]]  # timed on a new input at every call
+NEW_INPUTS = [*SUITES["whole"], *SUITES["sequences"], *SUITES["programs"]]  # a new input at every call
 # Width and height, where a file leaves them open and 640x640 is not its usual size.
 _SIZES = {"ppocr_rec": (320, 48), "unet": (256, 192)}
 
@@ -83,9 +93,10 @@ class ModelFiles:
 
     def path(self, name: str) -> Path:
         """A published model, or one that is exported or quantised on first use."""
-        for pattern in (f"models/*/{name}.*", f"field/models/{name}.*"):
+        name = name.partition("@")[0]
+        for pattern in (f"models/*/{name}.*", f"field/models/{name}.*", f"field/more/{name}.*"):
             for published in self.shared.glob(pattern):
-                if published.suffix in (".onnx", ".tflite"):
+                if published.suffix in (".onnx", ".tflite", ".lite"):
                     return published
         path = self.folder / f"{name}.onnx"
         if not path.exists():

@@ -12,12 +12,12 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from PIL import Image
 
 from benchmarks import latency
+from benchmarks.entrants import streaming
+from benchmarks.inputs import Feeds, Inputs
 from benchmarks.results import Row
-from benchmarks.suite import ModelFiles
-from lanewise.importers import read_model
+from benchmarks.suite import STREAMS, SUITES, ModelFiles
 from lanewise.tools.comparing.engines import Arrays, EngineAdapter, Job
 from lanewise.tools.comparing.feeds import nudged_feeds
 from lanewise.tools.comparing.match import NUDGES, TOLERANCE, whole_rms_error
@@ -25,50 +25,12 @@ from lanewise.tools.comparing.race import BURST, RaceResult
 from lanewise.tools.comparing.worker import wait_until_idle
 from lanewise.tools.outline import outline
 
-WARMING, FEWEST_CALLS, MOST_CALLS = 3, 2, 100
+WARMING, FEWEST_CALLS, MOST_CALLS = 3, 2, 2000
+_PROGRAM_WARMING = 300  # calls, which meet the buckets of lengths that a program's inputs have
+_CHECKED_FRAMES = 200
 _WARM_SECONDS = 0.3
-_PHOTOS = ("astronaut", "coffee", "cat")
-_TOKENS, _VOCABULARY = range(9, 49), range(1000, 30000)
-_OPEN_SHAPES = {"crnn": (1, 3, 32, 320)}
 _RANKED = ("yolo11n_nms", "yolo26n_e2e", "ssdlite", "faster_rcnn", "rtdetr_r18")
 _FOUND_ROWS = 0.95  # near-ties decide which detections pass a threshold or a cut
-Feeds = dict[str, np.ndarray]
-
-
-class Inputs:
-    """The same number gives the same input in every process."""
-
-    def __init__(self, files: ModelFiles, model: str) -> None:
-        self.model, self.photos = model, files.shared / "images"
-        source = read_model(files.path(model), "warn")
-        self.infos, self.outputs = source.inputs, source.outputs
-
-    def __getitem__(self, number: int) -> Feeds:
-        rng, first = np.random.default_rng(number), self.infos[0]
-        if self.model.startswith("minilm"):
-            tokens = rng.integers(_VOCABULARY.start, _VOCABULARY.stop, (1, rng.choice(_TOKENS)))
-            return {"input_ids": tokens, "attention_mask": tokens * 0 + 1, "token_type_ids": tokens * 0}
-        if self.model == "silero_vad":
-            sound, state = (rng.normal(0, 0.1, shape).astype(np.float32) for shape in ((1, 576), (2, 1, 128)))
-            return {"input": sound, "state": state, "sr": np.array(16000)}
-        if self.model == "magika":
-            return {first.name: rng.integers(256, size=(1, 2048), dtype=np.int32)}
-        shape = _OPEN_SHAPES.get(self.model, first.shape)
-        photo = _photo(self.photos / f"{_PHOTOS[number % len(_PHOTOS)]}.png")
-        if first.dtype == np.uint8:
-            return {first.name: _crop(photo, *shape[1:3], rng)[None]}
-        frames = np.array([_crop(photo, *shape[-2:], rng) for _ in range(math.prod(shape[2:-2]))])
-        return {first.name: np.ascontiguousarray(np.moveaxis(frames, 3, 0).reshape(shape) / np.float32(255))}
-
-
-@cache
-def _photo(path: Path) -> Image.Image:
-    return Image.open(path).convert("RGB")
-
-
-def _crop(photo: Image.Image, height: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    box = np.tile(photo.size, 2) * rng.uniform([0, 0, 0.8, 0.8], [0.2, 0.2, 1, 1])
-    return np.array(photo.resize((width, height), Image.Resampling.BILINEAR, tuple(box)))
 
 
 def measure(
@@ -78,14 +40,20 @@ def measure(
     inputs = Inputs(files, model)
     job = job_for(files, inputs, threads)
     entered = {name: engine for name, engine in engines.items() if job.format in engine.formats}
-    checked = checked_feeds(job)
+    if model in STREAMS:
+        entered = {name: streaming(engine) for name, engine in entered.items()}
+    checked = checked_feeds(inputs, job)
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in entered}
-        loads = [processes[name].submit(_load, engine, job, inputs) for name, engine in entered.items()]
-        for load in loads:
-            load.result()
-        results = {name: RaceResult(processes[name].submit(_answers, checked).result()) for name in entered}
+        loads = {name: processes[name].submit(_load, entered[name], job, inputs, checked) for name in entered}
+        results = {}
+        for name, load in loads.items():
+            if error := load.exception():
+                results[name] = RaceResult(failure=f"{type(error).__name__}: {error}")
+                del processes[name]
+            else:
+                results[name] = RaceResult(load.result())
 
         def play(first: int, count: int) -> dict[str, list[float]]:
             order = random.sample(list(processes), len(processes))
@@ -93,16 +61,17 @@ def measure(
                 name: processes[name].submit(_times, range(first, first + count)).result() for name in order
             }
 
-        slowest = max(map(min, play(1, WARMING).values()))
+        first_calls = _PROGRAM_WARMING if model in SUITES["programs"] else WARMING
+        slowest = max(map(min, play(1, first_calls).values()), default=BURST)
         calls, warming = (min(math.ceil(time / slowest), MOST_CALLS) for time in (BURST, _WARM_SECONDS))
         calls = max(calls, FEWEST_CALLS)
-        play(1 + WARMING, warming - 1)
+        play(1 + first_calls, warming - 1)
         for number in range(rounds):
-            for name, times in play(WARMING + warming + number * calls, calls).items():
+            for name, times in play(first_calls + warming + number * calls, calls).items():
                 results[name].bursts.append(times)
     row = latency.timings(results, mean=True)
-    for name, result in results.items():
-        row[name] |= judge(files, inputs, job, checked, result.answers)
+    for name in processes:
+        row[name] |= judge(files, inputs, job, checked, results[name].answers)
     return row
 
 
@@ -110,8 +79,10 @@ def job_for(files: ModelFiles, inputs: Inputs, threads: int) -> Job:
     return Job(files.path(inputs.model), inputs[0], tuple(info.name for info in inputs.outputs), threads)
 
 
-def checked_feeds(job: Job) -> list[Feeds]:
-    """The first input and, for a quantised model, its nudged copies."""
+def checked_feeds(inputs: Inputs, job: Job) -> list[Feeds]:
+    """A stream's first frames. Otherwise the first input and, for a quantised model, its nudged copies."""
+    if inputs.model in STREAMS:
+        return [inputs[number] for number in range(_CHECKED_FRAMES)]
     return [dict(job.feeds), *nudged_feeds(job.feeds, NUDGES if _is_quantised(job.path) else 0)]
 
 
@@ -124,13 +95,30 @@ def judge(
     files: ModelFiles, inputs: Inputs, job: Job, checked: Sequence[Feeds], found: Sequence[Arrays]
 ) -> dict:
     expected = latency.reference_answers(job, checked[1:])
+    zero_points = [info.zero_point or 0 for info in inputs.outputs]
+    if inputs.model in STREAMS:
+        return judge_run(found, expected, zero_points)
     if inputs.model in _RANKED:
         return _judge_rows(found[0], expected[0])
     if inputs.model == "minilm_int8":  # tokens cannot be nudged, so its noise is its distance from floats
         ((exact,),) = latency.reference_answers(replace(job, path=files.path("minilm")), ())
         error = whole_rms_error(found[0][0], expected[0][0])
         return {"right": error < whole_rms_error(exact, expected[0][0]), "error": error}
-    return latency.judge(found, expected, [info.zero_point or 0 for info in inputs.outputs])
+    return latency.judge(found, expected, zero_points)
+
+
+def judge_run(found: Sequence[Arrays], expected: Sequence[Arrays], zero_points: Sequence[int]) -> dict:
+    """Judges all the frames of a stream as one answer."""
+    ours, theirs = ([np.array(frames) for frames in zip(*run, strict=True)] for run in (found, expected))
+    judged = latency.judge([ours], [theirs], zero_points)
+    return judged | {"right": judged["right"] or all(map(_differ_by_rounding, ours, theirs))}
+
+
+def _differ_by_rounding(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Quantised values may be one apart as an RMS, or less where the expected ones hardly vary."""
+    if expected.dtype.kind not in "iu" or found.shape != expected.shape:
+        return False
+    return bool(np.sqrt(np.mean((found.astype(float) - expected) ** 2)) <= min(1, expected.std() / 2))
 
 
 def _judge_rows(found: Arrays, expected: Arrays) -> dict:
@@ -152,8 +140,10 @@ def _judge_rows(found: Arrays, expected: Arrays) -> dict:
 _resident: dict = {}
 
 
-def _load(engine: EngineAdapter, job: Job, inputs: Inputs) -> None:
+def _load(engine: EngineAdapter, job: Job, inputs: Inputs, checked: Sequence[Feeds]) -> list[Arrays]:
+    """Returns the answers to `checked`."""
     _resident.update(call=engine.load(engine.prepare(), job), job=job, inputs=inputs)
+    return _answers(checked)
 
 
 def _feed(feeds: Feeds) -> None:

@@ -29,8 +29,7 @@ from tests.support.tflite_models import LiteNet
 )
 def test_the_peak_is_little_more_than_the_packed_weights(name, tmp_path):
     large_models.MODELS[name](tmp_path / "model", 160_000_000)
-    found = large_models.peak_of(tmp_path / "model", tmp_path / "cache")
-    assert 160e6 <= found["packed"] < found["peak"] <= 1.5 * found["packed"] + 100e6
+    assert 160e6 < large_models.peak_of(tmp_path / "model", tmp_path / "cache") <= 1.5 * 160e6 + 100e6
 
 
 def dense(net):

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -7,21 +8,35 @@ from benchmarks import report
 from benchmarks.ratios import ratio_of_times
 from benchmarks.results import Results
 
+ROOT = Path(__file__).parents[2]
+
 
 def result(ms, error=0.0, race="now"):
     return {"race": race, "ms": ms, "rounds": [ms] * 3, "error": error, "right": error < 1e-3}
 
 
-def written(tmp_path, **rows):
-    results, page = Results(tmp_path / "results.json"), tmp_path / "performance.md"
+def figures(root, cpu):
+    return Results(root / report.FIGURES / f"{cpu}.json")
+
+
+def written(root, **rows):
+    """The text of each page, by its stem."""
     for model, row in rows.items():
-        results.merge(row, "latency", model, "1")
-    page.write_text("Before.\n<!-- classic -->\nstale\n<!-- /classic -->\nAfter.\n")
-    report.write({"cpu": results}, page)
-    text = page.read_text(encoding="utf-8")
-    report.write({"cpu": results}, page)
-    assert page.read_text(encoding="utf-8") == text
-    return text
+        figures(root, "cpu").merge(row, "latency", model, "1")
+    for page in ("README.md", "docs/performance.md"):
+        (root / page).write_text("Before.\n<!-- figures -->\nstale\n<!-- /figures -->\nAfter.\n")
+    report.write(root)
+    return {path.stem: path.read_text(encoding="utf-8") for path in root.rglob("*.md")}
+
+
+def test_the_committed_pages_are_those_that_the_figures_give():
+    pages = report.pages(ROOT)
+    stale = [path.name for path, text in pages.items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run python -m benchmarks report"
+    assert set((ROOT / report.FIGURES).glob("*.md")) < set(pages)
+    anchors = set(re.findall(r"performance\.md#([\w-]+)", "".join(pages.values())))
+    headings = re.findall(r"^## (.*)", pages[ROOT / "docs/performance.md"], re.MULTILINE)
+    assert anchors <= {heading.lower().replace(" ", "-") for heading in headings}
 
 
 def test_rivals_are_from_the_same_race_and_may_be_wrong_but_not_garbage(tmp_path):
@@ -34,43 +49,40 @@ def test_rivals_are_from_the_same_race_and_may_be_wrong_but_not_garbage(tmp_path
         "ncnn": {"race": "now", "failure": "it crashed"},
         "openvino-default": result(3, 0.02),
     }
-    text = written(tmp_path, resnet18=row, resnet50={"lanewise": result(10), "ncnn": result(80)})
-    assert "| 4 / 0 | 9 / 0 | (2 / 0) | **8 / 2e-1 wrong** | 1 / 1 garbage | fails | 2.00x ±0.0% |" in text
-    assert "**4.00x ±0.0%**, lowest 2.00x, on only 2 |  | 1 to 2 |" in text
-    assert text.startswith("Before.\n") and "<!-- /classic -->\nAfter.\n" in text and "stale" not in text
-    assert "4.00" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
-    assert ", on only 2" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
+    pages = written(tmp_path, resnet18=row, resnet50={"lanewise": result(10, 1e-5), "ncnn": result(80)})
+    cells = "| 4 / 0 | 9 / 0 | (2 / 0) | **8 / 2e-1 wrong** | 1 / 1 garbage | fails | 2.00x ±0.0% |"
+    assert cells in pages["cpu"]
+    assert "**4.00x ±0.0%**, lowest 2.00x, on only 2 |  | 1 to 2 | 1e-5, resnet50 |" in pages["performance"]
+    assert (
+        "on only 2 | float32 | [cpu](docs/figures/cpu.md) | 1 to 2 | **4.00x** | 2.00x |" in pages["README"]
+    )
+    for text in (pages["performance"], pages["README"]):
+        assert text.startswith("Before.\n") and text.endswith("-->\nAfter.\n") and "stale" not in text
+    labels = list(ElementTree.parse(tmp_path / "docs/performance.svg").getroot().itertext())
+    assert "4.00" in labels and ", on only 2" in labels
 
 
 def test_only_fast_may_be_inexact_and_keep_its_speed_up(tmp_path):
     row = {"lanewise": result(4, 0.01), "fast": result(2, 0.01), "mnn": result(6)}
-    text = written(tmp_path, unet=row | {"openvino-default": result(3, 0.1)})
+    text = written(tmp_path, unet=row | {"openvino-default": result(3, 0.1)})["performance"]
     assert "| recent, 8 models" not in text
     assert "fast over the best peer | **3.00x" in text and "default | **1.50x" in text
 
 
-def test_a_block_names_each_cpu_that_has_figures_for_it(tmp_path):
-    by_cpu = {cpu: Results(tmp_path / f"{cpu}.json") for cpu in ("new", "old")}
-    by_cpu["new"].merge({"lanewise": result(1), "mnn": result(3)}, "latency", "resnet18", "1")
-    by_cpu["old"].merge({"lanewise": result(2), "mnn": result(4)}, "latency", "unet", "1")
-    report.write(by_cpu, tmp_path / "page.md")
-    blocks = dict(re.findall(r"<!-- (\S+) -->\n(.*?)\n<!--", (tmp_path / "page.md").read_text("utf-8"), re.S))
-    assert re.findall(r"On `(\w+)`|\*\*([\d.]+)x", blocks["summary"]) == [
-        ("new", ""),
-        ("", "3.00"),
-        ("old", ""),
-        ("", "2.00"),
-    ]
-    assert "`old`" not in blocks["classic"] and "`new`" not in blocks["recent"]
-    assert blocks["quantised"] == "Not measured."
+def test_the_readme_takes_each_suite_from_the_cpu_where_most_peers_raced(tmp_path):
+    new, old = figures(tmp_path, "zen5"), figures(tmp_path, "zen1")
+    new.merge({"lanewise": result(1), "mnn": result(9)}, "latency", "mp_selfie", "1")
+    old.merge({"lanewise": result(2), "mnn": result(4), "litert": result(5)}, "latency", "mp_selfie", "1")
+    new.merge({"lanewise": result(1), "litert": result(3)}, "latency", "dtln_int8_lstm", "1")
+    pages = written(tmp_path)
+    lines = re.findall(r"^\| (\w+),.*\[(\w+)\].*\*\*([\d.]+)x", pages["README"], re.MULTILINE)
+    assert lines == [("classic", "zen1", "2.00"), ("programs", "zen5", "3.00")]
+    assert "## [Programs]" in pages["zen5"] and "## [Programs]" not in pages["zen1"]
 
 
 def test_times_of_pages_show_without_the_run_of_shapes(tmp_path):
-    results = Results(tmp_path / "results.json")
-    results.merge({"lanewise": 0.2, "reference": 0.5}, "pages")
-    report.write({"cpu": results}, tmp_path / "page.md")
-    rows = "| lanewise | 200 |  |  |  |\n| ONNX Runtime | 500 |  |  |  |"
-    assert rows in (tmp_path / "page.md").read_text("utf-8")
+    figures(tmp_path, "cpu").merge({"lanewise": 0.2, "reference": 0.5}, "pages")
+    assert "| lanewise | 200 |  |  |  |\n| ONNX Runtime | 500 |  |  |  |" in written(tmp_path)["cpu"]
 
 
 def test_noise_that_both_entrants_meet_does_not_widen_the_interval():

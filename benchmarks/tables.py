@@ -1,0 +1,240 @@
+"""The tables on a CPU's page, from its figures."""
+
+from collections.abc import Iterable, Sequence
+from statistics import geometric_mean
+
+from benchmarks.comparisons import COMPARISONS, suite_rows
+from benchmarks.compiling import NARROW, WIDE
+from benchmarks.entrants import ENTRANTS
+from benchmarks.ratios import mean_ratio, peers_for, ratio_of_times, rivals_of, verdict
+from benchmarks.results import Results, Row
+from benchmarks.suite import SUITES
+
+THREADS = {"1": "1 thread", "2": "2 threads"}
+
+
+def sections(results: Results) -> dict[str, str]:
+    """By title, which is also that of the section of performance.md that gives the method."""
+    tables = {
+        "Classic models": [_latency(results, "classic")],
+        "Recent models": [_latency(results, "recent")],
+        "Dense models": [_latency(results, "dense")],
+        "Quantised files": [_latency(results, "quantised")],
+        "Whole models": [_latency(results, "whole")],
+        "Sequences": [_latency(results, "sequences")],
+        "Programs": [_latency(results, "programs")],
+        "The driver": [_driver(results)],
+        "Two threads": [_two_threads(results)],
+        "Few channels": [_few_channels(results)],
+        "Dynamic shapes": [_changing(results), _scaling(results), _ocr(results)],
+        "Loading": [_load(results), _compiling(results)],
+        "Memory": [_memory(results), _large_models(results)],
+        "Exports": [_exports(results), _grid(results, "object-kb", "KB beside MobileNetV2's weights")],
+        "Inner loops": [
+            _grid(results, "inner-loops", "target"),
+            _grid(results, "cycles", "cycles for a vector multiply-add"),
+            _grid(results, "integer-products", "target"),
+        ],
+    }
+    return {title: "\n\n".join(filter(None, each)) for title, each in tables.items() if any(each)}
+
+
+def cell(name: str, result: dict) -> str:
+    """Milliseconds, the error, and what is amiss."""
+    word = verdict(name, result)
+    if word == "fails":
+        return word
+    text = f"{result['ms']:.3g} / {error_text(result['error'])}"
+    return text if word == "ok" else f"{text} {word}"
+
+
+def error_text(error: float) -> str:
+    return f"{error:.0e}".replace("e-0", "e-").replace("e+00", "")
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    if not rows:
+        return ""
+    rule = ["---", *["---:"] * (len(head) - 1)]
+    return "\n".join("| " + " | ".join(row) + " |" for row in [head, rule, *rows])
+
+
+def _times(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.2f}x"
+
+
+def _mean(ratios: Iterable[float | None]) -> str:
+    known = [ratio for ratio in ratios if ratio]
+    return f"**{geometric_mean(known):.2f}x**" if known else ""
+
+
+def _latency(results: Results, suite: str) -> str:
+    comparisons = [comparison for comparison in COMPARISONS if comparison.suite == suite]
+    shown = {"lanewise", *peers_for(SUITES[suite][0])}
+    for comparison in comparisons:
+        shown |= {comparison.ours, comparison.rival}
+    tables = []
+    for threads, title in THREADS.items():
+        rows = suite_rows(results, suite, threads)
+        if not rows:
+            continue
+        names = [name for name in ENTRANTS if name in shown]
+        columns = [comparison.speed_ups(results, threads) for comparison in comparisons]
+        lines = []
+        for model, row in rows.items():
+            cells = [_marked_cell(model, row, name, comparisons[0].ours) for name in names]
+            lines.append([model, *cells, *[str(ratios.get(model, "")) for ratios in columns]])
+        means = [f"**{mean_ratio([*ratios.values()])}**" if ratios else "" for ratios in columns]
+        lines.append(["geometric mean", *[""] * len(names), *means])
+        head = [f"ms / error, {title}", *[ENTRANTS[name].title for name in names]]
+        tables.append(table(head + [comparison.title for comparison in comparisons], lines))
+    return "\n\n".join(tables)
+
+
+def _marked_cell(model: str, row: Row, name: str, ours: str) -> str:
+    """The best peer is bold. A time from another race than ours is in brackets."""
+    if name not in row:
+        return ""
+    text = cell(name, row[name])
+    if text != "fails" and ours in row and row[name]["race"] != row[ours]["race"]:
+        return f"({text})"
+    return f"**{text}**" if name in rivals_of(row, ours, peers_for(model))[:1] else text
+
+
+def _two_threads(results: Results) -> str:
+    races = results.get("two-threads")
+    rows = [[model, str(ratio_of_times(row["1"], row["2"]))] for model, row in races.items()]
+    return table(["model", "two threads over one"], rows)
+
+
+def _few_channels(results: Results) -> str:
+    rows = []
+    for name, by_threads in results.get("few-channels").items():
+        for threads, engines in by_threads.items():
+            ours, theirs = engines["lanewise"], engines["onnxruntime"]
+            times = [f"{engine['seconds'] * 1e3:.3g}" for engine in (ours, theirs)]
+            peaks = [f"{engine['peak'] / 1e6:.1f}" for engine in (ours, theirs)]
+            rows.append([name, threads, *times, _times(theirs["seconds"] / ours["seconds"]), *peaks])
+    return table(["layer", "threads", "ms", "ONNX Runtime", "speed-up", "peak MB", "ONNX Runtime"], rows)
+
+
+def _load(results: Results) -> str:
+    rows, ratios = [], []
+    for name, costs in results.get("startup").items():
+        ms = {label: cost["seconds"] * 1e3 for label, cost in costs.items()}
+        whole = {label: cost["seconds"] + cost["imports"] for label, cost in costs.items()}
+        cold = ms["empty"] / ms["openvino"] if "openvino" in ms else None
+        ratios.append([cold, ms["warm"] / ms["reference"], whole["warm"] / whole["reference"]])
+        times = [
+            f"{ms[label]:.0f}" if label in ms else "fails"
+            for label in ("empty", "openvino", "warm", "reference")
+        ]
+        rows.append([name, *times, *map(_times, ratios[-1])])
+    if rows:
+        rows.append(["geometric mean", *[""] * 4, *[_mean(row[i] for row in ratios) for i in range(3)]])
+    head = ["ms, imports aside", "empty cache", "OpenVINO", "warm cache", "ONNX Runtime or LiteRT"]
+    return table([*head, "empty, ratio", "warm, ratio", "warm, ratio with imports"], rows)
+
+
+def _compiling(results: Results) -> str:
+    rows = []
+    for kind, models in results.get("compiling").items():
+        ratios = {name: seconds[WIDE] / seconds[NARROW] for name, seconds in models.items()}
+        ms = [geometric_mean([times[name] for times in models.values()]) * 1e3 for name in (NARROW, WIDE)]
+        highest = max(ratios, key=ratios.get)
+        cells = [*[f"{time:.0f}" for time in ms], _mean(ratios.values())]
+        rows.append([f"{kind}, {len(models)} models", *cells, f"{_times(ratios[highest])}, {highest}"])
+    return table(["ms, geometric mean", NARROW, WIDE, "ratio", "highest"], rows)
+
+
+def _large_models(results: Results) -> str:
+    rows = [
+        [name, f"{r['weights'] / 1e6:.0f}", f"{r['peak'] / 1e6:.0f}", _times(r["peak"] / r["weights"])]
+        for name, r in results.get("large-models").items()
+    ]
+    return table(["MB", "weights, as float32", "peak", "ratio"], rows)
+
+
+def _memory(results: Results) -> str:
+    rows = []
+    for name, costs in results.get("startup").items():
+        columns = [costs[label] for label in ("empty", "warm", "reference")]
+        rows.append([name, *[f"{c['resident'] / 1e6:.1f} ({c['peak'] / 1e6:.1f})" for c in columns]])
+    if peaks := results.get("rapidocr"):
+        cells = [f"({peaks[label]['peak'] / 1e6:.0f})" for label in ("empty", "warm", "reference")]
+        rows.append(["RapidOCR on a page, imports counted", *cells])
+    return table(["MB added (at the peak)", "empty cache", "warm cache", "ONNX Runtime or LiteRT"], rows)
+
+
+def _ocr(results: Results) -> str:
+    rows = []
+    for label, title in {"lanewise": "lanewise", "reference": "ONNX Runtime"}.items():
+        page, run = results.get("pages").get(label), results.get("ocr").get(label)
+        cells = [f"{page * 1e3:.0f}" if page else "", "", "", ""]
+        if run:
+            cells[1:] = [f"{run['shapes']:.1f}", f"{run['halfway'] / 1e6:.0f}", f"{run['end'] / 1e6:.0f}"]
+        if any(cells):
+            rows.append([title, *cells])
+    return table(["2 threads", "a new page, ms", "200 shapes, s", "MB after 100", "MB after 200"], rows)
+
+
+def _changing(results: Results) -> str:
+    rows = [
+        [
+            f"{name}, {THREADS[threads]}",
+            f"{times['lanewise'] * 1e3:.1f}",
+            _times(times["reference"] / times["lanewise"]),
+            _times(times["repeated"] / times["fixed"]),
+        ]
+        for name, by_threads in results.get("changing").items()
+        for threads, times in by_threads.items()
+    ]
+    head = ["model", "ms", "speed-up over ONNX Runtime", "time at one shape, over fixed"]
+    return table(head, rows)
+
+
+def _scaling(results: Results) -> str:
+    rows = [
+        [
+            f"{name}, {THREADS[threads]}",
+            f"{times['base'] * 1e3:.2f}",
+            _times(times["batch"] / 8 / times["base"]),
+            _times(times["pixels"] / times["base"]),
+        ]
+        for name, by_threads in results.get("scaling").items()
+        for threads, times in by_threads.items()
+    ]
+    head = ["model", "ms", "batch 8, per image", "ten times the pixels"]
+    return table(head, rows)
+
+
+def _driver(results: Results) -> str:
+    rows = [
+        [name, *[_microseconds(seconds[label]) for label in ("lanewise", "reference")]]
+        for name, seconds in results.get("driver").items()
+    ]
+    return table(["microseconds, 1 thread", "lanewise", "ONNX Runtime"], rows)
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:.{2 if abs(seconds) < 1e-5 else 0}f}"
+
+
+def _exports(results: Results) -> str:
+    rows = [
+        [name, *[_times(ms[count]["export"] / ms[count]["jit"]) if count in ms else "" for count in THREADS]]
+        for name, ms in results.get("exports").items()
+    ]
+    return table(["an export's time over the JIT's", *THREADS.values()], rows)
+
+
+def _grid(results: Results, key: str, corner: str) -> str:
+    """Figures that are stored as they are shown, by row and then by column."""
+    rows = results.get(key)
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[name, *[_plain(row.get(column, "")) for column in columns]] for name, row in rows.items()]
+    return table([corner, *columns], lines)
+
+
+def _plain(value: object) -> str:
+    return f"{value:.2f}" if isinstance(value, float) else str(value)
