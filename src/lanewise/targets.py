@@ -60,6 +60,7 @@ class Target:
     multiplies_by_lane: bool = False  # one lane of a register can be a factor, so scalars load as vectors
     multiplies_by_memory: bool = False  # a scalar in memory can be a factor, and takes no register
     rounds: bool = True  # has vector instructions for floor and round
+    spare_adders: bool = False  # twice as many units add as multiply, and there are the registers to use them
     precision: Precision = "float32"  # with "fast", float layers may use the 16-bit product
 
 
@@ -90,5 +91,5 @@ TARGETS = {
 
 
 def with_spare_adders(target: Target) -> Target:
-    """For a core that adds in twice as many units as multiply. Only AVX-512 has the registers to use them."""
-    return replace(target, products=(*_VNNI, "crossed")) if target.name == "avx512vnni" else target
+    """For a core that has them. Other targets cannot use them, and stay alike on every core."""
+    return replace(target, spare_adders=True) if target.name == "avx512vnni" else target

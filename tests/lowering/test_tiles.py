@@ -25,6 +25,6 @@ def test_a_small_map_prefetches_the_whole_of_the_next_panel(target):
     """Each weight is used only a few times there, so fetching it would otherwise take most of the time."""
     kernel = only_kernel(lambda x: conv(x, 512), (1, 512, 7, 7), target)
     prefetches = kernel.ir(target, "kernel").count("call void @llvm.prefetch")
-    assert prefetches >= kernel.prefetches > 0
+    assert prefetches >= kernel.loop.prefetches > 0
     tiles, block_bytes = -(-49 // kernel.tiling.large), kernel.input.block * kernel.vectors * target.lanes * 4
-    assert tiles * kernel.prefetches * CACHE_LINE >= block_bytes
+    assert tiles * kernel.loop.prefetches * CACHE_LINE >= block_bytes

@@ -19,7 +19,9 @@ class Tiles(Chooser):
 
     def pick(self, decision, costs, margin=1.0):
         if decision == "method":
-            return next(method for method in costs if (method.winograd, method.scaled) == self.wanted)
+            return next(
+                method for method in costs if (method.winograd, method.format.is_lossy) == self.wanted
+            )
         return super().pick(decision, costs, margin)
 
 

@@ -22,7 +22,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Product:
-    """sums[lane] += inputs[lane, i] * weights[lane, i], for each of `depth` adjacent input channels i."""
+    """sums[lane] += inputs[lane, i] * weights[lane, i], for each input channel i of a bundle of `depth`."""
 
     name: str
     input: DType
@@ -33,12 +33,11 @@ class Product:
         default_factory=dict, repr=False, compare=False
     )  # by lanes
     accumulates: bool = True  # otherwise the instruction needs a register for its result, and then an add
-    crossed: bool = False  # some words share an instruction, as kernels/support/crossing.py explains
 
     @property
     def cycles(self) -> float:
         """For one vector of sums, with two multipliers. An add of its own now and then takes one's slot."""
-        return 0.4 if self.crossed else 0.5 if self.accumulates else 0.62
+        return 0.5 if self.accumulates else 0.62
 
     @property
     def arithmetic(self) -> str:
@@ -54,7 +53,7 @@ class Product:
     def accumulate(self, k: VectorBuilder, sums: Vector, inputs: Vector, weights: Vector) -> Vector:
         instruction = self.instructions.get(k.lanes)
         if instruction and instruction.feature in k.target.features:
-            # Only the last factor can be a lane of a register, or a word in memory.
+            # Only the last factor can be a lane of a register, or a bundle in memory.
             factors = (
                 (weights, inputs) if self.input == self.weight and self.accumulates else (inputs, weights)
             )
@@ -81,11 +80,11 @@ class Product:
 
 
 def _part(values: Vector, position: int) -> Vector:
-    """The value at this position in each 32-bit word, as int32."""
-    bits, words = 8 * values.dtype.itemsize, values.bitcast(INT32)
+    """The value at this position in each 32-bit lane, as int32."""
+    bits, lanes = 8 * values.dtype.itemsize, values.bitcast(INT32)
     if values.dtype.kind == "u":
-        return (words >> position * bits) & (1 << bits) - 1
-    return (words << 32 - (position + 1) * bits) >> 32 - bits
+        return (lanes >> position * bits) & (1 << bits) - 1
+    return (lanes << 32 - (position + 1) * bits) >> 32 - bits
 
 
 def _vnni(name: str) -> dict[int, Instruction]:
@@ -113,7 +112,6 @@ PRODUCTS = {
         WIDE,
         Product("pmaddwd", INT16, INT16, INT32, depth=2, instructions=_PMADDWD, accumulates=False),
         Product("vpdpwssd", INT16, INT16, INT32, depth=2, instructions=_vnni("vpdpwssd")),
-        Product("crossed", INT16, INT16, INT32, depth=2, instructions=_vnni("vpdpwssd"), crossed=True),
         Product("vpdpbusd", UINT8, INT8, INT32, depth=4, instructions=_vnni("vpdpbusd")),
         Product("smlal", INT16, INT16, INT32, depth=1),  # LLVM finds it in plain IR
         Product("sdot", INT8, INT8, INT32, depth=4, instructions=_SDOT),

@@ -13,7 +13,7 @@ from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.denormals import flushing_nodes, refuse_denormal_numbers
 from lanewise.lowering.layouts.placement import choose_layouts
-from lanewise.lowering.methods import choose_methods, scales_matrices
+from lanewise.lowering.methods import choose_methods, quantises_matrices
 from lanewise.lowering.packing import tensor_view
 from lanewise.lowering.rules import kernel_calls
 from lanewise.lowering.rules.stages import PlacedNode
@@ -35,7 +35,7 @@ def plan_graph(graph: Graph, target: Target, threads: int, chooser: Chooser = CH
         refuse_denormal_numbers(computed_nodes(graph), target)
     inputs, outputs = _callers_views("input", graph.inputs), _callers_views("output", graph.outputs)
     storage = integer_products_of(target)[0].input
-    scales = partial(scales_matrices, target, chooser) if target.precision == "fast" else None
+    scales = partial(quantises_matrices, target, chooser) if target.precision == "fast" else None
     calls = lower(optimise(graph, storage, scales), inputs, outputs, target, chooser)
     steps = schedule(calls, target, threads, chooser)
     return assemble(steps, _types(graph.inputs), _types(graph.outputs), target)

@@ -18,8 +18,8 @@ from lanewise.graph.expression import IDENTITY, Expression, X, call
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.rowwise import Attention
 from lanewise.kernels.arguments import Address, Word
-from lanewise.kernels.convolution import Tap, multiply_accumulate
 from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.kernels.support.multiply import Tap, multiply_accumulate
 from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
 from lanewise.kernels.support.tiles import Tiling
 

@@ -8,11 +8,11 @@ from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
-from lanewise.codegen.products import Product
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector, element_type
 from lanewise.graph.node import FLOAT
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address, NoArguments, Word
+from lanewise.kernels.formats.format import Format
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import (
     Epilogue,
@@ -22,8 +22,9 @@ from lanewise.kernels.support.image import (
     Output,
     Weights,
     WeightsArgument,
+    ZeroPoint,
 )
-from lanewise.kernels.support.sums import PanelHeader, ZeroPoint, first_sums
+from lanewise.kernels.support.panels import Header
 from lanewise.kernels.support.tiles import Spot, Tile, Tiling, spots
 
 
@@ -71,7 +72,7 @@ class Channelwise(ImageKernel):
 
 class DepthwiseArguments(NamedTuple, Generic[Word]):
     weights: WeightsArgument[Word]  # for each vector of channels: the header, then the taps
-    zero: tuple[Address[Word], ...] = ()  # the input's zero point, if the header has totals
+    zero: tuple[Address[Word], ...] = ()  # the input's zero point, if the format reads one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,31 +81,27 @@ class Depthwise(Channelwise):
 
     Arguments = DepthwiseArguments
 
-    product: Product  # of depth 1
-    header: PanelHeader
+    format: Format  # whose product has a depth of 1
 
     @property
     def label(self) -> str:
         return self._label("depthwise")
 
     def lengths(self) -> Mapping[str, int]:
-        return {**super().lengths(), "zero": int(self.header.totals > 0)}
+        return {**super().lengths(), "zero": int(self.format.reads_zero_point)}
 
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: DepthwiseArguments[Scalar]) -> None:
-        weights, zero, dtype = (
-            Weights(output, own.weights),
-            ZeroPoint(k, self.input, own.zero),
-            self.product.sum,
-        )
+        weights, zero = Weights(output, own.weights), ZeroPoint(k, self.input, own.zero)
+        product, dtype = self.format.product, self.format.product.sum
         for spot in spots(output, self.tiling):
             tile = Tile(input, self.window, output.extents, zero.padding, spot.y, spot.x, spot.size)
-            header = weights.at(spot.vector).to(element_type(dtype))
-            filters = header + self.header.rows * k.lanes
-            sums = [first_sums(self.header, header, 1, dtype, tile, zero)] * spot.size
+            header = Header(k, weights.at(spot.vector).to(element_type(dtype)), 1)
+            filters = header.start + self.format.header_rows(self.window) * k.lanes
+            sums = [self.format.first_sum(header, 0, tile, zero)] * spot.size
             for i, tap, offset, value in self._meetings(tile, spot, sums):
                 weight = k.load_constant(filters + tap * k.lanes + offset * k.lanes, dtype=dtype)
                 factor = value.converted(dtype)
-                sums[i] = self.product.accumulate(k, sums[i], factor, weight)
+                sums[i] = product.accumulate(k, sums[i], factor, weight)
                 if value.dtype != dtype and spot.size + self.window.columns.taps + 1 >= k.target.registers:
                     k.pin_in_registers([factor])  # or LLVM moves each sum into this register, and spills
             output.store(sums, spot.y, spot.x, spot.vector, spot.lanes)

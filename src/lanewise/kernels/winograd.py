@@ -27,9 +27,9 @@ from lanewise.kernels.support.image import (
     Output,
     Weights,
     WeightsArgument,
+    ZeroPoint,
 )
 from lanewise.kernels.support.repair import DirectRows, Magnitudes, OriginalArguments
-from lanewise.kernels.support.sums import ZeroPoint
 from lanewise.kernels.support.tiles import Tile
 
 SIZES = (2, 4)
@@ -200,7 +200,7 @@ class WinogradOutput(ImageKernel):
     input: Layout
     epilogue: Epilogue
     original: Layout | None  # of the convolution's own input. Integers need none, as their sums are exact.
-    scaled: bool  # the products were of floats that had been scaled to 16 bits
+    is_lossy: bool  # the format of the products
 
     @property
     def label(self) -> str:
@@ -232,6 +232,6 @@ class WinogradOutput(ImageKernel):
                         biased = _without_gain(size, value) + k.load_constant(bias.at(vector), dtype=dtype)
                         output.store([biased], y * size + row, x * size + j, vector, count)
             if direct:
-                for _ in k.when(magnitudes.are_suspect(self.scaled)):
+                for _ in k.when(magnitudes.are_suspect(self.is_lossy)):
                     for row in k.range(0, rows, nonempty=True):
                         direct.compute(y * size + row, x * size, vector, count)

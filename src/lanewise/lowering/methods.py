@@ -5,29 +5,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.codegen.products import FLOAT32, WIDE, Product, integer_products_of
-from lanewise.graph.node import INT16, Array, DType, Node
+from lanewise.codegen.products import FLOAT32, WIDE
+from lanewise.graph.node import FLOAT, INT16, Array, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.quantised import Integer, largest_total
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.kernels.fixed_point import DEEPEST
+from lanewise.kernels.formats.dynamic_int16 import DEEPEST, SHALLOWEST, DynamicInt16
+from lanewise.kernels.formats.format import Format
+from lanewise.kernels.formats.plain import Float32, RunTimeMatrix
+from lanewise.kernels.formats.table import FORMATS, formats_for
 from lanewise.kernels.winograd import SIZES, exact_bits
 from lanewise.shapes.sizes import ceil_div, fixed
 from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
 
-_SHALLOWEST = 12  # input channels that are worth scaling
 _FRACTION_STEPS = 256  # weights in such steps, like a blur's sixteenths, give exact sums of small integers
 _FLAT_RESPONSE = 1e-6  # of the largest weight: what rounding leaves of taps that add up to zero
 
 
 class Method(NamedTuple):
-    product: Product
+    format: Format
     winograd: int = 0  # the size of its tiles; 0 for the direct method
-    scaled: bool = False  # floats are scaled to the product's integers, pixel by pixel
 
 
 def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> dict[Node, Method]:
@@ -44,61 +45,47 @@ def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> d
                 "method", {method: _cost(method, node, op, target) for method in listed}
             )
         elif isinstance(op, MatMul):
-            methods[node] = Method(_product_for(node.inputs[0].dtype, target))
+            methods[node] = Method(RunTimeMatrix(formats_for(node.inputs[0].dtype, target)[0].product))
     return methods
 
 
-def scales_matrices(target: Target, chooser: Chooser, node: Node) -> bool:
-    """For a product of two run-time tensors. The passes ask this, since its scaling is a rewrite."""
-    narrow, depth = _product_for(INT16, target), fixed(node.inputs[0].shape[-1]) or 0
-    if narrow.depth == 1 or not _SHALLOWEST <= depth <= DEEPEST:
+def quantises_matrices(target: Target, chooser: Chooser, node: Node) -> bool:
+    """For a product of two run-time tensors. The passes ask this, since quantising them is a rewrite."""
+    narrow, depth = DynamicInt16.products(FLOAT, target), fixed(node.inputs[0].shape[-1]) or 0
+    if not narrow or not SHALLOWEST <= depth <= DEEPEST:
         return False
-    methods = Method(FLOAT32), Method(narrow, scaled=True)
-    cycles = {
-        method: costs.matrix_method(method.product, method.scaled, node.shape, depth) for method in methods
-    }
-    return chooser.pick("method", cycles).scaled
+    formats = Float32(FLOAT32), DynamicInt16(narrow[0])
+    cycles = {Method(format): costs.matrix_method(format, node.shape, depth) for format in formats}
+    return chooser.pick("method", cycles).format.is_lossy
 
 
-def _product_for(input: DType, target: Target) -> Product:
-    return next(product for product in (FLOAT32, *integer_products_of(target)) if product.input == input)
-
-
-def _float_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> Iterator[Method]:
+def _float_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> list[Method]:
     input, weights, *_ = node.inputs
-    filters, narrow = op.filters(weights), _product_for(INT16, target)
-    may_scale = target.precision == "fast" and narrow.depth > 1 and not op.is_depthwise(input.shape)
-    may_scale = may_scale and _SHALLOWEST <= filters.shape[1] <= DEEPEST and weights.fact(_are_finite)
-    yield Method(FLOAT32)
-    if not (may_scale or _suits_winograd(op)) or _must_be_exact(filters):
-        return
-    sizes = SIZES if _suits_winograd(op) else ()
-    yield from [Method(FLOAT32, size) for size in sizes]
-    if may_scale:
-        products = [product for product in integer_products_of(target) if product.input == INT16]
-        yield from [Method(product, size, scaled=True) for product in products for size in (0, *sizes)]
-
-
-def _are_finite(weights: Array) -> bool:
-    return bool(np.isfinite([weights.min(), weights.max()]).all())
+    filters, (plain, *others) = op.filters(weights), formats_for(FLOAT, target)
+    if op.is_depthwise(input.shape):
+        return [Method(plain)]
+    formats = [plain, *[format for format in others if not format.refusal(filters)]]
+    sizes = (0, *SIZES) if _suits_winograd(op) else (0,)
+    methods = [Method(format, size) for format in formats for size in sizes]
+    return methods[:1] if len(methods) > 1 and _must_be_exact(filters) else methods
 
 
 def _integer_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> Iterator[Method]:
     """Each gives the exact sums."""
     input, weights, bias, *_ = node.inputs
     if op.is_depthwise(input.shape):
-        # Sums of codes in bytes start from minus the zero point's share, hence twice the bound.
+        # Sums of bytes start from minus the zero point's share, hence twice the bound.
         largest = 2 * 255 * op.filters(weights).fact(largest_total) + bias.fact(largest_total)
-        yield Method(FLOAT32 if largest < 1 << 24 else WIDE)
+        yield Method(FORMATS[input.dtype][0](FLOAT32 if largest < 1 << 24 else WIDE))
         return
-    yield Method(_product_for(input.dtype, target))
+    yield from map(Method, formats_for(input.dtype, target))
     if _suits_winograd(op):
-        largest, wide = 255 * weights.fact(_largest_one_sided_total), _product_for(INT16, target)
+        largest, wide = 255 * weights.fact(_largest_one_sided_total), formats_for(INT16, target)[0]
         yield from [Method(wide, size) for size in SIZES if largest < 1 << exact_bits(size) - 1]
 
 
 def _largest_one_sided_total(weights: Array) -> int:
-    """Centred codes lie in a range of 255 that holds zero, so no sum is above 255 times this."""
+    """Centred values lie in a range of 255 that holds zero, so no sum is above 255 times this."""
     return max(largest_total(np.maximum(weights, 0)), largest_total(np.minimum(weights, 0)))
 
 
@@ -111,9 +98,7 @@ def _cost(method: Method, node: Node, op: Conv | ConvTranspose, target: Target) 
     depth, window = op.filters(node.inputs[1]).shape[1], op.window
     if isinstance(op, ConvTranspose):  # about the window of one phase
         window = Window(*[WindowAxis(ceil_div(slide.taps, slide.stride)) for slide in window])
-    return costs.convolution_method(
-        method.product, method.scaled, method.winograd, window, depth, node.shape, target.lanes
-    )
+    return costs.convolution_method(method.format, method.winograd, window, depth, node.shape, target.lanes)
 
 
 def _must_be_exact(weights: Node) -> bool:

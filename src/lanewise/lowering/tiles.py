@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from lanewise.codegen.products import Product
-from lanewise.graph.node import INT16
+from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.tiles import Tiling
 from lanewise.shapes.sizes import ceil_div
 from lanewise.targets import Target
@@ -13,9 +12,6 @@ from lanewise.tuning import costs
 
 _WIDEST = 14
 _WIDEST_STRIDED = 6  # pixels a run-time stride apart need an address register each
-_WIDEST_RELOADED = 4  # vectors in a panel that keeps only two of them in registers
-_PANELS = (2, 3, 4, 1, 6, 8)  # vectors, in order of preference
-_CROSSED_PANELS = (2, 3)  # one vector is held up by loads of inputs, and four by loads of weights
 
 
 class PanelTile(NamedTuple):
@@ -33,36 +29,21 @@ def _tilings(most: int, width: int | None) -> Iterator[Tiling]:
 @lru_cache(maxsize=1024)
 def convolution_tiles(
     target: Target,
-    product: Product,
+    format: Format,
     channels: int,
     width: int | None,
     strided: bool,
     near_weights: bool = False,
 ) -> dict[PanelTile, float]:
     """With `near_weights`, a panel is in the cache for nearly all of its tiles."""
-    total, reloads = ceil_div(channels, target.lanes), near_weights and product.reloads_weights(target)
-    panels = _CROSSED_PANELS if product.crossed and total > 1 else _PANELS
+    total, reloads = ceil_div(channels, target.lanes), near_weights and format.product.reloads_weights(target)
     widest = min(_WIDEST_STRIDED if strided else _WIDEST, target.registers - 4)
     return {
         PanelTile(tiling, vectors): costs.convolution_tile(tiling, vectors, total, width, reloads)
-        for vectors in panels
+        for vectors in format.panel_widths(total)
         if vectors <= total
-        for tiling in _tilings(min(_most_pixels(target, product, vectors, width, reloads), widest), width)
+        for tiling in _tilings(min(format.most_pixels(target, vectors, width, reloads), widest), width)
     }
-
-
-def _most_pixels(target: Target, product: Product, vectors: int, width: int | None, reloads: bool) -> int:
-    """Registers hold the sums, the inputs, and a vector of weights for each vector of the panel."""
-    held = min(vectors, 2) if reloads and vectors <= _WIDEST_RELOADED else vectors
-    spare = target.registers - held - product.needs_register(target)
-    if product.crossed:  # two words of each factor, and the two sums of them
-        return (target.registers - 2 * vectors - 4) // vectors
-    if width == 1:  # each weight is used once, and needs no register to wait in
-        return int(not product.needs_register(target) or spare > vectors)
-    if target.multiplies_by_lane:  # a register of inputs holds a block of one pixel, or words of several
-        spare -= product.input == INT16  # only the lower registers can give a 16-bit lane
-        return spare * product.depth // (vectors * product.depth + 1)
-    return (spare - 1) // vectors
 
 
 def fits_in_registers(target: Target, taps: int) -> bool:

@@ -11,7 +11,7 @@ from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.quantised import lower_quantisation
-from lanewise.passes.quantised.quantise_matrices import scale_matrices
+from lanewise.passes.quantised.quantise_matrices import quantise_matrices
 from lanewise.passes.recognise.attention import recognise_attention
 from lanewise.passes.recognise.gelu import recognise_gelu
 from lanewise.passes.recognise.rowwise import recognise_rowwise
@@ -68,7 +68,7 @@ def optimise(graph: Graph, storage: DType = INT16, scales: Callable[[Node], bool
         graph = rewrite(graph, rules)
     graph = lower_quantisation(keep_rounding(hoist_slices(graph)), storage)
     if scales:
-        graph = rewrite(graph, {partial(scale_matrices, scales): MatMul})
+        graph = rewrite(graph, {partial(quantise_matrices, scales): MatMul})
     for rules in PIPELINE:
         graph = rewrite(graph, rules)
     return join_heads(graph)

@@ -1,21 +1,21 @@
-"""Every estimate, in cycles of a core with two multiply-add units. They need only rank candidates."""
+"""Every estimate, in cycles of a core with two multiply-add units. They need only rank candidates.
+
+A number format brings its own rates.
+"""
 
 import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from lanewise.codegen.products import Product
 from lanewise.graph.expression import Expression
 from lanewise.graph.window import Window
+from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.tiles import Tiling
 from lanewise.shapes.sizes import Shape, ceil_div, fixed
 from lanewise.tuning.footprints import Cut, Footprint, working_set
 
 # Kernels, for each vector that they write.
-_SCALING, _CROSSED_SCALING = 2, 2.4
 WIDENING = 0.6  # for each vector that is loaded
-_SCALED_PIXEL, _CROSSED_PIXEL = 8, 13  # to combine the lanes of its length, and of its cross term
-_SCALED_TAP, _CROSSED_TAP = 0.8, 1.1  # to start its sums, and turn them into floats
 WINDOW_TAP = 0.6  # of a depthwise convolution or a pool
 STORE = 1
 PIXELWISE = 0.5
@@ -46,8 +46,7 @@ _TYPICAL_WIDTHS = (20, 50, 100)  # stand in for a width that is not known
 # Methods.
 _TYPICAL_EXTENT = 40
 _WINOGRAD_PRODUCTS = 1.15  # short rows and many small matrices run below the peak
-_LOADED_WORD = 0.55
-_SCALED_LEFT, _SCALED_RIGHT = 20, 45  # each vector of a run-time matrix; the right one is also transposed
+_QUANTISED_LEFT, _QUANTISED_RIGHT = 20, 45  # each vector of a run-time matrix; the right is also transposed
 _WEIGHT_BYTES_PER_CYCLE = 5  # from main memory; small maps use each weight too few times to hide more
 
 # Steps.
@@ -72,39 +71,30 @@ def expression(formula: Expression) -> float:
 
 
 def convolution_method(
-    product: Product, scaled: bool, tile: int, window: Window, depth: int, shape: Shape, lanes: int
+    format: Format, tile: int, window: Window, depth: int, shape: Shape, lanes: int
 ) -> float:
     """For a result of `shape`, by Winograd's method with tiles of this size, or directly if that is 0."""
-    rows, columns = window
+    (rows, columns), product, overheads = window, format.product, format.overheads
     inputs, outputs = ceil_div(depth, lanes), ceil_div(shape[1], lanes)
     tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
     positions = (tile + 2) ** 2 if tile else rows.taps * columns.taps
     vector_bytes = lanes * product.depth * product.weight.itemsize
-    # A lone vector of outputs takes a load for each word, which leaves crossing nothing to gain.
-    per_word = max(product.cycles, _LOADED_WORD / outputs) if product.crossed else product.cycles
-    per_weight_vector = max(tiles * per_word, vector_bytes / _WEIGHT_BYTES_PER_CYCLE)
+    per_weight_vector = max(tiles * format.cycles(outputs), vector_bytes / _WEIGHT_BYTES_PER_CYCLE)
     cycles = positions * ceil_div(depth, product.depth) * outputs * per_weight_vector
     if tile:
         cycles = cycles * _WINOGRAD_PRODUCTS + tiles * positions * (inputs + outputs) * WINOGRAD_TRANSFORM
-    if scaled:
-        pixel, tap = (_CROSSED_PIXEL, _CROSSED_TAP) if product.crossed else (_SCALED_PIXEL, _SCALED_TAP)
-        pixels = tiles * (positions if tile else rows.stride * columns.stride)
-        cycles += pixels * (inputs * scaling(product) + pixel) + tiles * positions * outputs * tap
-    return cycles
+    pixels = tiles * (positions if tile else rows.stride * columns.stride)
+    per_pixel = inputs * overheads.input_vector + overheads.input_pixel
+    return cycles + (pixels * per_pixel + tiles * positions * outputs * overheads.tap)
 
 
-def matrix_method(product: Product, scaled: bool, shape: Shape, depth: int) -> float:
+def matrix_method(format: Format, shape: Shape, depth: int) -> float:
     """For one lane of a product of two run-time matrices, whose result has this shape."""
     rows, columns = [fixed(extent) or _TYPICAL_EXTENT for extent in shape[-2:]]
-    cycles = rows * columns * ceil_div(depth, product.depth) * product.cycles
-    if scaled:
-        cycles += depth * (rows * _SCALED_LEFT + columns * _SCALED_RIGHT) + rows * columns * _SCALED_TAP
+    cycles = rows * columns * (ceil_div(depth, format.product.depth) * format.cycles() + format.overheads.tap)
+    if format.has_prologue:
+        cycles += depth * (rows * _QUANTISED_LEFT + columns * _QUANTISED_RIGHT)
     return cycles
-
-
-def scaling(product: Product) -> float:
-    """For each vector of floats."""
-    return _CROSSED_SCALING if product.crossed else _SCALING
 
 
 def convolution_tile(

@@ -7,7 +7,7 @@ from onnx import TensorProto
 import lanewise
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.shapes.sizes import unfixed
-from tests.kernels.test_fixed_point import BOUNDS, Scaled
+from tests.kernels.formats.test_dynamic_int16 import BOUNDS, Scaled
 from tests.support.graphs import graph_of, tensor
 from tests.support.guarded import on_host, run_guarded
 from tests.support.onnx_models import Net, noise

@@ -91,6 +91,16 @@ class Image:
         return k.load_constant(pointer, count, dtype) if self.layout.block else k.broadcast(pointer, dtype)
 
 
+class ZeroPoint:
+    """The input's zero point, which is also what its padding holds."""
+
+    def __init__(self, k: KernelBuilder, input: Layout, addresses: tuple[Address[Scalar], ...]) -> None:
+        """With no address it is 0."""
+        self.value = k.broadcast(k.pointer(addresses[0], FLOAT)) if addresses else k.splat(0)
+        padding = k.cast(self.value, input.dtype) if addresses else k.splat(0, input.dtype)
+        self.padding = k.filled(padding, input.block)
+
+
 @dataclass(frozen=True)
 class Epilogue:
     """What happens to each result on its way to memory. Argument 0 of the expression is the result."""

@@ -16,9 +16,9 @@ from lanewise.kernels.support.rows import combined_lanes
 # As integers, the bits of magnitudes are in the order of their values, with infinity and then NaN last.
 _MAGNITUDE_BITS, _INFINITY_BITS = 0x7FFFFFFF, 0x7F800000
 _FACTOR_OF_TWO = 1 << 23
-# Ranges among a tile's outputs, in factors of two: for all channels, by whether the products have 16 bits,
+# Ranges among a tile's outputs, in factors of two: for all channels, by whether the format is lossy,
 # and for a single channel of a tile that also holds a large output.
-_WIDEST_RANGE, _WIDEST_SCALED_RANGE, _WIDEST_OWN_RANGE = 10, 7, 17
+_WIDEST_RANGE, _WIDEST_LOSSY_RANGE, _WIDEST_OWN_RANGE = 10, 7, 17
 _LARGE_BITS = (127 + 12) * _FACTOR_OF_TWO
 _TAPS = 3
 
@@ -34,13 +34,13 @@ class Magnitudes:
         (least, greatest), magnitude = self.bounds, value.bitcast(INT32) & _MAGNITUDE_BITS
         self.bounds[:] = least.at_most(magnitude), greatest.at_least(magnitude)
 
-    def are_suspect(self, scaled: bool) -> Flag:
+    def are_suspect(self, is_lossy: bool) -> Flag:
         """One channel can be near zero by chance. Where a window misses a huge input, they all are small.
 
         A pruned filter can miss it in one channel alone, which takes a far wider range to tell from chance.
         """
         (least, greatest), peak = self.bounds, combined_lanes("max", self.bounds[1])
-        widest = _WIDEST_SCALED_RANGE if scaled else _WIDEST_RANGE
+        widest = _WIDEST_LOSSY_RANGE if is_lossy else _WIDEST_RANGE
         keeps_its_digits = ~(least < peak - widest * _FACTOR_OF_TWO) & (peak < _INFINITY_BITS)
         is_drowned = (least < greatest - _WIDEST_OWN_RANGE * _FACTOR_OF_TWO) & (greatest > _LARGE_BITS)
         return ~self.k.any(keeps_its_digits) | self.k.any(is_drowned)

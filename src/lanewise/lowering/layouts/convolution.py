@@ -11,13 +11,13 @@ def convolution(site: Site, op: Conv | ConvTranspose) -> NodeViews:
     assert site.method
     input, output = site.view(site.node.inputs[0]), site.image_output()
     operands = site.operands(Fused.of(site.node).arity, output)
-    zero = [site.view(site.node.inputs[3])] if input.dtype.itemsize == 1 else []  # wider codes are centred
+    zero = [site.view(site.node.inputs[3])] if input.dtype.itemsize == 1 else []  # int16 is centred
     if site.method.winograd or op.is_depthwise(input.shape):
         return NodeViews(output, (site.with_vectors(input), *zero), operands)
-    if site.method.scaled:
+    if site.method.format.has_prologue:
         input = site.with_vectors(input)
     else:
-        input = _readable(site, input, op.groups, site.method.product.depth)
+        input = _readable(site, input, op.groups, site.method.format.product.depth)
 
     def splits_blocks(view: View) -> bool:
         """Each group of channels must start a block."""
@@ -29,14 +29,14 @@ def convolution(site: Site, op: Conv | ConvTranspose) -> NodeViews:
     return NodeViews(output, (input, *zero), tuple(aligned))
 
 
-def _readable(site: Site, input: View, groups: int, word: int) -> View:
-    """The input, or a copy, for a product that reads `word` adjacent channels at once."""
+def _readable(site: Site, input: View, groups: int, bundle: int) -> View:
+    """The input, or a copy, for a product that reads `bundle` adjacent channels at once."""
     # A few planes are read where they lie. Many would be too many streams for the caches.
     many_channels = groups == 1 and input.shape[1] > 2 * site.lanes
     if many_channels or image_layout(input, site.lanes) is None:
         input = site.with_vectors(input)
-    # A partial word reaches past its pixel, for which only the arena's buffers have room.
-    overruns = input.shape[1] // groups % word > 0 and input.buffer.kind != "arena"
-    if word > 1 and (overruns or not has_vectors(input, site.lanes)):
+    # A partial bundle reaches past its pixel, for which only the arena's buffers have room.
+    overruns = input.shape[1] // groups % bundle > 0 and input.buffer.kind != "arena"
+    if bundle > 1 and (overruns or not has_vectors(input, site.lanes)):
         return site.plain(input, CHANNELS_LAST)
     return input

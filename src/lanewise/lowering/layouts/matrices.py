@@ -24,9 +24,9 @@ def matrix_product(site: Site, op: MatMul) -> NodeViews:
         left = site.plain(left, CHANNELS_LAST)
     right = _as_images(site, site.view(node.inputs[1]), (depth, columns))
     assert site.method
-    if site.method.product.depth > 1:
+    if (bundle := site.method.format.product.depth) > 1:
         left = left if has_vectors(left, site.lanes) else site.plain(left, CHANNELS_LAST)
-        right = _in_words(site, right, site.method.product.depth)
+        right = _in_bundles(site, right, bundle)
     right = site.copied(right, blocked_view(right.shape, 1, panel, right.dtype))
 
     # The kernel computes whole panels, so whatever it accesses by columns must have room for those.
@@ -49,7 +49,7 @@ def _as_images(site: Site, view: View, matrix: Shape) -> View:
     return images.transposed((0, 2, 1, 3))
 
 
-def _in_words(site: Site, right: View, depth: int) -> View:
+def _in_bundles(site: Site, right: View, depth: int) -> View:
     """The right matrix with `depth` values of a column in each 32-bit element."""
     images, columns, rows, _ = right.shape
     shape = (images, columns, rows // depth, 1)

@@ -8,6 +8,7 @@ from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.rowwise import Attention
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.attention import AttentionArguments, FusedAttention, scratch_rows
+from lanewise.kernels.formats.plain import RunTimeMatrix
 from lanewise.kernels.support.strided import Access
 from lanewise.kernels.support.tiles import Tiling
 from lanewise.lowering.calls import Sweep
@@ -73,6 +74,7 @@ def _access(operand: View) -> Access:
 
 def _tiling(placed: PlacedNode, vectors: int, rows: int | None) -> Tiling:
     """Rows of the product take the place of a convolution's pixels."""
-    tiles = convolution_tiles(placed.target, FLOAT32, vectors * placed.target.lanes, rows, strided=True)
+    channels = vectors * placed.target.lanes
+    tiles = convolution_tiles(placed.target, RunTimeMatrix(FLOAT32), channels, rows, strided=True)
     tilings = {tile.tiling: cost for tile, cost in tiles.items() if tile.vectors == vectors}
     return placed.chooser.pick("tile", tilings, costs.SHARING_MARGIN)._replace(singles=rows is None)

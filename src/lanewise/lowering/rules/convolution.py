@@ -10,7 +10,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.filters import Filters
-from lanewise.lowering.rules.direct import direct, scaling
+from lanewise.lowering.rules.direct import direct, prologue
 from lanewise.lowering.rules.images import depthwise, selection
 from lanewise.lowering.rules.stages import SWAPPED, Destination, PlacedNode, as_row, is_column
 from lanewise.lowering.rules.transposed import phases
@@ -23,7 +23,7 @@ _MOST_REPEATED = 4 * MOST_PICKS
 
 def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]:
     assert placed.method
-    (input, *zero), destination, product = placed.views.inputs, placed.destination, placed.method.product
+    (input, *zero), destination, format = placed.views.inputs, placed.destination, placed.method.format
     _, weights, bias, *_ = placed.node.inputs
     filters = Filters(op.filters(weights), bias, op.groups, zero[0].address if zero else None)
     if placed.method.winograd:
@@ -36,18 +36,18 @@ def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]
         input = repeating.output
     if isinstance(op, Conv) and op.groups == 1 and op.window == POINTWISE:
         input, destination = _pixels_as_rows(input, destination)
-    if placed.method.scaled:
-        scaled = scaling(input, filters, product, placed.target.lanes)
-        yield scaled
-        input = scaled.output
+    if format.has_prologue:
+        converting = prologue(format, input, filters, placed.target.lanes)
+        yield converting
+        input = converting.output
 
     def stage(input: View, destination: Destination, window: Window, filters: Filters) -> Stage:
         if is_column(input, placed.views.output, op.window):  # alike for all phases
             input, destination, window = as_row(input, destination, window)
             filters = filters._replace(weights=Transpose(SWAPPED)(filters.weights))
         if is_depthwise:
-            return depthwise(placed, product, input, destination, window, filters._replace(groups=1))
-        return direct(placed, product, input, destination, window, filters)
+            return depthwise(placed, format, input, destination, window, filters._replace(groups=1))
+        return direct(placed, format, input, destination, window, filters)
 
     if isinstance(op, ConvTranspose):
         first, *siblings = (stage(input, *phase) for phase in phases(op, input, destination, filters))

@@ -2,21 +2,12 @@
 
 import math
 
-from lanewise.codegen.products import Product
-from lanewise.graph.node import INT16
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.kernels.convolution import Convolution, ConvolutionArguments
-from lanewise.kernels.fixed_point import (
-    ScaledConvolution,
-    Scaling,
-    ScalingArguments,
-    scaled_channels,
-    scaled_depth,
-)
-from lanewise.kernels.support.image import WeightsArgument
-from lanewise.kernels.support.sums import PanelHeader
+from lanewise.kernels.formats.format import Format
+from lanewise.kernels.support.panels import BlockLoop
 from lanewise.lowering.calls import Stage
-from lanewise.lowering.filters import Filters, is_scaled, panel_header, panels
+from lanewise.lowering.filters import Filters, panels
 from lanewise.lowering.images import layout_of, rows_follow_on
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
 from lanewise.lowering.tiles import convolution_tiles
@@ -32,19 +23,36 @@ _NEAR_TERMS = 1024  # in a filter, if a wide panel is to stay in the nearest cac
 
 def direct(
     placed: PlacedNode,
-    product: Product,
+    format: Format,
     input: View,
     destination: Destination,
     window: Window,
-    filters: Filters | View,
+    filters: Filters,
 ) -> Stage:
-    """`filters` are constants to pack, or a matrix for each image that is in panels already."""
-    lanes, output = placed.target.lanes, destination.view
+    format, lanes = format.variant_for(filters.weights), placed.target.lanes
+    kernel, stage = product_stage(placed, format, input, destination, window, filters.depth, filters.groups)
+    arguments = ConvolutionArguments(
+        weights=panels(filters, format, kernel.window, kernel.input.block, lanes, kernel.vectors),
+        depth=format.padded_depth(filters.depth, lanes),
+        zero=(filters.zero,) if filters.zero else (),
+    )
+    return stage._replace(arguments=arguments)
+
+
+def product_stage(
+    placed: PlacedNode,
+    format: Format,
+    input: View,
+    destination: Destination,
+    window: Window,
+    depth: int,
+    groups: int = 1,
+    panel: int = 0,
+) -> tuple[Convolution, Stage]:
+    """Without its arguments. `panel` is the channels in each, if the weights are in panels already."""
+    lanes, output, product = placed.target.lanes, destination.view, format.product
     _, channels, height, width = output.shape
-    depth, groups = (input.shape[1], 1) if isinstance(filters, View) else (filters.depth, filters.groups)
-    scaled = isinstance(filters, Filters) and is_scaled(filters, product)
-    terms = depth * window.rows.taps * window.columns.taps
-    depth = scaled_depth(depth, lanes, product) if scaled else depth
+    terms, depth = depth * window.rows.taps * window.columns.taps, format.padded_depth(depth, lanes)
     layout, epilogue = layout_of(input, lanes), destination.epilogue(lanes, groups)
     if not layout.block or fixed(depth) is None:
         layout = layout._replace(block=product.depth)
@@ -54,43 +62,36 @@ def direct(
     outputs = channels // groups if epilogue.tail else round_up(channels // groups, lanes)
     strided = layout.pixel_stride is None
     pixels = min(fixed(height * width) or _PREFETCHING_PIXELS, _PREFETCHING_PIXELS)
-    if isinstance(filters, View):
-        tiles = convolution_tiles(placed.target, product, filters.block, None, strided)
-        tiles = {tile: cost for tile, cost in tiles.items() if tile.vectors * lanes == filters.block}
+    if panel:
+        tiles = convolution_tiles(placed.target, format, panel, None, strided)
+        tiles = {tile: cost for tile, cost in tiles.items() if tile.vectors * lanes == panel}
     else:
         stays_near = terms <= _NEAR_TERMS and pixels == _PREFETCHING_PIXELS
-        tiles = convolution_tiles(placed.target, product, int(outputs), run, strided, stays_near)
+        tiles = convolution_tiles(placed.target, format, int(outputs), run, strided, stays_near)
     tiling, vectors = placed.chooser.pick("tile", tiles, costs.SHARING_MARGIN)
     if not flat and run is not None:
         tiling = tiling._replace(singles=False)
 
     lines = ceil_div(min(layout.block, depth) * vectors * lanes * product.weight.itemsize, CACHE_LINE)
-    spec = window_spec(window)
-    header = PanelHeader(bias=False) if isinstance(filters, View) else panel_header(filters, product, spec)
     products = ceil_div(min(layout.block, depth), product.depth) * tiling.large * vectors
-    unrolls = products <= _UNROLLED_PRODUCTS or header.offsets or placed.target.multiplies_by_lane
-    kernel = (ScaledConvolution if scaled else Convolution)(
-        product=product,
-        window=spec,
+    unrolls = products <= _UNROLLED_PRODUCTS or format.must_unroll or placed.target.multiplies_by_lane
+    loop = BlockLoop(
+        last_block=int(depth % layout.block) if unrolls else None,
+        has_whole_blocks=not unrolls or depth >= layout.block,
+        prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines, ceil_div(pixels, tiling.large)),
+    )
+    kernel = Convolution(
+        format=format,
+        window=window_spec(window),
         input=layout,
         epilogue=epilogue,
         tiling=tiling,
         vectors=vectors,
         last_panel=int(outputs % (vectors * lanes)),
-        last_block=int(depth % layout.block) if unrolls else None,
-        has_blocks=not unrolls or depth >= layout.block,
-        header=header,
-        prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines, ceil_div(pixels, tiling.large)),
+        loop=loop,
     )
-    if isinstance(filters, View):
-        image_stride, panel_stride = (stride * filters.dtype.itemsize for stride in filters.strides[:2])
-        weights, zero = WeightsArgument(filters.address, panel_stride // vectors, image_stride), None
-    else:
-        weights, zero = panels(filters, product, header, layout.block, lanes, vectors), filters.zero
-    return new_stage(
-        kernel, input, destination, window, lanes, terms * product.cycles / product.depth
-    )._replace(
-        arguments=ConvolutionArguments(weights=weights, depth=depth, zero=(zero,) if zero else ()),
+    work = terms * format.cycles() / product.depth
+    return kernel, new_stage(kernel, input, destination, window, lanes, work)._replace(
         mixes_channels=True,
         groups=groups,
         channel_unit=channel_unit(vectors * lanes, output, *destination.operands) if groups == 1 else 0,
@@ -99,18 +100,12 @@ def direct(
     )
 
 
-def scaling(input: View, filters: Filters, product: Product, lanes: int) -> Stage:
-    """The stage that makes a float image ready for 16-bit products with these filters."""
-    batch, _, height, width = input.shape
-    channels = filters.groups * scaled_channels(filters.depth, lanes)
-    destination = Destination(blocked_view((batch, channels, height, width), 1, 2 * lanes, INT16))
-    blocks, rest = divmod(filters.depth, 2 * lanes)
-    kernel = Scaling(layout_of(input, lanes), destination.epilogue(lanes), rest, product)
-    work = costs.scaling(product) - costs.STORE
-    return new_stage(kernel, input, destination, POINTWISE, lanes, work)._replace(
-        arguments=ScalingArguments(blocks),
-        mixes_channels=True,
-        groups=filters.groups,
-        channel_unit=0,
-        is_prologue=True,
+def prologue(format: Format, input: View, filters: Filters, lanes: int) -> Stage:
+    """The stage that converts an image for the format's product with these filters."""
+    kernel, arguments, channels = format.prologue(layout_of(input, lanes), filters.depth, lanes)
+    (batch, _, height, width), layout = input.shape, kernel.epilogue.output
+    output = blocked_view((batch, filters.groups * channels, height, width), 1, layout.block, layout.dtype)
+    work = format.overheads.input_vector - costs.STORE
+    return new_stage(kernel, input, Destination(output), POINTWISE, lanes, work)._replace(
+        arguments=arguments, mixes_channels=True, groups=filters.groups, channel_unit=0, is_prologue=True
     )

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lanewise.codegen.products import Product
 from lanewise.graph.coordinates import coordinate_table
 from lanewise.graph.node import FLOAT, INT32
 from lanewise.graph.operators.fused import OverlapAdd, Pick, Select
@@ -13,13 +12,14 @@ from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.operators.tables import Tabulated
 from lanewise.graph.window import POINTWISE, Window, WindowAxis
 from lanewise.kernels.channelwise import Depthwise, DepthwiseArguments, Pooling
+from lanewise.kernels.formats.format import Format
 from lanewise.kernels.normalisation import ChannelNormalisation, NormalisationArguments
 from lanewise.kernels.pixelwise import Pixelwise
 from lanewise.kernels.repack import PLANES, Repack
 from lanewise.kernels.resample import Resampling, ResamplingArguments
 from lanewise.kernels.selection import OverlapAdding, Selection, SelectionArguments
 from lanewise.lowering.calls import KernelCall, Stage
-from lanewise.lowering.filters import Filters, panel_header, panels
+from lanewise.lowering.filters import Filters, panels
 from lanewise.lowering.images import image_argument, image_layout, layout_of
 from lanewise.lowering.packing import table_address
 from lanewise.lowering.rules import sweeps
@@ -42,7 +42,7 @@ _LONGEST_UNROLLED_POOL = 16
 
 def depthwise(
     placed: PlacedNode,
-    product: Product,
+    format: Format,
     input: View,
     destination: Destination,
     window: Window,
@@ -51,17 +51,16 @@ def depthwise(
     lanes, taps = placed.target.lanes, window.rows.taps * window.columns.taps
     unroll = fits_in_registers(placed.target, window.columns.taps)
     spec = _channelwise_spec(placed, input, destination, window, window.columns.taps if unroll else 1)
-    header = panel_header(filters, product, spec["window"])
-    kernel = Depthwise(**spec, unroll=unroll, product=product, header=header)
-    weights = panels(filters, product, header, block=1, lanes=lanes, vectors=1)
+    kernel = Depthwise(**spec, unroll=unroll, format=format)
+    weights = panels(filters, format, spec["window"], block=1, lanes=lanes, vectors=1)
     stage = new_stage(kernel, input, destination, window, lanes, taps * costs.WINDOW_TAP)
     loads = vector_count(destination.view, lanes) * window.rows.taps * window.columns.stride
-    widening = loads * costs.WIDENING if input.dtype != product.sum == FLOAT else 0
+    widening = loads * costs.WIDENING if input.dtype != format.product.sum == FLOAT else 0
     return stage._replace(
         cycles=stage.cycles + widening,
         widening_cycles=widening,
         arguments=DepthwiseArguments(weights, (filters.zero,) if filters.zero else ()),
-        product=product,
+        product=format.product,
         multiply_adds=math.prod(destination.view.shape) * taps,
     )
 

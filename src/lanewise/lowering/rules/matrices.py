@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.window import POINTWISE
+from lanewise.kernels.convolution import ConvolutionArguments
+from lanewise.kernels.support.image import WeightsArgument
 from lanewise.lowering.calls import Stage
-from lanewise.lowering.rules.direct import direct
+from lanewise.lowering.rules.direct import product_stage
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.shapes.sizes import round_up
 
@@ -20,6 +22,10 @@ def matrix_product(placed: PlacedNode, op: MatMul) -> Iterator[Stage]:
         blocked=1,
     )
     assert placed.method
-    yield direct(
-        placed, placed.method.product, left, placed.destination._replace(view=images), POINTWISE, right
+    destination, depth = placed.destination._replace(view=images), left.shape[1]
+    kernel, stage = product_stage(
+        placed, placed.method.format, left, destination, POINTWISE, depth, panel=right.block
     )
+    image_stride, panel_stride = (stride * right.dtype.itemsize for stride in right.strides[:2])
+    weights = WeightsArgument(right.address, panel_stride // kernel.vectors, image_stride)
+    yield stage._replace(arguments=ConvolutionArguments(weights, depth))

@@ -18,7 +18,7 @@ from lanewise.lowering.filters import Filters, WinogradFilters
 from lanewise.lowering.images import image_argument, layout_of
 from lanewise.lowering.methods import Method
 from lanewise.lowering.packing import per_channel
-from lanewise.lowering.rules.direct import direct, scaling
+from lanewise.lowering.rules.direct import direct, prologue
 from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
 from lanewise.lowering.views import View, blocked_view
 from lanewise.shapes.sizes import ceil_div, round_up
@@ -31,7 +31,7 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     batch, channels, height, width = destination.view.shape
     tiles = ceil_div(height, size), ceil_div(width, size)
     inputs, outputs = round_up(filters.depth, lanes), round_up(channels, lanes)
-    spread_type = FLOAT if method.scaled else method.product.input
+    spread_type = FLOAT if input.dtype == FLOAT else method.format.product.input
     spread = blocked_view((batch, positions * inputs, *tiles), 1, lanes, spread_type)
     products = blocked_view((batch, positions * outputs, *tiles), 1, lanes, filters.bias.dtype)
 
@@ -47,17 +47,17 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
 
     weights = WinogradFilters(size, outputs)(filters.weights)
     transformed = Filters(weights, filled((positions * outputs,), 0, products.dtype), groups=positions)
-    if method.scaled:
-        stage = scaling(spread, transformed, method.product, lanes)
+    if method.format.has_prologue:
+        stage = prologue(method.format, spread, transformed, lanes)
         yield stage
         spread = stage.output
-    stage = direct(placed, method.product, spread, Destination(products), POINTWISE, transformed)
+    stage = direct(placed, method.format, spread, Destination(products), POINTWISE, transformed)
     yield stage._replace(multiply_adds=math.prod(destination.view.shape) * filters.depth * 9)
 
     layout = layout_of(input, lanes) if products.dtype == FLOAT else None
     originals = (_original(input, window, filters, lanes),) if layout else ()
     collecting = WinogradOutput(
-        size, layout_of(products, lanes), destination.epilogue(lanes), layout, method.scaled
+        size, layout_of(products, lanes), destination.epilogue(lanes), layout, method.format.is_lossy
     )
     work = costs.WINOGRAD_TRANSFORM * positions / size**2
     yield new_stage(collecting, products, destination, POINTWISE, lanes, work)._replace(

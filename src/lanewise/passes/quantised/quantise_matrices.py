@@ -2,7 +2,7 @@
 
 MatMul(a, b)   becomes   Integer(round(a / row steps), round(b / column steps)) * row steps * column steps
 
-As in kernels/fixed_point.py, each row and column is scaled to a length at which no sum can overflow.
+As in kernels/formats/dynamic_int16.py, each row and column gets a length at which no sum can overflow.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _FACTOR = Map(call("strict_div", _LENGTH, call("max", call("sqrt", X), 1)))  # N
 _CODES = Map(call("saturate", call("strict_mul", _SHARE, Z), -_LENGTH, _LENGTH), INT16)
 
 
-def scale_matrices(
+def quantise_matrices(
     is_quicker: Callable[[Node], bool], node: Node, op: MatMul, readers: Readers
 ) -> Node | None:
     if any(x.is_constant or _may_count(x) for x in node.inputs) or not is_quicker(node):

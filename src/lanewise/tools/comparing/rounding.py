@@ -8,7 +8,7 @@ from lanewise.compiler.pipeline import plan_graph
 from lanewise.compiler.programs import compile_plan, run_plan
 from lanewise.executable.model import CompiledPlan
 from lanewise.graph.node import Graph
-from lanewise.kernels.fixed_point import Scaling
+from lanewise.kernels.quantising import Quantising
 from lanewise.lowering.methods import Method
 from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.divergence import Divergence
@@ -17,44 +17,46 @@ from lanewise.tools.comparing.match import rms_error
 from lanewise.tuning.chooser import Candidate, Chooser, Decision
 
 
-class _OneScaled(Chooser):
+class _OneLossy(Chooser):
     """Of the layers that are quicker on 16-bit products, only the one at `position` gets them.
 
     Nothing is fused, so that each step names one layer.
     """
 
     def __init__(self, position: int | None) -> None:
-        self.position, self.scalable = position, 0
+        self.position, self.count = position, 0
 
     def pick(self, decision: Decision, costs: Mapping[Candidate, float], margin: float = 1.0) -> Candidate:
         if decision == "fusion":
             return list(costs)[-1]  # the shortest chain
-        if _is_scaled(super().pick(decision, costs, margin)):
-            if self.scalable != self.position:
-                costs = {method: cost for method, cost in costs.items() if not _is_scaled(method)}
-            self.scalable += 1
+        if _is_lossy(super().pick(decision, costs, margin)):
+            if self.count != self.position:
+                costs = {method: cost for method, cost in costs.items() if not _is_lossy(method)}
+            self.count += 1
         return super().pick(decision, costs, margin)
 
 
-def _is_scaled(candidate: object) -> bool:
-    return isinstance(candidate, Method) and candidate.scaled
+def _is_lossy(candidate: object) -> bool:
+    return isinstance(candidate, Method) and candidate.format.is_lossy
 
 
 def rounding_errors(
     graph: Graph, arrays: Arrays, plan: CompiledPlan, first_step: int
 ) -> Iterator[Divergence]:
-    """For each scaled layer of `plan`, the error of the worst output if all the others stay in float32."""
+    """For each int16 layer of `plan`, the error of the worst output if all the others stay in float32."""
     target = replace(plan.target, precision="fast")  # a plan from the cache has only its instruction set
-    constants, none_scaled = PackedConstants(), _OneScaled(None)
+    constants, none_lossy = PackedConstants(), _OneLossy(None)
     # This plan lives on, and with it the packed weights that the others share.
-    float32 = compile_plan(plan_graph(graph, target, 1, none_scaled), constants)
+    float32 = compile_plan(plan_graph(graph, target, 1, none_lossy), constants)
     expected = run_plan(float32, arrays)
-    for position in range(none_scaled.scalable):
-        trial = plan_graph(graph, target, 1, _OneScaled(position))
+    for position in range(none_lossy.count):
+        trial = plan_graph(graph, target, 1, _OneLossy(position))
         found = run_plan(compile_plan(trial, constants), arrays)
-        nodes, error = _scaled_nodes(trial), max(map(rms_error, found, expected))
+        nodes, error = _quantised_nodes(trial), max(map(rms_error, found, expected))
         yield Divergence.at(nodes, error, plan, first_step)
 
 
-def _scaled_nodes(plan: Plan) -> tuple[str, ...]:
-    return next(s.nodes for s in plan.steps if any(isinstance(plan.kernels[i], Scaling) for i in s.kernels))
+def _quantised_nodes(plan: Plan) -> tuple[str, ...]:
+    return next(
+        s.nodes for s in plan.steps if any(isinstance(plan.kernels[i], Quantising) for i in s.kernels)
+    )

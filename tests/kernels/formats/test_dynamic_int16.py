@@ -10,7 +10,8 @@ from lanewise.graph.node import FLOAT, constant
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.kernels.fixed_point import DEEPEST, FILTER_LENGTH, PIXEL_LENGTH
+from lanewise.kernels.formats.dynamic_int16 import DEEPEST, FILTER_LENGTH
+from lanewise.kernels.quantising import PIXEL_LENGTH
 from lanewise.kernels.winograd import SIZES
 from lanewise.shapes.sizes import unfixed
 from lanewise.tuning.chooser import Chooser
@@ -35,7 +36,7 @@ class Scaled(Chooser):
 
     def pick(self, decision, costs, margin=1.0):
         for method in reversed(costs) if decision == "method" else ():
-            if method.scaled and method.winograd == self.winograd:
+            if method.format.is_lossy and method.winograd == self.winograd:
                 self.taken = True
                 return method
         return super().pick(decision, costs, margin)

@@ -1,0 +1,127 @@
+"""Dynamic int16 quantisation: float layers on 16-bit products, with no calibration.
+
+Each pixel's channels are scaled to a Euclidean length of `PIXEL_LENGTH` and rounded, and so are the weights
+of each tap and output, to at most `FILTER_LENGTH`. By Cauchy and Schwarz no sum can then overflow 32 bits.
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from lanewise.codegen.products import Product
+from lanewise.codegen.values import Index, Pointer, Vector
+from lanewise.graph.node import FLOAT, INT16, INT32, Array, DType, Node
+from lanewise.graph.window import Window
+from lanewise.kernels.formats.format import Format, Overheads, Prologue
+from lanewise.kernels.kernel import KernelBuilder
+from lanewise.kernels.quantising import LEAST_SCALE, Quantising, QuantisingArguments
+from lanewise.kernels.support.image import Epilogue, Layout
+from lanewise.kernels.support.multiply import Tap
+from lanewise.kernels.support.panels import OutputTile
+from lanewise.shapes.sizes import ceil_div, round_up
+from lanewise.targets import Target
+
+# Times `PIXEL_LENGTH` it is 1% below 2**31, which is room for the rounding of up to `DEEPEST` channels.
+FILTER_LENGTH, DEEPEST = 65_000, 1 << 16
+SHALLOWEST = 12  # input channels that are worth quantising
+
+
+class DynamicInt16(Format):
+    """The header is the bias and the filters' scales, both as floats."""
+
+    is_lossy = has_prologue = True
+    # A pixel's lanes are combined into its length. A tap's sums are started, and turned into floats.
+    overheads = Overheads(input_vector=2, input_pixel=8, tap=0.8)
+    quantising: ClassVar[type[Quantising]] = Quantising
+    largest_weight: ClassVar[int] = np.iinfo(INT16).max
+
+    @classmethod
+    def products(cls, input: DType, target: Target) -> list[Product]:
+        """One that takes a single channel is no quicker than float32."""
+        narrow = super().products(INT16, target) if target.precision == "fast" else []
+        return [product for product in narrow if product.depth > 1]
+
+    def refusal(self, filters: Node) -> str | None:
+        if not SHALLOWEST <= filters.shape[1] <= DEEPEST:
+            return f"it takes {SHALLOWEST} to {DEEPEST:,} input channels"
+        return None if filters.fact(_are_finite) else "a weight is not finite"
+
+    def padded_depth(self, channels: int, lanes: int) -> int:
+        """A last block of more than one vector is used whole."""
+        return round_up(channels, 2 * lanes) if channels % (2 * lanes) > lanes else channels
+
+    def header_rows(self, window: Window) -> int:
+        return 2
+
+    def pack(self, weights: Array, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Array]:
+        """The input channels come in the order of a quantised image."""
+        largest = np.maximum(weights.max(axis=(1, 2, 3)), -weights.min(axis=(1, 2, 3)))
+        largest = np.maximum(largest, np.float32(LEAST_SCALE))[:, None, None, None]
+        unit = weights / largest  # whose squares neither overflow nor vanish
+        longest = np.sqrt(np.einsum("oirc,oirc->orc", unit, unit).max(axis=(1, 2)))
+        unit_scales = np.maximum(longest / FILTER_LENGTH, 1 / self.largest_weight)
+        scales = np.maximum(largest.ravel() * unit_scales, LEAST_SCALE)
+        unit *= largest / scales[:, None, None, None]
+
+        outputs, depth, *taps = weights.shape
+        values = np.zeros((outputs, self.padded_depth(depth, lanes), *taps), INT16)
+        values[:, :depth] = np.rint(unit, out=unit)
+        paired = values.shape[1] // (2 * lanes) * 2 * lanes
+        blocks = values[:, :paired].reshape(outputs, -1, 2, lanes, *taps)
+        values[:, :paired] = blocks.swapaxes(2, 3).reshape(outputs, paired, *taps)
+        return [row.astype(FLOAT).view(INT32) for row in (bias, scales)], values
+
+    def prologue(self, input: Layout, channels: int, lanes: int) -> Prologue:
+        block = 2 * lanes
+        kernel = self.quantising(input, Epilogue(Layout(block, block, INT16)), rest=channels % block)
+        with_footer = (ceil_div(channels, block) + 1) * block
+        return Prologue(kernel, QuantisingArguments(blocks=channels // block), with_footer)
+
+    def compute(self, k: KernelBuilder, tiles: Iterator[OutputTile], most_sums: int) -> None:
+        """Each tap meets pixels with other scales, so its sums become floats at once."""
+        held = k.local(most_sums * k.lanes)  # the registers are full of integer sums
+        for work in tiles:
+            rows, columns = work.tile.window
+            if rows.taps == columns.taps == 1 and not (rows.before or rows.after):
+                ((sums, scales),) = self._sums_by_tap(work)
+                totals = [total * scale for total, scale in zip(sums, scales, strict=True)]
+            else:
+                places = [held + i * k.lanes for i in range(work.tile.size * work.vectors)]
+                for place in places:
+                    k.store(k.splat(0), place)
+                for sums, scales in self._sums_by_tap(work):
+                    for total, scale, place in zip(sums, scales, places, strict=True):
+                        k.store(total.multiply_add(scale, k.load(place)), place)
+                totals = [k.load(place) for place in places]
+            for i, total in enumerate(totals):
+                bias, scale = (work.header.load(row, i // work.tile.size, FLOAT) for row in (0, 1))
+                totals[i] = total.multiply_add(scale, bias)
+            work.store(totals)
+
+    def _sums_by_tap(self, work: OutputTile) -> Iterator[tuple[list[Vector], list[Vector]]]:
+        """Each tap's sums as floats, and the scale of the pixel that each belongs to."""
+        tile, k = work.tile, work.tile.k
+
+        def pixels(row: Pointer, column: Index, block: Index) -> list[Pointer]:
+            start = row + block * tile.input.place.block_stride
+            return [tile.pixel(start, column, tile.column(i, 0)) for i in range(tile.size)]
+
+        for tap_row, row in tile.rows(0, []):
+            for column in k.range(0, tile.window.columns.taps):
+                footers = pixels(row, column, work.block_count())
+                sums = self.first_tap_sums(work, footers, tap_row * tile.window.columns.taps + column)
+                for block, channels in work.blocks(sums):
+                    weights = work.weights(block, channels, tap_row, column)
+                    tap = Tap(pixels(row, column, block), weights, channels)
+                    self.multiply(k, sums, tap)
+                    work.prefetch(tap)
+                scales = [k.broadcast(footer) for footer in footers]
+                yield [total.converted(FLOAT) for total in sums], scales * work.vectors
+
+    def first_tap_sums(self, work: OutputTile, footers: list[Pointer], tap: Index) -> list[Vector]:
+        return [work.tile.k.splat(0, INT32)] * (work.tile.size * work.vectors)
+
+
+def _are_finite(weights: Array) -> bool:
+    return bool(np.isfinite([weights.min(), weights.max()]).all())

@@ -1,0 +1,122 @@
+"""What a number format decides. The defaults are for factors that the product takes just as they are."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from lanewise.codegen.products import FLOAT32, Product, integer_products_of
+from lanewise.codegen.values import Vector
+from lanewise.graph.node import INT16, Array, DType, Node
+from lanewise.graph.window import Window
+from lanewise.kernels.kernel import KernelBuilder
+from lanewise.kernels.support.image import ImageKernel, Layout, ZeroPoint
+from lanewise.kernels.support.multiply import Tap, multiply_accumulate
+from lanewise.kernels.support.panels import Header, OutputTile
+from lanewise.kernels.support.tiles import Tile
+from lanewise.targets import Target
+
+_PANELS = (2, 3, 4, 1, 6, 8)
+_WIDEST_RELOADED = 4  # vectors in a panel that keeps only two of them in registers
+
+
+class Overheads(NamedTuple):
+    """Cycles that a format spends outside its products."""
+
+    input_vector: float = 0
+    input_pixel: float = 0
+    tap: float = 0  # for each vector of sums
+
+
+class Prologue(NamedTuple):
+    """A kernel that converts the input for the product, pixel by pixel."""
+
+    kernel: ImageKernel
+    arguments: tuple[Any, ...]
+    channels: int  # that it writes for each group
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a layer's numbers are stored, multiplied and turned into results. It is part of a kernel's spec."""
+
+    product: Product
+
+    is_lossy: ClassVar[bool] = False  # it rounds the factors
+    has_prologue: ClassVar[bool] = False
+    reads_zero_point: ClassVar[bool] = False  # the input's, as an argument of the kernel
+    must_unroll: ClassVar[bool] = False  # its code needs to know how many channels each block has
+    overheads: ClassVar[Overheads] = Overheads()
+
+    # Where it applies, and what it costs.
+
+    @classmethod
+    def products(cls, input: DType, target: Target) -> list[Product]:
+        """Those with which this target runs it."""
+        return [product for product in (FLOAT32, *integer_products_of(target)) if product.input == input]
+
+    def refusal(self, filters: Node) -> str | None:
+        """Why it cannot take these filters."""
+        return None
+
+    def variant_for(self, filters: Node) -> "Format":
+        return self
+
+    def cycles(self, output_vectors: float = math.inf) -> float:
+        """For one bundle and one vector of sums."""
+        return self.product.cycles
+
+    # Tiles.
+
+    def panel_widths(self, output_vectors: int) -> tuple[int, ...]:
+        """In vectors, in order of preference."""
+        return _PANELS
+
+    def most_pixels(self, target: Target, vectors: int, width: int | None, reloads: bool) -> int:
+        """Of a tile. Registers hold the sums, the inputs, and weights for each vector of the panel."""
+        product, held = self.product, min(vectors, 2) if reloads and vectors <= _WIDEST_RELOADED else vectors
+        spare = target.registers - held - product.needs_register(target)
+        if width == 1:  # each weight is used once, and needs no register to wait in
+            return int(not product.needs_register(target) or spare > vectors)
+        if target.multiplies_by_lane:  # a register of inputs holds a block of a pixel, or bundles of several
+            spare -= product.input == INT16  # only the lower registers can give a 16-bit lane
+            return spare * product.depth // (vectors * product.depth + 1)
+        return (spare - 1) // vectors
+
+    # Packing. A window is as the kernel knows it.
+
+    def padded_depth(self, channels: int, lanes: int) -> int:
+        """The input channels that the product meets."""
+        return channels
+
+    def header_rows(self, window: Window) -> int:
+        return 1
+
+    def pack(self, weights: Array, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Array]:
+        """The rows of the header in the type of the sums, and the weights as the product takes them."""
+        return [bias.astype(self.product.sum)], weights.astype(self.product.weight, copy=False)
+
+    # Code.
+
+    def prologue(self, input: Layout, channels: int, lanes: int) -> Prologue:
+        raise NotImplementedError("only a format that `has_prologue` is asked for one")
+
+    def compute(self, k: KernelBuilder, tiles: Iterator[OutputTile], most_sums: int) -> None:
+        """Computes and stores each tile. None has more than `most_sums` vectors of sums."""
+        for work in tiles:
+            sums = self.first_sums(work)
+            for tap in work.taps(sums):
+                self.multiply(k, sums, tap)
+                work.prefetch(tap)
+            work.store(sums)
+
+    def first_sums(self, work: OutputTile) -> list[Vector]:
+        starts = [self.first_sum(work.header, j, work.tile, work.zero) for j in range(work.vectors)]
+        return [start for start in starts for _ in range(work.tile.size)]
+
+    def first_sum(self, header: Header, vector: int, tile: Tile, zero: ZeroPoint) -> Vector:
+        """What one vector of output channels starts from, at every pixel of the tile."""
+        return header.load(0, vector, self.product.sum)
+
+    def multiply(self, k: KernelBuilder, sums: list[Vector], tap: Tap) -> None:
+        multiply_accumulate(k, self.product, sums, tap)
