@@ -11,6 +11,15 @@ def test_what_a_model_is_and_what_was_fused(cli, net):
     assert "63,488" in cli("inspect", net).out
 
 
+def test_a_note_says_why_a_layer_was_left_as_it_is(cli, net):
+    text = "g (float[1,32,30,30] x) => (float[1,32,28,28] y) { [box] a = Conv (x, w) y = Mul (a, s) }"
+    saved("m.onnx", text, w=np.ones((32, 32, 3, 3), np.float32), s=np.float32(0.1))
+    out = cli("inspect", "m.onnx").out
+    assert "Conv 'box': only the direct method in float32, as a filter is in multiples of 1/256" in out
+    assert "Conv 'box': no scale is folded" in out
+    assert not any(step["notes"] for step in cli("inspect", net, "--json").json["steps"])
+
+
 def test_code(cli, net):
     ir, assembly = cli("inspect", net, "--ir", 0).out, cli("inspect", net, "--asm", 0).out
     assert "define " in ir and "define " not in assembly and "ret" in assembly

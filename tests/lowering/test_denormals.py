@@ -9,6 +9,7 @@ from lanewise.compiler.pipeline import plan_graph
 from lanewise.targets import TARGETS
 from tests.support.graphs import traced
 from tests.support.onnx_models import Net, filters, floats, noise
+from tests.support.tflite_models import LiteNet
 
 TINY = np.float32(1e-38)
 SILENCE = np.zeros((1, 16, 6, 6), np.float32)
@@ -48,6 +49,14 @@ def test_a_tiny_number_keeps_zero_away(producer, guard):
     net = Net()
     GUARDS[guard](net, PRODUCERS[producer](net, net.input(SILENCE)))
     assert_as_the_reference(net)
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("FLOOR_DIV", -1), ("FLOOR_MOD", 1)])
+def test_a_tiny_negative_product_is_below_zero(kind, expected):
+    net, x = LiteNet(), np.full((1, 4, 4), 1e-20, np.float32)
+    product = net.add("BATCH_MATMUL", net.input(x), net.input(-x))
+    net.add(kind, product, np.array(1, np.float32))
+    np.testing.assert_array_equal(lanewise.load(net.model())(x, -x), np.full(x.shape, expected))
 
 
 @pytest.mark.portable

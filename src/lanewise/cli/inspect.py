@@ -162,6 +162,9 @@ def _show(report: Any) -> None:
         show_steps(
             [">step", "kernel", "result", ">multiply-adds", "arithmetic", "nodes fused into it"], steps
         )
+        for number, step in enumerate(report["steps"]):
+            for note in step["notes"]:
+                show(f"step {number}, {note}")
     elif "unplanned" in report:
         show(f"The steps depend on the size: {report['unplanned']}")
     else:

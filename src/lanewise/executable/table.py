@@ -90,6 +90,7 @@ class StepInfo:
     products: tuple[tuple[str, int], ...]  # each arithmetic, and its multiply-adds
     bytes: int  # read and written outside scratch
     tasks: int
+    notes: tuple[str, ...]  # why a method or a rewrite was not used
 
     @property
     def arithmetic(self) -> str:

@@ -76,6 +76,10 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     # Two formulas that meet where x is the knot. Unlike `where`, it promises that there is no jump.
     "piecewise": lambda x, knot, below, above: np.where(x < knot, below, above),
 }
+# Those whose result can jump when an operand moves by its last bit, and whether one such place is zero.
+# A power jumps too: a negative base has one only if the exponent is whole.
+JUMPING = dict.fromkeys(("floor", "floor_div", "mod", "pow", "less", "less_equal", "equal"), True)
+JUMPING |= {"round": False, "round_to_half": False}
 # The same arithmetic, but each result is rounded by itself: none may be fused, reordered or approximated.
 STRICT = {name: f"strict_{name}" for name in ("add", "sub", "mul", "div")}
 PRIMITIVES |= {strict: PRIMITIVES[name] for name, strict in STRICT.items()}

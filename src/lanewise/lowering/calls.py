@@ -54,6 +54,7 @@ class Stage(NamedTuple):
     siblings: tuple["Stage", ...] = ()  # compute other pixels of the same tensor, and have no more rows
     flushes: bool = False  # it and its siblings treat denormal numbers as zero
     origin: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # of its method
 
     @property
     def rows(self) -> WindowAxis:

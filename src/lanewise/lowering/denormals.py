@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from lanewise.errors import UnsupportedError
-from lanewise.graph.expression import Expression
+from lanewise.graph.expression import JUMPING, Expression
 from lanewise.graph.node import FLOAT, Array, Node, made_from
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.fused import Fused
@@ -25,7 +25,7 @@ from lanewise.targets import Target
 _PRODUCTS = (Filtering, MatMul, Attention, Recurrence)
 # These give far apart results for zero and for a tiny number. So do the divisions, as to their divisor.
 _STEEP = frozenset({"log", "sqrt", "pow"})
-_JUMPING = frozenset({"floor", "less", "less_equal", "equal"})
+_JUMPING_AT_ZERO = frozenset([function for function, at_zero in JUMPING.items() if at_zero])
 _DIVISIONS = frozenset({"div", "strict_div", "floor_div", "mod", "fmod"})
 
 
@@ -45,7 +45,7 @@ def flushing_nodes(nodes: Sequence[Node]) -> set[Node]:
                 _magnifies(part, arguments, _STEEP) for part in (node.op.scoring, node.op.weighting)
             )
         else:
-            magnifies = node.dtype == np.bool_ or _magnifies(expression, arguments, _STEEP | _JUMPING)
+            magnifies = node.dtype == np.bool_ or _magnifies(expression, arguments, _STEEP | _JUMPING_AT_ZERO)
         if magnifies or node in magnified:
             magnified.update(arguments if is_product else node.inputs)
         elif is_product and not _may_bring_denormals(expression, arguments[1:]):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.codegen.products import FLOAT32, WIDE
+from lanewise.graph.expression import IDENTITY
 from lanewise.graph.node import FLOAT, INT16, Array, Node
-from lanewise.graph.operators.arithmetic import Map, MatMul
+from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.quantised import Integer, largest_total
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
@@ -17,18 +18,17 @@ from lanewise.kernels.formats.format import Format
 from lanewise.kernels.formats.plain import Float32, RunTimeMatrix
 from lanewise.kernels.formats.table import FORMATS, formats_for
 from lanewise.kernels.winograd import SIZES, exact_bits
+from lanewise.passes.support.hand_made import hand_made, has_exact_sums
 from lanewise.shapes.sizes import ceil_div, fixed
 from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
 
-_FRACTION_STEPS = 256  # weights in such steps, like a blur's sixteenths, give exact sums of small integers
-_FLAT_RESPONSE = 1e-6  # of the largest weight: what rounding leaves of taps that add up to zero
-
 
 class Method(NamedTuple):
     format: Format
     winograd: int = 0  # the size of its tiles; 0 for the direct method
+    notes: tuple[str, ...] = ()  # for people: why a method or a rewrite was ruled out
 
 
 def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> dict[Node, Method]:
@@ -62,12 +62,18 @@ def quantises_matrices(target: Target, chooser: Chooser, node: Node) -> bool:
 def _float_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> list[Method]:
     input, weights, *_ = node.inputs
     filters, (plain, *others) = op.filters(weights), formats_for(FLOAT, target)
-    if op.is_depthwise(input.shape):
-        return [Method(plain)]
-    formats = [plain, *[format for format in others if not format.refusal(filters)]]
-    sizes = (0, *SIZES) if _suits_winograd(op) else (0,)
-    methods = [Method(format, size) for format in formats for size in sizes]
-    return methods[:1] if len(methods) > 1 and _must_be_exact(filters) else methods
+    formats, sizes, notes = [plain], (0, *SIZES) if _suits_winograd(op) else (0,), []
+    for format in [] if op.is_depthwise(input.shape) else others:
+        if refusal := format.refusal(filters):
+            notes.append(f"not in {format.product.arithmetic}, as {refusal}")
+        else:
+            formats.append(format)
+    if len(formats) * len(sizes) > 1 and (evidence := hand_made(filters)):
+        formats, sizes = [plain], (0,)
+        notes.append(f"only the direct method in float32, as a filter {evidence} and may be hand-made")
+    if Fused.of(node).expression != IDENTITY and has_exact_sums(weights):
+        notes.append("no scale is folded into its weights, as they are multiples of 1/256")
+    return [Method(format, size, tuple(notes)) for format in formats for size in sizes]
 
 
 def _integer_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> Iterator[Method]:
@@ -99,39 +105,3 @@ def _cost(method: Method, node: Node, op: Conv | ConvTranspose, target: Target) 
     if isinstance(op, ConvTranspose):  # about the window of one phase
         window = Window(*[WindowAxis(ceil_div(slide.taps, slide.stride)) for slide in window])
     return costs.convolution_method(method.format, method.winograd, window, depth, node.shape, target.lanes)
-
-
-def _must_be_exact(weights: Node) -> bool:
-    """A scale that was folded into the weights would hide what they are, yet leaves a zero sum zero."""
-    unscaled = weights
-    while isinstance(unscaled.op, Map):
-        alike = [x for x in unscaled.inputs if (x.shape, x.dtype) == (weights.shape, weights.dtype)]
-        if not alike:
-            break
-        unscaled = alike[0]
-    return unscaled.fact(_has_exact_filter) or weights.fact(_has_exact_filter)
-
-
-def _has_exact_filter(weights: Array) -> bool:
-    """Whether a filter counts, averages or takes differences, as those made by hand do.
-
-    Models rely on its zeros, where Winograd's method gives nearly zero. No trained filter is of these kinds.
-    """
-    filters = weights.reshape(len(weights), -1)
-    high, low = filters.max(axis=1), filters.min(axis=1)
-    alive = np.maximum(high, -low) > np.finfo(np.float32).eps * max(high.max(), -low.min())
-    one_sign = (low >= 0) | (high <= 0)
-    in_steps = (high * _FRACTION_STEPS % 1 == 0) & (low * _FRACTION_STEPS % 1 == 0)
-    in_steps[in_steps] = (filters[in_steps] * _FRACTION_STEPS % 1 == 0).all(axis=1)
-    return bool((alive & (one_sign | in_steps | _are_stencils(weights))).any())
-
-
-def _are_stencils(weights: Array) -> Array:
-    """For each filter, whether it leaves out a tap, or gives zero for any flat image. No scale hides that."""
-    taps = weights.reshape(*weights.shape[:2], -1)
-    if taps.shape[2] == 1:
-        return np.zeros(len(taps), bool)
-    peaks = np.abs(taps).max(axis=1)
-    with np.errstate(invalid="ignore"):
-        response = np.abs(taps @ np.ones(taps.shape[2], taps.dtype)).max(axis=1)
-    return np.asarray((peaks.min(axis=1) == 0) | (response <= _FLAT_RESPONSE * peaks.max(axis=1)))

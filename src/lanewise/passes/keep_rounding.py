@@ -1,4 +1,4 @@
-"""Arithmetic whose last bit can decide an answer is rounded step by step, as the file spells it.
+"""Arithmetic whose last bit can decide an answer is rounded term by term, as the file spells it.
 
 Map(x / 61) -> Map(floor(y))   becomes   Map(strict_div(x, 61)) -> Map(floor(y))
 
@@ -11,19 +11,13 @@ counting at a product with trained weights, whose sums no two engines round alik
 
 from functools import lru_cache
 
-import numpy as np
-
-from lanewise.graph.expression import STRICT, Expression
-from lanewise.graph.node import FLOAT, Constant, Graph, Node
+from lanewise.graph.expression import JUMPING, STRICT, Expression
+from lanewise.graph.node import FLOAT, Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import computed_nodes
+from lanewise.passes.support.hand_made import has_exact_sums
 from lanewise.passes.support.rewriting import rebuild
-
-# A power jumps too: a negative base has one only if the exponent is whole.
-_JUMPING = {"floor", "round", "round_to_half", "floor_div", "mod", "pow", "less", "less_equal", "equal"}
-_SAMPLE = 64  # weights
-_FINEST_STEP = 2.0**-8  # of a filter that was written by hand, such as a box, Sobel or binomial one
 
 
 def keep_rounding(graph: Graph) -> Graph:
@@ -52,23 +46,13 @@ def _jumps(node: Node) -> bool:
 
 @lru_cache(maxsize=256)
 def _has_jump(expression: Expression) -> bool:
-    return any(term.function in _JUMPING for term in expression.terms())
+    return any(term.function in JUMPING for term in expression.terms())
 
 
 def _has_trained_weights(node: Node) -> bool:
     if not isinstance(node.op, Conv | ConvTranspose | MatMul):
         return False
-    return any(x.is_constant and not is_written_by_hand(x) for x in node.inputs[:2])
-
-
-def is_written_by_hand(weights: Node) -> bool:
-    """Whether sums with these weights can be exact. It reads a sample, and works out nothing."""
-    while weights.op.moves_data or len(weights.inputs) == 1:
-        weights = weights.inputs[0]
-    if not isinstance(weights.op, Constant):
-        return False
-    with np.errstate(invalid="ignore"):
-        return not np.any(weights.op.array.flat[:_SAMPLE] % _FINEST_STEP)
+    return any(x.is_constant and not has_exact_sums(x) for x in node.inputs[:2])
 
 
 @lru_cache(maxsize=256)

@@ -142,4 +142,5 @@ def _describe(step: Step, kernels: Sequence[int]) -> StepInfo:
         products=tuple(products.items()),
         bytes=sum([view.stored_bytes for view in step.views] + [stage.weight_bytes for stage in stages]),
         tasks=len(step.tasks),
+        notes=tuple(dict.fromkeys([": ".join([*s.origin[:1], note]) for s in stages for note in s.notes])),
     )

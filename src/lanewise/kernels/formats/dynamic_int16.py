@@ -44,7 +44,7 @@ class DynamicInt16(Format):
 
     def refusal(self, filters: Node) -> str | None:
         if not SHALLOWEST <= filters.shape[1] <= DEEPEST:
-            return f"it takes {SHALLOWEST} to {DEEPEST:,} input channels"
+            return f"that takes {SHALLOWEST} to {DEEPEST:,} input channels"
         return None if filters.fact(_are_finite) else "a weight is not finite"
 
     def padded_depth(self, channels: int, lanes: int) -> int:

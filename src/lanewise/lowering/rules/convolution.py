@@ -10,6 +10,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.filters import Filters
+from lanewise.lowering.methods import Method
 from lanewise.lowering.rules.direct import direct, prologue
 from lanewise.lowering.rules.images import depthwise, selection
 from lanewise.lowering.rules.stages import SWAPPED, Destination, PlacedNode, as_row, is_column
@@ -23,11 +24,16 @@ _MOST_REPEATED = 4 * MOST_PICKS
 
 def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]:
     assert placed.method
-    (input, *zero), destination, format = placed.views.inputs, placed.destination, placed.method.format
+    for stage in _stages(placed, placed.method, op):
+        yield stage._replace(notes=placed.method.notes)
+
+
+def _stages(placed: PlacedNode, method: Method, op: Conv | ConvTranspose) -> Iterator[Stage]:
+    (input, *zero), destination, format = placed.views.inputs, placed.destination, method.format
     _, weights, bias, *_ = placed.node.inputs
     filters = Filters(op.filters(weights), bias, op.groups, zero[0].address if zero else None)
-    if placed.method.winograd:
-        yield from winograd(placed, placed.method, op.window, filters)
+    if method.winograd:
+        yield from winograd(placed, method, op.window, filters)
         return
     is_depthwise = op.is_depthwise(input.shape)
     if is_depthwise and input.shape[1] != destination.view.shape[1]:

@@ -13,7 +13,7 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import Readers
-from lanewise.passes.keep_rounding import is_written_by_hand
+from lanewise.passes.support.hand_made import has_exact_sums
 from lanewise.passes.support.rewriting import standing_for
 
 # A larger scale makes a mask, and could overflow in the weights or magnify their rounding.
@@ -34,7 +34,7 @@ def fold_scales(node: Node, op: Map, readers: Readers) -> Node | None:
     if any(shape not in ((1, 1, 1, 1), (1, conv.shape[1], 1, 1)) for shape in shapes):
         return None
     scales = linear.evaluate([np.float32(1) if x is conv else x.value().ravel() for x in node.inputs])
-    if not np.all(np.abs(scales) < _LARGEST_SCALE) or is_written_by_hand(conv.inputs[1]):
+    if not np.all(np.abs(scales) < _LARGEST_SCALE) or has_exact_sums(conv.inputs[1]):
         return None
 
     def applied(expression: Expression, tensor: Node, *per_channel: int) -> Node:
