@@ -14,8 +14,8 @@ ODD_VALUES = np.nan, np.inf, -np.inf, -1e9, 1e38, -32768
 
 
 class Tiles(Chooser):
-    def __init__(self, size, scaled=False):
-        self.wanted = size, scaled
+    def __init__(self, size, int16=False):
+        self.wanted = size, int16
 
     def pick(self, decision, costs, margin=1.0):
         if decision == "method":
@@ -53,12 +53,12 @@ def test_an_odd_value_reaches_only_its_windows(name, size, pads, channels_last):
         assert_same_bits(run_guarded(graph, [x], target, 3, at_end=False, chooser=Tiles(size)), found)
 
 
-@pytest.mark.parametrize("scaled", [False, True])
-def test_a_window_of_zeros_gives_exactly_the_bias(scaled):
+@pytest.mark.parametrize("int16", [False, True])
+def test_a_window_of_zeros_gives_exactly_the_bias(int16):
     x = noise(*SHAPE)
     x[..., 3:6, 6:9] = 0
     (graph,), target = traced(layer([1] * 4), SHAPE), on_host("avx2", precision="fast")
-    (found,) = run_guarded(graph, [x], target, chooser=Tiles(4, scaled))
+    (found,) = run_guarded(graph, [x], target, chooser=Tiles(4, int16))
     np.testing.assert_array_equal(found[..., 4, 7], [-noise(21)] * 2)
 
 
@@ -80,6 +80,6 @@ def test_16_bit_products_keep_no_data_within_its_windows_too():
     x[:, 3, 2::5, 3::6] = -999
     (graph,), oracle = traced(model, SHAPE), runtime_session(model)
     (expected,), (without,) = oracle({"x0": x}).values(), oracle({"x0": noise(*SHAPE)}).values()
-    (found,) = run_guarded(graph, [x], on_host("avx2", precision="fast"), chooser=Tiles(4, scaled=True))
+    (found,) = run_guarded(graph, [x], on_host("avx2", precision="fast"), chooser=Tiles(4, int16=True))
     most = 2**7 * 2e-4  # the widest range that is left unrepaired, times the usual error
     np.testing.assert_allclose(found[expected == without], without[expected == without], rtol=0, atol=most)

@@ -310,10 +310,10 @@ def _typed(term: Expression) -> tuple[str, DType]:
 
 
 @cache
-def in_low_bits(codes: Expression) -> Expression:
-    """For a formula that gives codes: one whose float32 result has them in its low bits, unconverted."""
-    if codes.function == "saturate":
-        x, low, high = codes.operands
+def in_low_bits(formula: Expression) -> Expression:
+    """For a formula that quantises: one whose float32 result has the integers in its low bits."""
+    if formula.function == "saturate":
+        x, low, high = formula.operands
         return call("strict_add", call("min", call("max", low, x), high), _ROUNDER)
-    centred, zero = codes.operands
+    centred, zero = formula.operands
     return call("strict_add", in_low_bits(centred), zero)

@@ -35,8 +35,8 @@ def plan_graph(graph: Graph, target: Target, threads: int, chooser: Chooser = CH
         refuse_denormal_numbers(computed_nodes(graph), target)
     inputs, outputs = _callers_views("input", graph.inputs), _callers_views("output", graph.outputs)
     storage = integer_products_of(target)[0].input
-    scales = partial(quantises_matrices, target, chooser) if target.precision == "fast" else None
-    calls = lower(optimise(graph, storage, scales), inputs, outputs, target, chooser)
+    quantises = partial(quantises_matrices, target, chooser) if target.precision == "fast" else None
+    calls = lower(optimise(graph, storage, quantises), inputs, outputs, target, chooser)
     steps = schedule(calls, target, threads, chooser)
     return assemble(steps, _types(graph.inputs), _types(graph.outputs), target)
 

@@ -150,7 +150,7 @@ class Expression:
     __rmul__ = __mul__
 
     @property
-    def gives_codes(self) -> bool:
+    def quantises(self) -> bool:
         """Whether it quantises: it saturates, and may then add a zero point."""
         centred = self.operands[0] if self.function == "strict_add" else self
         return centred.function == "saturate"

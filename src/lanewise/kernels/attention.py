@@ -143,13 +143,13 @@ class _QueryPanel:
 
     def score(self) -> None:
         """Also finds each query's highest score."""
-        k, keys, step = self.k, self.tensors.keys, min(self.k.lanes, _UNROLLED_FEATURES)
-        rest = self.spec.last_key_features % step
+        k, keys, at_once = self.k, self.tensors.keys, min(self.k.lanes, _UNROLLED_FEATURES)
+        rest = self.spec.last_key_features % at_once
         self._store([k.splat(float("-inf"))] * self.vectors, self.peaks)
         for key, size in self.spec.key_tiling.walk(k, self.key_count):
             sums = [k.splat(0)] * (size * self.vectors)
             first = self._token(keys, key)
-            for feature, count in self._features(self.own.key_features, rest, step, sums):
+            for feature, count in self._features(self.own.key_features, rest, at_once, sums):
                 tokens = [first + i * keys.strides[-2] + self._offset(keys, feature) for i in range(size)]
                 multiply_accumulate(k, FLOAT32, sums, Tap(tokens, self._row(self.queries, feature), count))
             peaks = self._load(self.peaks)
@@ -209,12 +209,12 @@ class _QueryPanel:
                     k.store(line, token, count)
 
     def _features(
-        self, count: Scalar, rest: int, step: int | None = None, carry: list[Vector] | None = None
+        self, count: Scalar, rest: int, at_once: int | None = None, carry: list[Vector] | None = None
     ) -> Iterator[tuple[Index, int]]:
         """The first feature of each run, and its length."""
-        step = step or self.k.lanes
-        for feature in self.k.range(0, count - rest, step, carry):
-            yield feature, step
+        at_once = at_once or self.k.lanes
+        for feature in self.k.range(0, count - rest, at_once, carry):
+            yield feature, at_once
         if rest:
             yield count - rest, rest
 

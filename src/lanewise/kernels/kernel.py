@@ -52,7 +52,7 @@ class KernelBuilder(VectorBuilder):
                 evaluate(expression, arguments or [self.splat(0)], self.target, self.cast), dtype
             )
         floats = [self.cast(argument, FLOAT) for argument in arguments] or [self.splat(0)]
-        if expression.gives_codes and dtype.kind in "iu" and dtype.itemsize < FLOAT.itemsize:
+        if expression.quantises and dtype.kind in "iu" and dtype.itemsize < FLOAT.itemsize:
             return evaluate(in_low_bits(expression), floats, self.target).bitcast(INT32).converted(dtype)
         return self.cast(evaluate(expression, floats, self.target), dtype)
 

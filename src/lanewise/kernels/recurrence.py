@@ -1,4 +1,4 @@
-"""A recurrent cell, run along sequences. Each step is a product with the state, and then expressions."""
+"""A recurrent cell, run along sequences. Each time step is a product with the state, and then expressions."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class SequenceArgument(NamedTuple, Generic[Word]):
     address: Address[Word]
     direction: Word
     sequence: Word
-    step: Word
+    time: Word
 
 
 class Panels(NamedTuple, Generic[Word]):
@@ -39,7 +39,7 @@ class RecurrenceArguments(NamedTuple, Generic[Word]):
     bad_length: Address[Word]
     weights: tuple[Panels[Word], ...]
     firsts: tuple[SequenceArgument[Word], ...]
-    steps: Word
+    time_steps: Word
     batch: Word
     directions: Word
     forwards: Word
@@ -91,22 +91,24 @@ class _Sequences:
         k, own, cell = self.k, self.own, self.kernel.cell
         for sequence in self._sequences():
             length = self._length(sequence)
-            report_unless(k, (length >= 0) & (length <= own.steps), own.bad_length, length, own.steps)
+            report_unless(
+                k, (length >= 0) & (length <= own.time_steps), own.bad_length, length, own.time_steps
+            )
             for unit, count in self._vectors():
                 for slot, first in enumerate(own.firsts):
                     value = k.load_constant(self._at(first, sequence) + unit, count)
                     k.store(value, self._slot(sequence, slot) + unit)
-        for done in k.range(0, own.steps):
-            step = k.select(self.direction < own.forwards, done, own.steps - 1 - done)
+        for done in k.range(0, own.time_steps):
+            time = k.select(self.direction < own.forwards, done, own.time_steps - 1 - done)
             gate = 0
             for substep, weights in zip(cell.substeps, own.weights, strict=True):
                 source = self._rounded(substep.source) if cell.rounds_source else substep.source
-                self._multiply(source, weights, substep.gates, step)
-                self._update(substep, gate, step)
+                self._multiply(source, weights, substep.gates, time)
+                self._update(substep, gate, time)
                 gate += substep.gates
-            self._write(0, step, least_length=step + 1)
+            self._write(0, time, least_length=time + 1)
         for state in range(cell.states):
-            self._write(state, own.steps + state, least_length=1)
+            self._write(state, own.time_steps + state, least_length=1)
 
     def _sequences(self) -> Iterator[Index]:
         return self.k.range(self.first, self.last, nonempty=True)
@@ -119,9 +121,9 @@ class _Sequences:
         if self.kernel.last_vector:
             yield whole, self.kernel.last_vector
 
-    def _at(self, tensor: SequenceArgument[Scalar], sequence: Index, step: Index = 0) -> Pointer:
+    def _at(self, tensor: SequenceArgument[Scalar], sequence: Index, time: Index = 0) -> Pointer:
         start = self.k.pointer(tensor.address, FLOAT) + tensor.direction * self.direction
-        return start + tensor.sequence * sequence + tensor.step * step
+        return start + tensor.sequence * sequence + tensor.time * time
 
     def _slot(self, sequence: Index, slot: int) -> Pointer:
         own = self.own
@@ -151,14 +153,14 @@ class _Sequences:
                 k.store(k.apply(AS_BYTE, [value, *bounds], FLOAT), self._slot(sequence, spare) + unit)
         return spare
 
-    def _multiply(self, source: int, weights: Panels[Scalar], gates: int, step: Scalar) -> None:
-        """Every other step takes the panels backwards, and so starts with those that are still in cache."""
+    def _multiply(self, source: int, weights: Panels[Scalar], gates: int, time: Scalar) -> None:
+        """Every other time step takes the panels backwards, and so starts with those still in cache."""
         k, width = self.k, PANEL * self.k.lanes
         panels = k.scalar(self.own.units * gates + (width - 1)) // width
         matrix = k.pointer(weights.address, FLOAT) + weights.direction * self.direction
         rest = self.last - (self.last - self.first) % TILE if self.kernel.tiled else self.first
         for done in k.range(0, panels, nonempty=True):
-            panel = k.select((step & 1).equals(0), done, panels - 1 - done)
+            panel = k.select((time & 1).equals(0), done, panels - 1 - done)
             start = matrix + weights.panel * panel
             if self.kernel.tiled:
                 for sequence in k.range(self.first, rest, TILE):
@@ -178,13 +180,13 @@ class _Sequences:
             row, vector = divmod(position, PANEL)
             k.store(total, self._products(sequences[row]) + column + vector * k.lanes)
 
-    def _update(self, substep: Substep, first_gate: int, step: Scalar) -> None:
+    def _update(self, substep: Substep, first_gate: int, time: Scalar) -> None:
         k, own, gates = self.k, self.own, range(substep.gates)
         for sequence in self._sequences():
-            for _ in k.when(step < self._length(sequence)):
+            for _ in k.when(time < self._length(sequence)):
                 for unit, count in self._vectors():
                     slots = [self._slot(sequence, slot) + unit for slot in range(self.kernel.slots)]
-                    x = self._at(own.input, sequence, step) + own.input_vector * (unit // k.lanes)
+                    x = self._at(own.input, sequence, time) + own.input_vector * (unit // k.lanes)
                     products = self._products(sequence) + unit
                     arguments = [k.load(slot) for slot in slots]
                     arguments += [
@@ -196,7 +198,7 @@ class _Sequences:
                     for slot, update in substep.updates:
                         k.store(k.apply(update, arguments, FLOAT), slots[slot])
 
-    def _write(self, slot: int, step: Index, least_length: Index) -> None:
+    def _write(self, slot: int, time: Index, least_length: Index) -> None:
         """A shorter sequence gives zeros."""
         k = self.k
         for sequence in self._sequences():
@@ -205,4 +207,4 @@ class _Sequences:
                 value = [k.splat(0)]
                 for _ in k.when(is_long_enough, value):
                     value[0] = k.load(self._slot(sequence, slot) + unit)
-                k.store(value[0], self._at(self.own.output, sequence, step) + unit, count)
+                k.store(value[0], self._at(self.own.output, sequence, time) + unit, count)

@@ -14,7 +14,7 @@ from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout,
 from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
 from lanewise.kernels.support.tiles import Spot, Tiling, spots
 
-_ENTRY = 3  # 32-bit words: the pixels on either side, then the share of the second as a float
+_ENTRY = 3  # 32-bit values: the pixels on either side, then the share of the second as a float
 _SHARE = 2
 _TILE = 4  # pixels that share the look-up of their rows
 _STRIP = 448  # columns; two rows of floats and the rest of the stack frame stay within a page

@@ -35,7 +35,7 @@ from lanewise.kernels.support.tiles import Tile
 SIZES = (2, 4)
 # Polynomials are evaluated at zero, at plus and minus these, and at infinity.
 _FLOAT_POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5)}  # these lose the fewest bits
-_INTEGER_POINTS = {2: (1,), 4: (1, 2)}  # with these, transformed 9-bit codes and weights fit 16 bits
+_INTEGER_POINTS = {2: (1,), 4: (1, 2)}  # with these, transformed 9-bit values and weights fit 16 bits
 
 
 class Transforms(NamedTuple):
@@ -140,7 +140,7 @@ def _store_run(k: KernelBuilder, values: Sequence[Vector], start: Pointer, strid
 
 class WinogradInputArguments(NamedTuple, Generic[Word]):
     vectors: Word  # in the group of each position
-    zero: tuple[Address[Word], ...] = ()  # the input's zero point, if its codes are bytes
+    zero: tuple[Address[Word], ...] = ()  # the input's zero point, if it is in bytes
 
 
 @dataclass(frozen=True)

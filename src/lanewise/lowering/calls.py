@@ -44,7 +44,7 @@ class Stage(NamedTuple):
     arguments: tuple[Any, ...] = NoArguments()  # the kernel's own
     other_inputs: tuple[View, ...] = ()  # images among those arguments
     seldom_read: tuple[Buffer, ...] = ()  # among those arguments too; they take no room in the caches
-    rows_per_step: int = 1  # output rows for each count of the kernel's `first` and `last`
+    rows_per_count: int = 1  # output rows for each count of the kernel's `first` and `last`
     mixes_channels: bool = False  # an output channel may read any input channel of its group
     groups: int = 1  # that the operator itself has
     multiply_adds: int = 0
@@ -63,7 +63,7 @@ class Stage(NamedTuple):
     @property
     def height(self) -> int:
         """As the kernel's `first` and `last` count it."""
-        return ceil_div(self.output.shape[2], self.rows_per_step)
+        return ceil_div(self.output.shape[2], self.rows_per_count)
 
     @property
     def views(self) -> list[View]:

@@ -31,16 +31,16 @@ def in_pieces(node: Node, unit: int = 1) -> Iterator[tuple[slice, Array]]:
         yield slice(0, None), np.atleast_1d(node.value())
         return
     node.check_effort()
-    extent, axis, steps = node.shape[0], 0, []
-    while step := _step_back(node, axis):
-        steps.append(step)
-        node, axis = step.source, step.axis
+    extent, axis, derivations = node.shape[0], 0, []
+    while derivation := _derivation_of(node, axis):
+        derivations.append(derivation)
+        node, axis = derivation.source, derivation.axis
     whole, length = node.value(), round_up(ceil_div(extent, count), unit)
     for start in range(0, extent, length):
         span = slice(start, start + length)
         piece = _gathered(whole, axis, span)
-        for step in reversed(steps):
-            piece = step.apply(piece, span)
+        for derivation in reversed(derivations):
+            piece = derivation.apply(piece, span)
         yield span, piece
         release_pages()
 
@@ -65,7 +65,7 @@ def _gathered(whole: Array, axis: int, span: slice) -> Array:
     return piece
 
 
-def _step_back(node: Node, axis: int) -> _Derivation | None:
+def _derivation_of(node: Node, axis: int) -> _Derivation | None:
     op, shape = node.op, node.shape
     if isinstance(op, Transpose):
         return _Derivation(node.inputs[0], op.order[axis], lambda piece, _: op.evaluate(piece))

@@ -207,7 +207,7 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def _arena_buffer(elements: int, dtype: DType) -> Buffer:
-    """Products read narrow elements a 32-bit word at a time, so a word may start at the last element."""
+    """Products read narrow elements a 32-bit bundle at a time, so a bundle may start at the last element."""
     return Buffer("arena", elements * dtype.itemsize + max(4 - dtype.itemsize, 0))
 
 

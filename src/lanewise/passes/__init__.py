@@ -59,16 +59,16 @@ PIPELINE: tuple[RuleGroup, ...] = (
 )
 
 
-def optimise(graph: Graph, storage: DType = INT16, scales: Callable[[Node], bool] | None = None) -> Graph:
+def optimise(graph: Graph, storage: DType = INT16, quantises: Callable[[Node], bool] | None = None) -> Graph:
     """Quantised tensors come to be stored in the type `storage`.
 
-    `scales` says whether a product of two float tensors is to run on 16-bit integers.
+    `quantises` says whether a product of two float tensors is to run on 16-bit integers.
     """
     for rules in RECOGNISERS:
         graph = rewrite(graph, rules)
     graph = lower_quantisation(keep_rounding(hoist_slices(graph)), storage)
-    if scales:
-        graph = rewrite(graph, {partial(quantise_matrices, scales): MatMul})
+    if quantises:
+        graph = rewrite(graph, {partial(quantise_matrices, quantises): MatMul})
     for rules in PIPELINE:
         graph = rewrite(graph, rules)
     return join_heads(graph)

@@ -42,7 +42,7 @@ def _can_fuse(producer: Stage, consumer: Stage, uses: Counter[Buffer]) -> bool:
     view = producer.output
     is_private = view == consumer.input and view.buffer.kind == "arena" and uses[view.buffer] == 2
     is_blocked = view.padded and view.blocked == 1 and pixel_stride_of(view) == view.block
-    goes_by_rows = consumer.window is not None and producer.rows_per_step == 1
+    goes_by_rows = consumer.window is not None and producer.rows_per_count == 1
     return is_private and is_blocked and goes_by_rows and not producer.siblings and not consumer.siblings
 
 

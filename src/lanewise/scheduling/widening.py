@@ -1,4 +1,4 @@
-"""Codes that never leave scratch are held as floats, if that is what their reader computes in."""
+"""Quantised values that never leave scratch are held as floats, if that is what their reader computes in."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +12,9 @@ from lanewise.shapes.sizes import fixed
 def widened(chain: Sequence[Stage]) -> list[Stage]:
     stages = list(chain)
     for position, consumer in enumerate(chain[1:], 1):
-        holds_codes = chain[position - 1].kernel.epilogue.expression.gives_codes
+        is_quantised = chain[position - 1].kernel.epilogue.expression.quantises
         # Another size may fuse other stages, which must not need new code.
-        if holds_codes and consumer.widening_cycles and None not in map(fixed, consumer.input.shape):
+        if is_quantised and consumer.widening_cycles and None not in map(fixed, consumer.input.shape):
             stages[position - 1] = _writing_floats(stages[position - 1])
             stages[position] = _reading_floats(consumer)
     return stages

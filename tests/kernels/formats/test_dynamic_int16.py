@@ -28,7 +28,7 @@ TARGETS = [
 ]
 
 
-class Scaled(Chooser):
+class OnInt16(Chooser):
     """Takes the target's last 16-bit product wherever it is offered, whatever it costs."""
 
     def __init__(self, winograd=0):
@@ -53,10 +53,10 @@ class Layer:
         constants = constant(weights, FLOAT), constant(np.broadcast_to(bias, outputs), FLOAT)
         return on_images(lambda x: self.op(x, *constants), dynamic(*x.shape))
 
-    def fast(self, x, target="avx2", bias=0, scaled=True, **options):
-        graph, chooser = self.graph(x, self.weights, bias), Scaled(self.winograd)
+    def fast(self, x, target="avx2", bias=0, int16=True, **options):
+        graph, chooser = self.graph(x, self.weights, bias), OnInt16(self.winograd)
         (found,) = run_guarded(graph, [x], on_host(target, precision="fast"), chooser=chooser, **options)
-        assert chooser.taken == scaled
+        assert chooser.taken == int16
         return found
 
     def meaning(self, x, bias=0):
@@ -121,8 +121,8 @@ def test_bits_depend_on_neither_threads_nor_other_images(layer, target):
 @pytest.mark.parametrize(("input", "weights"), [(-100, 0), (-41, 0), (38, 0), (100, 0), (90, -90), (-90, 6)])
 def test_any_magnitude_keeps_its_digits(layer, input, weights):
     """These powers of two lie on both sides of where a sum of squares overflows or underflows."""
-    x, scaled = noise(1, DEPTH, 9, 21), Layer(layer.op, np.ldexp(layer.weights, weights), layer.winograd)
-    layer.assert_near(np.ldexp(scaled.fast(np.ldexp(x, input)), -input - weights), x)
+    x, magnified = noise(1, DEPTH, 9, 21), Layer(layer.op, np.ldexp(layer.weights, weights), layer.winograd)
+    layer.assert_near(np.ldexp(magnified.fast(np.ldexp(x, input)), -input - weights), x)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -179,7 +179,7 @@ def test_nan_and_infinity_spoil_their_windows_and_change_nothing_else(layer, val
 def test_weights_that_are_not_finite_stay_in_float32(value):
     layer, x = Layer(Conv(Window(), 1), filters(19, DEPTH, 1, 1)), noise(1, DEPTH, 3, 5)
     layer.weights[4, 7] = value
-    np.testing.assert_allclose(layer.fast(x, scaled=False), layer.meaning(x), atol=1e-5)
+    np.testing.assert_allclose(layer.fast(x, int16=False), layer.meaning(x), atol=1e-5)
 
 
 @each_layer
@@ -187,7 +187,7 @@ def test_whole_weights_give_exact_sums(layer):
     x = (noise(1, DEPTH, 9, 21) * 99).round()
     for weights in ((noise(*layer.weights.shape) * 9).round(), np.ones_like(layer.weights)):
         whole = Layer(layer.op, weights, layer.winograd)
-        assert_array_equal(whole.fast(x, scaled=False), whole.meaning(x))
+        assert_array_equal(whole.fast(x, int16=False), whole.meaning(x))
 
 
 def rounded_product(depth):
@@ -219,13 +219,13 @@ def test_a_crossed_input_and_weight_fit_16_bits_together():
 @pytest.mark.parametrize("depth", [18_001, DEEPEST, DEEPEST + 1])
 def test_very_deep_layers(depth):
     layer, x = Layer(Conv(Window(), 1), filters(5, depth, 1, 1)), noise(1, depth, 2, 3)
-    layer.assert_near(layer.fast(x, scaled=depth <= DEEPEST), x)
+    layer.assert_near(layer.fast(x, int16=depth <= DEEPEST), x)
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("rows", [1, 7, unfixed(30)], ids=str)
 def test_a_product_with_a_constant_matrix(rows, target):
-    x, matrix, chooser = noise(2, int(rows), DEPTH), filters(DEPTH, 37), Scaled()
+    x, matrix, chooser = noise(2, int(rows), DEPTH), filters(DEPTH, 37), OnInt16()
     graph = graph_of(lambda x: MatMul()(x, constant(matrix, FLOAT)), tensor(2, rows, DEPTH))
     (found,) = run_guarded(graph, [x], on_host(target, precision="fast"), chooser=chooser)
     lengths = np.linalg.norm(x, axis=2, keepdims=True) * np.linalg.norm(matrix, axis=0)
@@ -253,14 +253,14 @@ def test_sizes_around_every_tile_and_block(target):
 
 
 def test_costs_choose_them_only_where_they_gain():
-    def is_scaled(op, weights, target, precision="fast"):
+    def is_on_int16(op, weights, target, precision="fast"):
         graph = Layer(op, weights).graph(noise(1, weights.shape[1] * op.groups, 28, 28), weights)
         steps = plan_graph(graph, on_host(target, precision=precision), 1).steps
         return any("int16" in step.arithmetic for step in steps)
 
     dense = Conv(Window(), 1), filters(128, 128, 1, 1)
-    assert is_scaled(*dense, "avx2") and is_scaled(*dense, "avx512vnni")
-    assert is_scaled(*dense, "crossed")
-    assert not is_scaled(*dense, "aarch64") and not is_scaled(*dense, "avx2", "float32")
-    assert not is_scaled(Conv(Window(), 1), filters(1, 128, 1, 1), "avx2")
-    assert not is_scaled(Conv(square(3), 128), filters(128, 1, 3, 3), "avx2")
+    assert is_on_int16(*dense, "avx2") and is_on_int16(*dense, "avx512vnni")
+    assert is_on_int16(*dense, "crossed")
+    assert not is_on_int16(*dense, "aarch64") and not is_on_int16(*dense, "avx2", "float32")
+    assert not is_on_int16(Conv(Window(), 1), filters(1, 128, 1, 1), "avx2")
+    assert not is_on_int16(Conv(square(3), 128), filters(128, 1, 3, 3), "avx2")

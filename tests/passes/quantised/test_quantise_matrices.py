@@ -7,7 +7,7 @@ from onnx import TensorProto
 import lanewise
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.shapes.sizes import unfixed
-from tests.kernels.formats.test_dynamic_int16 import BOUNDS, Scaled
+from tests.kernels.formats.test_dynamic_int16 import BOUNDS, OnInt16
 from tests.support.graphs import graph_of, tensor
 from tests.support.guarded import on_host, run_guarded
 from tests.support.onnx_models import Net, noise
@@ -15,7 +15,7 @@ from tests.support.onnx_models import Net, noise
 
 def fast(a, b, target="avx2", threads=1):
     left = tensor(*a.shape[:-2], unfixed(a.shape[-2]), a.shape[-1])
-    graph, chooser = graph_of(MatMul(), left, tensor(*b.shape)), Scaled()
+    graph, chooser = graph_of(MatMul(), left, tensor(*b.shape)), OnInt16()
     (found,) = run_guarded(graph, [a, b], on_host(target, precision="fast"), threads, chooser=chooser)
     assert chooser.taken
     return found
@@ -58,13 +58,13 @@ def test_nan_and_infinity_spoil_only_their_row_and_column(value):
 
 
 @pytest.mark.parametrize(
-    ("side", "is_mask", "scaled"), [(512, False, True), (64, False, False), (512, True, False)]
+    ("side", "is_mask", "int16"), [(512, False, True), (64, False, False), (512, True, False)]
 )
-def test_only_large_products_are_scaled_and_never_masks(side, is_mask, scaled, scaling_host):
+def test_only_large_products_are_quantised_and_never_masks(side, is_mask, int16, scaling_host):
     net = Net()
     x = net.input(noise(side, side))
     if is_mask:
         x = net.Cast(net.Greater(x, np.float32(0)), to=TensorProto.FLOAT)
     net.MatMul(x, net.Transpose(x))
     steps = lanewise.load(net.model(), precision="fast").profile(net.feeds)
-    assert any("int16" in step.arithmetic for step in steps) == scaled
+    assert any("int16" in step.arithmetic for step in steps) == int16

@@ -99,7 +99,7 @@ class Reduce(Operator):
         return self._result_type(inputs[0].dtype)
 
     def _result_type(self, dtype: DType) -> DType:
-        """A sum of codes would not fit their type."""
+        """A sum of quantised values would not fit their type."""
         return FLOAT if self.kind == "sum" and dtype.itemsize < FLOAT.itemsize else dtype
 
     def evaluate(self, *inputs: Array) -> Array:

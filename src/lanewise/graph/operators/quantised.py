@@ -1,4 +1,4 @@
-"""Quantisation, and products of integers. A code stands for the real value `(code - zero) * scale`."""
+"""Quantisation, and products of integers. A quantised value q stands for `(q - zero) * scale`."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from lanewise.shapes.sizes import Shape
 class Conversion(Operator):
     """Inputs: a tensor, then a scale and a zero point that broadcast over it. The result is float32."""
 
-    codes: DType  # the type that the file gives them, which bounds them however they are held
+    file_type: DType  # of the quantised values. It bounds them, in whatever type they are held.
 
     def shape(self, *inputs: Node) -> Shape:
         return broadcast_shapes(*[x.shape for x in inputs])
@@ -26,32 +26,32 @@ class Conversion(Operator):
 
 @dataclass(frozen=True)
 class Quantise(Conversion):
-    """Ties round to even, and NaN gives the lowest code."""
+    """Ties round to even, and NaN gives the lowest value."""
 
     divides: bool  # otherwise it multiplies by the reciprocal, and a near tie may round the other way
 
     def evaluate(self, *inputs: Array) -> Array:
         x, scale, zero = (array.astype(FLOAT, copy=False) for array in inputs)
         with np.errstate(all="ignore"):
-            code = np.rint(x / scale if self.divides else x * (1 / scale)) + zero
+            rounded = np.rint(x / scale if self.divides else x * (1 / scale)) + zero
         return np.asarray(
-            np.minimum(np.fmax(code, np.iinfo(self.codes).min), np.iinfo(self.codes).max), FLOAT
+            np.minimum(np.fmax(rounded, np.iinfo(self.file_type).min), np.iinfo(self.file_type).max), FLOAT
         )
 
 
 @dataclass(frozen=True)
 class Dequantise(Conversion):
-    centred_on: float | None = None  # the zero point that was taken off the codes when they were stored
+    centred_on: float | None = None  # the zero point that was taken off the values when they were stored
 
     def evaluate(self, *inputs: Array) -> Array:
-        codes, scale, zero = (array.astype(FLOAT, copy=False) for array in inputs)
+        quantised, scale, zero = (array.astype(FLOAT, copy=False) for array in inputs)
         with np.errstate(all="ignore"):
-            return np.asarray((codes - zero) * scale)
+            return np.asarray((quantised - zero) * scale)
 
 
 @dataclass(frozen=True)
 class Integer(Operator):
-    """A product of 8-bit codes less their zero points, as exact int32 sums. Codes may be held in any type.
+    """A product of 8-bit values less their zero points, as exact int32 sums. They may be held in any type.
 
     A convolution takes the input, int16 weights, an int32 bias, and the input's zero point as one float.
     A matrix product takes two int16 tensors with no zero points, whose sums are known to fit.
@@ -80,5 +80,5 @@ class Integer(Operator):
 
 
 def largest_total(filters: Array) -> int:
-    """The largest sum of the magnitudes of a filter's weights. No sum of codes is above 255 times that."""
+    """The largest sum of the magnitudes of a filter's weights. No 8-bit sum is above 255 times that."""
     return int(np.abs(filters.reshape(len(filters), -1)).sum(axis=1, dtype=np.int64).max())

@@ -1,4 +1,4 @@
-"""The part of a recurrent layer that must go step by step."""
+"""The part of a recurrent layer that must go one time step after another."""
 
 import math
 from dataclasses import dataclass
@@ -29,8 +29,8 @@ AS_BYTE = _as_byte()  # X, rounded to one of 256 values that span the range from
 class Substep(NamedTuple):
     """Multiplies one slot by a matrix, and then gives slots new values, all at once.
 
-    The arguments of an update are every slot, then the step's input to each of the substep's gates, and then
-    the product for each.
+    The arguments of an update are every slot, then the time step's input to each of the substep's gates, and
+    then the product for each.
     """
 
     source: int
@@ -54,11 +54,11 @@ class Cell(NamedTuple):
 class Recurrence(Operator):
     """Runs a cell along sequences, in one or two directions.
 
-    Inputs: the steps' inputs (steps, batch, directions * gates * units); the sequences' lengths; for each
+    Inputs: the inputs (times, batch, directions * gates * units); the sequences' lengths; for each
     substep, weights (directions, gates * units, units); and each slot's first value, which broadcasts to
     (batch, directions, units).
 
-    The result is (steps + states, batch, directions, units): each step's output, and then the last states.
+    The result is (times + states, batch, directions, units): each time's output, and then the last states.
     Outputs past a sequence's length are zero, and so are the states of an empty one.
     """
 
@@ -69,7 +69,7 @@ class Recurrence(Operator):
         x, lengths, *rest = inputs
         substeps = self.cell.substeps
         directions, _, units = rest[0].shape
-        steps, batch, columns = x.shape
+        times, batch, columns = x.shape
         if lengths.dtype != INT32 or lengths.shape not in ((), (batch,)):
             raise ModelError(f"expected {batch} int32 lengths, found {lengths.dtype}{list(lengths.shape)}")
         if any(node.dtype != FLOAT for node in (x, *rest)):
@@ -81,31 +81,33 @@ class Recurrence(Operator):
         state = batch, directions, units
         if broadcast_shapes(state, *[slot.shape for slot in rest[len(substeps) :]]) != state:
             raise ModelError(f"the states do not fit a batch of {batch} with {units} units")
-        return steps + self.cell.states, *state
+        return times + self.cell.states, *state
 
     def effort(self, node: Node) -> int:
         return math.prod(node.shape) * node.shape[-1] + 10_000 * node.shape[0]
 
     def evaluate(self, *inputs: Array) -> Array:
         x, lengths, *rest = inputs
-        cell, (steps, batch, _) = self.cell, x.shape
+        cell, (times, batch, _) = self.cell, x.shape
         weights, firsts = rest[: len(cell.substeps)], rest[len(cell.substeps) :]
         directions, _, units = weights[0].shape
-        x = x.reshape(steps, batch, directions, cell.gates, units)
+        x = x.reshape(times, batch, directions, cell.gates, units)
         lengths = lengths.reshape(-1, 1)
-        if (bad := lengths[(lengths < 0) | (lengths > steps)]).size:
-            raise ModelError(BAD_LENGTH.format(value=bad[0], limit=steps))
-        result = np.zeros((steps + cell.states, batch, directions, units), FLOAT)
+        if (bad := lengths[(lengths < 0) | (lengths > times)]).size:
+            raise ModelError(BAD_LENGTH.format(value=bad[0], limit=times))
+        result = np.zeros((times + cell.states, batch, directions, units), FLOAT)
         for direction in range(directions):
             slots = [np.broadcast_to(first, result.shape[1:])[:, direction] for first in firsts]
-            for step in range(steps)[:: 1 if direction < self.forwards else -1]:
-                after = self._step(slots, x[step, :, direction], [matrix[direction] for matrix in weights])
-                slots = [np.where(step < lengths, new, old) for new, old in zip(after, slots, strict=True)]
-                result[step, :, direction] = np.where(step < lengths, slots[0], 0)
-            result[steps:, :, direction] = np.where(lengths > 0, slots[: cell.states], 0)
+            for time in range(times)[:: 1 if direction < self.forwards else -1]:
+                after = self._advanced(
+                    slots, x[time, :, direction], [matrix[direction] for matrix in weights]
+                )
+                slots = [np.where(time < lengths, new, old) for new, old in zip(after, slots, strict=True)]
+                result[time, :, direction] = np.where(time < lengths, slots[0], 0)
+            result[times:, :, direction] = np.where(lengths > 0, slots[: cell.states], 0)
         return result
 
-    def _step(self, slots: list[Array], x: Array, weights: list[Array]) -> list[Array]:
+    def _advanced(self, slots: list[Array], x: Array, weights: list[Array]) -> list[Array]:
         slots, gates = list(slots), list(x.swapaxes(0, 1))
         for substep, matrix in zip(self.cell.substeps, weights, strict=True):
             source = slots[substep.source]

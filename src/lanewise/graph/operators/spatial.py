@@ -15,7 +15,7 @@ from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.shapes.sizes import Shape
 
-# What image kernels can move: floats, and the codes of quantised images.
+# What image kernels can move: floats, and quantised values.
 PIXEL_TYPES = (FLOAT, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 
 

@@ -1,4 +1,4 @@
-"""The parameters of a quantised tensor, and the conversions between its codes and its real values."""
+"""The parameters of a quantised tensor, and the conversions between it and its real values."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ _CAST = Map(X)
 
 @dataclass(frozen=True)
 class QuantParams:
-    """A code stands for the real value `(code - zero) * scale`.
+    """A quantised value q stands for `(q - zero) * scale`.
 
     The scale and zero point are nodes rather than literals, so that layers can share generated code.
     """
@@ -42,7 +42,7 @@ class QuantParams:
         return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
 
     def in_blocks(self, axis: int, block: int, extent: int) -> "QuantParams":
-        """Blockwise parameters, each repeated `block` times along an axis of `extent` codes."""
+        """Blockwise parameters, each repeated `block` times along an axis of `extent` values."""
 
         def spread(values: Node) -> Node:
             if not values.shape:
@@ -67,18 +67,18 @@ class QuantParams:
 
 
 def _type_in_file(codes: Node) -> DType:
-    """Codes may be held as float32. If their type cannot be traced, they are taken to be wide."""
+    """Quantised values may be held as float32. If their type cannot be traced, they are taken to be wide."""
     while codes.dtype == FLOAT and (
         codes.op.moves_data or isinstance(codes.op, Pool | Resample) or codes.op == _CAST
     ):
         codes = codes.inputs[0]
     if isinstance(codes.op, Quantise):
-        return codes.op.codes
+        return codes.op.file_type
     return codes.dtype if codes.dtype.kind in "iu" else INT32
 
 
 def fitted_to_range(x: Node, axes: tuple[int, ...], symmetric: bool = False) -> QuantParams:
-    """For dynamic quantisation: 8-bit codes that span zero and the values along `axes`."""
+    """For dynamic quantisation: 8-bit values that span zero and the values along `axes`."""
     low, high = Map(call("min", X, 0))(Reduce("min", axes)(x)), Reduce("max", axes)(x)
     width = Map(call("max", X, -Y) if symmetric else call("max", X, 0) - Y)(high, low)
     step = call("strict_div", X, 127 if symmetric else 255)

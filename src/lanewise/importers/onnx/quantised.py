@@ -51,7 +51,7 @@ def _code_type(op: Operation, operands: Operands) -> list[DType]:
     "com.microsoft.QuantizeLinear",
     types=_CODES,
     results=_code_type,
-    limits={"codes that are not 8- or 16-bit integers": lambda *facts: _code_type(*facts)[0] not in NARROW},
+    limits={"results that are not 8- or 16-bit integers": lambda *facts: _code_type(*facts)[0] not in NARROW},
 )
 def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
     params = _params(scale, zero, None if zero else _code_type(op, ())[0])

@@ -203,11 +203,11 @@ def lstm(
     return layer.results(by_direction, ADD(*layer.parts("B", bias, 4, 4)), firsts)
 
 
-def _real_weights(codes: Node, scale: Node, zero: Node) -> Node:
+def _real_weights(quantised: Node, scale: Node, zero: Node) -> Node:
     """Each direction has one scale and zero point, or one for each column."""
-    if codes.rank != 3 or codes.dtype not in (INT8, UINT8):
-        raise ModelError(f"expected matrices of bytes, found {codes.dtype}{list(codes.shape)}")
-    directions, depth, columns = codes.shape
+    if quantised.rank != 3 or quantised.dtype not in (INT8, UINT8):
+        raise ModelError(f"expected matrices of bytes, found {quantised.dtype}{list(quantised.shape)}")
+    directions, depth, columns = quantised.shape
     rows = directions * columns
 
     def for_rows(x: Node) -> Node:
@@ -215,8 +215,8 @@ def _real_weights(codes: Node, scale: Node, zero: Node) -> Node:
             return shaping.repeat(x, 0, columns, whole=False)
         return Reshape((rows,))(_check("scales and zero points", x, (directions, columns)))
 
-    matrix = Reshape((rows, depth))(swap_last(codes))
-    params = QuantParams(for_rows(scale), for_rows(zero), codes.dtype).along(0, matrix.shape)
+    matrix = Reshape((rows, depth))(swap_last(quantised))
+    params = QuantParams(for_rows(scale), for_rows(zero), quantised.dtype).along(0, matrix.shape)
     return Reshape((directions, columns, depth))(params.values(matrix))
 
 

@@ -57,14 +57,14 @@ class RowAxes(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """A vector of `lanes` elements, `step` steps beyond `place` along the innermost reduced axis."""
+    """A vector of `lanes` elements, `offset` indices beyond `place` along the innermost reduced axis."""
 
     place: Sequence[Index]
-    step: int
+    offset: int
     lanes: int
 
     def of(self, operand: Strided) -> Pointer:
-        return operand.at(self.place) + self.step * operand.strides[-2]
+        return operand.at(self.place) + self.offset * operand.strides[-2]
 
     def load(self, operand: Strided) -> Vector:
         return operand.load(self.of(operand), self.lanes)
@@ -95,8 +95,8 @@ class Rows(NamedTuple):
             return
         for middle in nest.places(range(axes.kept, last - 1), carry):
             for index, length in nest.pieces(last - 1, UNKNOWN, _CHAINS, carry):
-                for step in range(length):
-                    yield Piece([*self.outer, *middle, index, self.column], step, self.lanes)
+                for offset in range(length):
+                    yield Piece([*self.outer, *middle, index, self.column], offset, self.lanes)
 
     def total(self, kind: ReduceKind, term: Callable[[Piece], Vector], dtype: DType = FLOAT) -> Vector:
         """Of the terms of each row, in every lane that the row has."""
@@ -105,7 +105,7 @@ class Rows(NamedTuple):
         totals = [self.nest.k.splat(identity, dtype)] * (1 if across_lanes else _CHAINS)
         for piece in self.pieces(totals):
             value = first_lanes(term(piece), piece.lanes, identity) if across_lanes else term(piece)
-            totals[piece.step] = combine(totals[piece.step], value)
+            totals[piece.offset] = combine(totals[piece.offset], value)
         return combined_lanes(kind, totals[0]) if across_lanes else reduce(combine, totals)
 
     def length(self) -> Vector:

@@ -134,8 +134,8 @@ class Tile:
 
     def pixel(self, row: Pointer, first_tap: Index, column: int) -> Pointer:
         """The address of an input pixel, or `padding` if it lies outside. Inner columns need no test."""
-        columns, step = self.window.columns, self.input.pixel_stride
-        pointer = row + first_tap * columns.dilation * step + column * step
+        columns, stride = self.window.columns, self.input.pixel_stride
+        pointer = row + first_tap * columns.dilation * stride + column * stride
         reach = 0 if isinstance(first_tap, int) else columns.span - 1
         from_right = self.column(self.size - 1, columns.taps - 1) - column - reach
         if column >= columns.before and from_right >= columns.after:

@@ -62,7 +62,7 @@ def _places(graph: Graph, layouts: Mapping[Node, NodeViews], outputs: Sequence[V
         elif isinstance(node.op, Reduce | Rowwise) and alone.copies:
             places.setdefault(node.inputs[0], alone.inputs[0])
         elif _is_integer_convolution(node) and readers[node.inputs[0]] == 1:
-            for copy in alone.copies:  # codes are then written in the layout that the product needs
+            for copy in alone.copies:  # bytes are then written in the layout that the product needs
                 if copy.output == alone.inputs[0]:
                     places.setdefault(node.inputs[0], copy.output)
         if place is None:

@@ -23,10 +23,10 @@ class LoopNest(NamedTuple):
 
 
 class _Level(NamedTuple):
-    """One loop over an axis: so many steps of so many indices."""
+    """One loop over an axis: so many trips of so many indices."""
 
     extent: int
-    step: int
+    stride: int
 
 
 def _regular_runs(extent: int, blocks: Sequence[int], start: int = 0) -> Iterator[tuple[int, list[_Level]]]:
@@ -54,9 +54,9 @@ def nests(views: Sequence[View], lead: int, special: Sequence[int] = ()) -> Iter
         runs.append(list(_regular_runs(extent, blocks)))
     for choice in itertools.product(*runs):
         axes = [
-            Axis(count, tuple([view.step(axis, step) for view in views]), axis in special)
+            Axis(count, tuple([view.step(axis, stride) for view in views]), axis in special)
             for axis, (_, levels) in enumerate(choice)
-            for count, step in levels
+            for count, stride in levels
             if fixed(count) != 1 or (axis in special and len(levels) == 1)
         ]
         # A dynamic extent of one makes two strides equal; the dynamic stride is then the outer one.

@@ -24,7 +24,7 @@ from lanewise.tuning import costs
 def recurrence(placed: PlacedNode, op: Recurrence) -> Iterator[Sweep]:
     output, firsts = placed.views.output, placed.views.operands
     input, lengths, *weights = placed.views.inputs
-    (_, batch, directions, units), steps = output.shape, input.shape[0]
+    (_, batch, directions, units), time_steps = output.shape, input.shape[0]
     cell, lanes, units = op.cell, placed.target.lanes, int(units)
     kernel = RecurrentCell(cell, len(firsts), units % lanes, tiled=fixed(batch) not in range(TILE))
 
@@ -36,13 +36,13 @@ def recurrence(placed: PlacedNode, op: Recurrence) -> Iterator[Sweep]:
         input=SequenceArgument(input.address, cell.gates * input_gate, input.strides[1], input.strides[0]),
         input_gate=input_gate,
         input_vector=input.step(2, lanes),
-        lengths=SequenceArgument(lengths.address, direction=0, sequence=lengths.strides[0], step=0),
+        lengths=SequenceArgument(lengths.address, direction=0, sequence=lengths.strides[0], time=0),
         bad_length=fault_address(BAD_LENGTH),
         weights=tuple([Panels(view.address, view.strides[0], view.strides[1]) for view in weights]),
         firsts=tuple(
-            [SequenceArgument(view.address, view.strides[1], view.strides[0], step=0) for view in firsts]
+            [SequenceArgument(view.address, view.strides[1], view.strides[0], time=0) for view in firsts]
         ),
-        steps=steps,
+        time_steps=time_steps,
         batch=batch,
         directions=directions,
         forwards=op.forwards,
@@ -51,7 +51,7 @@ def recurrence(placed: PlacedNode, op: Recurrence) -> Iterator[Sweep]:
         slot_stride=slot_stride,
         record_stride=record_stride,
     )
-    gates = steps * batch * directions * cell.gates * units
+    gates = time_steps * batch * directions * cell.gates * units
     cycles = gates * (units * FLOAT32.cycles + costs.ROWWISE) / lanes
     together = batch if cell.rounds_source else smaller(batch, 2 * TILE)
     views = (output, input, lengths, *weights, *firsts)

@@ -16,16 +16,16 @@ from lanewise.shapes.sizes import ceil_div, fixed, larger
 
 
 class _AxisPhase(NamedTuple):
-    """Along one axis, every `step`-th output of a transposed convolution is an ordinary convolution."""
+    """Along one axis, every `stride`-th output of a transposed convolution is an ordinary convolution."""
 
     first: int
     outputs: int
-    step: int
+    stride: int
     slide: WindowAxis
     taps: range  # of the filter, in the order in which the convolution meets them
 
     def of(self, view: View, axis: int) -> View:
-        part = view.sliced(axis, self.first, self.outputs, self.step)
+        part = view.sliced(axis, self.first, self.outputs, self.stride)
         assert part is not None
         return part
 

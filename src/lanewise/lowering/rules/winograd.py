@@ -61,7 +61,7 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     )
     work = costs.WINOGRAD_TRANSFORM * positions / size**2
     yield new_stage(collecting, products, destination, POINTWISE, lanes, work)._replace(
-        rows_per_step=size,
+        rows_per_count=size,
         arguments=WinogradOutputArguments(
             bias=per_channel(filters.bias, lanes), height=height, vectors=outputs // lanes, original=originals
         ),

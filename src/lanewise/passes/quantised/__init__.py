@@ -11,7 +11,7 @@ from lanewise.graph.traversal import computed_nodes
 from lanewise.passes.quantised.expand_dequantise import expand_dequantise
 from lanewise.passes.quantised.integer_products import integer_products
 from lanewise.passes.quantised.sink_dequantise import sink_dequantise
-from lanewise.passes.quantised.store_quantised import store_codes
+from lanewise.passes.quantised.store_quantised import store_quantised
 from lanewise.passes.simplify.fold_padding import fold_padding
 from lanewise.passes.simplify.sink_transposes import Movable, sink_transposes
 from lanewise.passes.simplify.weights_as_convolution import weights_as_convolution
@@ -30,7 +30,7 @@ def lower_quantisation(graph: Graph, storage: DType) -> Graph:
         graph,
         {
             fold_padding: Conv,
-            partial(store_codes, storage): Quantise,
+            partial(store_quantised, storage): Quantise,
             sink_dequantise: Dequantise | Map | Movement | Pool | Reduce | Resample,
             partial(integer_products, storage): Conv | ConvTranspose | MatMul | Integer,
         },

@@ -1,6 +1,6 @@
 """What no product took becomes elementwise work, which merges and fuses like any other.
 
-Dequantise(codes)   becomes   Map((codes - zero) * scale)
+Dequantise(q)   becomes   Map((q - zero) * scale)
 
 The product is strict, so that a sum of two rounds alike with and without a fused multiply-add.
 """
@@ -17,14 +17,14 @@ _SCALED, _SHIFTED = Map(call("strict_mul", X, Y)), Map(call("strict_mul", call("
 
 
 def expand_dequantise(node: Node, op: Dequantise, readers: Readers) -> Node:
-    codes, scale, zero = node.inputs
-    if isinstance(codes.op, Map) and codes.op.expression == ADD_ZERO and readers[codes] <= 1:
-        centred, added = codes.inputs
+    quantised, scale, zero = node.inputs
+    if isinstance(quantised.op, Map) and quantised.op.expression == ADD_ZERO and readers[quantised] <= 1:
+        centred, added = quantised.inputs
         if is_single(zero) and is_single(added) and same(zero, added) and _is_rounding(centred):
             return _SCALED(centred, scale)
-    if is_single(zero) and zero.rank <= codes.rank and number(zero) == 0:
-        return _SCALED(codes, scale)
-    return _SHIFTED(codes, scale, zero)
+    if is_single(zero) and zero.rank <= quantised.rank and number(zero) == 0:
+        return _SCALED(quantised, scale)
+    return _SHIFTED(quantised, scale, zero)
 
 
 def _is_rounding(x: Node) -> bool:

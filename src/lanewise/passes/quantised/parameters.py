@@ -35,8 +35,8 @@ def same(a: Node, b: Node) -> bool:
     return _unmoved(a) is _unmoved(b) or (number(a) is not None and number(a) == number(b))
 
 
-class Codes(NamedTuple):
-    """8-bit codes that share one scale and one zero point. `node` may hold them in any type."""
+class Quantised(NamedTuple):
+    """8-bit quantised values that share one scale and one zero point. `node` may hold them in any type."""
 
     node: Node
     scale: Node
@@ -44,16 +44,16 @@ class Codes(NamedTuple):
     op: Dequantise
 
     @classmethod
-    def behind(cls, x: Node) -> "Codes | None":
-        if not isinstance(x.op, Dequantise) or x.op.codes.itemsize > 1:
+    def behind(cls, x: Node) -> "Quantised | None":
+        if not isinstance(x.op, Dequantise) or x.op.file_type.itemsize > 1:
             return None
-        codes, scale, zero = x.inputs
-        if not (is_single(scale) and is_single(zero) and codes.shape == x.shape):
+        stored, scale, zero = x.inputs
+        if not (is_single(scale) and is_single(zero) and stored.shape == x.shape):
             return None
-        return cls(codes, scalar(scale), scalar(zero), x.op)
+        return cls(stored, scalar(scale), scalar(zero), x.op)
 
-    def values(self, node: Node) -> Node:
-        """The real values of other codes with the same parameters."""
+    def dequantised(self, node: Node) -> Node:
+        """Another tensor that has the same parameters."""
         return self.op(node, self.scale, self.zero)
 
     def has_parameters(self, scale: Node, zero: Node) -> bool:
@@ -61,5 +61,5 @@ class Codes(NamedTuple):
 
 
 def is_centred(storage: DType) -> bool:
-    """Where there is room, codes are stored less their zero point. Kernels then need not know it."""
+    """Where there is room, values are stored less their zero point. Kernels then need not know it."""
     return storage == INT16

@@ -1,6 +1,6 @@
 """With precision "fast", a product of two run-time matrices runs on 16-bit integers.
 
-MatMul(a, b)   becomes   Integer(round(a / row steps), round(b / column steps)) * row steps * column steps
+MatMul(a, b)   becomes   Integer(round(a / row scales), round(b / column scales)) * row scales * column scales
 
 As in kernels/formats/dynamic_int16.py, each row and column gets a length at which no sum can overflow.
 """
@@ -11,7 +11,7 @@ from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, INT16, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.traversal import Readers
-from lanewise.passes.quantised.integer_products import product_of_codes
+from lanewise.passes.quantised.integer_products import integer_matrix_product
 
 _LENGTH = 32_700
 _LEAST_PEAK = 2.0**-126  # a smaller one would be flushed to zero
@@ -20,7 +20,7 @@ _LEAST_PEAK = 2.0**-126  # a smaller one would be flushed to zero
 _SHARE = call("strict_div", X, Y)
 _PEAK = Map(call("max", call("max", X, -Y), _LEAST_PEAK))
 _FACTOR = Map(call("strict_div", _LENGTH, call("max", call("sqrt", X), 1)))  # NaN passes through
-_CODES = Map(call("saturate", call("strict_mul", _SHARE, Z), -_LENGTH, _LENGTH), INT16)
+_QUANTISED = Map(call("saturate", call("strict_mul", _SHARE, Z), -_LENGTH, _LENGTH), INT16)
 
 
 def quantise_matrices(
@@ -29,10 +29,10 @@ def quantise_matrices(
     if any(x.is_constant or _may_count(x) for x in node.inputs) or not is_quicker(node):
         return None
     left, right = node.inputs
-    left_codes, row_steps = _scaled(left, left.rank - 1)
-    right_codes, column_steps = _scaled(right, right.rank - 2)
-    sums = product_of_codes(left_codes, right_codes)
-    return Map(call("strict_mul", call("strict_mul", X, Y), Z))(sums, row_steps, column_steps)
+    left_values, row_scales = _quantised(left, left.rank - 1)
+    right_values, column_scales = _quantised(right, right.rank - 2)
+    sums = integer_matrix_product(left_values, right_values)
+    return Map(call("strict_mul", call("strict_mul", X, Y), Z))(sums, row_scales, column_scales)
 
 
 def _may_count(x: Node) -> bool:
@@ -42,8 +42,8 @@ def _may_count(x: Node) -> bool:
     return isinstance(x.op, Map) and any(source.dtype != FLOAT for source in x.inputs)
 
 
-def _scaled(x: Node, axis: int) -> tuple[Node, Node]:
-    """The codes, and the real value of 1. That is NaN where the axis holds NaN or infinity."""
+def _quantised(x: Node, axis: int) -> tuple[Node, Node]:
+    """The int16 values, and their scales. A scale is NaN where the axis holds NaN or infinity."""
     peaks = _PEAK(Reduce("max", (axis,))(x), Reduce("min", (axis,))(x))
     factors = _FACTOR(Reduce("sum", (axis,))(Map(_SHARE * _SHARE)(x, peaks)))
-    return _CODES(x, peaks, factors), Map(_SHARE)(peaks, factors)
+    return _QUANTISED(x, peaks, factors), Map(_SHARE)(peaks, factors)

@@ -1,4 +1,4 @@
-"""Operators that only move, pick or add up values do so on the codes, so that the next product finds codes.
+"""Operators that only move, pick or add up values do so while those are quantised, for the next product.
 
 Dequantise -> MaxPool -> Slice   becomes   MaxPool -> Slice -> Dequantise
 """
@@ -13,42 +13,46 @@ from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.quantised import Dequantise
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.graph.traversal import Readers
-from lanewise.passes.quantised.parameters import ZERO, Codes, number, same
+from lanewise.passes.quantised.parameters import ZERO, Quantised, number, same
 from lanewise.passes.quantised.store_quantised import SUBTRACT
 from lanewise.passes.support.rewriting import standing_for
 from lanewise.shapes.sizes import fixed
 
 
 def sink_dequantise(node: Node, op: Operator, readers: Readers) -> Node | None:
-    codes = Codes.behind(node.inputs[0])
-    if codes is None:
+    quantised = Quantised.behind(node.inputs[0])
+    if quantised is None:
         return None
     if isinstance(op, Dequantise):
-        return _merged(codes, node)
-    if isinstance(op, Map):  # importers cast codes to float before they pool or resize them
+        return _merged(quantised, node)
+    if isinstance(op, Map):  # importers cast quantised values to float before they pool or resize them
         return node.inputs[0] if op == Map(IDENTITY) else None
     if isinstance(op, Reduce):
-        return _summed(codes, op)
+        return _summed(quantised, op)
     if isinstance(op, Resample):
-        return None if op.linear else codes.values(op(codes.node, *node.inputs[1:]))
+        return None if op.linear else quantised.dequantised(op(quantised.node, *node.inputs[1:]))
     if isinstance(op, Pool):
-        return codes.values(op(codes.node)) if _picks_a_code(op, codes) else None
+        return quantised.dequantised(op(quantised.node)) if _picks_a_value(op, quantised) else None
     if isinstance(op, Pad):
-        zero = number(codes.zero)
-        return codes.values(replace(op, fill=zero)(codes.node)) if op.fill == 0 and zero is not None else None
-    parts = [Codes.behind(x) for x in node.inputs]
-    alike = [part.node for part in parts if part and _are_alike(part, codes)]
-    return codes.values(op(*alike)) if len(alike) == len(parts) else None
+        zero = number(quantised.zero)
+        return (
+            quantised.dequantised(replace(op, fill=zero)(quantised.node))
+            if op.fill == 0 and zero is not None
+            else None
+        )
+    parts = [Quantised.behind(x) for x in node.inputs]
+    alike = [part.node for part in parts if part and _are_alike(part, quantised)]
+    return quantised.dequantised(op(*alike)) if len(alike) == len(parts) else None
 
 
-def _are_alike(a: Codes, b: Codes) -> bool:
+def _are_alike(a: Quantised, b: Quantised) -> bool:
     return (a.op, a.node.dtype) == (b.op, b.node.dtype) and a.has_parameters(b.scale, b.zero)
 
 
-def _merged(inner: Codes, node: Node) -> Node | None:
-    """Two in a row, of which the first only turns stored codes into the file's."""
-    outer = Codes.behind(node)
-    if outer is None or number(inner.scale) != 1 or inner.op.codes != outer.op.codes:
+def _merged(inner: Quantised, node: Node) -> Node | None:
+    """Two in a row, of which the first only turns stored values into the file's."""
+    outer = Quantised.behind(node)
+    if outer is None or number(inner.scale) != 1 or inner.op.file_type != outer.op.file_type:
         return None
     if inner.zero.op == SUBTRACT and same(inner.zero.inputs[1], outer.zero):
         zero = inner.zero.inputs[0]
@@ -57,18 +61,20 @@ def _merged(inner: Codes, node: Node) -> Node | None:
     return standing_for(inner.op(inner.node, outer.scale, zero), node)
 
 
-def _picks_a_code(op: Pool, codes: Codes) -> bool:
-    """A window that holds only padding has no code to pick."""
+def _picks_a_value(op: Pool, quantised: Quantised) -> bool:
+    """A window that holds only padding has no value to pick."""
     never_empty = all(s.dilation == 1 and s.before < s.taps and s.after < s.taps for s in op.window)
-    return op.kind == "max" and never_empty and (number(codes.scale) or 0) > 0
+    return op.kind == "max" and never_empty and (number(quantised.scale) or 0) > 0
 
 
-def _summed(codes: Codes, op: Reduce) -> Node | None:
+def _summed(quantised: Quantised, op: Reduce) -> Node | None:
     if op.kind != "sum":
         return None
-    count = fixed(math.prod([codes.node.shape[axis] for axis in op.axes]))
-    if same(codes.zero, ZERO):
-        return Dequantise(INT32)(op(codes.node), codes.scale, ZERO)
-    if count is None or count * 255 >= 1 << 24:  # the sum of uncentred codes would be rounded
+    count = fixed(math.prod([quantised.node.shape[axis] for axis in op.axes]))
+    if same(quantised.zero, ZERO):
+        return Dequantise(INT32)(op(quantised.node), quantised.scale, ZERO)
+    if count is None or count * 255 >= 1 << 24:  # the sum of uncentred values would be rounded
         return None
-    return Dequantise(INT32)(op(codes.node), codes.scale, Map(X * Y)(codes.zero, constant(count, FLOAT)))
+    return Dequantise(INT32)(
+        op(quantised.node), quantised.scale, Map(X * Y)(quantised.zero, constant(count, FLOAT))
+    )

@@ -18,11 +18,11 @@ def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
     if joined.op != Concat(1) or op.groups > 1 or readers[joined] > 1:
         return None
     found = [_phase(part) for part in joined.inputs]
-    image, _, steps = found[0]
-    starts = [start for source, start, step in found if source is image and step == steps]
-    phases = list(itertools.product(range(steps[0]), range(steps[1])))
+    image, _, strides = found[0]
+    starts = [start for source, start, stride in found if source is image and stride == strides]
+    phases = list(itertools.product(range(strides[0]), range(strides[1])))
     slides = (op.window.rows, op.window.columns)
-    whole = image.shape[2:] == (joined.shape[2] * steps[0], joined.shape[3] * steps[1])
+    whole = image.shape[2:] == (joined.shape[2] * strides[0], joined.shape[3] * strides[1])
     if (
         len(starts) < len(found)
         or sorted(starts) != phases
@@ -34,18 +34,18 @@ def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
     outputs, depth, (rows, columns) = weights.shape[0], int(image.shape[1]), weights.shape[2:]
     order = Gather(1, tuple([starts.index(phase) for phase in phases]), len(phases))
     by_phase = order(Reshape((outputs, len(phases), depth, rows, columns))(weights))
-    interleaved = Transpose((0, 3, 4, 1, 5, 2))(Reshape((outputs, *steps, depth, rows, columns))(by_phase))
-    filters = Reshape((outputs, depth, rows * steps[0], columns * steps[1]))(interleaved)
+    interleaved = Transpose((0, 3, 4, 1, 5, 2))(Reshape((outputs, *strides, depth, rows, columns))(by_phase))
+    filters = Reshape((outputs, depth, rows * strides[0], columns * strides[1]))(interleaved)
     scaled = [
         WindowAxis(s.taps * n, s.stride * n, 1, s.before * n, s.after * n)
-        for s, n in zip(slides, steps, strict=True)
+        for s, n in zip(slides, strides, strict=True)
     ]
     return standing_for(Conv(Window(*scaled))(image, filters, bias), node, joined)
 
 
 def _phase(part: Node) -> tuple[Node, tuple[int, ...], tuple[int, ...]]:
-    """The image that `part` samples, with the start and the step along its rows and columns."""
-    starts, steps = [0, 0], [1, 1]
-    while isinstance(op := part.op, Slice) and op.axis >= 2 and op.step > 1 and steps[op.axis - 2] == 1:
-        starts[op.axis - 2], steps[op.axis - 2], part = op.start, op.step, part.inputs[0]
-    return part, tuple(starts), tuple(steps)
+    """The image that `part` samples, with the start and the stride along its rows and columns."""
+    starts, strides = [0, 0], [1, 1]
+    while isinstance(op := part.op, Slice) and op.axis >= 2 and op.step > 1 and strides[op.axis - 2] == 1:
+        starts[op.axis - 2], strides[op.axis - 2], part = op.start, op.step, part.inputs[0]
+    return part, tuple(starts), tuple(strides)

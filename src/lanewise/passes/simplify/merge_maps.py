@@ -41,10 +41,10 @@ def _may_skip_cast(source: Node, reader: Node) -> bool:
 
 
 def needs_no_cast(node: Node) -> bool:
-    """Whether a Map gives codes, or zeros and ones, even without its cast."""
+    """Whether a Map gives quantised values, or zeros and ones, even without its cast."""
     assert isinstance(node.op, Map)
     formula = node.op.expression
-    return formula.gives_codes or formula.function in (
+    return formula.quantises or formula.function in (
         "less",
         "less_equal",
         "equal",

@@ -92,8 +92,8 @@ def spreads_apart(found: Arrays, expected: Arrays) -> float:
 def check_output(found: Arrays, expected: Arrays, tolerance: float, zero_point: int = 0) -> dict[str, Any]:
     """Judge one output, given for the input itself and then for any nudged copies of it."""
     are_indices = expected[0].dtype in (np.int32, np.int64)  # or counts: being near is not being right
-    if zero_point and expected[0].dtype.kind in "iu":  # a code's magnitude is its distance from that
-        found, expected = ([codes.astype(np.int64) - zero_point for codes in x] for x in (found, expected))
+    if zero_point and expected[0].dtype.kind in "iu":  # a value's magnitude is its distance from that
+        found, expected = ([values.astype(np.int64) - zero_point for values in x] for x in (found, expected))
     if found[0].shape != expected[0].shape:
         error = math.inf
     elif are_indices:
