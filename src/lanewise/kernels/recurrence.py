@@ -169,6 +169,7 @@ class _Sequences:
                 self._multiply_tile(source, start, panel * width, [sequence])
 
     def _multiply_tile(self, source: int, panel: Pointer, column: Index, sequences: list[Index]) -> None:
+        """It holds the inputs. `multiply_accumulate` holds the weights, and would spill with 16 registers."""
         k = self.k
         sums = [k.splat(0)] * (PANEL * len(sequences))
         for unit in k.range(0, self.own.units, carry=sums, nonempty=True):
