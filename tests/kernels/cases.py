@@ -7,14 +7,16 @@ import numpy as np
 
 from lanewise.graph import activations
 from lanewise.graph.compositions import average_pool
+from lanewise.graph.coordinates import HALF_PIXEL, Filter, ResizeAxis, coordinate_table
 from lanewise.graph.expression import PRIMITIVES, X, Y, Z, call
-from lanewise.graph.node import constant
+from lanewise.graph.node import FLOAT, Graph, constant
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, Softmax
 from lanewise.graph.operators.sampling import Sample
-from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.graph.operators.spatial import Pool
+from lanewise.graph.operators.tables import ramp, tensor_of
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers.compositions import cells
 from lanewise.shapes.sizes import unfixed
@@ -28,6 +30,7 @@ from tests.support.graphs import (
     dynamic,
     graph_of,
     on_images,
+    resampled,
     square,
     tensor,
     weights,
@@ -176,16 +179,27 @@ def resizing(lanes):
     for linear, channels_last, (height, width) in itertools.product(
         (False, True), (False, True), ((1, 1), (9, 14))
     ):
-        places = [np.linspace(0, last, count) for last, count in ((3, height), (4, width))]
-        tables = [constant(axis if linear else axis.round()) for axis in places]
-        resize = Resample((height, width), linear)
-        yield on_images(lambda x, r=resize, t=tables: r(x, *t), (2, lanes + 3, 4, 5), channels_last)
+        resize = partial(resampled, size=(height, width), linear=linear)
+        yield on_images(resize, (2, lanes + 3, 4, 5), channels_last)
+
+
+def tables(lanes):
+    shrunk = ResizeAxis.to(unfixed(23), unfixed(7))
+    yield Graph(
+        (),
+        (
+            tensor_of([unfixed(n) for n in (-1, 2**31, -(2**63), 2**63 - 1)], (4,), np.dtype(np.int64)),
+            tensor_of([unfixed(-0.1)], (), FLOAT),
+            ramp(unfixed(-5), 2**23, (1001,), np.dtype(np.int64)),
+            coordinate_table(shrunk, HALF_PIXEL),
+            *Filter(-0.75, antialias=True, excludes_outside=True).tables(shrunk, HALF_PIXEL),
+        ),
+    )
 
 
 def plane_resizing(lanes):
     def resize(x, height, width, linear):
-        places = [np.linspace(0, n - 1, count) for n, count in zip(x.shape[2:], (height, width), strict=True)]
-        return Resample((height, width), linear)(x, *[constant(p if linear else p.round()) for p in places])
+        return resampled(x, (height, width), linear)
 
     to_image, back = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
     for linear, dtype in itertools.product((False, True), (np.float32, np.uint8, np.int16)):
@@ -413,6 +427,7 @@ FAMILIES = (
     pooling,
     resizing,
     plane_resizing,
+    tables,
     sampling,
     layout_conversion,
     data_movement,

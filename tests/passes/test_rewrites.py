@@ -9,10 +9,10 @@ from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import constant
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Concat, Pad, Reshape, Slice, Transpose
-from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.traversal import computed_nodes
 from lanewise.passes import optimise
-from tests.support.graphs import conv, conv_transpose, graph_of, square, tensor, weights
+from tests.support.graphs import conv, conv_transpose, graph_of, resampled, square, tensor, weights
 from tests.support.guarded import assert_matches, seeded_inputs
 
 FRAME = Pad(((0, 0), (0, 0), (1, 0), (0, 2)))
@@ -29,7 +29,7 @@ def spelled_hard_swish(x):
 
 
 def doubled(x):
-    return Resample((12, 16), True)(x, *[constant(np.linspace(0, n - 1, 2 * n)) for n in x.shape[2:]])
+    return resampled(x, (12, 16), True)
 
 
 def focus(x, starts=((0, 0), (1, 0), (0, 1), (1, 1))):

@@ -3,9 +3,10 @@
 import numpy as np
 
 from lanewise.compiler.tracing import trace
+from lanewise.graph.coordinates import ALIGN_CORNERS, ResizeAxis, coordinate_table, round_half_up
 from lanewise.graph.node import FLOAT, Graph, Input, constant
 from lanewise.graph.operators.movement import Transpose
-from lanewise.graph.operators.spatial import Conv, ConvTranspose
+from lanewise.graph.operators.spatial import Conv, ConvTranspose, Resample
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers import read_model
 from lanewise.shapes.sizes import unfixed
@@ -50,6 +51,13 @@ def depthwise(x, window):
 def conv_transpose(x, outputs, window, groups=1):
     shape = (x.shape[1], outputs // groups, window.rows.taps, window.columns.taps)
     return ConvTranspose(window, groups)(x, weights(*shape, scale=0.3), weights(outputs))
+
+
+def resampled(x, size, linear):
+    """With the corners aligned."""
+    places = ALIGN_CORNERS if linear else round_half_up(ALIGN_CORNERS)
+    axes = map(ResizeAxis.to, x.shape[2:], size)
+    return Resample(linear)(x, *[coordinate_table(axis, places) for axis in axes])
 
 
 def fixed_program(model):

@@ -3,19 +3,17 @@
 import math
 import random
 
-import numpy as np
-
 from lanewise.errors import ModelError
 from lanewise.graph import activations
 from lanewise.graph.compositions import average_pool, mean
 from lanewise.graph.expression import X, Y, Z
-from lanewise.graph.node import Graph, constant
+from lanewise.graph.node import Graph
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Softmax
-from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.window import Window, WindowAxis
-from tests.support.graphs import conv, conv_transpose, depthwise, dynamic, square, tensor, weights
+from tests.support.graphs import conv, conv_transpose, depthwise, dynamic, resampled, square, tensor, weights
 
 CHANNELS = (1, 3, 6, 8, 12, 16, 19, 32, 50)
 
@@ -66,8 +64,7 @@ def _token_mixer(rng, x, _):
 
 def _resize(rng, x, _):
     size, linear = (x.shape[2] * 2, x.shape[3] + 3), rng.random() < 0.5
-    places = [np.linspace(0, old - 1, new) for old, new in zip(x.shape[2:], size, strict=True)]
-    return Resample(size, linear)(x, *[constant(axis if linear else axis.round()) for axis in places])
+    return resampled(x, size, linear)
 
 
 def _join(rng, x, earlier):

@@ -4,17 +4,15 @@ import itertools
 from collections import defaultdict
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.graph import activations
 from lanewise.graph.compositions import average_pool
 from lanewise.graph.expression import X, Y
-from lanewise.graph.node import constant
 from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Slice
-from lanewise.graph.operators.spatial import Pool, Resample
+from lanewise.graph.operators.spatial import Pool
 from lanewise.tuning.chooser import Chooser
 from tests.support.graphs import (
     conv,
@@ -23,6 +21,7 @@ from tests.support.graphs import (
     dynamic,
     graph_of,
     on_images,
+    resampled,
     square,
     tensor,
     weights,
@@ -88,8 +87,7 @@ def relu(x):
 
 
 def upsampled(x):
-    places = [constant(np.linspace(0, extent - 1, 2 * extent)) for extent in x.shape[2:]]
-    return Resample((2 * x.shape[2], 2 * x.shape[3]), True)(x, *places)
+    return resampled(x, (2 * x.shape[2], 2 * x.shape[3]), True)
 
 
 def graphs(lanes):

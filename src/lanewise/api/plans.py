@@ -85,9 +85,8 @@ class Plans:
             for (signature, number), template in self._templates.newest_first():
                 if signature == key.signature and (plan := plan_from(template, key.dimensions)):
                     self._templates.get((signature, number))  # which makes it the newest
-                    own = [plan.table, *[plan.constants[position] for position in template.varying]]
                     program = Program(plan, self._workspaces, template.blank)
-                    filled = _Filled(program, sum([array.nbytes for array in own]))
+                    filled = _Filled(program, plan.table.nbytes)
                     self._programs.put(key, filled)
                     return filled.program
         return None

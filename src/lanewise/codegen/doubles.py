@@ -1,10 +1,12 @@
-"""float64 lanes, for the few functions whose float32 result must be correctly rounded."""
+"""float64 lanes, for tables, and for the few functions whose float32 result must be correctly rounded."""
 
 import struct
 
-from lanewise.codegen.values import Flag, Value, Vector
+from lanewise.codegen.values import Flag, Scalar, Value, Vector
+from lanewise.graph.node import FLOAT, INT64
 
 _ROUNDER = 1.5 * 2**52  # adding it rounds to an integer, which lands in the low bits
+_ROUNDER_BITS = int.from_bytes(struct.pack(">d", _ROUNDER))
 
 
 class Doubles(Value):
@@ -14,11 +16,39 @@ class Doubles(Value):
 
     @classmethod
     def widened(cls, x: Vector) -> "Doubles":
-        kind = f"<{x.lanes} x double>"
-        return cls(x.function, kind, x.function.pure(f"fpext {x} to {kind}"))
+        """Of float32 or int32."""
+        return cls._cast("fpext" if x.dtype == FLOAT else "sitofp", x)
 
-    def narrowed(self, like: Vector) -> Vector:
-        return like.named(self.function.pure(f"fptrunc {self} to {like.type}"))
+    @classmethod
+    def from_bits(cls, x: Vector) -> "Doubles":
+        return cls._cast("bitcast", x)
+
+    @classmethod
+    def _cast(cls, instruction: str, x: Vector) -> "Doubles":
+        kind = f"<{x.lanes} x double>"
+        return cls(x.function, kind, x.function.pure(f"{instruction} {x} to {kind}"))
+
+    @property
+    def lanes(self) -> int:
+        return int(self.type[1:].split()[0])
+
+    def floats(self) -> Vector:
+        ref = self.function.pure(f"fptrunc {self} to <{self.lanes} x float>")
+        return Vector(self.function, FLOAT, self.lanes, ref)
+
+    def integers(self) -> Vector:
+        """The nearest int64, for sizes below 2**51."""
+        ref = self.function.pure(f"bitcast {self + _ROUNDER} to <{self.lanes} x i64>")
+        return Vector(self.function, INT64, self.lanes, ref) - _ROUNDER_BITS
+
+    def spread(self, word: Scalar) -> "Doubles":
+        """Its value in as many lanes."""
+        number = self.function.pure(f"sitofp {word} to double")
+        first = self.function.pure(f"insertelement {self.type} poison, double {number}, i32 0")
+        picks = f"<{self.lanes} x i32> zeroinitializer"
+        return self.named(
+            self.function.pure(f"shufflevector {self.type} {first}, {self.type} poison, {picks}")
+        )
 
     def like(self, other: "Doubles | float") -> "Doubles":
         if isinstance(other, Doubles):
@@ -60,6 +90,11 @@ class Doubles(Value):
     def rounded(self) -> "Doubles":
         """To the nearest integer, for sizes below 2**51."""
         return (self + _ROUNDER) - _ROUNDER
+
+    def floor(self) -> "Doubles":
+        """For sizes below 2**51."""
+        nearest = self.rounded()
+        return nearest.replaced(nearest.compare("ogt", self), nearest - 1.0)
 
     def power_of_two(self) -> "Doubles":
         """2**self, for integers from -1022 to 1023."""

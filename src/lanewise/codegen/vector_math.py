@@ -157,9 +157,8 @@ def _floor(x: Vector) -> Vector:
 def _floor_div(a: Vector, b: Vector) -> Vector:
     """Of the true quotient: in float32, 1 / 0.1 would round up to 10."""
     quotient = Doubles.widened(a) / Doubles.widened(b)
-    nearest = quotient.rounded()
-    floor = nearest.replaced(nearest.compare("ogt", quotient), nearest - 1.0).narrowed(a)
-    return floor.replaced(floor.call("fabs") > 2.0**50, quotient.narrowed(a))
+    floor = quotient.floor().floats()
+    return floor.replaced(floor.call("fabs") > 2.0**50, quotient.floats())
 
 
 def _rest(a: Doubles, divisor: Doubles) -> Doubles:
@@ -175,7 +174,7 @@ def _mod(a: Vector, b: Vector) -> Vector:
     """Exact, with the sign of `b`."""
     divisor = Doubles.widened(b)
     rest = _rest(Doubles.widened(a), divisor)
-    return rest.replaced((rest * divisor).compare("olt", 0.0), rest + divisor).narrowed(a)
+    return rest.replaced((rest * divisor).compare("olt", 0.0), rest + divisor).floats()
 
 
 def _fmod(a: Vector, b: Vector) -> Vector:
@@ -193,13 +192,13 @@ def _sine(x: Vector, quarter_turns: int) -> Vector:
     angle = (turns - halves * 0.5) * (2 * math.pi)
     sine = angle * _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
     is_odd = (halves * 0.5).rounded().compare("one", halves * 0.5)
-    return sine.replaced(is_odd, sine * -1.0).narrowed(x)
+    return sine.replaced(is_odd, sine * -1.0).floats()
 
 
 def _pow(base: Vector, exponent: Vector) -> Vector:
     """In float64, so that a result that float32 can hold, such as 2**15 or 9**1.5, is exact."""
     log = _log_in(Doubles.widened, base.call("fabs"), terms=8)
-    size = _double_exp(Doubles.widened(exponent) * log).narrowed(base)
+    size = _double_exp(Doubles.widened(exponent) * log).floats()
     whole, half = _round(exponent).compare("oeq", exponent), exponent * 0.5
     signed = size.replaced(_round(half).compare("one", half), -size)
     has_power = whole | base.compare("oeq", -math.inf)

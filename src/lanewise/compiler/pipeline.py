@@ -8,6 +8,7 @@ from typing import Literal
 
 from lanewise.codegen.products import integer_products_of
 from lanewise.compiler.checks import check_calls, check_layouts, check_passes
+from lanewise.compiler.tables import compute_tables
 from lanewise.graph.node import DType, Graph, Node
 from lanewise.graph.traversal import computed_nodes
 from lanewise.lowering.calls import KernelCall, Sweep
@@ -36,7 +37,8 @@ def plan_graph(graph: Graph, target: Target, threads: int, chooser: Chooser = CH
     inputs, outputs = _callers_views("input", graph.inputs), _callers_views("output", graph.outputs)
     storage = integer_products_of(target)[0].input
     quantises = partial(quantises_matrices, target, chooser) if target.precision == "fast" else None
-    calls = lower(optimise(graph, storage, quantises), inputs, outputs, target, chooser)
+    optimised = compute_tables(optimise(graph, storage, quantises), storage)
+    calls = lower(optimised, inputs, outputs, target, chooser)
     steps = schedule(calls, target, threads, chooser)
     return assemble(steps, _types(graph.inputs), _types(graph.outputs), target)
 

@@ -11,15 +11,11 @@ from lanewise.compiler.programs import check_plan, compile_plan
 from lanewise.compiler.tracing import trace
 from lanewise.executable.model import Template
 from lanewise.graph.node import Array
-from lanewise.graph.recipe import ConstantRecipe
-from lanewise.lowering.views import Buffer
 from lanewise.program.source import Subgraph, TensorInfo
 from lanewise.scheduling.plan import Plan
 from lanewise.shapes.recorder import Recorder
 from lanewise.shapes.sizes import is_size, slot_of, with_slots
 from lanewise.targets import Target
-
-_NOT_YET = Buffer("constant", 0, fill=lambda nothing: None)
 
 
 def subgraph_template(
@@ -39,12 +35,9 @@ def subgraph_template(
 def compile_template(plan: Plan, recorder: Recorder, constants: PackedConstants) -> Template:
     # The table's slots come first among the tape's results, as `Template` says.
     gaps = [(i, slot_of(word, recorder).index) for i, word in enumerate(plan.words) if is_size(word)]
-    sources = {i: buffer.source for i, buffer in enumerate(plan.constants) if buffer.source}
-    recipe = ConstantRecipe.of(list(sources.values()), recorder) if sources else None
     blank = replace(
         plan,
         words=[0 if is_size(word) else word for word in plan.words],
-        constants=tuple([_NOT_YET if buffer.source else buffer for buffer in plan.constants]),
         inputs=with_slots(plan.inputs, recorder),
         outputs=with_slots(plan.outputs, recorder),
         arena_bytes=with_slots(plan.arena_bytes, recorder),
@@ -53,6 +46,4 @@ def compile_template(plan: Plan, recorder: Recorder, constants: PackedConstants)
         steps=with_slots(plan.steps, recorder),
     )
     compiled = compile_plan(blank, constants)  # packing may pin a size, so the tape comes after
-    return Template(
-        compiled, recorder.tape(), np.array(gaps, np.int64).reshape(-1, 2).T, recipe, tuple(sources)
-    )
+    return Template(compiled, recorder.tape(), np.array(gaps, np.int64).reshape(-1, 2).T)

@@ -38,11 +38,11 @@ def trace(
 
     inputs = tuple([node(name, array) for name, array in zip(subgraph.inputs, arrays, strict=True)])
     graph = Graph(inputs, tuple(subgraph.trace(inputs)))
-    _check_limits(graph)
+    check_limits(graph)
     return graph
 
 
-def _check_limits(graph: Graph) -> None:
+def check_limits(graph: Graph) -> None:
     """Importers have checked the tensors that the file names, but not those inside an operator."""
     phases = 0
     for node in topological_order(graph.outputs, skip_constants=True):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from lanewise.executable.table import StepInfo
 from lanewise.graph.node import Array, DType
-from lanewise.graph.recipe import ConstantRecipe
 from lanewise.program.source import Interface
 from lanewise.shapes.sizes import Shape
 from lanewise.shapes.tape import Tape
@@ -45,8 +44,6 @@ class Template:
     blank: CompiledPlan  # with a Slot for each size outside the table
     tape: Tape
     gaps: Array  # two rows: places in the table, and which of the tape's first results go there
-    recipe: ConstantRecipe | None  # of the constants that depend on the dimensions
-    varying: tuple[int, ...]  # their positions among the plan's constants
 
 
 class Wiring(NamedTuple):

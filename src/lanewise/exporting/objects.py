@@ -49,7 +49,7 @@ def model_object(interface: CInterface, graph: Graph) -> tuple[bytes, int]:
 def words(numbers: Array | Sequence[int], target: Target) -> bytes:
     """As the target's own integers."""
     array = np.asarray(numbers, np.int64)
-    _require_addressable(target, int(np.abs(array).max(initial=0)))
+    _require_addressable(target, int(np.maximum(array, ~array).max(initial=0)))  # -2**31 fits
     return array.astype(f"<i{target.architecture.word_bits // 8}").tobytes()
 
 

@@ -2,15 +2,13 @@
 
 import math
 
-import numpy as np
-
 from lanewise.errors import ModelError
-from lanewise.graph.expression import X, Y, Z
-from lanewise.graph.node import FLOAT, Array, DType, Node, constant
+from lanewise.graph.expression import Expression, X, Y, Z, call
+from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Pool
-from lanewise.graph.operators.tables import Tabulated, folded, tensor_of
+from lanewise.graph.operators.tables import ROW, Tabulated, ceil, folded, parameters, tensor_of
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.shapes.sizes import Shape, fixed
 
@@ -50,20 +48,20 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
             raise ModelError(
                 f"cannot average into {outputs} pixels along one axis; the most is {_LONGEST_AXIS}"
             )
-        return Reshape(shape)(
-            folded(Tabulated(_taps_within, (slide, low, high, outputs), (outputs,), FLOAT)())
-        )
+        numbers = (slide.taps, slide.stride, slide.dilation, slide.before, low, high)
+        return Reshape(shape)(folded(Tabulated(_taps_within(), numbers, (outputs,), FLOAT)()))
 
     height, width = total.shape[2:]
     rows = counted(window.rows, x.shape[2], height, (height, 1))
     return OVER_COUNTS(total, rows, counted(window.columns, x.shape[3], width, (width,)))
 
 
-def _taps_within(slide: WindowAxis, low: int, high: int, outputs: int) -> Array:
-    starts = np.arange(outputs) * slide.stride - slide.before
-    first = np.maximum(-((starts - low) // slide.dilation), 0)
-    counts = np.minimum((high - 1 - starts) // slide.dilation + 1, slide.taps) - first
-    return np.asarray(np.maximum(counts, 1))
+def _taps_within() -> Expression:
+    """How many of a window's taps fall from `low` to before `high`; at least one."""
+    taps, stride, dilation, before, low, high = parameters(6)
+    start = ROW * stride - before
+    first = call("max", ceil((low - start) / dilation), 0)
+    return call("max", call("min", ceil((high - start) / dilation), taps) - first, 1)
 
 
 def ceiled(window: Window, x: Node) -> Window:

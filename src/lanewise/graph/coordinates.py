@@ -1,20 +1,22 @@
-"""Where each pixel of a resized image lies in the input, by every convention.
+"""Where each pixel of a resized image lies in the input, by every convention, as formulas of tables.
 
-They are computed in float32, as in ONNX Runtime and LiteRT, so that a tie rounds the same way.
+They round to float32 where ONNX Runtime and LiteRT do, so that a tie goes the same way. Sizes are arguments
+of the formulas and never pick between them, so one kernel serves every size.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from lanewise.errors import ModelError
-from lanewise.graph.node import FLOAT, Array
+from lanewise.graph.expression import Expression, Term, call
+from lanewise.graph.node import FLOAT, INT32, Node
+from lanewise.graph.operators.spatial import Resample
+from lanewise.graph.operators.tables import COLUMN, ROW, Tabulated, ceil, float32, floor, parameters
 from lanewise.shapes.sizes import smaller
 
-_TIE = 1e-6  # as in ONNX Runtime, a coordinate this close to a half counts as exactly a half
+# As in ONNX Runtime, a coordinate this close to a half counts as exactly a half.
+_TIE = Expression("literal", number=1e-6)  # in float64
 
 
 class ResizeAxis(NamedTuple):
@@ -33,91 +35,89 @@ class ResizeAxis(NamedTuple):
         return self.size != self.extent or self.scale != 1
 
 
-Coordinates = Callable[[Array, ResizeAxis], Array]
-Rounding = Callable[[Array], Array]
+# A table's numbers are the fields of its axis, and then those of its filter.
+_EXTENT, _SIZE, _SCALE, _SQUEEZE, _RADIUS, _CUBIC = parameters(6)
+
+Coordinates = Expression  # the place in the input of the output's pixel number ROW
+Rounding = Callable[[Expression], Expression]
 
 
-def half_pixel(x: Array, axis: ResizeAxis) -> Array:
-    return (x + 0.5) / axis.scale - 0.5
+def _if_less(a: Term, b: Term, then: Term, otherwise: Term) -> Expression:
+    return call("where", call("less", a, b), then, otherwise)
 
 
-def half_pixel_symmetric(x: Array, axis: ResizeAxis) -> Array:
+def _if_equal(a: Term, b: Term, then: Term, otherwise: Term) -> Expression:
+    return call("where", call("equal", a, b), then, otherwise)
+
+
+def _if_resized(places: Coordinates) -> Coordinates:
+    """In ONNX, an axis that keeps its size stays as it is."""
+    return call("where", _if_equal(_SIZE, _EXTENT, call("equal", _SCALE, 1), 0), ROW, places)
+
+
+def _unscaled(x: Expression) -> Expression:
+    return float32(x / float32(_SCALE))
+
+
+def _symmetric() -> Coordinates:
     """ONNX Runtime works out the offset in float32, and the rest in float64."""
-    extent, size, scale = map(np.float32, axis)
-    offset = extent / 2 * (1 - size / (scale * extent))
-    return np.asarray(offset + (x.astype(float) + 0.5) / scale - 0.5, FLOAT)
+    extent, scale = float32(_EXTENT), float32(_SCALE)
+    offset = float32(extent / 2 * float32(1 - float32(_SIZE / float32(scale * extent))))
+    return float32(offset + (ROW + 0.5) / scale - 0.5)
 
 
-def pytorch_half_pixel(x: Array, axis: ResizeAxis) -> Array:
-    return half_pixel(x, axis) if axis.size > 1 else x
+HALF_PIXEL = float32(_unscaled(ROW + 0.5) - 0.5)
+HALF_PIXEL_SYMMETRIC = _symmetric()
+PYTORCH_HALF_PIXEL = _if_less(1, _SIZE, HALF_PIXEL, ROW)
+ALIGN_CORNERS = _if_resized(float32(float32(ROW * float32(_EXTENT - 1)) / call("max", _SIZE - 1, 1)))
+ASYMMETRIC = _unscaled(ROW)
+TF_HALF_PIXEL_FOR_NN = _if_resized(_unscaled(ROW + 0.5))
+OLD_NEAREST = _if_less(_SCALE, 1, ceil(ASYMMETRIC), ASYMMETRIC)  # ONNX's before opset 11
 
 
-def align_corners(x: Array, axis: ResizeAxis) -> Array:
-    return np.asarray(x * (axis.extent - 1) / max(axis.size - 1, 1))
+def tflite_coordinates(corners: bool, centres: bool, linear: bool, fixed_point: bool) -> Coordinates:
+    """A `fixed_point` spacing has ten binary places, so the coordinates drift along the axis."""
+    inset = _if_less(1, _SIZE, 1, 0) if corners else 0
+    extent, size = _EXTENT - inset, _SIZE - inset
+    if fixed_point:
+        units = floor((extent * 1024 + floor(size / 2)) / size)
+        return float32((ROW * units + (floor(units / 2) - 512 if centres else 0)) / 1024)
+    spacing = float32(float32(extent) / size)
+    return float32(float32((ROW + 0.5) * spacing) - 0.5 * linear if centres else ROW * spacing)
 
 
-def asymmetric(x: Array, axis: ResizeAxis) -> Array:
-    return x / axis.scale
-
-
-def tf_half_pixel_for_nn(x: Array, axis: ResizeAxis) -> Array:
-    return (x + 0.5) / axis.scale
-
-
-def old_nearest(x: Array, axis: ResizeAxis) -> Array:
-    """ONNX's before opset 11."""
-    return np.ceil(x / axis.scale) if axis.scale < 1 else x / axis.scale
-
-
-@dataclass(frozen=True)
-class TfliteCoordinates:
-    corners: bool
-    centres: bool
-    linear: bool
-    fixed_point: bool = False  # the step has ten binary places, so the coordinates drift along the axis
-
-    def __call__(self, x: Array, axis: ResizeAxis) -> Array:
-        inset = 1 if self.corners and axis.size > 1 else 0
-        if self.fixed_point:
-            units = (1024 * (axis.extent - inset) + (axis.size - inset) // 2) // (axis.size - inset)
-            return np.asarray((x.astype(float) * units + self.centres * (units // 2 - 512)) / 1024, FLOAT)
-        step = np.float32(axis.extent - inset) / np.float32(axis.size - inset)
-        return np.asarray((x + 0.5) * step - 0.5 * self.linear if self.centres else x * step)
-
-
-@dataclass(frozen=True)
-class FixedPointCoordinates:
+def in_fixed_point(places: Coordinates) -> Coordinates:
     """Cut to ten binary places, as ONNX Runtime's are where it interpolates channels-last bytes."""
-
-    exact: Coordinates
-
-    def __call__(self, x: Array, axis: ResizeAxis) -> Array:
-        return np.asarray(np.floor(self.exact(x, axis) * 1024) / 1024)
+    return floor(places * 1024) / 1024
 
 
-def round_prefer_floor(x: Array) -> Array:
-    return np.asarray(np.ceil(x.astype(float) - 0.5 - _TIE))
+def round_prefer_floor(x: Expression) -> Expression:
+    return ceil(x - 0.5 - _TIE)
 
 
-def round_prefer_ceil(x: Array) -> Array:
-    return np.asarray(np.floor(x.astype(float) + 0.5 + _TIE))
+def round_prefer_ceil(x: Expression) -> Expression:
+    return floor(x + 0.5 + _TIE)
 
 
-def round_half_up(x: Array) -> Array:
-    return np.asarray(np.floor(x + 0.5))
+def round_half_up(x: Expression) -> Expression:
+    return floor(float32(x + 0.5))
 
 
-def source_places(axis: ResizeAxis, coordinates: Coordinates, rounding: Rounding | None) -> Array:
-    places: Array = np.arange(axis.size).astype(FLOAT)
-    # With both of its flags, TFLite shifts even an axis that keeps its size.
-    if axis.changes or isinstance(coordinates, TfliteCoordinates):
-        places = coordinates(places, axis)
-        places = rounding(places) if rounding else places
-    return np.asarray(np.minimum(np.maximum(places, 0), axis.extent - 1))
+def _inside(place: Expression) -> Expression:
+    """Even NaN, since kernels do not check what a table says."""
+    return call("min", call("max", 0, place), _EXTENT - 1)
 
 
-def cubic_pieces(distance: Any, a: float) -> tuple[Any, Any]:
-    """Keys' cubic filter within one pixel, and from one to two. It takes arrays and expressions alike."""
+def coordinate_table(axis: ResizeAxis, places: Coordinates) -> Node:
+    """As `Resample` takes it."""
+    place = _inside(places)
+    share = call("float32_bits", place - floor(place))
+    entry = _if_equal(COLUMN, 0, floor(place), _if_equal(COLUMN, 1, ceil(place), share))
+    return Tabulated(entry, tuple(axis), (axis.size, Resample.ENTRY), INT32, Resample.ENTRY)()
+
+
+def cubic_pieces(distance: Expression, a: Term) -> tuple[Expression, Expression]:
+    """Keys' cubic filter within one pixel, and from one to two."""
     near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
     far = ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a
     return near, far
@@ -140,30 +140,20 @@ class Filter:
     def taps(self, axis: ResizeAxis) -> int:
         return math.ceil(2 * self._radius(axis))
 
-    def pixels(self, axis: ResizeAxis, coordinates: Coordinates) -> tuple[Array, Array]:
-        """For each tap and output pixel, the pixel that it reads and its weight."""
-        places = coordinates(np.arange(axis.size).astype(FLOAT), axis).astype(float)
-        pixels = np.floor(places - self._radius(axis)) + 1 + np.arange(self.taps(axis))[:, None]
-        distances = abs(pixels - places) * self._squeeze(axis)
+    def tables(self, axis: ResizeAxis, places: Coordinates) -> tuple[Node, Node]:
+        """For each output pixel and tap: the pixel that it reads, and its weight."""
+        pixel = floor(places - _RADIUS) + 1 + COLUMN
+        distance = call("abs", pixel - places) * _SQUEEZE
         if self.cubic is None:
-            weights = np.maximum(1 - distances, 0)
+            weight = call("max", 1 - distance, 0)
         else:
-            weights = np.select([distances < 1, distances < 2], cubic_pieces(distances, self.cubic))
-        inside = np.clip(pixels, 0, axis.extent - 1)
+            near, far = cubic_pieces(distance, _CUBIC)
+            weight = _if_less(distance, 1, near, _if_less(distance, 2, far, 0))
         if self.excludes_outside:
-            weights = weights * (inside == pixels)
-        totals = weights.sum(axis=0)
-        return inside, weights / np.where(totals == 0, 1, totals)
-
-
-def filter_table(filter: Filter, axis: ResizeAxis, coordinates: Coordinates, part: int) -> Array:
-    return filter.pixels(axis, coordinates)[part]
-
-
-def coordinate_table(places: Array, extent: int) -> Array:
-    """What kernels read, for each place: the pixels on either side, then the bits of the second's share."""
-    if not 0 <= places.min() <= places.max() <= extent - 1:
-        raise ModelError(f"cannot resize {extent} pixels to {len(places)} at the given coordinates")
-    table = np.empty((len(places), 3), np.int32)
-    table[:, 0], table[:, 1], table[:, 2] = places, np.ceil(places), (places % 1).astype(FLOAT).view(np.int32)
-    return table
+            weight *= call("equal", _inside(pixel), pixel)
+        total = call("total", weight)
+        numbers, taps = (*axis, self._squeeze(axis), self._radius(axis), self.cubic or 0), self.taps(axis)
+        return (
+            Tabulated(_inside(pixel), numbers, (axis.size, taps), INT32, taps)(),
+            Tabulated(weight / _if_equal(total, 0, 1, total), numbers, (axis.size, taps), FLOAT, taps)(),
+        )

@@ -33,6 +33,7 @@ class Operator:  # not an ABC, which would make every isinstance() in the passes
     """Attributes, a shape rule and a NumPy meaning. Subclasses are frozen dataclasses."""
 
     moves_data: ClassVar[bool] = False  # every output element is a copy of an input element
+    folds: ClassVar[bool] = True  # if its inputs are constant, so is its result
 
     @abstractmethod
     def shape(self, *inputs: "Node") -> Shape:
@@ -61,7 +62,18 @@ class Operator:  # not an ABC, which would make every isinstance() in the passes
 class Node:
     """Immutable. One whose inputs are all constant is constant too, and is worked out only on demand."""
 
-    __slots__ = ("_key", "_key_size", "dtype", "inputs", "is_constant", "op", "origin", "shape", "varies")
+    __slots__ = (
+        "_key",
+        "_key_size",
+        "dtype",
+        "inputs",
+        "is_constant",
+        "is_data",
+        "op",
+        "origin",
+        "shape",
+        "varies",
+    )
 
     def __init__(
         self, op: Operator, inputs: tuple["Node", ...], shape: Shape, dtype: DType, origin: tuple[str, ...]
@@ -71,9 +83,11 @@ class Node:
         self.shape = shape
         self.dtype = dtype
         self.origin = origin  # the nodes of the model file that this one stands for
-        self.is_constant: bool = type(op) is not Input
+        self.is_constant: bool = op.folds
+        self.is_data: bool = type(op) is Input  # whether it depends on the elements of an input
         for node in inputs:
             self.is_constant &= node.is_constant
+            self.is_data |= node.is_data
         # Whether it is a constant only for one input shape.
         self.varies: bool = self.is_constant and (any(x.varies for x in inputs) or holds_sizes(op))
         self._key: Hashable = None
@@ -108,6 +122,7 @@ class Node:
         """Equal for constants that are derived in the same way from the same arrays.
 
         A long derivation goes by identity instead, as hashing it could take exponential time.
+        Like `value`, it pins sizes.
         """
         if self._key is None:
             for node in topological_order([self]):
@@ -118,7 +133,8 @@ class Node:
                     elif size > _LARGEST_KEY:
                         node._key = object()
                     else:
-                        node._key_size, node._key = size, (node.op, *[source._key for source in node.inputs])
+                        op = concrete(node.op) if node.varies else node.op
+                        node._key_size, node._key = size, (op, *[source._key for source in node.inputs])
         return self._key
 
     def fact(self, function: Callable[[Array], Fact]) -> Fact:
@@ -133,6 +149,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Input(Operator):
+    folds: ClassVar[bool] = False
+
     name: str
     extents: Shape
     element: DType = FLOAT

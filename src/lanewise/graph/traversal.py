@@ -13,5 +13,5 @@ def count_readers(graph: Graph, order: Sequence[Node]) -> Readers:
 
 
 def computed_nodes(graph: Graph) -> list[Node]:
-    """The nodes that depend on an input, in the order in which they run."""
+    """The nodes that are neither constants nor inputs, in the order in which they run."""
     return [node for node in topological_order(graph.outputs, skip_constants=True) if node.inputs]

@@ -1,4 +1,4 @@
-"""Nearest and bilinear resizing, at coordinates that were worked out while planning."""
+"""Nearest and bilinear resizing, by tables of coordinates."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from typing import Generic, NamedTuple
 from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.expression import Expression
 from lanewise.graph.node import FLOAT, INT32
+from lanewise.graph.operators.spatial import Resample
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output
 from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
 from lanewise.kernels.support.tiles import Spot, Tiling, spots
 
-_ENTRY = 3  # 32-bit values: the pixels on either side, then the share of the second as a float
-_SHARE = 2
+_ENTRY, _SHARE = Resample.ENTRY, 2  # in 32-bit values
 _TILE = 4  # pixels that share the look-up of their rows
 _STRIP = 448  # columns; two rows of floats and the rest of the stack frame stay within a page
 PLANE_AXES = 3  # images, blocks of channels, and channels

@@ -64,7 +64,7 @@ def refuse_denormal_numbers(nodes: Sequence[Node], target: Target) -> None:
 
 def _magnifies(expression: Expression, arguments: Sequence[Node], functions: frozenset[str]) -> bool:
     return not functions.isdisjoint(_functions(expression)) or any(
-        not arguments[position].is_constant for position in _in_divisors(expression)
+        arguments[position].is_data for position in _in_divisors(expression)
     )
 
 
@@ -82,7 +82,7 @@ def _in_divisors(expression: Expression) -> frozenset[int]:
 
 def _may_bring_denormals(epilogue: Expression, operands: Sequence[Node]) -> bool:
     """What magnifies them may lie beyond this graph: in a later part, or with the caller."""
-    is_unknown = any(x.varies or (_is_number(x) and not x.is_constant) for x in operands)
+    is_unknown = any(_is_number(x) and not x.is_constant for x in operands)
     return is_unknown or "exp" in _functions(epilogue) or _has_denormal_constant(epilogue, operands)
 
 

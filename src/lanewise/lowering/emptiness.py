@@ -9,11 +9,12 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Movement
 from lanewise.graph.operators.ranking import Choice
+from lanewise.graph.operators.tables import Computed
 from lanewise.shapes.sizes import Shape, surely_equal
 
 
 def is_empty(node: Node) -> bool:
-    only_sweeps = isinstance(node.op, Map | Movement | Take | Choice)
+    only_sweeps = isinstance(node.op, Map | Movement | Take | Choice | Computed)
     return nothing_to_copy(node.shape) if only_sweeps else 0 in node.shape
 
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import partial
 
-from lanewise.graph.node import Array, Node, constant
+import numpy as np
+
+from lanewise.graph.node import Array, Node, Operator, constant
 from lanewise.graph.operators.movement import Reshape
-from lanewise.graph.operators.tables import Tabulated, in_blocks
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.lowering.pieces import in_pieces
@@ -19,10 +21,7 @@ def _constant(key: Hashable, size: int, fill: Callable[[Array], None]) -> Buffer
 
 
 def _elements(node: Node) -> Buffer:
-    size = math.prod(node.shape) * node.dtype.itemsize
-    if node.varies:
-        return Buffer("constant", size, key=node, fill=partial(_copy, node), source=node)
-    return _constant(node.key(), size, partial(_copy, node))
+    return _constant(node.key(), math.prod(node.shape) * node.dtype.itemsize, partial(_copy, node))
 
 
 def _copy(node: Node, packed: Array) -> None:
@@ -32,13 +31,27 @@ def _copy(node: Node, packed: Array) -> None:
         free = free[piece.size :]
 
 
-def table_address(table: Node) -> Address[int]:
-    """Of indices or coordinates."""
-    if table.varies:
-        return Address(_elements(table), 0)
-    array = table.value()
-    key = array.dtype, array.tobytes()
-    return Address(_constant(key, array.nbytes, partial(_copy, constant(array))), 0)
+def table_address(indices: Array) -> Address[int]:
+    return Address(_elements(constant(indices)), 0)
+
+
+@dataclass(frozen=True)
+class _InBlocks(Operator):
+    """The axis padded and cut into blocks, whose lanes become the last axis."""
+
+    axis: int
+    block: int
+
+    def shape(self, *inputs: Node) -> Shape:
+        shape, axis = inputs[0].shape, self.axis
+        return *shape[:axis], ceil_div(shape[axis], self.block), *shape[axis + 1 :], self.block
+
+    def evaluate(self, *inputs: Array) -> Array:
+        array, axis = inputs[0], self.axis
+        if spare := -array.shape[axis] % self.block:
+            array = np.pad(array, [(0, spare * (i == axis)) for i in range(array.ndim)])
+        split = (*array.shape[:axis], array.shape[axis] // self.block, self.block, *array.shape[axis + 1 :])
+        return np.moveaxis(array.reshape(split), axis + 1, -1)
 
 
 def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: bool = False) -> View:
@@ -49,11 +62,9 @@ def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: 
     shape: Shape = (1,) * (rank - node.rank) + node.shape
     if blocked is None or (shape[blocked] == 1 and not padded):
         return View(_elements(node), shape, dense_strides(shape), node.dtype)
-    outer = (*shape[:blocked], ceil_div(shape[blocked], block), *shape[blocked + 1 :])
-    buffer = _elements(
-        Tabulated(in_blocks, (blocked, block), (*outer, block), node.dtype)(Reshape(shape)(node))
-    )
-    return View(buffer, shape, dense_strides((*outer, block))[:-1], node.dtype, 0, blocked, block, True)
+    blocks = _InBlocks(blocked, block)(Reshape(shape)(node))
+    strides = dense_strides(blocks.shape)[:-1]
+    return View(_elements(blocks), shape, strides, node.dtype, 0, blocked, block, True)
 
 
 def per_channel(values: Node, lanes: int) -> WeightsArgument[int]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from lanewise.graph.node import FLOAT, Array, DType, Node
+from lanewise.graph.node import FLOAT, Array, DType
 from lanewise.kernels.arguments import Address
 from lanewise.shapes.sizes import (
     Shape,
@@ -29,7 +29,6 @@ class Buffer:
     position: int = 0
     key: Hashable = None  # a constant's identity, by which plans share it; a fault's text
     fill: Callable[[Array], None] | None = None  # writes a constant into `size` bytes
-    source: Node | None = None  # of a constant that depends on the dimensions
 
 
 class View(NamedTuple):

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.executable.model import CompiledPlan, Template
-from lanewise.executable.table import ALIGNMENT, StepInfo
-from lanewise.graph.node import Array
-from lanewise.runtime.memory import address_of
+from lanewise.executable.table import StepInfo
 from lanewise.shapes.tape import filled_in
 
 
@@ -31,16 +29,12 @@ def plan_from(template: Template, dimensions: Sequence[int]) -> CompiledPlan | N
     numbers, blank = template.tape.run(dimensions), template.blank
     if numbers is None:
         return None
-    table, constants = blank.table.copy(), list(blank.constants)
+    table = blank.table.copy()
     places, slots = template.gaps
     table[places] = np.array(numbers[: slots.max(initial=-1) + 1], np.int64)[slots]
-    if template.recipe:
-        for position, array in zip(template.varying, template.recipe.run(numbers), strict=True):
-            constants[position] = _aligned_bytes(array)
     return replace(
         blank,
         table=table,
-        constants=tuple(constants),
         inputs=filled_in(blank.inputs, numbers),
         outputs=filled_in(blank.outputs, numbers),
         arena_bytes=filled_in(blank.arena_bytes, numbers),
@@ -48,11 +42,3 @@ def plan_from(template: Template, dimensions: Sequence[int]) -> CompiledPlan | N
         passes=filled_in(blank.passes, numbers),
         steps=_FilledSteps(blank.steps, numbers),
     )
-
-
-def _aligned_bytes(array: Array) -> Array:
-    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
-    start = -address_of(memory) % ALIGNMENT
-    memory = memory[start : start + array.nbytes]
-    memory.view(array.dtype).reshape(array.shape)[...] = array
-    return memory

@@ -244,6 +244,11 @@ def concrete(value: Holder) -> Holder:
     return substituted(value, Size, _plain)
 
 
+def identity(value: object) -> object:
+    """Equal for values that are equal at every size. Unlike the value itself, hashing it pins nothing."""
+    return substituted(value, Size, lambda size: size._name)
+
+
 def slot_of(size: int, recorder: Recorder) -> Slot:
     return recorder.slot(_position_in(recorder, size))
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
+from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.shapes.sizes import Shape
@@ -188,22 +188,28 @@ class Pool(Sliding):
 
 @dataclass(frozen=True)
 class Resample(Operator):
-    """Inputs: image, then the source coordinate of each output row and of each output column.
+    """Inputs: image, then a table for the output's rows and one for its columns.
 
-    Coordinates are constants within the image, and whole numbers unless `linear`. An image of narrow
-    integers stays so, unless it is interpolated.
+    Each entry is three int32: the pixels on either side, which must be within the image, then the bits of the
+    second one's share as a float32. Only the first is read unless `linear`. An image of narrow integers stays
+    so, unless it is interpolated.
     """
 
-    size: tuple[int, int]
+    ENTRY: ClassVar[int] = 3
+
     linear: bool
 
     def shape(self, *inputs: Node) -> Shape:
-        x, *axes = inputs
+        x, rows, columns = inputs
         _check_image(x, PIXEL_TYPES)
-        for axis, count in zip(axes, self.size, strict=True):
-            if axis.shape != (count,) or not count or not axis.is_constant:
-                raise ModelError(f"cannot resize {x.shape[2:]} to {self.size} at the given coordinates")
-        return *x.shape[:2], *self.size
+        for table in (rows, columns):
+            if (
+                table.is_data
+                or (table.dtype, table.shape[1:]) != (INT32, (self.ENTRY,))
+                or not table.shape[0]
+            ):
+                raise ModelError(f"cannot resize {x.shape[2:]} by the table {table}")
+        return *x.shape[:2], rows.shape[0], columns.shape[0]
 
     def dtype(self, *inputs: Node) -> DType:
         return FLOAT if self.linear else inputs[0].dtype
@@ -211,11 +217,11 @@ class Resample(Operator):
     def evaluate(self, *inputs: Array) -> Array:
         x, rows, columns = inputs
         x = x.astype(FLOAT) if self.linear else x
-        for axis, places in ((3, columns), (2, rows)):
-            low = np.take(x, places.astype(np.intp), axis)
+        for axis, table in ((3, columns), (2, rows)):
+            low = np.take(x, table[:, 0], axis)
             if self.linear:
-                share = (places % 1).reshape(-1, *[1] * (3 - axis))
-                high = np.take(x, np.ceil(places).astype(np.intp), axis)
+                share = table[:, 2].view(FLOAT).reshape(-1, *[1] * (3 - axis))
+                high = np.take(x, table[:, 1], axis)
                 with np.errstate(all="ignore"):
                     blend = low + (high - low) * share
                     low = np.where(np.isnan(blend), low + high, blend)

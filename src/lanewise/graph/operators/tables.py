@@ -1,13 +1,32 @@
-"""Constants that depend on the dimensions. A template works them out again for each new shape."""
+"""Tensors that follow from the dimensions alone: shapes, ramps, and the tables of resizing and pooling.
 
+They are constants to importers and passes. Where one `varies`, `compiler/tables.py` has each call compute it.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from lanewise.graph.node import Array, DType, Node, Operator, constant
+from lanewise.graph.expression import PRIMITIVES, Expression, X, Y, Z, argument, call, in_type
+from lanewise.graph.limits import MOST_AXES
+from lanewise.graph.node import FLOAT, INT32, INT64, Array, DType, Node, Operator, constant
+from lanewise.graph.operators.arithmetic import Map
 from lanewise.shapes.sizes import Shape, holds_sizes, unfixed
+
+ROW, COLUMN = argument(0), argument(1)  # in the formula of a table
+_EXACT_STEP = 1 << 24  # a ramp of integers that starts and steps by less is exact in float64
+
+# What the formula of a table may use.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: PRIMITIVES[name] for name in ("add", "sub", "mul", "div", "neg", "abs", "max", "min", "floor")},
+    **{name: PRIMITIVES[name] for name in ("less", "equal", "where")},
+    "float32": lambda x: np.asarray(x).astype(FLOAT).astype(float),  # the nearest one
+    "float32_bits": lambda x: np.asarray(x).astype(FLOAT).view(INT32).astype(float),
+    "total": lambda x: np.cumsum(x, axis=1)[:, -1:],  # of the row, added in order
+}
 
 
 @dataclass(frozen=True)
@@ -30,12 +49,21 @@ class SizeTensor(Operator):
 
 @dataclass(frozen=True)
 class Tabulated(Operator):
-    """`function` of the inputs' arrays and then `arguments`. The cache stores the function by its name."""
+    """A matrix of so many `columns`, reshaped to `extents`, whose elements follow from a formula.
 
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
+    Its arguments are ROW, COLUMN and then the `numbers`. It is computed in float64 with nothing fused, so
+    NumPy and the kernel agree in every bit. A table of integers must get whole numbers below 2**51 from it.
+    """
+
+    formula: Expression
+    numbers: tuple[float, ...]
     extents: Shape
     element: DType
+    columns: int = 1
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.extents) // self.columns
 
     def shape(self, *inputs: Node) -> Shape:
         return self.extents
@@ -44,8 +72,63 @@ class Tabulated(Operator):
         return self.element
 
     def evaluate(self, *inputs: Array) -> Array:
+        places = np.indices((self.rows, self.columns), float, sparse=True)
+        arguments = [*places, *map(np.float64, self.numbers)]
+
+        def compute(term: Expression, operands: list[Any]) -> Any:
+            if term.function == "argument":
+                return arguments[int(term.number)]
+            return _FUNCTIONS[term.function](*operands) if operands else term.number
+
+        table = np.empty((self.rows, self.columns), self.element)
         with np.errstate(all="ignore"):
-            return np.asarray(self.function(*inputs, *self.arguments), self.element).reshape(self.extents)
+            table[...] = self.formula.fold(compute)
+        return table.reshape(self.extents)
+
+
+@dataclass(frozen=True)
+class Computed(Operator):
+    """A constant as a tensor of the call, so that the operators on it become steps and do not fold."""
+
+    folds: ClassVar[bool] = False
+
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[0].shape
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0]
+
+
+def is_table(x: Node) -> bool:
+    """Whether a kernel makes it from words of the plan."""
+    return x.varies and isinstance(x.op, SizeTensor | Tabulated)
+
+
+def parameters(count: int) -> list[Expression]:
+    """What stands for each of a table's numbers in its formula."""
+    return [argument(2 + position) for position in range(count)]
+
+
+def float32(x: Expression) -> Expression:
+    """Applied to a sum, product or quotient of float32 numbers, it gives what float32 arithmetic does."""
+    return call("float32", x)
+
+
+def floor(x: Expression) -> Expression:
+    return call("floor", x)
+
+
+def ceil(x: Expression) -> Expression:
+    return -floor(-x)
+
+
+def ramp(first: float, step: float, extents: Shape, dtype: DType) -> Node:
+    """Evenly spaced numbers, in C order."""
+    if dtype.kind in "iu" and not all(-_EXACT_STEP < number < _EXACT_STEP for number in (first, step)):
+        operands = [tensor_of([number], (), INT64) for number in (first, step)]
+        return Map(in_type(X + Y * Z, INT64), dtype)(*operands, ramp(0, 1, extents, INT64))
+    start, stride = parameters(2)
+    return Tabulated(start + ROW * stride, (first, step), extents, dtype)()
 
 
 def folded(node: Node) -> Node:
@@ -70,16 +153,8 @@ def elements_of(x: Node) -> tuple[Any, ...]:
     return tuple(map(unfixed, elements) if x.varies and x.dtype != bool else elements)
 
 
-def ramp(first: float, step: float, count: int) -> Array:
-    return first + np.arange(count) * step
-
-
-def in_blocks(array: Array, axis: int, block: int) -> Array:
-    """The axis padded and cut into blocks, whose lanes become the last axis."""
-    if spare := -array.shape[axis] % block:
-        zeros = np.zeros(
-            [spare if i == axis else extent for i, extent in enumerate(array.shape)], array.dtype
-        )
-        array = np.concatenate([array, zeros], axis)
-    split = array.reshape(*array.shape[:axis], array.shape[axis] // block, block, *array.shape[axis + 1 :])
-    return np.moveaxis(split, axis + 1, -1)
+def unfixed_constant(x: Node) -> Node:
+    """For what NumPy made of pinned sizes. It must not shape kernels, or each size would need new code."""
+    if x.dtype.kind not in "iuf" or math.prod(x.shape) > MOST_AXES:
+        return x
+    return tensor_of([unfixed(number) for number in elements_of(x)], x.shape, x.dtype)

@@ -13,8 +13,8 @@ from lanewise.graph.node import FLOAT, INT32, INT64, Array, DType, Node, Operato
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, ReduceKind
 from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Broadcast, Reshape, Transpose, broadcast_shapes
-from lanewise.graph.operators.tables import Tabulated, folded, size_constant
-from lanewise.importers.dtypes import BOOL, EXACT, FLOAT16, NARROW, NATIVE, NUMBERS
+from lanewise.graph.operators.tables import size_constant, unfixed_constant
+from lanewise.importers.dtypes import BOOL, EXACT, FLOAT16, INTEGERS, NARROW, NATIVE, NUMBERS
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Limit, Operands, type_of
 from lanewise.shapes.sizes import larger
@@ -69,11 +69,13 @@ def scalar(x: Node) -> float | None:
 
 
 def _fold_elementwise(function: Callable[..., Array], *inputs: Node) -> Node:
-    """An elementwise NumPy function of constants, for exact integer arithmetic."""
+    """An elementwise NumPy function of constants, in their own type. It pins any sizes behind them."""
     shape = broadcast_shapes(*[x.shape for x in inputs])
     if math.prod(shape) > LARGEST_FOLD:
         raise ModelError(f"an integer constant of shape {shape} is too large to work out")
-    return folded(Tabulated(function, (), shape, inputs[0].dtype)(*inputs))
+    with np.errstate(all="ignore"):
+        result = constant(function(*[x.value() for x in inputs]), inputs[0].dtype)
+    return Reshape(shape)(unfixed_constant(result)) if any(x.varies for x in inputs) else result
 
 
 def positive_part(x: Array) -> Array:
@@ -83,11 +85,13 @@ def positive_part(x: Array) -> Array:
 def arithmetic(formula: Expression, function: Callable[..., Array], *inputs: Node) -> Node:
     """In the inputs' own type. `function` is the formula in NumPy, for constants that are not float32."""
     check_same_type(*inputs)
-    if inputs[0].dtype != FLOAT and all(x.is_constant for x in inputs):
-        return _fold_elementwise(function, *inputs)
-    if inputs[0].dtype != FLOAT and formula.function in ("div", "floor_div", "mod", "fmod"):
+    dtype = inputs[0].dtype
+    if dtype != FLOAT and all(x.is_constant for x in inputs):
+        if dtype not in INTEGERS or not any(x.varies for x in inputs):
+            return _fold_elementwise(function, *inputs)
+    elif dtype != FLOAT and formula.function in ("div", "floor_div", "mod", "fmod"):
         inputs = inputs[0], _divisor(inputs[1])
-    return Map(in_type(formula, inputs[0].dtype), inputs[0].dtype)(*inputs)
+    return Map(in_type(formula, dtype), dtype)(*inputs)
 
 
 def extreme(kind: Literal["max", "min"], a: Node, b: Node) -> Node:
@@ -131,11 +135,9 @@ def average(x: Node, axes: tuple[int, ...]) -> Node:
 
 
 def _exactly(formula: Expression, result: DType, *inputs: Node) -> Node:
-    """For a formula that only compares and picks. Constants fold in their own type as it stands."""
+    """For a formula that only compares and picks."""
     wide = [x.dtype for x in inputs if x.dtype not in EXACT and x.dtype.kind == "i"]
-    if wide and not all(x.is_constant for x in inputs):
-        formula = in_type(formula, max(wide))
-    return Map(formula, result)(*inputs)
+    return Map(in_type(formula, max(wide)) if wide else formula, result)(*inputs)
 
 
 def compare(comparison: str, a: Node, b: Node) -> Node:

@@ -8,12 +8,12 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import filled
-from lanewise.graph.coordinates import Coordinates, Filter, ResizeAxis, Rounding, filter_table, source_places
-from lanewise.graph.node import FLOAT, INT32, Node, constant
+from lanewise.graph.coordinates import Coordinates, Filter, ResizeAxis, Rounding, coordinate_table
+from lanewise.graph.node import INT32, Node, constant
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Resample
-from lanewise.graph.operators.tables import Tabulated, folded
+from lanewise.graph.operators.tables import folded
 from lanewise.importers.compositions.shaping import check_table
 from lanewise.shapes.sizes import fixed
 
@@ -22,7 +22,7 @@ _FEW = 4  # elements, which would leave most of a vector empty
 
 
 def _check(axis: ResizeAxis) -> None:
-    if axis.size < 1 or not axis.scale > 0:
+    if axis.size < 1 or not axis.scale > 0 or axis.extent > np.iinfo(INT32).max:
         raise ModelError(f"cannot resize {axis.extent} pixels to {axis.size}")
     check_table(axis.size)
 
@@ -49,14 +49,12 @@ class Resizing:
         return x
 
     def image(self, x: Node, rows: ResizeAxis, columns: ResizeAxis) -> Node:
-        resample = Resample((rows.size, columns.size), linear=self.rounding is None)
-        return resample(x, self._places(rows), self._places(columns))
+        return Resample(linear=self.rounding is None)(x, self._table(rows), self._table(columns))
 
-    def _places(self, axis: ResizeAxis) -> Node:
+    def _table(self, axis: ResizeAxis) -> Node:
         _check(axis)
-        return folded(
-            Tabulated(source_places, (axis, self.coordinates, self.rounding), (axis.size,), FLOAT)()
-        )
+        places = self.rounding(self.coordinates) if self.rounding else self.coordinates
+        return folded(coordinate_table(axis, places))
 
 
 def filtered(x: Node, position: int, axis: ResizeAxis, filter: Filter, coordinates: Coordinates) -> Node:
@@ -65,10 +63,7 @@ def filtered(x: Node, position: int, axis: ResizeAxis, filter: Filter, coordinat
     check_table(filter.taps(axis) * axis.size)
     before, after = x.shape[:position], x.shape[position + 1 :]
     outer, inner, shape = math.prod(before), math.prod(after), (1, filter.taps(axis), axis.size, 1)
-    rows = [
-        folded(Tabulated(filter_table, (filter, axis, coordinates, part), shape, dtype)())
-        for part, dtype in enumerate((INT32, FLOAT))
-    ]
+    rows = [folded(Reshape(shape)(Transpose((1, 0))(table))) for table in filter.tables(axis, coordinates)]
     ones = filled((1, 1, 1, 1), 1)
     if fixed(inner) is not None and inner <= _FEW:
         columns = constant(np.arange(inner).reshape(1, 1, 1, inner), INT32)

@@ -8,7 +8,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT64, Node, constant
 from lanewise.graph.operators.arithmetic import RunningSum
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
-from lanewise.graph.operators.tables import Tabulated, elements_of, folded, ramp
+from lanewise.graph.operators.tables import elements_of, folded, ramp
 from lanewise.importers.compositions.decompositions import cast, where
 from lanewise.importers.dtypes import NARROW
 from lanewise.shapes.sizes import (
@@ -272,7 +272,7 @@ def running_sum(x: Node, axis: int, exclusive: bool, reverse: bool) -> Node:
 def counting(count: int, axes_after: int = 0) -> Node:
     """0, 1, 2 and so on, along an axis that so many others follow."""
     check_table(count)
-    return Tabulated(ramp, (0, 1, count), (count, *[1] * axes_after), INT64)()
+    return ramp(0, 1, (count, *[1] * axes_after), INT64)
 
 
 def arithmetic_range(start: Node, limit: Node, delta: Node) -> Node:
@@ -282,4 +282,4 @@ def arithmetic_range(start: Node, limit: Node, delta: Node) -> Node:
     count = -((first - end) // step) if start.dtype.kind in "iu" else math.ceil((end - first) / step)
     count = max(count, 0)
     check_table(count)
-    return folded(Tabulated(ramp, (first, step, count), (count,), start.dtype)())
+    return folded(ramp(first, step, (count,), start.dtype))

@@ -8,7 +8,7 @@ from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Pad, Reshape, Transpose
 from lanewise.graph.operators.rowwise import Softmax
-from lanewise.graph.operators.tables import Tabulated, folded, ramp
+from lanewise.graph.operators.tables import folded, ramp
 from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, matrix_product, swap_last
 from lanewise.importers.dtypes import BOOL, FLOATS
 from lanewise.importers.rules.operation import Operation
@@ -108,8 +108,8 @@ def _bias(op: Operation, mask: Node | None, queries: int, keys: int, past: int) 
         ahead = 0
     if behind == ahead == -1:
         return bias
-    query_places = folded(Tabulated(ramp, (past, 1, queries), (queries, 1), FLOAT)())
-    key_places = folded(Tabulated(ramp, (0, 1, keys), (keys,), FLOAT)())
+    query_places = folded(ramp(past, 1, (queries, 1), FLOAT))
+    key_places = folded(ramp(0, 1, (keys,), FLOAT))
     near_behind = call("less_equal", X - Y, behind if behind >= 0 else math.inf)
     near_ahead = call("less_equal", Y - X, ahead if ahead >= 0 else math.inf)
     window = Map(call("where", near_behind, call("where", near_ahead, 0, -math.inf), -math.inf))(

@@ -12,6 +12,7 @@ from lanewise.graph.coordinates import Coordinates, Filter, ResizeAxis, Rounding
 from lanewise.graph.expression import X, call
 from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.tables import ceil, floor
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.compositions.resizing import Resizing, filtered
 from lanewise.importers.compositions.shaping import axes_of, integers, numbers
@@ -22,18 +23,18 @@ from lanewise.shapes.sizes import larger, smaller, to_float32
 
 RULES = Rules()
 _COORDINATES: dict[str, Coordinates] = {
-    "half_pixel": coordinates.half_pixel,
-    "half_pixel_symmetric": coordinates.half_pixel_symmetric,
-    "pytorch_half_pixel": coordinates.pytorch_half_pixel,
-    "align_corners": coordinates.align_corners,
-    "asymmetric": coordinates.asymmetric,
-    "tf_half_pixel_for_nn": coordinates.tf_half_pixel_for_nn,
+    "half_pixel": coordinates.HALF_PIXEL,
+    "half_pixel_symmetric": coordinates.HALF_PIXEL_SYMMETRIC,
+    "pytorch_half_pixel": coordinates.PYTORCH_HALF_PIXEL,
+    "align_corners": coordinates.ALIGN_CORNERS,
+    "asymmetric": coordinates.ASYMMETRIC,
+    "tf_half_pixel_for_nn": coordinates.TF_HALF_PIXEL_FOR_NN,
 }
 _ROUNDINGS: dict[str, Rounding] = {
     "round_prefer_floor": coordinates.round_prefer_floor,
     "round_prefer_ceil": coordinates.round_prefer_ceil,
-    "floor": np.floor,
-    "ceil": np.ceil,
+    "floor": floor,
+    "ceil": ceil,
 }
 
 
@@ -105,12 +106,11 @@ def resize(
     As in ONNX Runtime, linear interpolation of integers is cut towards zero.
     """
     mode = op.choice("mode", "nearest", "linear", "bilinear", "cubic")
-    convention: Coordinates
     if op.version < 11 or op.kind == "Upsample":
         axes = _stretchings(op, x, second or constant(op.array("scales")), None)
         if mode == "nearest":
-            return Resizing(coordinates.old_nearest, np.floor)(x, axes)
-        convention = coordinates.asymmetric
+            return Resizing(coordinates.OLD_NEAREST, floor)(x, axes)
+        convention = coordinates.ASYMMETRIC
     else:
         axes = _stretchings(op, x, scales, sizes)
         convention = _COORDINATES[op.choice("coordinate_transformation_mode", *_COORDINATES)]
@@ -119,5 +119,5 @@ def resize(
     if mode == "cubic" or op.integer("antialias", 0):
         return _filtered(op, x, axes, convention)
     if x.dtype.itemsize == 1 and x.rank == 4 and axes[1].changes:
-        convention = coordinates.FixedPointCoordinates(convention)
+        convention = coordinates.in_fixed_point(convention)
     return cast(Resizing(convention, None)(x, axes), x.dtype)

@@ -14,7 +14,7 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv
-from lanewise.graph.operators.tables import Tabulated, folded, ramp, tensor_of
+from lanewise.graph.operators.tables import folded, ramp, tensor_of
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, cast
 from lanewise.importers.compositions.shaping import check_table
@@ -52,7 +52,7 @@ def _extent(extent: int) -> Node:
 def _counting(count: int, axis: int, first: float = 0, step: float = 1, rank: int = 4) -> Node:
     check_table(count)
     shape = tuple([count if other == axis else 1 for other in range(rank)])
-    return folded(Tabulated(ramp, (first, step, count), shape, FLOAT)())
+    return folded(ramp(first, step, shape, FLOAT))
 
 
 def _within(x: Expression, low: float, high: Expression, inside: Expression, outside: float) -> Expression:

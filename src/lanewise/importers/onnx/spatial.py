@@ -11,7 +11,7 @@ from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
-from lanewise.graph.operators.tables import Tabulated, ramp, tensor_of
+from lanewise.graph.operators.tables import ramp, tensor_of
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers.compositions import indexing, volumes
 from lanewise.importers.compositions.decompositions import cast
@@ -183,7 +183,7 @@ def _flat_indices(op: Operation, x: Node, peaks: Node, slides: Sequence[WindowAx
         zip([WindowAxis(), WindowAxis(), *slides], peaks.shape, strides, strict=True)
     ):
         shape = (count, *[1] * (x.rank - 1 - axis))
-        starts = Tabulated(ramp, (-slide.before * stride, slide.stride * stride, count), shape, INT64)()
+        starts = ramp(-slide.before * stride, slide.stride * stride, shape, INT64)
         indices = _ADD_INDICES(indices, starts)
     return indices
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.expression import Expression, truncated_quotient
+from lanewise.graph.expression import INTEGER_PRIMITIVES, Expression
 from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Pad
-from lanewise.graph.operators.tables import SizeTensor, Tabulated, elements_of, tensor_of
+from lanewise.graph.operators.tables import SizeTensor, elements_of, tensor_of
 from lanewise.shapes.sizes import concrete, is_size, larger, smaller, to_float32, unfixed
 
 
@@ -20,7 +20,7 @@ def _truncated_quotient(a: int, b: int) -> int:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
-# What each primitive, and each NumPy function on integers, is for one element.
+# What each primitive is for one element.
 _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -44,18 +44,11 @@ _TOTALS: dict[str, Callable[..., Any]] = {
     "max": larger,
     "min": smaller,
 }
-_ON_INTEGERS: dict[Callable[..., Any], Callable[..., Any]] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.negative: operator.neg,
-    np.abs: abs,
-    np.maximum: larger,
-    np.minimum: smaller,
-    np.floor_divide: operator.floordiv,
-    np.mod: operator.mod,
-    np.fmod: lambda a, b: a - _truncated_quotient(a, b) * b,
-    truncated_quotient: _truncated_quotient,
+_ON_INTEGERS = _PRIMITIVES | {
+    "div": _truncated_quotient,
+    "floor_div": operator.floordiv,
+    "mod": operator.mod,
+    "fmod": lambda a, b: a - _truncated_quotient(a, b) * b,
 }
 
 
@@ -76,7 +69,7 @@ def _elements(node: Node) -> Array:
         total = reduce(_TOTALS[op.kind], inputs[0].tolist()) if op.axes and inputs[0].size else -1
         if 0 <= total <= np.iinfo(node.dtype).max:
             return _objects([total], node)
-    if isinstance(op, Map) or (isinstance(op, Tabulated) and op.function in _ON_INTEGERS):
+    if isinstance(op, Map):
         operands = [np.broadcast_to(array, node.shape).ravel().tolist() for array in inputs]
         return _objects([_element(node, numbers) for numbers in zip(*operands, strict=True)], node)
     return _objects(elements_of(node), node)
@@ -92,8 +85,7 @@ def _element(node: Node, numbers: tuple[Any, ...]) -> Any:
     if varies and (found := _by_formula(node, numbers)) is not None:
         return found
     arrays = [np.array(number, x.dtype) for number, x in zip(concrete(numbers), node.inputs, strict=True)]
-    op = Tabulated(node.op.function, (), (), node.dtype) if isinstance(node.op, Tabulated) else node.op
-    number = op.evaluate(*arrays).item()
+    number = node.op.evaluate(*arrays).item()
     return unfixed(number) if varies and node.dtype != bool else number
 
 
@@ -103,28 +95,38 @@ def _by_formula(node: Node, numbers: tuple[Any, ...]) -> Any:
         return None
     if not all(is_size(number) or math.isfinite(number) for number in numbers):
         return None
+    assert isinstance(node.op, Map)
+    expression = node.op.expression
+    in_float32 = node.dtype == FLOAT and not expression.has_integers
+    if not all(_formula(term) for term in expression.terms() if term.operands):
+        return None
     try:
-        if isinstance(node.op, Tabulated):
-            return _cast(_ON_INTEGERS[node.op.function](*numbers), node.dtype)
-        assert isinstance(node.op, Map)
-        if not all(term.function in _PRIMITIVES for term in node.op.expression.terms() if term.operands):
-            return None
-        return _cast(node.op.expression.fold(partial(_term, numbers, node.dtype == FLOAT)), node.dtype)
-    except ZeroDivisionError:
+        return _cast(expression.fold(partial(_term, numbers, in_float32)), node.dtype)
+    except (ZeroDivisionError, OverflowError):
         return None
 
 
+def _formula(term: Expression) -> Callable[..., Any] | None:
+    if term.function in INTEGER_PRIMITIVES:
+        return _ON_INTEGERS.get(INTEGER_PRIMITIVES[term.function][0])
+    return _PRIMITIVES.get(term.function)
+
+
 def _term(numbers: tuple[Any, ...], in_float32: bool, term: Expression, operands: list[Any]) -> Any:
-    if term.operands:
-        value = _PRIMITIVES[term.function](*operands)
+    if term.function in INTEGER_PRIMITIVES:
+        operands = [_cast(operand, INTEGER_PRIMITIVES[term.function][1]) for operand in operands]
+    if formula := _formula(term):
+        value = formula(*operands)
     else:
         value = numbers[int(term.number)] if term.function == "argument" else term.number
     return to_float32(value) if in_float32 else value
 
 
 def _cast(number: Any, dtype: DType) -> Any:
-    """None where NumPy would wrap around."""
+    """Raises OverflowError where NumPy would wrap around."""
     if dtype.kind not in "iu":
         return bool(number) if dtype.kind == "b" else number
     whole, limits = math.trunc(number), np.iinfo(dtype)
-    return whole if limits.min <= whole <= limits.max else None
+    if not limits.min <= whole <= limits.max:
+        raise OverflowError
+    return whole

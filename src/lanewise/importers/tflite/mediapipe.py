@@ -3,22 +3,21 @@
 import struct
 from dataclasses import replace
 
-import numpy as np
-
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph import coordinates
 from lanewise.graph.coordinates import ResizeAxis
 from lanewise.graph.expression import X, Y, Z, call
-from lanewise.graph.node import FLOAT, Array, Node, constant
+from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.spatial import Pool
-from lanewise.graph.operators.tables import Tabulated
+from lanewise.graph.operators.tables import COLUMN, ROW, Tabulated, floor, parameters
 from lanewise.importers.compositions.peaks import first_peaks
 from lanewise.importers.compositions.resizing import TO_NHWC, Resizing
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite import spatial
 from lanewise.importers.tflite.arithmetic import activated
+from lanewise.shapes.sizes import Shape
 
 RULES = Rules()
 _STRIDES = ("Padding", "StrideW", "StrideH")
@@ -56,8 +55,11 @@ def max_pool(op: Operation, x: Node) -> list[Node]:
     return [TO_NHWC(activated(op, peaks)), TO_NHWC(Map(X + _INDEX_FRACTION)(cells))]
 
 
-def _cells(height: int, width: int, rows: int, columns: int) -> Array:
-    return np.tile(np.arange(rows * columns).reshape(rows, columns), (height, width))
+def _cells(size: Shape, taps: Shape) -> Node:
+    """The number of each pixel within its window."""
+    rows, columns = parameters(2)
+    cell = (ROW - floor(ROW / rows) * rows) * columns + (COLUMN - floor(COLUMN / columns) * columns)
+    return Tabulated(cell, taps, (1, 1, *size), FLOAT, columns=size[1])()
 
 
 @RULES.add("CUSTOM 'MaxUnpooling2D'")
@@ -71,7 +73,7 @@ def max_unpool(op: Operation, x: Node, indices: Node) -> Node:
         raise ModelError(f"values of shape {x.shape} cannot have indices of shape {indices.shape}")
     extents = spatial.image_of(x).shape[2:]
     axes = [ResizeAxis(extent, extent * count, count) for extent, count in zip(extents, taps, strict=True)]
-    resizing = Resizing(coordinates.tf_half_pixel_for_nn, np.floor)
+    resizing = Resizing(coordinates.TF_HALF_PIXEL_FOR_NN, floor)
     values, named = (resizing.image(spatial.image_of(tensor), *axes) for tensor in (x, indices))
-    cells = Tabulated(_cells, (*extents, *taps), (1, 1, *values.shape[2:]), FLOAT)()
+    cells = _cells(values.shape[2:], taps)
     return TO_NHWC(Map(call("where", call("equal", call("floor", Y), Z), X, 0))(values, named, cells))

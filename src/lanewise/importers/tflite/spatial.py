@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import average_pool
-from lanewise.graph.coordinates import ResizeAxis, TfliteCoordinates, round_half_up
+from lanewise.graph.coordinates import ResizeAxis, round_half_up, tflite_coordinates
 from lanewise.graph.expression import X, call
 from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
+from lanewise.graph.operators.tables import floor
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers.compositions import shaping, volumes
 from lanewise.importers.compositions.decompositions import SQUARE, cast
@@ -199,9 +198,9 @@ def resize(op: Operation, x: Node, size: Node) -> Node:
     if size.shape != (2,):
         raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
     image = image_of(x)
-    rounding = round_half_up if corners else np.floor
+    rounding = round_half_up if corners else floor
     is_signed = x.dtype.kind == "i" or op.attributes.get("signed codes", False)
-    coordinates = TfliteCoordinates(bool(corners), bool(centres), linear, fixed_point=linear and is_signed)
+    coordinates = tflite_coordinates(bool(corners), bool(centres), linear, fixed_point=linear and is_signed)
     resizing = Resizing(coordinates, None if linear else rounding)
     resized = resizing.image(image, *map(ResizeAxis.to, image.shape[2:], integers(size)))
     if resized.dtype != x.dtype:  # plain integers, whose halves round away from zero

@@ -16,6 +16,7 @@ from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.graph.operators.tables import Computed
 from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.layouts import (
     attention,
@@ -25,6 +26,7 @@ from lanewise.lowering.layouts import (
     matrices,
     recurrence,
     sampling,
+    tables,
     tensors,
 )
 from lanewise.lowering.layouts.site import NodeViews, Site
@@ -33,6 +35,7 @@ from lanewise.lowering.views import plain_view
 _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Attention: attention.attention,
     Broadcast: tensors.broadcast,
+    Computed: tables.computed,
     Concat: frames.frame,
     Conv: convolution.convolution,
     ConvTranspose: convolution.convolution,

@@ -24,16 +24,18 @@ def image(site: Site, op: object) -> NodeViews:
 def resample(site: Site, op: Resample) -> NodeViews:
     """Plane by plane if the image comes and goes as planes, or if it does either and has few channels."""
     node, input = site.node, site.view(site.node.inputs[0])
-    channels = fixed(node.shape[1])
+    channels, tables = fixed(node.shape[1]), tuple(map(site.view, node.inputs[1:3]))
+    assert all(table.is_in_c_order for table in tables)
     ends = [view is not None and not has_vectors(view, site.lanes) for view in (input, site.place)]
     if not (channels == 1 or all(ends) or (any(ends) and channels and channels <= FEW_CHANNELS)):
-        return image(site, op)
+        views = image(site, op)
+        return views._replace(inputs=(*views.inputs, *tables))
     output = plain_view(node.shape, node.dtype)
     if site.place and site.place.blocked is None:
         output = site.place
     operands = [site.view(x, output).broadcast(node.shape) for x in node.inputs[Fused.of(node).arity :]]
     input, *operands = (v if v.blocked in (None, 1) else site.plain(v) for v in (input, *operands))
-    return NodeViews(output, (input,), tuple(operands))
+    return NodeViews(output, (input, *tables), tuple(operands))
 
 
 def can_select(node: Node, blocked: int | None) -> bool:

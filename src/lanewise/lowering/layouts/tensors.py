@@ -18,10 +18,10 @@ from lanewise.shapes.sizes import fixed, same_shape
 
 def elementwise(site: Site, op: Map) -> NodeViews:
     node, first = site.node, site.node.inputs[0]
-    whole = [site.view(x) for x in node.inputs if same_shape(x.shape, node.shape) and not x.is_constant]
+    whole = [site.view(x) for x in node.inputs if same_shape(x.shape, node.shape) and x.is_data]
     output = site.output_like(max(whole, key=lambda view: view.blocked is not None, default=None))
     is_image = node.rank == 4 and output.blocked == 1 and fixed(node.shape[1]) is not None
-    leads = same_shape(first.shape, node.shape) and not first.is_constant
+    leads = same_shape(first.shape, node.shape) and first.is_data
     pixels = all(x.dtype in PIXEL_TYPES for x in (node, *node.inputs))
     if is_image and leads and pixels and all(has_vectors(view, site.lanes) for view in (output, *whole)):
         return NodeViews(output, (site.view(first),), site.operands(1, output), as_images=True)

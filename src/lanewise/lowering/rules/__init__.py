@@ -12,6 +12,7 @@ from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Attention, Normalise, NormaliseChannels, Softmax
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
+from lanewise.graph.operators.tables import Computed
 from lanewise.lowering.calls import KernelCall
 from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.rules import (
@@ -23,6 +24,7 @@ from lanewise.lowering.rules import (
     ranking,
     recurrence,
     sampling,
+    tables,
     tensors,
 )
 from lanewise.lowering.rules.stages import PlacedNode
@@ -30,6 +32,7 @@ from lanewise.lowering.rules.stages import PlacedNode
 # Operators that are not listed never need more than copies.
 _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     Attention: attention.attention,
+    Computed: tables.computed,
     Concat: tensors.concat,
     Conv: convolution.convolution,
     ConvTranspose: convolution.convolution,

@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lanewise.graph.coordinates import coordinate_table
-from lanewise.graph.node import FLOAT, INT32
+from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.fused import OverlapAdd, Pick, Select
 from lanewise.graph.operators.rowwise import NormaliseChannels
 from lanewise.graph.operators.spatial import Pool, Resample
-from lanewise.graph.operators.tables import Tabulated
 from lanewise.graph.window import POINTWISE, Window, WindowAxis
 from lanewise.kernels.channelwise import Depthwise, DepthwiseArguments, Pooling
 from lanewise.kernels.formats.format import Format
@@ -21,7 +19,6 @@ from lanewise.kernels.selection import OverlapAdding, Selection, SelectionArgume
 from lanewise.lowering.calls import KernelCall, Stage
 from lanewise.lowering.filters import Filters, panels
 from lanewise.lowering.images import image_argument, image_layout, layout_of
-from lanewise.lowering.packing import table_address
 from lanewise.lowering.rules import sweeps
 from lanewise.lowering.rules.stages import (
     Destination,
@@ -94,12 +91,8 @@ def _channelwise_spec(
 
 
 def resample(placed: PlacedNode, op: Resample) -> Iterator[KernelCall]:
-    (input,), destination, lanes = placed.views.inputs, placed.destination, placed.target.lanes
-    rows, columns = (
-        table_address(Tabulated(coordinate_table, (extent,), (*places.shape, 3), INT32)(places))
-        for places, extent in zip(placed.node.inputs[1:3], input.shape[2:], strict=True)
-    )
-    tables = ResamplingArguments(rows, columns)
+    (input, rows, columns), destination, lanes = placed.views.inputs, placed.destination, placed.target.lanes
+    tables = ResamplingArguments(rows.address, columns.address)
     if not placed.views.as_images:
         yield from sweeps.resample_planes(op.linear, input, destination, tables, lanes)
         return

@@ -101,7 +101,7 @@ def elementwise(
     # Dynamic axes merge at some sizes and not at others, which must not change the kernel.
     levels = len(output.shape) + len({(view.blocked, view.block) for view in views} - {(None, 1)})
     rank = max(LEAST_RANK, levels if holds_sizes(output.shape) else 0)
-    tables = (table_address(constant(np.array(lookup.indices, np.int32))),) if lookup else ()
+    tables = (table_address(np.array(lookup.indices, np.int32)),) if lookup else ()
     for addresses, axes in nests(views, 0, [lookup.axis] if lookup else ()):
         if axes and axes[-1].special:
             axes.append(axes.pop(-2) if len(axes) > 1 else no_loop)
