@@ -21,8 +21,8 @@ def three_layers(outlier=0):
 def test_each_command_takes_it(cli):
     three_layers()
     for command in ("inspect", "profile"):
-        assert "scale" in str(cli(command, "m.onnx", "--json", *FAST).json["steps"])
-        assert "scale" not in str(cli(command, "m.onnx", "--json").json["steps"])
+        assert "quantise" in str(cli(command, "m.onnx", "--json", *FAST).json["steps"])
+        assert "quantise" not in str(cli(command, "m.onnx", "--json").json["steps"])
     assert cli("bench", "m.onnx", "--rounds", 1, "--json", *FAST).json["precision"] == "fast"
     cli("run", "m.onnx", "x.npy", "-o", "float32.npy")
     cli("run", "m.onnx", "x.npy", "-o", "fast.npy", *FAST)

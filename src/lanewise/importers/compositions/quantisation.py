@@ -55,26 +55,26 @@ class QuantParams:
         """They are held as float32."""
         return Quantise(self.dtype, divides)(x, self.scale, cast(self.zero, FLOAT))
 
-    def values(self, codes: Node) -> Node:
-        dtype = _type_in_file(codes)
+    def values(self, quantised: Node) -> Node:
+        dtype = _type_in_file(quantised)
         if dtype.itemsize == 1 and self.zero.is_constant:
             zero, limits = self.zero.value(), np.iinfo(dtype)
             if np.any(zero < limits.min) or np.any(
                 zero > limits.max
             ):  # they are then too far from it for 9 bits
                 dtype = INT32
-        return Dequantise(dtype)(codes, self.scale, cast(self.zero, FLOAT))
+        return Dequantise(dtype)(quantised, self.scale, cast(self.zero, FLOAT))
 
 
-def _type_in_file(codes: Node) -> DType:
+def _type_in_file(quantised: Node) -> DType:
     """Quantised values may be held as float32. If their type cannot be traced, they are taken to be wide."""
-    while codes.dtype == FLOAT and (
-        codes.op.moves_data or isinstance(codes.op, Pool | Resample) or codes.op == _CAST
+    while quantised.dtype == FLOAT and (
+        quantised.op.moves_data or isinstance(quantised.op, Pool | Resample) or quantised.op == _CAST
     ):
-        codes = codes.inputs[0]
-    if isinstance(codes.op, Quantise):
-        return codes.op.file_type
-    return codes.dtype if codes.dtype.kind in "iu" else INT32
+        quantised = quantised.inputs[0]
+    if isinstance(quantised.op, Quantise):
+        return quantised.op.file_type
+    return quantised.dtype if quantised.dtype.kind in "iu" else INT32
 
 
 def fitted_to_range(x: Node, axes: tuple[int, ...], symmetric: bool = False) -> QuantParams:

@@ -20,7 +20,7 @@ from lanewise.importers.rules.registry import Operands, Rules, always, type_of
 RULES = Rules()
 _ZERO, _ONE = constant(0, UINT8), constant(1, FLOAT)
 _BYTES = frozenset({INT8, UINT8})
-_CODES = FLOATS | NARROW  # scales may be run-time data too
+_QUANTISED = FLOATS | NARROW  # scales may be run-time data too
 
 
 def _params(scale: Node, zero: Node | None, dtype: DType | None = None) -> QuantParams:
@@ -41,7 +41,7 @@ def _laid_over(op: Operation, x: Node, params: QuantParams) -> QuantParams:
     return params.in_blocks(axis, block, x.shape[axis])
 
 
-def _code_type(op: Operation, operands: Operands) -> list[DType]:
+def _file_type(op: Operation, operands: Operands) -> list[DType]:
     declared = op.integer("output_dtype", 0)
     return [type_of(operands, 2, element_type(declared) if declared else UINT8)]
 
@@ -49,19 +49,19 @@ def _code_type(op: Operation, operands: Operands) -> list[DType]:
 @RULES.add(
     "QuantizeLinear",
     "com.microsoft.QuantizeLinear",
-    types=_CODES,
-    results=_code_type,
-    limits={"results that are not 8- or 16-bit integers": lambda *facts: _code_type(*facts)[0] not in NARROW},
+    types=_QUANTISED,
+    results=_file_type,
+    limits={"results that are not 8- or 16-bit integers": lambda *facts: _file_type(*facts)[0] not in NARROW},
 )
 def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
-    params = _params(scale, zero, None if zero else _code_type(op, ())[0])
+    params = _params(scale, zero, None if zero else _file_type(op, ())[0])
     return _laid_over(op, x, params).codes(x, divides=True)
 
 
 @RULES.add(
     "DequantizeLinear",
     "com.microsoft.DequantizeLinear",
-    types=_CODES | {INT32},
+    types=_QUANTISED | {INT32},
     folds=True,
     results=always(FLOAT),
 )
@@ -86,7 +86,7 @@ def _real_bias(bias: Node | None, input_scale: Node, weight_scale: Node) -> Node
     return bias and decompositions.MULTIPLY(bias, decompositions.MULTIPLY(input_scale, weight_scale))
 
 
-@RULES.add("QLinearConv", needs_value=(1, 3, 4, 5, 8), types=_CODES, main=7, limits=spatial.SPATIAL)
+@RULES.add("QLinearConv", needs_value=(1, 3, 4, 5, 8), types=_QUANTISED, main=7, limits=spatial.SPATIAL)
 def convolution(
     op: Operation,
     x: Node,
@@ -123,7 +123,7 @@ def _product(a: Node, a_params: QuantParams, b: Node, b_params: QuantParams, mul
     return decompositions.matrix_product(a_params.values(a), b_params.values(b), multiply)
 
 
-@RULES.add("QLinearMatMul", types=_CODES, main=7)
+@RULES.add("QLinearMatMul", types=_QUANTISED, main=7)
 def matrix_product(
     op: Operation,
     a: Node,
@@ -147,7 +147,7 @@ def integer_product(
     return _product(a, _params(_ONE, a_zero), b, _params(_ONE, b_zero), Integer(MatMul()))
 
 
-@RULES.add("com.microsoft.QGemm", types=_CODES, results=lambda op, operands: [type_of(operands, 8)])
+@RULES.add("com.microsoft.QGemm", types=_QUANTISED, results=lambda op, operands: [type_of(operands, 8)])
 def general_product(
     op: Operation,
     a: Node,
@@ -166,7 +166,7 @@ def general_product(
     return _requantised(y, scale, zero) if scale else y
 
 
-@RULES.add("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", types=_CODES)
+@RULES.add("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", types=_QUANTISED)
 def binary(
     op: Operation,
     a: Node,
@@ -207,7 +207,7 @@ _PREFIX = "com.microsoft.QLinear"
 
 @RULES.add(
     *[_PREFIX + kind for kind in _UNARY],
-    types=_CODES,
+    types=_QUANTISED,
     limits={"channels_last": lambda op, operands: op.integer("channels_last", 0)},
 )
 def unary(op: Operation, x: Node, x_scale: Node, x_zero: Node, scale: Node, zero: Node) -> Node:
@@ -215,14 +215,14 @@ def unary(op: Operation, x: Node, x_scale: Node, x_zero: Node, scale: Node, zero
     return _requantised(_UNARY[plain.kind](plain, _single(x_scale, x_zero).values(x)), scale, zero)
 
 
-@RULES.add("com.microsoft.QLinearConcat", types=_CODES, main=1)
+@RULES.add("com.microsoft.QLinearConcat", types=_QUANTISED, main=1)
 def concat(op: Operation, scale: Node, zero: Node, *triples: Node) -> Node:
     parts = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
     joined = shaping.concat([_single(s, z).values(x) for x, s, z in parts], op.integer("axis"))
     return _requantised(joined, scale, zero)
 
 
-@RULES.add("com.microsoft.QLinearWhere", types=_CODES | {BOOL}, main=8)
+@RULES.add("com.microsoft.QLinearWhere", types=_QUANTISED | {BOOL}, main=8)
 def where(
     op: Operation,
     condition: Node,
