@@ -4,10 +4,9 @@ import math
 from dataclasses import replace
 from time import process_time
 
+from benchmarks.loops import fixed_graph
 from lanewise.codegen.llvm import object_code
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.exporting.tracing import whole_graph
-from lanewise.importers import read_model
 from lanewise.targets import TARGETS, Precision
 from lanewise.tools.comparing.engines import Job
 
@@ -26,7 +25,7 @@ def measure(job: Job, precision: Precision, repeats: int) -> dict[str, float]:
     seconds = {NARROW: math.inf, WIDE: math.inf}
     for name in [NARROW, WIDE] * repeats:
         target = replace(TARGETS[name], precision=precision)
-        graph, _, _ = whole_graph(read_model(job.path, "error"), shapes)
+        graph = fixed_graph(job.path, shapes)
         start = process_time()
         for kernel in plan_graph(graph, target, 1).kernels:
             object_code(kernel.ir(target, "kernel"), target, target.architecture.triples["linux"])

@@ -23,8 +23,8 @@ class Inputs:
 
     def __init__(self, files: ModelFiles, model: str) -> None:
         self.model, self.photos = model, files.shared / "images"
-        source = read_model(files.path(model), "warn")
-        self.infos, self.outputs = source.inputs, source.outputs
+        interface = read_model(files.path(model), "warn").interface
+        self.infos, self.outputs = interface.inputs, interface.outputs
 
     def __getitem__(self, number: int) -> Feeds:
         rng, first = np.random.default_rng(number), self.infos[0]

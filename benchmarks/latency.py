@@ -54,7 +54,7 @@ def measure(
     expected = dict.fromkeys(entrants, reference_answers(job, nudged))
     if "litert" in entrants and job.format == "onnx":
         expected["litert"] = reference_answers(replace(job, path=files.padded_like_twin(model)), nudged)
-    zero_points = [output.zero_point or 0 for output in read_model(job.path, "warn").outputs]
+    zero_points = [output.zero_point or 0 for output in read_model(job.path, "warn").interface.outputs]
     results |= race(entrants, rounds)
     row = timings(results)
     for name, result in results.items():

@@ -10,7 +10,7 @@ import typer
 
 from lanewise.codegen.llvm import assembly
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.exporting.tracing import whole_graph
+from lanewise.graph.node import Graph, Input
 from lanewise.importers import read_model
 from lanewise.kernels.kernel import Kernel
 from lanewise.targets import TARGETS, Target
@@ -77,9 +77,18 @@ def inner_loops(kernel: Kernel, target: Target) -> list[Loop]:
     return sorted((Loop(tuple(body)) for body in bodies.values()), key=lambda loop: -loop.multiply_adds)
 
 
+def fixed_graph(model, shapes):
+    """Of a model that is one subgraph. `shapes` fixes the inputs that it leaves open."""
+    source = read_model(model, "error")
+    definition, declared = source.define(frozenset()), source.interface.declared
+    (call,), types = definition.program.body.parts, definition.program.types
+    inputs = tuple(Input(x, shapes.get(x, declared[x].shape), types[x])() for x in call.inputs)
+    return Graph(inputs, tuple(definition.subgraphs[call.subgraph](inputs)))
+
+
 def main(model: Path | None = None) -> None:
     """Print the busiest inner loop of each kernel of a model, by default MobileNetV2, for every target."""
-    graph, _, _ = whole_graph(read_model(model or mobilenet_v2(), "error"), {})
+    graph = fixed_graph(model or mobilenet_v2(), {})
     print("target | kernel | multiply-adds / instructions | vector, integer spills | cycles per multiply-add")
     for name, target in TARGETS.items():
         rows = {}

@@ -105,14 +105,14 @@ class ModelFiles:
 
     def job(self, name: str, threads: int) -> Job:
         path = self.path(name)
-        source = read_model(path, "warn")
-        frame = Frame.of(source.inputs[0])
+        interface = read_model(path, "warn").interface
+        frame = Frame.of(interface.inputs[0])
         photo = read_picture(self.shared / "images/astronaut.png")  # on noise, some outputs are all zero
         preset = Preset.RAW if frame.info.dtype.kind in "iu" else Preset.UNIT
         recipe = Recipe.choose(frame, Fit.STRETCH, bgr=False, preset=preset, mean=(), std=())
         feeds = {frame.info.name: recipe.apply(photo, frame.size_for(_SIZES.get(name, (640, 640))))}
-        outputs = tuple(output.name for output in source.outputs)
-        return Job(path, feeds, outputs, threads, has_state=source.has_state)
+        outputs = tuple(output.name for output in interface.outputs)
+        return Job(path, feeds, outputs, threads, has_state=bool(interface.state))
 
     def twin(self, name: str) -> Path | None:
         """The same work as a TFLite file, for LiteRT. Only the plain architectures have one."""

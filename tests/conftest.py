@@ -6,7 +6,8 @@ import pytest
 
 from lanewise import settings
 from lanewise.compiler.checks import BrokenPlan
-from lanewise.runtime.program import Program
+from lanewise.runtime import executor, stops
+from lanewise.runtime.memory import new_array
 from lanewise.targets import TARGETS
 from tests.support.availability import SHARED, require
 
@@ -28,15 +29,14 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _sound_plans(monkeypatch):
     """A broken plan fails even a test that expects a refusal, and unwritten results are NaN or -1."""
-    new_outputs = Program.new_outputs
 
-    def poisoned_outputs(program):
-        outputs = new_outputs(program)
-        for output in outputs:
-            output.reshape(-1).view(np.uint8)[:_MOST_POISONED] = 0xFF
-        return outputs
+    def poisoned(shape, dtype):
+        array = new_array(shape, dtype)
+        array.reshape(-1).view(np.uint8)[:_MOST_POISONED] = 0xFF
+        return array
 
-    monkeypatch.setattr(Program, "new_outputs", poisoned_outputs)
+    for module in (executor, stops):
+        monkeypatch.setattr(module, "new_array", poisoned)
     monkeypatch.setattr(BrokenPlan, "__init__", lambda _, text: pytest.fail(f"broken plan: {text}"))
 
 

@@ -11,13 +11,11 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
-from lanewise.compiler.pipeline import plan_in_passes
-from lanewise.compiler.tracing import trace
+from lanewise.compiler.pipeline import plan_by_images
 from lanewise.importers import read_model
 from lanewise.targets import TARGETS
 from tests.support.availability import SHARED
+from tests.support.graphs import traced
 
 PINS = Path(__file__).with_suffix(".txt")
 MODELS = {  # with a shape for those whose file leaves the size open
@@ -44,15 +42,14 @@ def code_digest(kernel, target):
 
 
 def pins_of(file):
-    source = read_model(SHARED / "models" / file, "error")
-    (subgraph,), (info,) = source.parts(frozenset()), source.inputs
+    (info,) = read_model(path := SHARED / "models" / file, "error").interface.inputs
     shape = MODELS[file] or [extent if isinstance(extent, int) else 1 for extent in info.shape]
-    graph = trace(subgraph, [np.empty(shape, info.dtype)], {info.name: info})
+    (graph,) = traced(path, shape)
     for name, target in TARGETS.items():
-        plans = [plan_in_passes(graph, target, threads) for threads in (1, 2)]
+        plans = [plan_by_images(graph, target, threads) for threads in (1, 2)]
         steps = [(step.label, step.shape, step.tasks) for plan in plans for step in plan.steps]
         memory = [(plan.arena_bytes, plan.scratch_bytes) for plan in plans]
-        tables = [plan.table.tolist() for plan in plans]
+        tables = [list(map(int, plan.words)) for plan in plans]
         code = sorted({code_digest(kernel, target) for plan in plans for kernel in plan.kernels})
         hashes = f"steps {digest((steps, memory))}  table {digest(tables)}  code {digest(code)}"
         yield f"{Path(file).stem:22} {name:11} {hashes}\n"

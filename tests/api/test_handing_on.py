@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import onnx
 import pytest
+from lanewise.api.runner import PartRunner
 from numpy.testing import assert_array_equal
 
 import lanewise
-from lanewise.api.runner import PartRunner
 from tests.support.onnx_models import Net, noise, runtime_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:these operators run slowly")

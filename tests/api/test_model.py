@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from lanewise.api.runner import PartRunner
 from numpy.testing import assert_array_equal
 
 import lanewise
 from lanewise import InputError, LanewiseError, ModelError
 from lanewise.api import profiler
 from lanewise.api.feeds import checked_feeds
-from lanewise.api.runner import PartRunner
 from tests.support.guarded import assert_matches
 from tests.support.onnx_models import Net, ints, noise, runtime_session
 

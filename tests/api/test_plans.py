@@ -21,8 +21,8 @@ from tests.support.onnx_models import Net, filters, ints, noise, runtime_session
 @pytest.fixture
 def plans(monkeypatch, empty_cache):
     """An item for each template that is made."""
-    made, plan = [], templates.plan_in_passes
-    monkeypatch.setattr(templates, "plan_in_passes", lambda *arguments: made.append(1) or plan(*arguments))
+    made, plan = [], templates.plan_by_images
+    monkeypatch.setattr(templates, "plan_by_images", lambda *arguments: made.append(1) or plan(*arguments))
     return made
 
 

@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 
 from lanewise.compiler import pipeline
-from lanewise.compiler.constants import PackedConstants
-from lanewise.compiler.programs import compile_plan
+from lanewise.compiler.graphs import run_graph
+from lanewise.compiler.templates import Compiler
 from lanewise.graph.expression import X
 from lanewise.graph.node import Graph
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Concat
-from lanewise.runtime.memory import Workspaces
-from lanewise.runtime.program import Program
 from lanewise.settings import host_target
 from tests.support.graphs import graph_of, tensor
 
@@ -57,7 +55,7 @@ def test_passes_that_do_not_make_up_the_batch(monkeypatch):
     batch, image = tensor(2, 1 << 20), tensor(1, 1 << 20)
     monkeypatch.setattr(pipeline, "one_image", lambda graph: Graph((image,), (Map(X * 2)(image),)))
     with broken("2 passes over"):
-        pipeline.plan_in_passes(Graph((batch,), (Broadcast((4, 2, 1 << 20))(batch),)), host_target(), 1)
+        pipeline.plan_by_images(Graph((batch,), (Broadcast((4, 2, 1 << 20))(batch),)), host_target(), 1)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +70,5 @@ def test_passes_that_do_not_make_up_the_batch(monkeypatch):
     ],
 )
 def test_an_array_that_is_not_as_planned(array):
-    plan = compile_plan(pipeline.plan_graph(JOINED, host_target(), 1), PackedConstants())
-    program = Program(plan, Workspaces())
-    with pytest.raises(AssertionError, match=r"takes an aligned float32 \(3, 5\) in C order"):
-        program.run([array, *program.new_outputs()])
+    with pytest.raises(AssertionError, match=r"takes aligned float32 in C order|no template takes"):
+        run_graph(JOINED, [array], Compiler(host_target(), 1))

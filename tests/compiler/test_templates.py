@@ -6,13 +6,13 @@ import random
 import numpy as np
 import pytest
 
-from lanewise.compiler.constants import PackedConstants
-from lanewise.compiler.templates import subgraph_template
+from lanewise.compiler.model import compile_model
+from lanewise.compiler.templates import Compiler
 from lanewise.errors import ModelError
 from lanewise.importers import read_model
-from lanewise.runtime.templates import plan_from
+from lanewise.program.known import KnownTensor
 from tests.support import open_networks
-from tests.support.guarded import assert_same_bits, on_host, run_compiled
+from tests.support.guarded import assert_same_bits, on_host, run_compiled, takes
 from tests.support.onnx_models import noise, runtime_session
 from tests.support.random_networks import random_network
 
@@ -26,8 +26,8 @@ class Explorer:
 
     def __init__(self, model, target, threads, largest):
         self.source, self.oracle = read_model(model, "error"), runtime_session(model)
-        self.target, self.threads, self.constants = target, threads, PackedConstants()
-        self.declared = self.source.inputs[0].shape
+        self.target, self.compiler = target, Compiler(target, threads)
+        self.declared = self.source.interface.inputs[0].shape
         self.ranges = {
             axis: range(1 + (largest if axis else _MOST_IMAGES))
             for axis, extent in enumerate(self.declared)
@@ -46,19 +46,17 @@ class Explorer:
         """Along each axis, the neighbours of which the template for `shape` takes only one."""
         for axis, span in self.ranges.items():
             line = [(*shape[:axis], extent, *shape[axis + 1 :]) for extent in span]
-            taken = {other: self.templates[shape].tape.run(other) is not None for other in line}
+            taken = {other: takes(self.templates[shape], [self.declared], [noise(*other)]) for other in line}
             for pair in itertools.pairwise(line):
                 if taken[pair[0]] != taken[pair[1]]:
                     yield from pair
 
     def plans(self, shape):
-        return [plan for template in self.templates.values() if (plan := plan_from(template, shape))]
+        return [x for x in self.templates.values() if takes(x, [self.declared], [noise(*shape)])]
 
     def plan(self, shape):
-        (subgraph,), arrays = self.source.parts(frozenset()), [noise(*shape)]
-        self.templates[shape] = subgraph_template(
-            subgraph, arrays, self.source.declared, self.target, self.threads, self.constants
-        )
+        known = KnownTensor.declared(shape, noise(1).dtype, self.declared)
+        self.templates[shape] = compile_model(self.source.definition, [known], self.compiler).model
 
     def check(self, shape):
         x = noise(*shape)
@@ -69,7 +67,9 @@ class Explorer:
             assert "'n" in str(error), "the error names a node"
             assert 0 in shape[1:] or self.expected(x) is None, shape
             return
-        first, *others = [run_compiled(plan, [x], i % 2 == 0) for i, plan in enumerate(self.plans(shape))]
+        first, *others = [
+            run_compiled(plan, [self.declared], [x], i % 2 == 0) for i, plan in enumerate(self.plans(shape))
+        ]
         for other in others:
             assert_same_bits(other, first)
         self.plans_compared += len(others)
@@ -121,7 +121,7 @@ def test_any_template_that_takes_a_shape_gives_the_same_right_bits(network, targ
     explorer = Explorer(getattr(open_networks, network)(), target, threads=2, largest=40)
     explorer.explore(seed=0, starts=2)
     assert explorer.plans_compared > 5
-    kinds = " ".join([step.arithmetic for t in explorer.templates.values() for step in t.blank.steps])
+    kinds = " ".join([step.arithmetic for t in explorer.templates.values() for step in t.templates[0].steps])
     assert ("int" in kinds) == (network == "quantised" or precision == "fast")
 
 

@@ -4,12 +4,10 @@ from functools import cache
 
 import pytest
 
-from benchmarks.loops import inner_loops
+from benchmarks.loops import fixed_graph, inner_loops
 from lanewise.codegen.llvm import assembly
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.exporting.tracing import whole_graph
 from lanewise.graph.operators.movement import Transpose
-from lanewise.importers import read_model
 from lanewise.targets import TARGETS
 from lanewise.tools.demo_network import mobilenet_v2
 from tests.support.graphs import graph_of, tensor
@@ -18,7 +16,7 @@ from tests.test_real_models import path_of
 
 
 def loops_of(model, name):
-    plan = plan_graph(whole_graph(read_model(model, "error"), {})[0], TARGETS[name], 1)
+    plan = plan_graph(fixed_graph(model, {}), TARGETS[name], 1)
     return [(kernel, inner_loops(kernel, plan.target)) for kernel in plan.kernels]
 
 

@@ -37,7 +37,7 @@ def encoded(plan, arrays, kernels, alone):
     head += [0 if alone else control_bytes(plan.threads), len(plan.kernels)]
     head += [len(arrays), len(plan.outputs), len(plan.constants), *map(kernels.index, plan.kernels)]
     constants = [contents_of(buffer).tobytes() for buffer in plan.constants]
-    blobs = [*[a.tobytes() for a in arrays], *constants, words(plan.table, plan.target)]
+    blobs = [*[a.tobytes() for a in arrays], *constants, words(list(map(int, plan.words)), plan.target)]
     return words(head + sizes_of(plan), plan.target) + b"".join(
         words([len(blob)], plan.target) + blob for blob in blobs
     )

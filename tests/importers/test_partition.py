@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, parser
 import lanewise
 from lanewise import InputError, UnsupportedError
 from lanewise.importers import read_model
-from lanewise.program.source import Fallback
+from lanewise.program.parts import Fallback
 from tests.importers.agreement import assert_gives, assert_matches_onnx_runtime, assert_same
 from tests.support.onnx_models import Net, ints, noise, runtime_session
 from tests.support.tflite_models import LiteNet

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lanewise.compiler.pipeline import plan_graph, plan_in_passes
+from lanewise.compiler.pipeline import plan_by_images, plan_graph
 from lanewise.graph.operators.movement import Concat, Slice, Transpose
 from lanewise.targets import TARGETS
 from tests.support.graphs import conv, graph_of, tensor, traced
@@ -41,7 +41,7 @@ SIZES = {
 @pytest.mark.parametrize("name", SIZES)
 def test_a_new_size_needs_no_new_kernel(shared, name):
     graphs = traced(shared / f"models/onnx/{name}.onnx", *SIZES[name])
-    first, *others = (set(plan_in_passes(graph, on_host("avx2"), 2).kernels) for graph in graphs)
+    first, *others = (set(plan_by_images(graph, on_host("avx2"), 2).kernels) for graph in graphs)
     assert [kernels - first for kernels in others] == [set()] * len(others)
 
 
@@ -73,7 +73,7 @@ UPSAMPLERS = {
 def assert_weights_are_shared(graphs):
     """Tables of coordinates, which take a few words for each row or column, do follow the size."""
     for target in TARGETS.values():
-        first, *others = (plan_in_passes(graph, target, 2).constants for graph in graphs)
+        first, *others = (plan_by_images(graph, target, 2).constants for graph in graphs)
         packed = {buffer.key for buffer in first}
         for graph, constants in zip(graphs[1:], others, strict=True):
             largest_new = max([buffer.size for buffer in constants if buffer.key not in packed], default=0)

@@ -18,7 +18,7 @@ def softmax_plan(rows, threads):
 
 def tasks_by_thread(plan):
     """Of the only step, as the walker finds them in the table."""
-    table = plan.table.tolist()
+    table = list(map(int, plan.words))
     threads, *starts = table[table[0] :]
     return [
         [TaskEntry(*table[at : at + TASK_WORDS]) for at in range(start, end, TASK_WORDS)]

@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from lanewise.compiler.tracing import trace
 from lanewise.graph.coordinates import ALIGN_CORNERS, ResizeAxis, coordinate_table, round_half_up
 from lanewise.graph.node import FLOAT, Graph, Input, constant
 from lanewise.graph.operators.movement import Transpose
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Resample
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers import read_model
+from lanewise.runtime.watching import Watcher
 from lanewise.shapes.sizes import unfixed
+from lanewise.tools.meaning import Evaluation
 
 
 def traced(model, *shapes):
     """The graph of a model file, or of its contents, for inputs of each of these shapes. It has one input."""
     source = read_model(model, "error")
-    (subgraph,), (info,) = source.parts(frozenset()), source.inputs
-    return [trace(subgraph, [np.empty(shape, info.dtype)], {info.name: info}) for shape in shapes]
+    (info,) = source.interface.inputs
+    return [Evaluation(source, {info.name: np.empty(shape, info.dtype)}).calls()[0].graph for shape in shapes]
 
 
 def tensor(*shape, dtype=FLOAT):
@@ -60,10 +61,29 @@ def resampled(x, size, linear):
     return Resample(linear)(x, *[coordinate_table(axis, places) for axis in axes])
 
 
-def fixed_program(model):
+def plans_of(model, feeds):
+    """Each plan that one call of a loaded model runs."""
+    loaded, watcher, plans = model._state(), Watcher(), []
+    watcher.plan = plans.append
+    loaded.run(feeds, loaded.initial_state, watcher)
+    return plans
+
+
+def fixed_plan(model):
     """That of a loaded model whose shapes are fixed."""
-    loaded = model._state()
-    return loaded.program(loaded.parts[0], [np.empty(info.shape, info.dtype) for info in model.inputs])
+    (plan,) = plans_of(model, {info.name: np.zeros(info.shape, info.dtype) for info in model.inputs})
+    return plan
+
+
+def parts_of(model):
+    """At the top of a model file's program."""
+    return read_model(model, "warn").definition.program.body.parts
+
+
+def only_subgraph(model):
+    """The function that traces it."""
+    (trace,) = read_model(model, "error").definition.subgraphs
+    return trace
 
 
 def graph_of(build, *inputs):

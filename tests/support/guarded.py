@@ -4,14 +4,17 @@ import ctypes
 import mmap
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
+from lanewise.compiler.graphs import compile_graph
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.compiler.programs import compile_plan
-from lanewise.runtime.memory import Workspace, address_of
-from lanewise.runtime.program import Program
+from lanewise.compiler.templates import Compiler
+from lanewise.runtime.executor import Executor
+from lanewise.runtime.memory import Workspace, Workspaces, address_of
+from lanewise.runtime.watching import Watcher
 from lanewise.settings import host_target
 from lanewise.targets import TARGETS, with_spare_adders
 from lanewise.tuning.chooser import CHEAPEST
@@ -77,37 +80,54 @@ def contents_of(buffer):
     return contents
 
 
-class _GuardedMemory:
+class GuardedMemory(Workspaces):
     """Stands in for both the constants and the workspaces of a program."""
 
     def __init__(self, at_end):
+        super().__init__()
         self.at_end = at_end
 
     def load(self, buffers):
         return [guarded_copy(contents_of(buffer), self.at_end) for buffer in buffers]
 
-    def take(self, size):
+    def new(self, size):
         return Workspace(guarded(size, np.uint8, self.at_end))
-
-    def give_back(self, workspace):
-        pass
 
 
 def run_guarded(graph, arrays, target, threads=1, at_end=True, chooser=CHEAPEST):
-    plan = plan_graph(graph, target, threads, chooser)
-    return _run(compile_plan(plan, _GuardedMemory(at_end)), arrays, at_end)
+    compiler = Compiler(target, threads, GuardedMemory(at_end), partial(plan_graph, chooser=chooser))
+    executor = Executor(compile_graph(graph, compiler), workspaces=GuardedMemory(at_end))
+    return _run(executor, arrays, [(tuple(map(int, y.shape)), y.dtype) for y in graph.outputs], at_end)
 
 
-def run_compiled(plan, arrays, at_end=True):
-    """For a plan whose constants are packed already."""
-    constants = tuple([guarded_copy(array, at_end) for array in plan.constants])
-    return _run(replace(plan, constants=constants), arrays, at_end)
+def run_compiled(model, declared, arrays, at_end=True):
+    """For a compiled model, whose constants are packed already."""
+    outputs = [(y.shape, y.dtype) for y in Executor(model, declared).run(arrays)]
+    templates = [
+        replace(template, constants=tuple([guarded_copy(array, at_end) for array in template.constants]))
+        for template in model.templates
+    ]
+    executor = Executor(replace(model, templates=templates), declared, workspaces=GuardedMemory(at_end))
+    return _run(executor, arrays, outputs, at_end)
 
 
-def _run(plan, arrays, at_end):
-    outputs = [guarded(shape, dtype, at_end) for shape, dtype in plan.outputs]
-    Program(plan, _GuardedMemory(at_end)).run([*[guarded_copy(array, at_end) for array in arrays], *outputs])
-    return outputs
+def takes(model, declared, arrays):
+    """Whether a compiled model has a template for these inputs. Nothing runs."""
+
+    class Stopping(Watcher):
+        def plan(self, plan):
+            raise StopIteration
+
+    with pytest.raises((StopIteration, AssertionError)) as raised:
+        Executor(model, declared).run(arrays, Stopping())
+    return raised.type is StopIteration
+
+
+def _run(executor, arrays, outputs, at_end):
+    outputs = [guarded(shape, dtype, at_end) for shape, dtype in outputs]
+    request = executor.request(tuple([array.shape for array in arrays]))
+    request.expect(outputs, 0)
+    return executor.run_checked(request, [guarded_copy(array, at_end) for array in arrays], outputs)
 
 
 def seeded_inputs(graph, seed=0):

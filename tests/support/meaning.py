@@ -10,12 +10,15 @@ from tests.support.guarded import assert_matches
 
 def run_meaning(model, feeds, fallback="error"):
     source = read_model(model, fallback)
-    return dict(zip([info.name for info in source.outputs], Evaluation(source, feeds).outputs(), strict=True))
+    return dict(
+        zip(
+            [info.name for info in source.interface.outputs], Evaluation(source, feeds).outputs(), strict=True
+        )
+    )
 
 
 def traced_graph(model, feeds):
-    graph, _ = next(iter(Evaluation(read_model(model, "error"), feeds)))
-    return graph
+    return Evaluation(read_model(model, "error"), feeds).calls()[0].graph
 
 
 def computing_operators(model, feeds):

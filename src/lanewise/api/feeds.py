@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.graph.node import FLOAT, Array
-from lanewise.program.source import DeclaredShapes, Interface, TensorInfo, fits
+from lanewise.program.interface import DeclaredShapes, Interface, TensorInfo, fits
 
 
 def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:

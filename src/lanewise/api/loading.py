@@ -1,242 +1,163 @@
-"""From a model's files to parts that are ready to run. The compiler is imported only if the cache fails."""
+"""From a model's files to a program that is ready to run: from the cache, or else from the compiler."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from lanewise import cache, settings
+from lanewise.api.compiling import LazyCompiler, SourceHost
+from lanewise.api.feeds import checked_feeds
+from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
-from lanewise.api.plans import PlanKey, Plans
 from lanewise.api.repeating import CheckedCall
 from lanewise.api.state import SingleCall
-from lanewise.api.stored import StoredModel
-from lanewise.errors import InputError, ModelError, refusing, reraise_from_signal_handler
-from lanewise.executable.model import CompiledPart, Template, Wiring
-from lanewise.forking import imported, lock_of
-from lanewise.graph.limits import Limits, applying
-from lanewise.graph.node import FLOAT, Array, DType, Node
-from lanewise.program.source import (
-    DeclaredShapes,
-    Interface,
-    Part,
-    Source,
-    Subgraph,
-    TensorInfo,
-    holds_dimensions,
-    parts_of_kind,
-)
-from lanewise.runtime.memory import Workspaces, trim_heap
-from lanewise.runtime.program import Program
-from lanewise.targets import Precision
+from lanewise.api.stored import Compiled, StoredModel
+from lanewise.executable.model import CompiledModel
+from lanewise.forking import lock_of
+from lanewise.graph.limits import applying
+from lanewise.graph.node import Array
+from lanewise.program.interface import Interface
+from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Call, Program
+from lanewise.runtime.executor import Executor
+from lanewise.runtime.memory import Workspaces, new_array, trim_heap
+from lanewise.runtime.watching import ReadyPlan, Watcher
 
-if TYPE_CHECKING:
-    from lanewise.compiler.constants import PackedConstants
-
-Ran = Iterable[tuple[tuple[str, ...], Program]]  # the earlier parts of a call, with their outputs' names
-
-
-@dataclass(frozen=True)
-class LoadOptions:
-    """The arguments of `load`. A pickle holds them by name, so a new one needs a default."""
-
-    threads: int | None
-    fallback: Literal["warn", "error"]
-    limits: Limits
-    precision: Precision | None = None
-    signature: str | None = None
-    shapes: DeclaredShapes | None = None
-    state: Literal["reset"] | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.limits, Limits):
-            raise InputError(f"limits must be a lanewise.Limits, not {type(self.limits).__name__}")
-        if not isinstance(self.signature, str | None):
-            raise InputError(f"signature must be a str, not {type(self.signature).__name__}")
-        if not isinstance(self.state, str | None) or self.state not in ("reset", None):
-            raise InputError(f"state must be 'reset' or None, not {self.state!r}")
-
-
-class _LazyParser:
-    """Parses a model's files when they are first needed."""
-
-    def __init__(self, origin: Origin, options: LoadOptions) -> None:
-        self._origin, self._options = origin, options
-        self._source: Source | None = None
-
-    def source(self) -> Source:
-        with lock_of(self):
-            if self._source is None:
-                options = self._options
-                self._source = self._origin.source(options.fallback, options.signature, options.shapes)
-            return self._source
-
-    def subgraphs(self, parts: Sequence[Wiring]) -> list[Subgraph]:
-        """They cause no parsing unless they are traced."""
-        return [
-            Subgraph(inputs, outputs, partial(self._trace, position), frozenset(by_value), frozenset(counted))
-            for position, (inputs, outputs, by_value, counted) in enumerate(parts)
-        ]
-
-    def _trace(self, position: int, inputs: Sequence[Node]) -> Sequence[Node]:
-        subgraph = self.source().parts(frozenset())[position]
-        assert isinstance(subgraph, Subgraph)
-        return subgraph.trace(inputs)
+_NONE: frozenset[str] = frozenset()  # of the optional inputs
+_KEPT_EXECUTORS = 8  # for sets of optional inputs
 
 
 class LoadedModel:
     """All that an open Model holds."""
 
     interface: Interface
-    parts: Sequence[Part]  # for a call that feeds no optional input
+    program: Program  # for a call that feeds no optional input
 
     def __init__(self, origin: Origin, options: LoadOptions) -> None:
         precision = settings.precision(options.precision)
         options = replace(options, precision=precision)  # so that a pickle's answers are the same anywhere
         self.origin, self.options = origin, options
         self.target, self.threads = settings.host_target(precision), settings.thread_count(options.threads)
-        self.last_call: CheckedCall | None = None
-        self._parser, self._workspaces = _LazyParser(origin, options), Workspaces()
-        self._plans: dict[tuple[str, ...], Plans] = {}
-        self._constants: PackedConstants | None = None
         compiled_for = replace(options, threads=self.threads, state=None)
-        self._stored = StoredModel((cache.SOURCE_STAMP, origin.digests[None], self.target, compiled_for))
+        stored = StoredModel(origin, (cache.SOURCE_STAMP, origin.digests[None], self.target, compiled_for))
+        self._lazy = LazyCompiler(origin, options, self.target, self.threads, stored)
+        self._workspaces = Workspaces()
+        self._executors: dict[frozenset[str], Executor] = {}
+        self._last_call: CheckedCall | None = None
         with applying(options.limits):
-            stored = self._stored.read(origin)
-            if stored and stored[0].parts:
-                self.interface, self.parts = stored[0].interface, self._parser.subgraphs(stored[0].parts)
-                if not self._has_one_shape():
-                    origin.hold()  # a new class of sizes will need the graph
+            if compiled := stored.read():
+                self.interface, self.program = compiled.interface, compiled.model.program
+                self._executors[_NONE] = self._executor(_NONE, compiled.model)
+                if not compiled.is_complete:
+                    origin.hold()  # a new template or a fallback will need the graph
             else:
-                source = self._parser.source()
-                self.interface, self.parts = source.interface, source.parts(frozenset())
-                del source
-            subgraphs = list(parts_of_kind(Subgraph, self.parts))
-            for part in stored:
-                self._plans_of(subgraphs[part.position]).add(part.signature, part.template)
-            self._compile_fixed_part()
-        self.single_call = SingleCall() if self.interface.has_state and options.state is None else None
-        if not stored:
-            trim_heap()
+                self._parse()
+                trim_heap()
+        self.initial_state = [np.require(x.initial, requirements=["C", "A"]) for x in self.interface.state]
+        self.single_call = SingleCall() if self.initial_state and options.state is None else None
+        self._names = [info.name for info in self.interface.outputs]
 
-    def program(self, subgraph: Subgraph, arrays: Sequence[Array], earlier: Ran = ()) -> Program:
-        plans, key = self._plans_of(subgraph), PlanKey.of(subgraph, arrays)
-        if program := plans.program(key):
-            return program
-        with lock_of(self):
-            if program := plans.program(key):  # another thread has made its template meanwhile
-                return program
-            template = self._compile(subgraph, arrays, earlier)
-            plans.add(key.signature, template)
-            self._store(subgraph, arrays, key.signature, template)
-            program = plans.program(key)
-        assert program, "a template takes the call that it was made for"
-        return program
+    def run(
+        self, feeds: Mapping[str, Any], state: list[Array], watcher: Watcher | None = None
+    ) -> tuple[dict[str, Array], list[Array]]:
+        """The outputs, and the state after the call."""
+        last_call = None if watcher else self._last_call
+        results = (last_call and last_call.repeat(feeds, state)) or self._check_and_run(feeds, state, watcher)
+        outputs, count = {}, 0
+        for name in self._names:  # twice as quick as dict(zip(...))
+            outputs[name] = results[count]
+            count += 1
+        return outputs, results[count:]
 
-    @property
-    def is_repeatable(self) -> bool:
-        """Whether one program, chosen by shapes alone, takes the caller's arrays and gives the results."""
-        (part, *others), inputs, outputs = self.parts, self.interface.inputs, self.interface.outputs
-        if others or not isinstance(part, Subgraph) or part.by_value or self.single_call:
-            return False
-        return (
-            len(part.inputs) == len(inputs)
-            and part.outputs == tuple([info.name for info in outputs])
-            and not any(info.dtype == np.float16 for info in inputs + outputs)
-        )
-
-    def planned_shapes(self, shapes: DeclaredShapes) -> dict[str, tuple[int, ...]]:
-        """Plans the first part, if inputs of these shapes settle it, and gives its outputs' shapes."""
-        inputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in self.interface.inputs]
-        first = self.parts[0]
-        arrays = _fixed_inputs(first, replace(self.interface, inputs=tuple(inputs)))
-        if arrays is None or not isinstance(first, Subgraph):
+    def planned_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+        """Plans the first part, if inputs of these shapes settle it, and gives the shapes of outputs among its."""
+        first = self.program.body.parts[0] if self.program.body.parts else None
+        if not isinstance(first, Call) or first.by_value:
             return {}
-        plan = self.program(first, arrays).plan
-        return {name: shape for name, (shape, _) in zip(first.outputs, plan.outputs, strict=True)}
+        feeds = {info.name: new_array(shapes[info.name], info.dtype) for info in self.interface.inputs}
+        try:
+            self.run(feeds, self.initial_state, _FirstPlan())
+        except _Planned as stop:
+            found = dict(zip(first.outputs, stop.args[0], strict=True))
+        results = zip(self._names, self.program.body.results, strict=False)
+        return {name: found[result] for name, result in results if result in found}
 
-    def parts_with(self, optional_inputs: frozenset[str]) -> Sequence[Part]:
-        with applying(self.options.limits):
-            return self._parser.source().parts(optional_inputs)
+    def _check_and_run(self, feeds: Any, state: list[Array], watcher: Watcher | None) -> list[Array]:
+        given = checked_feeds(self.interface, feeds)
+        inputs = [info for info in self.interface.declared.values() if info.name in given]
+        optional = frozenset([info.name for info in inputs[len(self.interface.inputs) :]])
+        arrays = [given[info.name] for info in inputs] + state
+        executor = self._executors.get(optional) or self._compile(optional, arrays)
+        results = executor.run(arrays, watcher)
+        outputs = self.interface.outputs
+        if not any(info.dtype == np.float16 or info.dtype.hasobject for info in (*inputs, *outputs)):
+            self._last_call = CheckedCall(executor, [info.name for info in inputs], arrays)
+        for position, info in enumerate(outputs):
+            results[position] = results[position].astype(info.dtype, copy=False)
+        return results
 
-    def _plans_of(self, part: Part) -> Plans:
-        names = part.outputs + part.inputs
-        return self._plans.get(names) or self._plans.setdefault(names, Plans(self._workspaces))
-
-    def _has_one_shape(self) -> bool:
-        return len(self.parts) == 1 and _fixed_inputs(self.parts[0], self.interface) is not None
-
-    def _compile_fixed_part(self) -> None:
-        """Compiles the first part if its shapes are fixed, which gives the shapes of its outputs too."""
-        first, shapes = self.parts[0], self.planned_shapes({})
-        if not shapes or not isinstance(first, Subgraph):
-            return
-        outputs = [replace(info, shape=shapes.get(info.name, info.shape)) for info in self.interface.outputs]
-        self.interface = replace(self.interface, outputs=tuple(outputs))
-        if len(self.parts) == 1:  # only packed weights are kept
-            self._parser, self._constants = _LazyParser(self.origin, self.options), None
-            self.parts = self._parser.subgraphs([_wiring(first)])
-
-    def _compile(self, subgraph: Subgraph, arrays: Sequence[Array], earlier: Ran) -> Template:
-        compiler = imported("lanewise.compiler.templates")
-        if self._constants is None:
-            self._constants = compiler.PackedConstants(self._stored.constants)
-        with applying(self.options.limits), refusing("the model cannot be compiled"):
-            declared = _inner_tensors(earlier) | self.interface.declared
-            template: Template = compiler.subgraph_template(
-                subgraph, arrays, declared, self.target, self.threads, self._constants
-            )
-        return template
-
-    def _store(self, subgraph: Subgraph, arrays: Sequence[Array], signature: str, template: Template) -> None:
-        """Unless the model came from memory, or it is for optional inputs or holds a caller's data."""
-        given = [
-            array for name, array in zip(subgraph.inputs, arrays, strict=True) if name in subgraph.by_value
+    def _parse(self) -> None:
+        """A model whose shapes are fixed is compiled now, which gives the shapes of its outputs too."""
+        self.interface, self.program = self._lazy.source().interface, self._lazy.definition(_NONE).program
+        shapes = [
+            tuple([extent for extent in shape or () if isinstance(extent, int)])
+            for shape in self._declared(_NONE)
         ]
-        subgraphs = list(parts_of_kind(Subgraph, self.parts))
-        if self.origin.is_on_disk and subgraph in subgraphs and all(map(holds_dimensions, given)):
-            is_native = all(isinstance(part, Subgraph) for part in self.parts)
-            wiring, position = (
-                tuple(map(_wiring, subgraphs)) if is_native else None,
-                subgraphs.index(subgraph),
-            )
-            self._stored.append(
-                CompiledPart(self.interface, self.origin.digests, wiring, position, signature, template)
-            )
+        if shapes != self._declared(_NONE):
+            return
+        types = [self.program.types[name] for name in self.program.inputs]
+        inputs = list(map(KnownTensor.declared, shapes, types, shapes))
+        compilation = self._lazy.compile_model(_NONE, inputs)
+        results = [known.shape if known else None for known in compilation.results]
+        outputs = [
+            info if shape is None else replace(info, shape=shape)
+            for info, shape in zip(self.interface.outputs, results, strict=False)
+        ]
+        self.interface = replace(self.interface, outputs=tuple(outputs))
+        is_complete = (
+            not compilation.undecided
+            and all(isinstance(part, Call) for part in self.program.body.parts)
+            and results[len(outputs) :] == shapes[len(self.interface.inputs) :]
+        )
+        self._lazy.stored.write(Compiled(self.interface, compilation.model, is_complete))
+        self._executors[_NONE] = self._executor(_NONE, compilation.model)
+        if is_complete:
+            del compilation
+            self._lazy.forget()
+
+    def _compile(self, optional: frozenset[str], arrays: Sequence[Array]) -> Executor:
+        with lock_of(self):
+            if executor := self._executors.get(optional):  # another thread has made it meanwhile
+                return executor
+            inputs = [
+                replace(KnownTensor.declared(array.shape, array.dtype, declared), value=array)
+                for array, declared in zip(arrays, self._declared(optional), strict=True)
+            ]
+            model = self._lazy.compile_model(optional, inputs).model
+            if not optional:
+                self._lazy.stored.write(Compiled(self.interface, model, is_complete=False))
+            for old in [fed for fed in self._executors if fed][:-_KEPT_EXECUTORS]:
+                del self._executors[old]
+            executor = self._executors[optional] = self._executor(optional, model)
+            return executor
+
+    def _executor(self, optional: frozenset[str], model: CompiledModel) -> Executor:
+        host = SourceHost(self._lazy, optional)
+        return Executor(model, self._declared(optional), host, self.options.limits, self._workspaces)
+
+    def _declared(self, optional: frozenset[str]) -> list[tuple[int | str | None, ...] | None]:
+        """The shape of each input of the program."""
+        fed = [info for info in self.interface.optional_inputs if info.name in optional]
+        state = [variable.initial.shape for variable in self.interface.state]
+        return [*[info.shape for info in (*self.interface.inputs, *fed)], *state]
 
 
-def _inner_tensors(earlier: Ran) -> dict[str, TensorInfo]:
-    """An extent that is fixed in the plan that makes a tensor stays so for those that read it."""
-    return {
-        name: TensorInfo(name, tuple([n if isinstance(n, int) else None for n in shape]), dtype)
-        for names, program in earlier
-        for name, (shape, dtype) in zip(names, program.blank_outputs, strict=True)
-    }
+class _Planned(Exception):
+    """Ends a call before anything has run. It has the shapes of the plan's outputs."""
 
 
-def _wiring(subgraph: Subgraph) -> Wiring:
-    by_value, counted = tuple(sorted(subgraph.by_value)), tuple(sorted(subgraph.counted))
-    return Wiring(subgraph.inputs, subgraph.outputs, by_value, counted)
-
-
-def _fixed_inputs(part: Part, interface: Interface) -> list[Array] | None:
-    """Placeholders for the part's inputs, if the interface alone settles its plan."""
-    fixed = {
-        info.name: info
-        for info in interface.inputs
-        if info.shape is not None and all(isinstance(extent, int) for extent in info.shape)
-    }
-    if not isinstance(part, Subgraph) or part.by_value or not fixed.keys() >= set(part.inputs):
-        return None
-    return [_placeholder(fixed[name].shape, fixed[name].dtype) for name in part.inputs]
-
-
-def _placeholder(shape: Any, dtype: DType) -> Array:
-    """Stands for an array while planning, and takes no memory."""
-    try:
-        return np.broadcast_to(np.zeros((), FLOAT if dtype == np.float16 else dtype), shape)
-    except ValueError as error:
-        reraise_from_signal_handler(error)
-        raise ModelError(f"an input of shape {shape} cannot exist: {error}") from None
+class _FirstPlan(Watcher):
+    def plan(self, plan: ReadyPlan) -> None:
+        raise _Planned(plan.output_shapes)

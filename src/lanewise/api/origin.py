@@ -10,7 +10,8 @@ from lanewise.errors import ModelError, ignoring
 from lanewise.graph.limits import require_within
 from lanewise.importers import contents_of, parse_model
 from lanewise.importers.locations import ExternalData, nowhere, reading
-from lanewise.program.source import DeclaredShapes, Source
+from lanewise.program.interface import DeclaredShapes
+from lanewise.program.source import Source
 from lanewise.snapshots import Contents, pieces_of
 
 Digests = dict[str | None, str]  # of each file by the name that the model gives it; None is the model itself

@@ -8,7 +8,8 @@ Every later release must go on reading every earlier version.
 from dataclasses import asdict
 from typing import Any
 
-from lanewise.api.loading import LoadedModel, LoadOptions
+from lanewise.api.loading import LoadedModel
+from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.errors import ModelError, reraise_from_signal_handler
 from lanewise.graph.limits import Limits, applying

@@ -2,19 +2,21 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lanewise.api.loading import LoadedModel
 from lanewise.api.roofline import SHORTEST_SECONDS, peak_bandwidth, peak_flops
-from lanewise.api.runner import PartRunner
-from lanewise.executable.model import CompiledPlan
 from lanewise.executable.table import StepInfo
 from lanewise.graph.node import Array
-from lanewise.program.source import Fallback, Subgraph
-from lanewise.runtime.program import Program
+from lanewise.program.parts import Fallback
+from lanewise.program.source import FallbackFunction
+from lanewise.runtime.watching import ReadyPlan, Watcher
+from lanewise.targets import Target
 
 _LEAST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 5, 200, 0.5
 
@@ -43,30 +45,27 @@ class StepProfile:
         return self.limit_seconds / self.seconds
 
 
-class _Stopwatch(PartRunner):
-    """Of one call. It times each step of each program, and each fallback."""
+class _Stopwatch(Watcher):
+    """Of one call. It times each step of each plan, and each fallback."""
 
     def __init__(self) -> None:
-        self.programs: list[tuple[Subgraph, CompiledPlan, list[float]]] = []
+        self.plans: list[tuple[ReadyPlan, list[float]]] = []
         self.fallbacks: list[tuple[Fallback, StepProfile, float]] = []
 
-    def native(self, part: Subgraph, program: Program, arrays: Sequence[Array]) -> None:
+    def plan(self, plan: ReadyPlan) -> None:
+        """The empty range at the end measures the cost of a call, which is taken off later."""
         times: list[float] = []
+        for steps in (*[range(i, i + 1) for i in range(plan.step_count)], range(0)):
+            start = time.perf_counter()
+            plan.walk(steps)
+            times.append(time.perf_counter() - start)
+        self.plans.append((plan, times))
 
-        def timed_steps() -> Iterator[range]:
-            """The empty range at the end measures the cost of a call, which is taken off later."""
-            for step in (*[range(i, i + 1) for i in range(len(program.plan.steps))], range(0)):
-                start = time.perf_counter()
-                yield step
-                times.append(time.perf_counter() - start)
-
-        program.run(arrays, timed_steps())
-        if times:  # an empty batch has no pass
-            self.programs.append((part, program.plan, times))
-
-    def fallback(self, part: Fallback, arrays: Sequence[Array]) -> Sequence[Array]:
+    def fallback(
+        self, part: Fallback, function: FallbackFunction, arrays: Sequence[Array]
+    ) -> Sequence[Array]:
         start = time.perf_counter()
-        results = part.run(arrays)
+        results = function(arrays)
         seconds = time.perf_counter() - start
         step = _in_python((part.label,), f"{part.operator} in NumPy", arrays, results)
         self.fallbacks.append((part, step, seconds))
@@ -75,18 +74,18 @@ class _Stopwatch(PartRunner):
     def seconds(self) -> dict[Hashable, float]:
         """By part and step, summed over the trips of a loop."""
         found: dict[Hashable, float] = defaultdict(float)
-        for part, plan, (*times, call) in self.programs:
+        for plan, (*times, call) in self.plans:
             for number, seconds in enumerate(times):
-                found[part.outputs, number] += plan.passes * (seconds - call)
+                found[plan.subgraph, number] += plan.images * (seconds - call)
         for fallback, _, seconds in self.fallbacks:
             found[fallback.outputs] += seconds
         return found
 
-    def untimed_steps(self) -> dict[Hashable, StepProfile]:
+    def untimed_steps(self, target: Target) -> dict[Hashable, StepProfile]:
         found: dict[Hashable, StepProfile] = {}
-        for part, plan, _ in self.programs:
+        for plan, _ in self.plans:
             for number, step in enumerate(plan.steps):
-                this, key = _untimed(step, plan), (part.outputs, number)
+                this, key = _untimed(step, plan, target), (plan.subgraph, number)
                 found[key] = _together(found[key], this) if key in found else this
         for fallback, this, _ in self.fallbacks:
             earlier = found.get(fallback.outputs)
@@ -94,17 +93,17 @@ class _Stopwatch(PartRunner):
         return found
 
 
-def _untimed(step: StepInfo, plan: CompiledPlan) -> StepProfile:
-    computing = sum(2 * count / peak_flops(plan.target, kind) for kind, count in step.products)
+def _untimed(step: StepInfo, plan: ReadyPlan, target: Target) -> StepProfile:
+    computing = sum(2 * count / peak_flops(target, kind) for kind, count in step.products)
     limit = max(computing, step.bytes / peak_bandwidth(step.bytes)) / plan.threads
     return StepProfile(
         step.nodes,
         step.label,
         step.shape,
         seconds=0,
-        flops=plan.passes * 2 * step.multiply_adds,
-        bytes=plan.passes * step.bytes,
-        limit_seconds=plan.passes * limit,
+        flops=plan.images * 2 * step.multiply_adds,
+        bytes=plan.images * step.bytes,
+        limit_seconds=plan.images * limit,
         arithmetic=step.arithmetic,
     )
 
@@ -123,20 +122,17 @@ def _together(a: StepProfile, b: StepProfile) -> StepProfile:
     return replace(a, flops=a.flops + b.flops, bytes=a.bytes + b.bytes, limit_seconds=limit)
 
 
-def profile_calls(
-    feeds: Mapping[str, ArrayLike],
-    call: Callable[[], object],
-    call_with: Callable[[PartRunner], Mapping[str, Array]],
-) -> list[StepProfile]:
+def profile_calls(model: LoadedModel, feeds: Mapping[str, ArrayLike]) -> list[StepProfile]:
     """The steps of generated code, then the fallbacks, and last whatever else a plain call takes."""
-    outputs = call_with(first := _Stopwatch())  # which may compile
-    steps = first.untimed_steps()
+    call = partial(model.run, feeds, model.initial_state)
+    outputs, _ = call(first := _Stopwatch())  # which may compile
+    steps = first.untimed_steps(model.target)
     python = _in_python((), "Python", feeds.values(), [*outputs.values()])
     wholes: list[float] = []
     runs: list[list[float]] = []
     deadline = time.perf_counter() + _ENOUGH_SECONDS
     while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
-        call_with(watch := _Stopwatch())
+        call(watch := _Stopwatch())
         seconds = watch.seconds()
         runs.append([seconds[key] for key in steps])
         start = time.perf_counter()

@@ -1,23 +1,25 @@
-"""Most calls are like the one before. For a tiny model, checking and planning anew outlasts the work."""
+"""Most calls are like the one before. For a tiny model, checking them anew outlasts the work."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.graph.node import Array
-from lanewise.runtime.program import Program, is_laid_out_as
+from lanewise.runtime.executor import Executor, is_laid_out_as
 
 
 class CheckedCall:
-    """Inputs that have passed every check, and the one program that takes them to the model's outputs."""
+    """Inputs that have passed every check. `arrays` has those with `names`, and then the state."""
 
-    def __init__(self, inputs: Mapping[str, Array], program: Program, outputs: tuple[str, ...]) -> None:
-        self._inputs = [(name, array.shape, array.dtype) for name, array in inputs.items()]
-        self._program, self._outputs = program, outputs
+    def __init__(self, executor: Executor, names: Sequence[str], arrays: Sequence[Array]) -> None:
+        self._inputs = [(name, array.shape, array.dtype) for name, array in zip(names, arrays, strict=False)]
+        self._state_shapes = [array.shape for array in arrays[len(names) :]]
+        self._run = executor.run_checked
+        self._request = executor.request(tuple([array.shape for array in arrays]))
 
-    def repeat(self, feeds: Any) -> dict[str, Array] | None:
-        """The outputs, or None unless the feeds differ from the checked ones only in their values."""
+    def repeat(self, feeds: Any, state: list[Array]) -> list[Array] | None:
+        """The results, or None unless the arrays differ from the checked ones only in their values."""
         if type(feeds) is not dict or len(feeds) != len(self._inputs):
             return None
         arrays = []
@@ -26,9 +28,6 @@ class CheckedCall:
             if type(array) is not np.ndarray or not is_laid_out_as(array, shape, dtype):
                 return None
             arrays.append(array)
-        results = self._program.new_outputs()
-        self._program.run_checked(arrays + results)
-        outputs: dict[str, Array] = {}
-        for name in self._outputs:  # twice as quick as dict(zip(...))
-            outputs[name] = results[len(outputs)]
-        return outputs
+        if state and [array.shape for array in state] != self._state_shapes:
+            return None
+        return self._run(self._request, arrays + state)

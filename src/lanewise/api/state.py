@@ -1,7 +1,7 @@
-"""Guards a model with state, such as a TFLite LSTM, for which lanewise keeps none between calls.
+"""Guards a model with state, such as a TFLite LSTM, that is called without a stream.
 
-The file does not say whether calls are frames of one stream or separate sequences. Starting from zero is
-right for the first call either way.
+The file does not say whether calls are frames of one stream or separate sequences. Starting from the initial
+state is right for the first call either way.
 """
 
 import threading
@@ -22,6 +22,6 @@ class SingleCall:
     def use(self) -> None:
         if not self._used.acquire(blocking=False):
             raise InputError(
-                "the model has state, and lanewise cannot carry that from one call to the next. "
-                'If every call should start from zero, load the model with state="reset"'
+                "the model has state. To carry that from one call to the next, call model.stream() and run "
+                'the stream. If every call should start afresh, load the model with state="reset"'
             )

@@ -1,40 +1,66 @@
-"""A model's templates in the cache. Each numbered entry has one, and the weights that no earlier one has."""
+"""A model in the cache. The first entry has its program and first templates, and each later one a template."""
 
 import hashlib
 import weakref
 from collections import Counter
 from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from lanewise import cache
-from lanewise.api.origin import Origin
-from lanewise.executable.model import CompiledPart
+from lanewise.api.origin import Digests, Origin
+from lanewise.executable.model import CompiledModel, Template
 from lanewise.executable.serialising import ByContents, deserialise, serialise
+from lanewise.program.interface import Interface
 from lanewise.runtime.memory import pages
 
-_MOST_ENTRIES = 32  # for each part; one that needs a template for every call must not write for ever
+_MOST_ENTRIES = 32  # for each subgraph; one that needs a template for every call must not write for ever
+
+
+class Compiled(NamedTuple):
+    interface: Interface
+    model: CompiledModel
+    is_complete: bool  # whether every call can do without the model's files
 
 
 class StoredModel:
-    def __init__(self, key: Hashable) -> None:
-        self._name = f"model_{hashlib.sha256(repr(key).encode()).hexdigest()[:48]}"
-        self._counts = Counter[int]()  # of entries, by the position of their part
+    """Nothing is written of a model that came from memory, nor any template that holds a caller's data."""
+
+    def __init__(self, origin: Origin, key: Hashable) -> None:
+        self._origin, self._name = origin, f"model_{hashlib.sha256(repr(key).encode()).hexdigest()[:48]}"
+        self._entries, self._counts = 0, Counter[int]()  # the second of templates, by subgraph
         self.constants: ByContents = weakref.WeakValueDictionary()  # of the entries so far
 
-    def read(self, origin: Origin) -> list[CompiledPart]:
+    def read(self) -> Compiled | None:
         """Up to the first entry that is missing, is for other files, or needs weights that are gone."""
-        parts: list[CompiledPart] = []
-        while (entry := cache.read(self._next_name(), pages)) is not None:
-            part = deserialise(entry, self.constants)
-            if part is None or not (part.digests == parts[0].digests if parts else origin.has(part.digests)):
-                break
-            parts.append(part)
-            self._counts[part.position] += 1
-        return parts
+        first = self._read()
+        if first is None or not self._origin.has(first[0]):
+            return None
+        digests, compiled = first[0], Compiled(*first[1])
+        templates, self._entries = list(compiled.model.templates), 1
+        while (entry := self._read()) is not None and entry[0] == digests:
+            templates.append(entry[1])
+            self._entries += 1
+        self._counts.update([template.subgraph for template in templates])
+        return compiled._replace(model=replace(compiled.model, templates=tuple(templates)))
 
-    def append(self, part: CompiledPart) -> None:
-        if self._counts[part.position] < _MOST_ENTRIES:
-            cache.write(self._next_name(), *serialise(part, self.constants))
-            self._counts[part.position] += 1
+    def write(self, compiled: Compiled) -> None:
+        templates = tuple([template for template in compiled.model.templates if not template.holds_contents])
+        is_complete = compiled.is_complete and templates == compiled.model.templates
+        self._write((compiled.interface, replace(compiled.model, templates=templates), is_complete))
 
-    def _next_name(self) -> str:
-        return f"{self._name}_{self._counts.total()}"
+    def append(self, template: Template) -> None:
+        if not template.holds_contents and self._counts[template.subgraph] < _MOST_ENTRIES:
+            self._write(template)
+            self._counts[template.subgraph] += 1
+
+    def _read(self) -> tuple[Digests, Any] | None:
+        entry = cache.read(f"{self._name}_{self._entries}", pages)
+        return None if entry is None else deserialise(entry, self.constants)
+
+    def _write(self, value: object) -> None:
+        if self._origin.is_on_disk:
+            cache.write(
+                f"{self._name}_{self._entries}", *serialise((self._origin.digests, value), self.constants)
+            )
+            self._entries += 1

@@ -10,7 +10,7 @@ from lanewise.cli.terminal import show, show_table
 from lanewise.errors import InputError
 from lanewise.exporting.destinations import Destinations
 from lanewise.graph.node import Array
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.tools.files.arrays import as_npy, as_npz
 from lanewise.tools.files.labels import LabelError, fit_labels, without_background
 from lanewise.tools.pictures.detections import Scene, find_boxes

@@ -34,7 +34,7 @@ def export(
       lanewise export model.onnx --target aarch64 -o pi
       lanewise export detector.onnx --target armv7 --os android --name faces --shape x=1,3,320,320 -o jni
     """
-    shapes = chosen_shapes(read_model(path, "warn").inputs, shape) if shape else None
+    shapes = chosen_shapes(read_model(path, "warn").interface.inputs, shape) if shape else None
     for file in lanewise.export(
         path,
         output,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -13,11 +12,13 @@ from lanewise.cli.options import Json, ModelPath, PrecisionOption, ShapeOptions,
 from lanewise.cli.terminal import show, show_json, show_steps, show_table
 from lanewise.codegen.llvm import assembly
 from lanewise.compiler.code import symbol_for
-from lanewise.compiler.pipeline import plan_in_passes
+from lanewise.compiler.pipeline import plan_by_images
 from lanewise.errors import InputError, ModelError
 from lanewise.executable.table import StepInfo
 from lanewise.importers import read_model
-from lanewise.program.source import Fallback, Source, Subgraph, TensorInfo, parts_of_kind
+from lanewise.program.interface import TensorInfo
+from lanewise.program.parts import Fallback, parts_of_kind
+from lanewise.program.source import Source
 from lanewise.scheduling.plan import Plan
 from lanewise.shapes.sizes import concrete
 from lanewise.tools.comparing.feeds import OpenShapeError
@@ -60,10 +61,9 @@ def inspect(
 def _plans(
     source: Source, shapes: Sequence[str] | None, threads: int | None, precision: str | None
 ) -> list[Plan]:
-    evaluation = Evaluation(source, chosen_feeds(source.inputs, None, shapes))
-    subgraphs = islice(evaluation, len(list(parts_of_kind(Subgraph, evaluation.parts))))
+    calls = Evaluation(source, chosen_feeds(source.interface.inputs, None, shapes)).calls()
     target, threads = settings.host_target(settings.precision(precision)), settings.thread_count(threads)
-    return [concrete(plan_in_passes(graph, target, threads)) for graph, _ in subgraphs]
+    return [concrete(plan_by_images(graph, target, threads)) for graph, _ in calls]
 
 
 def _code(plans: Sequence[Plan], number: int, as_assembly: bool) -> str:
@@ -82,10 +82,10 @@ def _report(
     source, report = None, dict[str, Any]()
     try:
         source = read_model(path, "warn")
-        fallbacks = parts_of_kind(Fallback, source.parts(frozenset()))
+        fallbacks = parts_of_kind(Fallback, source.definition.program.body)
         report["fallbacks"] = [{"node": part.label, "operator": part.operator} for part in fallbacks]
         plans = _plans(source, shapes, threads, precision)
-        report["steps"] = [_step(step, plan.passes) for plan in plans for step in plan.steps]
+        report["steps"] = [_step(step, plan.images) for plan in plans for step in plan.steps]
         report["multiply_adds"] = sum(step["multiply_adds"] for step in report["steps"])
         report["arena_bytes"] = max((plan.arena_bytes for plan in plans), default=0)
         report["packed_weight_bytes"] = sum(buffer.size for plan in plans for buffer in plan.constants)
@@ -99,8 +99,8 @@ def _report(
     return {
         "model": path,
         "format": file.format,
-        "inputs": [_tensor(info) for info in (source or file).inputs],
-        "outputs": [_tensor(info) for info in (source or file).outputs],
+        "inputs": [_tensor(info) for info in (source.interface if source else file).inputs],
+        "outputs": [_tensor(info) for info in (source.interface if source else file).outputs],
         "signatures": {
             key: {"inputs": list(signature.inputs), "outputs": list(signature.outputs)}
             for key, signature in file.signatures.items()

@@ -9,15 +9,13 @@ from rich.progress import Progress
 
 import lanewise
 from lanewise import settings
-from lanewise.api.runner import PartRunner
 from lanewise.cli.terminal import progress
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
+from lanewise.runtime.watching import ReadyPlan, Watcher
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-    from lanewise.executable.model import CompiledPlan
 
 
 @contextmanager
@@ -43,22 +41,25 @@ def load(model: "str | ModelProto", threads: int | None, precision: str | None) 
 
 
 def has_state(model: "lanewise.Model") -> bool:
-    return model._state().interface.has_state
+    return bool(model._state().interface.state)
+
+
+class _FirstPlans(Watcher):
+    def __init__(self) -> None:
+        self.plans: dict[int, ReadyPlan] = {}
+
+    def plan(self, plan: ReadyPlan) -> None:
+        self.plans.setdefault(plan.subgraph, plan)  # in a loop, that of the first trip
 
 
 def first_run(
     model: "lanewise.Model", feeds: Mapping[str, Array]
-) -> tuple[dict[str, Array], "list[CompiledPlan]"]:
+) -> tuple[dict[str, Array], list[ReadyPlan]]:
     """The outputs, and the plan of each subgraph of native operators that made them."""
-    plans: dict[tuple[str, ...], CompiledPlan] = {}
-
-    class Noting(PartRunner):
-        def native(self, part: Any, program: Any, arrays: Sequence[Array]) -> None:
-            plans.setdefault(part.outputs, program.plan)  # in a loop, that of the first trip
-            program.run(arrays)
-
+    loaded, watcher = model._state(), _FirstPlans()
     with progress() as bars, compile_progress(bars):
-        return model._run(feeds, Noting()), list(plans.values())
+        outputs, _ = loaded.run(feeds, loaded.initial_state, watcher)
+    return outputs, list(watcher.plans.values())
 
 
 def local_file(address: str) -> Path:

@@ -10,7 +10,7 @@ import typer
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.tools.comparing.feeds import sample_feeds
 from lanewise.tools.files.arrays import read_arrays
 

@@ -19,7 +19,7 @@ from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.exporting.model_files import model_files
 from lanewise.graph.node import Array
 from lanewise.importers.locations import locate
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.tools.files import arrays
 from lanewise.tools.files.labels import LabelError, labels_within, read_labels
 from lanewise.tools.files.packed import Numbers

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lanewise import Model, settings
-from lanewise.executable.model import CompiledPlan
 from lanewise.graph.node import Array
+from lanewise.runtime.watching import ReadyPlan
 from lanewise.tools.comparing.race import BURST, typical
 from lanewise.tools.comparing.worker import time_calls
 from lanewise.tools.text import counted
 
 
 def measure(
-    model: Model, feeds: Mapping[str, Array], plans: Sequence[CompiledPlan], threads: int | None, rounds: int
+    model: Model, feeds: Mapping[str, Array], plans: Sequence[ReadyPlan], threads: int | None, rounds: int
 ) -> dict[str, Any]:
     times = time_calls(lambda: list(model.run(feeds).values()), rounds * BURST)
-    multiply_adds = sum(plan.passes * step.multiply_adds for plan in plans for step in plan.steps)
+    multiply_adds = sum(plan.images * step.multiply_adds for plan in plans for step in plan.steps)
     return {
         "target": settings.host_target().name,
         "precision": model._state().target.precision,

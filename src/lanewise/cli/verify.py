@@ -19,9 +19,9 @@ from lanewise.cli.options import (
     chosen_feeds,
 )
 from lanewise.cli.terminal import note, progress, show, show_json, show_table
-from lanewise.executable.model import CompiledPlan
 from lanewise.graph.node import Array
 from lanewise.importers import read_model
+from lanewise.runtime.watching import ReadyPlan
 from lanewise.tools.comparing.divergence import Divergence, first_divergence
 from lanewise.tools.comparing.engines import Arrays, Job
 from lanewise.tools.comparing.feeds import nudged_feeds
@@ -109,7 +109,7 @@ def _fast_report(path: str, job: Job, float32: Arrays, tolerance: float) -> dict
     with load(path, job.threads, "fast") as model:
         outputs, plans = first_run(model, job.feeds)
     errors = dict(zip(job.outputs, map(rms_error, outputs.values(), float32), strict=True))
-    subgraphs = Evaluation(read_model(job.path, "warn"), job.feeds)
+    subgraphs = Evaluation(read_model(job.path, "warn"), job.feeds).calls()
     first_steps = accumulate((len(plan.steps) for plan in plans), initial=0)
     layers: list[Divergence] = []
     with progress() as bars, compile_progress(bars):
@@ -126,13 +126,13 @@ def _fast_report(path: str, job: Job, float32: Arrays, tolerance: float) -> dict
 
 
 def _divergence(
-    job: Job, samples: Sequence[Mapping[str, Array]], plans: Sequence[CompiledPlan], tolerance: float
+    job: Job, samples: Sequence[Mapping[str, Array]], plans: Sequence[ReadyPlan], tolerance: float
 ) -> dict[str, Any] | None:
     def agree(found: Arrays, expected: Arrays) -> bool:
         return bool(check_output(found, expected, tolerance)["match"])
 
     source = read_model(job.path, "warn")
-    evaluations = zip(*[Evaluation(source, feeds) for feeds in samples], strict=False)
+    evaluations = zip(*[Evaluation(source, feeds).calls() for feeds in samples], strict=False)
     first_steps = accumulate((len(plan.steps) for plan in plans), initial=0)
     with progress() as bars, compile_progress(bars):
         for plan, subgraphs, first in zip(plans, evaluations, first_steps, strict=False):

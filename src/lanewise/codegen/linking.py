@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lanewise.codegen.system import SystemBuilder
-from lanewise.codegen.values import Flag, Pointer, Scalar, Value
+from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Value
 from lanewise.targets import X86_64, Target
 
 INT = "i32"  # C's, on every target
@@ -32,8 +32,8 @@ class EntryBuilder(SystemBuilder):
     def data(self, symbol: str, element: str = "i8") -> Pointer:
         return self._external(symbol, element, f"@{symbol} = external global i8")
 
-    def code(self, symbol: str) -> Pointer:
-        return self._external(symbol, "i8", f"declare void @{symbol}()")
+    def code(self, symbol: str, returns: str = "void") -> Pointer:
+        return self._external(symbol, "i8", f"declare {returns} @{symbol}()")
 
     def _external(self, symbol: str, element: str, declaration: str) -> Pointer:
         self._externals[declaration] = None
@@ -43,6 +43,13 @@ class EntryBuilder(SystemBuilder):
         """Calls a function that this class wrote, and that has no parameters."""
         self._externals[f"declare {INT} @{symbol}()"] = None
         return Scalar(self.function, INT, self.function.result(f"call {INT} @{symbol}()"))
+
+    def put(self, place: Pointer, value: Index | Pointer) -> None:
+        """A word or an address, in memory that only this thread changes."""
+        if isinstance(value, Pointer):
+            self.store_pointer(value, place)
+        else:
+            self.store_own(self.scalar(value), place)
 
     def null(self) -> Pointer:
         return Pointer(Value(self.function, "ptr", "null"), "i8")
@@ -55,12 +62,17 @@ class EntryBuilder(SystemBuilder):
         """Null is not."""
         return self.is_set(pointer) & (self.number(pointer) & (alignment - 1)).equals(0)
 
+    def status_from(self, code: Pointer, *arguments: Pointer) -> Scalar:
+        """Calls such a function by its address."""
+        listed = ", ".join([str(argument.address()) for argument in arguments])
+        return Scalar(self.function, INT, self.function.result(f"call {INT} {code.address().ref}({listed})"))
+
     def require(self, flag: Flag, status: int) -> None:
         """Returns `status` unless the flag is true."""
         passed, failed = self.function.label(), self.function.label()
         self.function.effect(f"br {flag}, label %{passed}, label %{failed}")
         self.function.begin(failed)
-        self.function.effect(f"ret {INT} {status}")
+        self.function.effect(f"ret {INT} {int(status)}")
         self.function.begin(passed)
 
     def finish(self, symbol: str, result: Scalar | None = None) -> str:

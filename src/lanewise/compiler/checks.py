@@ -52,12 +52,12 @@ def check_calls(calls: Sequence[KernelCall], outputs: Sequence[View]) -> None:
             raise BrokenPlan(f"only {done} of the {needed} bytes of output {position} are written")
 
 
-def check_passes(batch: Graph, image: Graph, passes: int) -> None:
+def check_images(batch: Graph, image: Graph, images: int) -> None:
     """So many runs of the graph for one image read and write exactly the tensors of the batch."""
     for whole, part in zip(batch.inputs + batch.outputs, image.inputs + image.outputs, strict=True):
         count, *rest = _shape(part.shape)
-        if _shape(whole.shape) != (peek(passes) * count, *rest):
-            raise BrokenPlan(f"{passes} passes over {part} do not make {whole}")
+        if _shape(whole.shape) != (peek(images) * count, *rest):
+            raise BrokenPlan(f"{images} images like {part} do not make {whole}")
 
 
 def _written_by(call: KernelCall) -> Iterator[View]:

@@ -20,6 +20,8 @@ from lanewise.targets import Target
 class Generator(Protocol):
     """A frozen spec whose repr says everything that shapes its code."""
 
+    def __hash__(self) -> int: ...
+
     def ir(self, target: Target, symbol: str) -> str: ...
 
 

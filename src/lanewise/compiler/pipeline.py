@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal
 
 from lanewise.codegen.products import integer_products_of
-from lanewise.compiler.checks import check_calls, check_layouts, check_passes
+from lanewise.compiler.checks import check_calls, check_images, check_layouts
 from lanewise.compiler.tables import compute_tables
 from lanewise.graph.node import DType, Graph, Node
 from lanewise.graph.traversal import computed_nodes
@@ -75,7 +75,7 @@ def schedule(
     ]
 
 
-def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
+def plan_by_images(graph: Graph, target: Target, threads: int) -> Plan:
     """Like `plan_graph`, but a batch goes image by image if an image outweighs the weights."""
     batch = graph.inputs[0].shape[0] if graph.inputs and graph.inputs[0].shape else 1
     if fixed(batch) != 1 and not follows_count(batch) and batch > 0 and (single := one_image(graph)):
@@ -83,9 +83,9 @@ def plan_in_passes(graph: Graph, target: Target, threads: int) -> Plan:
         tensors = sum(map(_bytes, nodes))
         weights = sum([_bytes(x) for node in nodes for x in node.inputs if x.is_constant])
         if tensors > larger(weights, target.cache_bytes):  # no estimate, since the two graphs may round apart
-            check_passes(graph, single, batch)
+            check_images(graph, single, batch)
             plan = plan_graph(single, target, threads)
-            return replace(plan, inputs=_types(graph.inputs), outputs=_types(graph.outputs), passes=batch)
+            return replace(plan, inputs=_types(graph.inputs), outputs=_types(graph.outputs), images=batch)
     return plan_graph(graph, target, threads)
 
 

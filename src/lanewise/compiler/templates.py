@@ -1,49 +1,97 @@
 """Plans a subgraph once, for all the dimensions at which planning would go the same way."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
+from lanewise.compiler.code import Generator, machine_code, symbol_for
 from lanewise.compiler.constants import PackedConstants
-from lanewise.compiler.pipeline import plan_in_passes
-from lanewise.compiler.programs import check_plan, compile_plan
-from lanewise.compiler.tracing import trace
-from lanewise.executable.model import Template
-from lanewise.graph.node import Array
-from lanewise.program.source import Subgraph, TensorInfo
+from lanewise.compiler.encoding import Probes, plan_words, template_words
+from lanewise.compiler.pipeline import plan_by_images
+from lanewise.compiler.tracing import traced
+from lanewise.driver.tape import Evaluate
+from lanewise.driver.walker import Serve
+from lanewise.errors import ModelError, refusing
+from lanewise.executable.model import Code, Template
+from lanewise.executable.table import MOST_TASKS
+from lanewise.graph.limits import require_within
+from lanewise.graph.node import Graph, Node
+from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Call
+from lanewise.program.source import Trace
 from lanewise.scheduling.plan import Plan
 from lanewise.shapes.recorder import Recorder
-from lanewise.shapes.sizes import is_size, slot_of, with_slots
+from lanewise.shapes.sizes import is_size, peek, slot_of, with_slots
+from lanewise.shapes.tape import Slot, substituted
 from lanewise.targets import Target
 
 
-def subgraph_template(
-    subgraph: Subgraph,
-    arrays: Sequence[Array],
-    declared: Mapping[str, TensorInfo],
-    target: Target,
-    threads: int,
-    constants: PackedConstants,
-) -> Template:
-    recorder = Recorder()
-    plan = plan_in_passes(trace(subgraph, arrays, declared, recorder), target, threads)
-    check_plan(plan)
-    return compile_template(plan, recorder, constants)
+@dataclass(frozen=True)
+class Compiler:
+    """All that is chosen about how a model is compiled."""
+
+    target: Target
+    threads: int
+    constants: PackedConstants = field(default_factory=PackedConstants)
+    plan: Callable[[Graph, Target, int], Plan] = plan_by_images
+    generate: Callable[[Mapping[str, Generator], Target], Code] = machine_code
+    # Whether no template can be made later, as in an export. Every shape must then follow from the inputs'.
+    is_final: bool = False
+
+    def code(self, *generators: Generator) -> Code:
+        return self.generate({symbol_for(x, self.target): x for x in generators}, self.target)
+
+    def template(self, call: Call, trace: Trace, inputs: Sequence[KnownTensor]) -> tuple[Template, Graph]:
+        with refusing("the model cannot be compiled"):
+            recorder = Recorder()
+            graph = traced(call, trace, inputs, recorder)
+            plan = self.plan(graph, self.target, self.threads)
+            _check_plan(plan)
+            if self.is_final:
+                probes = Probes.of_shapes([known.shape for known in inputs])
+            else:
+                probes = Probes.of(inputs, [i for i, name in enumerate(call.inputs) if name in call.by_value])
+            words = plan_words(plan, list(map(known_output, graph.outputs)))
+            return self._template(call.subgraph, plan, words, probes, recorder), graph
+
+    def _template(
+        self, subgraph: int, plan: Plan, words: Sequence[int], probes: Probes, recorder: Recorder
+    ) -> Template:
+        constants = tuple(
+            self.constants.load(plan.constants)
+        )  # packing may pin a size, so the tape comes after
+        gaps = [(i, slot_of(word, recorder).index) for i, word in enumerate(words) if is_size(word)]
+        steps = with_slots(plan.steps, recorder)
+        tape = recorder.tape()
+        blank = [0 if is_size(word) else word for word in words]
+        encoded, room_words = template_words(probes, tape, gaps, blank, plan)
+        evaluate, serve = [Evaluate()] if tape.entries else [], [Serve()] if plan.threads > 1 else []
+        return Template(
+            subgraph=subgraph,
+            words=encoded,
+            room_words=room_words,
+            code=self.code(*plan.kernels, *evaluate, *serve),
+            kernels=tuple([symbol_for(kernel, self.target) for kernel in plan.kernels]),
+            evaluate=symbol_for(Evaluate(), self.target) if evaluate else None,
+            serve=symbol_for(Serve(), self.target) if serve else None,
+            constants=constants,
+            threads=plan.threads,
+            steps=substituted(steps, Slot, lambda slot: replace(slot, index=tape.results[slot.index])),
+            checks=plan.checks,
+            holds_contents=bool(probes.contents),
+        )
 
 
-def compile_template(plan: Plan, recorder: Recorder, constants: PackedConstants) -> Template:
-    # The table's slots come first among the tape's results, as `Template` says.
-    gaps = [(i, slot_of(word, recorder).index) for i, word in enumerate(plan.words) if is_size(word)]
-    blank = replace(
-        plan,
-        words=[0 if is_size(word) else word for word in plan.words],
-        inputs=with_slots(plan.inputs, recorder),
-        outputs=with_slots(plan.outputs, recorder),
-        arena_bytes=with_slots(plan.arena_bytes, recorder),
-        scratch_bytes=with_slots(plan.scratch_bytes, recorder),
-        passes=with_slots(plan.passes, recorder),
-        steps=with_slots(plan.steps, recorder),
-    )
-    compiled = compile_plan(blank, constants)  # packing may pin a size, so the tape comes after
-    return Template(compiled, recorder.tape(), np.array(gaps, np.int64).reshape(-1, 2).T)
+def known_output(node: Node) -> KnownTensor:
+    """An extent that is fixed in the plan that makes a tensor stays so for those that read it."""
+    shape, fixed = tuple(map(peek, node.shape)), tuple([not is_size(extent) for extent in node.shape])
+    return KnownTensor(shape, node.dtype, fixed, is_constant=node.is_constant and not node.varies)
+
+
+def _check_plan(plan: Plan) -> None:
+    """Against the limits in force, before any memory is asked for."""
+    needed = plan.workspace_bytes + sum([buffer.size for buffer in plan.constants])
+    needed += sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])
+    require_within("memory_bytes", needed, "a call needs {} bytes for weights, arena and outputs")
+    if any(step.tasks > MOST_TASKS for step in plan.steps):
+        raise ModelError(f"a step has more than {MOST_TASKS} tasks")

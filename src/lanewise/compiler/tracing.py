@@ -1,43 +1,40 @@
-"""From a subgraph and its inputs to a graph that is within the limits."""
+"""From a subgraph and what is known of its inputs to a graph that is within the limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from lanewise.errors import ModelError
 from lanewise.graph.limits import check_shape, check_window, require_within
-from lanewise.graph.node import Array, Graph, Input, Node, constant, made_from, topological_order
+from lanewise.graph.node import Graph, Input, Node, constant, made_from, topological_order
 from lanewise.graph.operators.spatial import ConvTranspose, Sliding
 from lanewise.graph.operators.tables import tensor_of
-from lanewise.program.source import Subgraph, TensorInfo, holds_dimensions
+from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Call
+from lanewise.program.source import Trace
 from lanewise.shapes.recorder import Recorder
 from lanewise.shapes.sizes import count_dimension, dimension
 
 
-def trace(
-    subgraph: Subgraph,
-    arrays: Sequence[Array],
-    declared: Mapping[str, TensorInfo],
-    recorder: Recorder | None = None,
+def traced(
+    call: Call, trace: Trace, inputs: Sequence[KnownTensor], recorder: Recorder | None = None
 ) -> Graph:
-    """The graph for arrays like these. An extent is dynamic unless it is `declared` as fixed.
-
-    The recorder's dimensions are, for each input in turn, its extents or else the dimensions that it holds.
-    """
+    """The recorder's dimensions are, for each input in turn, its open extents or the dimensions that it holds."""
     notes = recorder or Recorder()
 
-    def node(name: str, array: Array) -> Node:
-        size = partial(count_dimension if name in subgraph.counted else dimension, notes)
-        if name not in subgraph.by_value:
-            shape = declared[name].shape if name in declared else None
-            sizes = map(size, array.shape)
-            extents = [int(n) if shape and isinstance(shape[i], int) else n for i, n in enumerate(sizes)]
-            return Input(name, tuple(extents), array.dtype)()
-        if holds_dimensions(array):
-            return tensor_of(list(map(size, array.ravel().tolist())), array.shape, array.dtype)
-        return constant(array.copy())
+    def node(name: str, known: KnownTensor) -> Node:
+        size = partial(count_dimension if name in call.counted else dimension, notes)
+        if name not in call.by_value:
+            extents = [
+                n if is_fixed else size(n) for n, is_fixed in zip(known.shape, known.fixed, strict=True)
+            ]
+            return Input(name, tuple(extents), known.dtype)()
+        assert known.value is not None
+        if known.holds_dimensions and not known.is_constant:
+            return tensor_of(list(map(size, known.value.ravel().tolist())), known.shape, known.dtype)
+        return constant(known.value.copy())
 
-    inputs = tuple([node(name, array) for name, array in zip(subgraph.inputs, arrays, strict=True)])
-    graph = Graph(inputs, tuple(subgraph.trace(inputs)))
+    nodes = tuple([node(name, known) for name, known in zip(call.inputs, inputs, strict=True)])
+    graph = Graph(nodes, tuple(trace(nodes)))
     check_limits(graph)
     return graph
 

@@ -1,22 +1,27 @@
-"""A compiled part as bytes. The format is private to one version of the source, which keys the cache.
+"""Plain data as bytes. The format is private to one version of the source, which keys the cache.
 
-The constants come first, aligned, so that they are used where they were read. Then come a pickle of the rest,
-and the pickle's size. A pickle can run code, but so can any entry of the cache.
+The arrays come first, aligned, so that they are used where they were read. Then come the rest as JSON, and
+the size of that. Reading builds only the classes in `_CLASSES`, and calls nothing else.
 """
 
-import pickle
-from collections.abc import Iterable, MutableMapping
-from dataclasses import replace
+import json
+from collections.abc import Iterable, Mapping, MutableMapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from lanewise.executable.model import CompiledPart
-from lanewise.executable.table import ALIGNMENT
-from lanewise.graph.node import Array
+from lanewise.executable.model import CompiledModel, Template
+from lanewise.executable.table import ALIGNMENT, StepInfo
+from lanewise.graph.node import UINT8, Array
+from lanewise.program import interface, parts
+from lanewise.shapes.tape import Slot
 
 _SIZE_BYTES = 8
+_PARTS = parts.Block, parts.Call, parts.Carried, parts.Fallback, parts.If, parts.Loop, parts.Program
+_INTERFACE = interface.Interface, interface.TensorInfo, interface.Variable
+_CLASSES = {kind.__name__: kind for kind in (*_PARTS, *_INTERFACE, CompiledModel, Slot, StepInfo, Template)}
 
 ByContents = MutableMapping[str, Array]  # packed constants by `contents_name`, so that none is stored twice
 
@@ -34,34 +39,80 @@ def side_by_side(blocks: Iterable[Any]) -> tuple[list[Any], list[int]]:
 
 
 def contents_name(array: Array) -> str:
-    contents = np.ascontiguousarray(array).ravel().view(np.uint8)
+    contents = _as_bytes(array)
     return f"{len(contents)} {xxhash.xxh3_128_hexdigest(contents.data)}"
 
 
-def serialise(part: CompiledPart, stored: ByContents) -> list[Any]:
-    """Buffers to write end to end."""
-    constants = part.template.blank.constants
-    names = [contents_name(array) for array in constants]
-    new = {name: array for name, array in zip(names, constants, strict=True) if name not in stored}
-    pieces, starts = side_by_side(new.values())
-    spans = {name: slice(start, start + len(new[name])) for name, start in zip(new, starts, strict=True)}
-    rest = pickle.dumps((spans, names, _with_constants(part, [])))
+def _as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).ravel().view(np.uint8)
+
+
+def serialise(value: Any, stored: ByContents) -> list[Any]:
+    """Buffers to write end to end. Packed constants, which are vectors of bytes, are left out if `stored`."""
+    blocks: dict[str, Array] = {}
+    packed: dict[str, Array] = {}
+
+    def block(array: Array) -> str:
+        blocks[name := contents_name(array)] = _as_bytes(array)
+        return name
+
+    def encoded(value: Any) -> Any:
+        """Whatever JSON lacks becomes an object, with its kind under the empty key."""
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if type(value) in _CLASSES.values():
+            names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
+            return {"": type(value).__name__} | {name: encoded(getattr(value, name)) for name in names}
+        if isinstance(value, tuple):
+            return list(map(encoded, value))
+        if isinstance(value, Mapping):
+            return {"": "dict", "items": encoded(tuple(value.items()))}
+        if isinstance(value, np.dtype):
+            return {"": "dtype", "name": value.name}
+        if isinstance(value, bytes):
+            return {"": "bytes", "block": block(np.frombuffer(value, np.uint8))}
+        if value.dtype == UINT8 and value.ndim == 1:
+            packed[name := contents_name(value)] = value
+            return {"": "packed", "block": name}
+        return {"": "array", "block": block(value), "dtype": value.dtype.name, "shape": value.shape}
+
+    body = json.dumps(encoded(value))
+    new = {name: array for name, array in packed.items() if name not in stored}
+    pieces, starts = side_by_side((blocks := new | blocks).values())
+    spans = {name: (start, start + len(blocks[name])) for name, start in zip(blocks, starts, strict=True)}
+    text = f"{json.dumps(spans)}\n{body}".encode()
     stored.update(new)
-    return [*pieces, rest, len(rest).to_bytes(_SIZE_BYTES)]
+    return [*pieces, text, len(text).to_bytes(_SIZE_BYTES)]
 
 
-def deserialise(data: Array, stored: ByContents) -> CompiledPart | None:
-    """Its constants are views of `data`, which must be aligned. None if it needs one that is missing."""
+def deserialise(data: Array, stored: ByContents) -> Any:
+    """Its arrays are views of `data`, which must be aligned. None if it needs a constant that is missing."""
     size = int.from_bytes(data[-_SIZE_BYTES:])
-    spans, names, part = pickle.loads(data[-_SIZE_BYTES - size : -_SIZE_BYTES].data)
-    new = {name: data[span] for name, span in spans.items()}
-    constants = [new.get(name, stored.get(name)) for name in names]
-    if any(array is None for array in constants):
-        return None
-    stored.update(new)
-    return _with_constants(part, constants)
+    spans, body = data[-_SIZE_BYTES - size : -_SIZE_BYTES].tobytes().split(b"\n")
+    blocks = {name: data[start:end] for name, (start, end) in json.loads(spans).items()}
+    missing: list[str] = []
+
+    def decoded(entry: dict[str, Any]) -> Any:
+        kind, given = entry.pop(""), {name: _with_tuples(value) for name, value in entry.items()}
+        if kind == "dict":
+            return dict(given["items"])
+        if kind == "dtype":
+            return np.dtype(given["name"])
+        if kind == "bytes":
+            return blocks[given["block"]].tobytes()
+        if kind == "array":
+            return blocks[given["block"]].view(given["dtype"]).reshape(given["shape"])
+        if kind != "packed":
+            return _CLASSES[kind](**given)
+        name = given["block"]
+        if (array := blocks.get(name, stored.get(name))) is None:
+            return missing.append(name)
+        stored[name] = array
+        return array
+
+    value = _with_tuples(json.loads(body, object_hook=decoded))
+    return None if missing else value
 
 
-def _with_constants(part: CompiledPart, constants: list[Any]) -> CompiledPart:
-    blank = replace(part.template.blank, constants=tuple(constants))
-    return replace(part, template=replace(part.template, blank=blank))
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if type(value) is list else value

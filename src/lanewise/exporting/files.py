@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Literal
 
 from lanewise import settings
 from lanewise.errors import InputError
+from lanewise.exporting.compiling import InputShapes, compilations, fixed_inputs, fixed_outputs
 from lanewise.exporting.destinations import Destinations
 from lanewise.exporting.interface import CInterface
 from lanewise.exporting.model_files import model_files
-from lanewise.exporting.objects import model_object
+from lanewise.exporting.objects import model_object, require_addressable
 from lanewise.exporting.sources import c_sources
-from lanewise.exporting.tracing import InputShapes, whole_graph
+from lanewise.graph.limits import Limits, applying
 from lanewise.importers import read_model
 from lanewise.targets import TARGETS, Precision
 
@@ -32,12 +33,14 @@ def export(
     threads: int = 4,
     precision: Precision | None = None,
     state: Literal["reset"] | None = None,
+    limits: Limits = Limits(),  # noqa: B008
     overwrite: bool = False,
 ) -> list[Path]:
     """Writes NAME.o, NAME.h and main.c into `folder`, all or none, and returns their paths.
 
     `shapes` fixes the inputs that the model leaves open. `threads` is the most that can share one run.
-    A model with state, such as a TFLite LSTM, needs `state` "reset": every run then starts from zero.
+    A model with state, such as a TFLite LSTM, needs `state` "reset": every run then starts afresh.
+    `limits` are those of `load`, and `limits.nodes` also bounds the trips that one run's loops may make.
     A file that is in the way is replaced only if it is our own unedited output, or with `overwrite`.
     """
     if target not in list(TARGETS):
@@ -52,21 +55,27 @@ def export(
         raise InputError(f"the folder must be a path, not {type(folder).__name__}")
     if not isinstance(state, str | None) or state not in ("reset", None):
         raise InputError(f"state must be 'reset' or None, not {state!r}")
+    if not isinstance(limits, Limits):
+        raise InputError(f"limits must be a lanewise.Limits, not {type(limits).__name__}")
     if not isinstance(overwrite, bool):
         raise InputError(f"overwrite must be True or False, not {overwrite!r}")
     threads = settings.thread_count(threads)
     processor = replace(TARGETS[target], precision=settings.precision(precision))
     paths = [Path(folder, file) for file in (f"{name}.o", f"{name}.h", "main.c")]
     destinations = Destinations(paths, model_files(model), named=False, overwrite=overwrite)
-    source = read_model(model, "warn")
-    if source.has_state and state is None:
-        raise InputError(
-            "the model has state, and an export cannot carry that from one run to the next. "
-            'If every run should start from zero, give --state reset (state="reset" in Python)'
-        )
-    graph, inputs, outputs = whole_graph(source, {} if shapes is None else shapes)
-    interface = CInterface(name, processor, os, threads, inputs, outputs)
-    code, workspace_bytes = model_object(interface, graph)
+    with applying(limits):
+        source = read_model(model, "warn")
+        if source.interface.state and state is None:
+            raise InputError(
+                "the model has state, and an export cannot carry that from one run to the next. "
+                'If every run should start afresh, give --state reset (state="reset" in Python)'
+            )
+        inputs = fixed_inputs(source.interface, {} if shapes is None else shapes)
+        require_addressable(processor, *[tensor.bytes for tensor in inputs])
+        compiled = compilations(source, inputs, processor, list(dict.fromkeys([1, threads])))
+    outputs = fixed_outputs(source.interface, compiled[0])
+    interface = CInterface(name, processor, os, threads, limits.nodes, inputs, outputs)
+    code, workspace_bytes = model_object(interface, compiled, limits)
     header, sample = c_sources(interface, workspace_bytes)
     destinations.write(dict(zip(paths, [code, header.encode("ascii"), sample.encode("ascii")], strict=True)))
     return paths

@@ -7,7 +7,7 @@ from lanewise.graph.node import DType
 from lanewise.shapes.sizes import Shape
 from lanewise.targets import Target
 
-ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT = 1, 2, 3
+ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT, ERROR_TRIPS = 1, 2, 3, 4
 FUNCTIONS = ("run", "prepare", "work")
 
 
@@ -30,5 +30,6 @@ class CInterface:
     target: Target
     os: str
     threads: int
+    most_trips: int
     inputs: tuple[CArray, ...]
     outputs: tuple[CArray, ...]

@@ -6,7 +6,14 @@ from importlib.resources import files
 from string import Template
 from urllib.parse import quote
 
-from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, ERROR_INPUT, CArray, CInterface
+from lanewise.exporting.interface import (
+    ERROR_ARGUMENT,
+    ERROR_CPU,
+    ERROR_INPUT,
+    ERROR_TRIPS,
+    CArray,
+    CInterface,
+)
 
 _LONGEST_NAME = 48
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
@@ -25,6 +32,8 @@ def c_sources(interface: CInterface, workspace_bytes: int) -> tuple[str, str]:
         "error_cpu": ERROR_CPU,
         "error_argument": ERROR_ARGUMENT,
         "error_input": ERROR_INPUT,
+        "error_trips": ERROR_TRIPS,
+        "most_trips": interface.most_trips,
     }
     constants, stems = [], []
     for role, tensors in (("INPUT", interface.inputs), ("OUTPUT", interface.outputs)):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal, cast
 from lanewise.errors import InputError, refusing
 from lanewise.forking import imported
 from lanewise.importers.locations import ExternalData, locate, nowhere, reading
-from lanewise.program.source import DeclaredShapes, Source
+from lanewise.program.interface import DeclaredShapes
+from lanewise.program.source import Source
 from lanewise.snapshots import Contents, snapshot
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from lanewise import settings
 from lanewise.api.feeds import checked_shapes
-from lanewise.api.loading import LoadOptions
 from lanewise.api.model import Model, load_origin
+from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.errors import ModelError, refusing
 from lanewise.graph.limits import Limits
@@ -23,7 +23,7 @@ from lanewise.importers import contents_of, find_model
 from lanewise.importers.tflite.signatures import Signature, chosen_signature, signatures_of
 from lanewise.litert.details import DeclaredTensor
 from lanewise.litert.tensors import SubgraphTensors, raising
-from lanewise.program.source import DeclaredShapes
+from lanewise.program.interface import DeclaredShapes
 
 
 class OpResolverType(Enum):

@@ -16,7 +16,7 @@ from lanewise.graph.node import Array
 from lanewise.importers.tflite.signatures import Signature, unique_name
 from lanewise.importers.tflite.tensors import listed
 from lanewise.litert.details import DeclaredTensor
-from lanewise.program.source import DeclaredShapes, fits
+from lanewise.program.interface import DeclaredShapes, fits
 
 
 @contextmanager
@@ -124,7 +124,7 @@ class SubgraphTensors:
 
     def invoke(self) -> None:
         self._require_no_loans()
-        if not self._is_reset and self._model and self._model._state().interface.has_state:
+        if not self._is_reset and self._model and self._model._state().interface.state:
             raise RuntimeError(
                 "LiteRT would start from the state that the last call left, but lanewise keeps none. "
                 "Call reset_all_variables() between calls"

@@ -20,7 +20,7 @@ from lanewise.onnxruntime.environment import PROVIDER
 from lanewise.onnxruntime.options import RunOptions, SessionOptions
 from lanewise.onnxruntime.profiling import CallLog
 from lanewise.onnxruntime.values import OrtValue, type_name
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.targets import Precision
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None

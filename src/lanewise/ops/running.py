@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.compiler.constants import PackedConstants
+from lanewise.compiler.graphs import compile_graph
 from lanewise.compiler.pipeline import lower, schedule
-from lanewise.compiler.programs import compile_plan
+from lanewise.compiler.templates import Compiler
 from lanewise.errors import InputError, reraise_from_signal_handler
+from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
 from lanewise.graph.window import Window
 from lanewise.lowering.calls import KernelCall
@@ -21,14 +23,15 @@ from lanewise.ops.arguments import floats, frozen
 from lanewise.ops.bands import bands
 from lanewise.ops.layouts import ArrayLayout
 from lanewise.passes import optimise
+from lanewise.runtime.executor import Executor, Request
 from lanewise.runtime.memory import Workspaces, address_of
-from lanewise.runtime.program import Program
 from lanewise.scheduling.plan import Plan, assemble
 from lanewise.settings import host_target, thread_count
 from lanewise.shapes.sizes import Shape, ceil_div, unfixed
 from lanewise.targets import Target
 
 _MOST_PIECES = 64  # each takes a millisecond to plan
+_NO_LIMITS = Limits(rank=32, tensor_bytes=1 << 48, memory_bytes=1 << 48)
 _constants, _workspaces = PackedConstants(), Workspaces()
 
 
@@ -105,10 +108,17 @@ class Runner:
 
     def __init__(self, describe: Callable[..., Work], kept: int = 256) -> None:
         @lru_cache(kept, typed=True)
-        def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Program, Shape]:
+        def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Executor, Request, Shape]:
             threads, work = thread_count(threads), describe(shape, *options)
             result = _new_array(tuple(map(int, work.shape))).shape  # before planning for an absurd size
-            return Program(compile_plan(_plan(work, shape, result, threads), _constants), _workspaces), result
+            plan = _plan(work, shape, result, threads)
+            ends = Graph((Input("x", shape)(),), (Input("y", result)(),))
+            with applying(_NO_LIMITS):
+                model = compile_graph(ends, Compiler(plan.target, threads, _constants, lambda *_: plan))
+            executor = Executor(model, workspaces=_workspaces)
+            request = executor.request((shape,))
+            request.expect([_new_array(result)], plan.threads)
+            return executor, request, result
 
         self._program = program
 
@@ -116,20 +126,20 @@ class Runner:
         """The usual case is settled with the fewest tests, as they can cost more than a small kernel."""
         x = floats("x", x)
         try:
-            program, shape = self._program(x.shape, threads, *options)
+            executor, request, shape = self._program(x.shape, threads, *options)
         except TypeError as error:  # an option cannot be hashed
             reraise_from_signal_handler(error)
-            program, shape = self._program(x.shape, *frozen((threads, *options)))
+            executor, request, shape = self._program(x.shape, *frozen((threads, *options)))
         if out is None:
             out = _new_array(shape)
         if type(out) is np.ndarray and out.dtype is FLOAT and out.shape == shape:
-            read, written = addresses = address_of(x), address_of(out)
+            read, written = address_of(x), address_of(out)
             if x.flags.carray and out.flags.carray and not -out.nbytes < written - read < x.nbytes:
-                program.run_at(addresses)
+                executor.run_checked(request, [x], [out])
                 return out
         _check_out(out, shape, x)
         result = out if out.flags.carray else _new_array(shape)
-        program.run([np.require(x, requirements=["C", "A"]), result])
+        executor.run_checked(request, [np.require(x, requirements=["C", "A"])], [result])
         if result is not out:
             out[...] = result
         return out

@@ -7,11 +7,13 @@ import sys
 import numpy as np
 
 from lanewise.errors import LanewiseError, ModelError, ignoring, reraise_from_signal_handler
-from lanewise.graph.node import Array
+from lanewise.graph.node import Array, DType
 
 _HUGE_PAGE = 2 << 20
 _OBJECT_HEADER = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
+# Not `c_void_p` objects: free-threaded Python locks one to pass it, and a fork can strand that lock.
+as_argument = ctypes.c_void_p.from_param
 
 
 def address_of(array: Array) -> int:
@@ -42,12 +44,19 @@ def pages(size: int) -> Array:
     return whole[start : start + size]
 
 
+def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError) as error:
+        reraise_from_signal_handler(error)
+        raise ModelError(f"cannot get memory for a tensor of shape {shape}: {error}") from None
+
+
 class Workspace:
-    """The arena and the threads' scratch of one call."""
+    """The tensors between the parts of one call, and after them the arena and the scratch of each plan."""
 
     def __init__(self, memory: Array) -> None:
         self.memory, self.address, self.size = memory, address_of(memory), len(memory)
-        self.bytes = memory.data
 
 
 class Workspaces:
@@ -57,16 +66,15 @@ class Workspaces:
         self._idle: list[Workspace] = []
         self.give_back = self._idle.append
 
-    def take(self, size: int) -> Workspace:
+    def new(self, size: int) -> Workspace:
+        return Workspace(pages(size))
+
+    def take(self) -> Workspace:
         try:
-            workspace = self._idle.pop()
+            return self._idle.pop()
         except IndexError as error:
             reraise_from_signal_handler(error)
-            return Workspace(pages(size))
-        if workspace.size >= size:
-            return workspace
-        # Untouched pages cost nothing, so leave room to grow.
-        return Workspace(pages(max(size, 2 * workspace.size)))
+            return self.new(0)
 
 
 def trim_heap() -> None:

@@ -6,13 +6,16 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
 from lanewise.errors import ignoring, reraise_from_signal_handler
 from lanewise.executable.table import MOST_THREADS, YIELD_FUNCTION, control_bytes
 from lanewise.forking import after_fork
-from lanewise.runtime.memory import address_of, pages
+from lanewise.runtime.memory import address_of, as_argument, pages
+
+Result = TypeVar("Result")
 
 _ServeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
 _SPIN_SECONDS = 100e-6  # a worker spins for about twice this long before it parks
@@ -25,14 +28,16 @@ class ThreadPool:
 
     def __init__(self) -> None:
         self._control = pages(control_bytes(MOST_THREADS))  # the workers keep the pool, and so this, alive
-        self._address = ctypes.c_void_p.from_param(address_of(self._control))
+        self._address = as_argument(address_of(self._control))
         self._owner = threading.RLock()
         self._wakers: list[threading.Lock] = []
         if os.name == "posix":
             sched_yield = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p)
             self._control[YIELD_FUNCTION:].view(np.uintp)[0] = sched_yield.value or 0
 
-    def run(self, walk: Callable[..., None], arguments: tuple[object, ...], serve: int, threads: int) -> None:
+    def run(
+        self, walk: Callable[..., Result], arguments: tuple[object, ...], serve: int, threads: int
+    ) -> Result:
         """Calls `walk` with its `arguments` and the control block. New workers run the code at `serve`."""
         if threads == 1:
             return walk(*arguments, None)

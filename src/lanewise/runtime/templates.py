@@ -1,44 +1,53 @@
-"""From a template and the dimensions of a call to its plan, by arithmetic alone."""
+"""The templates of a program's subgraphs, which all its frames share."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
+from lanewise.executable.model import Template
+from lanewise.forking import lock_of
+from lanewise.runtime.frames import LoadedTemplate
 
-from lanewise.executable.model import CompiledPlan, Template
-from lanewise.executable.table import StepInfo
-from lanewise.shapes.tape import filled_in
+_KEPT_TEMPLATES, _KEPT_BYTES = 64, 32 << 20  # for each subgraph
 
 
-class _FilledSteps(Sequence[StepInfo]):
-    """Only a profile reads them, so each is filled in when it is asked for."""
+class Templates:
+    def __init__(self, templates: Iterable[Template]) -> None:
+        self._by_subgraph: dict[int, tuple[LoadedTemplate, ...]] = {}  # a new tuple whenever one is added
+        self.threads, self.serve = 1, 0  # the most that any needs, and the workers' loop
+        for template in templates:
+            self._add(template, ())
 
-    def __init__(self, steps: Sequence[StepInfo], numbers: Sequence[Any]) -> None:
-        self._steps, self._numbers = steps, numbers
+    def of(self, subgraph: int) -> tuple[LoadedTemplate, ...]:
+        return self._by_subgraph.get(subgraph, ())
 
-    def __len__(self) -> int:
-        return len(self._steps)
+    def extend(
+        self, subgraph: int, tried: Sequence[LoadedTemplate], compile_one: Callable[[], Template]
+    ) -> bool:
+        """Compiles one more, and says so, unless some have not been `tried`. Those are in order of last use."""
+        with lock_of(self):
+            if not set(tried).issuperset(self.of(subgraph)):
+                return False
+            self._add(compile_one(), tried)
+            return True
 
-    def __getitem__(self, index: Any) -> Any:
-        return filled_in(self._steps[index], self._numbers)
+    def _add(self, template: Template, by_last_use: Sequence[LoadedTemplate]) -> None:
+        loaded, present = LoadedTemplate(template), self.of(template.subgraph)
+        older = [x for x in dict.fromkeys([*by_last_use, *present]) if x in present]
+        self.serve = self.serve or loaded.serve  # first, as other threads read the two without the lock
+        self.threads = max(self.threads, template.threads)
+        self._by_subgraph[template.subgraph] = loaded, *older[: _fitting(template, older)]
 
 
-def plan_from(template: Template, dimensions: Sequence[int]) -> CompiledPlan | None:
-    """None if the template is not for these dimensions."""
-    numbers, blank = template.tape.run(dimensions), template.blank
-    if numbers is None:
-        return None
-    table = blank.table.copy()
-    places, slots = template.gaps
-    table[places] = np.array(numbers[: slots.max(initial=-1) + 1], np.int64)[slots]
-    return replace(
-        blank,
-        table=table,
-        inputs=filled_in(blank.inputs, numbers),
-        outputs=filled_in(blank.outputs, numbers),
-        arena_bytes=filled_in(blank.arena_bytes, numbers),
-        scratch_bytes=filled_in(blank.scratch_bytes, numbers),
-        passes=filled_in(blank.passes, numbers),
-        steps=_FilledSteps(blank.steps, numbers),
-    )
+def _fitting(newest: Template, older: Sequence[LoadedTemplate]) -> int:
+    """Older templates are charged for their words, and for constants that no newer one shares.
+
+    There is always room for two more packings of the weights, so that a large model keeps a few too.
+    """
+    counted = set(map(id, newest.constants))
+    room = max(_KEPT_BYTES, 2 * sum([array.nbytes for array in newest.constants]))
+    for count, template in enumerate([loaded.template for loaded in older]):
+        own = {id(array): array.nbytes for array in template.constants if id(array) not in counted}
+        counted.update(own)
+        room -= template.words.nbytes + sum(own.values())
+        if room < 0 or count + 1 == _KEPT_TEMPLATES:
+            return count
+    return len(older)

@@ -4,8 +4,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-import numpy as np
-
 from lanewise.executable.table import (
     ALIGNMENT,
     ARENA,
@@ -20,13 +18,13 @@ from lanewise.executable.table import (
     StepInfo,
     TaskEntry,
 )
-from lanewise.graph.node import Array, DType
+from lanewise.graph.node import DType
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.arena import allocate
-from lanewise.scheduling.steps import Call, Step
+from lanewise.scheduling.steps import Step, TableCall
 from lanewise.shapes.sizes import Shape, concrete, fixed, larger, round_up
 from lanewise.targets import Target
 
@@ -45,12 +43,8 @@ class Plan:
     scratch_bytes: int  # for each thread
     threads: int
     steps: tuple[StepInfo, ...]
-    passes: int = 1  # the table computes one such part of every input and output, and is walked for each
+    images: int = 1  # if more, the table computes one image of every input and output, and is walked for each
     checks: tuple[tuple[str, str], ...] = ()  # that kernels make: the node, and the text of the error
-
-    @property
-    def table(self) -> Array:
-        return np.fromiter(self.words, np.int64, len(self.words))
 
     @property
     def workspace_bytes(self) -> int:
@@ -85,13 +79,13 @@ def assemble(
             return constants.setdefault(buffer.key, (base, buffer))[0], offset
         return first_bases[buffer.kind] + buffer.position, offset
 
-    def written(call: Call) -> Callee[int]:
+    def written(call: TableCall) -> Callee[int]:
         callee = Callee(kernels.setdefault(call.kernel, len(kernels)), len(table))
         for word in call.record:
             table.extend(address_words(*word) if isinstance(word, Address) else [word])
         return callee
 
-    def link(call: Call) -> Link[int]:
+    def link(call: TableCall) -> Link[int]:
         callee = written(call)
         mover = written(call.mover) if call.mover else callee
         return Link(callee, int(call.flushes), call.groups, call.height, call.output, mover)

@@ -35,7 +35,7 @@ class Task(NamedTuple):
     rows: Run
 
 
-class Call(NamedTuple):
+class TableCall(NamedTuple):
     """A kernel that is called for each band."""
 
     kernel: Kernel
@@ -44,14 +44,16 @@ class Call(NamedTuple):
     flushes: bool
     groups: int = 1  # it is called for each
     output: RowBuffer[int] = NO_BUFFER
-    mover: "Call | None" = None  # moves the rows that the next band needs again to the top of that buffer
+    mover: "TableCall | None" = (
+        None  # moves the rows that the next band needs again to the top of that buffer
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
     work: Sequence[KernelCall]
-    stages: Sequence[Call]
-    siblings: Sequence[Call] = ()  # of the last stage
+    stages: Sequence[TableCall]
+    siblings: Sequence[TableCall] = ()  # of the last stage
     band: int
     tasks: Sequence[Task]
     threads: int
@@ -76,7 +78,7 @@ def sweep_step(sweep: Sweep, threads: int) -> Step:
     items = [Run(run.first * sweep.unit, smaller(run.end * sweep.unit, sweep.items)) for run in runs]
     return Step(
         work=[sweep],
-        stages=[Call(sweep.kernel, sweep.kernel.encode(sweep.arguments), sweep.items, sweep.flushes)],
+        stages=[TableCall(sweep.kernel, sweep.kernel.encode(sweep.arguments), sweep.items, sweep.flushes)],
         band=sweep.items,
         tasks=[Task(Run(0, 1), Run(0, 1), run) for run in items],
         threads=threads,
@@ -90,10 +92,12 @@ def chain_step(chain: Chain, lanes: int) -> Step:
     stages, head, last, band = chain.stages, chain.stages[0], chain.stages[-1], band_rows(chain)
     held, scratch_bytes = scratch_views(chain, band)
 
-    def call(stage: Stage, input: View | None = None, output: View | None = None) -> Call:
+    def call(stage: Stage, input: View | None = None, output: View | None = None) -> TableCall:
         record = stage_record(stage, lanes, chain.cut.group_channels, input, output)
         # A lone stage's groups are shared out as tasks.
-        return Call(stage.kernel, record, stage.height, stage.flushes, groups=stage.groups if held else 1)
+        return TableCall(
+            stage.kernel, record, stage.height, stage.flushes, groups=stage.groups if held else 1
+        )
 
     calls = list(map(call, stages, [None, *held], [*held, None]))
     for position, (reader, view) in enumerate(zip(stages[1:], held, strict=True)):

@@ -1,11 +1,14 @@
 """Notes what planning works out from a call's dimensions, and every question that it asks about them."""
 
 import math
-from collections.abc import Hashable
+import operator
+import struct
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.shapes.algebra import Algebra, Form, constant_form, is_constant
-from lanewise.shapes.tape import FUNCTIONS, Slot, Tape
+from lanewise.shapes.functions import FUNCTIONS, float64_bits
+from lanewise.shapes.tape import LARGEST_EXACT, Slot, Tape, TapeEntry, TapeOp
 
 _DIMENSION, _CONSTANT = "dimension", "constant"
 _USUAL_COUNT = 256
@@ -65,7 +68,7 @@ class Recorder:
                 values.append(_USUAL_COUNT if len(values) in self._counts else noted.value)
             else:
                 values.append(
-                    FUNCTIONS[function](values[left], values[right] or int(function in ("/", "//")))
+                    FUNCTIONS[function].value(values[left], values[right] or int(function in ("/", "//")))
                 )
         return values[position]
 
@@ -82,10 +85,14 @@ class Recorder:
         a, b = self.notes[left], self.notes[right]
         if function in ("/", "//") and not self.is_constant(right):
             self.holds("==", right, self.constant(0))
-        value = FUNCTIONS[function](a.value, b.value)
-        if isinstance(value, float) and not math.isfinite(value):
-            # It might become NaN, which no guard can pin.
-            return self.constant(FUNCTIONS[function](self.pinned(left), self.pinned(right)))
+        value = FUNCTIONS[function].value(a.value, b.value)
+        if function in ("min", "max") and _takes_floats(function, a.value, b.value):
+            value = float(value)  # whichever wins
+        is_in_range = math.isfinite(value) if isinstance(value, float) else _fits_int64(value)
+        if not (is_in_range and self._has_opcode(function, left, right)):
+            self.pinned(left)
+            self.pinned(right)
+            return self.constant(value)
         if type(a.value) is type(b.value) is type(value) is int:
             form = self._algebra.apply(function, a.form, b.form)
         else:
@@ -96,6 +103,17 @@ class Recorder:
             return self._by_form[form]
         return self._note(Noted(Calculation(function, left, right), value, form))
 
+    def _has_opcode(self, function: str, left: int, right: int) -> bool:
+        """Whether the tape's int64 and float64 give what Python does."""
+        a, b = self.notes[left].value, self.notes[right].value
+        if not _takes_floats(function, a, b):
+            return _fits_int64(a) and _fits_int64(b)
+        converted = [
+            self.notes[position].value for position in (left, right) if not self.is_constant(position)
+        ]
+        is_exact = all(isinstance(number, float) or abs(number) <= LARGEST_EXACT for number in converted)
+        return is_exact and FUNCTIONS[function].on_floats is not None
+
     def _note(self, noted: Noted) -> int:
         self.notes.append(noted)
         return self._by_form.setdefault(noted.form, len(self.notes) - 1)
@@ -103,13 +121,18 @@ class Recorder:
     def holds(self, relation: str, left: int, right: int) -> bool:
         """Whether `<` or `==` holds in this call. A guard makes sure of the same in every other."""
         a, b = self.notes[left].value, self.notes[right].value
-        outcome: bool = FUNCTIONS[relation](a, b)
+        outcome: bool = FUNCTIONS[relation].value(a, b)
         if outcome:
             guard = Calculation(relation, left, right)
         else:
             guard = Calculation("<=", right, left) if relation == "<" else Calculation("!=", left, right)
-        settled = left == right or b != b or a != a or (self.is_constant(left) and self.is_constant(right))
-        if not settled and guard not in self._guards:
+        if left == right or b != b or a != a or (self.is_constant(left) and self.is_constant(right)):
+            return outcome
+        if not self._has_opcode(relation, left, right):
+            if _takes_floats(relation, a, b):  # otherwise one is beyond int64, where no size can be
+                self.pinned(left)
+                self.pinned(right)
+        elif guard not in self._guards:
             self._guards.add(guard)
             self.notes.append(Noted(guard, True, ()))
         return outcome
@@ -145,15 +168,54 @@ class Recorder:
             if position in needed and position not in given:
                 needed.update(self.notes[position].calculation[1:])
 
-        dimensions = [i for i, function in enumerate(functions) if function == _DIMENSION]
-        constants = [i for i in sorted(needed) if functions[i] == _CONSTANT]
-        # Guards on the dimensions themselves go first, so that a call of another class is turned away early.
+        # Guards on the dimensions themselves go first, so that a call of another bucket is turned away early.
         early = [i for i in guards if given.issuperset(self.notes[i].calculation[1:])]
-        computed = early + sorted(needed.difference(given, early))
-        moved = {old: new for new, old in enumerate(dimensions + constants + computed)}
-        calculations = [self.notes[i].calculation for i in computed]
-        return Tape(
-            constants=tuple([self.notes[i].value for i in constants]),
-            calculations=tuple([(FUNCTIONS[name], moved[a], moved[b]) for name, a, b in calculations]),
-            results=tuple([moved[position] for position in self._slots]),
+        writer = _TapeWriter(
+            self.notes, [i for i, function in enumerate(functions) if function == _DIMENSION]
         )
+        for position in early + sorted(needed.difference(given, early)):
+            writer.write(position)
+        results = [writer.place_of(position, as_float=False) for position in self._slots]
+        return Tape(writer.dimensions, writer.entries, results)
+
+
+def _takes_floats(function: str, a: float, b: float) -> bool:
+    return FUNCTIONS[function].on_integers is None or isinstance(a, float) or isinstance(b, float)
+
+
+def _fits_int64(number: float) -> bool:
+    return -(1 << 63) <= number < 1 << 63
+
+
+class _TapeWriter:
+    """Gives each calculation the opcode for its types. Constants and conversions come before their first use."""
+
+    def __init__(self, notes: Sequence[Noted], dimensions: Sequence[int]) -> None:
+        self._notes, self.dimensions = notes, len(dimensions)
+        self._places = {(position, False): place for place, position in enumerate(dimensions)}
+        self.entries: list[TapeEntry] = []
+
+    def write(self, position: int) -> None:
+        name, left, right = self._notes[position].calculation
+        as_float = _takes_floats(name, self._notes[left].value, self._notes[right].value)
+        opcode = FUNCTIONS[name].on_floats if as_float else FUNCTIONS[name].on_integers
+        assert opcode is not None
+        place = self._append(opcode, self.place_of(left, as_float), self.place_of(right, as_float))
+        self._places[position, isinstance(self._notes[position].value, float)] = place
+
+    def place_of(self, position: int, as_float: bool) -> int:
+        if (key := (position, as_float)) not in self._places:
+            noted = self._notes[position]
+            if noted.calculation.function == _CONSTANT:
+                bits = float64_bits(noted.value) if as_float else operator.index(noted.value)
+                self._places[key] = self._append(
+                    TapeOp.CONSTANT, *struct.unpack("<2i", struct.pack("<q", bits))
+                )
+            else:
+                integer = self._places[position, False]
+                self._places[key] = self._append(TapeOp.TO_FLOAT, integer, integer)
+        return self._places[key]
+
+    def _append(self, opcode: TapeOp, left: int, right: int) -> int:
+        self.entries.append(TapeEntry(opcode, left, right))
+        return self.dimensions + len(self.entries) - 1

@@ -16,8 +16,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from lanewise.shapes.functions import FUNCTIONS
 from lanewise.shapes.recorder import Recorder
-from lanewise.shapes.tape import FUNCTIONS, Slot, substituted
+from lanewise.shapes.tape import Slot, substituted
 
 Shape = tuple[int, ...]
 Real = TypeVar("Real", int, float)
@@ -114,7 +115,7 @@ def _apply(function: str, a: Any, b: Any) -> Any:
     if left is None or right is None:
         return NotImplemented
     if not recorder:
-        value = FUNCTIONS[function](_plain(a), _plain(b))
+        value = FUNCTIONS[function].value(_plain(a), _plain(b))
         return value if function in _RELATIONS else Size(value)
     answer = recorder.answers.get((function, left, right))
     if answer is None:
@@ -227,12 +228,14 @@ def always_equal(a: int, b: int) -> bool:
 
 
 def to_float32(number: float) -> float:
-    return cast(float, _apply("float32", number, 0) if is_size(number) else FUNCTIONS["float32"](number, 0))
+    return cast(
+        float, _apply("float32", number, 0) if is_size(number) else FUNCTIONS["float32"].value(number, 0)
+    )
 
 
 def float_bits(number: float) -> int:
     """Its bits as a float64, read as an int64. That is how a fraction gets into a plan's table."""
-    return cast(int, _apply("bits", number, 0) if is_size(number) else FUNCTIONS["bits"](number, 0))
+    return cast(int, _apply("bits", number, 0) if is_size(number) else FUNCTIONS["bits"].value(number, 0))
 
 
 def holds_sizes(value: object) -> bool:

@@ -1,50 +1,56 @@
-"""The arithmetic on a call's dimensions that planning did, as plain data that can be run for other ones."""
+"""The arithmetic on a call's dimensions that planning did, as opcodes. `driver/tape.py` evaluates them.
 
-import ctypes
-import math
+Values are int64 or float64. The dimensions come first, and each operation adds one more. A guard that fails,
+an overflow or an infinite result turns the call away, as planning would then go another way.
+"""
+
 import operator
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
-
-from lanewise.errors import reraise_from_signal_handler
+from enum import IntEnum, auto
+from typing import Any, NamedTuple, TypeVar, cast
 
 T = TypeVar("T")
 
 _PLAIN = frozenset({int, float, bool, str, type(None)})
+LARGEST_EXACT = 1 << 53  # whole number that float64 holds, with all below it
 
 
-def _floor(number: float, _: object) -> int:
-    return math.floor(number)
+class TapeOp(IntEnum):
+    """The most frequent come first."""
+
+    MULTIPLY = 0
+    ADD = auto()
+    CONSTANT = auto()  # its operands are the low and the high 32 bits
+    FLOOR_DIVIDE = auto()
+    SUBTRACT = auto()
+    MIN = auto()
+    MAX = auto()
+    LESS = auto()
+    LESS_EQUAL = auto()
+    EQUAL = auto()
+    DIFFERENT = auto()
+    TO_FLOAT = auto()
+    # These take floats.
+    FLOAT_MULTIPLY = auto()
+    FLOAT_ADD = auto()
+    FLOAT_SUBTRACT = auto()
+    FLOAT_DIVIDE = auto()
+    FLOAT_MIN = auto()
+    FLOAT_MAX = auto()
+    FLOAT_LESS = auto()
+    FLOAT_LESS_EQUAL = auto()
+    FLOAT_EQUAL = auto()
+    FLOAT_DIFFERENT = auto()
+    FLOAT_FLOOR = auto()
+    FLOAT_TO_FLOAT32 = auto()
+    FLOAT_BITS = auto()
 
 
-def _float32(number: float, _: object) -> float:
-    return ctypes.c_float(number).value
-
-
-def _bits(number: float, _: object) -> int:
-    return int.from_bytes(struct.pack("<d", number), "little", signed=True)
-
-
-Arithmetic = Callable[[Any, Any], Any]
-FUNCTIONS: dict[str, Arithmetic] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "min": min,
-    "max": max,
-    "floor": _floor,
-    "float32": _float32,
-    "bits": _bits,
-    # Guards.
-    "<": operator.lt,
-    "<=": operator.le,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
+class TapeEntry(NamedTuple):
+    opcode: TapeOp
+    left: int  # positions among the values
+    right: int
 
 
 @dataclass(frozen=True)
@@ -56,25 +62,9 @@ class Slot:
 
 @dataclass(frozen=True)
 class Tape:
-    """Positions count through the values: the dimensions, the constants, then each calculation's."""
-
-    constants: tuple[float, ...]
-    calculations: tuple[tuple[Arithmetic, int, int], ...]  # with the positions of the operands
-    results: tuple[int, ...]
-
-    def run(self, dimensions: Sequence[int]) -> list[Any] | None:
-        """The results, or None if a guard fails: planning would then go another way."""
-        values = [*dimensions, *self.constants]
-        try:
-            for function, left, right in self.calculations:
-                value = function(values[left], values[right])
-                if value is False:
-                    return None
-                values.append(value)
-        except (OverflowError, ValueError) as error:  # a fraction has become infinite
-            reraise_from_signal_handler(error)
-            return None
-        return [values[position] for position in self.results]
+    dimensions: int
+    entries: Sequence[TapeEntry]
+    results: Sequence[int]  # the position of each slot's value
 
 
 def substituted(value: T, kind: type, function: Callable[[Any], Any]) -> T:
@@ -90,7 +80,3 @@ def substituted(value: T, kind: type, function: Callable[[Any], Any]) -> T:
     if is_tuple:
         return cast(T, getattr(value, "_make", tuple)(new))
     return type(value)(**dict(zip(names, new, strict=True)))
-
-
-def filled_in(value: T, results: Sequence[Any]) -> T:
-    return substituted(value, Slot, lambda slot: results[slot.index])

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, load_model_from_string
 from lanewise.errors import refusing
 from lanewise.importers.tflite.signatures import Signature, signatures_of
 from lanewise.importers.tflite.tensors import TensorEntry, listed, name_of
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from onnx import parser
 import lanewise
 from lanewise import ModelError
 from lanewise.importers import read_model
-from lanewise.program.source import Fallback, parts_of_kind
+from lanewise.program.parts import Fallback, parts_of_kind
 from tests.importers.agreement import assert_gives, assert_same
 from tests.support.onnx_models import ints, noise, runtime_session
 

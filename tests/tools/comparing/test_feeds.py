@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lanewise.errors import InputError
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.tools.comparing.feeds import sample_feeds
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from lanewise.errors import InputError
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
 from lanewise.tools.pictures.stated import Stated
 

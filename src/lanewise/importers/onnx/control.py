@@ -1,6 +1,6 @@
 """If and Loop. The tensors of their graphs join the model's own, under names that no other has."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,9 +12,6 @@ from lanewise.importers.onnx.subgraphs import own_names, rename
 from lanewise.importers.parts import branches
 from lanewise.importers.parts.loops import looping
 from lanewise.importers.rules.operation import Body, Operation
-from lanewise.importers.rules.registry import Rules
-
-RULES = Rules(branches.RULES | {"If": branches.MERGE})
 
 
 @dataclass
@@ -35,12 +32,12 @@ class ControlFlow:
         for op in self.read(graph):
             if op.kind in ("If", "Loop"):
                 with made_from(op.label):
-                    found += self._if(op) if op.kind == "If" else [self._loop(op)]
+                    found.append(self._if(op) if op.kind == "If" else self._loop(op))
             else:
                 found.append(op)
         return found
 
-    def _if(self, op: Operation) -> Iterator[Operation]:
+    def _if(self, op: Operation) -> Operation:
         first, second = self._body(op, "then_branch"), self._body(op, "else_branch")
         if first.inputs or second.inputs:
             raise ModelError("its branches must have no inputs")

@@ -20,7 +20,6 @@ from lanewise.importers.onnx import corrections, sequences
 from lanewise.importers.onnx.corrections import randomness
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
-from lanewise.importers.parts.branches import chosen, merged_types
 from lanewise.importers.rules.by_meaning import by_meaning
 from lanewise.importers.rules.interpreting import Interpreted
 from lanewise.importers.rules.operation import Operation
@@ -48,11 +47,6 @@ def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
                 yield from graph.initializer
 
 
-def _merged(arrays: Sequence[Any]) -> list[Any]:
-    guard, *results = arrays
-    return [x.copy() if isinstance(x, np.ndarray) else x for x in chosen(guard.shape, results)]
-
-
 class ReferenceInterpreter:
     """A ParsedModel's `interpret`. With no operands, it only tells whether the operator is known."""
 
@@ -72,8 +66,6 @@ class ReferenceInterpreter:
         self._drawing: dict[tuple[str, ...], ReferenceEvaluator] = {}
 
     def __call__(self, operation: Operation, operands: Operands) -> Interpreted | None:
-        if operation.kind == "If":
-            return Interpreted(_merged, merged_types(operation, operands), foldable=False)
         if "steps" in operation.attributes and operation.kind in sequences.RULES:
             rule = sequences.RULES[operation.kind]
             assert rule.results

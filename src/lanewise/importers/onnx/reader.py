@@ -24,11 +24,12 @@ from lanewise.importers.onnx.sequences import fold_sequences
 from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor, read_weights
 from lanewise.importers.onnx.wire import ITSELF, without_weights
+from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import UNDECLARED, ParsedModel
-from lanewise.importers.parts.partition import source_of
 from lanewise.importers.rules.interpreting import Interpret
 from lanewise.importers.rules.operation import Operation
-from lanewise.program.source import DeclaredShapes, Source, TensorInfo
+from lanewise.program.interface import DeclaredShapes, TensorInfo
+from lanewise.program.source import Source
 from lanewise.snapshots import Contents
 
 OLDEST_OPSET = 7
@@ -109,7 +110,8 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
         "graph_description": _text(graph.doc_string),
         "version": proto.model_version,
     }
-    return replace(source_of(parsed.with_shapes(shapes), may_fall_back), provenance=provenance)
+    source = source_of(parsed.with_shapes(shapes), may_fall_back)
+    return replace(source, interface=replace(source.interface, provenance=provenance))
 
 
 def _parse(model: Contents) -> messages.ModelProto:

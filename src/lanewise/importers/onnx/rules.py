@@ -3,7 +3,6 @@
 from lanewise.importers.onnx import (
     attention,
     choosing,
-    control,
     elementwise,
     fused,
     movement,
@@ -20,7 +19,6 @@ from lanewise.importers.rules.registry import Rules
 RULES = Rules(
     attention.RULES
     | choosing.RULES
-    | control.RULES
     | elementwise.RULES
     | fused.RULES
     | movement.RULES

@@ -18,6 +18,7 @@ from lanewise.graph.node import Node, constant, made_from
 from lanewise.graph.operators.movement import Slice
 from lanewise.importers.compositions import shaping
 from lanewise.importers.dtypes import INT64, NATIVE
+from lanewise.importers.parts.branches import branching
 from lanewise.importers.parts.loops import looping
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules, always, type_of
@@ -139,6 +140,9 @@ def _folded(
         if op.body:
             inner = list(_folded(op.body.operations, producers, counter))
             yield looping(op, replace(op.body, operations=inner))
+        elif op.sides:
+            sides = [replace(x, operations=list(_folded(x.operations, producers, counter))) for x in op.sides]
+            yield branching(op, *sides)
         elif op.kind in RULES and (steps := _steps(op, producers, counter)):
             yield _with_steps(op, steps)
         else:

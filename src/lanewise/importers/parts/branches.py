@@ -1,86 +1,81 @@
-"""A choice between two branches, as operations among all the others.
+"""A choice between two branches.
 
-before:  y = If(condition) { a = A(x) } else { b = B(x) }
-after:   first, second = (taken)(condition);  a = A(x), guarded by first;  b = B(x), guarded by second
-         y = If(first, a, b)
-
-Tracing needs the condition's value, and builds only the branch that is taken. So a condition on shapes costs
-nothing in a call, and one on data cuts the model once.
+One that the data decides is an `If` of the program. One that only shapes decide is a single import rule, if
+neither side needs a cut: tracing then builds the side that is taken, and a call pays nothing for the choice.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
-
-import numpy as np
+from itertools import compress
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import INT32, DType, Node, constant
+from lanewise.graph.node import INT32, DType, Node
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.compositions.shaping import integers
-from lanewise.importers.dtypes import BOOL, NATIVE
-from lanewise.importers.rules.operation import Body, Operation
-from lanewise.importers.rules.registry import ImportRule, Operands, Rules, always, type_of
-from lanewise.shapes.sizes import Shape
-
-RULES = Rules()
-T = TypeVar("T")
+from lanewise.importers.dtypes import BOOL
+from lanewise.importers.rules.operation import Body, Operation, captured_names
+from lanewise.importers.rules.registry import ImportRule, OperandInfo
+from lanewise.program.parts import Block, Call
+from lanewise.program.source import Trace
 
 
-def branching(op: Operation, first: Body, second: Body) -> Iterator[Operation]:
-    """`op` has the condition as its first input. The first branch is for a true one."""
+def branching(op: Operation, first: Body, second: Body) -> Operation:
+    """The operation, whose inputs are then its condition and what its sides read from outside."""
     if not op.inputs or not op.inputs[0]:
         raise ModelError("has no condition")
     if not len(first.outputs) == len(second.outputs) == len(op.outputs):
         counts = f"{len(first.outputs)} and {len(second.outputs)}"
         raise ModelError(f"has {len(op.outputs)} outputs, but its branches give {counts}")
-    stem = next(filter(None, op.outputs), "")
-    if not stem:
-        return
-    number, *guards = f"{stem} (condition)", f"{stem} (if true)", f"{stem} (if false)"
-    yield Operation("(condition)", op.label, op.inputs[:1], (number,))
-    yield Operation("(taken)", op.label, (number,), tuple(guards))
-    for guard, branch in zip(guards, (first, second), strict=True):
-        for inner in branch.operations:
-            yield inner if inner.guard else _guarded(inner, guard)
-    yield replace(op, inputs=(guards[0], *first.outputs, *second.outputs), attributes={})
+    if not all(first.outputs + second.outputs):
+        raise ModelError("an output of a branch has no name")
+    sides = replace(first, inputs=()), replace(second, inputs=())
+    return replace(op, inputs=(op.inputs[0], *captured_names(*sides)), attributes={}, sides=sides)
 
 
-def _guarded(op: Operation, guard: str) -> Operation:
-    """What reads only constants is worked out whatever its guard, which an inner guard must not be."""
-    return replace(op, guard=guard, inputs=(*op.inputs, guard) if op.kind == "(taken)" else op.inputs)
+def without_unread_outputs(op: Operation) -> Operation:
+    sides = [replace(side, outputs=tuple(compress(side.outputs, op.outputs))) for side in op.sides]
+    return replace(op, outputs=tuple(filter(None, op.outputs)), sides=tuple(sides))
 
 
-@RULES.add("(condition)", types=frozenset({BOOL}), results=always(INT32))
-def condition(op: Operation, x: Node) -> Node:
-    """A plan takes an integer as one more dimension, where it would compile a boolean in."""
-    return cast(x, INT32)
+def check_condition(condition: OperandInfo) -> None:
+    if condition.dtype != BOOL:
+        raise ModelError(f"the condition must be bool, not {condition.dtype}")
 
 
-@RULES.add("(taken)", needs_value=(0,), needs_shape=(1,), types=NATIVE)
-def taken(op: Operation, number: Node, outer_guard: Node | None = None) -> list[Node]:
-    if any(extent != 1 for extent in number.shape):
-        raise ModelError(f"the condition must have one element, but has shape {number.shape}")
-    is_true = bool(integers(number)[0])
-    return [constant(np.ones(int(is_taken), INT32)) for is_taken in (is_true, not is_true)]
+def is_true(condition: Node) -> bool:
+    if any(extent != 1 for extent in condition.shape):
+        raise ModelError(f"the condition must have one element, but has shape {condition.shape}")
+    return bool(integers(cast(condition, INT32))[0])
 
 
-def chosen(guard: Shape, candidates: Sequence[T]) -> Sequence[T]:
-    """The first half, unless the guard is empty."""
-    half = len(candidates) // 2
-    return candidates[half:] if 0 in guard else candidates[:half]
+def merged_results(sides: Sequence[Sequence[OperandInfo]]) -> list[OperandInfo]:
+    """From the results of each side that can run."""
+    first, *others = [[str(result.dtype) for result in side] for side in sides]
+    if others and first != others[0]:
+        raise ModelError(f"its branches give different types: {first} and {others[0]}")
+    return [
+        OperandInfo(results[0].dtype, is_data=any(result.is_data for result in results))
+        for results in zip(*sides, strict=True)
+    ]
 
 
-def merged_types(op: Operation, operands: Operands) -> list[DType]:
-    types = [type_of(operands, position) for position in range(1, len(operands))]
-    first, second = types[: len(op.outputs)], types[len(op.outputs) :]
-    if first != second:
-        raise ModelError(f"its branches give different types: {[*map(str, first)]} and {[*map(str, second)]}")
-    return first
+def needs_no_cut(sides: Sequence[Block], types: Sequence[DType]) -> bool:
+    has_one_call = [len(side.parts) <= 1 and all(isinstance(p, Call) for p in side.parts) for side in sides]
+    return all(has_one_call) and all(dtype.kind in "biuf" for dtype in types)
 
 
-def _merge(op: Operation, guard: Node, *results: Node) -> Sequence[Node]:
-    return chosen(guard.shape, results)
+def tracing_rule(op: Operation, sides: Sequence[Block], subgraphs: Mapping[int, Trace]) -> ImportRule:
+    """For sides that need no cut."""
+    calls = [[part for part in side.parts if isinstance(part, Call)] for side in sides]
 
+    def build(op: Operation, condition: Node, *captured: Node) -> list[Node]:
+        taken, values = int(not is_true(condition)), dict(zip(op.inputs[1:], captured, strict=True))
+        if error := sides[taken].error:
+            raise ModelError(error)
+        for call in calls[taken]:
+            results = subgraphs[call.subgraph]([values[name] for name in call.inputs])
+            values.update(zip(call.outputs, results, strict=True))
+        return [values[name] for name in sides[taken].results]
 
-MERGE = ImportRule(_merge, needs_shape=(0,), types=NATIVE, results=merged_types)
+    by_value = {op.inputs[0], *[name for side in calls for call in side for name in call.by_value]}
+    return ImportRule(build, needs_value=[i for i, name in enumerate(op.inputs) if name in by_value])

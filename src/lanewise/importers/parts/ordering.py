@@ -34,7 +34,7 @@ def running_order(
                     raise ModelError(f"{reader.label}: nothing produces tensor {name!r}")
             elif producer not in finished:
                 finished[producer] = False
-                path.append((producer, iter(producer.reads)))
+                path.append((producer, iter(producer.inputs)))
                 break
             elif not finished[producer]:
                 raise ModelError(f"{reader.label}: tensor {name!r} is part of a cycle")

@@ -1,102 +1,92 @@
-"""Divides a model's operations into constants, native subgraphs and fallbacks."""
+"""Divides a block's operations into constants, native subgraphs, fallbacks, branches and loops."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache, partial
-
-import numpy as np
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 from lanewise.errors import ModelError, UnsupportedError, refusing
-from lanewise.graph.node import Array, DType, Node, made_from
-from lanewise.importers.compositions.decompositions import computed_type
-from lanewise.importers.parts import loops
+from lanewise.graph.node import Array, DType, made_from
+from lanewise.importers.parts import branches, loops
 from lanewise.importers.parts.ordering import running_order
-from lanewise.importers.parts.parsed import UNDECLARED, ParsedModel
+from lanewise.importers.parts.parsed import ParsedModel
+from lanewise.importers.parts.rounds import Round, Rounds
 from lanewise.importers.rules.interpreting import folded_results
 from lanewise.importers.rules.operation import Body, Operation
 from lanewise.importers.rules.registry import ImportRule, OperandInfo, Operands
-from lanewise.importers.rules.tracing import BoundRule, Tracer
-from lanewise.program.source import Fallback, Loop, Part, Source, Subgraph, TensorInfo
+from lanewise.importers.rules.tracing import BoundRule
+from lanewise.program.parts import Block, Carried, Fallback, If, Loop, Part
+from lanewise.program.source import FallbackFunction, Trace
 
 
-def source_of(parsed: ParsedModel, may_fall_back: bool) -> Source:
-    names = [info.name for info in parsed.inputs]
-    if len(set(names)) != len(names) or not all(names):
-        raise ModelError(f"inputs need distinct names; found {names}")
-    outputs = [info.name for info in parsed.outputs]
-    if not outputs or not all(outputs):
-        raise ModelError("the model has no outputs, or one without a name")
-    order = running_order(parsed.operations, {*names, *parsed.constants}, outputs)
+@dataclass
+class Division:
+    """What all blocks of a model share."""
 
-    usual = _Partition(parsed, frozenset(), may_fall_back)
-    usual_parts = usual.divide(order)
-    typed = tuple([_typed(info, usual.operands[info.name].dtype) for info in parsed.outputs])
+    parsed: ParsedModel
+    may_fall_back: bool
+    subgraphs: list[Trace] = field(default_factory=list)
+    functions: list[FallbackFunction] = field(default_factory=list)
+    types: dict[str, DType] = field(default_factory=dict)
 
-    @lru_cache(maxsize=8)
-    def parts(fed: frozenset[str]) -> tuple[Part, ...]:
-        with refusing("the model is damaged"):
-            return _Partition(parsed, fed, may_fall_back).divide(order) if fed else usual_parts
-
-    required = tuple([info for info in parsed.inputs if info.name not in parsed.constants])
-    optional = tuple([info for info in parsed.inputs if info.name in parsed.constants])
-    return Source(required, typed, parts, optional_inputs=optional, metadata=parsed.metadata)
+    def number(self, trace: Trace) -> int:
+        self.subgraphs.append(trace)
+        return len(self.subgraphs) - 1
 
 
-class _Partition:
-    """Gives each operation the earliest round in which its inputs are ready.
+class _Side(NamedTuple):
+    block: Block
+    results: list[OperandInfo] | None  # None if it cannot run
+    counted: set[str]
 
-    Round r runs native subgraph r, and then the fallbacks and loops that need its results.
-    """
 
-    def __init__(self, parsed: ParsedModel, fed: frozenset[str], may_fall_back: bool) -> None:
-        self.parsed = parsed
-        self.may_fall_back = may_fall_back
-        self.constants = {name: node for name, node in parsed.constants.items() if name not in fed}
-        self.operands = {
-            info.name: OperandInfo(computed_type(info.dtype), None if info.shape is None else len(info.shape))
-            for info in parsed.inputs
-        }
-        self.operands |= {name: _fixed(node) for name, node in self.constants.items()}
-        self.made_in: dict[str, int] = {}  # the subgraph that computes a tensor
-        self.ready: dict[str, int] = defaultdict(int)  # the first subgraph that can read it
-        self.bound_rules: dict[int, list[BoundRule]] = defaultdict(list)
-        self.by_value: dict[int, set[str]] = defaultdict(set)
-        self.in_python: dict[int, list[Fallback | Loop]] = defaultdict(list)  # after each subgraph
+class Partition:
+    """Of one block. `refused` then has the operators that cannot run, with the first node of each."""
+
+    def __init__(self, division: Division, given: Mapping[str, OperandInfo], counted: Iterable[str]) -> None:
+        self.division, self.parsed = division, division.parsed
+        self.operands, self.counted = dict(given), set(counted)
+        self.constants = {name: operand.constant for name, operand in given.items() if operand.constant}
         self.refused: dict[str, str] = {}
-        self.unknown: set[str] = set()  # tensors of unknown type, which follow from a refused operation
-        self.counted: set[str] = set()  # counts, and the tensors that follow from them
-        self.countings: dict[Hashable, tuple[str, ...]] = {}  # the results of each that has been placed
-        self.rules_used: dict[BoundRule, ImportRule] = {}
+        self._rounds = Rounds(self.constants, self.operands, self.counted)
+        self._unknown: set[str] = set()  # tensors of unknown type, which follow from a refused operation
+        self._countings: dict[Hashable, tuple[str, ...]] = {}  # the results of each that has been placed
+        self._rules_used: dict[BoundRule, ImportRule] = {}
 
-    def divide(self, order: Sequence[Operation]) -> tuple[Part, ...]:
+    def place_all(self, order: Sequence[Operation]) -> None:
         for operation in order:
             with made_from(operation.label):
                 bound = self._place(operation)
             if bound:
                 self._build_now(bound)
-            elif not self.counted.isdisjoint(operation.reads):
+            elif not self.counted.isdisjoint(operation.inputs):
                 self.counted.update(operation.outputs)
-        if self.refused:
-            listed = "; ".join([f"{what} (first at {where})" for what, where in self.refused.items()])
-            raise UnsupportedError(f"unsupported operators: {listed}")
-        return self._parts()
+
+    def block(self, results: Sequence[str]) -> Block:
+        names = tuple(map(self._as_tensor, results))
+        parts = self._rounds.parts(names, self.division.number, self._needed_values)
+        for name in filter(None, [*names, *[x for part in parts for x in part.inputs + part.outputs]]):
+            self.division.types[name] = self.operands[name].dtype
+        return Block(parts, names)
 
     def _build_now(self, bound: BoundRule) -> None:
         bound.apply(self.constants)
         for name in filter(None, bound.operation.outputs):
-            self.operands[name] = _fixed(self.constants[name])
+            self.operands[name] = OperandInfo.of_constant(self.constants[name])
 
     def _place(self, operation: Operation) -> BoundRule | None:
         """Give the operation its round. If it reads only constants, return it to be built at once instead."""
         rule = self.parsed.rules.get(operation.kind)
-        if not self.unknown.isdisjoint(operation.reads):
-            is_native = rule or operation.body
-            if not is_native and not (self.may_fall_back and self.parsed.interpret(operation, ())):
+        if not self._unknown.isdisjoint(operation.inputs):
+            is_native = rule or operation.body or operation.sides
+            if not is_native and not (self.division.may_fall_back and self.parsed.interpret(operation, ())):
                 self.refused.setdefault(_printable(operation.kind), operation.label)
             self._skip(operation)
             return None
         operands = self._operands_of(operation)
+        if operation.sides:
+            return self._branch(operation)
         if operation.body:
             self._loop(operation, operation.body, operands)
             return None
@@ -119,51 +109,44 @@ class _Partition:
 
         Exporters repeat a NonZero for each use of a mask, and the copies share that half.
         """
-        key = operation.kind, operation.reads, repr(operation.attributes)
-        if key not in self.countings:
+        key = operation.kind, operation.inputs, repr(operation.attributes)
+        if key not in self._countings:
             names = tuple([f"{next(filter(None, operation.outputs))} ({i})" for i in range(len(results))])
             if bound := self._native(replace(operation, outputs=names), rule, results):
                 self._build_now(bound)
-            if not self.counted.isdisjoint(operation.reads):
+            if not self.counted.isdisjoint(operation.inputs):
                 self.counted.update(names)
-            self.countings[key] = names
-        if self.operands[self.countings[key][0]].is_data:
-            self.counted.update([self.countings[key][0], *operation.outputs])
-        return self.countings[key]
+            self._countings[key] = names
+        if self.operands[self._countings[key][0]].is_data:
+            self.counted.update([self._countings[key][0], *operation.outputs])
+        return self._countings[key]
 
     def _skip(self, operation: Operation) -> None:
         """Note what is known of the results of an operation that will not run, to check their readers."""
         inputs = filter(None, operation.inputs)
-        is_data = any(name in self.unknown or self.operands[name].is_data for name in inputs)
+        is_data = any(name in self._unknown or self.operands[name].is_data for name in inputs)
         for name in filter(None, operation.outputs):
             if name in self.parsed.declared_types:
                 self.operands[name] = OperandInfo(self.parsed.declared_types[name], is_data=is_data)
             else:
-                self.unknown.add(name)
+                self._unknown.add(name)
 
     def _native(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> BoundRule | None:
         types = {name: self.operands[name].dtype for name in operation.inputs if name and rule.exact_types}
         bound = BoundRule(operation, rule.build, results, types)
-        subgraph, is_data, is_fixed = self.ready[operation.guard], False, True
-        spared = rule.may_be_dynamic(operation, self._operands_of(operation))
-        needed = []  # run-time data whose values the rule must know
-        for position, name in enumerate(operation.inputs):
-            if name and name not in self.constants:
-                is_fixed = False
-                subgraph = max(subgraph, self.ready[name])
-                if self.operands[name].is_data and position not in rule.needs_shape:
-                    is_data = True
-                    if position in rule.needs_value and position not in spared:
-                        needed.append(name)
-                        subgraph = max(subgraph, self.made_in.get(name, -1) + 1)
-        if is_fixed:
+        if not self._computed(operation.inputs):
             return bound
-        self.bound_rules[subgraph].append(bound)
-        self.by_value[subgraph].update(needed)
-        self.rules_used[bound] = rule
+        dynamic = rule.may_be_dynamic(operation, self._operands_of(operation))
+        data = {
+            position: name
+            for position, name in enumerate(operation.inputs)
+            if name and self.operands[name].is_data and position not in rule.needs_shape
+        }
+        needed = [name for i, name in data.items() if i in rule.needs_value and i not in dynamic]
+        self._rounds.add_rule(bound, needed)
+        self._rules_used[bound] = rule
         for name, dtype in self._named(operation, results):
-            self.operands[name] = OperandInfo(dtype, is_data=is_data)
-            self.made_in[name] = self.ready[name] = subgraph
+            self.operands[name] = OperandInfo(dtype, is_data=bool(data))
         return None
 
     def _interpret(self, operation: Operation, operands: Operands, what: str) -> BoundRule | None:
@@ -174,62 +157,149 @@ class _Partition:
             return self._native(
                 operation, ImportRule(partial(folded_results, interpreted)), interpreted.results
             )
-        if not (interpreted and self.may_fall_back):
+        if not (interpreted and self.division.may_fall_back):
             self.refused.setdefault(what, operation.label)
         if not interpreted:
             self._skip(operation)
             return None
 
-        fixed = self._values(operation.reads)
-        inputs = self._computed(operation.reads)
+        fixed = {name: self.constants[name].value() for name in operation.inputs if name in self.constants}
+        inputs = self._computed(operation.inputs)
         outputs = dict(self._named(operation, interpreted.results))
 
         def run(arrays: Sequence[Array]) -> list[Array]:
             values = fixed | dict(zip(inputs, arrays, strict=True))
-            if operation.guard and not values[operation.guard].size:
-                return [np.zeros(0, dtype) for dtype in outputs.values()]
             with made_from(operation.label), refusing("cannot take these inputs"):
                 results = interpreted.run([values.get(name) for name in operation.inputs])
                 return [results[position] for position, name in enumerate(operation.outputs) if name]
 
-        self._between_subgraphs(Fallback(inputs, tuple(outputs), run, what, operation.label), outputs)
+        self._add_fallback(run, inputs, outputs, what, operation.label)
         return None
 
-    def _loop(self, operation: Operation, body: Body, operands: Operands) -> None:
-        """The body is divided like a model of its own."""
-        constants = {name: self.constants[name] for name in operation.inputs if name in self.constants}
-        given = {name: self.operands[name] for name in operation.inputs if name}
-        given |= loops.body_operands(body, operands)
-        made = [name for name in body.outputs if name in constants or name not in given]
-        wanted = [TensorInfo(name, None, UNDECLARED) for name in made]
-        parsed = replace(self.parsed, constants=constants, inputs=(), outputs=wanted)
-        inner = _Partition(parsed, frozenset(), self.may_fall_back)
-        inner.operands |= given
-        parts = inner.divide(running_order(body.operations, given, body.outputs))
-        types = [inner.operands[name].dtype for name in body.outputs]
-        loops.check_results([given[name].dtype for name in body.inputs], types)
+    def _add_fallback(
+        self, run: FallbackFunction, inputs: tuple[str, ...], outputs: Mapping[str, DType], *names: str
+    ) -> None:
+        self.division.functions.append(run)
+        part = Fallback(len(self.division.functions) - 1, inputs, tuple(outputs), *names)
+        self._add_part(part, list(outputs.values()))
 
-        outputs = dict(self._named(operation, types[1:]))
-        fixed = self._values([*operation.inputs[: len(body.inputs)], operation.guard])
-        trips = loops.Trips(operation, body, parts, types[1:], fixed)
-        loop = Loop(self._computed(operation.reads), tuple(outputs), parts, trips, operation.label)
-        self._between_subgraphs(loop, outputs)
+    def _branch(self, operation: Operation) -> BoundRule | None:
+        operation = branches.without_unread_outputs(operation)
+        condition = self.operands[operation.inputs[0]]
+        branches.check_condition(condition)
+        known = branches.is_true(condition.constant) if condition.constant else None
+        first_subgraph = len(self.division.subgraphs)
+        sides = [
+            self._side(operation, body, is_dead=known == (not taken_if))
+            for body, taken_if in zip(operation.sides, (True, False), strict=True)
+        ]
+        if not (runnable := [side.results for side in sides if side.results is not None]):
+            if not self.refused:
+                raise ModelError(sides[known is False].block.error)
+            self._skip(operation)
+            return None
+        results = branches.merged_results(runnable)
+        blocks, types = (sides[0].block, sides[1].block), [result.dtype for result in results]
+        for side in sides:
+            pairs = zip(operation.outputs, side.block.results, strict=False)
+            self.counted.update([name for name, result in pairs if result in side.counted])
+        if condition.is_data or not branches.needs_no_cut(blocks, types):
+            name = self._as_tensor(operation.inputs[0])
+            inputs = self._computed([name, *operation.inputs[1:]])
+            self._add_part(If(inputs, operation.outputs, name, blocks, operation.label), types)
+            return None
+        subgraphs = dict(enumerate(self.division.subgraphs[first_subgraph:], first_subgraph))
+        del self.division.subgraphs[first_subgraph:]
+        bound = self._native(operation, branches.tracing_rule(operation, blocks, subgraphs), types)
+        if not bound:
+            self.operands |= dict(zip(operation.outputs, results, strict=True))
+        return bound
+
+    def _side(self, operation: Operation, body: Body, is_dead: bool) -> _Side:
+        """An error is kept for the call that takes the side. An unknown operator refuses the model at once."""
+        try:
+            inner = self._inner(operation, body, {})
+        except ModelError as error:
+            if isinstance(error, UnsupportedError) and not is_dead:
+                raise
+            return _Side(Block((), (), str(error)), None, set())
+        if inner.refused and not is_dead:
+            self.refused |= inner.refused | self.refused
+        results = None if inner.refused else [inner.operands[name] for name in body.outputs]
+        if is_dead or results is None:
+            return _Side(Block((), (), "a constant condition rules this side out"), results, set())
+        return _Side(inner.block(body.outputs), results, inner.counted)
+
+    def _loop(self, operation: Operation, body: Body, operands: Operands) -> None:
+        own = loops.body_operands(body, operands)
+        inner = self._inner(operation, body, own)
+        if inner.refused:
+            self.refused |= inner.refused | self.refused
+            return self._skip(operation)
+        goes_on, *results = body.outputs
+        loops.check_results([x.dtype for x in own.values()], [inner.operands[x].dtype for x in body.outputs])
+        most_trips, starts, *initial = operation.inputs[: len(body.inputs)]
+        pairs = itertools.zip_longest(results, operation.outputs, fillvalue="")
+        kept = [pair for position, pair in enumerate(pairs) if pair[1] or position < len(initial)]
+        results, outputs = [result for result, _ in kept], [output for _, output in kept]
+        conditions = [] if loops.is_always_true(inner.operands[goes_on]) else [goes_on]
+        starts = "" if loops.is_always_true(operands[1]) else starts
+        most_trips, starts, *initial = map(self._as_tensor, [most_trips, starts, *initial])
+        loop = Loop(
+            inputs=self._computed([most_trips, starts, *initial, *operation.inputs[len(body.inputs) :]]),
+            outputs=tuple(outputs),
+            most_trips=most_trips,
+            starts=starts,
+            trip=body.inputs[0],
+            trip_rank=len(loops.declared_shape(body, body.inputs[0])),
+            carried=tuple(
+                [
+                    Carried(x, name, name in body.appended)
+                    for x, name in zip(initial, body.inputs[2:], strict=True)
+                ]
+            ),
+            scans=tuple([loops.declared_shape(body, name) for name in results[len(initial) :]]),
+            body=inner.block(results + conditions),
+            label=operation.label,
+        )
+        self.division.types |= {name: operand.dtype for name, operand in own.items()}
+        self.counted.update([x for x, carried in zip(outputs, loop.carried, strict=False) if carried.appends])
+        return self._add_part(loop, [inner.operands[name].dtype for name in results])
+
+    def _inner(self, operation: Operation, body: Body, own: Mapping[str, OperandInfo]) -> "Partition":
+        """A body is divided like a model of its own."""
+        given = {name: self.operands[name] for name in operation.inputs if name} | dict(own)
+        inner = Partition(self.division, given, self.counted.intersection(given) | body.appended)
+        inner.place_all(running_order(body.operations, given, body.outputs))
+        return inner
+
+    def _as_tensor(self, name: str) -> str:
+        """The name of a tensor with the same value. A program has no constants, so a part must give it."""
+        if (node := self.constants.get(name)) is None:
+            return name
+        name = f"\0constant {len(self.division.types)}"
+        self.division.types[name] = node.dtype
+        if node.dtype.kind in "biuf":
+            self.constants[name], self.operands[name] = node, OperandInfo.of_constant(node)
+            self._rounds.add_constant(name)
+        else:
+            what = f"Constant of {node.dtype}"
+            self._add_fallback(lambda arrays: [node.value()], (), {name: node.dtype}, what, what)
+        return name
+
+    def _add_part(self, part: Part, types: Sequence[DType]) -> None:
+        self._rounds.add_part(part)
+        for name, dtype in zip(part.outputs, types, strict=True):
+            if name:
+                self.operands[name] = OperandInfo(dtype)
 
     def _operands_of(self, operation: Operation) -> Operands:
         return [self.operands[name] if name else None for name in operation.inputs]
 
-    def _values(self, names: Sequence[str]) -> dict[str, Array]:
-        return {name: self.constants[name].value() for name in names if name in self.constants}
-
     def _computed(self, names: Sequence[str]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([name for name in names if name and name not in self.constants]))
-
-    def _between_subgraphs(self, part: Fallback | Loop, outputs: Mapping[str, DType]) -> None:
-        after = max([self.made_in.get(name, self.ready[name] - 1) for name in part.inputs], default=-1)
-        self.in_python[after].append(part)
-        for name, dtype in outputs.items():
-            self.operands[name] = OperandInfo(dtype)
-            self.ready[name] = after + 1
+        """Those that are tensors of the program."""
+        tensors = [name for name in names if name not in self.constants or self._rounds.gives(name)]
+        return tuple(dict.fromkeys(filter(None, tensors)))
 
     @staticmethod
     def _named(operation: Operation, results: Sequence[DType]) -> list[tuple[str, DType]]:
@@ -237,49 +307,10 @@ class _Partition:
             raise ModelError(f"gives at most {len(results)} outputs, but has {len(operation.outputs)}")
         return [(name, dtype) for name, dtype in zip(operation.outputs, results, strict=False) if name]
 
-    def _parts(self) -> tuple[Part, ...]:
-        reads = {
-            subgraph: dict.fromkeys([name for bound in bound_rules for name in bound.operation.reads if name])
-            for subgraph, bound_rules in self.bound_rules.items()
-        }
-        wanted = [info.name for info in self.parsed.outputs]
-        interpreted = [fallback for group in self.in_python.values() for fallback in group]
-        produced = {*self.made_in, *[name for fallback in interpreted for name in fallback.outputs]}
-        exported: dict[int, dict[str, DType]] = defaultdict(dict)
-        for name in wanted:
-            if name not in produced:  # a constant or an input, which the first subgraph copies
-                reads.setdefault(0, {})[name] = None
-                exported[0][name] = self.operands[name].dtype
-        wanted += [name for fallback in interpreted for name in fallback.inputs]
-        wanted += [name for at, names in reads.items() for name in names if self.made_in.get(name) != at]
-        for name in wanted:
-            if name in self.made_in:
-                exported[self.made_in[name]][name] = self.operands[name].dtype
-
-        parts: list[Part] = []
-        for at in sorted({*reads, *self.in_python}):
-            if at in reads:
-                parts.append(self._subgraph(at, list(reads[at]), exported[at]))
-            parts += self.in_python[at]
-        return tuple(parts)
-
-    def _subgraph(self, at: int, reads: Sequence[str], outputs: Mapping[str, DType]) -> Subgraph:
-        constants = {name: self.constants[name] for name in reads if name in self.constants}
-        inputs = tuple([name for name in reads if name not in constants and self.made_in.get(name) != at])
-        counted = self.counted.intersection(inputs)
-        derived = {name for name in inputs if not self.operands[name].is_data}
-        # What follows from a count changes on every call, so it goes by value only where it must.
-        if counted:
-            derived -= counted - self._needed_values(at)
-        by_value = self.by_value[at] | derived
-        trace = Tracer(inputs, constants, self.bound_rules[at], outputs)
-        return Subgraph(inputs, tuple(outputs), trace, frozenset(by_value), frozenset(counted))
-
-    def _needed_values(self, at: int) -> set[str]:
-        """The tensors without whose values a subgraph cannot be built."""
+    def _needed_values(self, current: Round) -> set[str]:
         needed: set[str] = set()
-        for bound in reversed(self.bound_rules[at]):
-            operation, rule = bound.operation, self.rules_used[bound]
+        for bound in reversed(current.rules):
+            operation, rule = bound.operation, self._rules_used[bound]
             folds = not needed.isdisjoint(filter(None, operation.outputs)) or not self._takes_data(operation)
             for position, name in enumerate(operation.inputs):
                 if position in rule.needs_value or (folds and position not in rule.needs_shape):
@@ -293,18 +324,6 @@ class _Partition:
         operands = self._operands_of(operation)
         as_data = [x and replace(x, is_data=not x.constant) for x in operands]
         return bool(rule.counted) or not rule.objection(operation, as_data)
-
-
-def _typed(output: TensorInfo, found: DType) -> TensorInfo:
-    if output.dtype == UNDECLARED:
-        return replace(output, dtype=found)
-    if found != computed_type(output.dtype):
-        raise ModelError(f"output {output.name!r} is declared as {output.dtype}, but is {found}")
-    return output
-
-
-def _fixed(node: Node) -> OperandInfo:
-    return OperandInfo(node.dtype, len(node.shape), constant=node, is_data=False)
 
 
 def _printable(kind: str) -> str:

@@ -22,13 +22,8 @@ class Operation:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     version: int = 0
-    # In a branch: a tensor that is empty unless the branch is taken. The results are then empty too.
-    guard: str = ""
     body: "Body | None" = None  # of a loop
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return (*self.inputs, self.guard) if self.guard else self.inputs
+    sides: "tuple[Body, ...]" = ()  # of a branch: for a true condition, and for a false one
 
     def _attribute(self, name: str, kind: type[T], default: T | None) -> T:
         value = self.attributes.get(name, default)
@@ -67,3 +62,15 @@ class Body:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # as declared; an open extent is 0
+    # Carried inputs to whose first axis the body's result is joined. One that is empty takes rows of any shape.
+    appended: frozenset[str] = frozenset()
+
+
+def captured_names(*bodies: Body) -> list[str]:
+    """What they read from outside."""
+    names: list[str] = []
+    for body in bodies:
+        own = {"", *body.inputs, *[name for inner in body.operations for name in inner.outputs]}
+        read = [*body.outputs, *[name for inner in body.operations for name in inner.inputs]]
+        names += [name for name in read if name not in own]
+    return list(dict.fromkeys(names))

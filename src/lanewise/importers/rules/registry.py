@@ -20,6 +20,10 @@ class OperandInfo:
     constant: Node | None = None  # if the file fixes its value
     is_data: bool = True  # whether it depends on the values of the model's inputs, not only their shapes
 
+    @classmethod
+    def of_constant(cls, node: Node) -> "OperandInfo":
+        return cls(node.dtype, node.rank, constant=node, is_data=False)
+
 
 Operands = Sequence[OperandInfo | None]
 Limit = Callable[[Operation, Operands], object]

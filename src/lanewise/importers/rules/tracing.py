@@ -31,10 +31,6 @@ class BoundRule:
 
     def apply(self, values: dict[str, Node]) -> None:
         operation = self.operation
-        if operation.guard and operation.guard in values and 0 in values[operation.guard].shape:
-            named = zip(operation.outputs, self.results, strict=False)
-            values |= {name: Constant(np.zeros(0, dtype))() for name, dtype in named if name}
-            return
         with made_from(operation.label), refusing("invalid inputs or attributes"):
             typed = {name: cast(values[name], dtype) for name, dtype in self.types.items()}
             inputs = [typed.get(name, values[name]) if name else None for name in operation.inputs]
@@ -73,7 +69,7 @@ def _evaluated(node: Node) -> Array:
 
 @dataclass(frozen=True)
 class Tracer:
-    """The `trace` of a Subgraph."""
+    """The `Trace` of a subgraph."""
 
     inputs: tuple[str, ...]
     constants: dict[str, Node]

@@ -15,9 +15,7 @@ from lanewise.graph.node import made_from
 from lanewise.importers.parts import branches
 from lanewise.importers.parts.loops import looping
 from lanewise.importers.rules.operation import Body, Operation
-from lanewise.importers.rules.registry import Rules
 
-RULES = Rules(branches.RULES | {"IF": branches.MERGE})
 CALLS = ("STABLEHLO_COMPOSITE", "IF", "WHILE")
 
 
@@ -105,5 +103,5 @@ def expanded(
             yield op
             continue
         with made_from(op.label):
-            found = list(branches.branching(op, *graphs)) if op.kind == "IF" else [looping(op, graphs[0])]
-        yield from found
+            found = branches.branching(op, *graphs) if op.kind == "IF" else looping(op, graphs[0])
+        yield found

@@ -15,7 +15,7 @@ from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules, always
 from lanewise.importers.tflite import movement
 from lanewise.importers.tflite.tensors import TensorEntry
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 
 ROUNDING_RULES = Rules()
 

@@ -18,8 +18,8 @@ from lanewise.graph.limits import MOST_AXES, require_within
 from lanewise.graph.node import FLOAT, Array, Constant, Node, constant, made_from
 from lanewise.graph.operators.movement import Broadcast
 from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import ParsedModel
-from lanewise.importers.parts.partition import source_of
 from lanewise.importers.rules.operation import Body, Operation
 from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite import calls, fallback
@@ -36,7 +36,8 @@ from lanewise.importers.tflite.recurrent import LSTM, with_lstm_grids
 from lanewise.importers.tflite.rules import RULES
 from lanewise.importers.tflite.signatures import APART, chosen_signature, unique_name, with_outputs_named
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
-from lanewise.program.source import DeclaredShapes, Source, TensorInfo
+from lanewise.program.interface import DeclaredShapes, TensorInfo
+from lanewise.program.source import Source
 from lanewise.snapshots import Contents
 
 _BUILTIN_CODE_SLOT = 10
@@ -49,9 +50,7 @@ _OPTION_TABLES = {
 def read_tflite(data: Contents, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
     reader = _Reader(data, signature)
     parsed = reader.parsed().with_shapes(shapes)
-    stored = parsed.constants.keys() & reader.tensors.keys()  # the reader adds constants of its own
-    has_state = any(reader.tensors[name].table.IsVariable() for name in stored)
-    return with_outputs_named(replace(source_of(parsed, may_fall_back), has_state=has_state))
+    return with_outputs_named(source_of(parsed, may_fall_back))
 
 
 @cache

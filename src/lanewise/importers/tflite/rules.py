@@ -3,7 +3,6 @@
 from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite import (
     arithmetic,
-    calls,
     choosing,
     detection,
     mediapipe,
@@ -14,7 +13,6 @@ from lanewise.importers.tflite import (
 
 RULES = Rules(
     arithmetic.RULES
-    | calls.RULES
     | choosing.RULES
     | detection.RULES
     | mediapipe.RULES

@@ -7,7 +7,7 @@ import tflite
 
 from lanewise.errors import InputError, ModelError
 from lanewise.graph.limits import require_within
-from lanewise.program.source import Part, Source, Subgraph
+from lanewise.program.source import Source
 
 APART = "#output "  # before the name of an output, for as long as it must differ from an input's
 
@@ -52,23 +52,9 @@ def unique_name(name: str, taken: set[str]) -> str:
 
 
 def with_outputs_named(source: Source) -> Source:
-    """Takes APART off. An output that is named like an input replaces it, so only the last part may."""
-    apart = [info.name for info in source.outputs if info.name.startswith(APART)]
-
-    def named(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple([name.removeprefix(APART) for name in names])
-
-    def parts(fed: frozenset[str]) -> tuple[Part, ...]:
-        *others, last = source.parts(fed)
-        renamed = [*others, replace(last, outputs=named(last.outputs))]
-        if earlier := tuple([name for name in apart if name not in last.outputs]):
-            renamed.append(Subgraph(earlier, named(earlier), trace=list))
-        return tuple(renamed)
-
-    if not apart:
-        return source
-    outputs = tuple([replace(info, name=info.name.removeprefix(APART)) for info in source.outputs])
-    return replace(source, outputs=outputs, parts=parts)
+    """Takes APART off. A program's results go by position, so its own names may stay."""
+    outputs = [replace(info, name=info.name.removeprefix(APART)) for info in source.interface.outputs]
+    return replace(source, interface=replace(source.interface, outputs=tuple(outputs)))
 
 
 def _indices(entry_at: Callable[[int], tflite.TensorMap], count: int) -> dict[str, int]:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from lanewise.compiler.programs import run_graph
-from lanewise.executable.model import CompiledPlan
+from lanewise import settings
+from lanewise.compiler.graphs import run_graph
+from lanewise.compiler.templates import Compiler
 from lanewise.graph.node import Graph, Node
 from lanewise.graph.traversal import computed_nodes
+from lanewise.runtime.watching import ReadyPlan
 from lanewise.tools.comparing.engines import Arrays
 from lanewise.tools.comparing.match import worst_difference
 
@@ -21,9 +23,7 @@ class Divergence:
     difference: float
 
     @classmethod
-    def at(
-        cls, nodes: tuple[str, ...], difference: float, plan: CompiledPlan, first_step: int
-    ) -> "Divergence":
+    def at(cls, nodes: tuple[str, ...], difference: float, plan: ReadyPlan, first_step: int) -> "Divergence":
         for number, step in enumerate(plan.steps, first_step):
             if set(nodes) & set(step.nodes):
                 return cls(number, step.label, nodes, difference)
@@ -33,17 +33,18 @@ class Divergence:
 def first_divergence(
     graph: Graph,
     samples: Sequence[Arrays],
-    plan: CompiledPlan,
+    plan: ReadyPlan,
     first_step: int,
     agree: Callable[[Arrays, Arrays], bool],
 ) -> Divergence | None:
     """Bisects by running the graph only as far as one node. An error spreads only to what reads it, so each
     bisection is repeated among the ancestors of the node that it found."""
+    compiler = Compiler(settings.host_target(), plan.threads)
 
     @cache
     def results(node: Node) -> tuple[Arrays, Arrays]:
         part = Graph(graph.inputs, (node,))
-        found = [run_graph(part, arrays, plan.target, plan.threads)[0] for arrays in samples]
+        found = [run_graph(part, arrays, compiler)[0] for arrays in samples]
         return found, [part.evaluate(*arrays)[0] for arrays in samples]
 
     def is_wrong(node: Node) -> bool:

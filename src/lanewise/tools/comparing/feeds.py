@@ -6,7 +6,7 @@ import numpy as np
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 
 _NUDGED = 0.1  # of the elements
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
-from lanewise.compiler.constants import PackedConstants
+from lanewise import settings
+from lanewise.compiler.graphs import compile_graph, run_graph
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.compiler.programs import compile_plan, run_plan
-from lanewise.executable.model import CompiledPlan
+from lanewise.compiler.templates import Compiler
 from lanewise.graph.node import Graph
 from lanewise.kernels.quantising import Quantising
 from lanewise.lowering.methods import Method
+from lanewise.runtime.executor import Executor
+from lanewise.runtime.watching import ReadyPlan
 from lanewise.scheduling.plan import Plan
 from lanewise.tools.comparing.divergence import Divergence
 from lanewise.tools.comparing.engines import Arrays
@@ -40,18 +43,17 @@ def _is_lossy(candidate: object) -> bool:
     return isinstance(candidate, Method) and candidate.format.is_lossy
 
 
-def rounding_errors(
-    graph: Graph, arrays: Arrays, plan: CompiledPlan, first_step: int
-) -> Iterator[Divergence]:
+def rounding_errors(graph: Graph, arrays: Arrays, plan: ReadyPlan, first_step: int) -> Iterator[Divergence]:
     """For each int16 layer of `plan`, the error of the worst output if all the others stay in float32."""
-    target = replace(plan.target, precision="fast")  # a plan from the cache has only its instruction set
-    constants, none_lossy = PackedConstants(), _OneLossy(None)
-    # This plan lives on, and with it the packed weights that the others share.
-    float32 = compile_plan(plan_graph(graph, target, 1, none_lossy), constants)
-    expected = run_plan(float32, arrays)
+    compiler, none_lossy = Compiler(settings.host_target("fast"), 1), _OneLossy(None)
+    # This model lives on, and with it the packed weights that the others share.
+    float32 = compile_graph(graph, replace(compiler, plan=partial(plan_graph, chooser=none_lossy)))
+    expected = Executor(float32).run(arrays)
     for position in range(none_lossy.count):
-        trial = plan_graph(graph, target, 1, _OneLossy(position))
-        found = run_plan(compile_plan(trial, constants), arrays)
+        trial = plan_graph(graph, compiler.target, 1, _OneLossy(position))
+        found = run_graph(
+            graph, arrays, replace(compiler, plan=partial(plan_graph, chooser=_OneLossy(position)))
+        )
         nodes, error = _quantised_nodes(trial), max(map(rms_error, found, expected))
         yield Divergence.at(nodes, error, plan, first_step)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 
 SUFFIXES = (".npy", ".npz")
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.program.source import TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.tools.files.packed import Numbers
 from lanewise.tools.pictures.stated import Stated
 from lanewise.tools.text import counted, shape_text

@@ -1,0 +1,30 @@
+"""The arguments of `load`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lanewise.errors import InputError
+from lanewise.graph.limits import Limits
+from lanewise.program.interface import DeclaredShapes
+from lanewise.targets import Precision
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """A pickle holds them by name, so a new one needs a default."""
+
+    threads: int | None
+    fallback: Literal["warn", "error"]
+    limits: Limits
+    precision: Precision | None = None
+    signature: str | None = None
+    shapes: DeclaredShapes | None = None
+    state: Literal["reset"] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.limits, Limits):
+            raise InputError(f"limits must be a lanewise.Limits, not {type(self.limits).__name__}")
+        if not isinstance(self.signature, str | None):
+            raise InputError(f"signature must be a str, not {type(self.signature).__name__}")
+        if not isinstance(self.state, str | None) or self.state not in ("reset", None):
+            raise InputError(f"state must be 'reset' or None, not {self.state!r}")

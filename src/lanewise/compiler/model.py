@@ -1,0 +1,195 @@
+"""`compile_model`, which serves `load`, `export` and `ops`.
+
+It follows the inputs' shapes through the program, and makes a template for each call that they reach: on
+both sides of a branch, and in the body of a loop. What only the data can tell is left until the driver asks.
+"""
+
+from collections import ChainMap
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+
+from lanewise.compiler.code import symbol_for
+from lanewise.compiler.templates import Compiler, known_output
+from lanewise.driver.program import Drive
+from lanewise.driver.walker import Walk
+from lanewise.errors import ModelError, UnsupportedError, refusing
+from lanewise.executable.model import CompiledModel, Template
+from lanewise.graph.node import INT64
+from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Block, Call, If, Loop, parts_of_kind
+from lanewise.program.source import Definition
+
+Known = KnownTensor | None  # None if the data decides its shape
+Scope = MutableMapping[str, Known]
+
+
+@dataclass(frozen=True)
+class Compilation:
+    model: CompiledModel
+    results: Sequence[Known]
+    most_bytes: Mapping[str, int]  # of each tensor whose shape is known
+    undecided: Sequence[str]  # why some calls have no template, or some results no shape
+
+
+def compile_model(definition: Definition, inputs: Sequence[KnownTensor], compiler: Compiler) -> Compilation:
+    program, walk = definition.program, _Lookahead(definition, compiler)
+    results = walk.block(program.body, dict(zip(program.inputs, inputs, strict=True)))
+    drive, walker = [symbol_for(generator, compiler.target) for generator in (Drive(), Walk())]
+    model = CompiledModel(program, compiler.code(Drive(), Walk()), drive, walker, tuple(walk.templates))
+    return Compilation(model, results, walk.most_bytes, walk.undecided)
+
+
+class _Lookahead:
+    def __init__(self, definition: Definition, compiler: Compiler) -> None:
+        self._subgraphs, self._compiler, body = definition.subgraphs, compiler, definition.program.body
+        self._by_value = {name for call in parts_of_kind(Call, body) for name in call.by_value}
+        self._by_value |= {loop.most_trips for loop in parts_of_kind(Loop, body)}
+        self._by_value |= {branch.condition for branch in parts_of_kind(If, body)}
+        self._outputs: dict[Hashable, Sequence[Known]] = {}  # of the calls that have been compiled
+        self.templates: list[Template] = []
+        self.most_bytes: dict[str, int] = {}
+        self.undecided: list[str] = []
+
+    def block(self, block: Block, scope: Scope) -> list[Known]:
+        if block.error:
+            raise ModelError(block.error)
+        for part in block.parts:
+            if isinstance(part, Call):
+                outputs = self._call(part, [scope[name] for name in part.inputs])
+            elif isinstance(part, If):
+                outputs = self._branch(part, scope)
+            elif isinstance(part, Loop):
+                outputs = self._loop(part, scope)
+            else:
+                outputs = self._unknown(part.outputs, f"{part.label} runs only in Python")
+            scope.update(zip(part.outputs, outputs, strict=True))
+        self._note(scope.maps[0] if isinstance(scope, ChainMap) else scope)
+        self._note({name: scope[name] for name in block.results})
+        return [scope[name] for name in block.results]
+
+    def _note(self, tensors: Mapping[str, Known]) -> None:
+        for name, known in tensors.items():
+            self.most_bytes[name] = max(self.most_bytes.get(name, 0), known.bytes if known else 0)
+
+    def _unknown(self, names: Sequence[str], reason: str) -> list[Known]:
+        self.undecided.append(reason)
+        return [None] * len(names)
+
+    def _call(self, call: Call, given: Sequence[Known]) -> Sequence[Known]:
+        if len(inputs := [known for known in given if known]) < len(given):
+            return [None] * len(call.outputs)
+        by_value = {
+            name: x.value for name, x in zip(call.inputs, inputs, strict=True) if name in call.by_value
+        }
+        if missing := [name for name, value in by_value.items() if value is None]:
+            listed = ", ".join(map(repr, missing))
+            return self._unknown(call.outputs, f"the values of {listed} decide shapes, indices or weights")
+        key = call.subgraph, *[(known.shape, known.fixed, known.is_constant) for known in inputs]
+        if key not in self._outputs:
+            template, graph = self._compiler.template(call, self._subgraphs[call.subgraph], inputs)
+            self.templates.append(template)
+            outputs = list(map(known_output, graph.outputs))
+            for position, (name, node) in enumerate(zip(call.outputs, graph.outputs, strict=True)):
+                if node.is_constant and name in self._by_value:
+                    with refusing("the model cannot be compiled"):
+                        outputs[position] = replace(outputs[position], value=node.value())
+            self._outputs[key] = [self._as_compiled(known) for known in outputs]
+        return self._outputs[key]
+
+    def _as_compiled(self, known: KnownTensor) -> KnownTensor:
+        """A final template is for one shape, so it is specialised for all that is known."""
+        if not self._compiler.is_final:
+            return known
+        return replace(known, fixed=(True,) * len(known.shape), is_constant=known.value is not None)
+
+    def _branch(self, branch: If, scope: Scope) -> list[Known]:
+        """A side that cannot be compiled is an error only in a call that takes it."""
+        taken = _constant(scope[branch.condition])
+        sides, errors = [], []
+        for side in branch.sides if taken is None else [branch.sides[not taken]]:
+            try:
+                sides.append(self.block(side, ChainMap({}, scope)))
+            except ModelError as error:
+                if self._compiler.is_final and isinstance(error, UnsupportedError):
+                    raise
+                errors.append(error)
+        if not sides:
+            raise errors[0]
+        outputs: list[Known] = []
+        for first, last in zip(sides[0], sides[-1], strict=True):
+            if first and last and first.shape != last.shape:
+                self.undecided.append(
+                    f"the sides of {branch.label} give shapes {first.shape} and {last.shape}"
+                )
+            is_alike = first and last and (first.shape, first.fixed) == (last.shape, last.fixed)
+            outputs.append(_as_data(first) if is_alike else None)
+        return outputs
+
+    def _loop(self, loop: Loop, scope: Scope) -> list[Known]:
+        initial = [_as_data(scope[carried.initial]) for carried in loop.carried]
+        try:
+            carried, results = self._trips(loop, scope, initial)
+        except ModelError as error:
+            if self._compiler.is_final:
+                raise
+            return self._unknown(loop.outputs, str(error))  # a call may make no trips
+
+        trips = None if loop.starts or loop.goes_on else _constant(scope.get(loop.most_trips))
+        outputs = [*carried, *[None] * len(loop.scans)]
+        for position, rows in enumerate(results[: len(outputs)]):
+            is_scan = position >= len(carried)
+            if is_scan or loop.carried[position].appends:
+                start = _NO_ROWS if is_scan else initial[position]
+                if rows and is_scan:
+                    rows = replace(rows, shape=(1, *rows.shape), fixed=(True, *rows.fixed))
+                if stack := rows and start and _appended(start, rows, trips):
+                    outputs[position] = self._as_compiled(stack)
+                else:
+                    self.undecided.append(f"the data decides how many rows {loop.label} gives")
+        self._note({x.name: known for x, known in zip(loop.carried, outputs, strict=False)})
+        return outputs
+
+    def _trips(self, loop: Loop, scope: Scope, initial: Sequence[Known]) -> tuple[list[Known], list[Known]]:
+        """What holds of the carried tensors on every trip, and of the body's results."""
+        carried = [None if x.appends else known for x, known in zip(loop.carried, initial, strict=True)]
+        trip = KnownTensor((1,) * loop.trip_rank, INT64, (True,) * loop.trip_rank)
+        if any(x.appends and x.name in part.inputs for x in loop.carried for part in loop.body.parts):
+            self.undecided.append(f"{loop.label} reads a tensor that grows from trip to trip")
+        while True:
+            own = {x.name: known for x, known in zip(loop.carried, carried, strict=True)}
+            results = self.block(loop.body, ChainMap({loop.trip: trip, **own}, scope))
+            merged = list(map(_merged, carried, results))
+            if any(
+                old and new and old.shape != new.shape for old, new in zip(carried, results, strict=False)
+            ):
+                self.undecided.append(f"{loop.label} carries a tensor whose shape changes from trip to trip")
+            if all(old is new for old, new in zip(carried, merged, strict=True)):
+                return carried, results
+            carried = merged
+
+
+_NO_ROWS = KnownTensor((0,), INT64, (False,))
+
+
+def _constant(known: Known) -> int | None:
+    is_single = known and known.is_constant and known.value is not None and known.value.size == 1
+    return int(known.value.item()) if known and known.value is not None and is_single else None
+
+
+def _as_data(known: Known) -> Known:
+    return known and replace(known, value=None, is_constant=False)
+
+
+def _merged(old: Known, new: Known) -> Known:
+    """As the driver's KEEP_FIXED has it. The same object if nothing changes."""
+    if not (old and new and old.shape == new.shape):
+        return None
+    fixed = tuple([a and b for a, b in zip(old.fixed, new.fixed, strict=True)])
+    return old if fixed == old.fixed else replace(old, fixed=fixed)
+
+
+def _appended(start: KnownTensor, rows: KnownTensor, trips: int | None) -> Known:
+    if trips is None or trips < 1 or not (start.shape and rows.shape):
+        return None
+    shape = start.shape[0] + trips * rows.shape[0], *rows.shape[1:]
+    return KnownTensor(shape, rows.dtype, (False, *rows.fixed[1:]))

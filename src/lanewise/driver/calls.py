@@ -1,0 +1,142 @@
+"""The driver's CALL: finds a template that takes the inputs, fills in its plan, and walks that.
+
+A site keeps its last plan, so a call or a trip like the one before costs only the probes.
+"""
+
+from lanewise.codegen.values import Flag, Pointer, Scalar
+from lanewise.driver.tensors import DriverBuilder
+from lanewise.executable.frame import ChoiceField, FrameField, SiteField, Status, TensorField
+from lanewise.executable.table import ARENA, FIRST_INPUT, NOTE_BYTES, SCRATCH
+from lanewise.executable.template import PlanHead, Probe, ProbeKind, TemplateHead
+
+_OPERANDS = 4  # before the registers
+
+
+class PlanCall:
+    def __init__(self, k: DriverBuilder, operands: Pointer) -> None:
+        site, self._only_shapes, self._inputs, outputs = k.words(operands, _OPERANDS)
+        self.k, self._site, self._registers = k, k.frame + site, operands + _OPERANDS
+        self._tensors = self._inputs + outputs
+        self._choices, self._room = (k.follow(self._site + x) for x in (SiteField.CHOICES, SiteField.ROOM))
+        self.operand_count = self._tensors + _OPERANDS
+
+    def emit(self, control: Pointer) -> None:
+        k = self.k
+        self._find_plan()
+        plan = k.follow(self._site + SiteField.PLAN)
+        header = [self._tensors + len(PlanHead._fields)]
+        for i in k.range(self._inputs, self._tensors, carry=header):
+            register = k.load_own(self._registers + i)
+            header[0] += k.take_header(k.frame + register, plan + header[0])
+            for _ in k.when(self._only_shapes.equals(0)):
+                k.reserve(register, k.load_own(k.frame + register + TensorField.BYTES))
+        for _ in k.when(self._only_shapes.equals(0)):
+            self._run(plan, control)
+
+    def _template(self, choice: Pointer) -> tuple[Pointer, TemplateHead[Scalar]]:
+        template = self.k.follow(choice + ChoiceField.TEMPLATE)
+        return template, TemplateHead(*self.k.words(template, len(TemplateHead._fields)))
+
+    def _has_no_plan(self) -> Flag:
+        return self.k.load_own(self._site + SiteField.PLAN).equals(0)
+
+    def _find_plan(self) -> None:
+        k, tried = self.k, [self.k.scalar(0)]
+        with k.repeat(tried) as again:
+            k.require(tried[0] < k.load_own(self._site + SiteField.COUNT), Status.NEEDS_TEMPLATE)
+            choice = k.follow(self._choices + tried[0])
+            template, head = self._template(choice)
+            for _ in k.when(self._passes_probes(template, head) & self._has_no_plan()):
+                status = [k.scalar(0)]
+                for _ in k.when(head.tape < head.gaps, status):
+                    evaluate = k.follow(choice + ChoiceField.EVALUATE, "i8")
+                    failed = k.status_from(evaluate, template + head.tape, template + head.gaps, self._room)
+                    status[0] = failed.resized(k.word)
+                for _ in k.when(status[0].equals(0)):
+                    self._fill(choice, template, head)
+                    for i in k.range(0, tried[0]):
+                        place = self._choices + (tried[0] - i)
+                        k.put(place, k.load_own(place + -1))
+                    k.put(self._choices, choice)
+            tried[0] += 1
+            again.append(self._has_no_plan())
+
+    def _passes_probes(self, template: Pointer, head: TemplateHead[Scalar]) -> Flag:
+        """Notes the dimensions as the tape's first values. The site's plan is dropped if anything is new."""
+        k = self.k
+        state = [
+            k.scalar(len(TemplateHead._fields)),
+            k.scalar(1),
+        ]  # the probe's position, and 1 while all pass
+        for _ in k.as_long_as(lambda: (state[0] < head.tape) & (state[1] > 0), state):
+            probe = Probe(*k.words(template + state[0], len(Probe._fields)))
+            found, expected = self._probed(probe, template), probe.expected.signed("i64")
+            is_dimension, is_same = probe.dimension >= 0, [found.equals(expected)]
+            for _ in k.when(is_dimension, is_same):
+                value = self._room.to("i64") + probe.dimension
+                is_same[0] = found.equals(k.load_own(value))
+                k.store_own(found, value)
+            for _ in k.when(~is_same[0]):
+                k.put(self._site + SiteField.PLAN, 0)
+            state[:] = state[0] + len(Probe._fields), k.select(is_same[0] | is_dimension, 1, 0)
+        return state[1] > 0
+
+    def _probed(self, probe: Probe[Scalar], template: Pointer) -> Scalar:
+        k = self.k
+        tensor, found = k.register(self._registers + probe.input), [k.scalar(0).signed("i64")]
+        data = k.follow(tensor + TensorField.DATA, "i8")
+        places = {ProbeKind.HEADER: tensor, ProbeKind.INT32: data.to("i32"), ProbeKind.INT64: data.to("i64")}
+        for kind, numbers in places.items():
+            for _ in k.when(probe.kind.equals(kind), found):
+                found[0] = k.load_own(numbers + probe.place).signed("i64")
+        for _ in k.when(probe.kind.equals(ProbeKind.CONTENTS), found):
+            size = k.load_own(tensor + TensorField.BYTES)
+            is_same = k.same_words(data, (template + probe.expected).to("i8"), size)
+            found[0] = k.select(is_same, probe.expected, -1).signed("i64")
+        return found[0]
+
+    def _fill(self, choice: Pointer, template: Pointer, head: TemplateHead[Scalar]) -> None:
+        """A plan without gaps is used where it lies."""
+        k, plan = self.k, self._room + head.plan_in_room
+        k.put(self._site + SiteField.PLAN, template + head.plan)
+        for _ in k.when(head.gaps < head.plan):
+            k.copy_words(plan, template + head.plan, head.end - head.plan)
+            for position in k.range(head.gaps, head.plan, 2):
+                gap, value = k.words(template + position, 2)
+                k.put(plan + gap, k.load_own(self._room.to("i64") + value).resized(k.word))
+            k.put(self._site + SiteField.PLAN, plan)
+        bases = self._room + head.bases_in_room + FIRST_INPUT + self._tensors
+        weights, offsets = (
+            k.follow(k.frame + FrameField.WEIGHTS, "i8"),
+            k.follow(choice + ChoiceField.CONSTANTS),
+        )
+        for i in k.range(0, head.constants):
+            k.put(bases + i, weights + k.load_own(offsets + i))
+
+    def _run(self, plan: Pointer, control: Pointer) -> None:
+        k, head = self.k, PlanHead(*self.k.words(plan, len(PlanHead._fields)))
+        has_room = k.load_own(k.frame + FrameField.FREE_BYTES) >= head.workspace_bytes
+        k.require_memory(has_room, head.workspace_bytes, 0)
+        choice, arena = k.follow(self._choices), k.follow(k.frame + FrameField.FREE, "i8")
+        bases = self._room + self._template(choice)[1].bases_in_room
+        k.put(bases + SCRATCH, arena + head.arena_bytes)
+        k.put(bases + ARENA, arena)
+        for image in k.range(0, head.images):
+            for i in k.range(0, self._tensors):
+                data = k.follow(k.register(self._registers + i) + TensorField.DATA, "i8")
+                k.put(bases + FIRST_INPUT + i, data + k.load_own(plan + len(PlanHead._fields) + i) * image)
+            for check in k.range(0, head.checks):
+                k.put((arena + check * NOTE_BYTES).to(k.word), 0)
+            self._stop_if_watched(k.scalar(image))
+            tables = plan + head.table, k.follow(choice + ChoiceField.KERNELS), bases
+            k.call(k.follow(k.frame + FrameField.WALK), *tables, head.scratch_bytes, 0, head.steps, control)
+            for check in k.range(0, head.checks):
+                k.require(k.load_own((arena + check * NOTE_BYTES).to(k.word)).equals(0), Status.BAD_VALUE)
+
+    def _stop_if_watched(self, image: Scalar) -> None:
+        """The sign flips, so that the instruction gets past this point when it is repeated."""
+        k, place = self.k, self.k.frame + FrameField.WATCH
+        watch = k.load_own(place)
+        for _ in k.when(watch.differs(0) & image.equals(0)):
+            k.put(place, 0 - watch)
+            k.require(watch < 0, Status.WATCHED)

@@ -1,0 +1,153 @@
+"""The driver: one generated function that interprets any program. executable/frame.py has its signature.
+
+An instruction changes nothing that it reads until it can no longer stop, so it can always be repeated.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lanewise.codegen.values import Index, Pointer, Scalar
+from lanewise.driver import tensors
+from lanewise.driver.calls import PlanCall
+from lanewise.driver.tensors import DriverBuilder
+from lanewise.executable.frame import HEADER_WORDS, REGISTER_WORDS, FrameField, Status, TensorField
+from lanewise.executable.instructions import Opcode, ProgramHead
+from lanewise.targets import Target
+
+
+@dataclass(frozen=True)
+class Drive:
+    def ir(self, target: Target, symbol: str) -> str:
+        k = DriverBuilder(target)
+        shapes, addresses, control = k.pointer_parameter(), k.pointer_parameter(), k.pointer_parameter("i8")
+        for _ in k.when(k.is_set(shapes)):
+            _start(k, shapes, addresses)
+        place = k.frame + FrameField.POSITION
+        with k.repeat([]) as again:
+            position = k.load_own(place)
+            opcode = k.load_own(k.instructions + position)
+            for handled, handler in _Instruction(k, position, control).handlers.items():
+                for _ in k.when(opcode.equals(handled)):
+                    k.put(place, handler())
+            again.append(opcode < Opcode.STOP)
+        for _ in k.when(opcode.equals(Opcode.FINISH)):
+            _check_outputs(k)
+        status = k.select(opcode.equals(Opcode.STOP), k.load_own(k.instructions + position + 1), Status.DONE)
+        return k.finish(symbol, status)
+
+
+def _start(k: DriverBuilder, shapes: Pointer, addresses: Pointer) -> None:
+    k.put(k.frame + FrameField.POSITION, len(ProgramHead._fields))
+    k.put(k.frame + FrameField.TRIPS, 0)
+    k.copy_words(k.frame + FrameField.FREE, addresses, 2)
+    given = [k.scalar(0), k.scalar(2)]  # positions in the shapes, and in the addresses
+    for register in k.range(len(FrameField), k.head.end_of_outputs, REGISTER_WORDS, given):
+        tensor, header, address = k.frame + register, shapes + given[0], k.load_own(addresses + given[1])
+        for _ in k.when(k.head.first_output.equals(register)):
+            k.put(k.frame + FrameField.SHAPES, header)
+        given[:] = given[0] + k.take_header(tensor, header), given[1] + 1
+        k.put(tensor + TensorField.BUFFER, address)
+        k.put(tensor + TensorField.DATA, address)
+        k.put(tensor + TensorField.CAPACITY, k.load_own(tensor + TensorField.BYTES))
+    for register in k.range(k.head.end_of_outputs, k.head.end_of_registers, REGISTER_WORDS):
+        k.put(k.frame + register + TensorField.CAPACITY, 0)
+        k.put(k.frame + register + TensorField.BYTES, 0)
+
+
+def _check_outputs(k: DriverBuilder) -> None:
+    """An output that has the size and the shape that were expected lies in the caller's memory."""
+    shapes, position = k.follow(k.frame + FrameField.SHAPES), [k.scalar(0)]
+    for register in k.range(k.head.first_output, k.head.end_of_outputs, REGISTER_WORDS, position):
+        expected = shapes + position[0]
+        length = k.load_own(expected + (HEADER_WORDS - 1)) + HEADER_WORDS
+        is_same = k.same_words(k.frame + register + TensorField.BYTES, expected + 1, length - 1)
+        k.require(is_same, Status.OTHER_SHAPES)
+        position[0] += length
+
+
+class _Instruction:
+    """Each handler returns the position of the instruction to run next."""
+
+    def __init__(self, k: DriverBuilder, position: Scalar, control: Pointer) -> None:
+        self.k, self._control = k, control
+        self._first, self._operands = position + 1, k.instructions + position + 1
+        self.handlers: dict[Opcode, Callable[[], Index]] = {
+            Opcode.CALL: self._call,
+            Opcode.MOVE: self._move,
+            Opcode.KEEP_FIXED: self._keep_fixed,
+            Opcode.JUMP_UNLESS: self._jump_unless,
+            Opcode.BEGIN_TRIP: self._begin_trip,
+            Opcode.END_TRIP: self._end_trip,
+            Opcode.APPEND: self._append,
+            Opcode.COPY: self._copy,
+            Opcode.JUMP: lambda: self._operand(0),
+            Opcode.JUMP_IF_ROWS: self._jump_if_rows,
+            Opcode.DECLARE: self._declare,
+        }
+
+    def _operand(self, number: int) -> Scalar:
+        return self.k.load_own(self._operands + number)
+
+    def _tensor(self, number: int) -> Pointer:
+        return self.k.register(self._operands + number)
+
+    def _element(self, number: int, bits: int) -> Pointer:
+        """Of an operand that must have exactly one."""
+        k, tensor = self.k, self._tensor(number)
+        k.require(k.load_own(tensor + TensorField.BYTES).equals(bits // 8), Status.NOT_SINGLE)
+        return k.follow(tensor + TensorField.DATA, f"i{bits}")
+
+    def _call(self) -> Index:
+        call = PlanCall(self.k, self._operands)
+        call.emit(self._control)
+        return self._first + call.operand_count
+
+    def _move(self) -> Index:
+        tensors.move(self.k, self._tensor(0), self._tensor(1))
+        return self._first + 2
+
+    def _keep_fixed(self) -> Index:
+        tensors.keep_fixed(self.k, self._tensor(0), self._tensor(1))
+        return self._first + 2
+
+    def _copy(self) -> Index:
+        tensors.copy(self.k, self._operand(0), self._tensor(1))
+        return self._first + 2
+
+    def _append(self) -> Index:
+        tensors.append(self.k, self._operand(0), self._tensor(1), self._operand(2))
+        return self._first + 3
+
+    def _declare(self) -> Index:
+        k, tensor = self.k, self._tensor(0)
+        length = k.take_header(tensor, self._operands + 1)
+        data = k.reserve(self._operand(0), k.load_own(tensor + TensorField.BYTES))
+        k.store_own(k.scalar(0).resized("i64"), data.to("i64"))
+        return self._first + 1 + length
+
+    def _jump_unless(self) -> Index:
+        k = self.k
+        return k.select(k.load_own(self._element(0, 8)).equals(0), self._operand(1), self._first + 2)
+
+    def _jump_if_rows(self) -> Index:
+        k = self.k
+        return k.select(
+            k.load_own(self._tensor(0) + TensorField.EXTENTS) > 0, self._operand(1), self._first + 2
+        )
+
+    def _begin_trip(self) -> Index:
+        """Nothing can interrupt a native call, so the limit on trips is all that ends an endless loop."""
+        k, following = self.k, [self._first + 3]
+        for _ in k.when(self._operand(1) > 0, following):
+            is_over = k.load_own(self._element(0, 64)) >= k.load_own(self._element(1, 64))
+            following[0] = k.select(is_over, self._operand(2), following[0])
+        for _ in k.when(following[0].equals(self._first + 3)):
+            trips = k.load_own(k.frame + FrameField.TRIPS)
+            k.require(trips < k.head.most_trips, Status.TOO_MANY_TRIPS)
+            k.put(k.frame + FrameField.TRIPS, trips + 1)
+        return following[0]
+
+    def _end_trip(self) -> Index:
+        counter = self.k.follow(self._tensor(0) + TensorField.DATA, "i64")
+        self.k.store_own(self.k.load_own(counter) + 1, counter)
+        return self._operand(1)

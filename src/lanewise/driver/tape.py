@@ -1,0 +1,96 @@
+"""The interpreter of tapes, which shapes/tape.py describes. It returns 0, or 1 to turn the call away.
+
+    int evaluate(word *tape, word *end, int64 *values)
+
+The tape's first word is the number of dimensions, which the caller has put among the values.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from lanewise.codegen.linking import EntryBuilder
+from lanewise.codegen.numbers import Real, checked, floor_quotient
+from lanewise.codegen.values import Flag, Pointer, Scalar
+from lanewise.shapes.tape import LARGEST_EXACT, TapeEntry, TapeOp
+from lanewise.targets import Target
+
+_TURNED_AWAY = 1
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    def ir(self, target: Target, symbol: str) -> str:
+        k = EntryBuilder(target)
+        tape, end, values = k.pointer_parameter(), k.pointer_parameter(), k.pointer_parameter("i64")
+        length = (k.number(end) - k.number(tape)) // (target.architecture.word_bits // 8)
+        count = [k.load_integer(tape)]
+        for position in k.range(1, length, len(TapeEntry._fields), count):
+            opcode, left, right = (k.load_integer(tape + position + i) for i in range(3))
+            result = values + count[0]
+            for _ in k.when(opcode.equals(TapeOp.CONSTANT)):
+                k.store_own((left.signed("i64") & 0xFFFF_FFFF) | right.signed("i64") * (1 << 32), result)
+            for _ in k.when(opcode.differs(TapeOp.CONSTANT)):
+                a, b = k.load_own(values + left), k.load_own(values + right)
+                for _ in k.when(opcode < TapeOp.FLOAT_MULTIPLY):
+                    _dispatch(k, opcode, _on_integers(k, a, b), result)
+                for _ in k.when(opcode >= TapeOp.FLOAT_MULTIPLY):
+                    _dispatch(k, opcode, _on_floats(k, Real.of_bits(a), Real.of_bits(b)), result)
+            count[0] += 1
+        return k.finish(symbol)
+
+
+# What an operation gives: a number and whether that is valid, a float that must be finite, or a guard's outcome.
+Meanings = dict[TapeOp, Callable[[], tuple[Scalar, Flag] | Scalar | Real | Flag]]
+
+
+def _dispatch(k: EntryBuilder, opcode: Scalar, meanings: Meanings, result: Pointer) -> None:
+    for handled, meaning in meanings.items():
+        for _ in k.when(opcode.equals(handled)):
+            value = meaning()
+            if isinstance(value, Real):
+                value = value.bits(), value.is_finite()
+            if isinstance(value, tuple):
+                k.require(value[1], _TURNED_AWAY)
+                value = value[0]
+            if isinstance(value, Flag):
+                k.require(value, _TURNED_AWAY)
+            else:
+                k.store_own(value, result)
+
+
+def _on_integers(k: EntryBuilder, a: Scalar, b: Scalar) -> Meanings:
+    return {
+        TapeOp.MULTIPLY: partial(checked, "mul", a, b),
+        TapeOp.ADD: partial(checked, "add", a, b),
+        TapeOp.FLOOR_DIVIDE: partial(floor_quotient, a, b),
+        TapeOp.SUBTRACT: partial(checked, "sub", a, b),
+        TapeOp.MIN: lambda: k.select(b < a, b, a),
+        TapeOp.MAX: lambda: k.select(b > a, b, a),
+        TapeOp.LESS: lambda: a < b,
+        TapeOp.LESS_EQUAL: lambda: b >= a,
+        TapeOp.EQUAL: partial(a.equals, b),
+        TapeOp.DIFFERENT: partial(a.differs, b),
+        TapeOp.TO_FLOAT: lambda: (
+            Real.of_integer(a).bits(),
+            (a + LARGEST_EXACT).within(2 * LARGEST_EXACT + 1),
+        ),
+    }
+
+
+def _on_floats(k: EntryBuilder, a: Real, b: Real) -> Meanings:
+    return {
+        TapeOp.FLOAT_MULTIPLY: partial(a.apply, "fmul", b),
+        TapeOp.FLOAT_ADD: partial(a.apply, "fadd", b),
+        TapeOp.FLOAT_SUBTRACT: partial(a.apply, "fsub", b),
+        TapeOp.FLOAT_DIVIDE: partial(a.apply, "fdiv", b),
+        TapeOp.FLOAT_MIN: lambda: Real.of_bits(k.select(b.compare("olt", a), b.bits(), a.bits())),
+        TapeOp.FLOAT_MAX: lambda: Real.of_bits(k.select(b.compare("ogt", a), b.bits(), a.bits())),
+        TapeOp.FLOAT_LESS: partial(a.compare, "olt", b),
+        TapeOp.FLOAT_LESS_EQUAL: partial(a.compare, "ole", b),
+        TapeOp.FLOAT_EQUAL: partial(a.compare, "oeq", b),
+        TapeOp.FLOAT_DIFFERENT: partial(a.compare, "une", b),
+        TapeOp.FLOAT_FLOOR: a.floor,
+        TapeOp.FLOAT_TO_FLOAT32: a.in_float32,
+        TapeOp.FLOAT_BITS: a.bits,
+    }

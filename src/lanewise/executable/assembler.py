@@ -1,0 +1,271 @@
+"""From a program to the driver's instructions. A register is used again once its tensor is dead."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise.executable.frame import REGISTER_WORDS, FrameField, SiteField, Status
+from lanewise.executable.instructions import Appending, Opcode, ProgramHead
+from lanewise.executable.table import ALIGNMENT
+from lanewise.graph.limits import Limits
+from lanewise.program.parts import Block, Call, Fallback, If, Loop, Part, Program, parts_of_kind
+from lanewise.shapes.sizes import round_up
+
+Registers = MutableMapping[str, int]
+_COUNTER_BYTES = 8
+
+
+class Stop(NamedTuple):
+    """What the caller needs to know of an instruction at which the driver can stop."""
+
+    part: Part | Block
+    inputs: tuple[int, ...] = ()  # registers
+    outputs: tuple[int, ...] = ()
+    is_trip_count: bool = False  # rather than a condition
+    otherwise: int = 0  # where to go on if a call for shapes alone cannot be compiled
+
+
+@dataclass(frozen=True)
+class Assembly:
+    words: Sequence[int]
+    stops: Mapping[int, Stop]  # by position
+    sites: Mapping[int, int]  # the offset of each subgraph's
+    outputs: Sequence[int]  # registers
+    objects: Sequence[int]  # the registers whose elements stand for Python objects
+    frame_words: int
+    reserved_bytes: int
+
+
+def assemble(program: Program, limits: Limits, sizes: Mapping[str, int] | None = None) -> Assembly:
+    """Given the most bytes of every tensor, it reserves their memory first, and a call needs no more."""
+    return _Assembler(program, sizes or {}).assembly(limits)
+
+
+class _Assembler:
+    def __init__(self, program: Program, sizes: Mapping[str, int]) -> None:
+        self._program, self._sizes = program, sizes
+        self._words = [0] * len(ProgramHead._fields)
+        self._stops: dict[int, Stop] = {}
+        self._holds_objects: dict[int, bool] = {}  # of every register
+        self._free: dict[bool, list[int]] = {False: [], True: []}
+        self._most_bytes: dict[int, int] = {}
+        self._moves: list[tuple[int, int]] = []
+        self._site_operands: list[int] = []  # positions of subgraphs' numbers, which become offsets
+
+    def assembly(self, limits: Limits) -> Assembly:
+        program, words, results = self._program, self._words, self._program.body.results
+        registers = {name: self._register(name) for name in program.inputs}
+        first_output = self._end_of_registers
+        outputs = [self._register(name) for name in results]
+        end_of_outputs = self._end_of_registers
+
+        to_reserve, start = self._emit(Opcode.JUMP, 0), len(words)
+        self._block(program.body, registers, dict(zip(results, outputs, strict=True)))
+        for name, output in zip(results, outputs, strict=True):
+            if registers[name] != output:
+                self._emit(Opcode.COPY, output, registers[name])
+        self._emit(Opcode.FINISH)
+        self._land(to_reserve)
+        reserved = self._reserve(end_of_outputs)
+        self._emit(Opcode.JUMP, start)
+
+        end = self._end_of_registers
+        calls = list(parts_of_kind(Call, program.body))
+        sites = {call.subgraph: end + number * len(SiteField) for number, call in enumerate(calls)}
+        for position in self._site_operands:
+            words[position] = sites[words[position]]
+        head = ProgramHead(first_output, end_of_outputs, end, limits.nodes, limits.memory_bytes)
+        words[: len(head)] = head
+        objects = [register for register, holds in self._holds_objects.items() if holds]
+        return Assembly(
+            words, self._stops, sites, outputs, objects, end + len(calls) * len(SiteField), reserved
+        )
+
+    @property
+    def _end_of_registers(self) -> int:
+        return len(FrameField) + len(self._holds_objects) * REGISTER_WORDS
+
+    def _register(self, name: str) -> int:
+        """For a tensor like the one of that name."""
+        holds_objects = self._program.types[name].hasobject
+        register = self._free[holds_objects].pop() if self._free[holds_objects] else self._end_of_registers
+        self._holds_objects[register] = holds_objects
+        self._most_bytes[register] = max(self._most_bytes.get(register, 0), self._sizes.get(name, 0))
+        return register
+
+    def _release(self, registers: Iterable[int]) -> None:
+        for register in registers:
+            self._free[self._holds_objects[register]].append(register)
+
+    def _emit(self, opcode: Opcode, *operands: int, stop: Stop | None = None) -> int:
+        """Returns the position of the last operand, which is the target of a jump."""
+        if stop:
+            self._stops[len(self._words)] = stop
+        self._words += opcode, *operands
+        return len(self._words) - 1
+
+    def _land(self, *jumps: int) -> None:
+        for position in jumps:
+            self._words[position] = len(self._words)
+
+    def _move(self, output: int, register: int) -> None:
+        self._emit(Opcode.MOVE, output, register)
+        self._moves.append((output, register))
+
+    def _reserve(self, first: int) -> int:
+        """Moves swap buffers, so registers that they connect get equal ones. Returns the total."""
+        most = self._most_bytes
+        while uneven := [(a, b) for a, b in self._moves if most[a] != most[b]]:
+            for a, b in uneven:
+                most[a] = most[b] = max(most[a], most[b])
+        sizes = {register: max(size, _COUNTER_BYTES) for register, size in most.items() if register >= first}
+        for register, size in sizes.items() if self._sizes else ():
+            self._emit(Opcode.DECLARE, register, 0, size, 0)
+        # An empty output takes one line too.
+        return (
+            sum([round_up(size, ALIGNMENT) for size in sizes.values()]) + (len(most) - len(sizes)) * ALIGNMENT
+        )
+
+    def _block(self, block: Block, registers: Registers, outputs: Mapping[str, int]) -> set[str]:
+        """Calls write straight into `outputs`. Returns the names of the results that the block has made."""
+        last_reader = {name: number for number, part in enumerate(block.parts) for name in part.inputs}
+        made, results = set[str](), set(block.results)
+        for number, part in enumerate(block.parts):
+            if isinstance(part, Call):
+                written = [outputs.get(name) or self._register(name) for name in part.outputs]
+                self._call(part, [registers[name] for name in part.inputs], written)
+            elif isinstance(part, Fallback):
+                written = self._fallback(part, registers)
+            elif isinstance(part, If):
+                written = self._branch(part, registers)
+            else:
+                written = self._loop(part, registers)
+            for name, register in zip(part.outputs, written, strict=True):
+                if name:
+                    registers[name] = register
+                    made.add(name)
+                else:
+                    self._release([register])
+            for name in part.inputs + part.outputs:
+                if name in made and name not in results and last_reader.get(name, number) == number:
+                    self._release([registers[name]])
+                    made.remove(name)
+        return made
+
+    def _results(self, names: Sequence[str], registers: Registers, made: set[str]) -> list[int]:
+        """In registers of their own, from which they can be moved."""
+        found = []
+        for name in names:
+            if name in made:
+                made.remove(name)
+                found.append(registers[name])
+            else:
+                found.append(self._register(name))
+                self._emit(Opcode.COPY, found[-1], registers[name])
+        return found
+
+    def _call(
+        self, call: Call, inputs: Sequence[int], outputs: Sequence[int], only_shapes: bool = False
+    ) -> None:
+        self._site_operands.append(len(self._words) + 1)
+        operands = call.subgraph, only_shapes, len(inputs), len(outputs), *inputs, *outputs
+        self._emit(Opcode.CALL, *operands, stop=Stop(call, tuple(inputs), tuple(outputs)))
+
+    def _fallback(self, part: Fallback, registers: Registers) -> list[int]:
+        """The caller lends its results until the next stop, so they are copied."""
+        lent, outputs = ([self._register(name) for name in part.outputs] for _ in range(2))
+        inputs = tuple([registers[name] for name in part.inputs])
+        self._emit(Opcode.STOP, Status.NEEDS_FALLBACK, stop=Stop(part, inputs, tuple(lent)))
+        for output, register in zip(outputs, lent, strict=True):
+            self._emit(Opcode.COPY, output, register)
+        self._release(lent)
+        return outputs
+
+    def _jump_unless(self, condition: int, part: Part) -> int:
+        return self._emit(Opcode.JUMP_UNLESS, condition, 0, stop=Stop(part, (condition,)))
+
+    def _branch(self, branch: If, registers: Registers) -> list[int]:
+        outputs = list(map(self._register, branch.outputs))
+        jump = self._jump_unless(registers[branch.condition], branch)
+        for side in branch.sides:
+            if side.error:
+                self._emit(Opcode.STOP, Status.CANNOT_RUN, stop=Stop(side))
+            else:
+                inner = ChainMap({}, registers)
+                results = self._results(side.results, inner, self._block(side, inner, {}))
+                for output, result in zip(outputs, results, strict=True):
+                    self._move(output, result)
+                self._release(results)
+            over_the_next = self._emit(Opcode.JUMP, 0)
+            self._land(jump)
+            jump = over_the_next
+        self._land(jump)
+        return outputs
+
+    def _loop(self, loop: Loop, registers: Registers) -> list[int]:
+        inner, count = ChainMap({}, registers), len(loop.carried)
+        outputs, scans = [], []
+        for carried in loop.carried:
+            outputs.append(inner.maps[0].setdefault(carried.name, self._register(carried.name)))
+            self._emit(Opcode.COPY, outputs[-1], registers[carried.initial])
+            self._emit(Opcode.KEEP_FIXED, outputs[-1], outputs[-1])
+        for name, row in zip(loop.outputs[count:], loop.scans, strict=True):
+            scans.append(self._register(name))
+            self._emit(Opcode.DECLARE, scans[-1], 0, 0, 1 + len(row), 0, *row)
+        counter = inner[loop.trip] = self._register(loop.trip)
+        ones = [1] * loop.trip_rank
+        self._emit(Opcode.DECLARE, counter, (2 << len(ones)) - 2, _COUNTER_BYTES, len(ones), *ones)
+
+        exits = [self._jump_unless(registers[loop.starts], loop)] if loop.starts else []
+        top, most = len(self._words), registers[loop.most_trips] if loop.most_trips else 0
+        exits.append(
+            self._emit(Opcode.BEGIN_TRIP, counter, most, 0, stop=Stop(loop, (most,), is_trip_count=True))
+        )
+        exits += self._trip(loop, ChainMap({}, inner), outputs + scans)
+        self._emit(Opcode.END_TRIP, counter, top)
+        self._land(*exits)
+        if scans:
+            has_rows = self._emit(Opcode.JUMP_IF_ROWS, scans[0], 0)
+            self._shape_empty_scans(loop, inner, scans)
+            self._land(has_rows)
+        self._release([counter])
+        return outputs + scans
+
+    def _trip(self, loop: Loop, registers: Registers, outputs: Sequence[int]) -> list[int]:
+        """Returns the jump out of the loop, if it has one."""
+        made = self._block(loop.body, registers, {})
+        kinds: list[Appending | None] = [Appending.ROWS if x.appends else None for x in loop.carried]
+        kinds += [Appending.ONE_ROW] * len(loop.scans)
+        changing = [
+            (name, output, kind)
+            for name, output, kind in zip(loop.body.results, outputs, kinds, strict=False)
+            if kind is not None or registers[name] != output
+        ]
+        conditions = loop.body.results[len(outputs) :]
+        results = self._results([*[name for name, _, _ in changing], *conditions], registers, made)
+        for (_, output, kind), result in zip(changing, results, strict=False):
+            if kind is None:
+                self._emit(Opcode.KEEP_FIXED, result, output)
+                self._move(output, result)
+            else:
+                self._emit(Opcode.APPEND, output, result, kind, stop=Stop(loop, (output, result)))
+        self._release(results)
+        return [self._jump_unless(results[-1], loop)] if conditions else []
+
+    def _shape_empty_scans(self, loop: Loop, registers: Registers, scans: Sequence[int]) -> None:
+        """After no trips, a row has the shape that the body would give, if its first call can tell."""
+
+        def take_shapes(known: Mapping[str, int]) -> None:
+            for name, scan in zip(loop.body.results[len(loop.carried) :], scans, strict=False):
+                if name in known:
+                    stop = Stop(loop, (scan, known[name]))
+                    self._emit(Opcode.APPEND, scan, known[name], Appending.NO_ROW, stop=stop)
+
+        take_shapes(registers)
+        if loop.body.parts and isinstance(call := loop.body.parts[0], Call):
+            position, outputs = len(self._words), {name: self._register(name) for name in call.outputs}
+            self._call(call, [registers[name] for name in call.inputs], [*outputs.values()], only_shapes=True)
+            take_shapes(outputs)
+            self._stops[position] = self._stops[position]._replace(otherwise=len(self._words))
+            self._release(outputs.values())

@@ -1,0 +1,95 @@
+"""The memory that the driver works on, and what it tells its caller. Offsets count words.
+
+    int drive(word *frame, word *shapes, void **addresses, void *control)
+
+`shapes` has a header for each input, and then the header that each output is expected to have. `addresses`
+has the workspace, its size in bytes, the inputs, and memory for the outputs as they are expected. With null
+for `shapes`, the driver repeats the instruction at which it stopped. `control` is the walker's.
+
+A frame belongs to one call at a time. It is a `FrameField` head, then a register for each tensor that is
+alive, the inputs and outputs first, and a `SiteField` record for each subgraph.
+"""
+
+from enum import IntEnum, auto
+
+from lanewise.graph.limits import MOST_AXES
+from lanewise.program.known import KnownTensor
+
+LARGE_OUTPUT = 1 << 18  # bytes. The driver asks for such an output's memory, where it would be copied later.
+
+
+class Status(IntEnum):
+    DONE = 0
+    OTHER_SHAPES = auto()  # done, but some output is not as it was expected, and may lie in the workspace
+    # The driver can go on after these.
+    NEEDS_MEMORY = auto()
+    NEEDS_TEMPLATE = auto()
+    NEEDS_FALLBACK = auto()
+    WATCHED = auto()  # a plan is about to run
+    # Errors.
+    BAD_VALUE = auto()  # a kernel has left a note at the start of the free memory
+    CANNOT_RUN = auto()  # a side of a branch
+    NOT_SINGLE = auto()  # a condition or a trip count
+    TOO_MANY_TRIPS = auto()
+    ROWS_DIFFER = auto()
+    ROWS_TOO_LARGE = auto()
+
+
+class FrameField(IntEnum):
+    # Set once by the caller.
+    INSTRUCTIONS = 0
+    WALK = auto()
+    WEIGHTS = auto()  # the address that constants' offsets count from
+    WATCH = auto()  # 1 to stop before each plan, or else 0
+    # Of the call under way.
+    SHAPES = auto()
+    POSITION = auto()  # of the instruction
+    TRIPS = auto()
+    FREE = auto()  # the rest of the workspace. A plan's arena lies at its start.
+    FREE_BYTES = auto()
+    NEEDED_BYTES = auto()
+    NEEDED_FOR = auto()  # a register, or 0 for an arena
+
+
+class TensorField(IntEnum):
+    """A register. Its buffer stays with it for the whole call, and grows as its tensors do."""
+
+    BUFFER = 0
+    CAPACITY = auto()
+    DATA = auto()
+    # The header.
+    FIXED = auto()  # bit 0 is set for a constant, and bit 1 + i for a fixed extent i
+    BYTES = auto()
+    RANK = auto()
+    EXTENTS = auto()
+
+
+class SiteField(IntEnum):
+    """A subgraph's templates, and the plan that was last made from the first of them."""
+
+    CHOICES = 0  # points to pointers to `ChoiceField` records, which the driver keeps in order of last use
+    COUNT = auto()
+    ROOM = auto()  # points to memory for the tape's values, the bases and the plan
+    PLAN = auto()  # null if there is none
+
+
+class ChoiceField(IntEnum):
+    """The addresses that one template needs."""
+
+    TEMPLATE = 0
+    EVALUATE = auto()  # null if its tape is empty
+    KERNELS = auto()
+    CONSTANTS = auto()  # their offsets
+
+
+HEADER_WORDS = TensorField.EXTENTS - TensorField.FIXED  # before the extents
+REGISTER_WORDS = TensorField.EXTENTS + MOST_AXES
+UNKNOWN_HEADER = (0, -1, 0)  # of an output that has no memory yet
+
+
+def fixed_bits(tensor: KnownTensor) -> int:
+    return sum([flag << bit for bit, flag in enumerate((tensor.is_constant, *tensor.fixed))])
+
+
+def header_of(tensor: KnownTensor) -> tuple[int, ...]:
+    return fixed_bits(tensor), tensor.bytes, len(tensor.shape), *tensor.shape

@@ -1,0 +1,56 @@
+"""What a caller sees of a model."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from lanewise.graph.node import Array, DType
+
+DeclaredShapes = Mapping[str, tuple[int | str | None, ...]]  # by the name of an input
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output of a model. A dynamic dimension is its name, or None if it has none."""
+
+    name: str
+    shape: tuple[int | str | None, ...] | None  # None where the file does not even give the rank
+    dtype: DType
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+def fits(shape: tuple[int | str | None, ...], declared: tuple[int | str | None, ...]) -> bool:
+    return len(shape) == len(declared) and all(
+        found == wanted or not isinstance(wanted, int) for found, wanted in zip(shape, declared, strict=True)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """State: a hidden input, and the hidden output that takes its place in the next call of a stream."""
+
+    name: str  # the same in all signatures of a file
+    input: str
+    output: str
+    initial: Array
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    _: KW_ONLY
+    optional_inputs: tuple[TensorInfo, ...] = ()  # they have defaults in the file
+    state: tuple[Variable, ...] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
+
+    @property
+    def declared(self) -> dict[str, TensorInfo]:
+        """Every input by name, optional or not."""
+        return {info.name: info for info in self.inputs + self.optional_inputs}
+
+    @property
+    def state_inputs(self) -> frozenset[str]:
+        return frozenset([variable.input for variable in self.state])

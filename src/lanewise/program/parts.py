@@ -1,0 +1,115 @@
+"""A program is a block of parts, which run in order and pass tensors to each other by name.
+
+Each name is given a value once. A block may read the tensors of the blocks around it. Every part lists in
+`inputs` all that it reads from outside itself, and an empty name among `outputs` is one that nothing reads.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from lanewise.graph.node import DType
+
+
+@dataclass(frozen=True)
+class Call:
+    """Runs a plan of one subgraph of native operators.
+
+    Inputs named in `by_value` decide shapes, indices or weights. If such a one is a few integers, such as a
+    shape or a count, they are dimensions of the plan. Any other is compiled in.
+    """
+
+    subgraph: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    by_value: tuple[str, ...] = ()
+    counted: tuple[str, ...] = ()  # inputs whose dimensions follow from a count, as of NonZero
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Runs one operator that has no generated code, in NumPy."""
+
+    function: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    operator: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Block:
+    parts: tuple["Part", ...]
+    results: tuple[str, ...]
+    error: str = ""  # why it cannot run. It then has no parts and no results.
+
+
+@dataclass(frozen=True)
+class If:
+    """Its outputs are the results of one side: the first if the condition is true."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    condition: str
+    sides: tuple[Block, Block]
+    label: str
+
+
+class Carried(NamedTuple):
+    """A tensor that each trip of a loop hands to the next."""
+
+    initial: str
+    name: str  # by which the body reads it
+    appends: bool  # whether the body's result is joined to its first axis, rather than replacing it
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The body's results are the carried values, then a row of each scan, then any condition to go on.
+
+    The loop's outputs are the last carried values, and then the scans: the rows of all trips, stacked.
+    """
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    most_trips: str  # or empty
+    starts: str  # the condition for the first trip, or empty
+    trip: str  # the trip's number, for the body
+    trip_rank: int
+    carried: tuple[Carried, ...]
+    scans: tuple[tuple[int, ...], ...]  # the shape that the file declares for a row; an open extent is 0
+    body: Block
+    label: str
+
+    @property
+    def goes_on(self) -> str:
+        return "".join(self.body.results[len(self.outputs) :])
+
+
+Part = Call | Fallback | If | Loop
+Kind = TypeVar("Kind", Call, Fallback, If, Loop)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Its inputs are the model's, then the optional ones that are fed, then the state.
+
+    Its results are the model's outputs, then the state. It has float32 where the model's ends have float16.
+    """
+
+    inputs: tuple[str, ...]
+    body: Block
+    types: Mapping[str, DType]  # of every tensor. Strings, sequences and optionals are objects.
+
+
+def blocks_of(part: Part) -> tuple[Block, ...]:
+    return part.sides if isinstance(part, If) else (part.body,) if isinstance(part, Loop) else ()
+
+
+def parts_of_kind(kind: type[Kind], block: Block) -> Iterator[Kind]:
+    """Those in branches and loops too."""
+    for part in block.parts:
+        if isinstance(part, kind):
+            yield part
+        for inner in blocks_of(part):
+            yield from parts_of_kind(kind, inner)

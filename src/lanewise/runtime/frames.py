@@ -1,0 +1,106 @@
+"""Python's side of a frame, which executable/frame.py describes. A call that does not stop needs none of it."""
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanewise.executable.assembler import Assembly
+from lanewise.executable.frame import ChoiceField, FrameField, SiteField, TensorField, header_of
+from lanewise.executable.model import Template
+from lanewise.graph.node import Array, DType
+from lanewise.program.known import KnownTensor
+from lanewise.runtime.loader import load_code
+from lanewise.runtime.memory import address_of, as_argument, new_array
+
+
+def words_at(address: int, count: int) -> list[int]:
+    return list((ctypes.c_ssize_t * count).from_address(address))
+
+
+class LoadedTemplate:
+    """With its code in memory. `address` is that of its `ChoiceField` record."""
+
+    def __init__(self, template: Template) -> None:
+        addresses = load_code(template.code)
+        self.template, self.serve = template, addresses[template.serve] if template.serve else 0
+        self.kernels = np.array([addresses[symbol] for symbol in template.kernels], np.intp)
+        self._constants = np.array([*map(address_of, template.constants)], np.intp)
+        self._record = record = np.zeros(len(ChoiceField), np.intp)
+        record[ChoiceField.TEMPLATE] = address_of(template.words)
+        record[ChoiceField.EVALUATE] = addresses[template.evaluate] if template.evaluate else 0
+        record[ChoiceField.KERNELS] = address_of(self.kernels)
+        record[ChoiceField.CONSTANTS] = address_of(self._constants)
+        self.address = address_of(record)
+
+
+class Site:
+    """The templates of one subgraph as a frame has them. It keeps alive all that the frame points to."""
+
+    def __init__(self, record: Array, templates: tuple[LoadedTemplate, ...]) -> None:
+        self.templates, self._record = templates, record
+        self._choices = np.array([loaded.address for loaded in templates], np.intp)
+        self.room = np.empty(max([loaded.template.room_words for loaded in templates], default=0), np.int64)
+        record[SiteField.CHOICES], record[SiteField.COUNT] = address_of(self._choices), len(templates)
+        record[SiteField.ROOM], record[SiteField.PLAN] = address_of(self.room), 0
+
+    @property
+    def by_last_use(self) -> list[LoadedTemplate]:
+        by_address = {loaded.address: loaded for loaded in self.templates}
+        return [by_address[address] for address in self._choices.tolist()]
+
+    @property
+    def plan_address(self) -> int:
+        return int(self._record[SiteField.PLAN])
+
+
+class Frame:
+    def __init__(self, assembly: Assembly, instructions: Array, walk: int) -> None:
+        self._site_offsets = assembly.sites
+        self.words = np.zeros(assembly.frame_words, np.intp)
+        self.words[FrameField.INSTRUCTIONS], self.words[FrameField.WALK] = address_of(instructions), walk
+        self.argument = as_argument(address_of(self.words))
+        self.sites: dict[int, Site] = {}
+
+    def install(self, subgraph: int, templates: tuple[LoadedTemplate, ...]) -> None:
+        self.sites[subgraph] = Site(self.words[self._site_offsets[subgraph] :], templates)
+
+    def shape(self, register: int) -> tuple[int, ...]:
+        first = register + TensorField.EXTENTS
+        return tuple(self.words[first : first + self.words[register + TensorField.RANK]].tolist())
+
+    def address(self, register: int) -> int:
+        return int(self.words[register + TensorField.DATA])
+
+    def array(self, register: int, dtype: DType) -> Array:
+        """A copy."""
+        array = new_array(self.shape(register), dtype)
+        assert array.nbytes == self.words[register + TensorField.BYTES] and not dtype.hasobject
+        ctypes.memmove(address_of(array), self.address(register), array.nbytes)
+        return array
+
+    def known(self, register: int, dtype: DType, with_value: bool) -> KnownTensor:
+        shape, bits = self.shape(register), int(self.words[register + TensorField.FIXED])
+        fixed = tuple([bool(bits >> 1 + axis & 1) for axis in range(len(shape))])
+        return KnownTensor(
+            shape, dtype, fixed, self.array(register, dtype) if with_value else None, bool(bits & 1)
+        )
+
+    def lend(self, register: int, array: Array) -> None:
+        """For the next instruction to read. The caller keeps the array alive."""
+        header = header_of(KnownTensor.declared(array.shape, array.dtype, None))
+        self.words[register + TensorField.FIXED :][: len(header)] = header
+        self.words[register + TensorField.DATA] = address_of(array)
+
+    def give_buffer(self, register: int, array: Array) -> None:
+        self.words[register + TensorField.BUFFER] = address_of(array)
+        self.words[register + TensorField.CAPACITY] = array.nbytes
+
+    def numbers_in(self, registers: Sequence[int]) -> set[int]:
+        """Every int64 that these may hold, whether they are alive or not."""
+        found: set[int] = set()
+        for register in registers:
+            size = min(self.words[register + TensorField.BYTES], self.words[register + TensorField.CAPACITY])
+            if size > 0:
+                found.update(words_at(int(self.words[register + TensorField.BUFFER]), size // 8))
+        return found

@@ -1,0 +1,195 @@
+"""All that the driver leaves to Python: memory, missing templates, fallbacks, and the text of errors."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from lanewise.errors import BadValueError, ModelError
+from lanewise.executable.assembler import Assembly, Stop
+from lanewise.executable.frame import FrameField, Status
+from lanewise.executable.instructions import STOP_WORDS
+from lanewise.executable.model import Template
+from lanewise.executable.table import NOTE_BYTES
+from lanewise.graph.limits import MOST_AXES, Limits
+from lanewise.graph.node import INT64, Array, DType
+from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Block, Call, Fallback, Loop, Program
+from lanewise.program.source import FallbackFunction
+from lanewise.runtime.frames import Frame
+from lanewise.runtime.memory import Workspace, Workspaces, address_of, new_array
+from lanewise.runtime.objects import Handles
+from lanewise.runtime.pool import process_pool
+from lanewise.runtime.templates import Templates
+from lanewise.runtime.watching import ReadyPlan, Watcher
+
+
+class Host(Protocol):
+    """What only a model's source can give."""
+
+    def template(self, call: Call, inputs: Sequence[KnownTensor]) -> Template: ...
+
+    def function(self, fallback: Fallback) -> FallbackFunction: ...
+
+
+class Shared(NamedTuple):
+    """By all calls of a program."""
+
+    program: Program
+    assembly: Assembly
+    templates: Templates
+    host: Host | None
+    limits: Limits
+    workspaces: Workspaces
+
+
+class StoppedCall:
+    def __init__(
+        self,
+        shared: Shared,
+        frame: Frame,
+        workspace: Workspace,
+        outputs: Sequence[Array],
+        handles: Handles,
+        watcher: Watcher | None,
+    ) -> None:
+        self._shared, self._frame, self._handles, self._watcher = shared, frame, handles, watcher
+        self._types, self._registers = shared.program.types, shared.assembly.outputs
+        self.workspace, self._outputs = workspace, list(outputs)
+        self._in_use: list[object] = []  # memory that the frame may point into until the call ends
+        self._lent: list[Array] = []  # and until the next stop
+        self._compiled_at: tuple[int, int] | None = None
+
+    def finish(self, status: int, drive: Callable[..., int]) -> list[Array]:
+        frame, templates = self._frame, self._shared.templates
+        while status > Status.OTHER_SHAPES:
+            if status == Status.NEEDS_MEMORY:
+                self._give_memory()
+            else:
+                self._serve(status, self._shared.assembly.stops[self._field(FrameField.POSITION)])
+            threads = templates.threads
+            status = process_pool().run(drive, (frame.argument, None, None), templates.serve, threads)
+        frame.words[FrameField.WATCH] = 0
+        types = [self._types[name] for name in self._shared.program.body.results]
+        return list(map(self._output, self._registers, types, self._outputs))
+
+    def _field(self, field: FrameField) -> int:
+        return int(self._frame.words[field])
+
+    def _output(self, register: int, dtype: DType, offered: Array) -> Array:
+        found = self._frame.address(register), self._frame.shape(register), dtype
+        return (
+            offered
+            if found == (address_of(offered), offered.shape, offered.dtype)
+            else self._read(register, dtype)
+        )
+
+    def _read(self, register: int, dtype: DType) -> Any:
+        if dtype.hasobject:
+            return self._handles.value(self._frame.array(register, INT64))
+        return self._frame.array(register, dtype)
+
+    def _give_memory(self) -> None:
+        frame, register = self._frame, self._field(FrameField.NEEDED_FOR)
+        if register in self._registers:
+            position = self._registers.index(register)
+            dtype = self._types[self._shared.program.body.results[position]]
+            array = new_array(frame.shape(register), INT64 if dtype.hasobject else dtype)
+            if array.nbytes:
+                self._outputs[position] = array
+                return frame.give_buffer(register, array)
+        used = self.workspace.size - self._field(FrameField.FREE_BYTES)
+        if used:
+            self._in_use.append(self.workspace)
+        # Untouched pages cost nothing, so leave room to grow.
+        size = max(used + self._field(FrameField.NEEDED_BYTES), 2 * self.workspace.size)
+        self.workspace = self._shared.workspaces.new(size)
+        frame.words[FrameField.FREE], frame.words[FrameField.FREE_BYTES] = self.workspace.address, size
+
+    def _serve(self, status: int, stop: Stop) -> None:
+        part = stop.part
+        if status == Status.NEEDS_TEMPLATE and isinstance(part, Call):
+            self._give_template(part, stop)
+        elif status == Status.WATCHED and isinstance(part, Call) and self._watcher:
+            site, shapes = self._frame.sites[part.subgraph], list(map(self._frame.shape, stop.outputs))
+            self._watcher.plan(ReadyPlan(site, self._field(FrameField.WALK), shapes))
+        elif isinstance(part, Fallback):
+            self._run_fallback(part, stop)
+        else:
+            raise self._error(status, stop)
+
+    def _give_template(self, call: Call, stop: Stop) -> None:
+        frame, templates, host = self._frame, self._shared.templates, self._shared.host
+        moment = self._field(FrameField.POSITION), self._field(FrameField.TRIPS)
+        if host is None or moment == self._compiled_at:
+            raise AssertionError(f"no template takes inputs of shapes {list(map(frame.shape, stop.inputs))}")
+        inputs = [
+            frame.known(register, self._types[name], name in call.by_value)
+            for name, register in zip(call.inputs, stop.inputs, strict=True)
+        ]
+        tried = frame.sites[call.subgraph].by_last_use
+        made: list[Template] = []
+
+        def compile_one() -> Template:
+            made.append(host.template(call, inputs))
+            return made[0]
+
+        try:
+            templates.extend(call.subgraph, tried, compile_one)
+        except ModelError:
+            if not stop.otherwise:
+                raise
+            frame.words[FrameField.POSITION] = stop.otherwise
+        frame.install(call.subgraph, kept := templates.of(call.subgraph))
+        if any(loaded.template in made for loaded in kept):
+            self._compiled_at = moment
+
+    def _run_fallback(self, part: Fallback, stop: Stop) -> None:
+        assert self._shared.host
+        function = self._shared.host.function(part)
+        arrays = list(map(self._read, stop.inputs, [self._types[name] for name in part.inputs]))
+        self._handles.collect(lambda: self._frame.numbers_in(self._shared.assembly.objects))
+        results = self._watcher.fallback(part, function, arrays) if self._watcher else function(arrays)
+        self._lent = []
+        for name, register, result in zip(part.outputs, stop.outputs, results, strict=True):
+            dtype = self._types[name]
+            array = self._handles.of(result) if dtype.hasobject else np.require(result, dtype, ["C", "A"])
+            if array.ndim > MOST_AXES:
+                raise ModelError(f"{part.label}: a tensor has rank {array.ndim}")
+            self._frame.lend(register, array)
+            self._lent.append(array)
+        self._frame.words[FrameField.POSITION] += STOP_WORDS
+
+    def _error(self, status: int, stop: Stop) -> Exception:
+        part, limits = stop.part, self._shared.limits
+        if isinstance(part, Block):
+            return ModelError(part.error)
+        if isinstance(part, Call):
+            return self._bad_value(part)
+        if status == Status.TOO_MANY_TRIPS:
+            text = f"the loops of one call make more than {limits.nodes} trips, which is Limits.nodes"
+        elif status == Status.ROWS_TOO_LARGE:
+            text = (
+                f"the scan outputs have more than {limits.memory_bytes} bytes, which is Limits.memory_bytes"
+            )
+        elif status == Status.ROWS_DIFFER:
+            stack, rows = map(self._frame.shape, stop.inputs)
+            text = f"a scan output changes shape: {rows} does not go with {stack}"
+        else:
+            what = "trip count" if isinstance(part, Loop) and stop.is_trip_count else "condition"
+            text = f"the {what} must have one element, not shape {self._frame.shape(stop.inputs[0])}"
+        return ModelError(f"{part.label}: {text}")
+
+    def _bad_value(self, call: Call) -> BadValueError:
+        """The first, since later faults may only follow from it."""
+        checks = self._frame.sites[call.subgraph].by_last_use[0].template.checks
+        notes = struct.iter_unpack(
+            "3q", ctypes.string_at(self._field(FrameField.FREE), len(checks) * NOTE_BYTES)
+        )
+        return next(
+            BadValueError(f"{node}: {text.format(value=value, limit=limit)}")
+            for (node, text), (failed, value, limit) in zip(checks, notes, strict=True)
+            if failed
+        )
