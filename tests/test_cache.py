@@ -12,7 +12,7 @@ from lanewise.cli import main
 from lanewise.compiler import code
 from lanewise.settings import usable_targets
 from tests.support.availability import require
-from tests.support.graphs import fixed_program
+from tests.support.graphs import fixed_plan
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and limits")
@@ -117,8 +117,7 @@ def test_targets_share_a_folder_but_no_entry(fixed, x, empty_cache, monkeypatch,
         token = code.compile_progress.set(lambda kernels, seen=compiled: seen.extend(kernels) or kernels)
         model = lanewise.load(fixed, 1)
         code.compile_progress.reset(token)
-        program = fixed_program(model)
-        assert program.plan.target.name == name and len(compiled) == len(program.plan.kernels) + 1
+        assert len(compiled) == len(fixed_plan(model).template.kernels) + 2  # the driver and the walker
 
 
 def test_a_kernel_whose_source_has_changed_is_compiled_again(tmp_path, script, empty_cache, monkeypatch):

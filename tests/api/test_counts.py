@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import lanewise
-from lanewise.api.loading import LoadedModel
+from lanewise.compiler.templates import Compiler
 from tests.importers.agreement import assert_same
 from tests.support.onnx_models import Net, floats, ints, noise, runtime_session
 
@@ -39,8 +39,8 @@ def head_by_class():
 
 @pytest.mark.parametrize(("first", "threads"), [(-9, 1), (0, 2)])
 def test_each_part_is_planned_once_for_all_counts(first, threads, monkeypatch):
-    planned, compile_part = [], LoadedModel._compile
-    monkeypatch.setattr(LoadedModel, "_compile", lambda *given: planned.append(1) or compile_part(*given))
+    planned, compile_part = [], Compiler.template
+    monkeypatch.setattr(Compiler, "template", lambda *given: planned.append(1) or compile_part(*given))
     model, rng = head_by_class(), np.random.default_rng(0)
     oracle = runtime_session(model)
     with lanewise.load(model, threads, fallback="error") as loaded:

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from lanewise.api.runner import PartRunner
 from numpy.testing import assert_array_equal
 
 import lanewise
+from lanewise.runtime.watching import Watcher
 from tests.support.onnx_models import Net, noise, runtime_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:these operators run slowly")
@@ -54,18 +54,14 @@ def unaligned(array):
 
 @pytest.mark.parametrize("disguise", [np.asfortranarray, unaligned])
 def test_a_fallback_may_give_any_layout(disguise):
-    class Disguising(PartRunner):
-        def fallback(self, part, arrays):
-            return [*map(disguise, part.run(arrays))]
-
-        def native(self, part, program, arrays):
-            assert all(array.flags.c_contiguous and array.flags.aligned for array in arrays)
-            program.run(arrays)
+    class Disguising(Watcher):
+        def fallback(self, part, function, arrays):
+            return [*map(disguise, function(arrays))]
 
     net = Net()
     determinants = net.Det(net.input(noise(4, 5, 2, 2)))
     network = net.model(determinants, net.Neg(determinants))
-    outputs = lanewise.load(network)._run(net.feeds, Disguising())
+    outputs, _ = lanewise.load(network)._state().run(net.feeds, [], Disguising())
     for name, expected in runtime_session(network)(net.feeds).items():
         np.testing.assert_allclose(outputs[name], expected, atol=1e-5)
         assert outputs[name].flags.carray

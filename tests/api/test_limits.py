@@ -10,7 +10,7 @@ from onnx import helper
 import lanewise
 from lanewise import Limits, ModelError
 from tests.support.availability import require, require_module
-from tests.support.graphs import fixed_program
+from tests.support.graphs import fixed_plan
 from tests.support.guarded import assert_matches
 from tests.support.onnx_models import Net, floats, ints, noise, runtime_session
 from tests.support.tflite_models import LiteNet
@@ -140,7 +140,7 @@ def test_moving_very_many_channels_takes_little_code():
     net.MaxPool(net.Slice(x, ints(1), ints(50_000), ints(1), ints(3)), kernel_shape=[2, 1])
     model = lanewise.load(net.model())
     assert_matches(model.run(net.feeds).values(), runtime_session(net.model())(net.feeds).values())
-    assert not any("select" in step.label for step in fixed_program(model).plan.steps)
+    assert not any("select" in step.label for step in fixed_plan(model).steps)
 
 
 @pytest.mark.slow

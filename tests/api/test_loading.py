@@ -21,7 +21,7 @@ def parses(monkeypatch, empty_cache):
 
     def parse_model(*arguments):
         source = parse(*arguments)
-        seen.append(weakref.ref(source.parts(frozenset())[0]))
+        seen.append(weakref.ref(source.definition.subgraphs[0]))
         return source
 
     monkeypatch.setattr(origin, "parse_model", parse_model)
@@ -91,7 +91,7 @@ def test_a_model_of_many_parts_comes_whole_from_the_cache(parses, saved):
     for _ in range(50):
         x = net.Slice(net.Neg(x), ints(0), net.Cast(net.ReduceMax(net.Abs(x)), to=onnx.TensorProto.INT64))
     cold = lanewise.load(path := saved(net.model()))
-    assert len(cold._state().parts) > 50
+    assert len(cold._state().program.body.parts) > 50
     assert_array_equal(cold(floats(5, 1, 2, 3, 4, 0, 1, 2)), [5, 1, 2, 3, 4])
     assert_array_equal(lanewise.load(path)(floats(4, 1, 2, 3, 0, 1)), [4, 1, 2, 3])
     assert len(parses) == 1
@@ -106,16 +106,17 @@ def test_the_body_of_a_loop_is_not_planned_again(empty_cache, monkeypatch, saved
         }>
     }""")
     assert_array_equal(lanewise.load(path := saved(model))(floats(1, 2, 3), np.array(2)), [4, 8, 12])
-    monkeypatch.delattr("lanewise.compiler.templates.subgraph_template")
+    monkeypatch.delattr("lanewise.compiler.templates.Compiler.template")
     assert_array_equal(lanewise.load(path)(floats(1, 2), np.array(3)), [8, 16])
 
 
-def test_an_interface_of_rare_types_is_the_same_on_a_second_load(empty_cache, saved):
+def test_an_interface_of_rare_types_is_the_same_on_a_second_load(empty_cache, saved, script):
     net = Net()
     net.Relu(net.input(floats(1, -1)))
     net.inputs.append(onnx.helper.make_tensor_value_info("unread", onnx.TensorProto.BFLOAT16, [2]))
-    first, second = (lanewise.load(saved(net.model())) for _ in range(2))
-    assert first.inputs == second.inputs and second.inputs[1].dtype.name == "bfloat16"
+    first = lanewise.load(path := saved(net.model()))
+    assert first.inputs[1].dtype.name == "bfloat16"
+    assert script("print(lanewise.load(path).inputs)", path).strip() == str(first.inputs)
 
 
 def test_whatever_shapes_the_program_is_in_the_key(fixed, parses, monkeypatch):

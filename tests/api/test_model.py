@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
-from lanewise.api.runner import PartRunner
 from numpy.testing import assert_array_equal
 
 import lanewise
 from lanewise import InputError, LanewiseError, ModelError
 from lanewise.api import profiler
 from lanewise.api.feeds import checked_feeds
+from tests.support.graphs import plans_of
 from tests.support.guarded import assert_matches
 from tests.support.onnx_models import Net, ints, noise, runtime_session
 
@@ -61,13 +61,8 @@ def test_a_result_outlives_later_calls_and_the_model(either, x):
 
 
 def test_closing_frees_the_weights_and_refuses_calls(either, x):
-    model, weights = lanewise.load(either), []
-
-    class Noting(PartRunner):
-        def native(self, part, program, arrays):
-            weights.extend(map(weakref.ref, program.plan.constants))
-
-    model._run({"x0": x}, Noting())
+    model = lanewise.load(either)
+    weights = [weakref.ref(array) for plan in plans_of(model, {"x0": x}) for array in plan.template.constants]
     assert weights and all(reference() is not None for reference in weights)
     model.close()
     model.close()

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import lanewise
-from lanewise.api import plans as plan_cache
 from lanewise.compiler import constants, templates
+from lanewise.runtime import templates as plan_cache
 from tests.support import open_networks
 from tests.support.guarded import assert_matches, assert_same_bits
 from tests.support.onnx_models import Net, filters, ints, noise, runtime_session
@@ -21,8 +21,8 @@ from tests.support.onnx_models import Net, filters, ints, noise, runtime_session
 @pytest.fixture
 def plans(monkeypatch, empty_cache):
     """An item for each template that is made."""
-    made, plan = [], templates.plan_by_images
-    monkeypatch.setattr(templates, "plan_by_images", lambda *arguments: made.append(1) or plan(*arguments))
+    made, make = [], templates.Compiler.template
+    monkeypatch.setattr(templates.Compiler, "template", lambda *given: made.append(1) or make(*given))
     return made
 
 

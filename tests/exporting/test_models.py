@@ -31,7 +31,7 @@ def test_export_matches_the_peer_on_one_thread_and_two(name, target, request, tm
     else:
         model = mobilenet_v2()
         oracle, values = runtime_session(model), IMAGENET
-    source = read_model(model, "error")
+    source = read_model(model, "error").interface
     feeds = feeds_for(source, values, None, np.random.default_rng(0))
     expected = list(map(oracle(feeds).get, [info.name for info in source.outputs]))
     emulated, target = (False, host_target().name) if target == "host" else (True, target)

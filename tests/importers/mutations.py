@@ -19,7 +19,7 @@ import lanewise
 from lanewise.graph.node import Input
 from lanewise.importers import read_model
 from lanewise.importers.compositions.decompositions import computed_type
-from lanewise.program.source import Subgraph
+from lanewise.program.parts import Call
 from tests.importers.sequence_nets import sequence_nets
 from tests.support.onnx_models import Net, floats, ints, noise
 from tests.support.tflite_models import LiteNet, detection_net
@@ -197,10 +197,13 @@ def _shape(info):
 
 def trace(data):
     source = read_model(data, "warn")
-    nodes = {info.name: Input(info.name, _shape(info), computed_type(info.dtype))() for info in source.inputs}
-    first = source.parts(frozenset())[0]
-    if isinstance(first, Subgraph) and nodes.keys() >= set(first.inputs):
-        first.trace([nodes[name] for name in first.inputs])
+    nodes = {
+        info.name: Input(info.name, _shape(info), computed_type(info.dtype))()
+        for info in source.interface.inputs
+    }
+    for first in source.definition.program.body.parts[:1]:
+        if isinstance(first, Call) and nodes.keys() >= set(first.inputs):
+            source.definition.subgraphs[first.subgraph]([nodes[name] for name in first.inputs])
 
 
 def run(data):

@@ -17,7 +17,7 @@ from tests.support.tflite_models import LiteNet
 
 
 def outline(net, *outputs):
-    parts = read_model(net.model(*outputs), "warn").parts(frozenset())
+    parts = read_model(net.model(*outputs), "warn").definition.program.body.parts
     return [part.operator if isinstance(part, Fallback) else set(part.by_value) for part in parts]
 
 

@@ -5,16 +5,16 @@ import pytest
 
 from lanewise.graph.node import Input, topological_order
 from lanewise.graph.operators.spatial import Conv
-from lanewise.importers import read_model
 from lanewise.shapes.sizes import fixed, unfixed
+from tests.support.graphs import only_subgraph
 from tests.support.onnx_models import Net, floats, ints, noise
 
 
 def traced(model, *shapes):
     """For each shape, with every extent but the channels dynamic."""
-    (subgraph,) = read_model(model, "error").parts(frozenset())
+    trace = only_subgraph(model)
     marked = [tuple(n if n == 3 else unfixed(n) for n in shape) for shape in shapes]
-    return [subgraph.trace([Input("x", shape)()])[0] for shape in marked]
+    return [trace([Input("x", shape)()])[0] for shape in marked]
 
 
 def batch_then(net, x, *extents):

@@ -6,10 +6,9 @@ import pytest
 import lanewise
 from benchmarks.few_channels import LAYERS
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.importers import read_model
 from lanewise.shapes.sizes import unfixed
 from tests.importers.agreement import assert_matches_litert
-from tests.support.graphs import graph_of, tensor
+from tests.support.graphs import graph_of, only_subgraph, tensor
 from tests.support.guarded import on_host
 from tests.support.onnx_models import Net, ints, noise, runtime_session
 from tests.support.tflite_models import LiteNet
@@ -30,11 +29,11 @@ def test_layer_matches_onnx_runtime(name, dynamic):
 def test_a_new_size_needs_no_new_kernel(name):
     layer = LAYERS[name]
     shapes = [tuple(n if n <= 100 else size or n for n in layer.shape) for size in (0, 5, 37, 224, 1001)]
-    (subgraph,) = read_model(layer.model(dynamic=True), "error").parts(frozenset())
+    trace = only_subgraph(layer.model(dynamic=True))
     kernels = []
     for shape in shapes:
         marked = [unfixed(n) if full > 100 else n for n, full in zip(shape, layer.shape, strict=True)]
-        graph = graph_of(lambda x: tuple(subgraph.trace([x])), tensor(*marked, dtype=layer.dtype))
+        graph = graph_of(lambda x: tuple(trace([x])), tensor(*marked, dtype=layer.dtype))
         kernels.append(set(plan_graph(graph, on_host("avx2"), 2).kernels))
     assert [later - kernels[0] for later in kernels[1:]] == [set()] * 4
 

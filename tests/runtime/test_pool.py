@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
-from tests.support.graphs import fixed_program
+from tests.support.graphs import fixed_plan
 from tests.support.onnx_models import Net, noise
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -56,7 +56,7 @@ def test_every_worker_takes_tasks(threads):
         takers.add(threading.get_ident())
         time.sleep(0.001)
 
-    fixed_program(model)._kernels[:] = ctypes.cast(slow_kernel, ctypes.c_void_p).value
+    fixed_plan(model)._loaded.kernels[:] = ctypes.cast(slow_kernel, ctypes.c_void_p).value
     deadline = time.monotonic() + 10
     while len(takers) < threads and time.monotonic() < deadline:
         model(x)

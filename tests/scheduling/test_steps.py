@@ -4,16 +4,18 @@ import itertools
 
 import pytest
 
-import lanewise
+from lanewise.compiler.pipeline import plan_graph
 from lanewise.executable.table import TASK_WORDS, TaskEntry
-from tests.support.graphs import fixed_program
+from lanewise.settings import host_target
+from tests.support.graphs import traced
 from tests.support.onnx_models import Net, noise
 
 
 def softmax_plan(rows, threads):
     net = Net()
     net.Softmax(net.input(noise(rows, 256)))
-    return fixed_program(lanewise.load(net.model(), threads)).plan
+    (graph,) = traced(net.model(), (rows, 256))
+    return plan_graph(graph, host_target(), threads)
 
 
 def tasks_by_thread(plan):

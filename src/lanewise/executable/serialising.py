@@ -14,11 +14,12 @@ import xxhash
 
 from lanewise.executable.model import CompiledModel, Template
 from lanewise.executable.table import ALIGNMENT, StepInfo
+from lanewise.forking import imported
 from lanewise.graph.node import UINT8, Array
 from lanewise.program import interface, parts
 from lanewise.shapes.tape import Slot
 
-_SIZE_BYTES = 8
+_SIZE_BYTES, _USER_DEFINED = 8, 2
 _PARTS = parts.Block, parts.Call, parts.Carried, parts.Fallback, parts.If, parts.Loop, parts.Program
 _INTERFACE = interface.Interface, interface.TensorInfo, interface.Variable
 _CLASSES = {kind.__name__: kind for kind in (*_PARTS, *_INTERFACE, CompiledModel, Slot, StepInfo, Template)}
@@ -68,13 +69,13 @@ def serialise(value: Any, stored: ByContents) -> list[Any]:
         if isinstance(value, Mapping):
             return {"": "dict", "items": encoded(tuple(value.items()))}
         if isinstance(value, np.dtype):
-            return {"": "dtype", "name": value.name}
+            return {"": "dtype", "name": value.name if value.isbuiltin == _USER_DEFINED else value.str}
         if isinstance(value, bytes):
             return {"": "bytes", "block": block(np.frombuffer(value, np.uint8))}
         if value.dtype == UINT8 and value.ndim == 1:
             packed[name := contents_name(value)] = value
             return {"": "packed", "block": name}
-        return {"": "array", "block": block(value), "dtype": value.dtype.name, "shape": value.shape}
+        return {"": "array", "block": block(value), "dtype": encoded(value.dtype), "shape": value.shape}
 
     body = json.dumps(encoded(value))
     new = {name: array for name, array in packed.items() if name not in stored}
@@ -97,6 +98,8 @@ def deserialise(data: Array, stored: ByContents) -> Any:
         if kind == "dict":
             return dict(given["items"])
         if kind == "dtype":
+            if given["name"][0].isalpha():
+                imported("ml_dtypes")  # which registers bfloat16 and the other types that ONNX adds
             return np.dtype(given["name"])
         if kind == "bytes":
             return blocks[given["block"]].tobytes()

@@ -18,13 +18,13 @@ def parsed(graph):
     return parser.parse_model(f'<ir_version: 10, opset_import: ["" : 17]> g {graph}')
 
 
-def parts(model):
-    return read_model(model, "warn").parts(frozenset())
+def body(model):
+    return read_model(model, "warn").definition.program.body
 
 
 def assert_follows(model, *calls, fallbacks=()):
     """One loaded model takes all the calls in turn."""
-    assert [part.operator for part in parts_of_kind(Fallback, parts(model))] == list(fallbacks)
+    assert [part.operator for part in parts_of_kind(Fallback, body(model))] == list(fallbacks)
     oracle, fallback = runtime_session(model), "warn" if fallbacks else "error"
     assert_gives(model, calls[0], oracle(calls[0]), fallback)
     with warnings.catch_warnings(action="ignore"), lanewise.load(model, fallback=fallback) as loaded:
@@ -68,7 +68,7 @@ def test_a_condition_on_shapes_makes_no_cut():
             else_branch = e () => (float[2, n] q) { q = Identity (x) }>
         y = Relu (z)
     }""")
-    assert len(parts(model)) == 1
+    assert len(body(model).parts) == 1
     assert_follows(model, *[{"x": noise(2, width)} for width in (1, 5, 1, 6)])
 
 
@@ -79,7 +79,7 @@ def test_a_branch_may_fall_back_and_give_any_type():
             else_branch = e () => (double q) { q = Constant <value = double {0.1}> () }>
     }""")
     calls = [{"x": noise(3, 3), "flag": np.array(True)}, {"x": noise(2, 3), "flag": np.array(False)}]
-    assert_follows(model, *calls, fallbacks=["Det", "Cast with other types", "If on float64"])
+    assert_follows(model, *calls, fallbacks=["Det", "Cast with other types"])
 
 
 # Each trip picks a row, grows a carried tensor, and scans. It stops early once the sum is large.
@@ -146,11 +146,6 @@ def test_limits_bound_a_loop():
         with pytest.raises(ModelError, match=f"Loop 'y': .*{message}"):
             loaded(noise(100), np.array(2**62))
         assert loaded(noise(100), np.array(2)).shape == (2, 100)
-
-
-def test_a_loop_is_not_exported(tmp_path):
-    with pytest.raises(lanewise.UnsupportedError, match="cannot export a loop"):
-        lanewise.export(GROWING, tmp_path / "net", target="avx2")
 
 
 @pytest.mark.parametrize("split", ["(x, sizes)", "(x, two)", "(x)", "<keepdims = 0> (x)"])

@@ -3,9 +3,9 @@ import pytest
 
 from lanewise.graph.node import Graph, Input
 from lanewise.graph.traversal import computed_nodes
-from lanewise.importers import read_model
 from lanewise.passes import optimise
 from tests.importers.agreement import assert_matches_onnx_runtime
+from tests.support.graphs import only_subgraph
 from tests.support.onnx_models import Net, ints, noise
 
 F = np.float32
@@ -95,7 +95,7 @@ def test_moved_values_are_rounded_again_only_to_another_grid(second, roundings):
     moved = net.Transpose(net.MaxPool(x, kernel_shape=[2, 2]))
     net.DequantizeLinear(net.QuantizeLinear(moved, *second), *second)
     assert_matches_onnx_runtime(net)
-    (subgraph,) = read_model(net.model(), "error").parts(frozenset())
+    trace = only_subgraph(net.model())
     x = Input("x0", (1, 2, 4, 4))()
-    nodes = computed_nodes(optimise(Graph((x,), tuple(subgraph.trace([x])))))
+    nodes = computed_nodes(optimise(Graph((x,), tuple(trace([x])))))
     assert sum(repr(node.op).count("saturate") for node in nodes) == roundings

@@ -65,7 +65,7 @@ def looping(most=4):
 
 def test_a_composite_is_its_decomposition():
     assert_matches_litert(composites())
-    assert len(read_model(composites().model(), "error").parts(frozenset())) == 1
+    assert len(read_model(composites().model(), "error").definition.program.body.parts) == 1
 
 
 @pytest.mark.parametrize("flag", [True, False])

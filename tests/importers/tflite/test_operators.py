@@ -9,6 +9,7 @@ from lanewise.graph.node import Input, topological_order
 from lanewise.graph.operators.spatial import Conv
 from lanewise.importers import read_model
 from tests.importers.agreement import assert_matches_litert
+from tests.support.graphs import only_subgraph
 from tests.support.onnx_models import noise
 from tests.support.tflite_models import LiteNet
 
@@ -179,8 +180,8 @@ def test_a_convolution_between_space_and_batch_becomes_dilated(padding, stride, 
     convolved = net.add("CONV_2D", phases, noise(4, 3, 3, 3), noise(4), **fields)
     net.add("BATCH_TO_SPACE_ND", convolved, ints(2, 3), ints(*crops))
     assert_matches_litert(net)
-    (subgraph,) = read_model(net.model(), "error").parts(frozenset())
-    (conv,) = [n.op for n in topological_order(subgraph.trace([Input("x", x.shape)()])) if type(n.op) is Conv]
+    trace = only_subgraph(net.model())
+    (conv,) = [n.op for n in topological_order(trace([Input("x", x.shape)()])) if type(n.op) is Conv]
     assert (conv.window.rows.dilation, conv.window.columns.dilation) == ((2, 3) if folds else (1, 1))
 
 
@@ -196,7 +197,7 @@ def test_quantised_chain():
     padded = net.add("PAD", x, ints([0, 0], [1, 1], [0, 2], [0, 0]), **result)
     assert_matches_litert(net, padded, net.add("CAST", padded), step=1)
     assert_matches_litert(net, net.add("DEQUANTIZE", padded), step=0.1)
-    (given,) = read_model(net.model(), "error").inputs
+    (given,) = read_model(net.model(), "error").interface.inputs
     assert (given.dtype, given.scale, given.zero_point) == (np.uint8, np.float32(0.02), 131)
 
 
