@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 import lanewise
 from lanewise import InputError, LanewiseError, ModelError
 from lanewise.api import profiler
-from lanewise.api.feeds import checked_feeds
+from lanewise.runtime.executor import is_laid_out_as
 from tests.support.graphs import plans_of
 from tests.support.guarded import assert_matches
 from tests.support.onnx_models import Net, ints, noise, runtime_session
@@ -183,7 +183,7 @@ def test_profile_counts_loops_fallbacks_and_python(monkeypatch):
 
     monkeypatch.setattr(profiler, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(np.linalg, "det", taking(5, np.linalg.det))
-    monkeypatch.setattr("lanewise.api.model.checked_feeds", taking(2, checked_feeds))
+    monkeypatch.setattr("lanewise.api.repeating.is_laid_out_as", taking(2, is_laid_out_as))
     *native, fallback, python = model.profile({"x": noise(64, 64) / 8})
     assert [step.flops for step in native if step.flops] == [3 * 2 * 64**3]
     assert (fallback.kernel, fallback.nodes, python.kernel) == ("Det in NumPy", ("Det 'y'",), "Python")

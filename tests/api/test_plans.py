@@ -105,7 +105,7 @@ def test_a_class_of_sequence_lengths_is_planned_once(plans):
 
 
 def test_plans_with_weights_of_their_own_are_bounded_in_bytes(plans, monkeypatch):
-    monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 40_000)
+    monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 80_000)  # each has its weights packed, and as they came
     net, x = Net(), noise(1, 64, 2, 2)
     net.Conv(net.input(x), net.input(noise(64, 64, 1, 1)))
     model = lanewise.load(net.model())

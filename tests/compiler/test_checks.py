@@ -51,10 +51,10 @@ def test_a_part_of_an_output_that_nothing_writes(monkeypatch):
         pipeline.plan_graph(JOINED, host_target(), 1)
 
 
-def test_passes_that_do_not_make_up_the_batch(monkeypatch):
+def test_images_that_do_not_make_up_the_batch(monkeypatch):
     batch, image = tensor(2, 1 << 20), tensor(1, 1 << 20)
     monkeypatch.setattr(pipeline, "one_image", lambda graph: Graph((image,), (Map(X * 2)(image),)))
-    with broken("2 passes over"):
+    with broken("2 images like"):
         pipeline.plan_by_images(Graph((batch,), (Broadcast((4, 2, 1 << 20))(batch),)), host_target(), 1)
 
 

@@ -77,8 +77,8 @@ def _model(build, shape=(1, 4, "h", "w")):
 
 @pytest.mark.parametrize("build", [resizes, averages, grid, mask, learned_positions, sinusoids, in_float64])
 def test_an_open_shape_gives_what_the_fixed_one_does(build, monkeypatch, empty_cache):
-    made, plan = [], templates.plan_by_images
-    monkeypatch.setattr(templates, "plan_by_images", lambda *arguments: made.append(1) or plan(*arguments))
+    made, make = [], templates.Compiler.template
+    monkeypatch.setattr(templates.Compiler, "template", lambda *given: made.append(1) or make(*given))
     model, oracle = lanewise.load(_model(build), 1), runtime_session(_model(build))
     for height, width in [(20, 21), (33, 18), (19, 40), (24, 27)]:
         feeds = {"x0": noise(1, 4, height, width)}

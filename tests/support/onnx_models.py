@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 
 
 def noise(*shape, seed=0):
@@ -70,3 +70,8 @@ def runtime_session(model, optimised=False):
     session = onnxruntime.InferenceSession(source, options)
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def parsed(graph, opset=17):
+    """A model from ONNX's text form of a graph, without its name."""
+    return parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> g {graph}')

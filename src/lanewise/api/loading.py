@@ -72,7 +72,7 @@ class LoadedModel:
         return outputs, results[count:]
 
     def planned_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
-        """Plans the first part, if inputs of these shapes settle it, and gives the shapes of outputs among its."""
+        """Plans the first part, if inputs of these shapes settle it, and gives its outputs' shapes."""
         first = self.program.body.parts[0] if self.program.body.parts else None
         if not isinstance(first, Call) or first.by_value:
             return {}
@@ -101,11 +101,9 @@ class LoadedModel:
     def _parse(self) -> None:
         """A model whose shapes are fixed is compiled now, which gives the shapes of its outputs too."""
         self.interface, self.program = self._lazy.source().interface, self._lazy.definition(_NONE).program
-        shapes = [
-            tuple([extent for extent in shape or () if isinstance(extent, int)])
-            for shape in self._declared(_NONE)
-        ]
-        if shapes != self._declared(_NONE):
+        declared = self.interface.shapes_of(self.program.inputs)
+        shapes = [tuple([extent for extent in shape or () if isinstance(extent, int)]) for shape in declared]
+        if shapes != declared:
             return
         types = [self.program.types[name] for name in self.program.inputs]
         inputs = list(map(KnownTensor.declared, shapes, types, shapes))
@@ -131,9 +129,10 @@ class LoadedModel:
         with lock_of(self):
             if executor := self._executors.get(optional):  # another thread has made it meanwhile
                 return executor
+            declared = self.interface.shapes_of(self._lazy.definition(optional).program.inputs)
             inputs = [
-                replace(KnownTensor.declared(array.shape, array.dtype, declared), value=array)
-                for array, declared in zip(arrays, self._declared(optional), strict=True)
+                replace(KnownTensor.declared(array.shape, array.dtype, shape), value=array)
+                for array, shape in zip(arrays, declared, strict=True)
             ]
             model = self._lazy.compile_model(optional, inputs).model
             if not optional:
@@ -145,13 +144,8 @@ class LoadedModel:
 
     def _executor(self, optional: frozenset[str], model: CompiledModel) -> Executor:
         host = SourceHost(self._lazy, optional)
-        return Executor(model, self._declared(optional), host, self.options.limits, self._workspaces)
-
-    def _declared(self, optional: frozenset[str]) -> list[tuple[int | str | None, ...] | None]:
-        """The shape of each input of the program."""
-        fed = [info for info in self.interface.optional_inputs if info.name in optional]
-        state = [variable.initial.shape for variable in self.interface.state]
-        return [*[info.shape for info in (*self.interface.inputs, *fed)], *state]
+        declared = self.interface.shapes_of(model.program.inputs)
+        return Executor(model, declared, host, self.options.limits, self._workspaces)
 
 
 class _Planned(Exception):

@@ -76,7 +76,7 @@ class _Stopwatch(Watcher):
         found: dict[Hashable, float] = defaultdict(float)
         for plan, (*times, call) in self.plans:
             for number, seconds in enumerate(times):
-                found[plan.subgraph, number] += plan.images * (seconds - call)
+                found[plan.call.subgraph, number] += plan.images * (seconds - call)
         for fallback, _, seconds in self.fallbacks:
             found[fallback.outputs] += seconds
         return found
@@ -85,7 +85,7 @@ class _Stopwatch(Watcher):
         found: dict[Hashable, StepProfile] = {}
         for plan, _ in self.plans:
             for number, step in enumerate(plan.steps):
-                this, key = _untimed(step, plan, target), (plan.subgraph, number)
+                this, key = _untimed(step, plan, target), (plan.call.subgraph, number)
                 found[key] = _together(found[key], this) if key in found else this
         for fallback, this, _ in self.fallbacks:
             earlier = found.get(fallback.outputs)

@@ -1,4 +1,4 @@
-"""A model in the cache. The first entry has its program and first templates, and each later one a template."""
+"""A model in the cache. One entry has its program and first templates, and each later one a template."""
 
 import hashlib
 import weakref

@@ -49,7 +49,7 @@ class _FirstPlans(Watcher):
         self.plans: dict[int, ReadyPlan] = {}
 
     def plan(self, plan: ReadyPlan) -> None:
-        self.plans.setdefault(plan.subgraph, plan)  # in a loop, that of the first trip
+        self.plans.setdefault(plan.call.subgraph, plan)  # in a loop, that of the first trip
 
 
 def first_run(

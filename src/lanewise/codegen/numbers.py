@@ -32,24 +32,24 @@ def _as_number(flag: Flag) -> Scalar:
     return Scalar(flag.function, "i64", flag.function.pure(f"zext {flag} to i64"))
 
 
-class Real(Value):
+class Float64(Value):
     __slots__ = ()
 
     @classmethod
-    def of_bits(cls, bits: Scalar) -> "Real":
+    def of_bits(cls, bits: Scalar) -> "Float64":
         return cls(bits.function, "double", bits.function.pure(f"bitcast {bits} to double"))
 
     @classmethod
-    def of_integer(cls, number: Scalar) -> "Real":
+    def of_integer(cls, number: Scalar) -> "Float64":
         return cls(number.function, "double", number.function.pure(f"sitofp {number} to double"))
 
     def bits(self) -> Scalar:
         return Scalar(self.function, "i64", self.function.pure(f"bitcast {self} to i64"))
 
-    def apply(self, instruction: str, other: "Real") -> "Real":
+    def apply(self, instruction: str, other: "Float64") -> "Float64":
         return self.named(self.function.pure(f"{instruction} {self}, {other.ref}"))
 
-    def compare(self, predicate: str, other: "Real") -> Flag:
+    def compare(self, predicate: str, other: "Float64") -> Flag:
         return Flag(self.function, "i1", self.function.pure(f"fcmp {predicate} {self}, {other.ref}"))
 
     def _is_below(self, size: float) -> Flag:
@@ -59,14 +59,14 @@ class Real(Value):
     def is_finite(self) -> Flag:
         return self._is_below(math.inf)
 
-    def in_float32(self) -> "Real":
+    def in_float32(self) -> "Float64":
         narrow = self.function.pure(f"fptrunc {self} to float")
         return self.named(self.function.pure(f"fpext float {narrow} to double"))
 
     def floor(self) -> tuple[Scalar, Flag]:
         """And whether it fits."""
         truncated = Scalar(self.function, "i64", self.function.pure(f"fptosi {self} to i64"))
-        is_above = self.compare("olt", Real.of_integer(truncated))
+        is_above = self.compare("olt", Float64.of_integer(truncated))
         return truncated - _as_number(is_above), self._is_below(-float(_LEAST)) | self.bits().equals(
             float64_bits(_LEAST)
         )

@@ -19,14 +19,14 @@ from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Block, Call, If, Loop, parts_of_kind
 from lanewise.program.source import Definition
 
-Known = KnownTensor | None  # None if the data decides its shape
-Scope = MutableMapping[str, Known]
+MaybeKnown = KnownTensor | None  # None if the data decides its shape
+KnownByName = MutableMapping[str, MaybeKnown]
 
 
 @dataclass(frozen=True)
 class Compilation:
     model: CompiledModel
-    results: Sequence[Known]
+    results: Sequence[MaybeKnown]
     most_bytes: Mapping[str, int]  # of each tensor whose shape is known
     undecided: Sequence[str]  # why some calls have no template, or some results no shape
 
@@ -45,12 +45,12 @@ class _Lookahead:
         self._by_value = {name for call in parts_of_kind(Call, body) for name in call.by_value}
         self._by_value |= {loop.most_trips for loop in parts_of_kind(Loop, body)}
         self._by_value |= {branch.condition for branch in parts_of_kind(If, body)}
-        self._outputs: dict[Hashable, Sequence[Known]] = {}  # of the calls that have been compiled
+        self._outputs: dict[Hashable, Sequence[MaybeKnown]] = {}  # of the calls that have been compiled
         self.templates: list[Template] = []
         self.most_bytes: dict[str, int] = {}
         self.undecided: list[str] = []
 
-    def block(self, block: Block, scope: Scope) -> list[Known]:
+    def block(self, block: Block, scope: KnownByName) -> list[MaybeKnown]:
         if block.error:
             raise ModelError(block.error)
         for part in block.parts:
@@ -67,15 +67,15 @@ class _Lookahead:
         self._note({name: scope[name] for name in block.results})
         return [scope[name] for name in block.results]
 
-    def _note(self, tensors: Mapping[str, Known]) -> None:
+    def _note(self, tensors: Mapping[str, MaybeKnown]) -> None:
         for name, known in tensors.items():
             self.most_bytes[name] = max(self.most_bytes.get(name, 0), known.bytes if known else 0)
 
-    def _unknown(self, names: Sequence[str], reason: str) -> list[Known]:
+    def _unknown(self, names: Sequence[str], reason: str) -> list[MaybeKnown]:
         self.undecided.append(reason)
         return [None] * len(names)
 
-    def _call(self, call: Call, given: Sequence[Known]) -> Sequence[Known]:
+    def _call(self, call: Call, given: Sequence[MaybeKnown]) -> Sequence[MaybeKnown]:
         if len(inputs := [known for known in given if known]) < len(given):
             return [None] * len(call.outputs)
         by_value = {
@@ -102,7 +102,7 @@ class _Lookahead:
             return known
         return replace(known, fixed=(True,) * len(known.shape), is_constant=known.value is not None)
 
-    def _branch(self, branch: If, scope: Scope) -> list[Known]:
+    def _branch(self, branch: If, scope: KnownByName) -> list[MaybeKnown]:
         """A side that cannot be compiled is an error only in a call that takes it."""
         taken = _constant(scope[branch.condition])
         sides, errors = [], []
@@ -115,7 +115,7 @@ class _Lookahead:
                 errors.append(error)
         if not sides:
             raise errors[0]
-        outputs: list[Known] = []
+        outputs: list[MaybeKnown] = []
         for first, last in zip(sides[0], sides[-1], strict=True):
             if first and last and first.shape != last.shape:
                 self.undecided.append(
@@ -125,7 +125,7 @@ class _Lookahead:
             outputs.append(_as_data(first) if is_alike else None)
         return outputs
 
-    def _loop(self, loop: Loop, scope: Scope) -> list[Known]:
+    def _loop(self, loop: Loop, scope: KnownByName) -> list[MaybeKnown]:
         initial = [_as_data(scope[carried.initial]) for carried in loop.carried]
         try:
             carried, results = self._trips(loop, scope, initial)
@@ -149,7 +149,9 @@ class _Lookahead:
         self._note({x.name: known for x, known in zip(loop.carried, outputs, strict=False)})
         return outputs
 
-    def _trips(self, loop: Loop, scope: Scope, initial: Sequence[Known]) -> tuple[list[Known], list[Known]]:
+    def _trips(
+        self, loop: Loop, scope: KnownByName, initial: Sequence[MaybeKnown]
+    ) -> tuple[list[MaybeKnown], list[MaybeKnown]]:
         """What holds of the carried tensors on every trip, and of the body's results."""
         carried = [None if x.appends else known for x, known in zip(loop.carried, initial, strict=True)]
         trip = KnownTensor((1,) * loop.trip_rank, INT64, (True,) * loop.trip_rank)
@@ -171,16 +173,16 @@ class _Lookahead:
 _NO_ROWS = KnownTensor((0,), INT64, (False,))
 
 
-def _constant(known: Known) -> int | None:
+def _constant(known: MaybeKnown) -> int | None:
     is_single = known and known.is_constant and known.value is not None and known.value.size == 1
     return int(known.value.item()) if known and known.value is not None and is_single else None
 
 
-def _as_data(known: Known) -> Known:
+def _as_data(known: MaybeKnown) -> MaybeKnown:
     return known and replace(known, value=None, is_constant=False)
 
 
-def _merged(old: Known, new: Known) -> Known:
+def _merged(old: MaybeKnown, new: MaybeKnown) -> MaybeKnown:
     """As the driver's KEEP_FIXED has it. The same object if nothing changes."""
     if not (old and new and old.shape == new.shape):
         return None
@@ -188,7 +190,7 @@ def _merged(old: Known, new: Known) -> Known:
     return old if fixed == old.fixed else replace(old, fixed=fixed)
 
 
-def _appended(start: KnownTensor, rows: KnownTensor, trips: int | None) -> Known:
+def _appended(start: KnownTensor, rows: KnownTensor, trips: int | None) -> MaybeKnown:
     if trips is None or trips < 1 or not (start.shape and rows.shape):
         return None
     shape = start.shape[0] + trips * rows.shape[0], *rows.shape[1:]

@@ -18,7 +18,7 @@ from lanewise.shapes.sizes import count_dimension, dimension
 def traced(
     call: Call, trace: Trace, inputs: Sequence[KnownTensor], recorder: Recorder | None = None
 ) -> Graph:
-    """The recorder's dimensions are, for each input in turn, its open extents or the dimensions that it holds."""
+    """The recorder's dimensions are, for each input in turn, its open extents or the numbers in it."""
     notes = recorder or Recorder()
 
     def node(name: str, known: KnownTensor) -> Node:

@@ -26,7 +26,7 @@ class Drive:
         with k.repeat([]) as again:
             position = k.load_own(place)
             opcode = k.load_own(k.instructions + position)
-            for handled, handler in _Instruction(k, position, control).handlers.items():
+            for handled, handler in _Handlers(k, position, control).handlers.items():
                 for _ in k.when(opcode.equals(handled)):
                     k.put(place, handler())
             again.append(opcode < Opcode.STOP)
@@ -65,7 +65,7 @@ def _check_outputs(k: DriverBuilder) -> None:
         position[0] += length
 
 
-class _Instruction:
+class _Handlers:
     """Each handler returns the position of the instruction to run next."""
 
     def __init__(self, k: DriverBuilder, position: Scalar, control: Pointer) -> None:

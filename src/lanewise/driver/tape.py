@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from lanewise.codegen.linking import EntryBuilder
-from lanewise.codegen.numbers import Real, checked, floor_quotient
+from lanewise.codegen.numbers import Float64, checked, floor_quotient
 from lanewise.codegen.values import Flag, Pointer, Scalar
 from lanewise.shapes.tape import LARGEST_EXACT, TapeEntry, TapeOp
 from lanewise.targets import Target
@@ -35,20 +35,20 @@ class Evaluate:
                 for _ in k.when(opcode < TapeOp.FLOAT_MULTIPLY):
                     _dispatch(k, opcode, _on_integers(k, a, b), result)
                 for _ in k.when(opcode >= TapeOp.FLOAT_MULTIPLY):
-                    _dispatch(k, opcode, _on_floats(k, Real.of_bits(a), Real.of_bits(b)), result)
+                    _dispatch(k, opcode, _on_floats(k, Float64.of_bits(a), Float64.of_bits(b)), result)
             count[0] += 1
         return k.finish(symbol)
 
 
-# What an operation gives: a number and whether that is valid, a float that must be finite, or a guard's outcome.
-Meanings = dict[TapeOp, Callable[[], tuple[Scalar, Flag] | Scalar | Real | Flag]]
+# An operation gives a number, perhaps with whether it is valid; a float, which must be finite; or a guard.
+Meanings = dict[TapeOp, Callable[[], tuple[Scalar, Flag] | Scalar | Float64 | Flag]]
 
 
 def _dispatch(k: EntryBuilder, opcode: Scalar, meanings: Meanings, result: Pointer) -> None:
     for handled, meaning in meanings.items():
         for _ in k.when(opcode.equals(handled)):
             value = meaning()
-            if isinstance(value, Real):
+            if isinstance(value, Float64):
                 value = value.bits(), value.is_finite()
             if isinstance(value, tuple):
                 k.require(value[1], _TURNED_AWAY)
@@ -72,20 +72,20 @@ def _on_integers(k: EntryBuilder, a: Scalar, b: Scalar) -> Meanings:
         TapeOp.EQUAL: partial(a.equals, b),
         TapeOp.DIFFERENT: partial(a.differs, b),
         TapeOp.TO_FLOAT: lambda: (
-            Real.of_integer(a).bits(),
+            Float64.of_integer(a).bits(),
             (a + LARGEST_EXACT).within(2 * LARGEST_EXACT + 1),
         ),
     }
 
 
-def _on_floats(k: EntryBuilder, a: Real, b: Real) -> Meanings:
+def _on_floats(k: EntryBuilder, a: Float64, b: Float64) -> Meanings:
     return {
         TapeOp.FLOAT_MULTIPLY: partial(a.apply, "fmul", b),
         TapeOp.FLOAT_ADD: partial(a.apply, "fadd", b),
         TapeOp.FLOAT_SUBTRACT: partial(a.apply, "fsub", b),
         TapeOp.FLOAT_DIVIDE: partial(a.apply, "fdiv", b),
-        TapeOp.FLOAT_MIN: lambda: Real.of_bits(k.select(b.compare("olt", a), b.bits(), a.bits())),
-        TapeOp.FLOAT_MAX: lambda: Real.of_bits(k.select(b.compare("ogt", a), b.bits(), a.bits())),
+        TapeOp.FLOAT_MIN: lambda: Float64.of_bits(k.select(b.compare("olt", a), b.bits(), a.bits())),
+        TapeOp.FLOAT_MAX: lambda: Float64.of_bits(k.select(b.compare("ogt", a), b.bits(), a.bits())),
         TapeOp.FLOAT_LESS: partial(a.compare, "olt", b),
         TapeOp.FLOAT_LESS_EQUAL: partial(a.compare, "ole", b),
         TapeOp.FLOAT_EQUAL: partial(a.compare, "oeq", b),

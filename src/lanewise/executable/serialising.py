@@ -20,7 +20,7 @@ from lanewise.program import interface, parts
 from lanewise.shapes.tape import Slot
 
 _SIZE_BYTES, _USER_DEFINED = 8, 2
-_PARTS = parts.Block, parts.Call, parts.Carried, parts.Fallback, parts.If, parts.Loop, parts.Program
+_PARTS = parts.Block, parts.Call, parts.CarriedTensor, parts.Fallback, parts.If, parts.Loop, parts.Program
 _INTERFACE = interface.Interface, interface.TensorInfo, interface.Variable
 _CLASSES = {kind.__name__: kind for kind in (*_PARTS, *_INTERFACE, CompiledModel, Slot, StepInfo, Template)}
 

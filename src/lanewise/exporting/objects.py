@@ -27,7 +27,7 @@ _MOST_WEIGHT_BYTES = 1 << 30  # linkers reach two gigabytes, and the rest of the
 def model_object(
     interface: CInterface, compilations: Sequence[Compilation], limits: Limits
 ) -> tuple[bytes, int]:
-    """The object, and the size of its workspace. The first compilation is for one thread, the last for all."""
+    """The object, and the size of its workspace. The compilations are for one thread and for all."""
     target = interface.target
     largest = (1 << target.architecture.word_bits - 1) - 1
     limits = replace(limits, nodes=min(limits.nodes, largest), memory_bytes=min(limits.memory_bytes, largest))

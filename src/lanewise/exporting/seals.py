@@ -14,7 +14,7 @@ BLANK_SEAL = _WORDS + b"0" * 16  # an object file must hold this among its data
 _PNG_END = 12  # bytes of the last chunk
 
 
-class _Format(NamedTuple):
+class _SealFormat(NamedTuple):
     add: Callable[[bytes, int], bytes]  # from contents and their checksum
     remove: Callable[[bytes], bytes]  # its inverse, which gives nonsense for a file without a seal
 
@@ -64,20 +64,20 @@ def _white_space(checksum: int) -> bytes:
     return f"{checksum:064b}".replace("0", " ").replace("1", "\t").encode()
 
 
-_C_SOURCE = _Format(lambda text, n: text + _c_comment(n), lambda text: text[: -len(_c_comment(0))])
+_C_SOURCE = _SealFormat(lambda text, n: text + _c_comment(n), lambda text: text[: -len(_c_comment(0))])
 _FORMATS = {
     ".c": _C_SOURCE,
     ".h": _C_SOURCE,
-    ".o": _Format(lambda data, n: _in_object(data, _text(n)), lambda data: _in_object(data, BLANK_SEAL)),
-    ".npy": _Format(
+    ".o": _SealFormat(lambda data, n: _in_object(data, _text(n)), lambda data: _in_object(data, BLANK_SEAL)),
+    ".npy": _SealFormat(
         lambda data, n: _in_npy_padding(data, 0, _white_space(n)),
         lambda data: _in_npy_padding(data, len(_white_space(0)), b""),
     ),
-    ".npz": _Format(
+    ".npz": _SealFormat(
         lambda data, n: data[:-2] + _zip_comment(n),
         lambda data: data[: -len(_zip_comment(0))] + bytes(2),
     ),
-    ".png": _Format(
+    ".png": _SealFormat(
         lambda data, n: data[:-_PNG_END] + _png_chunk(n) + data[-_PNG_END:],
         lambda data: data[: -_PNG_END - len(_png_chunk(0))] + data[-_PNG_END:],
     ),

@@ -23,7 +23,7 @@ from lanewise.ops.arguments import floats, frozen
 from lanewise.ops.bands import bands
 from lanewise.ops.layouts import ArrayLayout
 from lanewise.passes import optimise
-from lanewise.runtime.executor import Executor, Request
+from lanewise.runtime.executor import CallShapes, Executor
 from lanewise.runtime.memory import Workspaces, address_of
 from lanewise.scheduling.plan import Plan, assemble
 from lanewise.settings import host_target, thread_count
@@ -108,7 +108,7 @@ class Runner:
 
     def __init__(self, describe: Callable[..., Work], kept: int = 256) -> None:
         @lru_cache(kept, typed=True)
-        def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Executor, Request, Shape]:
+        def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Executor, CallShapes, Shape]:
             threads, work = thread_count(threads), describe(shape, *options)
             result = _new_array(tuple(map(int, work.shape))).shape  # before planning for an absurd size
             plan = _plan(work, shape, result, threads)

@@ -1,6 +1,6 @@
 """What a caller sees of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -50,6 +50,12 @@ class Interface:
     def declared(self) -> dict[str, TensorInfo]:
         """Every input by name, optional or not."""
         return {info.name: info for info in self.inputs + self.optional_inputs}
+
+    def shapes_of(self, inputs: Iterable[str]) -> list[tuple[int | str | None, ...] | None]:
+        """Those that are declared for a program's inputs."""
+        shapes = {name: info.shape for name, info in self.declared.items()}
+        shapes |= {variable.input: variable.initial.shape for variable in self.state}
+        return [shapes[name] for name in inputs]
 
     @property
     def state_inputs(self) -> frozenset[str]:

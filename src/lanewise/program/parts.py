@@ -55,7 +55,7 @@ class If:
     label: str
 
 
-class Carried(NamedTuple):
+class CarriedTensor(NamedTuple):
     """A tensor that each trip of a loop hands to the next."""
 
     initial: str
@@ -76,7 +76,7 @@ class Loop:
     starts: str  # the condition for the first trip, or empty
     trip: str  # the trip's number, for the body
     trip_rank: int
-    carried: tuple[Carried, ...]
+    carried: tuple[CarriedTensor, ...]
     scans: tuple[tuple[int, ...], ...]  # the shape that the file declares for a row; an open extent is 0
     body: Block
     label: str

@@ -15,7 +15,7 @@ from lanewise.graph.limits import MOST_AXES, Limits
 from lanewise.graph.node import UINT8, Array, DType
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call
-from lanewise.runtime.frames import Frame
+from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import Workspaces, address_of, new_array
 from lanewise.runtime.objects import Handles
@@ -43,7 +43,7 @@ class Expectation(NamedTuple):
     threads: int  # to wake, or 0 for as many as any template needs
 
 
-class Request:
+class CallShapes:
     """Calls with inputs of the same shapes. Their outputs are expected to be as they were the last time."""
 
     def __init__(self, inputs: Sequence[KnownTensor], outputs: int) -> None:
@@ -84,17 +84,17 @@ class Executor:
         self._types = [program.types[name] for name in program.inputs]
         self._declared = declared or [None] * len(program.inputs)
         self._pack = struct.Struct(f"{2 + len(program.inputs) + len(assembly.outputs)}P").pack
-        self._idle: list[Frame] = []
-        self._requests: dict[tuple[tuple[int, ...], ...], Request] = {}
+        self._idle: list[CallFrame] = []
+        self._requests: dict[tuple[tuple[int, ...], ...], CallShapes] = {}
 
-    def request(self, shapes: tuple[tuple[int, ...], ...]) -> Request:
+    def request(self, shapes: tuple[tuple[int, ...], ...]) -> CallShapes:
         if (request := self._requests.get(shapes)) is None:
             if (rank := max(map(len, shapes), default=0)) > MOST_AXES:
                 raise ModelError(f"a tensor has rank {rank}; Limits.rank is {self._shared.limits.rank}")
             if len(self._requests) >= _KEPT_REQUESTS:
                 self._requests.clear()
             inputs = list(map(KnownTensor.declared, shapes, self._types, self._declared))
-            request = self._requests[shapes] = Request(inputs, len(self._shared.assembly.outputs))
+            request = self._requests[shapes] = CallShapes(inputs, len(self._shared.assembly.outputs))
         return request
 
     def run(self, arrays: Sequence[Array], watcher: Watcher | None = None) -> list[Array]:
@@ -110,7 +110,7 @@ class Executor:
 
     def run_checked(
         self,
-        request: Request,
+        request: CallShapes,
         arrays: Sequence[Array],
         outputs: list[Array] | None = None,
         handles: Handles | None = None,
@@ -142,17 +142,17 @@ class Executor:
         self._workspaces.give_back(workspace)
         return outputs
 
-    def _take_frame(self) -> Frame:
+    def _take_frame(self) -> CallFrame:
         try:
             return self._idle.pop()
         except IndexError:
-            frame = Frame(self._shared.assembly, self._instructions, self._walk)
+            frame = CallFrame(self._shared.assembly, self._instructions, self._walk)
             for subgraph in self._shared.assembly.sites:
                 frame.install(subgraph, self._templates.of(subgraph))
             return frame
 
-    def _threads_after(self, frame: Frame) -> int:
-        """If the shapes alone choose the plan, a small input need not wake the workers that a large one does."""
+    def _threads_after(self, frame: CallFrame) -> int:
+        """If the shapes alone choose the plan, a small input need not wake any workers."""
         parts = self.program.body.parts
         if len(parts) == 1 and isinstance(call := parts[0], Call) and not call.by_value:
             return frame.sites[call.subgraph].by_last_use[0].template.threads

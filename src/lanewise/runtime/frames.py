@@ -1,4 +1,4 @@
-"""Python's side of a frame, which executable/frame.py describes. A call that does not stop needs none of it."""
+"""Python's side of a frame, which executable/frame.py describes. Only a call that stops needs it."""
 
 import ctypes
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from lanewise.executable.assembler import Assembly
 from lanewise.executable.frame import ChoiceField, FrameField, SiteField, TensorField, header_of
 from lanewise.executable.model import Template
-from lanewise.graph.node import Array, DType
+from lanewise.graph.node import INT64, Array, DType
 from lanewise.program.known import KnownTensor
 from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import address_of, as_argument, new_array
@@ -34,7 +34,7 @@ class LoadedTemplate:
         self.address = address_of(record)
 
 
-class Site:
+class CallSite:
     """The templates of one subgraph as a frame has them. It keeps alive all that the frame points to."""
 
     def __init__(self, record: Array, templates: tuple[LoadedTemplate, ...]) -> None:
@@ -54,16 +54,16 @@ class Site:
         return int(self._record[SiteField.PLAN])
 
 
-class Frame:
+class CallFrame:
     def __init__(self, assembly: Assembly, instructions: Array, walk: int) -> None:
         self._site_offsets = assembly.sites
         self.words = np.zeros(assembly.frame_words, np.intp)
         self.words[FrameField.INSTRUCTIONS], self.words[FrameField.WALK] = address_of(instructions), walk
         self.argument = as_argument(address_of(self.words))
-        self.sites: dict[int, Site] = {}
+        self.sites: dict[int, CallSite] = {}
 
     def install(self, subgraph: int, templates: tuple[LoadedTemplate, ...]) -> None:
-        self.sites[subgraph] = Site(self.words[self._site_offsets[subgraph] :], templates)
+        self.sites[subgraph] = CallSite(self.words[self._site_offsets[subgraph] :], templates)
 
     def shape(self, register: int) -> tuple[int, ...]:
         first = register + TensorField.EXTENTS
@@ -73,11 +73,15 @@ class Frame:
         return int(self.words[register + TensorField.DATA])
 
     def array(self, register: int, dtype: DType) -> Array:
-        """A copy."""
-        array = new_array(self.shape(register), dtype)
-        assert array.nbytes == self.words[register + TensorField.BYTES] and not dtype.hasobject
+        """A copy. Objects come as their handles."""
+        array = new_array(self.shape(register), INT64 if dtype.hasobject else dtype)
+        assert array.nbytes == self.words[register + TensorField.BYTES]
         ctypes.memmove(address_of(array), self.address(register), array.nbytes)
         return array
+
+    def overwrite(self, register: int, array: Array) -> None:
+        assert (array.shape, array.nbytes) == (self.shape(register), self.words[register + TensorField.BYTES])
+        ctypes.memmove(self.address(register), address_of(array), array.nbytes)
 
     def known(self, register: int, dtype: DType, with_value: bool) -> KnownTensor:
         shape, bits = self.shape(register), int(self.words[register + TensorField.FIXED])

@@ -1,4 +1,4 @@
-"""Strings, sequences and optionals, which only fallbacks read. The driver moves them about as int64 handles."""
+"""Strings, sequences and optionals, which only fallbacks read. The driver sees int64 handles."""
 
 import itertools
 from collections.abc import Callable

@@ -18,7 +18,7 @@ from lanewise.graph.node import INT64, Array, DType
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Block, Call, Fallback, Loop, Program
 from lanewise.program.source import FallbackFunction
-from lanewise.runtime.frames import Frame
+from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.memory import Workspace, Workspaces, address_of, new_array
 from lanewise.runtime.objects import Handles
 from lanewise.runtime.pool import process_pool
@@ -49,7 +49,7 @@ class StoppedCall:
     def __init__(
         self,
         shared: Shared,
-        frame: Frame,
+        frame: CallFrame,
         workspace: Workspace,
         outputs: Sequence[Array],
         handles: Handles,
@@ -87,9 +87,8 @@ class StoppedCall:
         )
 
     def _read(self, register: int, dtype: DType) -> Any:
-        if dtype.hasobject:
-            return self._handles.value(self._frame.array(register, INT64))
-        return self._frame.array(register, dtype)
+        array = self._frame.array(register, dtype)
+        return self._handles.value(array) if dtype.hasobject else array
 
     def _give_memory(self) -> None:
         frame, register = self._frame, self._field(FrameField.NEEDED_FOR)
@@ -113,8 +112,7 @@ class StoppedCall:
         if status == Status.NEEDS_TEMPLATE and isinstance(part, Call):
             self._give_template(part, stop)
         elif status == Status.WATCHED and isinstance(part, Call) and self._watcher:
-            site, shapes = self._frame.sites[part.subgraph], list(map(self._frame.shape, stop.outputs))
-            self._watcher.plan(ReadyPlan(site, self._field(FrameField.WALK), shapes))
+            self._watcher.plan(ReadyPlan(self._frame, part, stop, self._types))
         elif isinstance(part, Fallback):
             self._run_fallback(part, stop)
         else:

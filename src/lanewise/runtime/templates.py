@@ -22,7 +22,7 @@ class Templates:
     def extend(
         self, subgraph: int, tried: Sequence[LoadedTemplate], compile_one: Callable[[], Template]
     ) -> bool:
-        """Compiles one more, and says so, unless some have not been `tried`. Those are in order of last use."""
+        """Compiles one more, and says so, unless some are not among the `tried`, newest first."""
         with lock_of(self):
             if not set(tried).issuperset(self.of(subgraph)):
                 return False

@@ -1,15 +1,20 @@
 """For whatever looks into a call, such as the profiler. The driver then stops before each plan."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
+
+from lanewise.executable.assembler import Stop
+from lanewise.executable.frame import FrameField
 from lanewise.executable.table import StepInfo
 from lanewise.executable.template import PlanHead, TemplateHead
-from lanewise.graph.node import Array
-from lanewise.program.parts import Fallback
+from lanewise.graph.node import Array, DType
+from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Call, Fallback
 from lanewise.program.source import FallbackFunction
-from lanewise.runtime.frames import Site, words_at
+from lanewise.runtime.frames import CallFrame, words_at
 from lanewise.runtime.memory import address_of, as_argument
 from lanewise.runtime.pool import process_pool
 from lanewise.shapes.tape import Slot, substituted
@@ -18,13 +23,16 @@ _WalkFunction = ctypes.CFUNCTYPE(None)
 
 
 class ReadyPlan:
-    """A plan that the driver is about to walk."""
+    """A plan that the driver is about to walk. Its methods are of use only while the driver waits."""
 
-    def __init__(self, site: Site, walk: int, output_shapes: Sequence[tuple[int, ...]]) -> None:
-        self._loaded, self._walk, self.output_shapes = site.by_last_use[0], _WalkFunction(walk), output_shapes
+    def __init__(self, frame: CallFrame, call: Call, stop: Stop, types: Mapping[str, DType]) -> None:
+        self.call, self._frame, self._stop, self._types = call, frame, stop, types
+        self.output_shapes = list(map(frame.shape, stop.outputs))
+        site = frame.sites[call.subgraph]
+        self._loaded, self._walk = site.by_last_use[0], _WalkFunction(int(frame.words[FrameField.WALK]))
         self.template = template = self._loaded.template
         head = PlanHead(*words_at(site.plan_address, len(PlanHead._fields)))
-        self.subgraph, self.threads, self.images = template.subgraph, template.threads, head.images
+        self.threads, self.images = template.threads, head.images
         self.step_count = head.steps
         bases = TemplateHead(*template.words[: len(TemplateHead._fields)].tolist()).bases_in_room
         self._values = site.room[:bases].copy()
@@ -36,8 +44,17 @@ class ReadyPlan:
     def steps(self) -> tuple[StepInfo, ...]:
         return substituted(self.template.steps, Slot, lambda slot: int(self._values[slot.index]))
 
+    def inputs(self) -> list[KnownTensor]:
+        """With their values."""
+        named = zip(self.call.inputs, self._stop.inputs, strict=True)
+        return [self._frame.known(register, self._types[name], with_value=True) for name, register in named]
+
+    def fill_outputs(self, arrays: Sequence[Array]) -> None:
+        for name, register, array in zip(self.call.outputs, self._stop.outputs, arrays, strict=True):
+            self._frame.overwrite(register, np.require(array, self._types[name], ["C", "A"]))
+
     def walk(self, steps: range) -> None:
-        """For the first image, and only while the driver waits. It then walks the whole plan again."""
+        """For the first image. The driver then walks the whole plan again."""
         arguments = *self._arguments, as_argument(steps.start), as_argument(steps.stop)
         process_pool().run(self._walk, arguments, self._loaded.serve, self.threads)
 

@@ -188,7 +188,7 @@ def _fits_int64(number: float) -> bool:
 
 
 class _TapeWriter:
-    """Gives each calculation the opcode for its types. Constants and conversions come before their first use."""
+    """Gives each calculation the opcode for its types, and writes constants where they are first used."""
 
     def __init__(self, notes: Sequence[Noted], dimensions: Sequence[int]) -> None:
         self._notes, self.dimensions = notes, len(dimensions)

@@ -4,18 +4,13 @@ import warnings
 
 import numpy as np
 import pytest
-from onnx import parser
 
 import lanewise
 from lanewise import ModelError
 from lanewise.importers import read_model
 from lanewise.program.parts import Fallback, parts_of_kind
 from tests.importers.agreement import assert_gives, assert_same
-from tests.support.onnx_models import ints, noise, runtime_session
-
-
-def parsed(graph):
-    return parser.parse_model(f'<ir_version: 10, opset_import: ["" : 17]> g {graph}')
+from tests.support.onnx_models import ints, noise, parsed, runtime_session
 
 
 def body(model):

@@ -16,7 +16,7 @@ from lanewise.importers.rules.interpreting import folded_results
 from lanewise.importers.rules.operation import Body, Operation
 from lanewise.importers.rules.registry import ImportRule, OperandInfo, Operands
 from lanewise.importers.rules.tracing import BoundRule
-from lanewise.program.parts import Block, Carried, Fallback, If, Loop, Part
+from lanewise.program.parts import Block, CarriedTensor, Fallback, If, Loop, Part
 from lanewise.program.source import FallbackFunction, Trace
 
 
@@ -216,7 +216,7 @@ class Partition:
         return bound
 
     def _side(self, operation: Operation, body: Body, is_dead: bool) -> _Side:
-        """An error is kept for the call that takes the side. An unknown operator refuses the model at once."""
+        """An error is kept for the call that takes the side. An unknown operator is refused at once."""
         try:
             inner = self._inner(operation, body, {})
         except ModelError as error:
@@ -254,7 +254,7 @@ class Partition:
             trip_rank=len(loops.declared_shape(body, body.inputs[0])),
             carried=tuple(
                 [
-                    Carried(x, name, name in body.appended)
+                    CarriedTensor(x, name, name in body.appended)
                     for x, name in zip(initial, body.inputs[2:], strict=True)
                 ]
             ),

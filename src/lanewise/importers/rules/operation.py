@@ -62,7 +62,7 @@ class Body:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # as declared; an open extent is 0
-    # Carried inputs to whose first axis the body's result is joined. One that is empty takes rows of any shape.
+    # Carried inputs to whose first axis the body's result is joined. An empty one takes any rows.
     appended: frozenset[str] = frozenset()
 
 
