@@ -10,7 +10,7 @@ from lanewise.graph.node import FLOAT, INT32, INT64, Graph
 from lanewise.graph.operators.tables import ramp, tensor_of
 from lanewise.shapes.sizes import unfixed
 from tests.support.graphs import traced
-from tests.support.guarded import assert_matches, assert_same_bits, on_host, run_guarded
+from tests.support.guarded import assert_matches, assert_same_bits, check, on_host, run_guarded
 from tests.support.onnx_models import Net, filters, floats, ints, noise, runtime_session
 
 F, I = np.float32, np.int64  # noqa: E741
@@ -95,6 +95,17 @@ def test_a_table_is_computed_once_however_many_read_it():
 
     (graph,) = traced(_model(build), (1, 4, 8, 8))
     assert [step.label for step in plan_graph(graph, on_host("avx2"), 1).steps].count("table") == 2
+
+
+def test_a_mask_is_written_once_in_the_layout_that_attention_reads():
+    net = Net(23)
+    x = net.input(noise(1, 2, 8, 16), [1, 2, "tokens", 16])
+    for _ in range(3):
+        x = net.Attention(x, x, x, is_causal=1)
+    (graph,) = traced(net.model(), (1, 2, 37, 16))
+    steps = plan_graph(graph, on_host("avx2"), 1).steps
+    assert [step.label for step in steps if step.shape[-2:] == (37, 37)] == ["elementwise"]
+    check(graph, on_host("avx2"))
 
 
 def test_a_vast_table_is_refused():

@@ -111,13 +111,23 @@ def _has_no_nan(x: Node) -> bool:
 
 
 def _divisor(x: Node) -> Node:
-    """The same integers, each taken from a list of one, at an index that a zero puts out of range."""
+    """The same integers. A call fails if one of them is zero."""
     if scalar(x):
         return x
-    checked = Take(
-        (x.rank,), tuple(range(x.rank)), x.shape, wraps=False, complaint="integer division by zero"
+    is_zero = Map(in_type(NOT, x.dtype), INT32)(x)
+    return _checked(x, is_zero, "integer division by zero")
+
+
+def _checked(x: Node, is_bad: Node, complaint: str) -> Node:
+    """A copy of `x`, whose call fails with the `complaint` if `is_bad` is 1 anywhere.
+
+    Elementwise kernels cannot report errors, but a gather reports an index that is out of range. So `x` gets
+    a last axis of length one, and `is_bad` is the index along it: 0 copies the element, and 1 is the error.
+    """
+    gather = Take(
+        axes=(x.rank,), along=tuple(range(x.rank)), extents=x.shape, wraps=False, complaint=complaint
     )
-    return checked(Reshape((*x.shape, 1))(x), Map(in_type(NOT, x.dtype), INT32)(x))
+    return gather(Reshape((*x.shape, 1))(x), is_bad)
 
 
 def reduced(kind: ReduceKind, x: Node, axes: tuple[int, ...]) -> Node:

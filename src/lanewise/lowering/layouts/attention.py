@@ -34,8 +34,8 @@ def _operand(site: Site, x: Node, scores: Shape) -> View:
         view = site.view(x)
         return (view if view.blocked is None else site.plain(view)).broadcast(scores)
     by_queries = blocked_view((*shape[:queries], scores[queries], shape[-1]), queries, site.lanes, x.dtype)
-    view = site.view(x, by_queries)
-    if not (x.is_constant and view.blocked == queries):
+    view = site.view(x, by_queries).broadcast(shape)
+    if x.is_data or (view.blocked, view.block, view.padded) != (queries, site.lanes, True):
         view = site.copied(view.broadcast(by_queries.shape), by_queries)
     return view.broadcast(scores)
 

@@ -11,7 +11,7 @@ from lanewise.graph.operators.arithmetic import Reduce
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.movement import Concat, Pad, Reshape, Transpose
 from lanewise.graph.operators.quantised import Integer
-from lanewise.graph.operators.rowwise import Rowwise
+from lanewise.graph.operators.rowwise import Attention, Rowwise
 from lanewise.graph.operators.spatial import Filtering
 from lanewise.graph.traversal import count_readers
 from lanewise.lowering.emptiness import is_empty
@@ -19,7 +19,7 @@ from lanewise.lowering.layouts import choose_layout
 from lanewise.lowering.layouts.frames import slots
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.methods import Method
-from lanewise.lowering.views import View
+from lanewise.lowering.views import View, blocked_view
 
 
 def choose_layouts(
@@ -61,6 +61,10 @@ def _places(graph: Graph, layouts: Mapping[Node, NodeViews], outputs: Sequence[V
             place = place or alone.output
         elif isinstance(node.op, Reduce | Rowwise) and alone.copies:
             places.setdefault(node.inputs[0], alone.inputs[0])
+        elif isinstance(node.op, Attention):
+            for x, view in zip(node.inputs[3:], alone.operands, strict=True):
+                if not x.is_data and view.blocked is not None:  # a mask, which every layer may read
+                    places.setdefault(x, blocked_view(x.shape, x.rank - 2, view.block, x.dtype))
         elif _is_integer_convolution(node) and readers[node.inputs[0]] == 1:
             for copy in alone.copies:  # bytes are then written in the layout that the product needs
                 if copy.output == alone.inputs[0]:
