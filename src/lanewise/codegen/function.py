@@ -9,7 +9,7 @@ class _Scope(NamedTuple):
     """The body of the function, of a loop or of a branch. Its lines join its parent's when it closes."""
 
     lines: list[str]
-    known: dict[str, str]  # the value of each pure instruction in it
+    pure: list[str]  # the instructions in it that need not be written again
 
 
 class Function:
@@ -18,8 +18,9 @@ class Function:
     def __init__(self, word: str) -> None:
         self.word = word  # the type of an index
         self.block = "start"
-        self._scopes = [_Scope(["start:"], {})]
+        self._scopes = [_Scope(["start:"], [])]
         self._homes: dict[str, tuple[int, _Scope]] = {}
+        self._known: dict[str, str] = {}  # the value of each pure instruction in the open scopes
         self._declarations: dict[str, None] = {}
 
     @property
@@ -33,7 +34,9 @@ class Function:
 
     def _depth(self, ref: str) -> int:
         """Of the scope that a value belongs to. What a finished loop left counts as made here."""
-        depth, scope = self._homes.get(ref, (0, self._scopes[0]))
+        if ref not in self._homes:
+            return 0
+        depth, scope = self._homes[ref]
         return depth if depth < len(self._scopes) and self._scopes[depth] is scope else len(self._scopes) - 1
 
     def label(self) -> str:
@@ -47,32 +50,35 @@ class Function:
         self.lines.append(instruction)
 
     def result(self, instruction: str) -> str:
-        name = self.name()
-        self.lines.append(f"{name} = {instruction}")
-        return name
+        return self._write(instruction, len(self._scopes) - 1)
 
     def pure(self, instruction: str) -> str:
         """An instruction whose result depends on its operands alone."""
-        for scope in self._scopes:
-            if instruction in scope.known:
-                return scope.known[instruction]
-        name = self._scopes[-1].known[instruction] = self.result(instruction)
-        return name
+        return self._known.get(instruction) or self._write_once(instruction, len(self._scopes) - 1)
 
     def hoisted(self, instruction: str, *operands: str) -> str:
         """A pure instruction that cannot fault, placed in the outermost scope that has all its `operands`."""
-        depth = max([self._depth(operand) for operand in operands])
-        self._scopes, suspended = self._scopes[: depth + 1], self._scopes[depth + 1 :]
-        name = self.pure(instruction)
-        self._scopes += suspended
+        return self._known.get(instruction) or self._write_once(instruction, max(map(self._depth, operands)))
+
+    def _write(self, instruction: str, depth: int) -> str:
+        name, scope = f"%v{len(self._homes)}", self._scopes[depth]
+        self._homes[name] = depth, scope
+        scope.lines.append(f"{name} = {instruction}")
+        return name
+
+    def _write_once(self, instruction: str, depth: int) -> str:
+        self._scopes[depth].pure.append(instruction)
+        name = self._known[instruction] = self._write(instruction, depth)
         return name
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """The branch that enters the scope must be its first line, so that hoisted code comes before it."""
-        self._scopes.append(_Scope([], {}))
+        self._scopes.append(_Scope([], []))
         yield
-        lines = self._scopes.pop().lines
+        lines, pure = self._scopes.pop()
+        for instruction in pure:
+            del self._known[instruction]
         self.lines.extend(lines)
 
     def declare(self, signature: str) -> None:
