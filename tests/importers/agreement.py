@@ -1,5 +1,6 @@
 """Checks a model twice: by its graph's NumPy meaning, which blames the importer, then as generated code."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -36,3 +37,20 @@ def assert_matches_onnx_runtime(net, *outputs, **options):
 def assert_matches_litert(net, *outputs, **options):
     model = net.model(*outputs)
     assert_gives(model, net.feeds, litert_session(model)(net.feeds), **options)
+
+
+def two_streams(model, calls, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
+    """Our results and LiteRT's for each call. The calls go to two streams in turn."""
+    with lanewise.load(model, fallback="error") as loaded:
+        pairs = [(loaded.stream(), litert_session(model, kernels)) for _ in range(2)]
+        for feeds, (stream, peer) in zip(calls, itertools.cycle(pairs)):
+            given = {name: array.copy() for name, array in feeds.items()}
+            found = stream.run(given)
+            yield {name: array.copy() for name, array in found.items()}, peer(feeds)
+            for array in (*given.values(), *found.values()):  # the state must not lie in the caller's arrays
+                array[...] = 99
+
+
+def assert_streams_match_litert(model, calls, **tolerances):
+    for found, expected in two_streams(model, calls):
+        assert_same(found, expected, **tolerances)

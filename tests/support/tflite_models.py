@@ -76,6 +76,46 @@ class LiteNet:
         self.graph.operators.append(operator)
         return operator.outputs[0] if outputs == 1 else operator.outputs
 
+    def variable(self, shape, dtype=np.float32, grid=None):
+        index = self.tensor(shape, dtype, grid)
+        self.graph.tensors[index].isVariable = True
+        return index
+
+    def as_handle(self, index):
+        self.graph.tensors[index].type = self.schema.TensorType.RESOURCE
+        return index
+
+    def handle(self, name, container=""):
+        return self.as_handle(
+            self.add("VAR_HANDLE", options="VarHandle", sharedName=name, container=container)
+        )
+
+    def handle_input(self):
+        return self.as_handle(self.input(np.int32(0)))
+
+    def read(self, handle, **options):
+        return self.add("READ_VARIABLE", handle, **options)
+
+    def assign(self, handle, value):
+        self.add("ASSIGN_VARIABLE", handle, value, outputs=0)
+
+    def initialise(self, **arrays):
+        """A CALL_ONCE that assigns these variables. Returns its subgraph."""
+        start = self.subgraph()
+        for name, array in arrays.items():
+            start.assign(start.handle(name), array)
+        start.returns()
+        self.add("CALL_ONCE", outputs=0, options="CallOnce", initSubgraphIndex=start.index)
+        return start
+
+    def varied_feeds(self, count):
+        """For so many calls: noise in the shapes of `feeds`."""
+        random = np.random.default_rng(0)
+        return [
+            {name: random.standard_normal(x.shape).astype(x.dtype) for name, x in self.feeds.items()}
+            for _ in range(count)
+        ]
+
     def signature(self, key, inputs, outputs):
         """`inputs` and `outputs` give each tensor by its name in the signature."""
         signature = self.schema.SignatureDefT()

@@ -33,7 +33,9 @@ class LazyCompiler:
         with lock_of(self), applying(self.options.limits):
             if self._source is None:
                 options = self.options
-                self._source = self._origin.source(options.fallback, options.signature, options.shapes)
+                self._source = self._origin.source(
+                    options.fallback, options.signature, options.shapes, options.exposes_variables
+                )
             return self._source
 
     def definition(self, optional_inputs: frozenset[str]) -> Definition:

@@ -20,6 +20,8 @@ class LoadOptions:
     signature: str | None = None
     shapes: DeclaredShapes | None = None
     state: Literal["reset"] | None = None
+    # For `lanewise.litert`: a variable that other signatures or the caller can reach is always state.
+    exposes_variables: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.limits, Limits):

@@ -40,14 +40,18 @@ class Origin:
         self._model, self._beside = files[None], _among(files)
 
     def source(
-        self, fallback: Literal["warn", "error"], signature: str | None, shapes: DeclaredShapes | None
+        self,
+        fallback: Literal["warn", "error"],
+        signature: str | None,
+        shapes: DeclaredShapes | None,
+        exposes_variables: bool,
     ) -> Source:
         @cache
         def beside(name: str) -> Path | Contents:
             file = self._beside(name)
             return file if isinstance(file, Path) and not file.is_file() else self._contents(name)
 
-        return parse_model(self._contents(None), beside, fallback, signature, shapes)
+        return parse_model(self._contents(None), beside, fallback, signature, shapes, exposes_variables)
 
     def has(self, digests: Mapping[str | None, str]) -> bool:
         """Whether these are its files. If so, they are from now on expected to stay as they are."""

@@ -53,12 +53,16 @@ def parse_model(
     fallback: Literal["warn", "error"],
     signature: str | None = None,
     shapes: DeclaredShapes | None = None,
+    exposes_variables: bool = False,
 ) -> Source:
     """The two formats are told apart by content."""
     with refusing("the model is damaged"):
         if model[4:8] == b"TFL3":
             reader = imported(f"{__name__}.tflite.reader")
-            return cast(Source, reader.read_tflite(model, fallback == "warn", signature, shapes or {}))
+            return cast(
+                Source,
+                reader.read_tflite(model, fallback == "warn", signature, shapes or {}, exposes_variables),
+            )
         if signature is not None:
             raise InputError(f"the model has no signature {signature!r}; only TFLite files have them")
         return cast(

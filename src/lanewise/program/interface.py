@@ -34,6 +34,7 @@ class Variable:
     input: str
     output: str
     initial: Array
+    is_resource: bool = False  # in TFLite's words; otherwise it is a variable tensor
 
 
 @dataclass(frozen=True)

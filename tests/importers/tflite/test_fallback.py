@@ -51,12 +51,3 @@ def test_bad_lengths(lengths, message):
     net = spectrogram(lengths)
     with pytest.raises(lanewise.ModelError, match=f"RFFT2D .*{message}"):
         lanewise.load(net.model()).run(net.feeds)
-
-
-def test_state_variables_are_refused_by_name():
-    net = LiteNet()
-    handle = net.add("VAR_HANDLE", options="VarHandle")
-    net.graph.tensors[handle].type = net.schema.TensorType.RESOURCE
-    net.add("ADD", net.add("READ_VARIABLE", handle), net.input(noise(3)))
-    with pytest.raises(lanewise.UnsupportedError, match=r"VAR_HANDLE .*; READ_VARIABLE"):
-        lanewise.load(net.model())

@@ -1,10 +1,12 @@
 """The fused LSTM against LiteRT."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import lanewise
-from tests.importers.agreement import assert_matches_litert, assert_same
+from tests.importers.agreement import assert_matches_litert, assert_same, assert_streams_match_litert
 from tests.support.onnx_models import noise
 from tests.support.tflite_models import LiteNet, litert_session
 
@@ -16,9 +18,7 @@ def lstm(coupled=False, peepholes=False, projection=False, **options):
         [None if coupled and not gate else noise(*shape, seed=seed + gate) / 2 for gate in range(4)]
         for seed, shape in ((0, (units, 5)), (4, (units, units)), (8, (units,)), (12, (units,)))
     ]
-    states = [net.tensor((3, units), np.float32) for _ in range(2)]
-    for state in states:
-        net.graph.tensors[state].isVariable = True
+    states = [net.variable((3, units)) for _ in range(2)]
     inputs = [x, *w, *r, *(seen[:3] if peepholes else [None] * 3), *biases]
     inputs += [noise(units, units) if projection else None, None, *states, *[None] * 4]
     net.add("UNIDIRECTIONAL_SEQUENCE_LSTM", *inputs, options="UnidirectionalSequenceLSTM", **options)
@@ -33,10 +33,20 @@ def lstm(coupled=False, peepholes=False, projection=False, **options):
     ],
 )
 def test_float_layers(options):
-    assert_matches_litert(lstm(**options)[0])
+    net, _ = lstm(**options)
+    assert_matches_litert(net)
+    assert_streams_match_litert(net.model(), net.varied_feeds(8))
 
 
-def test_every_call_starts_from_zero():
+def test_layers_that_share_their_states_which_are_outputs_too():
+    net, states = lstm(fusedActivationFunction=4)
+    first, second = net.graph.operators[-1], copy.copy(net.graph.operators[-1])
+    second.outputs = [net.tensor((), np.float32)]
+    net.graph.operators.append(second)
+    assert_streams_match_litert(net.model(*first.outputs, *second.outputs, *states), net.varied_feeds(8))
+
+
+def test_every_call_can_start_from_zero():
     net, _ = lstm(fusedActivationFunction=4)
     model, expected = lanewise.load(net.model(), state="reset"), litert_session(net.model())(net.feeds)
     for _ in range(2):
@@ -46,6 +56,3 @@ def test_every_call_starts_from_zero():
 def test_refusals():
     with pytest.raises(lanewise.UnsupportedError, match="LSTM with a projection"):
         lanewise.load(lstm(projection=True)[0].model())
-    net, states = lstm()
-    with pytest.raises(lanewise.UnsupportedError, match="state variable 't1'"):
-        lanewise.load(net.model(net.graph.operators[-1].outputs[0], states[0]))

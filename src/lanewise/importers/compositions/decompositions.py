@@ -53,7 +53,7 @@ def cast_to_half(x: Node) -> Node:
     return Map(call("round_to_half", X))(cast(x, FLOAT))
 
 
-def cast_limits(target: Callable[[Operation], DType]) -> dict[str, Limit]:
+def cast_limits(target: Callable[..., DType]) -> dict[str, Limit]:
     def is_rare(op: Operation, operands: Operands) -> bool:
         source = operands[0]
         return not {type_of(operands, 0), target(op)} <= (NATIVE if source and source.is_data else NUMBERS)

@@ -51,11 +51,11 @@ class QuantParams:
 
         return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
 
-    def codes(self, x: Node, divides: bool = False) -> Node:
+    def quantised(self, x: Node, divides: bool = False) -> Node:
         """They are held as float32."""
         return Quantise(self.dtype, divides)(x, self.scale, cast(self.zero, FLOAT))
 
-    def values(self, quantised: Node) -> Node:
+    def dequantised(self, quantised: Node) -> Node:
         dtype = _type_in_file(quantised)
         if dtype.itemsize == 1 and self.zero.is_constant:
             zero, limits = self.zero.value(), np.iinfo(dtype)
@@ -81,8 +81,8 @@ def fitted_to_range(x: Node, axes: tuple[int, ...], symmetric: bool = False) -> 
     """For dynamic quantisation: 8-bit values that span zero and the values along `axes`."""
     low, high = Map(call("min", X, 0))(Reduce("min", axes)(x)), Reduce("max", axes)(x)
     width = Map(call("max", X, -Y) if symmetric else call("max", X, 0) - Y)(high, low)
-    step = call("strict_div", X, 127 if symmetric else 255)
-    scale = Map(call("where", call("equal", X, 0), 1, step))(width)
+    quotient = call("strict_div", X, 127 if symmetric else 255)
+    scale = Map(call("where", call("equal", X, 0), 1, quotient))(width)
     if symmetric:
         return QuantParams(scale, constant(0, FLOAT), INT8)
     return QuantParams(scale, Map(call("round", -X / Y))(low, scale), UINT8)

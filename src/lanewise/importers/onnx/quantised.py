@@ -55,7 +55,7 @@ def _file_type(op: Operation, operands: Operands) -> list[DType]:
 )
 def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
     params = _params(scale, zero, None if zero else _file_type(op, ())[0])
-    return _laid_over(op, x, params).codes(x, divides=True)
+    return _laid_over(op, x, params).quantised(x, divides=True)
 
 
 @RULES.add(
@@ -66,20 +66,20 @@ def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> N
     results=always(FLOAT),
 )
 def dequantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
-    return _laid_over(op, x, _params(scale, zero)).values(x)
+    return _laid_over(op, x, _params(scale, zero)).dequantised(x)
 
 
 @RULES.add("DynamicQuantizeLinear", results=always(UINT8, FLOAT, UINT8))
 def quantize_to_range(op: Operation, x: Node) -> list[Node]:
     fitted = fitted_to_range(x, tuple(range(x.rank)))
     scale, zero = Reshape(())(fitted.scale), Reshape(())(fitted.zero)
-    return [QuantParams(scale, zero, UINT8).codes(x, divides=True), scale, zero]
+    return [QuantParams(scale, zero, UINT8).quantised(x, divides=True), scale, zero]
 
 
 def _requantised(y: Node, scale: Node, zero: Node | None) -> Node:
     if zero is None or zero.dtype not in NARROW:
         raise ModelError("the output's zero point must be an 8- or 16-bit integer")
-    return _single(scale, zero).codes(y)
+    return _single(scale, zero).quantised(y)
 
 
 def _real_bias(bias: Node | None, input_scale: Node, weight_scale: Node) -> Node | None:
@@ -99,8 +99,8 @@ def convolution(
     y_zero: Node,
     bias: Node | None = None,
 ) -> Node:
-    weight = _params(weight_scale, weight_zero).along(0, weight.shape).values(weight)
-    x = _single(x_scale, x_zero).values(x)
+    weight = _params(weight_scale, weight_zero).along(0, weight.shape).dequantised(weight)
+    x = _single(x_scale, x_zero).dequantised(x)
     return _requantised(
         spatial.convolution(op, x, weight, _real_bias(bias, x_scale, weight_scale)), y_scale, y_zero
     )
@@ -110,9 +110,9 @@ def convolution(
 def integer_convolution(
     op: Operation, x: Node, weight: Node, x_zero: Node | None = None, weight_zero: Node | None = None
 ) -> Node:
-    weight = _params(_ONE, weight_zero).along(0, weight.shape).values(weight)
+    weight = _params(_ONE, weight_zero).along(0, weight.shape).dequantised(weight)
     conv, bias = Integer(spatial.convolution_of(op, x, weight)), filled(weight.shape[:1], 0, INT32)
-    image, filters = spatial.as_image(_single(_ONE, x_zero).values(x)), spatial.as_image(weight)
+    image, filters = spatial.as_image(_single(_ONE, x_zero).dequantised(x)), spatial.as_image(weight)
     return spatial.shaped_like(x, conv(image, decompositions.cast(filters, INT16), bias, filled((), 0)))
 
 
@@ -120,7 +120,7 @@ def _product(a: Node, a_params: QuantParams, b: Node, b_params: QuantParams, mul
     """A list of scales runs along the rows of the left factor and the columns of the right one."""
     if max(a_params.scale.rank, a_params.zero.rank) == 1:
         a_params = a_params.along(-2, a.shape)
-    return decompositions.matrix_product(a_params.values(a), b_params.values(b), multiply)
+    return decompositions.matrix_product(a_params.dequantised(a), b_params.dequantised(b), multiply)
 
 
 @RULES.add("QLinearMatMul", types=_QUANTISED, main=7)
@@ -160,9 +160,11 @@ def general_product(
     scale: Node | None = None,
     zero: Node | None = None,
 ) -> Node:
-    b = _params(b_scale, b_zero).along(0 if op.integer("transB", 0) else 1, b.shape).values(b)
+    b = _params(b_scale, b_zero).along(0 if op.integer("transB", 0) else 1, b.shape).dequantised(b)
     op = replace(op, attributes={**op.attributes, "beta": op.number("alpha", 1.0)})
-    y = reductions.general_product(op, _single(a_scale, a_zero).values(a), b, _real_bias(c, a_scale, b_scale))
+    y = reductions.general_product(
+        op, _single(a_scale, a_zero).dequantised(a), b, _real_bias(c, a_scale, b_scale)
+    )
     return _requantised(y, scale, zero) if scale else y
 
 
@@ -180,7 +182,7 @@ def binary(
 ) -> Node:
     combine = decompositions.ADD if op.kind.endswith("Add") else decompositions.MULTIPLY
     return _requantised(
-        combine(_single(a_scale, a_zero).values(a), _single(b_scale, b_zero).values(b)), scale, zero
+        combine(_single(a_scale, a_zero).dequantised(a), _single(b_scale, b_zero).dequantised(b)), scale, zero
     )
 
 
@@ -212,13 +214,13 @@ _PREFIX = "com.microsoft.QLinear"
 )
 def unary(op: Operation, x: Node, x_scale: Node, x_zero: Node, scale: Node, zero: Node) -> Node:
     plain = replace(op, kind=op.kind.removeprefix(_PREFIX), version=op.integer("opset", 13))
-    return _requantised(_UNARY[plain.kind](plain, _single(x_scale, x_zero).values(x)), scale, zero)
+    return _requantised(_UNARY[plain.kind](plain, _single(x_scale, x_zero).dequantised(x)), scale, zero)
 
 
 @RULES.add("com.microsoft.QLinearConcat", types=_QUANTISED, main=1)
 def concat(op: Operation, scale: Node, zero: Node, *triples: Node) -> Node:
     parts = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
-    joined = shaping.concat([_single(s, z).values(x) for x, s, z in parts], op.integer("axis"))
+    joined = shaping.concat([_single(s, z).dequantised(x) for x, s, z in parts], op.integer("axis"))
     return _requantised(joined, scale, zero)
 
 
@@ -235,5 +237,5 @@ def where(
     scale: Node,
     zero: Node,
 ) -> Node:
-    choices = _single(a_scale, a_zero).values(a), _single(b_scale, b_zero).values(b)
+    choices = _single(a_scale, a_zero).dequantised(a), _single(b_scale, b_zero).dequantised(b)
     return _requantised(elementwise.where(op, condition, *choices), scale, zero)

@@ -217,7 +217,7 @@ def _real_weights(quantised: Node, scale: Node, zero: Node) -> Node:
 
     matrix = Reshape((rows, depth))(swap_last(quantised))
     params = QuantParams(for_rows(scale), for_rows(zero), quantised.dtype).along(0, matrix.shape)
-    return Reshape((directions, columns, depth))(params.values(matrix))
+    return Reshape((directions, columns, depth))(params.dequantised(matrix))
 
 
 @RULES.add("com.microsoft.DynamicQuantizeLSTM", types=_TYPES | {INT8, UINT8}, exact_types=True)
@@ -227,5 +227,5 @@ def quantised_lstm(op: Operation, x: Node, w: Node, r: Node, *others: Node | Non
         raise ModelError("needs a scale and a zero point for both W and R")
     fitted = fitted_to_range(x, tuple(range(x.rank)))
     params = QuantParams(Reshape(())(fitted.scale), Reshape(())(fitted.zero), UINT8)
-    x = params.values(params.codes(x, divides=True))
+    x = params.dequantised(params.quantised(x, divides=True))
     return lstm(op, x, _real_weights(w, w_scale, w_zero), _real_weights(r, r_scale, r_zero), *optional)

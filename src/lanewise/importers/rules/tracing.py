@@ -58,7 +58,7 @@ def _folded(node: Node, dtype: DType) -> Node:
 def _is_small(node: Node, depth: int) -> bool:
     if holds_sizes(node.shape) or math.prod(node.shape) > _SHAPE_SIZED:
         return False
-    if node.op.effort(node) > _QUICK or isinstance(node.op, Dequantise):  # a product needs to see the codes
+    if node.op.effort(node) > _QUICK or isinstance(node.op, Dequantise):  # a product needs its integers
         return False
     return all(depth and _is_small(source, depth - 1) for source in node.inputs)
 

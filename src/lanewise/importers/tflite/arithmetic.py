@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph import activations
 from lanewise.graph.expression import Expression, X, Y, call, in_type, truncated_quotient
-from lanewise.graph.node import FLOAT, Array, DType, Node, constant
+from lanewise.graph.node import FLOAT, INT8, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Softmax
@@ -19,14 +19,16 @@ from lanewise.importers.compositions.decompositions import (
     average,
     cast,
     check_same_type,
+    computed_type,
     reduced,
     swap_last,
 )
 from lanewise.importers.compositions.quantisation import fitted_to_range
 from lanewise.importers.compositions.shaping import axis_of, integers, reshape, running_sum, squeeze
-from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NARROW, NATIVE
+from lanewise.importers.dtypes import ARITHMETIC, BOOL, FLOAT16, INTEGERS, NARROW, NATIVE
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Operands, Rules, always
+from lanewise.importers.tflite.operation import LiteOperation
 
 RULES = Rules()
 
@@ -88,9 +90,9 @@ _REDUCTIONS: dict[str, ReduceKind] = {
 _PRELU = Map(activations.leaky_relu(X, Y))
 
 
-def declared(op: Operation, operands: Operands = ()) -> list[DType]:
+def declared(op: LiteOperation, operands: Operands = ()) -> list[DType]:
     """The type that the file gives to the result."""
-    return [op.attributes["type"]]
+    return [computed_type(op.output_tensor(0).dtype)]
 
 
 def activated(op: Operation, x: Node) -> Node:
@@ -180,9 +182,9 @@ def select(op: Operation, condition: Node, a: Node, b: Node) -> Node:
     results=declared,
     limits=decompositions.cast_limits(lambda op: declared(op)[0]),
 )
-def cast_to(op: Operation, x: Node) -> Node:
+def cast_to(op: LiteOperation, x: Node) -> Node:
     (dtype,) = declared(op)
-    if op.integer("to float16", 0):
+    if op.output_tensor(0).dtype == FLOAT16:
         return decompositions.cast_to_half(x)
     return _saturated(x, dtype) if x.dtype.kind == "f" and dtype.kind in "iu" else cast(x, dtype)
 
@@ -215,7 +217,7 @@ def cumulative_sum(op: Operation, x: Node, axis: Node) -> Node:
 
 
 @RULES.add("ARG_MAX", "ARG_MIN", needs_value=(1,), types=NATIVE, results=declared)
-def find_best(op: Operation, x: Node, axis: Node) -> Node:
+def find_best(op: LiteOperation, x: Node, axis: Node) -> Node:
     axes = tuple([axis_of(position, x.rank) for position in integers(axis)])
     return cast(
         squeeze(Reduce("argmax" if op.kind == "ARG_MAX" else "argmin", axes)(x), axes), declared(op)[0]
@@ -239,24 +241,33 @@ def unit_norm(op: Operation, x: Node) -> Node:
     return activated(op, Map(X / Y)(x, Map(call("max", call("sqrt", X), 1e-6))(energy)))
 
 
-def layer_input(op: Operation, x: Node, axes: tuple[int, ...]) -> Node:
-    """A hybrid layer rounds each of its rows or images to 8 bits."""
-    if "symmetric input" not in op.attributes:
+def layer_input(op: LiteOperation, x: Node, weight: Node, axes: tuple[int, ...]) -> Node:
+    """A hybrid layer, with float input and constant int8 weights, rounds each row or image to 8 bits."""
+    stored = op.input_tensor(1)
+    if op.kind == "DEPTHWISE_CONV_2D" or op.input_tensor(0).dtype != FLOAT or not weight.is_constant:
         return x
-    params = fitted_to_range(x, axes, op.attributes["symmetric input"])
-    return params.values(params.codes(x))
+    if stored.params is None or stored.dtype != INT8 or stored.is_packed:
+        return x
+    if op.kind == "CONV_2D":
+        symmetric = not stored.params.scale.shape
+    else:
+        symmetric = not op.integer("AsymmetricQuantizeInputs", 0)
+    params = fitted_to_range(x, axes, symmetric)
+    return params.dequantised(params.quantised(x))
 
 
 @RULES.add(
     "FULLY_CONNECTED", limits={"shuffled weights": lambda op, operands: op.integer("WeightsFormat", 0)}
 )
-def fully_connected(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
+def fully_connected(op: LiteOperation, x: Node, weight: Node, bias: Node | None = None) -> Node:
     if weight.rank != 2 or (bias and (math.prod(bias.shape) != weight.shape[0] or bias.dtype != FLOAT)):
         raise ModelError(
             f"expected a matrix of weights and a bias for each row; the weights are {weight.shape}"
         )
     rows = x if op.integer("KeepNumDims", 0) else reshape(x, (-1, weight.shape[1]))
-    product = decompositions.matrix_product(layer_input(op, rows, (rows.rank - 1,)), swap_last(weight))
+    product = decompositions.matrix_product(
+        layer_input(op, rows, weight, (rows.rank - 1,)), swap_last(weight)
+    )
     return activated(op, decompositions.ADD(product, Reshape(weight.shape[:1])(bias)) if bias else product)
 
 

@@ -18,15 +18,15 @@ from lanewise.shapes.sizes import Shape, ceil_div
 _SCALES_SLOT, _ZERO_POINTS_SLOT, _BLOCK_SIZE_SLOT, _BLOCK_SHAPE_SLOT = 4, 6, 8, 10
 
 
-def blockwise_values(table: tflite.Tensor, codes: Node, stored: Callable[[int], Array | None]) -> Node:
+def blockwise_values(table: tflite.Tensor, quantised: Node, stored: Callable[[int], Array | None]) -> Node:
     """The real values of a tensor. `stored` gives the elements of the tensor at an index, if it has any."""
     details = table.Quantization().Details()
-    block = _block_shape(details, codes.shape)
-    counts = tuple(map(ceil_div, codes.shape, block))
+    block = _block_shape(details, quantised.shape)
+    counts = tuple(map(ceil_div, quantised.shape, block))
 
     def for_each_block(what: str, elements: Array | None) -> Node:
         if elements is None or elements.size != math.prod(counts):
-            raise ModelError(f"shape {codes.shape} in blocks of {block} needs {math.prod(counts)} {what}")
+            raise ModelError(f"shape {quantised.shape} in blocks of {block} needs {math.prod(counts)} {what}")
         return constant(elements.reshape(counts), FLOAT)
 
     scale = for_each_block("scales", stored(details.GetSlot(_SCALES_SLOT, 0, Int32Flags)))
@@ -36,11 +36,11 @@ def blockwise_values(table: tflite.Tensor, codes: Node, stored: Callable[[int], 
     is_left_out = index == 0 and (zeros is None or zeros.dtype.kind == "f" or zeros.shape != counts)
     zero = constant(0, FLOAT) if index == -1 or is_left_out else for_each_block("zero points", zeros)
 
-    params = QuantParams(scale, zero, codes.dtype)
+    params = QuantParams(scale, zero, quantised.dtype)
     for axis, (size, count) in enumerate(zip(block, counts, strict=True)):
         if size > 1 and count > 1:
-            params = params.in_blocks(axis, size, codes.shape[axis])
-    return params.values(codes)
+            params = params.in_blocks(axis, size, quantised.shape[axis])
+    return params.dequantised(quantised)
 
 
 def _block_shape(details: Table, shape: Shape) -> Shape:

@@ -11,6 +11,7 @@ from lanewise.importers.compositions.decompositions import cast, scalar
 from lanewise.importers.dtypes import ARITHMETIC, NATIVE
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import ImportRule, Operands, Rules, always, operand, type_of
+from lanewise.importers.tflite.operation import LiteOperation
 from lanewise.shapes.sizes import smaller
 
 RULES = Rules()
@@ -21,11 +22,11 @@ RULES = Rules()
     needs_value=(1,),
     types=ARITHMETIC,
     exact_types=True,
-    results=lambda op, operands: [type_of(operands, 0), op.attributes["last type"]],
+    results=lambda op, operands: [type_of(operands, 0), op.output_tensor(-1).dtype],
 )
-def top(op: Operation, x: Node, k: Node) -> list[Node]:
+def top(op: LiteOperation, x: Node, k: Node) -> list[Node]:
     values, positions = choosing.top(x, x.rank - 1, choosing.one_integer(k))
-    return [values, cast(positions, op.attributes["last type"])]
+    return [values, cast(positions, op.output_tensor(-1).dtype)]
 
 
 def _coordinates(op: Operation, count: Node, positions: Node) -> Node:

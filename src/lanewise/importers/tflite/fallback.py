@@ -14,10 +14,11 @@ from lanewise.importers.rules.interpreting import Interpreted
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Operands, type_of
 from lanewise.importers.tflite import movement
-from lanewise.importers.tflite.quantised import ROUNDING_RULES
+from lanewise.importers.tflite.operation import Inserted
+from lanewise.importers.tflite.quantised import INSERTED_RULES
 
 COMPLEX: DType = np.dtype(np.complex64)
-_MOVING = movement.RULES | {"(copy)": ROUNDING_RULES["(copy)"]}
+_MOVING = movement.RULES | {Inserted.COPY: INSERTED_RULES[Inserted.COPY]}
 _OF_COMPLEX = ("COMPLEX_ABS", "REAL", "IMAG")
 
 

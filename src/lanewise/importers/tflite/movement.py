@@ -16,6 +16,7 @@ from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Operands, Rules, always, operand
 from lanewise.importers.tflite.arithmetic import activated, declared
+from lanewise.importers.tflite.operation import LiteOperation
 from lanewise.shapes.sizes import fixed
 
 RULES = Rules()
@@ -37,7 +38,7 @@ def _only(x: Node) -> int:
 
 
 @_moves("SHAPE", needs_shape=(0,), results=declared)
-def shape(op: Operation, x: Node) -> Node:
+def shape(op: LiteOperation, x: Node) -> Node:
     return cast(size_constant(x.shape), declared(op)[0])
 
 

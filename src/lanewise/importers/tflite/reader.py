@@ -1,101 +1,53 @@
-"""Parses a TFLite file into plain records. The bindings are slow, so each field is read once, if at all."""
+"""Parses a TFLite file into plain records."""
 
-import copy
-import itertools
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 import tflite
-from flatbuffers.number_types import Int32Flags
 
 from lanewise.errors import ModelError, UnsupportedError
-from lanewise.graph.limits import MOST_AXES, require_within
-from lanewise.graph.node import FLOAT, Array, Constant, Node, constant, made_from
-from lanewise.graph.operators.movement import Broadcast
-from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.graph.limits import MOST_AXES
+from lanewise.graph.node import Array, Constant, Node, made_from
 from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import ParsedModel
-from lanewise.importers.rules.operation import Body, Operation
+from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite import calls, fallback
 from lanewise.importers.tflite.blockwise import blockwise_values
 from lanewise.importers.tflite.dilations import fold_dilations
-from lanewise.importers.tflite.quantised import (
-    ROUNDING_RULES,
-    with_dynamic_range,
-    with_real_bias,
-    with_roundings,
-    with_signed_weights,
-)
-from lanewise.importers.tflite.recurrent import LSTM, with_lstm_grids
+from lanewise.importers.tflite.handles import FileVariable, Handles, tensor_variable, without_call_once
+from lanewise.importers.tflite.quantised import INSERTED_RULES, with_real_bias, with_roundings
 from lanewise.importers.tflite.rules import RULES
-from lanewise.importers.tflite.signatures import APART, chosen_signature, unique_name, with_outputs_named
+from lanewise.importers.tflite.signatures import (
+    APART,
+    chosen_signature,
+    signatures_of,
+    unique_name,
+    with_outputs_named,
+)
+from lanewise.importers.tflite.subgraphs import FileContents, SubgraphReader
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
+from lanewise.importers.tflite.variables import with_state
 from lanewise.program.interface import DeclaredShapes, TensorInfo
 from lanewise.program.source import Source
 from lanewise.snapshots import Contents
 
-_BUILTIN_CODE_SLOT = 10
-_READ = {*RULES, *calls.CALLS, *fallback.FUNCTIONS}  # the operators whose options matter
-_OPTION_TABLES = {
-    code: name for name, code in vars(tflite.BuiltinOptions).items() if name.endswith("Options")
-}
 
-
-def read_tflite(data: Contents, may_fall_back: bool, signature: str | None, shapes: DeclaredShapes) -> Source:
-    reader = _Reader(data, signature)
-    parsed = reader.parsed().with_shapes(shapes)
+def read_tflite(
+    data: Contents,
+    may_fall_back: bool,
+    signature: str | None,
+    shapes: DeclaredShapes,
+    exposes_variables: bool,
+) -> Source:
+    parsed = _Reader(data, signature).parsed(exposes_variables).with_shapes(shapes)
     return with_outputs_named(source_of(parsed, may_fall_back))
 
 
-@cache
-def _option_getters(code: int) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
-    table = getattr(tflite, _OPTION_TABLES[code])
-    getters: dict[str, Callable[..., Any]] = {}
-    for name, member in vars(table).items():
-        if name.endswith("AsNumpy"):
-            getters[name.removesuffix("AsNumpy")] = partial(_listed_option, member)
-        elif callable(member) and not name.endswith(("Length", "IsNone")):
-            is_scalar_field = member.__code__.co_argcount == 1
-            if is_scalar_field:
-                getters[name] = member
-    return table, getters
-
-
-def _listed_option(read: Callable[[Any], Any], options: Any) -> tuple[Any, ...]:
-    return listed(read(options), MOST_AXES)
-
-
-def _options(operator: tflite.Operator) -> dict[str, Any]:
-    code, stored = operator.BuiltinOptionsType(), operator.BuiltinOptions()
-    if stored is None or code not in _OPTION_TABLES:
-        custom = operator.CustomOptionsAsNumpy()
-        return {} if isinstance(custom, int) else {"custom": custom}
-    table, getters = _option_getters(code)
-    options = table()
-    options.Init(stored.Bytes, stored.Pos)
-    return {name: read(options) for name, read in getters.items()}
-
-
-def _kind(code: tflite.OperatorCode) -> str:
-    # The schema has an old and a new field for the operator, and a writer may leave either at zero.
-    # The bindings would read only the old one.
-    number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags))
-    if number == tflite.BuiltinOperator.CUSTOM:
-        return "CUSTOM " + repr((code.CustomCode() or b"").decode(errors="replace"))
-    return str(tflite.BUILTIN_OPCODE2NAME.get(number, f"builtin operator {number}"))
-
-
 class _Reader:
-    """Inside the model, tensor 7 is named "#7"; the interface has the file's own names.
-
-    A subgraph that is called has a reader of its own, which adds a suffix to the names.
-    """
+    """The interface has the file's own names, and the tensors inside have numbers."""
 
     def __init__(self, data: Contents, signature: str | None) -> None:
         self.data = data
@@ -103,126 +55,69 @@ class _Reader:
         if self.model.Version() != 3 or not self.model.SubgraphsLength():
             raise ModelError(f"expected a TFLite graph of schema version 3, found {self.model.Version()}")
         self.signature = None if signature is None else chosen_signature(self.model, signature)
-        self.graph = self.model.Subgraphs(self.signature.subgraph if self.signature else 0)
-        require_within("nodes", self.graph.OperatorsLength(), "the model has {} nodes")
-        self.tensor_count, self.buffer_count = self.graph.TensorsLength(), self.model.BuffersLength()
-        self.tensors: dict[str, TensorEntry] = {}
-        self.kinds = [_kind(self.model.OperatorCodes(i)) for i in range(self.model.OperatorCodesLength())]
+        self.file = FileContents(self.model)
+        self.main = SubgraphReader(self.file, self.signature.subgraph if self.signature else 0)
+        self.tensors, self.buffer_count = self.file.tensors, self.model.BuffersLength()
         self.taken: set[str] = set()
-        self.suffix, self.callers, self.given = "", tuple[int, ...](), dict[int, str]()
-        self.work = itertools.count(1)  # subgraphs that call each other twice can spell a billion nodes
 
-    def parsed(self) -> ParsedModel:
-        input_names, output_names = map(self._names, self._ends())  # an output may repeat
-        inputs = {name: self._info(name) for name in input_names}
-        outputs = {name: inputs.get(name) or self._info(name) for name in dict.fromkeys(output_names)}
-        listed_outputs = [outputs[name] for name in output_names]
-        if self.signature:
-            for name, inner in zip(self.signature.inputs, input_names, strict=True):
-                inputs[inner] = replace(inputs[inner], name=name)
-            named = zip(listed_outputs, self.signature.outputs, strict=True)
-            listed_outputs = [replace(info, name=name) for info, name in named]
-        given = {info.name for info in inputs.values()}
-        listed_outputs = [replace(y, name=APART + y.name) if y.name in given else y for y in listed_outputs]
-        operations = list(self._operations())
-        every = list(calls.everywhere(operations))
-        self._check_variables(every, output_names)
-        computed = {*inputs, *[name for operation in every for name in operation.outputs]}
-        constants = {}
-        for name, tensor in self.tensors.items():
-            with made_from(f"tensor {name}"):
-                if name in computed:
-                    if tensor.is_packed or is_blockwise(tensor.table):
-                        raise UnsupportedError("only weights may be blockwise or have fewer than 8 bits")
-                elif node := self._constant(tensor):
-                    constants[name] = node
+    def parsed(self, exposes_variables: bool) -> ParsedModel:
+        input_indices, output_indices = self._ends()
+        body = self.main.body(output_indices)
+        inputs, outputs = self._interface(input_indices, output_indices)
+        subgraphs, operations = without_call_once(body.operations)
+        initialising = self.main.resets()
+        for index in subgraphs:
+            initialising += self.main.called_afresh(index)
+        constants = self._constants([*initialising, *operations], inputs)
+        handles = Handles(self.tensors, self.file.variable_tensors)
+        initialising, operations = handles.resolved(initialising), handles.resolved(operations)
 
         def rewritten(
             operations: Sequence[Operation],
             inputs: Mapping[str, TensorInfo] = MappingProxyType({}),
             outputs: Iterable[tuple[str, TensorInfo]] = (),
-        ) -> Iterator[Operation]:
-            operations = [with_dynamic_range(operation, self.tensors, constants) for operation in operations]
+        ) -> list[Operation]:
+            operations = [calls.with_subgraphs_changed(operation, rewritten) for operation in operations]
             operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
             rounded = with_roundings(fold_dilations(operations), self.tensors, inputs, outputs)
-            return fallback.reshape_as_reals(list(rounded))
+            return list(fallback.reshape_as_reals(list(rounded)))
 
-        main = rewritten(operations, inputs, zip(output_names, listed_outputs, strict=True))
-        return ParsedModel(
-            operations=list(calls.expanded(main, rewritten)),
+        parsed = ParsedModel(
+            operations=rewritten(operations, inputs, zip(body.outputs, outputs, strict=True)),
             constants=constants,
             inputs=list(inputs.values()),
-            outputs=listed_outputs,
-            rules=Rules(RULES | ROUNDING_RULES),
+            outputs=outputs,
+            rules=Rules(RULES | INSERTED_RULES),
             metadata=self._metadata(),
             interpret=fallback.interpret,
             declared_types={name: tensor.computed for name, tensor in self.tensors.items()},
         )
+        exposed = self._exposed(handles.variables) if exposes_variables else set()
+        return with_state(parsed, rewritten(initialising), handles.variables, exposed)
 
-    def _check_variables(self, operations: Sequence[Operation], outputs: Sequence[str]) -> None:
-        """An LSTM's own states are zeros on every call. Any other reader would expect them to change."""
-        states = [name for op in operations if op.kind == LSTM for name in op.inputs]
-        uses = Counter([*outputs, *[name for op in operations for name in op.inputs]])
-        for name in filter(None, states):
-            if uses[name] > 1 and self.tensors[name].table.IsVariable():
-                raise UnsupportedError(f"the state variable {name_of(self.tensors[name].table)!r} is shared")
-
-    def _ends(self) -> tuple[Any, Any]:
+    def _ends(self) -> tuple[Sequence[int], Sequence[int]]:
         """The indices of the inputs, and those of the outputs."""
         if not self.signature:
-            return self.graph.InputsAsNumpy(), self.graph.OutputsAsNumpy()
-        inputs, outputs = list(self.signature.inputs.values()), list(self.signature.outputs.values())
-        if sorted(inputs) != sorted(listed(self.graph.InputsAsNumpy())):
+            return self.main.inputs, listed(self.main.graph.OutputsAsNumpy())
+        if sorted(self.signature.inputs.values()) != sorted(self.main.inputs):
             raise ModelError("the signature's inputs are not those of its subgraph")
-        return np.array(inputs, np.int64), np.array(outputs, np.int64)
+        return list(self.signature.inputs.values()), list(self.signature.outputs.values())
 
-    def _subgraph(self, index: int) -> tflite.SubGraph:
-        if not 0 <= index < self.model.SubgraphsLength():
-            raise ModelError(f"there is no subgraph {index}; the model has {self.model.SubgraphsLength()}")
-        return self.model.Subgraphs(index)
+    def _interface(
+        self, input_indices: Sequence[int], output_indices: Sequence[int]
+    ) -> tuple[dict[str, TensorInfo], list[TensorInfo]]:
+        """The inputs by their names inside, and the outputs, of which one may repeat."""
+        infos = {index: self._info(index) for index in dict.fromkeys([*input_indices, *output_indices])}
+        inputs, outputs = [infos[i] for i in input_indices], [infos[i] for i in output_indices]
+        if self.signature:
+            inputs = [replace(x, name=name) for x, name in zip(inputs, self.signature.inputs, strict=True)]
+            outputs = [replace(y, name=name) for y, name in zip(outputs, self.signature.outputs, strict=True)]
+        given = {info.name for info in inputs}
+        outputs = [replace(y, name=APART + y.name) if y.name in given else y for y in outputs]
+        return dict(zip(map(self.main.name, input_indices), inputs, strict=True)), outputs
 
-    def unchanged(self, index: int) -> set[int]:
-        graph = self._subgraph(index)
-        pairs = zip(listed(graph.InputsAsNumpy()), listed(graph.OutputsAsNumpy()), strict=False)
-        return {position for position, (taken, given) in enumerate(pairs) if taken == given}
-
-    def called(self, index: int, given: Sequence[str | None]) -> Body:
-        if index in self.callers:
-            raise ModelError(f"subgraph {index} calls itself")
-        inner = copy.copy(self)
-        inner.graph, inner.callers = self._subgraph(index), (*self.callers, index)
-        inner.tensor_count, inner.suffix = inner.graph.TensorsLength(), f"/{next(self.work)}"
-        taken = listed(inner.graph.InputsAsNumpy())
-        if len(taken) != len(given) or len(set(taken)) != len(taken):
-            raise ModelError(f"gives {len(given)} inputs to subgraph {index}, which takes {list(taken)}")
-        inner.given = {tensor: name for tensor, name in zip(taken, given, strict=True) if name}
-        inputs, outputs = (
-            inner._names(inner.graph.InputsAsNumpy()),
-            inner._names(inner.graph.OutputsAsNumpy()),
-        )
-        if not all(inputs + outputs):
-            raise ModelError(f"an input or output of subgraph {index} is missing")
-        return Body(list(inner._operations()), inputs, outputs)
-
-    def _names(self, indices: Any) -> tuple[str, ...]:
-        names = []
-        for index in listed(indices):
-            name = "" if index == -1 else self.given.get(index, f"#{index}{self.suffix}")
-            if name and name not in self.tensors:
-                self.tensors[name] = tensor = self._entry(index)
-                if self.callers and tensor.table.IsVariable():
-                    raise UnsupportedError(f"the state variable {name_of(tensor.table)!r} is in a subgraph")
-            names.append(name)
-        return tuple(names)
-
-    def _entry(self, index: int) -> TensorEntry:
-        if not 0 <= index < self.tensor_count:
-            raise ModelError(f"there is no tensor {index}; the model has {self.tensor_count}")
-        with made_from(f"tensor #{index}"):
-            return TensorEntry.read(self.graph.Tensors(index))
-
-    def _info(self, inner_name: str) -> TensorInfo:
-        tensor = self.tensors[inner_name]
+    def _info(self, index: int) -> TensorInfo:
+        tensor = self.main.entry(index)
         name = unique_name(name_of(tensor.table), self.taken)
         if tensor.dtype.hasobject or (tensor.params and tensor.params.scale.shape):
             raise UnsupportedError(f"{name!r} is neither plain numbers nor quantised with one scale")
@@ -234,33 +129,26 @@ class _Reader:
             )
         return info
 
-    def _operations(self) -> Iterator[Operation]:
-        kinds = self.kinds
-        for position in range(self.graph.OperatorsLength()):
-            operator = self.graph.Operators(position)
-            with made_from(f"operator {position}"):
-                require_within("nodes", next(self.work), "the model has {} nodes or more")
-                code = operator.OpcodeIndex()
-                if code >= len(kinds):
-                    raise ModelError(f"there is no operator code {code}; the model has {len(kinds)}")
-                inputs = self._names(operator.InputsAsNumpy())
-                outputs = self._names(operator.OutputsAsNumpy())
-            if not outputs or not outputs[0]:
-                continue
-            kind, result = kinds[code], self.tensors[outputs[0]]
-            options = _options(operator) if kind in _READ and kind != "DEQUANTIZE" else {}
-            label = f"{kind} {name_of(result.table).partition(';')[0] or outputs[0]!r}"
-            while inputs and not inputs[-1]:
-                inputs = inputs[:-1]
-            last = self.tensors[outputs[-1] or outputs[0]]
-            options |= {"type": computed_type(result.dtype), "last type": computed_type(last.dtype)}
-            op = Operation(kind, label, inputs, outputs, options)
-            if kind in calls.CALLS:
-                with made_from(label):
-                    found = list(calls.inlined(op, operator, self))
-                yield from found
-            else:
-                yield with_lstm_grids(with_signed_weights(op, self.tensors), self.tensors)
+    def _exposed(self, variables: Mapping[str, FileVariable]) -> set[str]:
+        """The variables that are also inputs, and those that another subgraph's signature might use."""
+        exposed = {tensor_variable(self.main.index, index) for index in self.main.inputs}
+        if any(signature.subgraph for signature in signatures_of(self.model).values()):
+            exposed |= {name for name, variable in variables.items() if variable.is_resource}
+        return exposed
+
+    def _constants(self, operations: Sequence[Operation], inputs: Iterable[str]) -> dict[str, Node]:
+        computed = set(inputs)
+        for operation in calls.everywhere(operations):
+            computed.update(operation.outputs, operation.body.inputs if operation.body else ())
+        constants = {}
+        for name, tensor in self.tensors.items():
+            with made_from(f"tensor {name}"):
+                if name in computed:
+                    if tensor.is_packed or is_blockwise(tensor.table):
+                        raise UnsupportedError("only weights may be blockwise or have fewer than 8 bits")
+                elif node := self._constant(tensor):
+                    constants[name] = node
+        return constants
 
     def _bytes(self, index: int) -> Array:
         if index >= max(self.buffer_count, 1):
@@ -288,11 +176,11 @@ class _Reader:
         if (elements := self._elements(tensor)) is not None:
             node = Constant(elements)()
             if is_blockwise(tensor.table):
-                return blockwise_values(tensor.table, node, lambda index: self._elements(self._entry(index)))
+                return blockwise_values(
+                    tensor.table, node, lambda index: self._elements(self.main.entry(index))
+                )
             return tensor.values(node)
-        if tensor.table.IsVariable():  # the state of a recurrent operator
-            return Broadcast(shape_of(tensor.table))(constant(0, FLOAT))
-        return None
+        return tensor.values(tensor.zeros()) if tensor.is_variable else None
 
     def _metadata(self) -> dict[str, str]:
         """The entries that are text; others hold flatbuffers of their own."""

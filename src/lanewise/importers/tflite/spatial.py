@@ -21,8 +21,8 @@ from lanewise.importers.dtypes import FLOATS, NARROW
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite.arithmetic import activated, layer_input
-from lanewise.importers.tflite.dilations import DILATED
 from lanewise.importers.tflite.movement import batch_to_space, checked_block, space_to_batch
+from lanewise.importers.tflite.operation import Inserted, LiteOperation
 from lanewise.shapes.sizes import Shape, larger
 
 RULES = Rules()
@@ -69,14 +69,14 @@ def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slide
 
 
 @RULES.add("CONV_2D", "DEPTHWISE_CONV_2D", needs_value=(1, 2))
-def convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    image = layer_input(op, image_of(x), (1, 2, 3))
+def convolution(op: LiteOperation, x: Node, weight: Node, bias: Node | None = None) -> Node:
+    image = layer_input(op, image_of(x), weight, (1, 2, 3))
     return _convolve(op, image, weight, bias, _slides(op, filter_size(weight), image.shape[2:]))
 
 
-@RULES.add(DILATED, needs_value=(1, 2, 3, 4, 5, 6))
+@RULES.add(Inserted.DILATED_CONV, Inserted.DILATED_DEPTHWISE_CONV, needs_value=(1, 2, 3, 4, 5, 6))
 def dilated_convolution(
-    op: Operation,
+    op: LiteOperation,
     x: Node,
     weight: Node,
     block: Node,
@@ -85,7 +85,7 @@ def dilated_convolution(
     crops: Node,
     bias: Node | None = None,
 ) -> Node:
-    op = replace(op, kind=op.attributes["kind"])
+    op = replace(op, kind="CONV_2D" if op.kind == Inserted.DILATED_CONV else "DEPTHWISE_CONV_2D")
     (sizes, pads), (last_sizes, cuts) = checked_block(x, block, paddings), checked_block(x, last_block, crops)
     image = image_of(x)
     inner = _slides(op, filter_size(weight), image.shape[2:])
@@ -161,15 +161,15 @@ def transposed_volume_convolution(
 
 
 def _average(image: Node, window: Window, params: QuantParams | None) -> Node:
-    """For a quantised image, TFLite averages the codes and rounds halves away from zero."""
+    """For a quantised image, TFLite averages the integers and rounds halves away from zero."""
     if params is None:
         return average_pool(image, window, count_padding=False)
-    mean = average_pool(params.codes(image), window, count_padding=False)
+    mean = average_pool(params.quantised(image), window, count_padding=False)
     # A mean of n integers is either a tie or at least 1/2n from one. A push of half that decides
     # the ties despite float32's error, and changes no other result.
     push = 1 / (4 * window.rows.taps * window.columns.taps)
     pushed = X + call("where", call("less", X, 0), -push, push)
-    return params.values(Map(call("round", pushed))(mean))
+    return params.dequantised(Map(call("round", pushed))(mean))
 
 
 def pool_window(op: Operation, image: Node) -> Window:
@@ -178,13 +178,13 @@ def pool_window(op: Operation, image: Node) -> Window:
 
 @RULES.add("MAX_POOL_2D", types=FLOATS | NARROW)
 @RULES.add("AVERAGE_POOL_2D", "L2_POOL_2D")
-def pool(op: Operation, x: Node) -> Node:
+def pool(op: LiteOperation, x: Node) -> Node:
     image = image_of(cast(x, FLOAT))
     window = pool_window(op, image)
     if op.kind == "MAX_POOL_2D":
         pooled = Pool("max", window)(image)
     elif op.kind == "AVERAGE_POOL_2D":
-        pooled = _average(image, window, op.attributes.get("params"))
+        pooled = _average(image, window, op.input_params(0))
     else:
         pooled = Map(call("sqrt", X))(average_pool(SQUARE(image), window, count_padding=False))
     return TO_NHWC(activated(op, pooled))
@@ -192,14 +192,14 @@ def pool(op: Operation, x: Node) -> Node:
 
 @RULES.add("RESIZE_NEAREST_NEIGHBOR", needs_value=(1,), types=FLOATS | NARROW)
 @RULES.add("RESIZE_BILINEAR", needs_value=(1,), types=FLOATS | NARROW, exact_types=True)
-def resize(op: Operation, x: Node, size: Node) -> Node:
+def resize(op: LiteOperation, x: Node, size: Node) -> Node:
     corners, centres = op.integer("AlignCorners", 0), op.integer("HalfPixelCenters", 0)
     linear = op.kind == "RESIZE_BILINEAR"
     if size.shape != (2,):
         raise ModelError(f"expected a height and a width, found a tensor of shape {size.shape}")
     image = image_of(x)
     rounding = round_half_up if corners else floor
-    is_signed = x.dtype.kind == "i" or op.attributes.get("signed codes", False)
+    is_signed = op.input_tensor(0).dtype.kind == "i"  # LiteRT has a kernel for each sign
     coordinates = tflite_coordinates(bool(corners), bool(centres), linear, fixed_point=linear and is_signed)
     resizing = Resizing(coordinates, None if linear else rounding)
     resized = resizing.image(image, *map(ResizeAxis.to, image.shape[2:], integers(size)))

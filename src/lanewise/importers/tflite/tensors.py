@@ -9,7 +9,8 @@ import tflite
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, check_shape
-from lanewise.graph.node import FLOAT, Array, DType, Node, constant
+from lanewise.graph.node import FLOAT, INT8, Array, DType, Node, constant
+from lanewise.graph.operators.movement import Broadcast
 from lanewise.importers.compositions.decompositions import cast, computed_type
 from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.dtypes import NARROW
@@ -61,11 +62,12 @@ class TensorEntry:
     table: tflite.Tensor
     dtype: DType  # `object` for strings, resources and the like
     params: QuantParams | None  # None if it is not quantised, or is quantised in blocks
+    is_variable: bool = False  # whether operators change it in place
 
     @classmethod
     def read(cls, table: tflite.Tensor) -> "TensorEntry":
         dtype = dtype_of(table)
-        return cls(table, dtype, _params(table, dtype) if dtype in NARROW else None)
+        return cls(table, dtype, _params(table, dtype) if dtype in NARROW else None, bool(table.IsVariable()))
 
     @property
     def computed(self) -> DType:
@@ -77,7 +79,7 @@ class TensorEntry:
         return self.table.Type() in _PACKED_BITS
 
     def elements(self, data: Array) -> Array:
-        """The elements of a constant, given its bytes. Those of a quantised one are its codes."""
+        """The elements of a constant, given its bytes. Those of a quantised one are not scaled."""
         shape, sparsity = shape_of(self.table), self.table.Sparsity()
         if self.dtype.hasobject:
             raise UnsupportedError(f"tensor type {self.table.Type()} is not supported")
@@ -90,11 +92,16 @@ class TensorEntry:
         elements = data != 0 if self.dtype.kind == "b" else data.view(self.dtype)
         return _dense(elements, shape, sparsity) if sparsity else elements.reshape(shape)
 
+    def zeros(self) -> Node:
+        """The elements of a variable that has been reset. LiteRT heeds the zero point only for int8."""
+        zero = self.params.zero.value().flat[0] if self.params and self.dtype == INT8 else 0
+        return Broadcast(shape_of(self.table))(cast(constant(zero, FLOAT), self.dtype))
+
     def values(self, elements: Node) -> Node:
         """The real values that a constant's elements stand for."""
         if self.params:
             axis = self.table.Quantization().QuantizedDimension()
-            return self.params.along(axis, elements.shape).values(elements)
+            return self.params.along(axis, elements.shape).dequantised(elements)
         return cast(elements, self.computed)
 
 
