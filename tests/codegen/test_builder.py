@@ -36,7 +36,7 @@ def test_values_are_carried_through_nested_loops_and_branches():
         state = [k.scalar(0), k.scalar(1)]
         for y in k.range(0, rows, carry=state):
             for x in k.range(0, y, carry=state):
-                for _ in k.when(x + y < limit, state):
+                with k.when(x + y < limit, state):
                     state[:] = state[1], state[0] + y * limit + x
         return state[0] * 1000 + state[1]
 

@@ -1,7 +1,7 @@
 """Control flow and integer arithmetic for generated functions."""
 
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from lanewise.codegen.function import Function
@@ -74,7 +74,7 @@ class Builder:
                 return
             nonempty = start < stop
         carry = [] if carry is None else carry
-        for _ in self.when(nonempty or self.scalar(start) < stop, carry):
+        with nullcontext() if nonempty else self.when(self.scalar(start) < stop, carry):
             state = [self.scalar(start), *carry]
             with self.repeat(state) as again:
                 carry[:] = state[1:]
@@ -119,18 +119,16 @@ class Builder:
         function.effect(f"br {again[0]}, label %{head}, label %{after}")
         function.begin(after)
 
+    @contextmanager
     def as_long_as(self, condition: Callable[[], Flag], carry: Carried) -> Iterator[None]:
         """A while loop, whose condition reads the values in `carry`."""
-        for _ in self.when(condition(), carry):
-            with self.repeat(carry) as again:
-                yield
-                again.append(condition())
+        with self.when(condition(), carry), self.repeat(carry) as again:
+            yield
+            again.append(condition())
 
-    def when(self, flag: Flag | bool, carry: Carried | None = None) -> Iterator[None]:
-        """An `if`, as a loop of one pass: `for _ in k.when(flag)`. A plain bool emits no test."""
-        if isinstance(flag, bool):
-            yield from [None] * flag
-            return
+    @contextmanager
+    def when(self, flag: Flag, carry: Carried | None = None) -> Iterator[None]:
+        """An `if` in the generated code. Where the body is skipped, `carry` keeps its values."""
         carry = [] if carry is None else carry
         function, before, skipped = self.function, self.function.block, list(carry)
         body, after = function.label(), function.label()

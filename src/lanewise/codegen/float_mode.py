@@ -33,7 +33,7 @@ class FloatMode:
     def set_flushing(self, flushes: Scalar) -> None:
         """`flushes` is 0 or 1. A write can stall the processor, so the register is written only to change."""
         k = self.k
-        for _ in k.when(k.load_own(self._is_flushing).differs(flushes)):
+        with k.when(k.load_own(self._is_flushing).differs(flushes)):
             k.store_own(flushes, self._is_flushing)
             mode, bits = self.read(), self._architecture.flush_denormals
             self.write(k.select(flushes > 0, mode | bits, mode & ~bits))

@@ -28,9 +28,9 @@ class PlanCall:
         for i in k.range(self._inputs, self._tensors, carry=header):
             register = k.load_own(self._registers + i)
             header[0] += k.take_header(k.frame + register, plan + header[0])
-            for _ in k.when(self._only_shapes.equals(0)):
+            with k.when(self._only_shapes.equals(0)):
                 k.reserve(register, k.load_own(k.frame + register + TensorField.BYTES))
-        for _ in k.when(self._only_shapes.equals(0)):
+        with k.when(self._only_shapes.equals(0)):
             self._run(plan, control)
 
     def _template(self, choice: Pointer) -> tuple[Pointer, TemplateHead[Scalar]]:
@@ -46,13 +46,13 @@ class PlanCall:
             k.require(tried[0] < k.load_own(self._site + SiteField.COUNT), Status.NEEDS_TEMPLATE)
             choice = k.follow(self._choices + tried[0])
             template, head = self._template(choice)
-            for _ in k.when(self._passes_probes(template, head) & self._has_no_plan()):
+            with k.when(self._passes_probes(template, head) & self._has_no_plan()):
                 status = [k.scalar(0)]
-                for _ in k.when(head.tape < head.gaps, status):
+                with k.when(head.tape < head.gaps, status):
                     evaluate = k.follow(choice + ChoiceField.EVALUATE, "i8")
                     failed = k.status_from(evaluate, template + head.tape, template + head.gaps, self._room)
                     status[0] = failed.resized(k.word)
-                for _ in k.when(status[0].equals(0)):
+                with k.when(status[0].equals(0)):
                     self._fill(choice, template, head)
                     for i in k.range(0, tried[0]):
                         place = self._choices + (tried[0] - i)
@@ -68,15 +68,15 @@ class PlanCall:
             k.scalar(len(TemplateHead._fields)),
             k.scalar(1),
         ]  # the probe's position, and 1 while all pass
-        for _ in k.as_long_as(lambda: (state[0] < head.tape) & (state[1] > 0), state):
+        with k.as_long_as(lambda: (state[0] < head.tape) & (state[1] > 0), state):
             probe = Probe(*k.words(template + state[0], len(Probe._fields)))
             found, expected = self._probed(probe, template), probe.expected.signed("i64")
             is_dimension, is_same = probe.dimension >= 0, [found.equals(expected)]
-            for _ in k.when(is_dimension, is_same):
+            with k.when(is_dimension, is_same):
                 value = self._room.to("i64") + probe.dimension
                 is_same[0] = found.equals(k.load_own(value))
                 k.store_own(found, value)
-            for _ in k.when(~is_same[0]):
+            with k.when(~is_same[0]):
                 k.put(self._site + SiteField.PLAN, 0)
             state[:] = state[0] + len(Probe._fields), k.select(is_same[0] | is_dimension, 1, 0)
         return state[1] > 0
@@ -87,9 +87,9 @@ class PlanCall:
         data = k.follow(tensor + TensorField.DATA, "i8")
         places = {ProbeKind.HEADER: tensor, ProbeKind.INT32: data.to("i32"), ProbeKind.INT64: data.to("i64")}
         for kind, numbers in places.items():
-            for _ in k.when(probe.kind.equals(kind), found):
+            with k.when(probe.kind.equals(kind), found):
                 found[0] = k.load_own(numbers + probe.place).signed("i64")
-        for _ in k.when(probe.kind.equals(ProbeKind.CONTENTS), found):
+        with k.when(probe.kind.equals(ProbeKind.CONTENTS), found):
             size = k.load_own(tensor + TensorField.BYTES)
             is_same = k.same_words(data, (template + probe.expected).to("i8"), size)
             found[0] = k.select(is_same, probe.expected, -1).signed("i64")
@@ -99,7 +99,7 @@ class PlanCall:
         """A plan without gaps is used where it lies."""
         k, plan = self.k, self._room + head.plan_in_room
         k.put(self._site + SiteField.PLAN, template + head.plan)
-        for _ in k.when(head.gaps < head.plan):
+        with k.when(head.gaps < head.plan):
             k.copy_words(plan, template + head.plan, head.end - head.plan)
             for position in k.range(head.gaps, head.plan, 2):
                 gap, value = k.words(template + position, 2)
@@ -137,6 +137,6 @@ class PlanCall:
         """The sign flips, so that the instruction gets past this point when it is repeated."""
         k, place = self.k, self.k.frame + FrameField.WATCH
         watch = k.load_own(place)
-        for _ in k.when(watch.differs(0) & image.equals(0)):
+        with k.when(watch.differs(0) & image.equals(0)):
             k.put(place, 0 - watch)
             k.require(watch < 0, Status.WATCHED)

@@ -20,17 +20,17 @@ class Drive:
     def ir(self, target: Target, symbol: str) -> str:
         k = DriverBuilder(target)
         shapes, addresses, control = k.pointer_parameter(), k.pointer_parameter(), k.pointer_parameter("i8")
-        for _ in k.when(k.is_set(shapes)):
+        with k.when(k.is_set(shapes)):
             _start(k, shapes, addresses)
         place = k.frame + FrameField.POSITION
         with k.repeat([]) as again:
             position = k.load_own(place)
             opcode = k.load_own(k.instructions + position)
             for handled, handler in _Handlers(k, position, control).handlers.items():
-                for _ in k.when(opcode.equals(handled)):
+                with k.when(opcode.equals(handled)):
                     k.put(place, handler())
             again.append(opcode < Opcode.STOP)
-        for _ in k.when(opcode.equals(Opcode.FINISH)):
+        with k.when(opcode.equals(Opcode.FINISH)):
             _check_outputs(k)
         status = k.select(opcode.equals(Opcode.STOP), k.load_own(k.instructions + position + 1), Status.DONE)
         return k.finish(symbol, status)
@@ -43,7 +43,7 @@ def _start(k: DriverBuilder, shapes: Pointer, addresses: Pointer) -> None:
     given = [k.scalar(0), k.scalar(2)]  # positions in the shapes, and in the addresses
     for register in k.range(len(FrameField), k.head.end_of_outputs, REGISTER_WORDS, given):
         tensor, header, address = k.frame + register, shapes + given[0], k.load_own(addresses + given[1])
-        for _ in k.when(k.head.first_output.equals(register)):
+        with k.when(k.head.first_output.equals(register)):
             k.put(k.frame + FrameField.SHAPES, header)
         given[:] = given[0] + k.take_header(tensor, header), given[1] + 1
         k.put(tensor + TensorField.BUFFER, address)
@@ -138,10 +138,10 @@ class _Handlers:
     def _begin_trip(self) -> Index:
         """Nothing can interrupt a native call, so the limit on trips is all that ends an endless loop."""
         k, following = self.k, [self._first + 3]
-        for _ in k.when(self._operand(1) > 0, following):
+        with k.when(self._operand(1) > 0, following):
             is_over = k.load_own(self._element(0, 64)) >= k.load_own(self._element(1, 64))
             following[0] = k.select(is_over, self._operand(2), following[0])
-        for _ in k.when(following[0].equals(self._first + 3)):
+        with k.when(following[0].equals(self._first + 3)):
             trips = k.load_own(k.frame + FrameField.TRIPS)
             k.require(trips < k.head.most_trips, Status.TOO_MANY_TRIPS)
             k.put(k.frame + FrameField.TRIPS, trips + 1)

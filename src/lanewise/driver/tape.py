@@ -28,13 +28,13 @@ class Evaluate:
         for position in k.range(1, length, len(TapeEntry._fields), count):
             opcode, left, right = (k.load_integer(tape + position + i) for i in range(3))
             result = values + count[0]
-            for _ in k.when(opcode.equals(TapeOp.CONSTANT)):
+            with k.when(opcode.equals(TapeOp.CONSTANT)):
                 k.store_own((left.signed("i64") & 0xFFFF_FFFF) | right.signed("i64") * (1 << 32), result)
-            for _ in k.when(opcode.differs(TapeOp.CONSTANT)):
+            with k.when(opcode.differs(TapeOp.CONSTANT)):
                 a, b = k.load_own(values + left), k.load_own(values + right)
-                for _ in k.when(opcode < TapeOp.FLOAT_MULTIPLY):
+                with k.when(opcode < TapeOp.FLOAT_MULTIPLY):
                     _dispatch(k, opcode, _on_integers(k, a, b), result)
-                for _ in k.when(opcode >= TapeOp.FLOAT_MULTIPLY):
+                with k.when(opcode >= TapeOp.FLOAT_MULTIPLY):
                     _dispatch(k, opcode, _on_floats(k, Float64.of_bits(a), Float64.of_bits(b)), result)
             count[0] += 1
         return k.finish(symbol)
@@ -46,7 +46,7 @@ Meanings = dict[TapeOp, Callable[[], tuple[Scalar, Flag] | Scalar | Float64 | Fl
 
 def _dispatch(k: EntryBuilder, opcode: Scalar, meanings: Meanings, result: Pointer) -> None:
     for handled, meaning in meanings.items():
-        for _ in k.when(opcode.equals(handled)):
+        with k.when(opcode.equals(handled)):
             value = meaning()
             if isinstance(value, Float64):
                 value = value.bits(), value.is_finite()

@@ -64,7 +64,7 @@ class TaskRunner:
                     last = k.min(first + chain.band, task.end_row)
                     for position in k.range(chain.stages, chain.stages + chain.siblings):
                         sibling = self._link(links, position)
-                        for _ in k.when(sibling.height > first):
+                        with k.when(sibling.height > first):
                             self.state.float_mode.set_flushing(sibling.flushes)
                             self._call(sibling.callee, image, group, first, k.min(last, sibling.height), 0, 0)
                     self._make_room(links, chain.stages, image, group, [k.scalar(first), k.scalar(last)])
@@ -78,7 +78,7 @@ class TaskRunner:
         self._note(stages - 1, _FIRST, *rows)
         for count in k.range(1, stages, carry=rows):
             position = stages - 1 - count
-            for _ in k.when(rows[0] < rows[1], rows):
+            with k.when(rows[0] < rows[1], rows):
                 link = self._link(links, position)
                 buffer, (top, end) = link.output, self._noted(position, _TOP)
                 low = k.scalar(k.max(rows[0] * buffer.stride - buffer.before, 0))
@@ -86,7 +86,7 @@ class TaskRunner:
                     k.min((rows[1] - 1) * buffer.stride - buffer.before + buffer.span, link.height)
                 )
                 overflows = high - top > buffer.capacity
-                for _ in k.when((low < end) & overflows):
+                with k.when((low < end) & overflows):
                     shifts = 0 - top * buffer.row_stride, 0 - low * buffer.row_stride
                     self._call(link.mover, image, group, low, end, *shifts)
                 rows[:] = k.scalar(k.max(low, end)), high
@@ -101,7 +101,7 @@ class TaskRunner:
             link, (first, last) = self._link(links, position), self._noted(position, _FIRST)
             top, _ = self._noted(position, _TOP)
             shift = k.scalar(0 - top * link.output.row_stride)
-            for _ in k.when(first < last):
+            with k.when(first < last):
                 self.state.float_mode.set_flushing(link.flushes)
                 for own_group in k.range(group, group + link.groups, nonempty=True):
                     self._call(link.callee, image, own_group, first, last, input_shift[0], shift)

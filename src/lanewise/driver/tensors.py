@@ -65,7 +65,7 @@ class DriverBuilder(EntryBuilder):
         """Gives a register memory of its own, and returns that. A buffer that must grow doubles."""
         tensor, size = self.frame + register, self.scalar(self.max(self.scalar(size), 1))
         capacity = self.load_own(tensor + TensorField.CAPACITY)
-        for _ in self.when(capacity < size):
+        with self.when(capacity < size):
             taken = (self.select(capacity > 0, size * 2, size) + (ALIGNMENT - 1)) & -ALIGNMENT
             free, left = self.frame + FrameField.FREE, self.load_own(self.frame + FrameField.FREE_BYTES)
             may_lie_here = (register >= self.head.end_of_outputs) | (size < LARGE_OUTPUT)
@@ -113,7 +113,7 @@ def append(k: DriverBuilder, register: Scalar, rows: Pointer, kind: Scalar) -> N
     row_rank = k.load_own(rows + TensorField.RANK) - skipped
     k.require(row_rank.within(MOST_AXES) & (k.load_own(stack + TensorField.RANK) > 0), Status.ROWS_DIFFER)
     count = k.load_own(extents)
-    for _ in k.when(count.equals(0)):
+    with k.when(count.equals(0)):
         k.put(stack + TensorField.RANK, row_rank + 1)
         k.copy_words(extents + 1, row_extents, row_rank)
     k.require(k.load_own(stack + TensorField.RANK).equals(row_rank + 1), Status.ROWS_DIFFER)

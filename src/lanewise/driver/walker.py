@@ -84,23 +84,23 @@ def _take_tasks(
             cursor = k.load_acquire(place)
             front, back, invited = _fields(k, cursor)
             available = (front < back) & (invited > thread)
-            for _ in k.when(available, finished):
+            with k.when(available, finished):
                 claimed = k.select(own, cursor + 1, cursor - (1 << CURSOR_BITS))
-                for _ in k.when(k.exchange_if(place, cursor, claimed), finished):
+                with k.when(k.exchange_if(place, cursor, claimed), finished):
                     job = _SharedJob.published(k, control)
                     job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread, state)
                     finished[0] += 1
             again.append(available)
-    for _ in k.when(finished[0] > 0):
+    with k.when(finished[0] > 0):
         k.add_release(finished[0], (control + FINISHED).to(k.word))
 
 
 def _wait(k: SystemBuilder, control: Pointer, spins: Scalar) -> None:
     """Now and then gives up the core, in case the thread that is awaited needs it."""
     k.spin_hint()
-    for _ in k.when(k.scalar(spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
+    with k.when(k.scalar(spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
         function = k.load_pointer((control + YIELD_FUNCTION).to("ptr"), "i8")
-        for _ in k.when(k.is_set(function)):
+        with k.when(k.is_set(function)):
             k.call(function)
 
 
@@ -121,13 +121,13 @@ class Walk:
                 shared = k.is_set(control) & (threads > 1)
                 for task in k.range(start, k.select(shared, start, stop), TASK_WORDS):
                     job.run(k, table + task, 0, state)
-                for _ in k.when(shared):
+                with k.when(shared):
                     self._share(k, control, job, step, threads, state)
             self._set_busy(k, control, 0)
         return k.finish(symbol)
 
     def _set_busy(self, k: SystemBuilder, control: Pointer, busy: int) -> None:
-        for _ in k.when(k.is_set(control)):
+        with k.when(k.is_set(control)):
             k.store_release(k.scalar(busy), (control + BUSY).to(k.word))
 
     def _share(
@@ -156,7 +156,7 @@ class Walk:
         spins = [k.scalar(0)]
         with k.repeat(spins) as again:
             waiting = k.load_acquire(finished) < boundary(threads)
-            for _ in k.when(waiting):
+            with k.when(waiting):
                 _wait(k, control, spins[0])
             spins[0] += 1
             again.append(waiting)
@@ -172,7 +172,7 @@ class Serve:
         counts = [k.scalar(0), k.scalar(0)]  # spins since the last task, and since the last job
         with thread_state(k) as state, k.repeat(counts) as again:
             front, back, threads = _fields(k, k.load_acquire(_cursor(control, thread)))
-            for _ in k.when(front < back):
+            with k.when(front < back):
                 _take_tasks(k, control, thread, threads, state)
             waited = k.select(front < back, 0, counts[0] + 1)
             _wait(k, control, waited)

@@ -38,11 +38,11 @@ def work_module(interface: CInterface, linked: Linked) -> str:
     k.require(k.is_aligned(workspace, ALIGNMENT), ERROR_ARGUMENT)
     k.require(k.load_acquire(state + _PREPARED).equals(k.number(k.data(linked.instructions))), ERROR_ARGUMENT)
     thread = k.add_release(k.scalar(1), state + _ARRIVALS)
-    for _ in k.when(thread.equals(0)):
+    with k.when(thread.equals(0)):
         k.store_release(_drive(k, linked, workspace, control) + 1, state + _DONE)
     with k.repeat([]) as again:
         if linked.serve:
-            for _ in k.when(thread.within(linked.threads)):
+            with k.when(thread.within(linked.threads)):
                 k.call(k.code(linked.serve), control, thread, 1)
         k.spin_hint()
         done = k.load_acquire(state + _DONE)

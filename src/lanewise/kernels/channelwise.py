@@ -129,7 +129,7 @@ class Pooling(Channelwise):
                 totals[i] = totals[i].at_least(value) if self.kind == "max" else totals[i] + value
             output.store(totals, spot.y, spot.x, spot.vector, spot.lanes)
             if self.kind == "max" and dtype == FLOAT:
-                for _ in k.when(k.any(reduce(Vector.at_most, totals).frozen().compare("oeq", lowest))):
+                with k.when(k.any(reduce(Vector.at_most, totals).frozen().compare("oeq", lowest))):
                     self._restore_nan(input, output, padding, spot)
 
     def _restore_nan(self, input: Image, output: Output, padding: Pointer, spot: Spot) -> None:

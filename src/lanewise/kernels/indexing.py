@@ -1,6 +1,7 @@
 """Every gather and scatter: a loop nest in which one operand's address also follows from indices."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from typing import Generic, NamedTuple
@@ -86,5 +87,5 @@ class Indexed(Kernel):
             checks.append(position.within(extent))
             report_unless(k, checks[-1], own.fault, given, extent)
             offset += position.resized(k.word) * index.stride
-        for _ in k.when(reduce(Flag.__and__, checks) if checks else True):
+        with k.when(reduce(Flag.__and__, checks)) if checks else nullcontext():
             yield offset

@@ -62,11 +62,11 @@ class Patches(Kernel):
                     y, x = k.scalar(top + i * rows.dilation), k.scalar(left + j * columns.dilation)
                     inside = y.within(rows.extent) & x.within(columns.extent)
                     tap = patch + (i * columns.taps + j) * self.channels
-                    for _ in k.when(inside):
+                    with k.when(inside):
                         for block, lane, count in self._pieces(k):
                             values = input.load(input.at([image, y, x, block, lane]), count)
                             k.store(values, tap + block * self.block + lane, count)
-                    for _ in k.when(k.select(inside, 0, 1) > 0):
+                    with k.when(k.select(inside, 0, 1) > 0):
                         for block, lane, count in self._pieces(k):
                             k.store(k.splat(0), tap + block * self.block + lane, count)
 

@@ -118,7 +118,7 @@ class Quantising(ImageKernel):
         total = squares(None)
         too_small, too_large = total < 1 / _SAFE_SQUARES, total > _SAFE_SQUARES
         state = [total, k.splat(1 / PIXEL_LENGTH)]
-        for _ in k.when(k.any(too_small | too_large), state):  # again, with those pixels brought into range
+        with k.when(k.any(too_small | too_large), state):  # again, with those pixels brought into range
             factors = k.splat(1).replaced(too_small, _SAFE_SQUARES).replaced(too_large, 1 / _SAFE_SQUARES)
             state[:] = squares(_each_lane(factors, size)), state[1] / factors
         scales = (state[0].call("sqrt") * state[1]).at_least(LEAST_SCALE)

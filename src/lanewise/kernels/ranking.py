@@ -67,12 +67,12 @@ class Ranking(Kernel):
             _store_position(k, position, output + rank[0])
             rank[0] += 1
 
-        for _ in k.as_long_as(lambda: (rank[0] < own.wanted) & tournament.is_open(), rank):
+        with k.as_long_as(lambda: (rank[0] < own.wanted) & tournament.is_open(), rank):
             choose(tournament.take())
         if self.dtype != FLOAT:  # the worst integer of its type has the key of an absent one
             for position in k.range(0, k.select(rank[0] < own.wanted, own.length, 0), carry=rank):
                 is_worst = keys_at(position, 1).shuffle([0] * k.lanes).compare("eq", tournament.absent)
-                for _ in k.when((rank[0] < own.wanted) & k.any(is_worst), rank):
+                with k.when((rank[0] < own.wanted) & k.any(is_worst), rank):
                     choose(position)
 
 
@@ -98,7 +98,7 @@ class Compaction(Kernel):
         for start, stop, lanes in ((k.scalar(0), whole, k.lanes), (whole, own.length, 1)):
             for first in k.range(start, stop, lanes, count):
                 bits = k.lane_bits(k.load_run(flags + first, lanes, UINT8).is_nonzero())
-                for _ in k.when(bits > 0, count):
+                with k.when(bits > 0, count):
                     for lane in range(lanes):
                         _store_position(k, first + lane, output + count[0])
                         count[0] += bits >> lane & 1
@@ -181,10 +181,10 @@ class Suppression(Kernel):
 
         tournament = Tournament(k, k.pointer(own.rows.tournament, INT32), INT32, length, keys_at)
         count = [k.scalar(0)]
-        for _ in k.as_long_as(lambda: (count[0] < wanted) & tournament.is_open(), count):
+        with k.as_long_as(lambda: (count[0] < wanted) & tournament.is_open(), count):
             position = tournament.take()
             box = Rectangles.between(*[k.broadcast(boxes + position * 4 + i) for i in range(4)])
-            for _ in k.when(self._is_clear(k, box, kept, count[0], threshold), count):
+            with k.when(self._is_clear(k, box, kept, count[0], threshold), count):
                 for value, field in zip(box, kept, strict=True):
                     k.store(value, field + count[0])
                 _store_position(k, position, output + count[0])
@@ -196,7 +196,7 @@ class Suppression(Kernel):
     ) -> Flag:
         """The search ends early at an overlap, which `first` then marks by going far beyond the count."""
         first, overlapping = [k.scalar(0)], count + k.lanes
-        for _ in k.as_long_as(lambda: first[0] < count, first):
+        with k.as_long_as(lambda: first[0] < count, first):
             shares = box.intersection_over_union(Rectangles(*[k.load(field + first[0]) for field in kept]))
             overlaps = k.any(shares.compare("oge" if self.inclusive else "ogt", threshold))
             first[0] = k.select(overlaps, overlapping, first[0] + k.lanes)

@@ -72,7 +72,7 @@ class RecurrentCell(Kernel):
         for direction in k.range(0, own.directions):
             first = k.scalar(k.max(k.first - own.batch * direction, 0))
             last = k.min(k.last - own.batch * direction, own.batch)
-            for _ in k.when(first < last):
+            with k.when(first < last):
                 _Sequences(self, k, own, k.scalar(direction), first, k.scalar(last)).emit()
 
 
@@ -184,7 +184,7 @@ class _Sequences:
     def _update(self, substep: Substep, first_gate: int, time: Scalar) -> None:
         k, own, gates = self.k, self.own, range(substep.gates)
         for sequence in self._sequences():
-            for _ in k.when(time < self._length(sequence)):
+            with k.when(time < self._length(sequence)):
                 for unit, count in self._vectors():
                     slots = [self._slot(sequence, slot) + unit for slot in range(self.kernel.slots)]
                     x = self._at(own.input, sequence, time) + own.input_vector * (unit // k.lanes)
@@ -206,6 +206,6 @@ class _Sequences:
             is_long_enough = self._length(sequence) >= least_length
             for unit, count in self._vectors():
                 value = [k.splat(0)]
-                for _ in k.when(is_long_enough, value):
+                with k.when(is_long_enough, value):
                     value[0] = k.load(self._slot(sequence, slot) + unit)
                 k.store(value[0], self._at(self.own.output, sequence, time) + unit, count)

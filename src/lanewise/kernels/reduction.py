@@ -70,7 +70,7 @@ class Reduction(RowKernel):
         if kind in ("max", "min") and self.input.dtype == FLOAT:
             # Comparisons skip NaN. A row that left the identity has only that and NaN, which a sum tells.
             found_nothing = total[0].frozen().compare("oeq", self.operator.identity())
-            for _ in k.when(k.any(found_nothing), total):
+            with k.when(k.any(found_nothing), total):
                 total[0] = total[0].replaced(
                     found_nothing, rows.total("sum", lambda piece: piece.load(input))
                 )

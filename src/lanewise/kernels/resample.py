@@ -78,7 +78,7 @@ class Resampling(ImageKernel):
             results = compute(spot, _quick_blend)
             if self.linear and self.input.dtype == FLOAT:  # a whole tile has no registers for the full blend
                 total = reduce(Vector.__add__, results).frozen()
-                for _ in k.when(k.any(total.compare("uno", total))):
+                with k.when(k.any(total.compare("uno", total))):
                     for x in k.range(spot.x, spot.x + spot.size, nonempty=True):
                         compute(spot._replace(x=x, size=1), _blend)
 
@@ -126,7 +126,7 @@ class PlaneResampling(Kernel):
                 strip, held = k.min(width - left, _STRIP), [k.scalar(-1), k.scalar(-1)]
                 for (y,) in nest.places([PLANE_AXES], carry=held):
                     sides = _sides(k, rows + y * _ENTRY, self.linear)
-                    for _ in k.when((sides[0] < held[0]) | (sides[-1] > held[1]), carry=held):
+                    with k.when((sides[0] < held[0]) | (sides[-1] > held[1]), carry=held):
                         for x, count in tiling.walk(k, strip):
                             entries = [columns + (left + x) * _ENTRY + i * _ENTRY for i in range(count)]
                             for i, row in enumerate(sides):

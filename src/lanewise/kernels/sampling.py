@@ -64,7 +64,7 @@ class Sampling(Kernel):
                 source = k.load_integer(Strided(k, _INDICES, numbers).at([image, 0, 0, 0])).resized(k.word)
             for vector, lane, counts in self._panels(k, own.channels):
                 results = [k.splat(self.operator.identity)] * len(counts)
-                for _ in k.when(source.within(own.images), results):
+                with k.when(source.within(own.images), results):
                     for row, row_weight in _taps(k, own.rows, image, y, x, results):
                         for column, column_weight in _taps(k, own.columns, image, y, x, results):
                             pixel = input.at([source, vector, row, column]) + lane
@@ -107,7 +107,7 @@ def _taps(
     with k.repeat(state) as again:
         tap, *carry[:] = state
         index = k.load_integer(indices.at([image, 0, y, x]) + tap * indices.strides[1])
-        for _ in k.when(index.within(extent), carry):
+        with k.when(index.within(extent), carry):
             yield index.resized(k.word), k.broadcast(weights.at([image, 0, y, x]) + tap * weights.strides[1])
         state[:] = [tap + 1, *carry]
         again.append((state[0] < taps.length) & (index < extent))

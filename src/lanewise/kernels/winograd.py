@@ -7,6 +7,7 @@ of tiles.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Generic, NamedTuple
@@ -171,7 +172,7 @@ class WinogradInput(ImageKernel):
             tile = Tile(input, window, output.extents, zero.padding, y, x, 1)
             for row, left in tile.rows(vector, []):
                 line = [k.splat(0, dtype)] * span
-                for _ in k.when((tile.top + row).within(output.extents.input_height), line):
+                with k.when((tile.top + row).within(output.extents.input_height), line):
                     pixels = [input.load(tile.pixel(left, 0, j), count) for j in range(span)]
                     if own.zero:
                         pixels = [pixel.converted(dtype) - centre for pixel in pixels]
@@ -226,12 +227,14 @@ class WinogradOutput(ImageKernel):
             for row in k.range(0, rows, carry=magnitudes.bounds, nonempty=True):
                 line = _collect(size, _load_run(k, halfway + row * (span * k.lanes), k.lanes, span, dtype))
                 for j, value in enumerate(line):
-                    for _ in k.when(j == 0 or output.extents.width - j > x * size, magnitudes.bounds):
+                    with (
+                        k.when(output.extents.width - j > x * size, magnitudes.bounds) if j else nullcontext()
+                    ):
                         if direct:
                             magnitudes.include(value)
                         biased = _without_gain(size, value) + k.load_constant(bias.at(vector), dtype=dtype)
                         output.store([biased], y * size + row, x * size + j, vector, count)
             if direct:
-                for _ in k.when(magnitudes.are_suspect(self.is_lossy)):
+                with k.when(magnitudes.are_suspect(self.is_lossy)):
                     for row in k.range(0, rows, nonempty=True):
                         direct.compute(y * size + row, x * size, vector, count)

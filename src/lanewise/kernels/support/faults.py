@@ -12,7 +12,7 @@ from lanewise.kernels.kernel import KernelBuilder
 
 def report_unless(k: KernelBuilder, valid: Flag, fault: Address[Scalar], value: Index, limit: Index) -> None:
     """`fault` comes from `lowering.views.fault_address`, whose text may show the value and the limit."""
-    for _ in k.when(~valid):
+    with k.when(~valid):
         note = k.pointer(fault, INT64)
         for position, word in enumerate((1, value, limit)):
             k.function.effect(f"store {k.scalar(word).signed('i64')}, {(note + position).address()}")

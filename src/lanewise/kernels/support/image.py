@@ -148,8 +148,9 @@ class Output:
         whole = self.channels // (vectors * k.lanes) * vectors
         for first in k.range(0, whole, vectors):
             yield Panel(first, [k.lanes] * vectors)
-        for _ in k.when(rest > 0 and self.channels > whole * k.lanes):
-            yield Panel(whole, [min(k.lanes, rest - done) for done in range(0, rest, k.lanes)])
+        if rest:
+            with k.when(self.channels > whole * k.lanes):
+                yield Panel(whole, [min(k.lanes, rest - done) for done in range(0, rest, k.lanes)])
 
     def store(self, values: Sequence[Vector], y: Index, x: Index, vector: Index, count: int) -> None:
         """One vector of channels, of which `count` are real, at pixels `x` onwards."""

@@ -152,7 +152,7 @@ class Nest:
         for index in self.k.range(start, whole, size, carry):
             yield index, size
         if known.remainder:
-            for _ in self.k.when(self.k.scalar(whole) < stop, carry):
+            with self.k.when(self.k.scalar(whole) < stop, carry):
                 yield whole, known.remainder
         elif known.remainder is None and size > 1:
             for index in self.k.range(whole, stop, 1, carry):

@@ -56,7 +56,7 @@ class Tournament:
         self.k, self.memory, self.dtype = k, memory, dtype
         self.absent = k.splat(np.iinfo(dtype).min, dtype)
         first = [k.scalar(0)]
-        for _ in k.as_long_as(lambda: first[0] * (k.lanes - 1) + k.lanes < length, first):
+        with k.as_long_as(lambda: first[0] * (k.lanes - 1) + k.lanes < length, first):
             first[0] = k.scalar((first[0] + 1) * k.lanes)
         self.first_leaf = first[0]
         self._fill_leaves(length, keys_at)
@@ -74,7 +74,7 @@ class Tournament:
     def _fill_levels(self, length: Scalar) -> None:
         k = self.k
         level = [self.first_leaf, length]  # where it starts, and its number of keys
-        for _ in k.as_long_as(lambda: level[0] > 0, level):
+        with k.as_long_as(lambda: level[0] > 0, level):
             above, vectors = self._parent(level[0]), (level[1] + (k.lanes - 1)) // k.lanes
             k.store(self.absent, self.memory + above + ((vectors - 1) & -k.lanes))
             for vector in k.range(0, vectors, nonempty=True):
