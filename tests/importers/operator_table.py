@@ -8,12 +8,13 @@ from onnx.reference.ops import load_op
 
 from lanewise.importers.dtypes import EXACT, NARROW, NATIVE
 from lanewise.importers.onnx.rules import RULES as ONNX_RULES
-from lanewise.importers.onnx.sequences import STEPS
+from lanewise.importers.onnx.sequences.history import EDITS, READERS, STARTS
 from lanewise.importers.tflite.fallback import FUNCTIONS
 from lanewise.importers.tflite.rules import RULES as TFLITE_RULES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 _OPSET = 23  # the newest that every supported release of onnx has, so the page is the same with each
+_SEQUENCES = {*STARTS, *EDITS, *READERS}
 
 _TEMPLATE = """\
 # Operators
@@ -31,8 +32,9 @@ out while planning, and needs no fallback.
 
 {onnx_native}
 
-`Loop` runs a native body. {sequence_steps} are native
-in a [sequence of fixed length](models.md#branches-loops-and-sequences).
+`Loop` runs a native body. These are native on float32, bool and integers, in
+[most uses of a sequence](models.md#sequences):
+{sequences}.
 
 ### Fallback
 
@@ -108,13 +110,13 @@ def page():
     schemas = onnx.defs.get_all_schemas_with_history()
     others = {s.name for s in schemas if not s.domain and s.since_version <= _OPSET} - {
         *ONNX_RULES,
-        *STEPS,
+        *_SEQUENCES,
         "Constant",
         "Loop",
     }
     fallback = set(filter(_has_reference, others))
     return _TEMPLATE.format(
-        sequence_steps=_quoted(STEPS.keys() - ONNX_RULES.keys()),
+        sequences=textwrap.fill(_quoted(_SEQUENCES), 110),
         onnx_native=_table(ONNX_RULES),
         fallback=textwrap.fill(_quoted(fallback) + " run through `onnx.reference`.", 110),
         refused=_quoted(others - fallback),

@@ -6,6 +6,7 @@ from lanewise.executable.frame import HEADER_WORDS, LARGE_OUTPUT, FrameField, St
 from lanewise.executable.instructions import Appending, ProgramHead
 from lanewise.executable.table import ALIGNMENT
 from lanewise.graph.limits import MOST_AXES
+from lanewise.program.parts import MISFIT
 from lanewise.targets import Target
 
 _PIECE = 32  # bytes that a copy moves at once
@@ -107,31 +108,37 @@ def keep_fixed(k: DriverBuilder, new: Pointer, old: Pointer) -> None:
 
 
 def append(k: DriverBuilder, register: Scalar, rows: Pointer, kind: Scalar) -> None:
-    """A tensor that has no rows yet takes any."""
-    stack, skipped = k.frame + register, k.select(kind.equals(Appending.ROWS), 1, 0)
+    """A tensor that has no rows yet takes the shape of any, but not of an empty vector.
+
+    A row of another shape is an error in a scan. Other such `ROWS`, if there are any, leave a MISFIT.
+    """
+    stack, is_scan = k.frame + register, kind.differs(Appending.ROWS)
+    skipped, is_added = k.select(is_scan, 0, 1), kind.differs(Appending.NO_ROW)
     extents, row_extents = stack + TensorField.EXTENTS, rows + TensorField.EXTENTS + skipped
     row_rank = k.load_own(rows + TensorField.RANK) - skipped
     k.require(row_rank.within(MOST_AXES) & (k.load_own(stack + TensorField.RANK) > 0), Status.ROWS_DIFFER)
     count = k.load_own(extents)
-    with k.when(count.equals(0)):
+    new_rows = k.select(is_scan, k.select(is_added, 1, 0), k.load_own(rows + TensorField.EXTENTS))
+    with k.when(count.equals(0) & (is_scan | (row_rank > 0) | (new_rows > 0))):
         k.put(stack + TensorField.RANK, row_rank + 1)
         k.copy_words(extents + 1, row_extents, row_rank)
-    k.require(k.load_own(stack + TensorField.RANK).equals(row_rank + 1), Status.ROWS_DIFFER)
-    k.require(k.same_words(extents + 1, row_extents, row_rank), Status.ROWS_DIFFER)
+    has_same_rank = k.load_own(stack + TensorField.RANK).equals(row_rank + 1)
+    fits = has_same_rank & k.same_words(extents + 1, row_extents, row_rank)
+    k.require(fits | ~is_scan, Status.ROWS_DIFFER)
+    with k.when(~fits & (new_rows > 0)):
+        for position, word in enumerate((0, 0, len(MISFIT), *MISFIT)):
+            k.put(stack + TensorField.FIXED + position, word)
 
-    is_added = kind.differs(Appending.NO_ROW)
-    before, added = (
-        k.load_own(stack + TensorField.BYTES),
-        k.select(is_added, k.load_own(rows + TensorField.BYTES), 0),
-    )
-    new_rows = k.select(skipped > 0, k.load_own(rows + TensorField.EXTENTS), k.select(is_added, 1, 0))
-    has_room = (k.head.most_row_bytes - before >= added) & (count + new_rows >= count)
-    k.require(has_room, Status.ROWS_TOO_LARGE)
-    old = k.follow(stack + TensorField.DATA, "i8")
-    data = k.reserve(register, before + added)
-    k.copy_bytes(data, old, k.select(k.number(data).equals(k.number(old)), 0, before))
-    k.copy_bytes(data + before, k.follow(rows + TensorField.DATA, "i8"), added)
-    k.put(stack + TensorField.BYTES, before + added)
-    k.put(extents, count + new_rows)
-    fixed = k.load_own(rows + TensorField.FIXED)
-    k.put(stack + TensorField.FIXED, k.select(skipped > 0, fixed, fixed + fixed) & -4)
+    with k.when(fits):
+        before = k.load_own(stack + TensorField.BYTES)
+        added = k.select(is_added, k.load_own(rows + TensorField.BYTES), 0)
+        has_room = (k.head.most_row_bytes - before >= added) & (count + new_rows >= count)
+        k.require(has_room, Status.ROWS_TOO_LARGE)
+        old = k.follow(stack + TensorField.DATA, "i8")
+        data = k.reserve(register, before + added)
+        k.copy_bytes(data, old, k.select(k.number(data).equals(k.number(old)), 0, before))
+        k.copy_bytes(data + before, k.follow(rows + TensorField.DATA, "i8"), added)
+        k.put(stack + TensorField.BYTES, before + added)
+        k.put(extents, count + new_rows)
+        fixed = k.load_own(rows + TensorField.FIXED)
+        k.put(stack + TensorField.FIXED, k.select(is_scan, fixed + fixed, fixed) & -4)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lanewise.graph.node import Array, DType
 
-_MOST_DIMENSIONS = 8
+MOST_DIMENSIONS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,5 +33,5 @@ class KnownTensor:
     def holds_dimensions(self) -> bool:
         """Whether it is a few integers, such as a shape or a count."""
         return (
-            self.dtype.kind == "i" and self.dtype.itemsize >= 4 and math.prod(self.shape) <= _MOST_DIMENSIONS
+            self.dtype.kind == "i" and self.dtype.itemsize >= 4 and math.prod(self.shape) <= MOST_DIMENSIONS
         )

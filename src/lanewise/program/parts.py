@@ -55,6 +55,10 @@ class If:
     label: str
 
 
+# The shape that a carried tensor gets if it is appended rows of another shape than those it has.
+MISFIT = (1, 0)
+
+
 class CarriedTensor(NamedTuple):
     """A tensor that each trip of a loop hands to the next."""
 

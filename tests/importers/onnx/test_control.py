@@ -1,4 +1,4 @@
-"""If, Loop and sequences of tensors, against ONNX Runtime."""
+"""If and Loop, against ONNX Runtime."""
 
 import warnings
 
@@ -141,53 +141,6 @@ def test_limits_bound_a_loop():
         with pytest.raises(ModelError, match=f"Loop 'y': .*{message}"):
             loaded(noise(100), np.array(2**62))
         assert loaded(noise(100), np.array(2)).shape == (2, 100)
-
-
-@pytest.mark.parametrize("split", ["(x, sizes)", "(x, two)", "(x)", "<keepdims = 0> (x)"])
-def test_sequences_are_native(split):
-    model = parsed(f"""(float[5, n] x, int64 i) => (a, b, c, length)
-            <int64[3] sizes = {{1, 1, 3}}, int64 two = {{2}}, int64 last = {{-1}}> {{
-        s = SplitToSequence {split}
-        piece = SequenceAt (s, i)
-        a = Neg (piece)
-        t = SequenceInsert (s, a, last)
-        u = SequenceErase (t, two)
-        v = SequenceErase (u)
-        b = ConcatFromSequence <axis = 0> (v)
-        empty = SequenceEmpty ()
-        one = SequenceInsert (empty, b)
-        again = SequenceAt (one, last)
-        pair = SequenceConstruct (b, again)
-        c = ConcatFromSequence <axis = -1, new_axis = 1> (pair)
-        length = SequenceLength (u)
-    }}""")
-    assert_follows(model, {"x": noise(5, 3), "i": np.array(0)}, {"x": noise(5, 4), "i": np.array(-1)})
-    with pytest.raises(ModelError, match=r"SequenceAt 'piece': there is no position \[5\]"):
-        lanewise.load(model)(noise(5, 3), np.array(5))
-
-
-def test_a_loop_reads_a_sequence_natively_and_carries_one_by_the_fallback():
-    model = parsed("""(float[n, 2] x) => (float[?, 2] y) {
-        rows = SplitToSequence (x)
-        count = SequenceLength (rows)
-        empty = SequenceEmpty ()
-        all = Loop (count, , empty) <body = b (int64 i, bool c, seq(float) s) => (bool c, seq(float) t) {
-            row = SequenceAt (rows, i)
-            a = Exp (row)
-            t = SequenceInsert (s, a)
-        }>
-        y = ConcatFromSequence <axis = 0> (all)
-    }""")
-    slow = ["SequenceEmpty", "SequenceInsert", "ConcatFromSequence on object"]
-    assert_follows(model, {"x": noise(3, 2)}, {"x": noise(2, 2)}, fallbacks=slow)
-
-
-def test_a_sequence_of_another_type_falls_back():
-    model = parsed("""(double[4] x) => (double[?] y) <int64 two = {2}> {
-        s = SplitToSequence (x)
-        y = SequenceAt (s, two)
-    }""")
-    assert_follows(model, {"x": noise(4).astype(float)}, fallbacks=["SequenceAt on float64"])
 
 
 @pytest.mark.parametrize(

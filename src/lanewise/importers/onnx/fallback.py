@@ -16,14 +16,14 @@ from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType
 from lanewise.importers.compositions.decompositions import computed_type
 from lanewise.importers.locations import ExternalData
-from lanewise.importers.onnx import corrections, sequences
+from lanewise.importers.onnx import corrections
 from lanewise.importers.onnx.corrections import randomness
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.rules.by_meaning import by_meaning
 from lanewise.importers.rules.interpreting import Interpreted
 from lanewise.importers.rules.operation import Operation
-from lanewise.importers.rules.registry import Operands
+from lanewise.importers.rules.registry import Operands, Synthesised
 
 _NOT_A_TENSOR: DType = np.dtype(object)
 _RANDOM = {operator.__name__ for operator in randomness.OPERATORS}
@@ -66,14 +66,15 @@ class ReferenceInterpreter:
         self._drawing: dict[tuple[str, ...], ReferenceEvaluator] = {}
 
     def __call__(self, operation: Operation, operands: Operands) -> Interpreted | None:
-        if "steps" in operation.attributes and operation.kind in sequences.RULES:
-            rule = sequences.RULES[operation.kind]
+        if isinstance(operation, Synthesised):
+            rule = operation.rule
             assert rule.results
             return by_meaning(operation, rule.build, rule.results(operation, operands))
         if (serialised := self._nodes.get(next(filter(None, operation.outputs)))) is None:
             return None
         node = onnx.NodeProto.FromString(serialised)
         node.domain = "" if node.domain == "ai.onnx" else node.domain
+        del node.input[len(operation.inputs) :]  # a position that `without_sequences` has found to be the end
         version = min(operation.version, onnx.defs.onnx_opset_version())
         if not onnx.defs.has(node.op_type, version, node.domain):
             return None

@@ -20,7 +20,7 @@ from lanewise.importers.onnx.control import ControlFlow
 from lanewise.importers.onnx.half_casts import with_half_casts
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
-from lanewise.importers.onnx.sequences import fold_sequences
+from lanewise.importers.onnx.sequences.rewriting import without_sequences
 from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor, read_weights
 from lanewise.importers.onnx.wire import ITSELF, without_weights
@@ -84,7 +84,7 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
         return list(_operations(graph, opsets, beside, constants, nodes))
 
     alike: dict[str, str] = {}
-    operations = fold_sequences(ControlFlow(graph, read_graph, alike).operations(graph))
+    operations = ControlFlow(graph, read_graph, alike).operations(graph)
 
     @cache
     def interpreter() -> Interpret:
@@ -94,7 +94,7 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
         return found
 
     parsed = ParsedModel(
-        operations,
+        without_sequences(operations, [value.name for value in graph.output]),
         constants,
         [_tensor_info(value) for value in graph.input],
         [_output_info(value) for value in graph.output],

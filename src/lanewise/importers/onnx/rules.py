@@ -11,7 +11,6 @@ from lanewise.importers.onnx import (
     reductions,
     resizing,
     sampling,
-    sequences,
     spatial,
 )
 from lanewise.importers.rules.registry import Rules
@@ -27,6 +26,5 @@ RULES = Rules(
     | reductions.RULES
     | resizing.RULES
     | sampling.RULES
-    | sequences.RULES
     | spatial.RULES
 )

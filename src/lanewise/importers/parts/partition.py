@@ -77,7 +77,7 @@ class Partition:
 
     def _place(self, operation: Operation) -> BoundRule | None:
         """Give the operation its round. If it reads only constants, return it to be built at once instead."""
-        rule = self.parsed.rules.get(operation.kind)
+        rule = self.parsed.rules.of(operation)
         if not self._unknown.isdisjoint(operation.inputs):
             is_native = rule or operation.body or operation.sides
             if not is_native and not (self.division.may_fall_back and self.parsed.interpret(operation, ())):
@@ -319,7 +319,7 @@ class Partition:
 
     def _takes_data(self, operation: Operation) -> bool:
         """Whether it would still be native if all its inputs but the constants were run-time data."""
-        if not (rule := self.parsed.rules.get(operation.kind)):
+        if not (rule := self.parsed.rules.of(operation)):
             return False
         operands = self._operands_of(operation)
         as_data = [x and replace(x, is_data=not x.constant) for x in operands]

@@ -62,7 +62,7 @@ class Body:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # as declared; an open extent is 0
-    # Carried inputs to whose first axis the body's result is joined. An empty one takes any rows.
+    # Carried inputs to whose first axis the body's result is joined. See `append` in driver/tensors.py.
     appended: frozenset[str] = frozenset()
 
 

@@ -78,7 +78,17 @@ class ImportRule:
         return None
 
 
+@dataclass(slots=True, eq=False)
+class Synthesised(Operation):
+    """An operation that an importer has made, with a rule of its own. Its kind is only for messages."""
+
+    rule: ImportRule = field(kw_only=True)
+
+
 class Rules(dict[str, ImportRule]):
+    def of(self, operation: Operation) -> ImportRule | None:
+        return operation.rule if isinstance(operation, Synthesised) else self.get(operation.kind)
+
     def add(self, *kinds: str, **properties: Any) -> Callable[[B], B]:
         """A decorator that makes a function the rule of these operators."""
 

@@ -9,7 +9,7 @@ from onnx.reference.ops import op_optional
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.node import Array
-from lanewise.importers.onnx.sequences import checked_position
+from lanewise.importers.onnx.sequences.items import checked_position
 from lanewise.importers.onnx.tensors import element_type
 
 

@@ -1,0 +1,1 @@
+"""Sequences of tensors, which a native program does not have: `rewriting.py` turns them into tensors."""
