@@ -32,7 +32,7 @@ out while planning, and needs no fallback.
 
 {onnx_native}
 
-`Loop` runs a native body. These are native on float32, bool and integers, in
+`If` and `Loop` run native bodies. These are native on float32, bool and integers, in
 [most uses of a sequence](models.md#sequences):
 {sequences}.
 
@@ -63,7 +63,7 @@ Quantised tensors count as float32.
 
 {tflite_native}
 
-`WHILE` runs a native body, and `STABLEHLO_COMPOSITE` its decomposition.
+`IF` and `WHILE` run native bodies, and `STABLEHLO_COMPOSITE` its decomposition.
 
 ### Fallback
 
@@ -112,6 +112,7 @@ def page():
         *ONNX_RULES,
         *_SEQUENCES,
         "Constant",
+        "If",
         "Loop",
     }
     fallback = set(filter(_has_reference, others))
