@@ -22,7 +22,7 @@ from lanewise.program.parts import MISFIT
 
 
 @dataclass(frozen=True)
-class Column(ABC):
+class ItemColumn(ABC):
     holds_elements: ClassVar[bool] = True  # if not, it is int64 and follows from the items' shapes
 
     @abstractmethod
@@ -30,7 +30,7 @@ class Column(ABC):
 
 
 @dataclass(frozen=True)
-class Joined(Column):
+class Joined(ItemColumn):
     """For ConcatFromSequence. The joined axis comes first, then one of extent 1, and then the others.
 
     Items that cannot be joined make it a MISFIT. That is no error yet, since the reader may never run.
@@ -61,7 +61,7 @@ class Joined(Column):
 
 
 @dataclass(frozen=True)
-class Tally(Column):
+class Tally(ItemColumn):
     """For SequenceLength: an empty row for each item."""
 
     holds_elements = False
@@ -71,7 +71,7 @@ class Tally(Column):
 
 
 @dataclass(frozen=True)
-class Elements(Column):
+class Elements(ItemColumn):
     """For SequenceAt: a row for each element."""
 
     def rows(self, item: Node) -> Node:
@@ -79,7 +79,7 @@ class Elements(Column):
 
 
 @dataclass(frozen=True)
-class Directory(Column):
+class Directory(ItemColumn):
     """For SequenceAt: a row for each item, with its start in `Elements`, then its extents, and then -1."""
 
     holds_elements = False

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from lanewise.graph.node import made_from
-from lanewise.importers.onnx.sequences.columns import Column, Directory, Elements, Joined, Tally
+from lanewise.importers.onnx.sequences.columns import Directory, Elements, ItemColumn, Joined, Tally
 from lanewise.importers.onnx.sequences.history import EDITS, READERS, STARTS, Edit
 from lanewise.importers.rules.operation import Body, Operation
 
 
-def columns_read(reader: Operation) -> list[Column]:
+def columns_read(reader: Operation) -> list[ItemColumn]:
     if reader.kind == "ConcatFromSequence":
         with made_from(reader.label):
             return [Joined(reader.integer("axis"), bool(reader.integer("new_axis", 0)))]
@@ -22,7 +22,7 @@ def columns_read(reader: Operation) -> list[Column]:
 @dataclass
 class _Family:
     members: list[str]
-    columns: dict[Column, None] = field(default_factory=dict)  # a set, in a repeatable order
+    columns: dict[ItemColumn, None] = field(default_factory=dict)  # a set, in a repeatable order
     is_native: bool = True
 
 
@@ -44,7 +44,7 @@ class Families:
     def is_native(self, name: str) -> bool:
         return name in self._families and self._families[name].is_native
 
-    def columns(self, name: str) -> list[Column]:
+    def columns(self, name: str) -> list[ItemColumn]:
         return list(self._families[name].columns)
 
     def _follow(self, operations: Sequence[Operation]) -> None:

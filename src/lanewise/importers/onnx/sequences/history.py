@@ -13,8 +13,8 @@ from lanewise.graph.node import INT64, DType, Node, constant, made_from
 from lanewise.importers.compositions.shaping import integers
 from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.onnx.sequences import items
-from lanewise.importers.onnx.sequences.columns import Column
-from lanewise.importers.onnx.sequences.items import Span
+from lanewise.importers.onnx.sequences.columns import ItemColumn
+from lanewise.importers.onnx.sequences.items import ItemSpan
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import ImportRule, Operands, Synthesised
 
@@ -48,7 +48,7 @@ class Edit:
     def appends(self) -> bool:
         return self.op.kind in STARTS or (self.op.kind == "SequenceInsert" and not self.numbers)
 
-    def apply(self, spans: list[Span], values: Values) -> None:
+    def apply(self, spans: list[ItemSpan], values: Values) -> None:
         if not all(self.tensors):
             raise ModelError("lacks a tensor")
         tensors, numbers = [values[name] for name in self.tensors], values.get(self.numbers)
@@ -68,7 +68,7 @@ class Edit:
 class Handover:
     """The items that a Loop or an If has appended."""
 
-    columns: Mapping[Column, str]
+    columns: Mapping[ItemColumn, str]
 
 
 Change = Edit | Handover
@@ -112,10 +112,10 @@ class Replay:
     """What an operation reads of a sequence."""
 
     changes: Sequence[Change]
-    columns: Sequence[Column]  # of the handovers
+    columns: Sequence[ItemColumn]  # of the handovers
 
-    def _spans(self, values: Values) -> list[Span]:
-        spans: list[Span] = []
+    def _spans(self, values: Values) -> list[ItemSpan]:
+        spans: list[ItemSpan] = []
         for change in self.changes:
             if isinstance(change, Handover):
                 spans += items.stored({column: values[change.columns[column]] for column in self.columns})
@@ -127,7 +127,7 @@ class Replay:
     def operation(
         self,
         op: Operation,
-        compute: Callable[[list[Span], Values], Node | Sequence[Node]],
+        compute: Callable[[list[ItemSpan], Values], Node | Sequence[Node]],
         *,
         gives_elements: bool,
         numbers: Sequence[str] = (),

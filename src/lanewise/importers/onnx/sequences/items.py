@@ -15,9 +15,9 @@ from lanewise.graph.operators.movement import Reshape, Slice
 from lanewise.graph.operators.tables import size_constant
 from lanewise.importers.compositions import shaping
 from lanewise.importers.onnx.sequences.columns import (
-    Column,
     Directory,
     Elements,
+    ItemColumn,
     Joined,
     appended,
     has_items,
@@ -46,21 +46,21 @@ class Traced:
 class Stored:
     """Items that a Loop or an If has handed on, in those columns that the reader needs."""
 
-    columns: Mapping[Column, Node]
+    columns: Mapping[ItemColumn, Node]
 
     @property
     def length(self) -> int:
         return next(x.shape[0] for column, x in self.columns.items() if not column.holds_elements)
 
 
-Span = Traced | Stored
+ItemSpan = Traced | Stored
 
 
 def single(x: Node) -> Traced:
     return Traced(1, lambda position: x)
 
 
-def stored(columns: Mapping[Column, Node]) -> list[Span]:
+def stored(columns: Mapping[ItemColumn, Node]) -> list[ItemSpan]:
     return [Stored(columns)] if all(map(has_items, columns.values())) else []
 
 
@@ -84,15 +84,15 @@ def pieces(op: Operation, x: Node, sizes: Node | None) -> Traced:
     return Traced(ceil_div(extent, each), piece)
 
 
-def singly(spans: Sequence[Span]) -> list[Span]:
+def singly(spans: Sequence[ItemSpan]) -> list[ItemSpan]:
     """With a span for each item that is not stored."""
-    found: list[Span] = []
+    found: list[ItemSpan] = []
     for span in spans:
         found += [span] if isinstance(span, Stored) or fixed(span.length) == 1 else span.singly()
     return found
 
 
-def length(spans: Sequence[Span]) -> int:
+def length(spans: Sequence[ItemSpan]) -> int:
     return sum([span.length for span in spans])
 
 
@@ -102,7 +102,7 @@ def checked_position(found: Sequence[int], length: int, last: int) -> int:
     return found[0] + length if found[0] < 0 else found[0]
 
 
-def _located(spans: Sequence[Span], given: Node) -> tuple[Span, int]:
+def _located(spans: Sequence[ItemSpan], given: Node) -> tuple[ItemSpan, int]:
     total = length(spans)
     position = checked_position(shaping.integers(given), total, total - 1)
     for span in spans[:-1]:
@@ -112,7 +112,7 @@ def _located(spans: Sequence[Span], given: Node) -> tuple[Span, int]:
     return spans[-1], position
 
 
-def directory_entry(spans: Sequence[Span], given: Node) -> list[Node]:
+def directory_entry(spans: Sequence[ItemSpan], given: Node) -> list[Node]:
     """In two pieces, of which the first is short enough to be dimensions of the plan that reads the item."""
     span, position = _located(spans, given)
     if isinstance(span, Traced):
@@ -121,7 +121,7 @@ def directory_entry(spans: Sequence[Span], given: Node) -> list[Node]:
     return shaping.split(entry, 0, (MOST_DIMENSIONS, Directory.width - MOST_DIMENSIONS))
 
 
-def item_at(spans: Sequence[Span], given: Node, *entry: Node) -> Node:
+def item_at(spans: Sequence[ItemSpan], given: Node, *entry: Node) -> Node:
     span, position = _located(spans, given)
     if isinstance(span, Traced):
         return span.item(position)
@@ -130,7 +130,7 @@ def item_at(spans: Sequence[Span], given: Node, *entry: Node) -> Node:
     return Reshape(shape)(Slice(0, start, math.prod(shape))(span.columns[Elements()]))
 
 
-def joined(spans: Sequence[Span], column: Joined) -> Node:
+def joined(spans: Sequence[ItemSpan], column: Joined) -> Node:
     parts = [
         column.joined(span.columns[column]) if isinstance(span, Stored) else column.part(span.item(0))
         for span in singly(spans)
@@ -140,15 +140,15 @@ def joined(spans: Sequence[Span], column: Joined) -> Node:
     return shaping.concat(parts, column.axis)
 
 
-def _rows(span: Span, column: Column) -> Node:
+def _rows(span: ItemSpan, column: ItemColumn) -> Node:
     return span.columns[column] if isinstance(span, Stored) else column.rows(span.item(0))
 
 
-def rows(spans: Sequence[Span], column: Column, dtype: DType) -> Node:
+def rows(spans: Sequence[ItemSpan], column: ItemColumn, dtype: DType) -> Node:
     return appended([_rows(span, column) for span in singly(spans)], dtype)
 
 
-def directory(spans: Sequence[Span], start: int) -> Node:
+def directory(spans: Sequence[ItemSpan], start: int) -> Node:
     """Of items that follow so many elements."""
     entries = []
     for span in singly(spans):

@@ -18,7 +18,7 @@ from lanewise.importers.compositions.decompositions import computed_type
 from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.sequences import items
-from lanewise.importers.onnx.sequences.columns import Column, Directory, Elements, Joined, no_items
+from lanewise.importers.onnx.sequences.columns import Directory, Elements, ItemColumn, Joined, no_items
 from lanewise.importers.onnx.sequences.families import Families, columns_read
 from lanewise.importers.onnx.sequences.history import (
     EDITS,
@@ -32,7 +32,7 @@ from lanewise.importers.onnx.sequences.history import (
     Values,
     shared_past,
 )
-from lanewise.importers.onnx.sequences.items import Span
+from lanewise.importers.onnx.sequences.items import ItemSpan
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.parts.branches import branching
 from lanewise.importers.parts.loops import looping
@@ -109,7 +109,7 @@ class _Rewriter:
     def _name(self) -> str:
         return f"\0sequence {next(self._names)}"
 
-    def _new_columns(self, sequence: str) -> dict[Column, str]:
+    def _new_columns(self, sequence: str) -> dict[ItemColumn, str]:
         return {column: self._name() for column in self._families.columns(sequence)}
 
     def _changes(self, history: History, ancestor: History | None = None) -> list[Change]:
@@ -161,7 +161,7 @@ class _Rewriter:
         sequence: str,
         changes: Sequence[Change],
         found: list[Operation],
-        after: Mapping[Column, str] | None = None,
+        after: Mapping[ItemColumn, str] | None = None,
     ) -> list[str]:
         """The columns of the items that these changes add. They may be meant to go `after` others."""
         empty, names = self._histories[sequence].no_items, self._new_columns(sequence)
@@ -200,7 +200,7 @@ class _Rewriter:
     def _loop(self, op: Operation, body: Body, found: list[Operation]) -> None:
         """A sequence that grows is carried as the items that the loop adds. Any other is carried whole."""
         inputs, names, appended = list(op.inputs[:2]), list(body.inputs[:2]), set(body.appended)
-        carried: dict[str, dict[Column, str]] = {}
+        carried: dict[str, dict[ItemColumn, str]] = {}
         for initial, name in zip(op.inputs[2:], body.inputs[2:], strict=False):
             if not self._families.is_native(name):
                 inputs.append(initial)
@@ -232,29 +232,29 @@ class _Rewriter:
 
 def _with_values(
     function: Callable[..., Node | Sequence[Node]], names: Sequence[str]
-) -> Callable[[list[Span], Values], Node | Sequence[Node]]:
+) -> Callable[[list[ItemSpan], Values], Node | Sequence[Node]]:
     return lambda spans, values: function(spans, *[values[name] for name in names])
 
 
-def _length(spans: list[Span], values: Values) -> Node:
+def _length(spans: list[ItemSpan], values: Values) -> Node:
     return tensor_of([items.length(spans)], (), INT64)
 
 
 def _directory(op: Operation, changes: Sequence[Change], earlier: Sequence[str]) -> Operation:
-    def compute(spans: list[Span], values: Values) -> Node:
+    def compute(spans: list[ItemSpan], values: Values) -> Node:
         return items.directory(spans, sum([values[name].shape[0] for name in earlier]))
 
     replay = Replay(changes, [Elements(), Directory()])
     return replay.operation(op, compute, gives_elements=False, measured=earlier)
 
 
-def _rows(op: Operation, changes: Sequence[Change], column: Column, empty: str) -> Operation:
+def _rows(op: Operation, changes: Sequence[Change], column: ItemColumn, empty: str) -> Operation:
     """`empty` gives the type, if the changes add no tensor."""
     if column.holds_elements and not any(isinstance(x, Handover) or x.tensors for x in changes):
         changes = [*changes, Handover({column: empty})]
     replay = Replay(changes, [column])
 
-    def compute(spans: list[Span], values: Values) -> Node:
+    def compute(spans: list[ItemSpan], values: Values) -> Node:
         return items.rows(
             spans, column, next(iter(values.values())).dtype if column.holds_elements else INT64
         )
