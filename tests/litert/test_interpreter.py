@@ -280,19 +280,6 @@ def test_what_cannot_be_honoured_says_so():
         interpreter.get_tensor(1)
 
 
-@pytest.mark.slow
-def test_a_state_is_never_dropped_silently(shared):
-    path = shared / "field/models/lstm_mnist_int8.tflite"
-    twins = Twins.of(model_path=path)
-    twins.same("allocate_tensors")
-    arrays = arrays_for(path, twins.details()[0])
-    twins.invoke_with(arrays)
-    with pytest.raises(RuntimeError, match="reset_all_variables"):
-        twins.ours.invoke()
-    twins.same("reset_all_variables")
-    twins.invoke_with(arrays)
-
-
 @pytest.mark.parametrize("switch", ["LANEWISE_PRECISION", "LANEWISE_FALLBACK"])
 def test_the_switches_are_read(monkeypatch, switch):
     monkeypatch.setenv(switch, "other")

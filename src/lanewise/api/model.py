@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 class _Callable(ABC):
     def __init__(self, interface: Interface) -> None:
+        self.interface = interface
         self._inputs, self._outputs = interface.inputs, interface.outputs
         self._outputs_in_order = itemgetter(*[info.name for info in self._outputs])
 
@@ -119,7 +120,7 @@ class Stream(_Callable):
     """
 
     def __init__(self, model: Model) -> None:
-        super().__init__(model._state().interface)
+        super().__init__(model.interface)
         self._model, self._values = model, model._state().initial_state
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -158,12 +159,12 @@ def load(
     options = LoadOptions(threads, settings.fallback(fallback), limits, precision, signature, declared, state)
     with applying(limits):
         origin = Origin(*find_model(model))
-    return load_origin(origin, options)
+    return Model(load_origin(origin, options))
 
 
-def load_origin(origin: Origin, options: LoadOptions) -> Model:
+def load_origin(origin: Origin, options: LoadOptions) -> LoadedModel:
     """`load`, for a model that has been found."""
     loaded = LoadedModel(origin, options)
     if slow := sorted({part.operator for part in parts_of_kind(Fallback, loaded.program.body)}):
         warnings.warn(f"these operators run slowly, in NumPy: {', '.join(slow)}", stacklevel=3)
-    return Model(loaded)
+    return loaded

@@ -35,13 +35,13 @@ def compile_progress(bars: Progress) -> Iterator[None]:
 
 
 def load(model: "str | ModelProto", threads: int | None, precision: str | None) -> "lanewise.Model":
-    """Commands repeat one input, so every call starts from zero. `run` asks before it takes several."""
+    """Commands repeat one input, so every call starts afresh. `run` asks before it takes several."""
     with progress() as bars, compile_progress(bars):
         return lanewise.load(model, threads, state="reset", precision=settings.precision(precision))
 
 
 def has_state(model: "lanewise.Model") -> bool:
-    return bool(model._state().interface.state)
+    return bool(model.interface.state)
 
 
 class _FirstPlans(Watcher):

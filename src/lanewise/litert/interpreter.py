@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from lanewise import settings
 from lanewise.api.feeds import checked_shapes
-from lanewise.api.model import Model, load_origin
+from lanewise.api.loading import LoadedModel
+from lanewise.api.model import load_origin
 from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.errors import ModelError, refusing
@@ -23,6 +24,7 @@ from lanewise.importers import contents_of, find_model
 from lanewise.importers.tflite.signatures import Signature, chosen_signature, signatures_of
 from lanewise.litert.details import DeclaredTensor
 from lanewise.litert.tensors import SubgraphTensors, raising
+from lanewise.litert.variables import Variables
 from lanewise.program.interface import DeclaredShapes
 
 
@@ -98,7 +100,10 @@ class Interpreter:
             origin = Origin(data, beside, was_read_from_disk=isinstance(file, Path))
             self._load = partial(_load, origin, num_threads)
             self._signatures = dict(sorted(signatures_of(self._file).items()))
-            self._main = SubgraphTensors(self._file.Subgraphs(0), None, partial(self._load, None))
+            self._variables = Variables()
+            self._main = SubgraphTensors(
+                self._file.Subgraphs(0), None, partial(self._load, None), self._variables
+            )
         self._by_signature: dict[str, SubgraphTensors] = {}
 
     def allocate_tensors(self) -> None:
@@ -145,7 +150,9 @@ class Interpreter:
         return self._main.array(tensor_index).copy()
 
     def reset_all_variables(self) -> None:
-        self._main.reset()
+        """Resets the variable tensors, such as an LSTM's states, but no resource variable."""
+        for tensors in (self._main, *self._by_signature.values()):
+            tensors.reset()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
@@ -170,17 +177,17 @@ class Interpreter:
         has_known_outputs = set(signature.outputs.values()) <= set(self._main.outputs)
         if signature.subgraph == 0 and has_same_inputs and has_known_outputs:
             return self._main
-        return SubgraphTensors(self._file.Subgraphs(signature.subgraph), signature, partial(self._load, key))
+        graph = self._file.Subgraphs(signature.subgraph)
+        return SubgraphTensors(graph, signature, partial(self._load, key), self._variables)
 
 
-def _load(origin: Origin, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> Model:
-    """`SubgraphTensors` has its own guard on state, which `reset_all_variables` lifts."""
+def _load(origin: Origin, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> LoadedModel:
     options = LoadOptions(
         threads,
         settings.fallback(),
         Limits(),
         signature=signature,
         shapes=checked_shapes(shapes),
-        state="reset",
+        exposes_variables=True,
     )
     return load_origin(origin, options)

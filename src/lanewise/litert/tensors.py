@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import tflite
 
-from lanewise.api.model import Model
+from lanewise.api.loading import LoadedModel
 from lanewise.errors import LanewiseError, ignoring
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array
+from lanewise.importers.tflite.handles import tensor_variable
 from lanewise.importers.tflite.signatures import Signature, unique_name
 from lanewise.importers.tflite.tensors import listed
 from lanewise.litert.details import DeclaredTensor
-from lanewise.program.interface import DeclaredShapes, fits
+from lanewise.litert.variables import Variables
+from lanewise.program.interface import DeclaredShapes, Variable, fits
 
 
 @contextmanager
@@ -39,7 +41,11 @@ class SubgraphTensors:
     """The arrays of a subgraph's inputs and outputs, by their indices in the file."""
 
     def __init__(
-        self, graph: tflite.SubGraph, signature: Signature | None, load: Callable[[DeclaredShapes], Model]
+        self,
+        graph: tflite.SubGraph,
+        signature: Signature | None,
+        load: Callable[[DeclaredShapes], LoadedModel],
+        variables: Variables,
     ) -> None:
         """`load` compiles the subgraph for given shapes, with the names of `signature` if there is one."""
         self.inputs = tuple(signature.inputs.values()) if signature else listed(graph.InputsAsNumpy())
@@ -52,13 +58,15 @@ class SubgraphTensors:
             if signature
             else {unique_name(self._declared[index].name, taken): index for index in self.inputs}
         )
-        self._load = load
-        self._model: Model | None = None
+        self._subgraph = signature.subgraph if signature else 0
+        self._load, self._variables = load, variables
+        self._model: LoadedModel | None = None
+        self._state_names: list[str] = []
+        self._variable_inputs: dict[int, Variable] = {}  # inputs that an operator changes in place
         self._arrays: dict[int, Array] = {}
         self._is_allocated = False  # and false again after a resize
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
         self._knows_output_shapes = True
-        self._is_reset = True
 
     def details(self, index: int) -> dict[str, Any]:
         self._settle_output_shapes(index)
@@ -86,16 +94,24 @@ class SubgraphTensors:
             for index in self.inputs:
                 check_shape(self._shapes[index], self._declared[index].dtype.itemsize)
             model = self._model_for(shapes)
-            planned = model._state().planned_shapes(shapes)
-        self._model = model
-        for index, info in zip(self.outputs, model.outputs, strict=True):
+            planned = model.planned_shapes(shapes)
+            self._variables.declare(model.interface.state)
+        state = {variable.name: variable for variable in model.interface.state}
+        self._model, self._state_names = model, list(state)
+        self._variable_inputs = {
+            index: state[name]
+            for index in self.inputs
+            if (name := tensor_variable(self._subgraph, index)) in state
+        }
+        for index, info in zip(self.outputs, model.interface.outputs, strict=True):
             self._shapes[index] = planned.get(info.name, self._shapes[index])
-        self._knows_output_shapes = all(info.name in planned for info in model.outputs)
+        self._knows_output_shapes = all(info.name in planned for info in model.interface.outputs)
         for index, shape in self._shapes.items():
             # As in LiteRT, a tensor keeps its values while others are resized.
             if index not in self._arrays or self._arrays[index].shape != shape:
                 self._arrays[index] = np.zeros(shape, self._declared[index].dtype)
-        self._is_allocated = self._is_reset = True
+        self._is_allocated = True
+        self.reset()
 
     def array(self, index: int) -> Array:
         if operator.index(index) not in self._declared:
@@ -124,40 +140,50 @@ class SubgraphTensors:
 
     def invoke(self) -> None:
         self._require_no_loans()
-        if not self._is_reset and self._model and self._model._state().interface.state:
-            raise RuntimeError(
-                "LiteRT would start from the state that the last call left, but lanewise keeps none. "
-                "Call reset_all_variables() between calls"
-            )
-        with raising(RuntimeError):
-            self._run()
-        self._is_reset = False
+        try:  # `raising` would take as long as a small model
+            state = self._run()
+        except LanewiseError as error:
+            raise RuntimeError(*error.args) from error
+        if state:
+            values = self._variables.values
+            values.update(zip(self._state_names, state, strict=True))
+            for index, variable in self._variable_inputs.items():
+                self._arrays[index][...] = values[variable.name].reshape(self._shapes[index])
 
     def reset(self) -> None:
-        self._is_reset = True
+        """Resets the variable tensors."""
+        self._variables.reset_tensors(self._model.interface.state if self._model else ())
+        for index, variable in self._variable_inputs.items():
+            self._arrays[index][...] = variable.initial.flat[0] if variable.initial.size else 0
 
-    def _run(self) -> None:
+    def _run(self) -> list[Array]:
+        """Sets the outputs, and gives the next state without keeping it."""
         arrays, model = self._arrays, self._model
         if not self._is_allocated or model is None:
             raise RuntimeError("the tensors are not allocated; call allocate_tensors() first")
-        results = model.run({name: arrays[index] for name, index in self._input_indices.items()})
-        for index, info in zip(self.outputs, model.outputs, strict=True):
+        state = list(map(self._variables.values.get, self._state_names, model.initial_state))
+        results, state = model.run(
+            {name: arrays[index] for name, index in self._input_indices.items()}, state
+        )
+        for index, info in zip(self.outputs, model.interface.outputs, strict=True):
             if index not in self.inputs:
-                arrays[index], self._shapes[index] = results[info.name], results[info.name].shape
+                result = arrays[index] = results[info.name]
+                self._shapes[index] = result.shape
         self._knows_output_shapes = True
+        return state
 
     def _settle_output_shapes(self, index: int) -> None:
-        """Planning does not see past a fallback, so the shapes after one take a run to find."""
+        """Planning does not see past a fallback, so the shapes after one take a trial run to find."""
         if self._is_allocated and not self._knows_output_shapes and index not in self.inputs:
             self._knows_output_shapes = True
             with ignoring(LanewiseError):  # the inputs may not be filled yet
                 self._run()
 
-    def _model_for(self, shapes: dict[str, tuple[int, ...]]) -> Model:
+    def _model_for(self, shapes: dict[str, tuple[int, ...]]) -> LoadedModel:
         """A size is fixed until it changes. It is then left open, so that further sizes need no new code."""
         if self._model is None:
             return self._load(shapes)
-        loaded = {info.name: info.shape or () for info in self._model.inputs}
+        loaded = {info.name: info.shape or () for info in self._model.interface.inputs}
         if all(fits(shape, loaded[name]) for name, shape in shapes.items()):
             return self._model
         return self._load({name: _covering(shape, loaded[name]) for name, shape in shapes.items()})

@@ -4,16 +4,23 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lanewise.api.model import Model, load
+from lanewise import settings
+from lanewise.api.feeds import checked_shapes
+from lanewise.api.loading import LoadedModel
+from lanewise.api.model import Model, load_origin
+from lanewise.api.options import LoadOptions
+from lanewise.api.origin import Origin
 from lanewise.errors import LanewiseError, ignoring
+from lanewise.graph.limits import Limits
 from lanewise.graph.node import Array
+from lanewise.importers import find_model
 from lanewise.onnxruntime import errors
 from lanewise.onnxruntime.binding import IOBinding
 from lanewise.onnxruntime.environment import PROVIDER
@@ -65,11 +72,12 @@ class InferenceSession:
         _warn_of_other_providers(providers)
         self._options = options = sess_options or SessionOptions()
         try:
-            self._model = _loaded(path_or_bytes, options, precision)
+            loaded = _loaded(path_or_bytes, options, precision)
         except LanewiseError as error:
             raise errors.load_error(error) from error
+        self._model = Model(loaded)
         if options.optimized_model_filepath:
-            _save_unoptimised(self._model, Path(options.optimized_model_filepath))
+            _save_unoptimised(loaded.origin, Path(options.optimized_model_filepath))
         if options.enable_profiling:
             self._call_log = CallLog(options.profile_file_prefix)
 
@@ -144,7 +152,7 @@ class InferenceSession:
 
     def _typed(self, name: str, value: ArrayLike) -> ArrayLike:
         """As in ONNX Runtime, a list takes its input's type. The model names whatever does not fit."""
-        for info in (*self._model.inputs, *self._model._state().interface.optional_inputs):
+        for info in (*self._model.inputs, *self._model.interface.optional_inputs):
             if info.name == name and isinstance(value, list):
                 with ignoring(ValueError, TypeError, OverflowError):
                     return np.array(value, info.dtype)
@@ -157,10 +165,10 @@ class InferenceSession:
         return _described(self._model.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return _described(self._model._state().interface.optional_inputs)
+        return _described(self._model.interface.optional_inputs)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(self._model.metadata, **self._model._state().interface.provenance)
+        return ModelMetadata(self._model.metadata, **self._model.interface.provenance)
 
     def get_session_options(self) -> SessionOptions:
         return self._options
@@ -182,20 +190,24 @@ class InferenceSession:
     enable_fallback = disable_fallback
 
 
-def _loaded(source: Any, options: SessionOptions, precision: Precision | None) -> Model:
+def _loaded(source: Any, options: SessionOptions, precision: Precision | None) -> LoadedModel:
     threads, sizes = max(options.intra_op_num_threads, 0) or None, options._dimensions
-    model = load(source, threads, precision=precision)  # compiles nothing while a dimension is open
+    origin, usual = (
+        Origin(*find_model(source)),
+        LoadOptions(threads, settings.fallback(), Limits(), precision),
+    )
+    model = load_origin(origin, usual)  # compiles nothing while a dimension is open
     shapes = {
         info.name: [sizes.get(extent, extent) if isinstance(extent, str) else extent for extent in info.shape]
-        for info in model.inputs
+        for info in model.interface.inputs
         if info.shape and not sizes.keys().isdisjoint(info.shape)
     }
-    return load(source, threads, shapes=shapes, precision=precision) if shapes else model
+    return load_origin(origin, replace(usual, shapes=checked_shapes(shapes))) if shapes else model
 
 
-def _save_unoptimised(model: Model, path: Path) -> None:
+def _save_unoptimised(origin: Origin, path: Path) -> None:
     """Callers load that file later. The model itself will do, since compiled code has its own cache."""
-    files = model._state().origin.files()
+    files = origin.files()
     if len(files) > 1 or path.suffix == ".ort":
         raise errors.NotImplemented("optimized_model_filepath cannot write a .ort file or external data")
     existing = path.read_bytes() if path.is_file() else b""
