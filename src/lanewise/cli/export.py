@@ -1,5 +1,6 @@
 """`lanewise export`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +8,14 @@ import typer
 
 import lanewise
 from lanewise import settings
-from lanewise.cli.options import Force, ModelPath, PrecisionOption, ShapeOptions, StateOption, chosen_shapes
+from lanewise.cli.options import Force, ModelPath, PrecisionOption, ShapeOptions, chosen_shapes
 from lanewise.cli.terminal import show
 from lanewise.importers import read_model
 from lanewise.targets import TARGETS
+
+
+class State(StrEnum):
+    RESET = "reset"
 
 
 def export(
@@ -25,7 +30,9 @@ def export(
         typer.Option("--threads", "-t", min=1, metavar="N", help="The most threads that can share a run."),
     ] = 4,
     precision: PrecisionOption = None,
-    state: StateOption = None,
+    state: Annotated[
+        State | None, typer.Option("--state", help="Start every run of a model with state afresh.")
+    ] = None,
     force: Force = False,
 ) -> None:
     """Writes NAME.o, NAME.h and main.c. No compiler is needed until you link them.

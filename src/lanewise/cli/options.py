@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +12,6 @@ from lanewise.graph.node import Array
 from lanewise.program.interface import TensorInfo
 from lanewise.tools.comparing.feeds import sample_feeds
 from lanewise.tools.files.arrays import read_arrays
-
-
-class State(StrEnum):
-    RESET = "reset"
-
 
 ModelPath = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://owner/repo/file.")
@@ -34,9 +28,6 @@ PrecisionOption = Annotated[
 ShapeOptions = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[NAME=]1x3x320x320", help="The shape of a dynamic input. Repeatable."),
-]
-StateOption = Annotated[
-    State | None, typer.Option("--state", help="Start every call of a model with state from zero.")
 ]
 Force = Annotated[
     bool, typer.Option("--force", help="Replace files that lanewise did not write, but never an input.")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from enum import StrEnum
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -10,10 +11,10 @@ from typing import Annotated
 
 import typer
 
-from lanewise import Model
+from lanewise import Model, Stream
 from lanewise.cli.answers import Answer, ChoiceError, Reporter, show_answer
 from lanewise.cli.loading import compile_progress, has_state, load
-from lanewise.cli.options import Force, Json, ModelPath, PrecisionOption, StateOption, Threads, extents
+from lanewise.cli.options import Force, Json, ModelPath, PrecisionOption, Threads, extents
 from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
 from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.exporting.model_files import model_files
@@ -23,7 +24,7 @@ from lanewise.program.interface import TensorInfo
 from lanewise.tools.files import arrays
 from lanewise.tools.files.labels import LabelError, labels_within, read_labels
 from lanewise.tools.files.packed import Numbers
-from lanewise.tools.files.samples import SampleFiles, destinations, find_samples
+from lanewise.tools.files.samples import SampleFiles, destinations, find_samples, require_clear_order
 from lanewise.tools.pictures.detections import Scene
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
 from lanewise.tools.pictures.stated import Stated, stated_pixels
@@ -31,6 +32,12 @@ from lanewise.tools.pictures.stated import Stated, stated_pixels
 _PRESETS = "Pixel values: unit is 0 to 1, signed -1 to 1, raw 0 to 255. Default: what the model states."
 _TOP = "Classes to print (5 by default), or boxes (by default all that score well)."
 _FITS = "Default: crop for a classifier, otherwise stretch."
+_STATES = "For a model with state: run the inputs as one stream, in order, or reset it for each."
+
+
+class State(StrEnum):
+    STREAM = "stream"
+    RESET = "reset"
 
 
 def run(
@@ -57,7 +64,7 @@ def run(
     ] = None,
     fit: Annotated[Fit | None, typer.Option(case_sensitive=False, help=_FITS)] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="For a model that leaves it open.")] = None,
-    state: StateOption = None,
+    state: Annotated[State | None, typer.Option("--state", help=_STATES)] = None,
     force: Force = False,
     threads: Threads = None,
     precision: PrecisionOption = None,
@@ -79,9 +86,13 @@ def run(
         samples = find_samples(inputs, len(model.inputs))
         if len(samples) > 1 and has_state(model) and state is None:
             raise InputError(
-                "the model has state, and lanewise cannot carry that from one input to the next. "
-                "If every input should start from zero, give --state reset"
+                "the model has state. To carry that from each input to the next, give --state stream. "
+                "If every input should start afresh, give --state reset"
             )
+        is_stream = state is State.STREAM
+        if is_stream:
+            require_clear_order(inputs)
+        runner = model.stream() if is_stream else model
         several = len(samples) > 1 or inputs[0].is_dir()
         other_inputs = chain([labels] if labels else [], model_files(path))
         files = destinations(output, samples, several, other_inputs, force) if output else None
@@ -102,11 +113,11 @@ def run(
         reporter = Reporter(chosen, names, own_names, top, bool(recipe and recipe.bgr), files)
 
         def answer(index: int) -> Answer:
-            outputs, scene = _call(model, samples[index], recipe)
+            outputs, scene = _call(runner, samples[index], recipe)
             preprocessing = {"preprocessing": recipe.describe(scene.size)} if recipe and scene else {}
             return preprocessing | reporter.answer(outputs, index, scene)
 
-        answers = _answer_each(samples, answer, several, as_json)
+        answers = _answer_each(samples, answer, several, as_json, stops_at_error=is_stream)
     if as_json:
         show_json({"model": path, "results": answers})
     if any("error" in answer for answer in answers):
@@ -114,7 +125,11 @@ def run(
 
 
 def _answer_each(
-    samples: Sequence[SampleFiles], answer_for: Callable[[int], Answer], several: bool, as_json: bool
+    samples: Sequence[SampleFiles],
+    answer_for: Callable[[int], Answer],
+    several: bool,
+    as_json: bool,
+    stops_at_error: bool,
 ) -> list[Answer]:
     answers = []
     note_once = cache(note)
@@ -136,11 +151,15 @@ def _answer_each(
                     show(answer["input"], "bold")
                 show_answer(answer)
             answers.append(answer)
+            if stops_at_error and "error" in answer:
+                break
             bars.advance(bar)
     return answers
 
 
-def _call(model: Model, sample: SampleFiles, recipe: Recipe | None) -> tuple[dict[str, Array], Scene | None]:
+def _call(
+    model: Model | Stream, sample: SampleFiles, recipe: Recipe | None
+) -> tuple[dict[str, Array], Scene | None]:
     if recipe is None or sample[0].suffix.lower() in arrays.SUFFIXES:
         return model.run(arrays.read_arrays(sample, model.inputs)), None
     picture, name = read_picture(sample[0]), recipe.frame.info.name

@@ -26,7 +26,7 @@ class Job:
     threads: int
     exact: bool = False  # the outputs matter, not the time
     precision: str | None = None  # for lanewise
-    has_state: bool = False  # which every call starts from zero
+    has_state: bool = False  # every answer is then from the initial state
 
     @property
     def format(self) -> str:
@@ -103,8 +103,6 @@ def _litert(litert: Any, job: Job) -> Inference:
     outputs = [detail["index"] for detail in interpreter.get_output_details()]
 
     def call() -> Arrays:
-        if job.has_state:
-            interpreter.reset_all_variables()
         for index, array in inputs:
             interpreter.set_tensor(index, array)
         interpreter.invoke()

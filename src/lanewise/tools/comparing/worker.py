@@ -102,6 +102,8 @@ def _serve(engine: EngineAdapter, job: Job, connection: Connection) -> None:
             if isinstance(request := connection.recv(), Mapping):
                 for input_name, array in request.items():
                     np.copyto(job.feeds[input_name], array)
+                if job.has_state:  # LiteRT has no other way to reset its resource variables
+                    call = engine.load(engine.prepare(), job)
                 connection.send([np.array(output) for output in call()])
             else:
                 times = time_calls(call, request)

@@ -1,9 +1,10 @@
 """The files that `run` reads, and the files that it writes for them."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 from lanewise.errors import InputError
@@ -19,6 +20,21 @@ def find_samples(paths: Sequence[Path], inputs: int) -> list[SampleFiles]:
     if inputs > 1 and all(path.suffix.lower() == ".npy" for path in paths):
         return [tuple(paths)]
     return [(file,) for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
+
+
+def require_clear_order(paths: Sequence[Path]) -> None:
+    """A folder's files go in the order of their names. For a stream, their numbers must agree with that."""
+
+    def by_number(file: Path) -> list[str | int]:
+        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", file.name))]
+
+    for folder in filter(Path.is_dir, paths):
+        for first, second in pairwise(_files_in(folder)):
+            if by_number(first) > by_number(second):
+                raise InputError(
+                    f"{first} would run before {second.name}; list the files in their order, "
+                    "or pad their numbers with zeros"
+                )
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -158,7 +158,7 @@ class Recipe:
             raise InputError(
                 f"{stated.source} is not for {counted(frame.channels, 'channel')}; give {_CHOICES}"
             )
-        if is_integer and not _fits_codes(stated, info):
+        if is_integer and not _fits_quantised(stated, info):
             raise InputError(
                 f"{stated.source} states values that the scale of input {info.name!r} cannot hold; "
                 f"give {_CHOICES}"
@@ -181,8 +181,8 @@ class Recipe:
             pixels = (pixels - mean) / std
             if info.dtype.kind in "iu" and info.scale:
                 limits = np.iinfo(info.dtype)
-                codes = np.rint(pixels / info.scale) + (info.zero_point or 0)
-                pixels = np.clip(codes, limits.min, limits.max)
+                quantised = np.rint(pixels / info.scale) + (info.zero_point or 0)
+                pixels = np.clip(quantised, limits.min, limits.max)
         if frame.channels_first:
             pixels = pixels.transpose(2, 0, 1)
         array = np.ascontiguousarray(pixels, info.dtype)
@@ -219,12 +219,14 @@ class Recipe:
         return f"{self.fit} to {size[0]}x{size[1]}, {colours}, {layout}, {values}, {frame.info.dtype}"
 
 
-def _fits_codes(stated: Stated, info: TensorInfo) -> bool:
+def _fits_quantised(stated: Stated, info: TensorInfo) -> bool:
     """Whether quantising keeps most of the pixels' levels. Calibration may clip a few at either end."""
     limits = np.iinfo(info.dtype)
     values = (np.arange(256)[:, None] - np.array(stated.mean)) / stated.std
-    codes = np.rint(values / (info.scale or 1)) + (info.zero_point or 0)
-    return bool(np.mean((limits.min <= codes) & (codes <= limits.max)) > 0.75 and np.ptp(codes) >= 16)
+    quantised = np.rint(values / (info.scale or 1)) + (info.zero_point or 0)
+    return bool(
+        np.mean((limits.min <= quantised) & (quantised <= limits.max)) > 0.75 and np.ptp(quantised) >= 16
+    )
 
 
 def _letterboxed(picture: PictureSize, size: PictureSize) -> PictureSize:
