@@ -8,9 +8,9 @@ from PIL import Image
 
 import lanewise
 from tests.exporting.machines import build, launcher, run_sample
-from tests.importers.agreement import assert_gives, assert_same
+from tests.importers.agreement import assert_gives, assert_same, assert_streams_match_litert, two_streams
 from tests.support.onnx_models import noise, runtime_session
-from tests.support.tflite_models import litert_session
+from tests.support.tflite_models import LiteNet, litert_session
 
 SSD, MOVENET = "ssd_mobilenet_v1_u8.tflite", "movenet_lightning_int8.tflite"
 _HEADS = ("topk_end_to_end_head.onnx", "ssd_postprocess_regular_nms.tflite")
@@ -125,6 +125,42 @@ def test_the_integer_lstm_reads_strokes(shared):
         (expected,) = litert_session(path)({model.inputs[0].name: picture}).values()
         differences.append(abs(model(picture).astype(int) - expected).max())
     assert np.median(differences) == 0 and max(differences) <= 16
+
+
+def spectra(info, count):
+    """Quantised frames of noise whose level swells and fades."""
+    random, levels = np.random.default_rng(0), 60 * np.sin(np.arange(count) / 17) - 70
+    frames = [random.normal(level, 25, info.shape).clip(-128, 127) for level in levels]
+    return [{info.name: frame.astype(np.int8)} for frame in frames]
+
+
+def test_streams_with_variables_follow_litert(shared):
+    path = shared / "field/more/tflite_stream_variables.lite"
+    stream, (feeds, expected) = lanewise.load(path).stream(), case(path.with_suffix(".calls.npz"))
+    (frames,), (answers,) = feeds.values(), expected.values()
+    np.testing.assert_allclose(list(map(stream, frames)), answers, rtol=1e-4, atol=1e-5)
+    assert_streams_match_litert(path, [{stream.inputs[0].name: x} for x in noise(600, *frames.shape[1:])])
+
+
+def test_wake_word_streams_follow_xnnpack(shared):
+    """Noise scores near zero, so the last ring buffer, which follows from all others, is compared too."""
+    net = LiteNet()
+    net.file = net.schema.ModelT.InitFromPackedBuf(
+        (shared / "field/more/microwakeword_okay_nabu.lite").read_bytes()
+    )
+    net.graph = net.file.subgraphs[0]
+    model = net.model(*net.graph.outputs, 98)
+    for found, expected in two_streams(model, spectra(lanewise.load(model).inputs[0], 600), "AUTO"):
+        np.testing.assert_equal(found, expected)
+
+
+def test_denoiser_streams_do_not_drift_from_litert(shared):
+    """The gates of its integer LSTMs are computed in floats, and LiteRT's in 16-bit tables."""
+    path = shared / "field/more/dtln_int8_lstm.lite"
+    pairs = two_streams(path, spectra(lanewise.load(path).inputs[0], 600))
+    errors = np.array([np.subtract(*ours.values(), *theirs.values(), dtype=int) for ours, theirs in pairs])
+    assert abs(errors).max() <= 12
+    assert all(abs(part).mean() < 0.2 and abs(part.mean()) < 0.05 for part in np.split(errors, 6))
 
 
 def test_yamnet_hears_what_litert_does(shared):

@@ -1,4 +1,4 @@
-"""A model with state takes one call, unless every call is to start from zero."""
+"""Streams of a model with state. Without one it takes one call, unless every call is to start afresh."""
 
 import pickle
 import threading
@@ -9,11 +9,10 @@ import pytest
 
 import lanewise
 from lanewise.api.pickling import pickle_arguments
-from lanewise.importers import read_model
-from tests.importers.agreement import assert_same
+from tests.importers.agreement import assert_same, assert_streams_match_litert
 from tests.importers.tflite.test_recurrent import lstm
 from tests.support.onnx_models import noise
-from tests.support.tflite_models import LiteNet, litert_session
+from tests.support.tflite_models import litert_session
 
 
 @pytest.fixture(scope="module")
@@ -108,30 +107,43 @@ def test_only_the_chosen_signature_counts():
         np.testing.assert_array_equal(model(noise(3)), abs(noise(3)))
 
 
-def test_a_variable_that_a_called_subgraph_reads():
-    """One that the caller passes is state. One of the subgraph's own is refused."""
-
-    def model(is_passed):
-        net = LiteNet()
-        inner = net.subgraph()
-        x, state = inner.input(noise(3)), inner.input(noise(3))
-        inner.returns(inner.add("ADD", x, state, options="Add"))
-        operands = [net.input(np.array([True])), net.input(noise(3))]
-        if is_passed:
-            operands.append(net.tensor((3,), np.float32))
-            net.graph.tensors[-1].isVariable = True
-        else:
-            inner.graph.tensors[inner.graph.inputs.pop()].isVariable = True
-        net.add("IF", *operands, options="If", thenSubgraphIndex=inner.index, elseSubgraphIndex=inner.index)
-        return net.model()
-
-    assert read_model(model(is_passed=True), "error").has_state
-    with pytest.raises(lanewise.UnsupportedError, match="state variable 't1' is in a subgraph"):
-        lanewise.load(model(is_passed=False))
+def test_a_stream_carries_state_until_it_is_reset(net, from_zero):
+    model, peer = lanewise.load(net.model()), litert_session(net.model())
+    stream = model.stream()
+    assert (stream.inputs, stream.outputs) == (model.inputs, model.outputs)
+    for _ in range(2):
+        assert_same(stream.run(net.feeds), peer(net.feeds))
+    with pytest.raises(lanewise.InputError):
+        stream(noise(2))
+    np.testing.assert_allclose(stream(*net.feeds.values()), *peer(net.feeds).values(), atol=1e-5)
+    stream.reset()
+    assert_same(stream.run(net.feeds), from_zero)
+    assert_takes_one_call(model, net.feeds, from_zero)
 
 
-def test_a_streaming_denoiser(shared):
-    model = lanewise.load(shared / "field/more/dtln_int8_lstm.lite")
-    feeds = {info.name: np.zeros([n or 1 for n in info.shape], info.dtype) for info in model.inputs}
-    model.run(feeds)
-    assert_refuses_a_call(model, feeds)
+def test_streams_in_threads_keep_apart(net):
+    model, calls = lanewise.load(net.model()), net.varied_feeds(50)
+
+    def last_result(_):
+        stream = model.stream()
+        return [stream.run(feeds) for feeds in calls][-1]
+
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(last_result, range(4)):
+            np.testing.assert_equal(found, last_result(None))
+
+
+def test_a_cached_model_streams_without_its_graph(net, tmp_path, monkeypatch):
+    (path := tmp_path / "lstm.tflite").write_bytes(net.model())
+    lanewise.load(path, fallback="error")
+    monkeypatch.delattr("lanewise.api.origin.parse_model")
+    assert_streams_match_litert(path, net.varied_feeds(6))
+
+
+def test_a_stream_is_not_copied_and_ends_with_its_model(net):
+    with lanewise.load(net.model()) as model:
+        stream = model.stream()
+        with pytest.raises(TypeError, match="make another from its model"):
+            pickle.dumps(stream)
+    with pytest.raises(lanewise.LanewiseError, match="closed"):
+        stream.run(net.feeds)

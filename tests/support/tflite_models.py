@@ -108,6 +108,17 @@ class LiteNet:
         self.add("CALL_ONCE", outputs=0, options="CallOnce", initSubgraphIndex=start.index)
         return start
 
+    def lstm(self, x, weights, recurrent, biases, states, **options):
+        """A fused LSTM with tanh. An int8 one needs the scales of its inner tensors too."""
+        inputs = [x, *weights, *recurrent, *[None] * 3, *biases, None, None, *states, *[None] * 4]
+        kind, table = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTM"
+        y = self.add(kind, *inputs, options=table, fusedActivationFunction=4, **options)
+        if hidden := self.graph.tensors[states[0]].quantization:
+            sums = [self.tensor((), np.int16, (2.0**-12, 0)) for _ in range(4)]
+            output = self.tensor((), np.int8, (hidden.scale, hidden.zeroPoint))
+            self.graph.operators[-1].intermediates = [*sums, output]
+        return y
+
     def varied_feeds(self, count):
         """For so many calls: noise in the shapes of `feeds`."""
         random = np.random.default_rng(0)

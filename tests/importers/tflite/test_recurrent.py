@@ -46,6 +46,37 @@ def test_layers_that_share_their_states_which_are_outputs_too():
     assert_streams_match_litert(net.model(*first.outputs, *second.outputs, *states), net.varied_feeds(8))
 
 
+def integer_lstm(x):
+    net, random, hidden = LiteNet(), np.random.default_rng(0), (2.0**-7, -20)
+    given = net.input(x, (0.02, 5))
+    weights, recurrent = [
+        [
+            net.constant(random.integers(-127, 128, (10, depth), np.int8), (0.002 * gate, 0))
+            for gate in (1, 2, 3, 4)
+        ]
+        for depth in (5, 10)
+    ]
+    biases = [
+        net.constant(random.integers(-9999, 9999, 10, np.int32), (4e-5 * gate, 0)) for gate in (1, 2, 3, 4)
+    ]
+    states = net.variable((2, 10), np.int8, hidden), net.variable((2, 10), np.int16, (2.0**-11, 0))
+    y = net.lstm(given, weights, recurrent, biases, states, dtype=np.int8, grid=hidden)
+    return net.model(y, *states)
+
+
+def test_an_integer_layer_carries_the_integers_that_litert_does():
+    x = np.random.default_rng(1).integers(-128, 128, (2, 30, 5), np.int8)
+    whole, model = lanewise.load(integer_lstm(x))(x), integer_lstm(x[:, :1])
+    stream, peer = lanewise.load(model).stream(), litert_session(model)
+    for time in range(30):
+        frame = x[:, time : time + 1]
+        (y, hidden, cell), (_, their_hidden, their_cell) = stream(frame), peer({"t0": frame}).values()
+        np.testing.assert_array_equal(y[:, 0], whole[0][:, time], strict=True)
+        np.testing.assert_allclose(hidden, their_hidden, atol=1)
+        np.testing.assert_allclose(cell, their_cell, atol=16)  # one unit of the hidden state
+    np.testing.assert_equal((hidden, cell), whole[1:])
+
+
 def test_every_call_can_start_from_zero():
     net, _ = lstm(fusedActivationFunction=4)
     model, expected = lanewise.load(net.model(), state="reset"), litert_session(net.model())(net.feeds)
