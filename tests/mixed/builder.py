@@ -190,6 +190,8 @@ class Builder:
 
     def append(self, node):
         """Evaluates the node for every call, and keeps it if its results can be judged."""
+        for each in Graph(nodes=[node]).all_nodes():
+            each.restart()
         reads = node.reads
         calls = [node.evaluate({x: x.samples[call] for x in reads}) for call in range(self.calls)]
         for y, samples in zip(node.outputs, zip(*calls, strict=True), strict=True):

@@ -44,7 +44,7 @@ def find_fault(case, expected):
                 case.format.write(case.graph), settings.threads, precision=settings.precision
             )
             given = [{name: array.copy() for name, array in feeds.items()} for feeds in case.feeds]
-            results = [model.run(feeds) for feeds in given]
+            results = list(map(model.stream().run, given))
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return f"{type(error).__name__}: {error} ({os.path.basename(place.filename)}:{place.lineno})"

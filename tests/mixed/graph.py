@@ -87,6 +87,7 @@ class Node:
     outputs: list[Tensor]
     attributes: dict  # a Graph among them is a branch or a loop's body
     evaluate: Callable | None = None  # from {tensor: Sample} to the samples of the outputs
+    restart: Callable = lambda: None  # makes `evaluate` forget earlier calls
 
     @property
     def bodies(self):

@@ -15,6 +15,7 @@ from tests.mixed.rules import (
     rows,
     series,
     special,
+    state,
 )
 
 FAMILIES = (
@@ -29,4 +30,5 @@ FAMILIES = (
     rows,
     series,
     special,
+    state,
 )
