@@ -22,6 +22,11 @@ class SystemBuilder(Builder):
     def store_own(self, value: Scalar, pointer: Pointer) -> None:
         self.function.effect(f"store {value}, {pointer.address()}")
 
+    def copy_piece(self, output: Pointer, source: Pointer, size: int) -> None:
+        """Loads `size` bytes and then stores them, so the two places may overlap."""
+        loaded = self.function.result(f"load <{size} x i8>, {source.address()}, align 1")
+        self.function.effect(f"store <{size} x i8> {loaded}, {output.address()}, align 1")
+
     def load_acquire(self, pointer: Pointer) -> Scalar:
         text = f"load atomic {pointer.element}, {pointer.address()} acquire, {self._aligned(pointer)}"
         return Scalar(self.function, pointer.element, self.function.result(text))

@@ -13,6 +13,7 @@ from lanewise.codegen.float_mode import FloatMode, own_float_mode
 from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Index, Pointer, Scalar
 from lanewise.executable.table import (
+    ALIGNMENT,
     CHAIN_WORDS,
     LINK_WORDS,
     MOST_STAGES,
@@ -67,12 +68,10 @@ class TaskRunner:
                         with k.when(sibling.height > first):
                             self.state.float_mode.set_flushing(sibling.flushes)
                             self._call(sibling.callee, image, group, first, k.min(last, sibling.height), 0, 0)
-                    self._make_room(links, chain.stages, image, group, [k.scalar(first), k.scalar(last)])
+                    self._make_room(links, chain.stages, [k.scalar(first), k.scalar(last)])
                     self._compute(links, chain.stages, image, group)
 
-    def _make_room(
-        self, links: Pointer, stages: Scalar, image: Index, group: Index, rows: list[Scalar]
-    ) -> None:
+    def _make_room(self, links: Pointer, stages: Scalar, rows: list[Scalar]) -> None:
         """`rows` are the first and the end of those to compute, from the last stage back."""
         k = self.k
         self._note(stages - 1, _FIRST, *rows)
@@ -87,11 +86,17 @@ class TaskRunner:
                 )
                 overflows = high - top > buffer.capacity
                 with k.when((low < end) & overflows):
-                    shifts = 0 - top * buffer.row_stride, 0 - low * buffer.row_stride
-                    self._call(link.mover, image, group, low, end, *shifts)
+                    self._move_up(buffer, low - top, end - low)
                 rows[:] = k.scalar(k.max(low, end)), high
                 self._note(position, _TOP, k.select((low >= end) | overflows, low, top), k.max(*rows))
             self._note(position, _FIRST, *rows)
+
+    def _move_up(self, buffer: RowBuffer[Scalar], first: Scalar, count: Scalar) -> None:
+        """Moves rows to the top of each block. The last piece may spill into rows that hold nothing yet."""
+        k, distance = self.k, first * buffer.row_bytes
+        for block in k.range(buffer.offset, buffer.offset + buffer.bytes, buffer.block_bytes):
+            for piece in k.range(block, block + count * buffer.row_bytes, ALIGNMENT):
+                k.copy_piece(self.scratch + piece, self.scratch + piece + distance, ALIGNMENT)
 
     def _compute(self, links: Pointer, stages: Scalar, image: Index, group: Index) -> None:
         """A shift, in elements, makes a buffer's top row stand for a later row."""
@@ -116,9 +121,8 @@ class TaskRunner:
 
     def _link(self, links: Pointer, position: Index) -> Link[Scalar]:
         words = self._words(links + position * LINK_WORDS, LINK_WORDS)
-        kernel, record, flushes, groups, height, *buffer, mover_kernel, mover_record = words
-        callee, mover = Callee(kernel, record), Callee(mover_kernel, mover_record)
-        return Link(callee, flushes, groups, height, RowBuffer(*buffer), mover)
+        kernel, record, flushes, groups, height, *buffer = words
+        return Link(Callee(kernel, record), flushes, groups, height, RowBuffer(*buffer))
 
     def _noted(self, position: Index, field: int) -> tuple[Scalar, Scalar]:
         """Two neighbouring words of a stage's state."""

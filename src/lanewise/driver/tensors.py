@@ -1,7 +1,7 @@
 """What the driver does with the tensors between parts: their headers, their memory, and copies."""
 
 from lanewise.codegen.linking import EntryBuilder
-from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Value
+from lanewise.codegen.values import Flag, Index, Pointer, Scalar
 from lanewise.executable.frame import HEADER_WORDS, LARGE_OUTPUT, FrameField, Status, TensorField
 from lanewise.executable.instructions import Appending, ProgramHead
 from lanewise.executable.table import ALIGNMENT
@@ -47,9 +47,7 @@ class DriverBuilder(EntryBuilder):
         whole = count & -_PIECE
         for start, end, size in ((self.scalar(0), whole, _PIECE), (whole, count, 1)):
             for i in self.range(start, end, size):
-                loaded = self.function.result(f"load <{size} x i8>, {(source + i).address()}, align 1")
-                piece = Value(self.function, f"<{size} x i8>", loaded)
-                self.function.effect(f"store {piece}, {(output + i).address()}, align 1")
+                self.copy_piece(output + i, source + i, size)
 
     def take_header(self, tensor: Pointer, header: Pointer) -> Scalar:
         """Returns its length."""

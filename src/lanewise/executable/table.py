@@ -16,7 +16,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 TableWord = TypeVar("TableWord")  # an int while planning, and a run-time value in the walker
 
-TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 12
+TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 14
 MOST_STAGES = 16  # in one chain
 SCRATCH, ARENA, FIRST_INPUT = range(3)  # positions in `bases`
 ALIGNMENT = 64  # bytes, of the arena, each thread's scratch and each constant
@@ -54,16 +54,23 @@ class Callee(NamedTuple, Generic[TableWord]):
 
 
 class RowBuffer(NamedTuple, Generic[TableWord]):
-    """The scratch between two stages, and the window through which the second reads its rows."""
+    """The scratch between two stages, and the window through which the second reads its rows.
 
-    capacity: TableWord  # in rows
+    Each block of channels holds `capacity` adjacent rows. If they are several, it is padded to ALIGNMENT.
+    """
+
+    offset: TableWord  # in bytes, from the start of the thread's scratch
+    bytes: TableWord
+    block_bytes: TableWord
+    row_bytes: TableWord
     row_stride: TableWord  # in elements
+    capacity: TableWord
     stride: TableWord
     before: TableWord
     span: TableWord
 
 
-NO_BUFFER = RowBuffer(0, 0, 0, 0, 0)
+NO_BUFFER = RowBuffer(*[0] * len(RowBuffer._fields))
 
 
 class Link(NamedTuple, Generic[TableWord]):
@@ -72,7 +79,6 @@ class Link(NamedTuple, Generic[TableWord]):
     groups: TableWord  # the call is made for each
     height: TableWord
     output: RowBuffer[TableWord]
-    mover: Callee[TableWord]  # moves rows up within that buffer
 
 
 def control_bytes(threads: int) -> int:

@@ -10,8 +10,6 @@ from lanewise.kernels.support.tiles import Tiling, spots
 
 @dataclass(frozen=True)
 class Pixelwise(ImageKernel):
-    """Tiles are one pixel and never overlap, so rows may be moved up within one buffer."""
-
     input: Layout
     epilogue: Epilogue
 

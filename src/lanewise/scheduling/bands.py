@@ -32,13 +32,19 @@ def scratch_views(chain: Chain, band: int) -> tuple[list[View], int]:
         strides = (0, block, width * pixel, pixel)  # every image uses the same buffer
         views.insert(0, view._replace(buffer=scratch, offset=size // view.dtype.itemsize, strides=strides))
         size += round_up(view.buffer.size, ALIGNMENT)
-    return views, size
+    return views, size + (ALIGNMENT if views else 0)  # moving rows up may read that far past the last one
 
 
 def row_buffer(view: View, reader: Stage) -> RowBuffer[int]:
+    _, block_stride, row_stride, _ = view.strides
+    itemsize = view.dtype.itemsize
     return RowBuffer(
+        offset=view.offset * itemsize,
+        bytes=ceil_div(view.shape[1], view.block) * block_stride * itemsize,
+        block_bytes=block_stride * itemsize,
+        row_bytes=row_stride * itemsize,
+        row_stride=row_stride,
         capacity=view.shape[2],
-        row_stride=view.strides[2],
         stride=reader.rows.stride,
         before=reader.rows.before,
         span=reader.rows.span,

@@ -79,27 +79,21 @@ def assemble(
             return constants.setdefault(buffer.key, (base, buffer))[0], offset
         return first_bases[buffer.kind] + buffer.position, offset
 
-    def written(call: TableCall) -> Callee[int]:
+    def link(call: TableCall) -> Link[int]:
+        """Writes the call's record into the table."""
         callee = Callee(kernels.setdefault(call.kernel, len(kernels)), len(table))
         for word in call.record:
             table.extend(address_words(*word) if isinstance(word, Address) else [word])
-        return callee
-
-    def link(call: TableCall) -> Link[int]:
-        callee = written(call)
-        mover = written(call.mover) if call.mover else callee
-        return Link(callee, int(call.flushes), call.groups, call.height, call.output, mover)
+        return Link(callee, int(call.flushes), call.groups, call.height, call.output)
 
     table, infos = [0] * len(steps), []
     for number, step in enumerate(steps):
         assert len(step.stages) <= MOST_STAGES
         links = [link(call) for call in (*step.stages, *step.siblings)]
-        for kernel in step.spare_kernels:
-            kernels.setdefault(kernel, len(kernels))
         chain = len(table)
         table += ChainHead(step.band, len(step.stages), len(step.siblings))
-        for callee, flushes, groups, height, output, mover in links:
-            table += *callee, flushes, groups, height, *output, *mover
+        for callee, flushes, groups, height, output in links:
+            table += *callee, flushes, groups, height, *output
         first_task, count = len(table), len(step.tasks)
         for task in step.tasks:
             table += TaskEntry(*task.images, *task.groups, *task.rows, chain)

@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.executable.table import NO_BUFFER, RowBuffer
-from lanewise.graph.window import POINTWISE
 from lanewise.kernels.arguments import Record
 from lanewise.kernels.kernel import Kernel
-from lanewise.kernels.pixelwise import Pixelwise
-from lanewise.kernels.support.image import Epilogue, Layout
 from lanewise.lowering.calls import KernelCall, Stage, Sweep
 from lanewise.lowering.views import Buffer, View
 from lanewise.scheduling.bands import band_rows, row_buffer, scratch_views
@@ -44,9 +41,6 @@ class TableCall(NamedTuple):
     flushes: bool
     groups: int = 1  # it is called for each
     output: RowBuffer[int] = NO_BUFFER
-    mover: "TableCall | None" = (
-        None  # moves the rows that the next band needs again to the top of that buffer
-    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +54,6 @@ class Step:
     views: Sequence[View]  # of the tensors outside scratch, the output first
     buffers: Sequence[Buffer]  # all that it touches outside scratch
     scratch_bytes: int = 0
-    spare_kernels: Sequence[Kernel] = ()  # another class of sizes may call them, and must not wait for code
 
 
 def even_runs(count: int, pieces: int) -> list[Run]:
@@ -89,7 +82,7 @@ def sweep_step(sweep: Sweep, threads: int) -> Step:
 
 
 def chain_step(chain: Chain, lanes: int) -> Step:
-    stages, head, last, band = chain.stages, chain.stages[0], chain.stages[-1], band_rows(chain)
+    stages, last, band = chain.stages, chain.stages[-1], band_rows(chain)
     held, scratch_bytes = scratch_views(chain, band)
 
     def call(stage: Stage, input: View | None = None, output: View | None = None) -> TableCall:
@@ -101,9 +94,7 @@ def chain_step(chain: Chain, lanes: int) -> Step:
 
     calls = list(map(call, stages, [None, *held], [*held, None]))
     for position, (reader, view) in enumerate(zip(stages[1:], held, strict=True)):
-        mover = call(_row_mover(reader.input), view, view) if _rows_overlap(reader) else None
-        calls[position] = calls[position]._replace(output=row_buffer(view, reader), mover=mover)
-    may_follow_another = _rows_overlap(head) and head.input.padded and fixed(head.input.shape[2]) is None
+        calls[position] = calls[position]._replace(output=row_buffer(view, reader))
 
     inner = {stage.output.buffer for stage in stages[:-1]}
     views = [view for s in (last, *stages[:-1], *last.siblings) for view in s.views]
@@ -117,7 +108,6 @@ def chain_step(chain: Chain, lanes: int) -> Step:
         views=[view for view in views if view.buffer not in inner],
         buffers=[buffer for stage in reversed(stages) for buffer in stage.buffers if buffer not in inner],
         scratch_bytes=scratch_bytes,
-        spare_kernels=[_row_mover(head.input).kernel] if may_follow_another else [],
     )
 
 
@@ -129,22 +119,3 @@ def _tasks(chain: Chain) -> list[Task]:
     image_runs = even_runs(images, estimate(images) if len(strips) > 1 else wanted)
     group_runs = even_runs(groups, wanted // (len(image_runs) * len(strips)))
     return [Task(i, g, strip) for i, strip, g in itertools.product(image_runs, strips, group_runs)]
-
-
-def _rows_overlap(stage: Stage) -> bool:
-    return stage.rows.span > stage.rows.stride
-
-
-def _row_mover(view: View) -> Stage:
-    """Copies rows within a buffer that is blocked like `view`."""
-    layout = Layout(view.block, view.block, view.dtype)
-    return Stage(
-        kernel=Pixelwise(layout, Epilogue(layout)),
-        input=view,
-        output=view,
-        operands=(),
-        window=POINTWISE,
-        channels=view.shape[1],
-        channel_unit=0,
-        cycles=0,
-    )
