@@ -10,8 +10,9 @@ import pytest
 from lanewise.codegen.linking import functions_module
 from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.pipeline import plan_graph
+from lanewise.driver.tasks import RunTask
 from lanewise.driver.walker import Walk
-from lanewise.executable.table import control_bytes
+from lanewise.executable.table import FIRST_KERNEL, RUN_TASK, control_bytes
 from lanewise.exporting.objects import words
 from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, launcher
@@ -21,6 +22,7 @@ from tests.support.guarded import assert_matches, contents_of, seeded_inputs
 
 
 def kernels_object(kernels, target, os="linux"):
+    kernels = [RunTask(), *kernels]
     symbols = [f"kernel{number}" for number in range(len(kernels))]
     modules = [kernel.ir(target, symbol) for kernel, symbol in zip(kernels, symbols, strict=True)]
     modules += [Walk().ir(target, "walk"), functions_module("kernels", symbols)]
@@ -34,8 +36,9 @@ def sizes_of(plan):
 def encoded(plan, arrays, kernels, alone):
     """As sweep.c reads it. The arrays end at their fence if `alone`, and otherwise start there."""
     head = [alone, len(plan.steps), plan.arena_bytes, plan.scratch_bytes, plan.workspace_bytes]
-    head += [0 if alone else control_bytes(plan.threads), len(plan.kernels)]
-    head += [len(arrays), len(plan.outputs), len(plan.constants), *map(kernels.index, plan.kernels)]
+    head += [0 if alone else control_bytes(plan.threads), FIRST_KERNEL + len(plan.kernels)]
+    head += [len(arrays), len(plan.outputs), len(plan.constants)]
+    head += [RUN_TASK, *[FIRST_KERNEL + kernels.index(kernel) for kernel in plan.kernels]]
     constants = [contents_of(buffer).tobytes() for buffer in plan.constants]
     blobs = [*[a.tobytes() for a in arrays], *constants, words(list(map(int, plan.words)), plan.target)]
     return words(head + sizes_of(plan), plan.target) + b"".join(

@@ -32,11 +32,9 @@ def demo(threads: Threads = None, precision: PrecisionOption = None) -> None:
     error = worst_difference([*outputs.values()], Evaluation(read_model(network, "error"), feeds).outputs())
     if error > (FAST_TOLERANCE if speed["precision"] == "fast" else TOLERANCE):
         raise LanewiseError(f"the generated code differs from NumPy by {error:.1e} of the largest output")
+    kernels = {kernel for step in plans[0].steps for kernel in step.kernels}
     rows = [
-        (
-            "loaded",
-            f"{len(plans[0].steps)} steps on {len(plans[0].template.kernels)} kernels, in {loading:.2f} s",
-        ),
+        ("loaded", f"{len(plans[0].steps)} steps on {len(kernels)} kernels, in {loading:.2f} s"),
         ("checked", f"matches NumPy within {error:.1e} of the largest output"),
     ]
     show_table(["", ""], rows + speed_rows(speed))

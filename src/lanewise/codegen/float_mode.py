@@ -4,17 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lanewise.codegen.system import SystemBuilder
-from lanewise.codegen.values import Scalar
+from lanewise.codegen.values import Pointer, Scalar
 
 
 class FloatMode:
-    """A thread's control register. Must be made in the function's first block."""
+    """A thread's control register. Must be made in the function's first block.
 
-    def __init__(self, k: SystemBuilder) -> None:
+    `is_flushing` is a word of the thread's, which remembers what the register was last set to.
+    """
+
+    def __init__(self, k: SystemBuilder, is_flushing: Pointer) -> None:
         self.k, self._architecture = k, k.target.architecture
         self._in_memory = k.local("i32", 1)  # x86 reaches the register only through memory
-        self._is_flushing = k.local(k.word, 1)
-        k.store_own(k.scalar(0), self._is_flushing)
+        self._is_flushing = is_flushing
 
     def read(self) -> Scalar:
         k, function = self.k, self.k.function
@@ -43,10 +45,15 @@ class FloatMode:
 
 
 @contextmanager
-def own_float_mode(k: SystemBuilder) -> Iterator[FloatMode]:
-    """Rounds to nearest and keeps denormals, whatever the caller had set. That is restored afterwards."""
-    mode, architecture = FloatMode(k), k.target.architecture
+def own_float_mode(k: SystemBuilder) -> Iterator[Pointer]:
+    """Rounds to nearest and keeps denormals, whatever the caller had set. That is restored afterwards.
+
+    Gives the word from which the functions that are called meanwhile make their `FloatMode`.
+    """
+    is_flushing = k.local(k.word, 1)
+    k.store_own(k.scalar(0), is_flushing)
+    mode, architecture = FloatMode(k, is_flushing), k.target.architecture
     callers = mode.read()
     mode.write(callers & ~(architecture.rounding_mode | architecture.flush_denormals))
-    yield mode
+    yield is_flushing
     mode.write(callers)

@@ -10,6 +10,7 @@ from lanewise.compiler.encoding import Probes, plan_words, template_words
 from lanewise.compiler.pipeline import plan_by_images
 from lanewise.compiler.tracing import traced
 from lanewise.driver.tape import Evaluate
+from lanewise.driver.tasks import RunTask
 from lanewise.driver.walker import Serve
 from lanewise.errors import ModelError, refusing
 from lanewise.executable.model import Code, Template
@@ -66,12 +67,13 @@ class Compiler:
         blank = [0 if is_size(word) else word for word in words]
         encoded, room_words = template_words(probes, tape, gaps, blank, plan)
         evaluate, serve = [Evaluate()] if tape.entries else [], [Serve()] if plan.threads > 1 else []
+        kernels: list[Generator] = [RunTask(), *plan.kernels]
         return Template(
             subgraph=subgraph,
             words=encoded,
             room_words=room_words,
-            code=self.code(*plan.kernels, *evaluate, *serve),
-            kernels=tuple([symbol_for(kernel, self.target) for kernel in plan.kernels]),
+            code=self.code(*kernels, *evaluate, *serve),
+            kernels=tuple([symbol_for(kernel, self.target) for kernel in kernels]),
             evaluate=symbol_for(Evaluate(), self.target) if evaluate else None,
             serve=symbol_for(Serve(), self.target) if serve else None,
             constants=constants,

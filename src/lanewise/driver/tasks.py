@@ -1,20 +1,20 @@
-"""The part of the walker that runs one task: a chain of kernels, a band of rows at a time.
+"""The generated function that runs one task: a chain of kernels, a band of rows at a time.
+
+    void run_task(word *task, word *table, void **kernels, void **bases, void *scratch, word *is_flushing)
 
 Between two stages lies a buffer of a few rows. For each band the runner works back from the last stage to
 find the rows that each buffer lacks, moves up those that are needed again, and then computes in order.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from lanewise.codegen.float_mode import FloatMode, own_float_mode
+from lanewise.codegen.float_mode import FloatMode
 from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Index, Pointer, Scalar
 from lanewise.executable.table import (
     ALIGNMENT,
     CHAIN_WORDS,
+    FIRST_KERNEL,
     LINK_WORDS,
     MOST_STAGES,
     TASK_WORDS,
@@ -24,34 +24,34 @@ from lanewise.executable.table import (
     RowBuffer,
     TaskEntry,
 )
+from lanewise.targets import Target
 
 # A stage's state: its buffer holds the rows from TOP up to END, and this band computes FIRST up to LAST.
 _TOP, _END, _FIRST, _LAST = range(4)
 _STATE_WORDS = 4
 
 
-class ThreadState(NamedTuple):
-    """What a thread keeps on its stack while it runs tasks."""
-
-    rows: Pointer  # the state of each stage
-    float_mode: FloatMode
-
-
-@contextmanager
-def thread_state(k: SystemBuilder) -> Iterator[ThreadState]:
-    rows = k.local(k.word, MOST_STAGES * _STATE_WORDS)
-    with own_float_mode(k) as float_mode:
-        yield ThreadState(rows, float_mode)
+@dataclass(frozen=True)
+class RunTask:
+    def ir(self, target: Target, symbol: str) -> str:
+        k = SystemBuilder(target)
+        task, table, kernels, bases, scratch, is_flushing = map(
+            k.pointer_parameter, (k.word, k.word, "ptr", "ptr", "i8", k.word)
+        )
+        states = k.local(k.word, MOST_STAGES * _STATE_WORDS)
+        _TaskRunner(k, table, kernels, bases, scratch, states, FloatMode(k, is_flushing)).run(task)
+        return k.finish(symbol)
 
 
 @dataclass
-class TaskRunner:
+class _TaskRunner:
     k: SystemBuilder
     table: Pointer
     kernels: Pointer
     bases: Pointer
     scratch: Pointer
-    state: ThreadState
+    states: Pointer  # of the stages
+    float_mode: FloatMode
 
     def run(self, place: Pointer) -> None:
         k, task = self.k, TaskEntry(*self._words(place, TASK_WORDS))
@@ -66,7 +66,7 @@ class TaskRunner:
                     for position in k.range(chain.stages, chain.stages + chain.siblings):
                         sibling = self._link(links, position)
                         with k.when(sibling.height > first):
-                            self.state.float_mode.set_flushing(sibling.flushes)
+                            self.float_mode.set_flushing(sibling.flushes)
                             self._call(sibling.callee, image, group, first, k.min(last, sibling.height), 0, 0)
                     self._make_room(links, chain.stages, [k.scalar(first), k.scalar(last)])
                     self._compute(links, chain.stages, image, group)
@@ -107,13 +107,13 @@ class TaskRunner:
             top, _ = self._noted(position, _TOP)
             shift = k.scalar(0 - top * link.output.row_stride)
             with k.when(first < last):
-                self.state.float_mode.set_flushing(link.flushes)
+                self.float_mode.set_flushing(link.flushes)
                 for own_group in k.range(group, group + link.groups, nonempty=True):
                     self._call(link.callee, image, own_group, first, last, input_shift[0], shift)
             input_shift[0] = shift
 
     def _call(self, callee: Callee[Scalar], *part: Index) -> None:
-        code = self.k.load_pointer(self.kernels + callee.kernel, "i8")
+        code = self.k.load_pointer(self.kernels + FIRST_KERNEL + callee.kernel, "i8")
         self.k.call(code, self.table + callee.record, self.bases, self.scratch, *part)
 
     def _words(self, place: Pointer, count: int) -> list[Scalar]:
@@ -126,9 +126,9 @@ class TaskRunner:
 
     def _noted(self, position: Index, field: int) -> tuple[Scalar, Scalar]:
         """Two neighbouring words of a stage's state."""
-        place = self.state.rows + position * _STATE_WORDS + field
+        place = self.states + position * _STATE_WORDS + field
         return self.k.load_own(place), self.k.load_own(place + 1)
 
     def _note(self, position: Index, field: int, *values: Index) -> None:
         for i, value in enumerate(values, field):
-            self.k.store_own(self.k.scalar(value), self.state.rows + position * _STATE_WORDS + i)
+            self.k.store_own(self.k.scalar(value), self.states + position * _STATE_WORDS + i)

@@ -14,9 +14,9 @@ of a newer job, but never a stale one.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lanewise.codegen.float_mode import own_float_mode
 from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Index, Pointer, Scalar
-from lanewise.driver.tasks import TaskRunner, ThreadState, thread_state
 from lanewise.executable.table import (
     BUSY,
     CURSOR_BITS,
@@ -25,6 +25,7 @@ from lanewise.executable.table import (
     JOB,
     LINE,
     MOST_TASKS,
+    RUN_TASK,
     SCRATCH,
     TASK_WORDS,
     YIELD_FUNCTION,
@@ -41,9 +42,10 @@ class _SharedJob(NamedTuple):
     tasks: Pointer
     scratch_bytes: Scalar
 
-    def run(self, k: SystemBuilder, task: Pointer, thread: Index, state: ThreadState) -> None:
+    def run(self, k: SystemBuilder, task: Pointer, thread: Index, is_flushing: Pointer) -> None:
         scratch = k.load_pointer(self.bases + SCRATCH, "i8") + thread * self.scratch_bytes
-        TaskRunner(k, self.table, self.kernels, self.bases, scratch, state).run(task)
+        run_task = k.load_pointer(self.kernels + RUN_TASK, "i8")
+        k.call(run_task, task, self.table, self.kernels, self.bases, scratch, is_flushing)
 
     def publish(self, k: SystemBuilder, control: Pointer) -> None:
         slots = (control + JOB).to("ptr")
@@ -71,7 +73,7 @@ def _fields(k: SystemBuilder, cursor: Scalar) -> tuple[Scalar, Scalar, Scalar]:
 
 
 def _take_tasks(
-    k: SystemBuilder, control: Pointer, thread: Index, threads: Scalar, state: ThreadState
+    k: SystemBuilder, control: Pointer, thread: Index, threads: Scalar, is_flushing: Pointer
 ) -> None:
     finished = [k.scalar(0)]
     for turn in k.range(0, threads, carry=finished):
@@ -88,7 +90,7 @@ def _take_tasks(
                 claimed = k.select(own, cursor + 1, cursor - (1 << CURSOR_BITS))
                 with k.when(k.exchange_if(place, cursor, claimed), finished):
                     job = _SharedJob.published(k, control)
-                    job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread, state)
+                    job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread, is_flushing)
                     finished[0] += 1
             again.append(available)
     with k.when(finished[0] > 0):
@@ -111,7 +113,7 @@ class Walk:
         table, kernels, bases = k.pointer_parameter(), k.pointer_parameter("ptr"), k.pointer_parameter("ptr")
         scratch_bytes, first, end = (k.integer_parameter() for _ in range(3))
         control = k.pointer_parameter("i8")
-        with thread_state(k) as state:
+        with own_float_mode(k) as is_flushing:
             self._set_busy(k, control, 1)
             for number in k.range(first, end):
                 step = table + k.load_integer(table + number)
@@ -120,9 +122,9 @@ class Walk:
                 job = _SharedJob(table, kernels, bases, table + start, scratch_bytes)
                 shared = k.is_set(control) & (threads > 1)
                 for task in k.range(start, k.select(shared, start, stop), TASK_WORDS):
-                    job.run(k, table + task, 0, state)
+                    job.run(k, table + task, 0, is_flushing)
                 with k.when(shared):
-                    self._share(k, control, job, step, threads, state)
+                    self._share(k, control, job, step, threads, is_flushing)
             self._set_busy(k, control, 0)
         return k.finish(symbol)
 
@@ -137,7 +139,7 @@ class Walk:
         job: _SharedJob,
         step: Pointer,
         threads: Scalar,
-        state: ThreadState,
+        is_flushing: Pointer,
     ) -> None:
         def boundary(thread: Index) -> Scalar:
             return (k.load_integer(step + 1 + thread) - k.load_integer(step + 1)) // TASK_WORDS
@@ -152,7 +154,7 @@ class Walk:
             k.store_release(
                 front + (back + invited * (1 << CURSOR_BITS)) * (1 << CURSOR_BITS), _cursor(control, thread)
             )
-        _take_tasks(k, control, 0, threads, state)
+        _take_tasks(k, control, 0, threads, is_flushing)
         spins = [k.scalar(0)]
         with k.repeat(spins) as again:
             waiting = k.load_acquire(finished) < boundary(threads)
@@ -170,10 +172,10 @@ class Serve:
         k = SystemBuilder(target)
         control, thread, patience = k.pointer_parameter("i8"), k.integer_parameter(), k.integer_parameter()
         counts = [k.scalar(0), k.scalar(0)]  # spins since the last task, and since the last job
-        with thread_state(k) as state, k.repeat(counts) as again:
+        with own_float_mode(k) as is_flushing, k.repeat(counts) as again:
             front, back, threads = _fields(k, k.load_acquire(_cursor(control, thread)))
             with k.when(front < back):
-                _take_tasks(k, control, thread, threads, state)
+                _take_tasks(k, control, thread, threads, is_flushing)
             waited = k.select(front < back, 0, counts[0] + 1)
             _wait(k, control, waited)
             busy = k.load_acquire((control + BUSY).to(k.word)) > 0

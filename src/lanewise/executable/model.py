@@ -18,7 +18,7 @@ class Template:
     words: Array  # see template.py
     room_words: int
     code: Code
-    kernels: tuple[str, ...]  # symbols, as the table numbers them
+    kernels: tuple[str, ...]  # symbols: the task runner's, then the kernels' as the table numbers them
     evaluate: str | None  # that of the tape's interpreter, if there is a tape
     serve: str | None  # that of the workers' loop, if there is work for workers
     constants: tuple[Array, ...]

@@ -19,6 +19,7 @@ TableWord = TypeVar("TableWord")  # an int while planning, and a run-time value 
 TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 14
 MOST_STAGES = 16  # in one chain
 SCRATCH, ARENA, FIRST_INPUT = range(3)  # positions in `bases`
+RUN_TASK, FIRST_KERNEL = range(2)  # positions in `kernels`, the addresses of the plan's functions
 ALIGNMENT = 64  # bytes, of the arena, each thread's scratch and each constant
 # The arena starts with a note for each of the plan's checks, which is cleared before the walk. It is three
 # int64: whether the check has failed, the value, and its limit.
