@@ -2,6 +2,7 @@
 
 import io
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,11 @@ from lanewise.driver.walker import Walk
 from lanewise.executable.table import FIRST_KERNEL, RUN_TASK, control_bytes
 from lanewise.exporting.objects import words
 from lanewise.targets import TARGETS
+from lanewise.tuning.chooser import CHEAPEST
 from tests.exporting.machines import build, call, launcher
 from tests.kernels.cases import FAMILIES
 from tests.kernels.integer_cases import integer_convolution, integer_matrices
+from tests.scheduling.chains import TINY_CACHE, LongestChains, banded_chains
 from tests.support.guarded import assert_matches, contents_of, seeded_inputs
 
 
@@ -64,10 +67,15 @@ def test_dot_products_match_their_numpy_meaning(family, tmp_path):
     check_emulated(family, "dotprod", tmp_path)
 
 
-def check_emulated(family, name, tmp_path):
-    target = TARGETS[name]
+@pytest.mark.parametrize("name", ["armv7", pytest.param("aarch64", marks=pytest.mark.slow)])
+def test_chains_in_bands_match_their_numpy_meaning(name, tmp_path):
+    check_emulated(banded_chains, name, tmp_path, LongestChains(), cache_bytes=TINY_CACHE)
+
+
+def check_emulated(family, name, tmp_path, chooser=CHEAPEST, **changes):
+    target = replace(TARGETS[name], **changes)
     cases = [
-        (graph, seeded_inputs(graph), [plan_graph(graph, target, threads) for threads in (1, 3)])
+        (graph, seeded_inputs(graph), [plan_graph(graph, target, threads, chooser) for threads in (1, 3)])
         for graph in family(target.lanes)
     ]
     kernels = list(dict.fromkeys(kernel for *_, plans in cases for plan in plans for kernel in plan.kernels))

@@ -6,14 +6,9 @@ from lanewise.compiler.pipeline import plan_graph
 from lanewise.graph.expression import X, Y
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Concat, Slice
-from lanewise.tuning.chooser import Chooser
+from tests.scheduling.chains import TINY_CACHE, LongestChains, banded_chains
 from tests.support.graphs import conv, conv_transpose, depthwise, on_images, square
 from tests.support.guarded import ONE_OF_EACH_WIDTH, check, on_host
-
-
-class LongestChains(Chooser):
-    def pick(self, decision, costs, margin=1.0):
-        return min(costs) if decision == "fusion" else super().pick(decision, costs, margin)
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH_WIDTH)
@@ -50,3 +45,11 @@ def test_only_a_tensor_that_goes_whole_from_one_stage_to_the_next_is_fused_away(
     graph, target = on_images(build, (1, 16, 12, 9), channels_last=True), on_host("avx2")
     assert [len(step.kernels) for step in plan_graph(graph, target, 1, LongestChains()).steps] == stages
     check(graph, target, chooser=LongestChains())
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_WIDTH)
+def test_rows_that_the_next_band_needs_are_moved_up_within_scratch(name):
+    target = on_host(name, cache_bytes=TINY_CACHE)
+    for graph in banded_chains(target.lanes):
+        assert plan_graph(graph, target, 1, LongestChains()).scratch_bytes
+        check(graph, target, chooser=LongestChains())
