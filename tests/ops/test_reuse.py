@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from lanewise import ops
-from lanewise.compiler import programs
+from lanewise.compiler import templates
 from lanewise.compiler.constants import PackedConstants
+from lanewise.kernels.kernel import Kernel
 from lanewise.ops import running
+from lanewise.runtime import executor
 from lanewise.runtime.memory import Workspaces
 from lanewise.targets import TARGETS
 from tests.ops import oracles
@@ -37,8 +39,8 @@ CALLS = {
     "average": partial(ops.avg_pool2d, kernel=3, stride=2, padding=1, ceil_mode=True, channels=12),
     "pad": partial(ops.pad, padding=(1, 2), channels=12),
     "im2col": partial(ops.im2col, kernel=3, padding=1, channels=12),
-    "convert": lambda x, layout: [
-        ops.convert_layout(x, layout, to, 12) for to in ("NCHW", "NHWC8", "C8HWN8")
+    "convert": lambda x, layout, **options: [
+        ops.convert_layout(x, layout, to, 12, **options) for to in ("NCHW", "NHWC8", "C8HWN8")
     ],
 }
 
@@ -46,14 +48,14 @@ CALLS = {
 @pytest.fixture
 def kernels_used(monkeypatch):
     """Every kernel that a plan asks for, whether or not another test has compiled it."""
-    used, symbol_for = set(), programs.symbol_for
+    used, symbol_for = set(), templates.symbol_for
 
     def spy(generator, target):
-        if hasattr(generator, "emit"):
+        if isinstance(generator, Kernel):
             used.add(generator)
         return symbol_for(generator, target)
 
-    monkeypatch.setattr(programs, "symbol_for", spy)
+    monkeypatch.setattr(templates, "symbol_for", spy)
     return used
 
 
@@ -87,10 +89,42 @@ def test_no_whole_array_goes_through_another_layout(target, name, layout, monkey
     """The workspace may be a few times the cache, so the array must be many times that."""
     monkeypatch.setattr(running, "host_target", lambda: on_host(target))
     rows = TARGETS[target].cache_bytes // 1024
-    x, sizes, take = oracles.packed(normal((1, 12, rows, 400)), layout), [0], Workspaces.take
-    monkeypatch.setattr(Workspaces, "take", lambda self, size: sizes.append(size) or take(self, size))
+    x, workspaces = oracles.packed(normal((1, 12, rows, 400)), layout), Workspaces()
+    monkeypatch.setattr(running, "_workspaces", workspaces)
     CALLS[name](x, layout=layout, threads=1)
-    assert max(sizes) < x.nbytes / 3
+    assert workspaces.take().size < x.nbytes / 3
+
+
+@pytest.fixture
+def templates_made(monkeypatch):
+    made, template = [], templates.Compiler.template
+
+    def spy(*arguments):
+        result = template(*arguments)
+        made.append(result[0])
+        return result
+
+    monkeypatch.setattr(templates.Compiler, "template", spy)
+    return made
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW", "NC8HW8", "C8HWN8"])
+@pytest.mark.parametrize("name", CALLS)
+def test_a_new_size_makes_no_new_template(name, layout, templates_made):
+    """No other test asks for five threads, so none has made the first template."""
+    counts = []
+    for batch, height, width in [(2, 20, 20), (2, 21, 18), (3, 9, 33), (4, 30, 11)]:
+        CALLS[name](oracles.packed(normal((batch, 12, height, width)), layout), layout=layout, threads=5)
+        counts.append(len(templates_made))
+    assert counts == [3 if name == "convert" else 1] * 4
+
+
+def test_a_small_image_wakes_no_threads_after_a_large_one(monkeypatch):
+    layer = ops.DepthwiseConv2d(normal((16, 1, 3, 3)), padding=1)
+    for size in (3, 200, 4):
+        layer(normal((1, size, size, 16)), threads=2)
+    monkeypatch.setattr(executor, "process_pool", None)
+    assert layer(normal((1, 4, 4, 16)), threads=2).shape == (1, 4, 4, 16)
 
 
 def test_functions_see_weights_that_change_in_place():
@@ -112,14 +146,14 @@ def test_functions_see_weights_that_change_in_place():
 )
 def test_objects_copy_their_weights_and_pack_them_once(kind, function, monkeypatch):
     weight, bias = normal((600, 1, 3, 3)), None
-    images = [normal((n, 3 + n, 9 * n, 1 if kind is ops.Conv2d else 600)) for n in (1, 2, 3)]
+    images = [normal((n, 3 + n, 9, 1 if kind is ops.Conv2d else 600)) for n in (1, 2, 5)]
     expected = [function(x, weight, bias, activation="relu") for x in images]
     layer, loaded, load = kind(weight, bias, activation="relu"), [], PackedConstants.load
     weight[...] = 0
     monkeypatch.setattr(PackedConstants, "load", lambda *args: loaded.append(load(*args)) or loaded[-1])
     for x, y in zip(images, expected, strict=True):
         np.testing.assert_array_equal(layer(x), y)
-    assert len(loaded) == 3 and len({id(packed) for (packed,) in loaded}) == 1
+    assert len(loaded) == 2 and len({id(packed) for (packed,) in loaded}) == 1
 
 
 def test_threads_may_share_an_object():

@@ -11,6 +11,7 @@ from lanewise.compiler.checks import check_calls, check_images, check_layouts
 from lanewise.compiler.tables import compute_tables
 from lanewise.graph.node import DType, Graph, Node
 from lanewise.graph.traversal import computed_nodes
+from lanewise.kernels import winograd
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.denormals import flushing_nodes, refuse_denormal_numbers
 from lanewise.lowering.layouts.placement import choose_layouts
@@ -21,6 +22,7 @@ from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.tensors import copy
 from lanewise.lowering.views import Buffer, View, dense_strides
 from lanewise.passes import optimise
+from lanewise.passes.bands import in_bands, lone_window
 from lanewise.passes.one_image import one_image
 from lanewise.scheduling.fusion import fuse
 from lanewise.scheduling.plan import Plan, assemble
@@ -28,6 +30,8 @@ from lanewise.scheduling.steps import Step, chain_step, sweep_step
 from lanewise.shapes.sizes import Shape, fixed, follows_count, larger
 from lanewise.targets import Target
 from lanewise.tuning.chooser import CHEAPEST, Chooser
+
+_MOST_BANDS = 64  # each takes milliseconds to plan
 
 
 def plan_graph(graph: Graph, target: Target, threads: int, chooser: Chooser = CHEAPEST) -> Plan:
@@ -86,7 +90,19 @@ def plan_by_images(graph: Graph, target: Target, threads: int) -> Plan:
             check_images(graph, single, batch)
             plan = plan_graph(single, target, threads)
             return replace(plan, inputs=_types(graph.inputs), outputs=_types(graph.outputs), images=batch)
-    return plan_graph(graph, target, threads)
+    return _plan_in_bands(graph, target, threads)
+
+
+def _plan_in_bands(graph: Graph, target: Target, threads: int) -> Plan:
+    """Like `plan_graph`, but a lone window operator goes band by band if its arena dwarfs the cache."""
+    plan, count = plan_graph(graph, target, threads), 1
+    if window := lone_window(graph):
+        room = 4 * larger(target.cache_bytes, sum([buffer.size for buffer in plan.constants]))
+        while count < _MOST_BANDS and plan.arena_bytes > count * room:
+            count *= 2
+        if count > 1:
+            return plan_graph(in_bands(graph, window, count, math.lcm(*winograd.SIZES)), target, threads)
+    return plan
 
 
 def _bytes(node: Node) -> int:

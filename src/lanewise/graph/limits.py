@@ -35,6 +35,7 @@ class Limits:
                 raise InputError(f"Limits.{name} must be a whole number from 0 to {most}, not {value!r}")
 
 
+HIGHEST_LIMITS = Limits(**{name: _CEILINGS.get(name, _CEILING) for name in vars(Limits())})
 _in_force = ContextVar("limits", default=Limits())  # noqa: B039
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lanewise.errors import InputError, reraise_from_signal_handler
 from lanewise.graph.node import FLOAT, Array
+from lanewise.graph.operators.arrays import Widths
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.shapes.sizes import Shape
 
@@ -15,7 +16,6 @@ T = TypeVar("T")
 Pair = int | Sequence[int]
 Sides = int | Sequence[int] | Sequence[Sequence[int]]
 Padding = Sides | str
-Widths = tuple[tuple[int, int], tuple[int, int]]  # (top, bottom), (left, right)
 
 _LARGEST = 1 << 24  # keeps every product of options within a machine word
 

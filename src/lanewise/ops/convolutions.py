@@ -12,13 +12,14 @@ from lanewise.graph import activations
 from lanewise.graph.expression import X
 from lanewise.graph.node import FLOAT, Array, Node, constant
 from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.arrays import ToLayout
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.lru import LruCache
 from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair
-from lanewise.ops.running import Runner, Work, window_work
-from lanewise.shapes.sizes import Shape
+from lanewise.ops.running import Runner
+from lanewise.shapes.sizes import Shape, unfixed
 
 _ACTIVATIONS = {None: None} | {
     name: getattr(activations, name)(X)
@@ -48,32 +49,28 @@ class _Layer:
     weight: Node
     bias: Node
     activation: str | None
-    layout: layouts.ArrayLayout
+    layout: str
     inputs: int | None  # channels; None if depthwise with a multiplier that the image will settle
 
-    def work(self, shape: Shape) -> Work:
-        counts, filters = self.layout.channel_counts(shape), self.weight.shape[0]
+    def trace(self, x: Node) -> Node:
+        counts, filters = layouts.channel_counts(x, self.layout), self.weight.shape[0]
         inputs = self.inputs or next((count for count in counts if filters % count == 0), 0)
         if inputs not in counts:
             wanted = self.inputs or f"a divisor of {filters}"
             raise InputError(
                 f"weight of shape {self.weight.shape} takes {wanted} channels, "
-                f"but {self.layout.describe(shape)}"
+                f"but {layouts.describe(x, self.layout)}"
             )
-        extents = self.layout.extents(shape, inputs)
-        window, transposed = self.op.window, isinstance(self.op, ConvTranspose)
-        if not transposed:
-            window = arguments.fitted("weight", window, self.same, extents[2:])
-        return window_work(self.layout, extents, window, self._applied, transposed)
-
-    def _applied(self, x: Node, window: Window) -> Node:
-        op = replace(self.op, window=window, groups=self.op.groups if self.inputs else x.shape[1])
+        image = layouts.image(x, self.layout, inputs)
+        op = replace(self.op, groups=self.op.groups if self.inputs else inputs)
+        if isinstance(op, Conv):
+            op = replace(op, window=arguments.fitted("weight", op.window, self.same, image.shape[2:]))
         try:
-            y = op(x, self.weight, self.bias)
+            y = op(image, self.weight, self.bias)
         except ModelError as error:  # a transposed convolution that crops everything
             raise InputError(str(error)) from None
         expression = _ACTIVATIONS[self.activation]
-        return y if expression is None else Map(expression)(y)
+        return ToLayout(layouts.named(self.layout))(y if expression is None else Map(expression)(y))
 
 
 def filter_shape(shape: Shape, axes: str, depthwise: bool = False) -> Shape:
@@ -95,7 +92,9 @@ def _transposed_window(window: Window, same: bool, output_padding: Pair) -> Wind
         return slide._replace(after=slide.after - extra)
 
     rows, columns = arguments.pair("output_padding", output_padding, 0)
-    return Window(cropped(window.rows, rows), cropped(window.columns, columns))
+    down = cropped(window.rows, rows)
+    down = down._replace(before=unfixed(down.before), after=unfixed(down.after))  # bands then share the code
+    return Window(down, cropped(window.columns, columns))
 
 
 class _Prepared:
@@ -125,9 +124,10 @@ class _Prepared:
         if bias.shape != (outputs,):
             raise InputError(f"bias has shape {bias.shape}, but weight gives {outputs} output channels")
         arguments.chosen("activation", activation, _ACTIVATIONS)
+        layouts.named(layout)
         nodes = constant(weight.copy()), constant(bias.copy())
-        layer = _Layer(op, same, *nodes, activation, layouts.named(layout), groups and inputs)
-        self._runner = Runner(layer.work, _KEPT_SIZES)
+        layer = _Layer(op, same, *nodes, activation, layout, groups and inputs)
+        self._runner = Runner(layer.trace, _KEPT_SIZES)
 
     def __call__(self, x: Array, *, out: Array | None = None, threads: int | None = None) -> Array:
         return self._runner.run(x, out, threads)

@@ -1,16 +1,21 @@
 """Functions that only move values, and so keep every bit."""
 
-from functools import partial
-
 from lanewise.errors import InputError
-from lanewise.graph.node import Array
-from lanewise.lowering.views import Buffer, View, dense_strides
-from lanewise.ops import arguments, layouts, rearranging
+from lanewise.graph.node import Array, Node
+from lanewise.graph.operators.arrays import (
+    ArrayLayout,
+    BatchToSpace,
+    FromLayout,
+    Im2Col,
+    SpaceToBatch,
+    ToLayout,
+)
+from lanewise.graph.operators.movement import Reshape
+from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair, Sides
 from lanewise.ops.convolutions import filter_shape
-from lanewise.ops.layouts import ArrayLayout
-from lanewise.ops.running import Runner, Work
-from lanewise.shapes.sizes import Shape, unfixed
+from lanewise.ops.running import Runner
+from lanewise.shapes.sizes import unfixed
 
 
 def convert_layout(
@@ -27,16 +32,9 @@ def convert_layout(
 
 
 @Runner
-def _conversions(shape: Shape, source: str, target: str, channels: int | None) -> Work:
-    old, new = layouts.named(source, "source"), layouts.named(target, "target")
-    return _conversion(old, new, old.extents(shape, channels))
-
-
-def _conversion(old: ArrayLayout, new: ArrayLayout, extents: Shape) -> Work:
-    views, spare = (new.view("output", extents), old.view("input", extents)), new.spare(extents[1])
-    return Work(
-        new.array_shape(extents), lambda target: rearranging.copy_channels(*views, spare, target.lanes)
-    )
+def _conversions(x: Node, source: str, target: str, channels: int | None) -> Node:
+    layouts.named(source, "source")
+    return ToLayout(layouts.named(target, "target"))(layouts.image(x, source, channels))
 
 
 def pack_depthwise_weights(
@@ -52,13 +50,13 @@ def pack_depthwise_weights(
 
 
 @Runner
-def _packings(shape: Shape, order: str, block: int | None) -> Work:
-    channels, _, height, width = filter_shape(shape, "channels, 1", depthwise=True)
-    layout = ArrayLayout(order, arguments.chosen("order", order, {"HWK": "NHWC", "indirect": "NCWHc"}))
+def _packings(weight: Node, order: str, block: int | None) -> Node:
+    channels = filter_shape(weight.shape, "channels, 1", depthwise=True)[0]
+    layout = ArrayLayout(arguments.chosen("order", order, {"HWK": "NHWC", "indirect": "NCWHc"}))
     if layout.blocked:
         layout = layout._replace(block=arguments.whole("block", block, 1, 256))
-    work = _conversion(layouts.named("NCHW"), layout, (1, channels, unfixed(height), unfixed(width)))
-    return work._replace(shape=work.shape[1:])
+    packed = ToLayout(layout)(FromLayout(ArrayLayout("CNHW"), channels)(weight))
+    return Reshape(packed.shape[1:])(packed)
 
 
 def space_to_batch(
@@ -89,18 +87,13 @@ def pad(
 
 
 @Runner
-def _splits(shape: Shape, block: Pair, padding: Sides, layout_name: str, channels: int | None) -> Work:
-    layout, blocks = layouts.named(layout_name), arguments.pair("block", block)
-    batch, channels, height, width = extents = layout.extents(shape, channels)
+def _splits(x: Node, block: Pair, padding: Sides, layout: str, channels: int | None) -> Node:
+    x, cell = layouts.image(x, layout, channels), arguments.pair("block", block)
     rows, columns = widths = arguments.widths("padding", padding)
-    height, width = height + sum(rows), width + sum(columns)
-    if height % blocks[0] or width % blocks[1]:
+    height, width = x.shape[2] + sum(rows), x.shape[3] + sum(columns)
+    if height % cell[0] or width % cell[1]:
         raise InputError(f"block {block} does not divide x with its padding, {height}x{width} pixels")
-    split = batch * blocks[0] * blocks[1], channels, height // blocks[0], width // blocks[1]
-    pair = rearranging.SpaceAndBatch(
-        layout.view("input", extents), layout.view("output", split), blocks, widths
-    )
-    return Work(layout.array_shape(split), partial(pair.to_batch, layout.spare(channels)))
+    return SpaceToBatch(layouts.named(layout), cell, widths)(x)
 
 
 def batch_to_space(
@@ -118,20 +111,15 @@ def batch_to_space(
 
 
 @Runner
-def _joins(shape: Shape, block: Pair, crops: Sides, layout_name: str, channels: int | None) -> Work:
-    layout, blocks = layouts.named(layout_name), arguments.pair("block", block)
-    batch, channels, height, width = split = layout.extents(shape, channels)
+def _joins(x: Node, block: Pair, crops: Sides, layout: str, channels: int | None) -> Node:
+    x, cell = layouts.image(x, layout, channels), arguments.pair("block", block)
     rows, columns = widths = arguments.widths("crops", crops)
-    height, width, phases = height * blocks[0], width * blocks[1], blocks[0] * blocks[1]
-    if batch % phases:
-        raise InputError(f"block {block} needs a multiple of {phases} images, but x has {batch}")
+    height, width, phases = x.shape[2] * cell[0], x.shape[3] * cell[1], cell[0] * cell[1]
+    if x.shape[0] % phases:
+        raise InputError(f"block {block} needs a multiple of {phases} images, but x has {x.shape[0]}")
     if sum(rows) >= height or sum(columns) >= width:
         raise InputError(f"crops {crops} leave nothing of {height}x{width} pixels")
-    extents = batch // phases, channels, height - sum(rows), width - sum(columns)
-    pair = rearranging.SpaceAndBatch(
-        layout.view("output", extents), layout.view("input", split), blocks, widths
-    )
-    return Work(layout.array_shape(extents), partial(pair.to_space, layout.spare(channels)))
+    return BatchToSpace(layouts.named(layout), cell, widths)(x)
 
 
 def im2col(
@@ -154,23 +142,21 @@ def im2col(
 
 @Runner
 def _patches(
-    shape: Shape,
+    x: Node,
     kernel: Pair,
     stride: Pair,
     padding: Padding,
     dilation: Pair,
     start: int,
     count: int | None,
-    layout_name: str,
+    layout: str,
     channels: int | None,
-) -> Work:
-    layout, taps = layouts.named(layout_name), arguments.pair("kernel", kernel)
-    source = layout.view("input", layout.extents(shape, channels))
-    window = arguments.fitted("kernel", *arguments.window(taps, stride, padding, dilation), source.shape[2:])
-    height, width = window.outputs(*source.shape[2:])
+) -> Node:
+    x, taps = layouts.image(x, layout, channels), arguments.pair("kernel", kernel)
+    window = arguments.fitted("kernel", *arguments.window(taps, stride, padding, dilation), x.shape[2:])
+    height, width = window.outputs(*x.shape[2:])
     start = arguments.whole("start", start, 0, height * width)
     left = height * width - start
-    count = left if count is None else arguments.whole("count", count, 0, left)
-    matrices = source.shape[0], count, taps[0] * taps[1] * source.shape[1]
-    result = View(Buffer("output", 0), matrices, dense_strides(matrices))
-    return Work(matrices, lambda target: [rearranging.patches(result, source, window, start, target.lanes)])
+    return Im2Col(
+        window, start, left if count is None else unfixed(arguments.whole("count", count, 0, left))
+    )(x)

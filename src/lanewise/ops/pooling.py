@@ -3,12 +3,11 @@
 from lanewise.errors import InputError
 from lanewise.graph.compositions import average_pool, ceiled
 from lanewise.graph.node import Array, Node
+from lanewise.graph.operators.arrays import ToLayout
 from lanewise.graph.operators.spatial import Pool
-from lanewise.graph.window import Window
 from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair
-from lanewise.ops.running import Runner, Work, window_work
-from lanewise.shapes.sizes import Shape
+from lanewise.ops.running import Runner
 
 
 def max_pool2d(
@@ -48,28 +47,25 @@ def avg_pool2d(
 
 @Runner
 def _pools(
-    shape: Shape,
+    x: Node,
     average: bool,
     kernel: Pair,
     stride: Pair | None,
     padding: Padding,
     ceil_mode: bool,
     count_padding: bool,
-    layout_name: str,
+    layout: str,
     channels: int | None,
-) -> Work:
-    layout, taps = layouts.named(layout_name), arguments.pair("kernel", kernel)
+) -> Node:
+    taps = arguments.pair("kernel", kernel)
     window, same = arguments.window(taps, taps if stride is None else stride, padding, 1)
     if any(max(slide.before, slide.after) >= slide.taps for slide in (window.rows, window.columns)):
         raise InputError(f"padding {padding} must be less than kernel {kernel}, or a window holds no pixel")
     ceil_mode = arguments.flag("ceil_mode", ceil_mode) and not same
     count_padding = arguments.flag("count_include_pad", count_padding)
-
-    def pool(x: Node, window: Window) -> Node:
-        full = arguments.fitted("kernel", ceiled(window, x) if ceil_mode else window, False, x.shape[2:])
-        return average_pool(x, window, count_padding, ceil_mode) if average else Pool("max", full)(x)
-
-    extents = layout.extents(shape, channels)
+    x = layouts.image(x, layout, channels)
     if same:
-        window = arguments.fitted("kernel", window, same, extents[2:])
-    return window_work(layout, extents, window, pool)
+        window = arguments.fitted("kernel", window, same, x.shape[2:])
+    full = arguments.fitted("kernel", ceiled(window, x) if ceil_mode else window, False, x.shape[2:])
+    y = average_pool(x, window, count_padding, ceil_mode) if average else Pool("max", full)(x)
+    return ToLayout(layouts.named(layout))(y)

@@ -1,98 +1,63 @@
-"""From calls to a program, and from a caller's arrays to a run of it."""
+"""Each function is a model of one subgraph, whose batch, height and width are open."""
 
-import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from lanewise.compiler.constants import PackedConstants
-from lanewise.compiler.graphs import compile_graph
-from lanewise.compiler.pipeline import lower, schedule
+from lanewise.compiler.graphs import one_call
+from lanewise.compiler.model import compile_model
 from lanewise.compiler.templates import Compiler
 from lanewise.errors import InputError, reraise_from_signal_handler
-from lanewise.graph.limits import Limits, applying
-from lanewise.graph.node import FLOAT, Array, Graph, Input, Node
-from lanewise.graph.window import Window
-from lanewise.lowering.calls import KernelCall
-from lanewise.lowering.rules import sweeps
-from lanewise.lowering.views import View
+from lanewise.executable.model import Template
+from lanewise.graph.limits import HIGHEST_LIMITS, applying
+from lanewise.graph.node import FLOAT, Array, Input, Node, topological_order
+from lanewise.graph.operators.arrays import ArrayLayout, FromLayout
+from lanewise.graph.operators.spatial import Sliding
+from lanewise.lru import LruCache
 from lanewise.ops.arguments import floats, frozen
-from lanewise.ops.bands import bands
-from lanewise.ops.layouts import ArrayLayout
-from lanewise.passes import optimise
+from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Call, Fallback
+from lanewise.program.source import Definition, FallbackFunction
 from lanewise.runtime.executor import CallShapes, Executor
 from lanewise.runtime.memory import Workspaces, address_of
-from lanewise.scheduling.plan import Plan, assemble
 from lanewise.settings import host_target, thread_count
-from lanewise.shapes.sizes import Shape, ceil_div, unfixed
+from lanewise.shapes.sizes import Shape, concrete
 from lanewise.targets import Target
 
-_MOST_PIECES = 64  # each takes a millisecond to plan
-_NO_LIMITS = Limits(rank=32, tensor_bytes=1 << 48, memory_bytes=1 << 48)
 _constants, _workspaces = PackedConstants(), Workspaces()
 
 
-class Work(NamedTuple):
-    """What a function does to an array of one shape."""
+@dataclass(frozen=True)
+class _Host:
+    definition: Definition
+    compiler: Compiler
 
-    shape: Shape  # of the result
-    calls: Callable[[Target], Iterable[KernelCall]]
-    most_lanes: int | None = None
-    in_pieces: Callable[[int], "Work"] | None = None  # the same work, in that share of the memory
+    def template(self, call: Call, inputs: Sequence[KnownTensor]) -> Template:
+        with applying(HIGHEST_LIMITS):
+            return self.compiler.template(call, self.definition.subgraphs[call.subgraph], inputs)[0]
 
-
-def window_work(
-    layout: ArrayLayout,
-    extents: Shape,
-    window: Window,
-    compute: Callable[[Node, Window], Node],
-    transposed: bool = False,
-    pieces: int = 1,
-) -> Work:
-    """Takes the way of a model, but for where its input and output lie."""
-    shape, runs = compute(Input("x", extents)(), window).shape, max(min(extents[0], pieces), 1)
-    source, result = layout.view("input", extents), layout.view("output", shape)
-
-    def calls(target: Target) -> Iterable[KernelCall]:
-        cut = bands(window, transposed, extents[2], shape[2], ceil_div(pieces, runs))
-        for run, band in itertools.product(range(runs), cut):
-            images = range(shape[0] * run // runs, shape[0] * (run + 1) // runs)
-            read = _part(source, images, band.rows.start, len(band.rows))
-            x = Input("x", read.shape)()
-            y = compute(x, band.window)
-            written = _part(result, images, band.first_row, y.shape[2])
-            yield from lower(optimise(Graph((x,), (y,))), [read], [written], target)
-        if spare := layout.spare(shape[1]):
-            yield from sweeps.fill(result.within_block(shape[1], spare), 0, target.lanes)
-
-    in_pieces = partial(window_work, layout, extents, window, compute, transposed)
-    return Work(layout.array_shape(shape), calls, layout.block if layout.blocked else None, in_pieces)
+    def function(self, fallback: Fallback) -> FallbackFunction:
+        return self.definition.functions[fallback.function]
 
 
-def _part(view: View, images: range, first_row: int, rows: int) -> View:
-    shape = unfixed(len(images)), view.shape[1], unfixed(rows), view.shape[3]
-    return view._replace(shape=shape, offset=view.step(0, images.start) + view.step(2, first_row))
+def _executor(host: _Host, shape: Shape, declared: tuple[int | None, ...]) -> Executor:
+    with applying(HIGHEST_LIMITS):
+        compiled = compile_model(
+            host.definition, [KnownTensor.declared(shape, FLOAT, declared)], host.compiler
+        )
+    return Executor(compiled.model, [declared], host, workspaces=_workspaces)
 
 
-def _plan(work: Work, given: Shape, shape: Shape, threads: int) -> Plan:
+def _target(layout: ArrayLayout, nodes: Sequence[Node]) -> Target:
+    """A window's kernel works on blocks where they lie only if its vectors are no wider than they are."""
     target = host_target()
-    target = replace(target, lanes=min(target.lanes, work.most_lanes or target.lanes))
-    calls = list(work.calls(target)) if all(shape) else []
-
-    def planned(threads: int) -> Plan:
-        return assemble(schedule(calls, target, threads), [(given, FLOAT)], [(shape, FLOAT)], target)
-
-    alone = planned(1 if work.in_pieces else threads)  # pieces can change rounding, and threads must not
-    room = 4 * max(target.cache_bytes, sum([buffer.size for buffer in alone.constants]))
-    if work.in_pieces and alone.arena_bytes > room:
-        pieces = min(ceil_div(alone.arena_bytes, room), _MOST_PIECES)
-        calls = list(work.in_pieces(pieces).calls(target))
-    elif threads == 1 or not work.in_pieces:
-        return alone
-    return planned(threads)
+    if layout.blocked and any(isinstance(node.op, Sliding) for node in nodes):
+        return replace(target, lanes=min(target.lanes, layout.block))
+    return target
 
 
 def _new_array(shape: Shape) -> Array:
@@ -104,32 +69,42 @@ def _new_array(shape: Shape) -> Array:
 
 
 class Runner:
-    """Runs the work that `describe(x.shape, *options)` gives, and keeps the most recent programs."""
+    """Runs the graph that `trace(x, *options)` builds. It also checks the options at each new shape."""
 
-    def __init__(self, describe: Callable[..., Work], kept: int = 256) -> None:
+    def __init__(self, trace: Callable[..., Node], kept: int = 256) -> None:
+        executors: LruCache[Executor] = LruCache(kept, len)
+
         @lru_cache(kept, typed=True)
-        def program(shape: Shape, threads: int | None, *options: Any) -> tuple[Executor, CallShapes, Shape]:
-            threads, work = thread_count(threads), describe(shape, *options)
-            result = _new_array(tuple(map(int, work.shape))).shape  # before planning for an absurd size
-            plan = _plan(work, shape, result, threads)
-            ends = Graph((Input("x", shape)(),), (Input("y", result)(),))
-            with applying(_NO_LIMITS):
-                model = compile_graph(ends, Compiler(plan.target, threads, _constants, lambda *_: plan))
-            executor = Executor(model, workspaces=_workspaces)
+        def prepared(shape: Shape, threads: int | None, *options: Any) -> tuple[Executor, CallShapes, Shape]:
+            threads, y = thread_count(threads), trace(Input("x", shape)(), *options)
+            result = _new_array(concrete(y.shape))  # before planning for an absurd size
+            nodes = topological_order([y], skip_constants=True)
+            (layout,) = [node.op.layout for node in nodes if isinstance(node.op, FromLayout)]
+            declared = tuple(
+                [n if axis in "Cc" else None for axis, n in zip(layout.axes, shape, strict=True)]
+            )
+            target = _target(layout, nodes)
+            key = declared, target, threads, options
+            if (executor := executors.get(key)) is None:
+                definition = one_call([FLOAT], [FLOAT], lambda inputs: [trace(*inputs, *options)])
+                executor = _executor(
+                    _Host(definition, Compiler(target, threads, _constants)), shape, declared
+                )
+                executors.put(key, executor)
             request = executor.request((shape,))
-            request.expect([_new_array(result)], plan.threads)
-            return executor, request, result
+            request.expect([result], None)
+            return executor, request, result.shape
 
-        self._program = program
+        self._prepared = prepared
 
     def run(self, x: Array, out: Array | None, threads: int | None, *options: Any) -> Array:
         """The usual case is settled with the fewest tests, as they can cost more than a small kernel."""
         x = floats("x", x)
         try:
-            executor, request, shape = self._program(x.shape, threads, *options)
+            executor, request, shape = self._prepared(x.shape, threads, *options)
         except TypeError as error:  # an option cannot be hashed
             reraise_from_signal_handler(error)
-            executor, request, shape = self._program(x.shape, *frozen((threads, *options)))
+            executor, request, shape = self._prepared(x.shape, *frozen((threads, *options)))
         if out is None:
             out = _new_array(shape)
         if type(out) is np.ndarray and out.dtype is FLOAT and out.shape == shape:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from lanewise.graph.node import Graph, Input, Node, made_from
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
+from lanewise.graph.operators.arrays import FromLayout, Im2Col, ToLayout
 from lanewise.graph.operators.indexing import Indexing
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Conversion
@@ -48,7 +49,7 @@ def _with_one(shape: Shape, axis: int) -> Shape:
 def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:
     op, first = node.op.core, node.inputs[0]
     found = {axes[x] + node.rank - x.rank for x in node.inputs if x in axes}  # as broadcasting aligns them
-    if isinstance(op, Recurrence | Choice):
+    if isinstance(op, Recurrence | Choice | FromLayout | ToLayout | Im2Col):
         return None
     if isinstance(op, Reshape):
         return kept_axis(first.shape, axes[first], node.shape)

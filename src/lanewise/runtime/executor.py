@@ -40,7 +40,7 @@ def is_laid_out_as(array: Array, shape: tuple[int, ...], dtype: DType) -> bool:
 class Expectation(NamedTuple):
     shapes: bytes  # the driver's argument
     outputs: Sequence[tuple[tuple[int, ...], DType]]  # the arrays to make before the call
-    threads: int  # to wake, or 0 for as many as any template needs
+    threads: int | None  # to wake; 0 for as many as any template needs, and None until a call has shown
 
 
 class CallShapes:
@@ -50,7 +50,7 @@ class CallShapes:
         self._inputs = [word for known in inputs for word in header_of(known)]
         self.expect([None] * outputs, 0)
 
-    def expect(self, outputs: Sequence[Array | None], threads: int) -> None:
+    def expect(self, outputs: Sequence[Array | None], threads: int | None) -> None:
         words, wanted = list(self._inputs), []
         for array in outputs:
             if array is None or array.dtype.hasobject:
@@ -127,13 +127,13 @@ class Executor:
         addresses = self._pack(workspace.address, workspace.size, *map(address_of, [*arrays, *outputs]))
         if watcher:
             frame.words[FrameField.WATCH] = 1
-        threads = threads or self._templates.threads
+        is_first, threads = threads is None, threads or self._templates.threads
         if threads == 1:
             status = self._drive(frame.argument, shapes, addresses, None)
         else:
             arguments = frame.argument, shapes, addresses
             status = process_pool().run(self._drive, arguments, self._templates.serve, threads)
-        if status or watcher:
+        if status or watcher or is_first:
             call = StoppedCall(self._shared, frame, workspace, outputs, handles or Handles(), watcher)
             outputs, workspace = call.finish(status, self._drive), call.workspace
             request.expect(outputs, self._threads_after(frame))

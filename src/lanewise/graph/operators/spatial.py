@@ -50,7 +50,7 @@ def _tap(slide: WindowAxis, tap: int, count: int) -> slice:
     return slice(first, first + (count - 1) * slide.stride + 1, slide.stride)
 
 
-def _taps(x: Array, window: Window, fill: float) -> Iterator[tuple[int, int, Array]]:
+def under_taps(x: Array, window: Window, fill: float) -> Iterator[tuple[int, int, Array]]:
     """For each filter position, the input pixel that it meets at every output pixel."""
     rows, columns = window.rows, window.columns
     height, width = window.outputs(*x.shape[2:])
@@ -115,7 +115,7 @@ class Conv(Filtering):
     def sums(self, *inputs: Array) -> Array:
         x, weight, bias = inputs
         filters = weight.reshape(self.groups, -1, *weight.shape[1:])
-        parts = (_mix_channels(filters[..., i, j], pixels) for i, j, pixels in _taps(x, self.window, 0))
+        parts = (_mix_channels(filters[..., i, j], pixels) for i, j, pixels in under_taps(x, self.window, 0))
         return np.asarray(reduce(np.add, parts, bias[:, None, None]))
 
 
@@ -177,7 +177,7 @@ class Pool(Sliding):
 
     def evaluate(self, *inputs: Array) -> Array:
         fill = -np.inf if self.kind == "max" else 0.0
-        taps = [pixels for _, _, pixels in _taps(inputs[0].astype(FLOAT), self.window, fill)]
+        taps = [pixels for _, _, pixels in under_taps(inputs[0].astype(FLOAT), self.window, fill)]
         with np.errstate(all="ignore"):
             result = reduce(np.add, taps, np.full((), fill))
             if self.kind == "max":

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
+from lanewise.graph.operators.arrays import BatchToSpace, FromLayout, Im2Col, SpaceToBatch, ToLayout
 from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
@@ -19,6 +20,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Resample
 from lanewise.graph.operators.tables import Computed
 from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.layouts import (
+    arrays,
     attention,
     convolution,
     frames,
@@ -34,12 +36,15 @@ from lanewise.lowering.views import plain_view
 
 _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Attention: attention.attention,
+    BatchToSpace: arrays.to_layout,
     Broadcast: tensors.broadcast,
     Computed: tables.computed,
     Concat: frames.frame,
     Conv: convolution.convolution,
     ConvTranspose: convolution.convolution,
+    FromLayout: arrays.from_layout,
     Gather: tensors.gather,
+    Im2Col: arrays.im2col,
     Map: tensors.elementwise,
     MatMul: matrices.matrix_product,
     Normalise: tensors.rowwise,
@@ -57,7 +62,9 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Select: images.image,
     Slice: tensors.slice_,
     Softmax: tensors.rowwise,
+    SpaceToBatch: arrays.to_layout,
     Suppress: tensors.in_c_order,
+    ToLayout: arrays.to_layout,
     TopPositions: tensors.in_c_order,
     Take: tensors.take,
     Transpose: tensors.transpose,

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from lanewise.graph.node import Graph, Node
 from lanewise.graph.operators.arithmetic import Reduce
+from lanewise.graph.operators.arrays import ToLayout
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.movement import Concat, Pad, Reshape, Transpose
 from lanewise.graph.operators.quantised import Integer
@@ -16,6 +17,7 @@ from lanewise.graph.operators.spatial import Filtering
 from lanewise.graph.traversal import count_readers
 from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.layouts import choose_layout
+from lanewise.lowering.layouts.arrays import image_in
 from lanewise.lowering.layouts.frames import slots
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.methods import Method
@@ -91,5 +93,7 @@ def _input_places(node: Node, place: View) -> Iterator[tuple[Node, View | None]]
         yield first, place.transposed(node.op.inverse().order)
     elif isinstance(node.op, Reshape):
         yield first, place.reshaped(first.shape)
+    elif type(node.op) is ToLayout:
+        yield first, image_in(place, node.op.layout, first.shape)
     elif isinstance(node.op, Concat | Pad):
         yield from zip(node.inputs, slots(node, place), strict=True)

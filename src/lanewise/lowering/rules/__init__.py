@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
+from lanewise.graph.operators.arrays import BatchToSpace, Im2Col, SpaceToBatch, ToLayout
 from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
@@ -16,6 +17,7 @@ from lanewise.graph.operators.tables import Computed
 from lanewise.lowering.calls import KernelCall
 from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.rules import (
+    arrays,
     attention,
     convolution,
     images,
@@ -32,11 +34,13 @@ from lanewise.lowering.rules.stages import PlacedNode
 # Operators that are not listed never need more than copies.
 _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     Attention: attention.attention,
+    BatchToSpace: arrays.batch_to_space,
     Computed: tables.computed,
     Concat: tensors.concat,
     Conv: convolution.convolution,
     ConvTranspose: convolution.convolution,
     Gather: tensors.gather,
+    Im2Col: arrays.im2col,
     Map: tensors.elementwise,
     MatMul: matrices.matrix_product,
     Normalise: tensors.rowwise,
@@ -53,7 +57,9 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     Select: images.select,
     Slice: tensors.slice_,
     Softmax: tensors.rowwise,
+    SpaceToBatch: arrays.space_to_batch,
     Suppress: ranking.suppress,
+    ToLayout: arrays.to_layout,
     TopPositions: ranking.top_positions,
     TruePositions: ranking.true_positions,
     Take: indexing.take,
