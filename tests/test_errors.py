@@ -1,8 +1,11 @@
 """What the caller's signal handler raises is never taken for a fault of the model."""
 
+import contextlib
 import copy
+import itertools
 import os
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -134,3 +137,31 @@ def test_the_same_class_from_elsewhere_is_converted(monkeypatch, run_model):
     monkeypatch.setattr(Transpose, "__call__", partial(raising, TimeoutError("not a signal")))
     with pytest.raises(lanewise.ModelError, match="not a signal"):
         run_model()
+
+
+def interrupted_after(calls, action):
+    """Sends the signal after that many calls of C functions, as a timer might. False if it never was."""
+    returns = itertools.count()
+
+    def profile(frame, event, function):
+        if event == "c_return" and next(returns) == calls:
+            interrupt()
+
+    try:
+        sys.setprofile(profile)
+        action()
+    finally:
+        sys.setprofile(None)
+    return next(returns) > calls
+
+
+@pytest.mark.parametrize("kind", [IndexError, RuntimeError, ValueError])
+def test_it_comes_through_at_each_moment_of_a_call(fixed, x, kind):
+    call = partial(lanewise.load(fixed, 2), x)
+    signal.signal(signal.SIGINT, partial(raising, kind("too slow")))
+    for calls in itertools.count():
+        call()
+        with contextlib.suppress(kind):
+            assert not interrupted_after(calls, call), "the signal's exception was swallowed"
+            break
+    assert calls > 5

@@ -1,4 +1,9 @@
-"""The errors that lanewise raises, and how a library's errors become them."""
+"""The errors that lanewise raises, and how a library's errors become them.
+
+The caller's signal handler can raise any class at any line, as for a timeout, and that must reach the caller.
+So built-in errors are converted only by `refusing` and dropped only by `ignoring`, which can tell. Where
+their microsecond matters, they go inside an `except`, around a bare `raise`.
+"""
 
 import inspect
 import signal
@@ -30,15 +35,21 @@ class BadValueError(InputError, ModelError):
 
 
 @contextmanager
-def refusing(what: str) -> Iterator[None]:
-    """Whatever a file's content makes a library raise reaches the user as a ModelError."""
+def refusing(what: str, *kinds: type[Exception], raising: type[LanewiseError] = ModelError) -> Iterator[None]:
+    """Turns a library's error into ours. Without `kinds`, whatever a file's content makes it raise."""
     try:
         yield
-    except (LanewiseError, ImportError):
+    except LanewiseError:
         raise
+    except kinds as error:
+        _let_signal_through(error)
+        reason = getattr(error, "strerror", None) or str(error.__cause__ or error) or type(error).__name__
+        raise raising(f"{what}: {reason}") from error
     except Exception as error:
-        reraise_from_signal_handler(error)
-        raise ModelError(f"{what} ({type(error).__name__}: {error})") from error
+        if kinds or isinstance(error, ImportError):
+            raise
+        _let_signal_through(error)
+        raise raising(f"{what} ({type(error).__name__}: {error})") from error
 
 
 @contextmanager
@@ -47,15 +58,11 @@ def ignoring(*kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        reraise_from_signal_handler(error)
+        _let_signal_through(error)
 
 
-def reraise_from_signal_handler(error: BaseException) -> None:
-    """Call this before converting or ignoring an error.
-
-    The caller's signal handler can raise any class at any line, as with a timeout. That exception is
-    raised again here, even if a library has since made it the cause of another.
-    """
+def _let_signal_through(error: BaseException) -> None:
+    """Raises what a signal handler raised, even if a library has since made it the cause of `error`."""
     seen: list[BaseException] = []
     cause: BaseException | None = error
     while cause is not None and cause not in seen:

@@ -6,7 +6,7 @@ from numbers import Number
 from typing import Any, Literal
 
 from lanewise.api.model import Model, load
-from lanewise.errors import InputError, ModelError, ignoring, reraise_from_signal_handler
+from lanewise.errors import InputError, ignoring, refusing
 from lanewise.targets import Precision
 
 
@@ -23,23 +23,20 @@ def from_torch(
     The example is a tensor or an array, a tuple or list of arguments, or a dict of keyword arguments.
     The module is left as it was.
     """
-    try:
+    what = "from_torch needs two packages (pip install torch onnxscript)"
+    with refusing(what, ImportError, raising=InputError):
         import onnxscript  # noqa: F401  (the exporter needs it, but would say so only after tracing)
         import torch
-    except ImportError as error:
-        raise InputError("from_torch needs two packages: pip install torch onnxscript") from error
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"expected a torch.nn.Module, not {type(module).__name__}")
 
     modes = {part: part.training for part in module.modules()}
     try:
-        args, kwargs = _arguments(module, _copied(example))
-        if args and isinstance(args[-1], dict):
-            args += ({},)  # the exporter takes a dict at the end as keyword arguments
-        exported: Any = torch.onnx.export(module.eval(), args, kwargs=kwargs, dynamo=True, verbose=False)
-    except Exception as error:
-        reraise_from_signal_handler(error)
-        raise ModelError(f"PyTorch cannot export this module: {error.__cause__ or error}") from error
+        with refusing("PyTorch cannot export this module", Exception):
+            args, kwargs = _arguments(module, _copied(example))
+            if args and isinstance(args[-1], dict):
+                args += ({},)  # the exporter takes a dict at the end as keyword arguments
+            exported: Any = torch.onnx.export(module.eval(), args, kwargs=kwargs, dynamo=True, verbose=False)
     finally:
         for part, training in modes.items():
             part.training = training

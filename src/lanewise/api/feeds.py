@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.errors import InputError, reraise_from_signal_handler
+from lanewise.errors import InputError, refusing
 from lanewise.graph.node import FLOAT, Array
 from lanewise.program.interface import DeclaredShapes, Interface, TensorInfo, fits
 
@@ -51,12 +51,14 @@ def _names(infos: tuple[TensorInfo, ...]) -> str:
     return ", ".join(f"{info.name!r} ({info.dtype} {info.shape})" for info in infos) or "no inputs"
 
 
+def _as_array(info: TensorInfo, value: Any) -> Array:
+    what = f"input {info.name!r} must be a {info.dtype} array"
+    with refusing(what, ValueError, TypeError, RuntimeError, raising=InputError):
+        return np.asarray(value)
+
+
 def _checked(info: TensorInfo, value: Any) -> Array:
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        reraise_from_signal_handler(error)
-        raise InputError(f"input {info.name!r} must be a {info.dtype} array: {error}") from None
+    array = value if type(value) is np.ndarray else _as_array(info, value)
     dtype = array.dtype
     if dtype != info.dtype and dtype.newbyteorder("=") != info.dtype:
         found = type(value).__name__ if dtype.kind == "O" else dtype

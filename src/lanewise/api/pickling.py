@@ -11,7 +11,7 @@ from typing import Any
 from lanewise.api.loading import LoadedModel
 from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
-from lanewise.errors import ModelError, reraise_from_signal_handler
+from lanewise.errors import ModelError, refusing
 from lanewise.graph.limits import Limits, applying
 
 VERSION = 2
@@ -30,11 +30,8 @@ def reload(version: int, *arguments: Any) -> LoadedModel:
     if version > VERSION:
         raise ModelError(f"the model was pickled by a newer lanewise, in version {version} of the format")
     files, options, used = _from_version_1(*arguments) if version == 1 else arguments
-    try:
+    with refusing("the model was pickled by a newer lanewise, with a new option", TypeError):
         known = LoadOptions(**options | {"limits": Limits(**options["limits"])})
-    except TypeError as error:
-        reraise_from_signal_handler(error)
-        raise ModelError(f"the model was pickled by a newer lanewise, with a new option: {error}") from None
     with applying(known.limits):
         model = LoadedModel(Origin.of_files(files), known)
     if used and model.single_call:

@@ -3,11 +3,11 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
-from lanewise.errors import InputError, ignoring, reraise_from_signal_handler
+from lanewise.errors import InputError, ignoring, refusing
 from lanewise.exporting.seals import has_intact_seal, sealed
 
 
@@ -83,14 +83,8 @@ class Destinations:
         return finished, place
 
 
-@contextmanager
-def _writing(paths: Iterable[Path]) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        reraise_from_signal_handler(error)
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot write {', '.join(map(str, paths))}: {reason}") from None
+def _writing(paths: Iterable[Path]) -> AbstractContextManager[None]:
+    return refusing(f"cannot write {', '.join(map(str, paths))}", OSError, ValueError, raising=InputError)
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

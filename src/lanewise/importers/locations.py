@@ -1,12 +1,12 @@
 """Where a model's bytes come from: a file or the Hugging Face hub, with any weights stored beside it."""
 
 import posixpath
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
-from lanewise.errors import InputError, ModelError, refusing, reraise_from_signal_handler
+from lanewise.errors import InputError, ModelError, refusing
 from lanewise.snapshots import Contents
 
 # Gives the file that a model names by a relative path, or its contents.
@@ -21,14 +21,8 @@ def locate(address: str) -> tuple[Path, ExternalData]:
     return _download(address) if address.startswith("hf://") else _local(Path(address))
 
 
-@contextmanager
-def reading(file: object) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, MemoryError) as error:
-        reraise_from_signal_handler(error)
-        reason = getattr(error, "strerror", None) or repr(error)
-        raise ModelError(f"cannot read the model {str(file)!r}: {reason}") from error
+def reading(file: object) -> AbstractContextManager[None]:
+    return refusing(f"cannot read the model {str(file)!r}", OSError, ValueError, MemoryError)
 
 
 def _check_inside(location: str) -> None:
@@ -61,18 +55,12 @@ def _local(path: Path) -> tuple[Path, ExternalData]:
 
 
 def _download(address: str) -> tuple[Path, ExternalData]:
-    try:
+    needed = "hf:// addresses need version 1.13 or later (pip install -U huggingface_hub)"
+    with refusing(needed, ImportError, raising=InputError):
         from huggingface_hub import hf_hub_download, parse_hf_uri
-    except ImportError as error:
-        raise InputError(
-            "hf:// addresses need version 1.13 or later: pip install -U huggingface_hub"
-        ) from error
     expected = f"expected hf://owner/repo[@revision]/file, not {address!r}"
-    try:
+    with refusing(expected, ValueError, raising=InputError):
         uri = parse_hf_uri(address)
-    except ValueError as error:
-        reraise_from_signal_handler(error)
-        raise InputError(f"{expected} ({error})") from error
     if uri.is_bucket or not uri.path_in_repo:
         raise InputError(expected)
     folder, name = posixpath.split(uri.path_in_repo)

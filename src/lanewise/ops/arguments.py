@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lanewise.errors import InputError, reraise_from_signal_handler
+from lanewise.errors import InputError, refusing
 from lanewise.graph.node import FLOAT, Array
 from lanewise.graph.operators.arrays import Widths
 from lanewise.graph.window import Window, WindowAxis
@@ -32,11 +32,8 @@ def frozen(option: Any) -> Any:
 def floats(name: str, value: Any) -> Array:
     if type(value) is np.ndarray and value.dtype is FLOAT:
         return value
-    try:
+    with refusing(f"{name} must be a float32 array", TypeError, ValueError, RuntimeError, raising=InputError):
         array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        reraise_from_signal_handler(error)
-        raise InputError(f"{name} must be a float32 array: {error}") from None
     if array.dtype != FLOAT:
         found = array.dtype if array.ndim or array is value else type(value).__name__
         raise InputError(f"{name} must be a float32 array, not {found}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.errors import InputError, ModelError, reraise_from_signal_handler
+from lanewise.errors import InputError, ModelError, ignoring
 from lanewise.graph import activations
 from lanewise.graph.expression import X
 from lanewise.graph.node import FLOAT, Array, Node, constant
@@ -249,8 +249,9 @@ def _prepared(kind: type[_Prepared], weight: Array, bias: Array | None, *options
     key = kind, weight.shape, filters[:16].tobytes(), bias is None or bias.shape, options, *map(type, options)
     try:
         known = _recent.get(key)
-    except TypeError as error:  # an option cannot be hashed
-        reraise_from_signal_handler(error)
+    except TypeError:  # an option cannot be hashed
+        with ignoring(TypeError):
+            raise
         return _prepared(kind, weight, bias, *arguments.frozen(options))
     if known and known.weight.startswith(filters.data) and known.bias == biases:  # compares without a copy
         return known.layer

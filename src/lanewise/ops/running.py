@@ -11,7 +11,7 @@ from lanewise.compiler.constants import PackedConstants
 from lanewise.compiler.graphs import one_call
 from lanewise.compiler.model import compile_model
 from lanewise.compiler.templates import Compiler
-from lanewise.errors import InputError, reraise_from_signal_handler
+from lanewise.errors import InputError, ignoring
 from lanewise.executable.model import Template
 from lanewise.graph.limits import HIGHEST_LIMITS, applying
 from lanewise.graph.node import FLOAT, Array, Input, Node, topological_order
@@ -23,7 +23,7 @@ from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call, Fallback
 from lanewise.program.source import Definition, FallbackFunction
 from lanewise.runtime.executor import CallShapes, Executor
-from lanewise.runtime.memory import Workspaces, address_of
+from lanewise.runtime.memory import Workspaces, address_of, new_array
 from lanewise.settings import host_target, thread_count
 from lanewise.shapes.sizes import Shape, concrete
 from lanewise.targets import Target
@@ -60,14 +60,6 @@ def _target(layout: ArrayLayout, nodes: Sequence[Node]) -> Target:
     return target
 
 
-def _new_array(shape: Shape) -> Array:
-    try:
-        return np.empty(shape, FLOAT)
-    except (MemoryError, ValueError) as error:
-        reraise_from_signal_handler(error)
-        raise InputError(f"x and these options give a result of shape {shape}, too large to hold") from None
-
-
 class Runner:
     """Runs the graph that `trace(x, *options)` builds. It also checks the options at each new shape."""
 
@@ -77,7 +69,7 @@ class Runner:
         @lru_cache(kept, typed=True)
         def prepared(shape: Shape, threads: int | None, *options: Any) -> tuple[Executor, CallShapes, Shape]:
             threads, y = thread_count(threads), trace(Input("x", shape)(), *options)
-            result = _new_array(concrete(y.shape))  # before planning for an absurd size
+            result = new_array(concrete(y.shape), FLOAT, InputError)  # before planning for an absurd size
             nodes = topological_order([y], skip_constants=True)
             (layout,) = [node.op.layout for node in nodes if isinstance(node.op, FromLayout)]
             declared = tuple(
@@ -102,18 +94,19 @@ class Runner:
         x = floats("x", x)
         try:
             executor, request, shape = self._prepared(x.shape, threads, *options)
-        except TypeError as error:  # an option cannot be hashed
-            reraise_from_signal_handler(error)
+        except TypeError:  # an option cannot be hashed
+            with ignoring(TypeError):
+                raise
             executor, request, shape = self._prepared(x.shape, *frozen((threads, *options)))
         if out is None:
-            out = _new_array(shape)
+            out = new_array(shape, FLOAT, InputError)
         if type(out) is np.ndarray and out.dtype is FLOAT and out.shape == shape:
             read, written = address_of(x), address_of(out)
             if x.flags.carray and out.flags.carray and not -out.nbytes < written - read < x.nbytes:
                 executor.run_checked(request, [x], [out])
                 return out
         _check_out(out, shape, x)
-        result = out if out.flags.carray else _new_array(shape)
+        result = out if out.flags.carray else new_array(shape, FLOAT, InputError)
         executor.run_checked(request, [np.require(x, requirements=["C", "A"])], [result])
         if result is not out:
             out[...] = result

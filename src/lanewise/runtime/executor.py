@@ -17,7 +17,7 @@ from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call
 from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.loader import load_code
-from lanewise.runtime.memory import Workspaces, address_of, new_array
+from lanewise.runtime.memory import Workspaces, address_of, new_array, take_idle
 from lanewise.runtime.objects import Handles
 from lanewise.runtime.pool import process_pool
 from lanewise.runtime.stops import Host, Shared, StoppedCall
@@ -122,7 +122,7 @@ class Executor:
             outputs = []
             for shape, dtype in wanted:
                 outputs.append(new_array(shape, dtype))
-        frame = self._take_frame()
+        frame = take_idle(self._idle) or self._new_frame()
         workspace = self._workspaces.take()
         addresses = self._pack(workspace.address, workspace.size, *map(address_of, [*arrays, *outputs]))
         if watcher:
@@ -142,14 +142,11 @@ class Executor:
         self._workspaces.give_back(workspace)
         return outputs
 
-    def _take_frame(self) -> CallFrame:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            frame = CallFrame(self._shared.assembly, self._instructions, self._walk)
-            for subgraph in self._shared.assembly.sites:
-                frame.install(subgraph, self._templates.of(subgraph))
-            return frame
+    def _new_frame(self) -> CallFrame:
+        frame = CallFrame(self._shared.assembly, self._instructions, self._walk)
+        for subgraph in self._shared.assembly.sites:
+            frame.install(subgraph, self._templates.of(subgraph))
+        return frame
 
     def _threads_after(self, frame: CallFrame) -> int:
         """If the shapes alone choose the plan, a small input need not wake any workers."""

@@ -3,11 +3,14 @@
 import ctypes
 import mmap
 import sys
+from typing import TypeVar
 
 import numpy as np
 
-from lanewise.errors import LanewiseError, ModelError, ignoring, reraise_from_signal_handler
+from lanewise.errors import LanewiseError, ModelError, ignoring, refusing
 from lanewise.graph.node import Array, DType
+
+Item = TypeVar("Item")
 
 _HUGE_PAGE = 2 << 20
 _OBJECT_HEADER = object.__basicsize__
@@ -30,12 +33,9 @@ def pages(size: int) -> Array:
     """`size` zero bytes, aligned, on huge pages as far as they fill them."""
     huge_bytes = size // _HUGE_PAGE * _HUGE_PAGE if hasattr(mmap, "MADV_HUGEPAGE") else 0
     slack = _HUGE_PAGE if huge_bytes else 0
-    try:
+    with refusing(f"cannot get {size} bytes of memory", OSError, OverflowError):
         # Private, so that a forked child does not write to its parent's arena.
         mapping = mmap.mmap(-1, max(size, 1) + slack, access=mmap.ACCESS_COPY)
-    except (OSError, OverflowError) as error:
-        reraise_from_signal_handler(error)
-        raise ModelError(f"cannot get {size} bytes of memory: {error}") from None
     whole, start = np.frombuffer(mapping, np.uint8), 0
     if huge_bytes:
         start = -address_of(whole) % _HUGE_PAGE
@@ -44,12 +44,23 @@ def pages(size: int) -> Array:
     return whole[start : start + size]
 
 
-def new_array(shape: tuple[int, ...], dtype: DType) -> Array:
+def new_array(shape: tuple[int, ...], dtype: DType, raising: type[LanewiseError] = ModelError) -> Array:
     try:
         return np.empty(shape, dtype)
-    except (MemoryError, ValueError) as error:
-        reraise_from_signal_handler(error)
-        raise ModelError(f"cannot get memory for a tensor of shape {shape}: {error}") from None
+    except Exception:
+        what = f"cannot get memory for a tensor of shape {shape}"
+        with refusing(what, MemoryError, ValueError, raising=raising):
+            raise
+
+
+def take_idle(idle: list[Item]) -> Item | None:
+    """The one that was given back last. Any number of threads may take at once."""
+    try:
+        return idle.pop()
+    except IndexError:
+        with ignoring(IndexError):
+            raise
+    return None
 
 
 class Workspace:
@@ -70,11 +81,7 @@ class Workspaces:
         return Workspace(pages(size))
 
     def take(self) -> Workspace:
-        try:
-            return self._idle.pop()
-        except IndexError as error:
-            reraise_from_signal_handler(error)
-            return self.new(0)
+        return take_idle(self._idle) or self.new(0)
 
 
 def trim_heap() -> None:

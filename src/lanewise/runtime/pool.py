@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from lanewise.errors import ignoring, reraise_from_signal_handler
+from lanewise.errors import ignoring
 from lanewise.executable.table import MOST_THREADS, YIELD_FUNCTION, control_bytes
 from lanewise.forking import after_fork
 from lanewise.runtime.memory import address_of, as_argument, pages
@@ -41,8 +41,9 @@ class ThreadPool:
         """Calls `walk` with its `arguments` and the control block. New workers run the code at `serve`."""
         if threads == 1:
             return walk(*arguments, None)
+        is_owner = False
         try:
-            if not self._owner.acquire(False):
+            if not (is_owner := self._owner.acquire(False)):
                 return walk(*arguments, None)
             if len(self._wakers) < threads - 1:
                 self._grow(_ServeFunction(serve), threads)
@@ -55,8 +56,9 @@ class ThreadPool:
             # a thread that does not hold it.
             try:
                 self._owner.release()
-            except RuntimeError as error:
-                reraise_from_signal_handler(error)
+            except RuntimeError:
+                if is_owner:
+                    raise
 
     def _grow(self, serve: Callable[..., None], threads: int) -> None:
         spins, durations = 2000, []

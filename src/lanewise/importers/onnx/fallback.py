@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from lanewise.errors import refusing, reraise_from_signal_handler
+from lanewise.errors import ignoring, refusing
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, DType
 from lanewise.importers.compositions.decompositions import computed_type
@@ -102,10 +102,10 @@ class ReferenceInterpreter:
             return None
         for inner in _with_bodies(graph.node[0]):
             corrections.mend(inner, version)
-        try:
+        evaluator = None
+        with ignoring(RuntimeError):  # the reference lacks this operator or this case
             evaluator = ReferenceEvaluator(graph, opsets=self._opsets, new_ops=corrections.OPERATORS)
-        except RuntimeError as error:  # the reference lacks this operator or this case
-            reraise_from_signal_handler(error)
+        if evaluator is None:
             return None
         if any(inner.op_type in _RANDOM for inner in _with_bodies(node)):
             evaluator = self._drawing.setdefault(operation.outputs, evaluator)

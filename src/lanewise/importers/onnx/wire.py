@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from lanewise.errors import ignoring
 from lanewise.importers.onnx.messages import messages
 from lanewise.snapshots import Contents, release_pages
 
@@ -37,10 +38,9 @@ class _Field(NamedTuple):
 
 
 def without_weights(model: Contents) -> bytes:
-    try:
+    with ignoring(DecodeError, IndexError):
         return _rewritten(model, "model", 0, len(model), 0)
-    except (DecodeError, IndexError):
-        return bytes(model)  # protobuf decides whether it is damaged
+    return bytes(model)  # protobuf decides whether it is damaged
 
 
 def _rewritten(data: Contents, message: str, start: int, end: int, depth: int) -> bytes:

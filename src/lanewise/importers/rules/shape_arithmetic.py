@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.errors import ignoring
 from lanewise.graph.expression import INTEGER_PRIMITIVES, Expression
 from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
@@ -100,10 +101,9 @@ def _by_formula(node: Node, numbers: tuple[Any, ...]) -> Any:
     in_float32 = node.dtype == FLOAT and not expression.has_integers
     if not all(_formula(term) for term in expression.terms() if term.operands):
         return None
-    try:
+    with ignoring(ZeroDivisionError, OverflowError):
         return _cast(expression.fold(partial(_term, numbers, in_float32)), node.dtype)
-    except (ZeroDivisionError, OverflowError):
-        return None
+    return None
 
 
 def _formula(term: Expression) -> Callable[..., Any] | None:

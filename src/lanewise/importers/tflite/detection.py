@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from flatbuffers import flexbuffers
 
-from lanewise.errors import ModelError
+from lanewise.errors import ModelError, ignoring
 from lanewise.graph.expression import X, Y, Z, argument, call
 from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
@@ -41,11 +41,10 @@ class _DetectionOptions(NamedTuple):
         stored = flexbuffers.GetRoot(op.array("custom")[-_LONGEST_OPTIONS:].tobytes()).AsMap
         values: dict[str, Any] = dict(cls._field_defaults)
         for name, kind in cls.__annotations__.items():
-            try:
+            with ignoring(KeyError):
                 values[name] = kind(stored[name].AsFloat)
-            except KeyError:
-                if name not in values:
-                    raise ModelError(f"option {name!r} is missing") from None
+            if name not in values:
+                raise ModelError(f"option {name!r} is missing")
             if kind is int and values[name] < (name != "max_detections"):
                 raise ModelError(f"option {name!r} is {values[name]}")
         return cls(**values)
