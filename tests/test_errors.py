@@ -132,6 +132,15 @@ def test_it_is_not_ignored(monkeypatch, tmp_path):
         linux_cores((0,), tmp_path)
 
 
+@pytest.mark.parametrize("kind", [TimeoutError, KeyboardInterrupt])
+def test_it_is_not_lost_when_a_cache_entry_has_just_been_renamed(monkeypatch, empty_cache, kind):
+    signal.signal(signal.SIGINT, partial(raising, kind()))
+    rename = os.replace
+    with monkeypatch.context() as patch, pytest.raises(kind):
+        patch.setattr(os, "replace", lambda *paths: (rename(*paths), interrupt()))
+        cache.write("entry", b"contents")
+
+
 def test_the_same_class_from_elsewhere_is_converted(monkeypatch, run_model):
     signal.signal(signal.SIGINT, removes_itself)
     monkeypatch.setattr(Transpose, "__call__", partial(raising, TimeoutError("not a signal")))

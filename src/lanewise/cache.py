@@ -112,7 +112,8 @@ def write(name: str, *pieces: Any) -> None:
                 file.writelines([_label(name), _checksum(name, *pieces), *pieces])
             os.replace(unfinished, folder / (name + _SUFFIX))
         except BaseException:
-            os.unlink(unfinished)
+            with ignoring(OSError):  # Ctrl-C may have struck just after the renaming
+                os.unlink(unfinished)
             raise
 
 
