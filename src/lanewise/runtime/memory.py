@@ -48,7 +48,7 @@ def new_array(shape: tuple[int, ...], dtype: DType, raising: type[LanewiseError]
     try:
         return np.empty(shape, dtype)
     except Exception:
-        what = f"cannot get memory for a tensor of shape {shape}"
+        what = f"cannot get memory for a tensor of shape {shape}, which is too large"
         with refusing(what, MemoryError, ValueError, raising=raising):
             raise
 
