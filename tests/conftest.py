@@ -6,7 +6,7 @@ import pytest
 
 from lanewise import settings
 from lanewise.compiler.checks import BrokenPlan
-from lanewise.runtime import executor, stops
+from lanewise.runtime import calls, stops
 from lanewise.runtime.memory import new_array
 from lanewise.targets import TARGETS
 from tests.support.availability import SHARED, require
@@ -35,7 +35,7 @@ def _sound_plans(monkeypatch):
         array.reshape(-1).view(np.uint8)[:_MOST_POISONED] = 0xFF
         return array
 
-    for module in (executor, stops):
+    for module in (calls, stops):
         monkeypatch.setattr(module, "new_array", poisoned)
     monkeypatch.setattr(BrokenPlan, "__init__", lambda _, text: pytest.fail(f"broken plan: {text}"))
 

@@ -9,7 +9,8 @@ from lanewise.errors import InputError, LanewiseError, ModelError, UnsupportedEr
 from lanewise.forking import imported
 
 if TYPE_CHECKING:
-    from lanewise.api.model import Model, Stream, load
+    from lanewise.api.model import Model, load
+    from lanewise.api.stream import Stream
     from lanewise.exporting.files import export
     from lanewise.graph.limits import Limits
     from lanewise.pytorch import from_torch
@@ -33,7 +34,7 @@ __all__ = [
 _HOMES = {
     "Limits": "lanewise.graph.limits",
     "Model": "lanewise.api.model",
-    "Stream": "lanewise.api.model",
+    "Stream": "lanewise.api.stream",
     "load": "lanewise.api.model",
     "export": "lanewise.exporting.files",
     "from_torch": "lanewise.pytorch",

@@ -61,7 +61,7 @@ def test_a_fallback_may_give_any_layout(disguise):
     net = Net()
     determinants = net.Det(net.input(noise(4, 5, 2, 2)))
     network = net.model(determinants, net.Neg(determinants))
-    outputs, _ = lanewise.load(network)._state().run(net.feeds, [], Disguising())
+    outputs = lanewise.load(network)._loaded().run(net.feeds, Disguising())
     for name, expected in runtime_session(network)(net.feeds).items():
         np.testing.assert_allclose(outputs[name], expected, atol=1e-5)
         assert outputs[name].flags.carray

@@ -91,7 +91,7 @@ def test_a_model_of_many_parts_comes_whole_from_the_cache(parses, saved):
     for _ in range(50):
         x = net.Slice(net.Neg(x), ints(0), net.Cast(net.ReduceMax(net.Abs(x)), to=onnx.TensorProto.INT64))
     cold = lanewise.load(path := saved(net.model()))
-    assert len(cold._state().program.body.parts) > 50
+    assert len(cold._loaded().program.body.parts) > 50
     assert_array_equal(cold(floats(5, 1, 2, 3, 4, 0, 1, 2)), [5, 1, 2, 3, 4])
     assert_array_equal(lanewise.load(path)(floats(4, 1, 2, 3, 0, 1)), [4, 1, 2, 3])
     assert len(parses) == 1

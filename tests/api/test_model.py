@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 import lanewise
 from lanewise import InputError, LanewiseError, ModelError
 from lanewise.api import profiler
-from lanewise.runtime.executor import is_laid_out_as
+from lanewise.runtime.calls import PreparedCall
 from tests.support.graphs import plans_of
 from tests.support.guarded import assert_matches
 from tests.support.onnx_models import Net, ints, noise, runtime_session
@@ -167,7 +167,7 @@ def test_profile_covers_every_node(either, x):
 
 @pytest.mark.filterwarnings("ignore:these operators")
 def test_profile_counts_loops_fallbacks_and_python(monkeypatch):
-    """On a clock that only the fallback and the check of the feeds move."""
+    """On a clock that only the fallback and the call of the driver move."""
     graph = """<ir_version: 8, opset_import: ["" : 17]> g (float[64, 64] x) => (float y) <int64 n = {3}> {
         z = Loop (n, , x) <body = b (i, c, a) => (c, e) { e = MatMul (a, x) }>
         y = Det (z)
@@ -183,7 +183,7 @@ def test_profile_counts_loops_fallbacks_and_python(monkeypatch):
 
     monkeypatch.setattr(profiler, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(np.linalg, "det", taking(5, np.linalg.det))
-    monkeypatch.setattr("lanewise.api.repeating.is_laid_out_as", taking(2, is_laid_out_as))
+    monkeypatch.setattr(PreparedCall, "run", taking(2, PreparedCall.run))
     *native, fallback, python = model.profile({"x": noise(64, 64) / 8})
     assert [step.flops for step in native if step.flops] == [3 * 2 * 64**3]
     assert (fallback.kernel, fallback.nodes, python.kernel) == ("Det in NumPy", ("Det 'y'",), "Python")

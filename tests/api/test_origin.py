@@ -31,7 +31,7 @@ def test_a_pickle_keeps_the_limits_and_takes_the_default_threads_of_its_new_home
     data = pickle.dumps(lanewise.load(dynamic, limits=lanewise.Limits(tensor_bytes=1 << 16)))
     monkeypatch.setenv("LANEWISE_THREADS", "3")
     model = pickle.loads(data)
-    assert model._state().threads == 3
+    assert model._loaded().threads == 3
     with pytest.raises(lanewise.ModelError, match="tensor_bytes is 65536"):
         model(x)
 
@@ -57,7 +57,7 @@ def test_a_pickle_of_the_first_release_opens(shared):
     model = pickle.loads((shared / "released/3e16507.pickle").read_bytes())
     arrays = np.load(shared / "cases/depthwise_then_add.npz")
     np.testing.assert_allclose(model(arrays["x0"]), arrays["expected:relu5"], rtol=1e-4, atol=1e-5)
-    assert model._state().options.limits.nodes == 5000
+    assert model._loaded().options.limits.nodes == 5000
 
 
 def test_a_tflite_model_reaches_a_spawned_process():

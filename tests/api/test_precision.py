@@ -80,7 +80,7 @@ def test_it_travels_in_a_pickle(here, there, monkeypatch):
 
 
 def test_a_pickle_without_it_follows_the_environment(monkeypatch):
-    _, files, options, _ = pickle_arguments(lanewise.load(MODEL, precision="fast")._state())
+    _, files, options, _ = pickle_arguments(lanewise.load(MODEL, precision="fast")._loaded())
     del options["precision"]
     assert precision_of(lanewise._unpickle(1, files, options)(X)) == "float32"
     monkeypatch.setenv("LANEWISE_PRECISION", "fast")

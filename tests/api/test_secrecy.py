@@ -106,6 +106,6 @@ def test_a_plan_with_a_callers_data_compiled_in_is_not_kept(on_disk, tmp_path):
     net.Conv(net.input(x), net.input(weights))
     onnx.save(net.model(), tmp_path / "net.onnx")
     model = lanewise.load(tmp_path / "net.onnx")
-    assert model._state().program.body.parts[0].by_value == ("x1",)
+    assert model._loaded().program.body.parts[0].by_value == ("x1",)
     assert_allclose(np.ravel(model(x, weights)), np.ravel(X @ WEIGHTS), atol=1e-4)
     assert not weights_among(on_disk())

@@ -78,7 +78,7 @@ def test_a_pickle_keeps_the_choice_and_whether_the_call_was_made(net, from_zero)
 
 
 def test_a_pickle_of_version_1_resets(net, from_zero):
-    _, files, options, *_ = pickle_arguments(lanewise.load(net.model())._state())
+    _, files, options, *_ = pickle_arguments(lanewise.load(net.model())._loaded())
     del options["state"]
     model = pickle.loads(pickle.dumps(lanewise._unpickle(1, files, options)))
     for _ in range(2):

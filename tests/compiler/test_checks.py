@@ -70,5 +70,5 @@ def test_images_that_do_not_make_up_the_batch(monkeypatch):
     ],
 )
 def test_an_array_that_is_not_as_planned(array):
-    with pytest.raises(AssertionError, match=r"takes aligned float32 in C order|no template takes"):
+    with pytest.raises(AssertionError, match=r"takes aligned arrays|no template takes"):
         run_graph(JOINED, [array], Compiler(host_target(), 1))

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import lanewise
 from lanewise.compiler.templates import Compiler
-from lanewise.executable.frame import LARGE_OUTPUT
+from lanewise.executable.frame import LARGE_OUTPUT, Status
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.stops import StoppedCall
 from lanewise.runtime.watching import Watcher
@@ -20,15 +20,12 @@ from tests.support.onnx_models import Net, noise, parsed, runtime_session
 
 @pytest.fixture
 def stops(monkeypatch):
-    """An item for each time that the driver has stopped, and is called again."""
+    """An item for each time that the driver has stopped before the end of its program."""
     seen, finish = [], StoppedCall.finish
 
-    def counting(call, status, drive):
-        def again(*arguments):
-            seen.append("again")
-            return drive(*arguments)
-
-        return finish(call, status, again)
+    def counting(call, status):
+        seen.extend([status] * (status > Status.OTHER_SHAPES))
+        return finish(call, status)
 
     monkeypatch.setattr(StoppedCall, "finish", counting)
     return seen
@@ -182,8 +179,8 @@ def test_strings_pass_through_a_loop_and_old_ones_are_freed():
 
     del network.graph.output[1]
     with pytest.warns(match="StringConcat"):
-        loaded, watcher = lanewise.load(network)._state(), Counting()
-    loaded.run({"x": np.array(["a", "b"], object), "trips": np.array(500)}, [], watcher)
+        loaded, watcher = lanewise.load(network)._loaded(), Counting()
+    loaded.run({"x": np.array(["a", "b"], object), "trips": np.array(500)}, watcher)
     assert watcher.most < 50
 
 

@@ -11,7 +11,7 @@ from lanewise.compiler import templates
 from lanewise.compiler.constants import PackedConstants
 from lanewise.kernels.kernel import Kernel
 from lanewise.ops import running
-from lanewise.runtime import executor
+from lanewise.runtime import calls
 from lanewise.runtime.memory import Workspaces
 from lanewise.targets import TARGETS
 from tests.ops import oracles
@@ -92,7 +92,7 @@ def test_no_whole_array_goes_through_another_layout(target, name, layout, monkey
     x, workspaces = oracles.packed(normal((1, 12, rows, 400)), layout), Workspaces()
     monkeypatch.setattr(running, "_workspaces", workspaces)
     CALLS[name](x, layout=layout, threads=1)
-    assert workspaces.take().size < x.nbytes / 3
+    assert workspaces.idle[0].size < x.nbytes / 3
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_a_small_image_wakes_no_threads_after_a_large_one(monkeypatch):
     layer = ops.DepthwiseConv2d(normal((16, 1, 3, 3)), padding=1)
     for size in (3, 200, 4):
         layer(normal((1, size, size, 16)), threads=2)
-    monkeypatch.setattr(executor, "process_pool", None)
+    monkeypatch.setattr(calls, "process_pool", None)
     assert layer(normal((1, 4, 4, 16)), threads=2).shape == (1, 4, 4, 16)
 
 

@@ -63,9 +63,9 @@ def resampled(x, size, linear):
 
 def plans_of(model, feeds):
     """Each plan that one call of a loaded model runs."""
-    loaded, watcher, plans = model._state(), Watcher(), []
+    loaded, watcher, plans = model._loaded(), Watcher(), []
     watcher.plan = plans.append
-    loaded.run(feeds, loaded.initial_state, watcher)
+    loaded.run(feeds, watcher)
     return plans
 
 

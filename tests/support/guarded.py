@@ -119,15 +119,15 @@ def takes(model, declared, arrays):
             raise StopIteration
 
     with pytest.raises((StopIteration, AssertionError)) as raised:
-        Executor(model, declared).run(arrays, Stopping())
+        Executor(model, declared).run(arrays, watcher=Stopping())
     return raised.type is StopIteration
 
 
 def _run(executor, arrays, outputs, at_end):
     outputs = [guarded(shape, dtype, at_end) for shape, dtype in outputs]
-    request = executor.request(tuple([array.shape for array in arrays]))
-    request.expect(outputs, 0)
-    return executor.run_checked(request, [guarded_copy(array, at_end) for array in arrays], outputs)
+    call = executor.prepared(tuple([array.shape for array in arrays]))
+    call.expecting(outputs)
+    return call.run([guarded_copy(array, at_end) for array in arrays], outputs)
 
 
 def seeded_inputs(graph, seed=0):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from lanewise.api.compiling import LazyCompiler, SourceHost
 from lanewise.api.feeds import checked_feeds
 from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
-from lanewise.api.repeating import CheckedCall
 from lanewise.api.state import SingleCall
 from lanewise.api.stored import Compiled, StoredModel
+from lanewise.errors import InputError
 from lanewise.executable.model import CompiledModel
 from lanewise.forking import lock_of
 from lanewise.graph.limits import applying
@@ -21,6 +22,7 @@ from lanewise.graph.node import Array
 from lanewise.program.interface import Interface
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call, Program
+from lanewise.runtime.calls import Expectation, PreparedCall
 from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, new_array, trim_heap
 from lanewise.runtime.watching import ReadyPlan, Watcher
@@ -45,7 +47,7 @@ class LoadedModel:
         self._lazy = LazyCompiler(origin, options, self.target, self.threads, stored)
         self._workspaces = Workspaces()
         self._executors: dict[frozenset[str], Executor] = {}
-        self._last_call: CheckedCall | None = None
+        self._last_call: PreparedCall | None = None  # that had no state, optional input or conversion
         with applying(options.limits):
             if compiled := stored.read():
                 self.interface, self.program = compiled.interface, compiled.model.program
@@ -57,19 +59,37 @@ class LoadedModel:
                 trim_heap()
         self.initial_state = [np.require(x.initial, requirements=["C", "A"]) for x in self.interface.state]
         self.single_call = SingleCall() if self.initial_state and options.state is None else None
-        self._names = [info.name for info in self.interface.outputs]
+        self.input_names = names = tuple([info.name for info in self.interface.inputs])
+        self.output_names = [info.name for info in self.interface.outputs]
+        self._in_order = itemgetter(*names, *names[:1]) if names else tuple  # one name alone gives no tuple
 
-    def run(
-        self, feeds: Mapping[str, Any], state: list[Array], watcher: Watcher | None = None
-    ) -> tuple[dict[str, Array], list[Array]]:
-        """The outputs, and the state after the call."""
-        last_call = None if watcher else self._last_call
-        results = (last_call and last_call.repeat(feeds, state)) or self._check_and_run(feeds, state, watcher)
-        outputs, count = {}, 0
-        for name in self._names:  # twice as quick as dict(zip(...))
-            outputs[name] = results[count]
-            count += 1
-        return outputs, results[count:]
+    def run(self, feeds: Any, watcher: Watcher | None = None) -> dict[str, Array]:
+        """From the initial state. Most calls are like the last, and the full checks outlast a tiny model."""
+        results, last_call = None, self._last_call
+        if last_call and type(feeds) is dict and len(feeds) == len(self.input_names) and not watcher:
+            try:
+                arrays = self._in_order(feeds)
+            except KeyError:
+                pass
+            else:
+                results = last_call.run(arrays)
+        results = results or self.check_and_run(feeds, self.initial_state, watcher)[0]
+        outputs: dict[str, Array] = {}
+        for position, name in enumerate(self.output_names):  # twice as quick as dict(zip(...))
+            outputs[name] = results[position]
+        return outputs
+
+    def call(self, arrays: Sequence[Any]) -> Any:
+        """`run`, by position. It gives one array, or a tuple of several."""
+        last_call = self._last_call if len(arrays) == len(self.input_names) else None
+        if not (results := last_call and last_call.run(arrays)):
+            results = self.check_and_run(self.named(arrays), self.initial_state)[0][: len(self.output_names)]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def named(self, arrays: Sequence[Any]) -> dict[str, Any]:
+        if len(arrays) != len(names := self.input_names):
+            raise InputError(f"the model takes {len(names)} arrays {names}, not {len(arrays)}")
+        return dict(zip(names, arrays, strict=True))
 
     def planned_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
         """Plans the first part, if inputs of these shapes settle it, and gives its outputs' shapes."""
@@ -78,25 +98,28 @@ class LoadedModel:
             return {}
         feeds = {info.name: new_array(shapes[info.name], info.dtype) for info in self.interface.inputs}
         try:
-            self.run(feeds, self.initial_state, _FirstPlan())
+            self.run(feeds, _FirstPlan())
         except _Planned as stop:
             found = dict(zip(first.outputs, stop.args[0], strict=True))
-        results = zip(self._names, self.program.body.results, strict=False)
+        results = zip(self.output_names, self.program.body.results, strict=False)
         return {name: found[result] for name, result in results if result in found}
 
-    def _check_and_run(self, feeds: Any, state: list[Array], watcher: Watcher | None) -> list[Array]:
-        given = checked_feeds(self.interface, feeds)
+    def check_and_run(
+        self, feeds: Any, state: Sequence[Array], watcher: Watcher | None = None
+    ) -> tuple[list[Array], Expectation | None]:
+        """The outputs and then the next state; and what to expect of a call that needs no conversions."""
+        given, outputs = checked_feeds(self.interface, feeds), self.interface.outputs
         inputs = [info for info in self.interface.declared.values() if info.name in given]
         optional = frozenset([info.name for info in inputs[len(self.interface.inputs) :]])
-        arrays = [given[info.name] for info in inputs] + state
+        arrays = [*[given[info.name] for info in inputs], *state]
         executor = self._executors.get(optional) or self._compile(optional, arrays)
         results = executor.run(arrays, watcher)
-        outputs = self.interface.outputs
-        if not any(info.dtype == np.float16 or info.dtype.hasobject for info in (*inputs, *outputs)):
-            self._last_call = CheckedCall(executor, [info.name for info in inputs], arrays)
-        for position, info in enumerate(outputs):
-            results[position] = results[position].astype(info.dtype, copy=False)
-        return results
+        if optional or any(info.dtype == np.float16 or info.dtype.hasobject for info in (*inputs, *outputs)):
+            converted = [y.astype(info.dtype, copy=False) for y, info in zip(results, outputs, strict=False)]
+            return converted + results[len(outputs) :], None
+        call = executor.prepared(tuple([array.shape for array in arrays]))
+        self._last_call = None if state else call
+        return results, call.expecting(results)
 
     def _parse(self) -> None:
         """A model whose shapes are fixed is compiled now, which gives the shapes of its outputs too."""

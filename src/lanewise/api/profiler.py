@@ -124,8 +124,8 @@ def _together(a: StepProfile, b: StepProfile) -> StepProfile:
 
 def profile_calls(model: LoadedModel, feeds: Mapping[str, ArrayLike]) -> list[StepProfile]:
     """The steps of generated code, then the fallbacks, and last whatever else a plain call takes."""
-    call = partial(model.run, feeds, model.initial_state)
-    outputs, _ = call(first := _Stopwatch())  # which may compile
+    call = partial(model.run, feeds)
+    outputs = call(first := _Stopwatch())  # which may compile
     steps = first.untimed_steps(model.target)
     python = _in_python((), "Python", feeds.values(), [*outputs.values()])
     wholes: list[float] = []

@@ -56,9 +56,9 @@ def first_run(
     model: "lanewise.Model", feeds: Mapping[str, Array]
 ) -> tuple[dict[str, Array], list[ReadyPlan]]:
     """The outputs, and the plan of each subgraph of native operators that made them."""
-    loaded, watcher = model._state(), _FirstPlans()
+    loaded, watcher = model._loaded(), _FirstPlans()
     with progress() as bars, compile_progress(bars):
-        outputs, _ = loaded.run(feeds, loaded.initial_state, watcher)
+        outputs = loaded.run(feeds, watcher)
     return outputs, list(watcher.plans.values())
 
 

@@ -18,7 +18,7 @@ def measure(
     multiply_adds = sum(plan.images * step.multiply_adds for plan in plans for step in plan.steps)
     return {
         "target": settings.host_target().name,
-        "precision": model._state().target.precision,
+        "precision": model._loaded().target.precision,
         "threads": settings.thread_count(threads),
         "seconds": typical(times),
         "median_seconds": sorted(times)[len(times) // 2],

@@ -19,9 +19,10 @@ from lanewise.targets import Target
 class Drive:
     def ir(self, target: Target, symbol: str) -> str:
         k = DriverBuilder(target)
-        shapes, addresses, control = k.pointer_parameter(), k.pointer_parameter(), k.pointer_parameter("i8")
+        workspace, shapes, addresses = (k.pointer_parameter() for _ in range(3))
+        control = k.pointer_parameter("i8")
         with k.when(k.is_set(shapes)):
-            _start(k, shapes, addresses)
+            _start(k, workspace, shapes, addresses)
         place = k.frame + FrameField.POSITION
         with k.repeat([]) as again:
             position = k.load_own(place)
@@ -36,18 +37,21 @@ class Drive:
         return k.finish(symbol, status)
 
 
-def _start(k: DriverBuilder, shapes: Pointer, addresses: Pointer) -> None:
+def _start(k: DriverBuilder, workspace: Pointer, shapes: Pointer, addresses: Pointer) -> None:
     k.put(k.frame + FrameField.POSITION, len(ProgramHead._fields))
     k.put(k.frame + FrameField.TRIPS, 0)
-    k.copy_words(k.frame + FrameField.FREE, addresses, 2)
-    given = [k.scalar(0), k.scalar(2)]  # positions in the shapes, and in the addresses
+    k.copy_words(k.frame + FrameField.FREE, workspace, 2)
+    offset = k.load_own(k.frame + FrameField.DATA_OFFSET)
+    given = [k.scalar(0), k.scalar(0)]  # positions in the shapes, and in the addresses
     for register in k.range(len(FrameField), k.head.end_of_outputs, REGISTER_WORDS, given):
-        tensor, header, address = k.frame + register, shapes + given[0], k.load_own(addresses + given[1])
+        tensor, header, address = k.frame + register, shapes + given[0], [k.load_own(addresses + given[1])]
+        with k.when(offset > 0, address):
+            address[0] = k.load_own((k.follow(addresses + given[1], "i8") + offset).to(k.word))
         with k.when(k.head.first_output.equals(register)):
             k.put(k.frame + FrameField.SHAPES, header)
         given[:] = given[0] + k.take_header(tensor, header), given[1] + 1
-        k.put(tensor + TensorField.BUFFER, address)
-        k.put(tensor + TensorField.DATA, address)
+        k.put(tensor + TensorField.BUFFER, address[0])
+        k.put(tensor + TensorField.DATA, address[0])
         k.put(tensor + TensorField.CAPACITY, k.load_own(tensor + TensorField.BYTES))
     for register in k.range(k.head.end_of_outputs, k.head.end_of_registers, REGISTER_WORDS):
         k.put(k.frame + register + TensorField.CAPACITY, 0)

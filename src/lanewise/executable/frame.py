@@ -1,10 +1,10 @@
 """The memory that the driver works on, and what it tells its caller. Offsets count words.
 
-    int drive(word *frame, word *shapes, void **addresses, void *control)
+    int drive(word *frame, word *workspace, word *shapes, void **arrays, void *control)
 
-`shapes` has a header for each input, and then the header that each output is expected to have. `addresses`
-has the workspace, its size in bytes, the inputs, and memory for the outputs as they are expected. With null
-for `shapes`, the driver repeats the instruction at which it stopped. `control` is the walker's.
+`workspace` has an address and a size in bytes. `shapes` has a header for each input, and then the header that
+each output is expected to have. `arrays` has the inputs, and memory for such outputs. With null for these
+three, the driver repeats the instruction at which it stopped. `control` is the walker's.
 
 A frame belongs to one call at a time. It is a `FrameField` head, then a register for each tensor that is
 alive, the inputs and outputs first, and a `SiteField` record for each subgraph.
@@ -40,6 +40,7 @@ class FrameField(IntEnum):
     INSTRUCTIONS = 0
     WALK = auto()
     WEIGHTS = auto()  # the address that constants' offsets count from
+    DATA_OFFSET = auto()  # if not 0, each array is given as an object that has its address so many bytes in
     WATCH = auto()  # 1 to stop before each plan, or else 0
     # Of the call under way.
     SHAPES = auto()

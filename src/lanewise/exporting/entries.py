@@ -78,6 +78,7 @@ def _set_up_frame(k: EntryBuilder, linked: Linked, workspace: Pointer) -> None:
     k.put(frame + FrameField.INSTRUCTIONS, k.data(linked.instructions))
     k.put(frame + FrameField.WALK, k.code(linked.model.walk))
     k.put(frame + FrameField.WEIGHTS, k.data(WEIGHTS))
+    k.put(frame + FrameField.DATA_OFFSET, 0)
     k.put(frame + FrameField.WATCH, 0)
     by_subgraph = {entry.template.subgraph: entry for entry in linked.templates}
     for subgraph, offset in linked.assembly.sites.items():
@@ -97,8 +98,8 @@ def _set_up_frame(k: EntryBuilder, linked: Linked, workspace: Pointer) -> None:
 
 def _drive(k: EntryBuilder, linked: Linked, workspace: Pointer, control: Pointer) -> Scalar:
     """Returns the C function's result."""
-    frame, addresses = workspace + linked.frame_start, workspace + linked.addresses_start
-    arguments = frame, k.data(linked.shapes), addresses, control
+    frame, memory = workspace + linked.frame_start, (workspace + linked.addresses_start).to(k.word)
+    arguments = frame, memory, k.data(linked.shapes), memory + 2, control
     status = k.status_from(k.code(linked.model.drive, INT), *arguments).resized(k.word)
     error = k.select(status.equals(Status.TOO_MANY_TRIPS), ERROR_TRIPS, ERROR_INPUT)
     return k.select(status.equals(Status.DONE), 0, error)

@@ -18,7 +18,7 @@ from lanewise.importers.tflite.signatures import Signature, unique_name
 from lanewise.importers.tflite.tensors import listed
 from lanewise.litert.details import DeclaredTensor
 from lanewise.litert.variables import Variables
-from lanewise.program.interface import DeclaredShapes, Variable, fits
+from lanewise.program.interface import DeclaredShapes, fits
 
 
 @contextmanager
@@ -61,8 +61,10 @@ class SubgraphTensors:
         self._subgraph = signature.subgraph if signature else 0
         self._load, self._variables = load, variables
         self._model: LoadedModel | None = None
-        self._state_names: list[str] = []
-        self._variable_inputs: dict[int, Variable] = {}  # inputs that an operator changes in place
+        self._variable_inputs: dict[
+            int, int
+        ] = {}  # inputs that an operator changes in place: their variables
+        self._last_outputs: Sequence[Array] = ()
         self._arrays: dict[int, Array] = {}
         self._is_allocated = False  # and false again after a resize
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
@@ -96,8 +98,8 @@ class SubgraphTensors:
             model = self._model_for(shapes)
             planned = model.planned_shapes(shapes)
             self._variables.declare(model.interface.state)
-        state = {variable.name: variable for variable in model.interface.state}
-        self._model, self._state_names = model, list(state)
+        state = {variable.name: position for position, variable in enumerate(model.interface.state)}
+        self._model = model
         self._variable_inputs = {
             index: state[name]
             for index in self.inputs
@@ -131,7 +133,8 @@ class SubgraphTensors:
 
     def fill(self, index: int, value: Any) -> None:
         array, given = self.array(index), np.asarray(value)
-        if (given.dtype.newbyteorder("="), given.shape) != (array.dtype, array.shape):
+        has_type = given.dtype == array.dtype or given.dtype.newbyteorder("=") == array.dtype
+        if not has_type or given.shape != array.shape:
             raise ValueError(
                 f"tensor {index} ({self._declared[index].name!r}) takes {array.dtype} {array.shape}, "
                 f"not {given.dtype} {given.shape}"
@@ -140,44 +143,46 @@ class SubgraphTensors:
 
     def invoke(self) -> None:
         self._require_no_loans()
+        if not self._is_allocated or (model := self._model) is None:
+            raise RuntimeError("the tensors are not allocated; call allocate_tensors() first")
+        carrier = self._variables.carrier_for(model)  # `allocate` ends one, as it may replace the inputs
         try:  # `raising` would take as long as a small model
-            state = self._run()
+            if (outputs := carrier.repeat((), ())) is None:
+                feeds = self._feeds()
+                outputs = carrier.run(feeds, [feeds[name] for name in model.input_names])
         except LanewiseError as error:
             raise RuntimeError(*error.args) from error
-        if state:
-            values = self._variables.values
-            values.update(zip(self._state_names, state, strict=True))
-            for index, variable in self._variable_inputs.items():
-                self._arrays[index][...] = values[variable.name].reshape(self._shapes[index])
+        if outputs is not self._last_outputs:
+            self._keep(outputs)
+        if self._variable_inputs:
+            for index, position in self._variable_inputs.items():
+                self._arrays[index][...] = carrier.state[position].reshape(self._shapes[index])
 
     def reset(self) -> None:
         """Resets the variable tensors."""
-        self._variables.reset_tensors(self._model.interface.state if self._model else ())
-        for index, variable in self._variable_inputs.items():
-            self._arrays[index][...] = variable.initial.flat[0] if variable.initial.size else 0
+        variables = self._model.interface.state if self._model else ()
+        self._variables.reset_tensors(variables)
+        for index, position in self._variable_inputs.items():
+            initial = variables[position].initial
+            self._arrays[index][...] = initial.flat[0] if initial.size else 0
 
-    def _run(self) -> list[Array]:
-        """Sets the outputs, and gives the next state without keeping it."""
-        arrays, model = self._arrays, self._model
-        if not self._is_allocated or model is None:
-            raise RuntimeError("the tensors are not allocated; call allocate_tensors() first")
-        state = list(map(self._variables.values.get, self._state_names, model.initial_state))
-        results, state = model.run(
-            {name: arrays[index] for name, index in self._input_indices.items()}, state
-        )
-        for index, info in zip(self.outputs, model.interface.outputs, strict=True):
+    def _feeds(self) -> dict[str, Array]:
+        return {name: self._arrays[index] for name, index in self._input_indices.items()}
+
+    def _keep(self, outputs: Sequence[Array]) -> None:
+        for index, array in zip(self.outputs, outputs, strict=False):
             if index not in self.inputs:
-                result = arrays[index] = results[info.name]
-                self._shapes[index] = result.shape
-        self._knows_output_shapes = True
-        return state
+                self._arrays[index], self._shapes[index] = array, array.shape
+        self._last_outputs, self._knows_output_shapes = outputs, True
 
     def _settle_output_shapes(self, index: int) -> None:
         """Planning does not see past a fallback, so the shapes after one take a trial run to find."""
-        if self._is_allocated and not self._knows_output_shapes and index not in self.inputs:
+        if not self._knows_output_shapes and self._is_allocated and self._model and index not in self.inputs:
             self._knows_output_shapes = True
             with ignoring(LanewiseError):  # the inputs may not be filled yet
-                self._run()
+                self._keep(
+                    self._model.check_and_run(self._feeds(), self._variables.state_for(self._model))[0]
+                )
 
     def _model_for(self, shapes: dict[str, tuple[int, ...]]) -> LoadedModel:
         """A size is fixed until it changes. It is then left open, so that further sizes need no new code."""

@@ -22,7 +22,7 @@ from lanewise.ops.arguments import floats, frozen
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call, Fallback
 from lanewise.program.source import Definition, FallbackFunction
-from lanewise.runtime.executor import CallShapes, Executor
+from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, address_of, new_array
 from lanewise.settings import host_target, thread_count
 from lanewise.shapes.sizes import Shape, concrete
@@ -67,7 +67,7 @@ class Runner:
         executors: LruCache[Executor] = LruCache(kept, len)
 
         @lru_cache(kept, typed=True)
-        def prepared(shape: Shape, threads: int | None, *options: Any) -> tuple[Executor, CallShapes, Shape]:
+        def prepared(shape: Shape, threads: int | None, *options: Any) -> tuple[PreparedCall, Shape]:
             threads, y = thread_count(threads), trace(Input("x", shape)(), *options)
             result = new_array(concrete(y.shape), FLOAT, InputError)  # before planning for an absurd size
             nodes = topological_order([y], skip_constants=True)
@@ -83,9 +83,9 @@ class Runner:
                     _Host(definition, Compiler(target, threads, _constants)), shape, declared
                 )
                 executors.put(key, executor)
-            request = executor.request((shape,))
-            request.expect([result], None)
-            return executor, request, result.shape
+            call = executor.prepared((shape,))
+            call.expecting([result])
+            return call, result.shape
 
         self._prepared = prepared
 
@@ -93,21 +93,21 @@ class Runner:
         """The usual case is settled with the fewest tests, as they can cost more than a small kernel."""
         x = floats("x", x)
         try:
-            executor, request, shape = self._prepared(x.shape, threads, *options)
+            call, shape = self._prepared(x.shape, threads, *options)
         except TypeError:  # an option cannot be hashed
             with ignoring(TypeError):
                 raise
-            executor, request, shape = self._prepared(x.shape, *frozen((threads, *options)))
+            call, shape = self._prepared(x.shape, *frozen((threads, *options)))
         if out is None:
             out = new_array(shape, FLOAT, InputError)
         if type(out) is np.ndarray and out.dtype is FLOAT and out.shape == shape:
             read, written = address_of(x), address_of(out)
             if x.flags.carray and out.flags.carray and not -out.nbytes < written - read < x.nbytes:
-                executor.run_checked(request, [x], [out])
+                call.run([x], [out])
                 return out
         _check_out(out, shape, x)
         result = out if out.flags.carray else new_array(shape, FLOAT, InputError)
-        executor.run_checked(request, [np.require(x, requirements=["C", "A"])], [result])
+        call.run([np.require(x, requirements=["C", "A"])], [result])
         if result is not out:
             out[...] = result
         return out

@@ -11,7 +11,7 @@ from lanewise.executable.model import Template
 from lanewise.graph.node import INT64, Array, DType
 from lanewise.program.known import KnownTensor
 from lanewise.runtime.loader import load_code
-from lanewise.runtime.memory import address_of, as_argument, new_array
+from lanewise.runtime.memory import DATA_OFFSET, address_of, as_argument, new_array
 
 
 def words_at(address: int, count: int) -> list[int]:
@@ -59,6 +59,7 @@ class CallFrame:
         self._site_offsets = assembly.sites
         self.words = np.zeros(assembly.frame_words, np.intp)
         self.words[FrameField.INSTRUCTIONS], self.words[FrameField.WALK] = address_of(instructions), walk
+        self.words[FrameField.DATA_OFFSET] = DATA_OFFSET
         self.argument = as_argument(address_of(self.words))
         self.sites: dict[int, CallSite] = {}
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import struct
 import sys
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from lanewise.graph.node import Array, DType
 Item = TypeVar("Item")
 
 _HUGE_PAGE = 2 << 20
-_OBJECT_HEADER = object.__basicsize__
+DATA_OFFSET = object.__basicsize__  # in an array object, of the address of its elements
 _word_at = ctypes.c_size_t.from_address
 # Not `c_void_p` objects: free-threaded Python locks one to pass it, and a fork can strand that lock.
 as_argument = ctypes.c_void_p.from_param
@@ -21,7 +22,7 @@ as_argument = ctypes.c_void_p.from_param
 
 def address_of(array: Array) -> int:
     """Read as NumPy's `PyArray_DATA` macro reads it: asking in Python takes longer than a small kernel."""
-    return _word_at(id(array) + _OBJECT_HEADER).value
+    return _word_at(id(array) + DATA_OFFSET).value
 
 
 _probe = np.zeros(2)[1:]
@@ -68,20 +69,17 @@ class Workspace:
 
     def __init__(self, memory: Array) -> None:
         self.memory, self.address, self.size = memory, address_of(memory), len(memory)
+        self.argument = struct.pack("Pn", self.address, self.size)  # for the driver
 
 
 class Workspaces:
     """One for each call that is under way, kept for later calls."""
 
     def __init__(self) -> None:
-        self._idle: list[Workspace] = []
-        self.give_back = self._idle.append
+        self.idle: list[Workspace] = []
 
     def new(self, size: int) -> Workspace:
         return Workspace(pages(size))
-
-    def take(self) -> Workspace:
-        return take_idle(self._idle) or self.new(0)
 
 
 def trim_heap() -> None:

@@ -19,7 +19,7 @@ class _Whole:
     value: Any
 
 
-class Handles:
+class ObjectHandles:
     """Of one call."""
 
     def __init__(self) -> None:

@@ -20,7 +20,7 @@ from lanewise.program.parts import Block, Call, Fallback, Loop, Program
 from lanewise.program.source import FallbackFunction
 from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.memory import Workspace, Workspaces, address_of, new_array
-from lanewise.runtime.objects import Handles
+from lanewise.runtime.objects import ObjectHandles
 from lanewise.runtime.pool import process_pool
 from lanewise.runtime.templates import Templates
 from lanewise.runtime.watching import ReadyPlan, Watcher
@@ -39,10 +39,20 @@ class Shared(NamedTuple):
 
     program: Program
     assembly: Assembly
+    instructions: Array
+    drive: Callable[..., int]
+    walk: int
     templates: Templates
     host: Host | None
     limits: Limits
     workspaces: Workspaces
+    idle_frames: list[CallFrame]
+
+    def new_frame(self) -> CallFrame:
+        frame = CallFrame(self.assembly, self.instructions, self.walk)
+        for subgraph in self.assembly.sites:
+            frame.install(subgraph, self.templates.of(subgraph))
+        return frame
 
 
 class StoppedCall:
@@ -52,7 +62,7 @@ class StoppedCall:
         frame: CallFrame,
         workspace: Workspace,
         outputs: Sequence[Array],
-        handles: Handles,
+        handles: ObjectHandles,
         watcher: Watcher | None,
     ) -> None:
         self._shared, self._frame, self._handles, self._watcher = shared, frame, handles, watcher
@@ -62,7 +72,7 @@ class StoppedCall:
         self._lent: list[Array] = []  # and until the next stop
         self._compiled_at: tuple[int, int] | None = None
 
-    def finish(self, status: int, drive: Callable[..., int]) -> list[Array]:
+    def finish(self, status: int) -> list[Array]:
         frame, templates = self._frame, self._shared.templates
         while status > Status.OTHER_SHAPES:
             if status == Status.NEEDS_MEMORY:
@@ -70,7 +80,9 @@ class StoppedCall:
             else:
                 self._serve(status, self._shared.assembly.stops[self._field(FrameField.POSITION)])
             threads = templates.threads
-            status = process_pool().run(drive, (frame.argument, None, None), templates.serve, threads)
+            status = process_pool().run(
+                self._shared.drive, (frame.argument, None, None, None), templates.serve, threads
+            )
         frame.words[FrameField.WATCH] = 0
         types = [self._types[name] for name in self._shared.program.body.results]
         return list(map(self._output, self._registers, types, self._outputs))

@@ -85,4 +85,4 @@ class Evaluation(Watcher):
             for array, shape in zip(self._arrays, declared, strict=True)
         ]
         model = compile_model(self._definition, inputs, self._compiler).model
-        return Executor(model, declared, host=self).run(self._arrays, self)
+        return Executor(model, declared, host=self).run(self._arrays, watcher=self)

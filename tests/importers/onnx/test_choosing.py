@@ -52,7 +52,7 @@ def test_non_zero_of_a_constant_or_a_shape_is_folded():
     ones = net.Expand(floats(1), net.Shape(net.input(noise(5), ["n"])))
     results = net.NonZero(ones), net.NonZero(few(3, 4))
     assert_matches_onnx_runtime(net, *results)
-    assert len(lanewise.load(net.model(*results))._state().program.body.parts) == 1
+    assert len(lanewise.load(net.model(*results))._loaded().program.body.parts) == 1
 
 
 @pytest.mark.parametrize(
