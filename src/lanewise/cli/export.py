@@ -14,7 +14,7 @@ from lanewise.importers import read_model
 from lanewise.targets import TARGETS
 
 
-class State(StrEnum):
+class ExportState(StrEnum):
     RESET = "reset"
 
 
@@ -31,7 +31,7 @@ def export(
     ] = 4,
     precision: PrecisionOption = None,
     state: Annotated[
-        State | None, typer.Option("--state", help="Start every run of a model with state afresh.")
+        ExportState | None, typer.Option("--state", help="Start every run of a model with state afresh.")
     ] = None,
     force: Force = False,
 ) -> None:
