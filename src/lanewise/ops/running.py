@@ -22,6 +22,7 @@ from lanewise.ops.arguments import floats, frozen
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call, Fallback
 from lanewise.program.source import Definition, FallbackFunction
+from lanewise.runtime.calls import PreparedCall
 from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, address_of, new_array
 from lanewise.settings import host_target, thread_count
