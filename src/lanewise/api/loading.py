@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,7 @@ class LoadedModel:
         self._lazy = LazyCompiler(origin, options, self.target, self.threads, stored)
         self._workspaces = Workspaces()
         self._executors: dict[frozenset[str], Executor] = {}
-        self._last_call: PreparedCall | None = None  # that had no state, optional input or conversion
+        self._last_call: PreparedCall | None = None  # that had no optional input or conversion
         with applying(options.limits):
             if compiled := stored.read():
                 self.interface, self.program = compiled.interface, compiled.model.program
@@ -57,34 +56,31 @@ class LoadedModel:
             else:
                 self._parse()
                 trim_heap()
-        self.initial_state = [np.require(x.initial, requirements=["C", "A"]) for x in self.interface.state]
+        self.initial_state = tuple(
+            [np.require(x.initial, requirements=["C", "A"]) for x in self.interface.state]
+        )
         self.single_call = SingleCall() if self.initial_state and options.state is None else None
-        self.input_names = names = tuple([info.name for info in self.interface.inputs])
+        self.input_names = tuple([info.name for info in self.interface.inputs])
         self.output_names = [info.name for info in self.interface.outputs]
-        self._in_order = itemgetter(*names, *names[:1]) if names else tuple  # one name alone gives no tuple
+        self.numbered_outputs = list(enumerate(self.output_names))
 
     def run(self, feeds: Any, watcher: Watcher | None = None) -> dict[str, Array]:
         """From the initial state. Most calls are like the last, and the full checks outlast a tiny model."""
         results, last_call = None, self._last_call
         if last_call and type(feeds) is dict and len(feeds) == len(self.input_names) and not watcher:
-            try:
-                arrays = self._in_order(feeds)
-            except KeyError:
-                pass
-            else:
-                results = last_call.run(arrays)
+            results = last_call.run([*map(feeds.get, self.input_names), *self.initial_state])
         results = results or self.check_and_run(feeds, self.initial_state, watcher)[0]
         outputs: dict[str, Array] = {}
-        for position, name in enumerate(self.output_names):  # twice as quick as dict(zip(...))
+        for position, name in self.numbered_outputs:  # twice as quick as dict(zip(...))
             outputs[name] = results[position]
         return outputs
 
-    def call(self, arrays: Sequence[Any]) -> Any:
+    def call(self, arrays: tuple[Any, ...]) -> Any:
         """`run`, by position. It gives one array, or a tuple of several."""
         last_call = self._last_call if len(arrays) == len(self.input_names) else None
-        if not (results := last_call and last_call.run(arrays)):
-            results = self.check_and_run(self.named(arrays), self.initial_state)[0][: len(self.output_names)]
-        return results[0] if len(results) == 1 else tuple(results)
+        if not (results := last_call and last_call.run(arrays + self.initial_state)):
+            results = self.check_and_run(self.named(arrays), self.initial_state)[0]
+        return results[0] if (count := len(self.output_names)) == 1 else tuple(results[:count])
 
     def named(self, arrays: Sequence[Any]) -> dict[str, Any]:
         if len(arrays) != len(names := self.input_names):
@@ -117,8 +113,7 @@ class LoadedModel:
         if optional or any(info.dtype == np.float16 or info.dtype.hasobject for info in (*inputs, *outputs)):
             converted = [y.astype(info.dtype, copy=False) for y, info in zip(results, outputs, strict=False)]
             return converted + results[len(outputs) :], None
-        call = executor.prepared(tuple([array.shape for array in arrays]))
-        self._last_call = None if state else call
+        call = self._last_call = executor.prepared(tuple([array.shape for array in arrays]))
         return results, call.expecting(results)
 
     def _parse(self) -> None:

@@ -24,7 +24,7 @@ class Stream:
 
     def __init__(self, model: LoadedModel) -> None:
         self.inputs, self.outputs = model.interface.inputs, model.interface.outputs
-        self._output_names = list(enumerate(model.output_names))
+        self._output_names = model.numbered_outputs
         self._carrier: Carrier | None = Carrier(model, model.initial_state)
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:

@@ -55,17 +55,17 @@ def lower(
     methods = choose_methods(nodes, target, chooser)
     layouts = choose_layouts(graph, nodes, inputs, outputs, methods, target.lanes)
     check_layouts(layouts)
-    calls, flushing = [], flushing_nodes(nodes)
+    calls, flushing, flushes = [], flushing_nodes(nodes), False
     for node in nodes:
         placed = PlacedNode(node, layouts[node], methods.get(node), target, chooser)
-        calls += [
-            call._replace(origin=node.origin, flushes=node in flushing) for call in kernel_calls(placed)
-        ]
+        if not node.op.moves_data:  # a copy is right in either mode, and to change that takes time
+            flushes = node in flushing
+        calls += [call._replace(origin=node.origin, flushes=flushes) for call in kernel_calls(placed)]
 
     views = dict(zip(graph.inputs, inputs, strict=True)) | {node: layouts[node].output for node in nodes}
     for node, output in zip(graph.outputs, outputs, strict=True):  # those that could not be computed in place
         view = tensor_view(node, node.rank, None, 1) if node.is_constant else views[node]
-        calls += [call._replace(origin=node.origin) for call in copy(output, view, target.lanes)]
+        calls += [x._replace(origin=node.origin, flushes=flushes) for x in copy(output, view, target.lanes)]
     check_calls(calls, outputs)
     return calls
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from numpy import ndarray
 
+from lanewise.errors import ignoring
 from lanewise.executable.frame import UNKNOWN_HEADER, FrameField, header_of
 from lanewise.graph.node import INT64, UINT8, Array, DType
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call
 from lanewise.runtime.frames import CallFrame
-from lanewise.runtime.memory import new_array, take_idle
+from lanewise.runtime.memory import new_array
 from lanewise.runtime.objects import ObjectHandles
 from lanewise.runtime.pool import process_pool
 from lanewise.runtime.stops import Shared, StoppedCall
@@ -56,8 +57,12 @@ class Expectation:
 
         `ids` are those of the inputs and the offered arrays, which the caller has checked and keeps alive.
         """
-        frame = take_idle(self._frames) or self._shared.new_frame()
-        workspace = take_idle(self._workspaces) or self._shared.workspaces.new(0)
+        try:
+            frame, workspace = self._frames.pop(), self._workspaces.pop()
+        except IndexError:
+            with ignoring(IndexError):
+                raise
+            frame, workspace = self._shared.frame(), self._shared.workspaces.take()
         if watcher:
             frame.words[FrameField.WATCH] = 1
         threads, outcome = self._threads, None

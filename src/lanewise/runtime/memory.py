@@ -4,14 +4,11 @@ import ctypes
 import mmap
 import struct
 import sys
-from typing import TypeVar
 
 import numpy as np
 
 from lanewise.errors import LanewiseError, ModelError, ignoring, refusing
 from lanewise.graph.node import Array, DType
-
-Item = TypeVar("Item")
 
 _HUGE_PAGE = 2 << 20
 DATA_OFFSET = object.__basicsize__  # in an array object, of the address of its elements
@@ -54,16 +51,6 @@ def new_array(shape: tuple[int, ...], dtype: DType, raising: type[LanewiseError]
             raise
 
 
-def take_idle(idle: list[Item]) -> Item | None:
-    """The one that was given back last. Any number of threads may take at once."""
-    try:
-        return idle.pop()
-    except IndexError:
-        with ignoring(IndexError):
-            raise
-    return None
-
-
 class Workspace:
     """The tensors between the parts of one call, and after them the arena and the scratch of each plan."""
 
@@ -80,6 +67,11 @@ class Workspaces:
 
     def new(self, size: int) -> Workspace:
         return Workspace(pages(size))
+
+    def take(self) -> Workspace:
+        with ignoring(IndexError):
+            return self.idle.pop()
+        return self.new(0)
 
 
 def trim_heap() -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from lanewise.errors import BadValueError, ModelError
+from lanewise.errors import BadValueError, ModelError, ignoring
 from lanewise.executable.assembler import Assembly, Stop
 from lanewise.executable.frame import FrameField, Status
 from lanewise.executable.instructions import STOP_WORDS
@@ -48,7 +48,9 @@ class Shared(NamedTuple):
     workspaces: Workspaces
     idle_frames: list[CallFrame]
 
-    def new_frame(self) -> CallFrame:
+    def frame(self) -> CallFrame:
+        with ignoring(IndexError):
+            return self.idle_frames.pop()
         frame = CallFrame(self.assembly, self.instructions, self.walk)
         for subgraph in self.assembly.sites:
             frame.install(subgraph, self.templates.of(subgraph))
