@@ -9,9 +9,9 @@ import tflite
 from lanewise.errors import ModelError
 from lanewise.graph import activations
 from lanewise.graph.expression import Expression, X, call
-from lanewise.graph.node import INT8, INT16, INT32, Node
+from lanewise.graph.node import FLOAT, INT8, INT16, INT32, Node, constant
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose
+from lanewise.graph.operators.movement import Broadcast, Concat, Reshape, Slice, Transpose
 from lanewise.graph.operators.recurrent import Cell, Recurrence, Substep
 from lanewise.graph.operators.tables import tensor_of
 from lanewise.importers.compositions import cells
@@ -67,6 +67,13 @@ def _integer_cell(state: QuantParams, memory: QuantParams, coupled: bool, limit:
     return Cell((Substep(0, 4, ((0, output), (1, new))),), states=2)
 
 
+def _with_row_scales(weights: Node, gates: Sequence[QuantParams], units: int) -> Node:
+    """The same values as one quantised matrix, so that their product can run on integers."""
+    scales = Concat(0)(*[Broadcast((units, 1))(gate.scale) for gate in gates])
+    joined = QuantParams(scales, constant(0, FLOAT), INT8)
+    return joined.dequantised(joined.quantised(weights))
+
+
 @RULES.add(
     LSTM,
     limits={
@@ -120,6 +127,8 @@ def lstm(op: LiteOperation, x: Node, *others: Node | None) -> list[Node]:
             firsts += signed([given(position) for position in gates(_PEEPHOLES)])
     w, r = [Concat(0)(*signed([given(p) for p in gates(group)])) for group in (_WEIGHTS, _RECURRENT)]
     bias, units = Concat(0)(*signed(biases)), r.shape[-1]
+    if is_integer:
+        w = _with_row_scales(w, [params(position) for position in gates(_WEIGHTS)], units)
 
     order = Transpose((0, 1, 2) if op.integer("TimeMajor", 0) else (1, 0, 2))
     x = order(ADD(matrix_product(x, swap_last(w)), bias))
