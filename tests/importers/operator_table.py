@@ -10,6 +10,7 @@ from lanewise.importers.dtypes import EXACT, NARROW, NATIVE
 from lanewise.importers.onnx.rules import RULES as ONNX_RULES
 from lanewise.importers.onnx.sequences.history import EDITS, READERS, STARTS
 from lanewise.importers.tflite.fallback import FUNCTIONS
+from lanewise.importers.tflite.operation import Inserted
 from lanewise.importers.tflite.rules import RULES as TFLITE_RULES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
@@ -64,6 +65,7 @@ Quantised tensors count as float32.
 {tflite_native}
 
 `IF` and `WHILE` run native bodies, and `STABLEHLO_COMPOSITE` its decomposition.
+`VAR_HANDLE`, `READ_VARIABLE`, `ASSIGN_VARIABLE` and `CALL_ONCE` become the model's [state](models.md#state).
 
 ### Fallback
 
@@ -72,7 +74,7 @@ So does an operator that only moves complex64 elements.
 
 ### Refused
 
-Every other operator, among them those of state variables, such as `VAR_HANDLE`.
+Every other operator.
 """
 
 
@@ -92,7 +94,7 @@ def _quoted(kinds):
 def _table(rules):
     rows = {}
     for kind, rule in sorted(rules.items()):
-        if not kind.startswith("("):
+        if not isinstance(kind, Inserted):
             rows.setdefault((_types(rule), "; ".join(rule.limits)), []).append(kind)
     lines = [f"| {_quoted(kinds)} | {types} | {limits} |" for (types, limits), kinds in rows.items()]
     return "\n".join(["| operators | types | except with |", "|---|---|---|", *lines])

@@ -104,7 +104,8 @@ def _show_race(report: dict[str, Any]) -> None:
         else:
             difference = result["difference"]
             verdict = "match" if difference <= TOLERANCE else f"differ by {difference:.1e}"
-            rows.append([title, f"{seconds * 1e3:.2f}", f"{seconds / ours:.2f}x" if ours else "", verdict])
+            milliseconds = f"{seconds * 1e3:.{2 if seconds >= 1e-4 else 4}f}"
+            rows.append([title, milliseconds, f"{seconds / ours:.2f}x" if ours else "", verdict])
     show_table(["engine", ">ms", ">time", "outputs"], rows)
     show(f"{counted(report['threads'], 'thread')}; tenth percentile; outputs against {report['reference']}.")
     if report["not_installed"]:

@@ -29,8 +29,8 @@ def composites():
     """One is called twice, and calls another that rounds."""
     net = LiteNet()
     inner, outer = net.subgraph(), net.subgraph()
-    codes = inner.add("QUANTIZE", inner.add("TANH", inner.input(noise(2, 4))), **_GRID)
-    inner.returns(inner.add("DEQUANTIZE", codes))
+    quantised = inner.add("QUANTIZE", inner.add("TANH", inner.input(noise(2, 4))), **_GRID)
+    inner.returns(inner.add("DEQUANTIZE", quantised))
     x, weight = outer.input(noise(2, 4)), outer.input(noise(4, 4))
     outer.returns(composite(outer, inner.index, outer.add("FULLY_CONNECTED", x, weight, None)))
     x = composite(net, outer.index, net.input(noise(2, 4)), filters(4, 4))

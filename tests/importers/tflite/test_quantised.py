@@ -11,22 +11,24 @@ _BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
 
 
 def exact_input(*shape):
-    """LiteRT quantises a hybrid layer's input to codes of up to 127, which changes none of these values."""
+    """LiteRT quantises a hybrid layer's input to at most 127, which changes none of these values."""
     x = np.random.default_rng(1).integers(-127, 128, shape).astype(np.float32)
     x[..., 0] = 127
     return x
 
 
-def random_codes(kind, *shape):
+def random_integers(kind, *shape):
     low = 0 if kind.startswith("U") else -(2 ** (_BITS[kind] - 1))
     return np.random.default_rng(2).integers(low, low + 2 ** _BITS[kind], shape)
 
 
-def packed(net, kind, codes, grid=None):
-    bits = np.unpackbits(codes.astype(np.uint8).reshape(-1, 1), axis=1, count=_BITS[kind], bitorder="little")
+def packed(net, kind, quantised, grid=None):
+    bits = np.unpackbits(
+        quantised.astype(np.uint8).reshape(-1, 1), axis=1, count=_BITS[kind], bitorder="little"
+    )
     index = net.constant(np.packbits(bits, bitorder="little"), grid)
     tensor = net.graph.tensors[index]
-    tensor.shape, tensor.type = list(codes.shape), getattr(net.schema.TensorType, kind)
+    tensor.shape, tensor.type = list(quantised.shape), getattr(net.schema.TensorType, kind)
     return index
 
 
@@ -47,8 +49,8 @@ def test_old_hybrid_weights_are_signed(kind):
     net = LiteNet()
     x = net.input(exact_input(1, 5, 5, 64))
     shape = (8, 3, 3, 64) if kind == "CONV_2D" else (8, 64)
-    codes = np.random.default_rng(0).integers(-127, 128, shape, np.int8)
-    weights, bias = net.constant(codes.view(np.uint8), (2**-10, 0)), np.ones(8, np.float32)
+    quantised = np.random.default_rng(0).integers(-127, 128, shape, np.int8)
+    weights, bias = net.constant(quantised.view(np.uint8), (2**-10, 0)), np.ones(8, np.float32)
     fields = {"options": "Conv2D", "strideH": 1, "strideW": 1}
     layer = net.add(
         kind, x, weights, bias, **(fields if kind == "CONV_2D" else {"options": "FullyConnected"})
@@ -58,8 +60,8 @@ def test_old_hybrid_weights_are_signed(kind):
 
 @pytest.mark.parametrize("scales", [0.1, [0.1, 0.2, 0.3]])
 def test_an_old_hybrid_embedding_table_is_signed(scales):
-    net, codes = LiteNet(), np.uint8([[168, 5], [255, 128], [0, 127]])
-    table = net.constant(codes, (scales, np.zeros_like(scales, int)))
+    net, quantised = LiteNet(), np.uint8([[168, 5], [255, 128], [0, 127]])
+    table = net.constant(quantised, (scales, np.zeros_like(scales, int)))
     net.add("EMBEDDING_LOOKUP", net.input(np.int32([2, 0, 1])), table)
     assert_matches_litert(net)
 
@@ -68,7 +70,10 @@ def test_an_old_hybrid_embedding_table_is_signed(scales):
 def test_blockwise_four_bit_weights(block, zero_points):
     """The identity reads out every weight, and LiteRT quantises it without error."""
     net = LiteNet()
-    x, weights = net.input(np.eye(256, dtype=np.float32)), packed(net, "INT4", random_codes("INT4", 64, 256))
+    x, weights = (
+        net.input(np.eye(256, dtype=np.float32)),
+        packed(net, "INT4", random_integers("INT4", 64, 256)),
+    )
     in_blocks(net, weights, random_scales(64, 256 // block), blockSize=block, zeroPoints=zero_points)
     net.add("FULLY_CONNECTED", x, weights, None, options="FullyConnected")
     model = net.model()
@@ -79,7 +84,7 @@ def test_blockwise_four_bit_weights(block, zero_points):
 def test_packed_weights_with_a_scale_for_each_channel(kind):
     net = LiteNet()
     x = net.input(exact_input(3, 7))
-    weights = packed(net, kind, random_codes(kind, 5, 7), (random_scales(5), [0] * 5))
+    weights = packed(net, kind, random_integers(kind, 5, 7), (random_scales(5), [0] * 5))
     net.add("FULLY_CONNECTED", x, net.add("DEQUANTIZE", weights), None, options="FullyConnected")
     assert_matches_litert(net)
 
@@ -88,14 +93,14 @@ def test_packed_weights_with_a_scale_for_each_channel(kind):
 @pytest.mark.parametrize("block", [(1, 8), (4, 8), (6, 1)])
 def test_blocks_of_any_shape_with_zero_points(kind, block):
     """LiteRT runs none of these, so the schema's formula is the oracle."""
-    net, x, codes = LiteNet(), exact_input(3, 21), random_codes(kind, 6, 21)
-    rows, columns = np.indices(codes.shape) // np.reshape(block, (2, 1, 1))
+    net, x, quantised = LiteNet(), exact_input(3, 21), random_integers(kind, 6, 21)
+    rows, columns = np.indices(quantised.shape) // np.reshape(block, (2, 1, 1))
     scales = random_scales(rows.max() + 1, columns.max() + 1)
-    zeros = random_codes(kind, *scales.shape).astype(np.int32)
-    given, weights = net.input(x), packed(net, kind, codes)
+    zeros = random_integers(kind, *scales.shape).astype(np.int32)
+    given, weights = net.input(x), packed(net, kind, quantised)
     in_blocks(net, weights, scales, blockShape=list(block), zeroPoints=net.constant(zeros))
     result = net.add("FULLY_CONNECTED", given, weights, None, options="FullyConnected")
-    expected = x @ ((codes - zeros[rows, columns]) * scales[rows, columns]).T
+    expected = x @ ((quantised - zeros[rows, columns]) * scales[rows, columns]).T
     assert_gives(net.model(), net.feeds, {f"t{result}": expected.astype(np.float32)})
 
 
@@ -110,7 +115,7 @@ def test_blocks_of_any_shape_with_zero_points(kind, block):
 )
 def test_blocks_that_do_not_fit_are_refused(fields, cause):
     net = LiteNet()
-    x, weights = net.input(exact_input(3, 16)), packed(net, "INT4", random_codes("INT4", 4, 16))
+    x, weights = net.input(exact_input(3, 16)), packed(net, "INT4", random_integers("INT4", 4, 16))
     net.add("FULLY_CONNECTED", x, in_blocks(net, weights, random_scales(4, 2), **fields), None)
     with pytest.raises(lanewise.ModelError, match=cause):
         lanewise.load(net.model())
@@ -118,9 +123,9 @@ def test_blocks_that_do_not_fit_are_refused(fields, cause):
 
 def test_four_bit_activations_are_refused():
     net = LiteNet()
-    codes = net.add("QUANTIZE", net.input(exact_input(4)), dtype=np.int8, grid=(1, 0))
-    net.graph.tensors[codes].type = net.schema.TensorType.INT4
-    net.add("DEQUANTIZE", codes)
+    quantised = net.add("QUANTIZE", net.input(exact_input(4)), dtype=np.int8, grid=(1, 0))
+    net.graph.tensors[quantised].type = net.schema.TensorType.INT4
+    net.add("DEQUANTIZE", quantised)
     with pytest.raises(lanewise.UnsupportedError, match="only weights"):
         lanewise.load(net.model())
 

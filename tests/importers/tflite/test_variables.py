@@ -263,6 +263,16 @@ def test_a_variable_that_one_side_assigns_first_starts_from_zeros():
     assert [stream(ones * sign).tolist() for sign in (-1, 1, -1)] == [[0] * 3, [1] * 3, [1] * 3]
 
 
+def test_the_state_counts_against_the_limit_on_memory():
+    net = LiteNet()
+    y = net.input(X)
+    for _ in range(8):
+        y, total = running_sum(net, y)
+        net.graph.tensors[total].shape = [1000, 3]
+    with pytest.raises(lanewise.ModelError, match=r"the state takes 96000 bytes; Limits\.memory_bytes"):
+        lanewise.load(net.model(y), limits=lanewise.Limits(memory_bytes=50_000))
+
+
 def never_initialised(net, x):
     return accumulate(net, net.handle("other"), x)
 

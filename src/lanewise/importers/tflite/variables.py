@@ -8,10 +8,12 @@ A variable holds what the file stores: quantised values, whatever the scale of t
 """
 
 import itertools
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from lanewise.errors import ModelError, UnsupportedError
+from lanewise.graph.limits import require_within
 from lanewise.graph.node import Array
 from lanewise.importers.compositions.decompositions import cast, computed_type
 from lanewise.importers.parts.ordering import running_order
@@ -101,7 +103,10 @@ def _evaluated(parsed: ParsedModel, names: Sequence[str]) -> list[Array]:
     if not all(name in partition.constants for name in names):
         cause = ", ".join(partition.refused) or "a WHILE"
         raise UnsupportedError(f"{CALL_ONCE} must give variables constant values, but uses {cause}")
-    return [partition.constants[name].value().copy() for name in names]
+    nodes = [partition.constants[name] for name in names]
+    size = sum([math.prod(node.shape) * node.dtype.itemsize for node in nodes])
+    require_within("memory_bytes", size, "the state takes {} bytes")
+    return [node.value().copy() for node in nodes]
 
 
 class _Threading:
