@@ -35,7 +35,7 @@ _FITS = "Default: crop for a classifier, otherwise stretch."
 _STATES = "For a model with state: run the inputs as one stream, in order, or reset it for each."
 
 
-class State(StrEnum):
+class RunState(StrEnum):
     STREAM = "stream"
     RESET = "reset"
 
@@ -64,7 +64,7 @@ def run(
     ] = None,
     fit: Annotated[Fit | None, typer.Option(case_sensitive=False, help=_FITS)] = None,
     size: Annotated[str | None, typer.Option(metavar="WxH", help="For a model that leaves it open.")] = None,
-    state: Annotated[State | None, typer.Option("--state", help=_STATES)] = None,
+    state: Annotated[RunState | None, typer.Option("--state", help=_STATES)] = None,
     force: Force = False,
     threads: Threads = None,
     precision: PrecisionOption = None,
@@ -89,7 +89,7 @@ def run(
                 "the model has state. To carry that from each input to the next, give --state stream. "
                 "If every input should start afresh, give --state reset"
             )
-        is_stream = state is State.STREAM
+        is_stream = state is RunState.STREAM
         if is_stream:
             require_clear_order(inputs)
         runner = model.stream() if is_stream else model

@@ -50,7 +50,7 @@ def without_call_once(operations: Sequence[Operation]) -> tuple[list[int], list[
     return list(dict.fromkeys(subgraphs)), others
 
 
-class Handles:
+class HandleResolver:
     def __init__(self, tensors: Mapping[str, TensorEntry], variable_tensors: Iterable[str]) -> None:
         self.variables: dict[str, FileVariable] = {}  # those that are read or assigned
         self._tensors, self._variable_tensors = tensors, set(variable_tensors)

@@ -17,7 +17,7 @@ from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite import calls, fallback
 from lanewise.importers.tflite.blockwise import blockwise_values
 from lanewise.importers.tflite.dilations import fold_dilations
-from lanewise.importers.tflite.handles import FileVariable, Handles, tensor_variable, without_call_once
+from lanewise.importers.tflite.handles import FileVariable, HandleResolver, tensor_variable, without_call_once
 from lanewise.importers.tflite.quantised import INSERTED_RULES, with_real_bias, with_roundings
 from lanewise.importers.tflite.rules import RULES
 from lanewise.importers.tflite.signatures import (
@@ -69,7 +69,7 @@ class _Reader:
         for index in subgraphs:
             initialising += self.main.called_afresh(index)
         constants = self._constants([*initialising, *operations], inputs)
-        handles = Handles(self.tensors, self.file.variable_tensors)
+        handles = HandleResolver(self.tensors, self.file.variable_tensors)
         initialising, operations = handles.resolved(initialising), handles.resolved(operations)
 
         def rewritten(
