@@ -102,8 +102,10 @@ class Runner:
         if out is None:
             out = new_array(shape, FLOAT, InputError)
         if type(out) is np.ndarray and out.dtype is FLOAT and out.shape == shape:
-            read, written = address_of(x), address_of(out)
-            if x.flags.carray and out.flags.carray and not -out.nbytes < written - read < x.nbytes:
+            read, written = x.flags, out.flags
+            own_memory = read.owndata and written.owndata and out is not x
+            apart = own_memory or not -out.nbytes < address_of(out) - address_of(x) < x.nbytes
+            if apart and read.carray and written.carray:
                 call.run([x], [out])
                 return out
         _check_out(out, shape, x)
