@@ -71,7 +71,7 @@ def export_beside(path):
 
 # What the handler raises is a class that the code around that place converts or ignores.
 ELSEWHERE = {
-    "loading": (ValueError, np, "broadcast_to", lanewise.load),
+    "calling": (ValueError, np, "empty", lambda path: lanewise.load(path)(noise(1, 3, 48, 48))),
     "unpickling": (
         TypeError,
         pickling,

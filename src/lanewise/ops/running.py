@@ -1,7 +1,7 @@
 """Each function is a model of one subgraph, whose batch, height and width are open."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -9,19 +9,16 @@ import numpy as np
 
 from lanewise.compiler.constants import PackedConstants
 from lanewise.compiler.graphs import one_call
-from lanewise.compiler.model import compile_model
+from lanewise.compiler.host import DefinitionHost
 from lanewise.compiler.templates import Compiler
 from lanewise.errors import InputError, ignoring
-from lanewise.executable.model import Template
-from lanewise.graph.limits import HIGHEST_LIMITS, applying
+from lanewise.graph.limits import HIGHEST_LIMITS
 from lanewise.graph.node import FLOAT, Array, Input, Node, topological_order
 from lanewise.graph.operators.arrays import ArrayLayout, FromLayout
 from lanewise.graph.operators.spatial import Sliding
 from lanewise.lru import LruCache
 from lanewise.ops.arguments import floats, frozen
 from lanewise.program.known import KnownTensor
-from lanewise.program.parts import Call, Fallback
-from lanewise.program.source import Definition, FallbackFunction
 from lanewise.runtime.calls import PreparedCall
 from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, address_of, new_array
@@ -30,27 +27,6 @@ from lanewise.shapes.sizes import Shape, concrete
 from lanewise.targets import Target
 
 _constants, _workspaces = PackedConstants(), Workspaces()
-
-
-@dataclass(frozen=True)
-class _Host:
-    definition: Definition
-    compiler: Compiler
-
-    def template(self, call: Call, inputs: Sequence[KnownTensor]) -> Template:
-        with applying(HIGHEST_LIMITS):
-            return self.compiler.template(call, self.definition.subgraphs[call.subgraph], inputs)[0]
-
-    def function(self, fallback: Fallback) -> FallbackFunction:
-        return self.definition.functions[fallback.function]
-
-
-def _executor(host: _Host, shape: Shape, declared: tuple[int | None, ...]) -> Executor:
-    with applying(HIGHEST_LIMITS):
-        compiled = compile_model(
-            host.definition, [KnownTensor.declared(shape, FLOAT, declared)], host.compiler
-        )
-    return Executor(compiled.model, [declared], host, workspaces=_workspaces)
 
 
 def _target(layout: ArrayLayout, nodes: Sequence[Node]) -> Target:
@@ -80,8 +56,9 @@ class Runner:
             key = declared, target, threads, options
             if (executor := executors.get(key)) is None:
                 definition = one_call([FLOAT], [FLOAT], lambda inputs: [trace(*inputs, *options)])
-                executor = _executor(
-                    _Host(definition, Compiler(target, threads, _constants)), shape, declared
+                host = DefinitionHost(definition, Compiler(target, threads, _constants), HIGHEST_LIMITS)
+                executor = host.executor(
+                    [KnownTensor.declared(shape, FLOAT, declared)], [declared], _workspaces
                 )
                 executors.put(key, executor)
             call = executor.prepared((shape,))

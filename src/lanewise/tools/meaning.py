@@ -12,15 +12,14 @@ import numpy as np
 
 from lanewise import settings
 from lanewise.api.feeds import checked_feeds
-from lanewise.compiler.model import compile_model
+from lanewise.compiler.host import DefinitionHost
 from lanewise.compiler.templates import Compiler
 from lanewise.compiler.tracing import traced
-from lanewise.executable.model import Template
+from lanewise.graph.limits import in_force
 from lanewise.graph.node import Array, Graph
 from lanewise.program.known import KnownTensor
-from lanewise.program.parts import Call, Fallback
-from lanewise.program.source import FallbackFunction, Source
-from lanewise.runtime.executor import Executor
+from lanewise.program.source import Source
+from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.watching import ReadyPlan, Watcher
 from lanewise.scheduling.plan import Plan, assemble
 from lanewise.targets import Target
@@ -48,7 +47,6 @@ class Evaluation(Watcher):
         given = checked_feeds(interface, feeds) | {x.input: x.initial.copy() for x in interface.state}
         self._definition = source.define(frozenset(given.keys() - {x.name for x in interface.inputs}))
         self._arrays = [given[name] for name in self._definition.program.inputs]
-        self._compiler = Compiler(settings.host_target(), 1, plan=_without_steps)
         self._calls: dict[int, TracedCall] = {}
         self._stops_at_the_last = False
 
@@ -72,17 +70,12 @@ class Evaluation(Watcher):
             raise _AllTraced
         plan.fill_outputs(graph.evaluate(*arrays))
 
-    def template(self, call: Call, inputs: Sequence[KnownTensor]) -> Template:
-        return self._compiler.template(call, self._definition.subgraphs[call.subgraph], inputs)[0]
-
-    def function(self, fallback: Fallback) -> FallbackFunction:
-        return self._definition.functions[fallback.function]
-
     def _run(self) -> list[Array]:
         declared = self._interface.shapes_of(self._definition.program.inputs)
         inputs = [
             replace(KnownTensor.declared(array.shape, array.dtype, shape), value=array)
             for array, shape in zip(self._arrays, declared, strict=True)
         ]
-        model = compile_model(self._definition, inputs, self._compiler).model
-        return Executor(model, declared, host=self).run(self._arrays, watcher=self)
+        compiler = Compiler(settings.host_target(), 1, plan=_without_steps)
+        host = DefinitionHost(self._definition, compiler, in_force())
+        return host.executor(inputs, declared, Workspaces()).run(self._arrays, watcher=self)
