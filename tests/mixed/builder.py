@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tests.mixed import bounds, onnx_format
-from tests.mixed.graph import Graph, Grid, Node, Sample, Tensor, Unfit, need
+from tests.mixed.graph import Graph, Grid, Node, Sample, Tensor, TensorList, Unfit, need
 
 FLOAT, BOOL, INT8, UINT8, INT32, INT64 = map(np.dtype, ("float32", "bool", "int8", "uint8", "int32", "int64"))
 CODES, NUMBERS = (INT8, UINT8), (FLOAT, INT32, INT64)
@@ -133,8 +133,11 @@ class Builder:
 
     # Building
 
+    def new_name(self, prefix):
+        return f"{prefix}{next(self._numbers)}"
+
     def tensor(self, samples, dtype, grid=None, prefix="t"):
-        return Tensor(f"{prefix}{next(self._numbers)}", np.dtype(dtype), samples, grid)
+        return Tensor(self.new_name(prefix), np.dtype(dtype), samples, grid)
 
     def input(self, shapes, dtype, grid=None):
         samples = [Sample(self.random(shape, dtype)) for shape in shapes]
@@ -195,7 +198,8 @@ class Builder:
         reads = node.reads
         calls = [node.evaluate({x: x.samples[call] for x in reads}) for call in range(self.calls)]
         for y, samples in zip(node.outputs, zip(*calls, strict=True), strict=True):
-            need(len({sample.array.ndim for sample in samples}) == 1, "changes its rank")
+            if not isinstance(y, TensorList):
+                need(len({sample.array.ndim for sample in samples}) == 1, "changes its rank")
             y.samples = list(samples)
         self.nodes.append(node)
         return list(node.outputs)

@@ -80,6 +80,13 @@ class Tensor:
         return f"{self.name}: {self.dtype}[{', '.join(extents)}]{grid}"
 
 
+class TensorList(Tensor):
+    """A sequence. The array of each sample is a list of them."""
+
+    def __str__(self):
+        return f"{self.name}: {'|'.join(str(len(items)) for items in self.arrays)} of {self.dtype}"
+
+
 @dataclass(eq=False)
 class Node:
     kind: str

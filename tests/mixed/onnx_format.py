@@ -3,7 +3,7 @@
 import onnx
 from onnx import helper, numpy_helper
 
-from tests.mixed.graph import Graph
+from tests.mixed.graph import Graph, TensorList
 from tests.support.onnx_models import runtime_session
 
 NAME, OPSET = "onnx", 23
@@ -28,7 +28,7 @@ def _graph(graph, outer_constants, declares_shapes=False):
     read = [x for node in graph.nodes for x in node.inputs if x] + graph.outputs
     constants = [x for x in dict.fromkeys(read) if x.is_stored and x not in outer_constants]
     nodes = [_node(node, outer_constants | set(constants)) for node in graph.nodes]
-    inputs = [_info(x, declares_shapes or x.rank == 0) for x in graph.inputs]
+    inputs = [_info(x, declares_shapes, declares_scalars=True) for x in graph.inputs]
     initializers = [numpy_helper.from_array(x.arrays[0], x.name) for x in constants]
     return helper.make_graph(nodes, "mixed", inputs, [_info(y, False) for y in graph.outputs], initializers)
 
@@ -45,6 +45,9 @@ def _node(node, constants):
     return helper.make_node(kind, inputs, outputs, outputs[0], domain=domain, **attributes)
 
 
-def _info(x, with_shape):
+def _info(x, with_shape, declares_scalars=False):
+    if isinstance(x, TensorList):
+        return helper.make_tensor_sequence_value_info(x.name, element_type(x.dtype), None)
+    with_shape = with_shape or (declares_scalars and x.rank == 0)
     shape = [None if axis in x.open_axes else n for axis, n in enumerate(x.shape)] if with_shape else None
     return helper.make_tensor_value_info(x.name, element_type(x.dtype), shape)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.mixed.cases import pruned
 from tests.mixed.checking import OracleFailure, expected_outputs, find_fault
-from tests.mixed.graph import Graph
+from tests.mixed.graph import Graph, TensorList
 
 
 def shrunk(case, fault):
@@ -30,12 +30,14 @@ def _smaller_cases(case):
 
 def _smaller_graphs(graph):
     for node in graph.nodes[:-1]:  # end early
-        if node.outputs[0].is_judged:
+        if all(y.is_judged for y in node.outputs):
             yield replace(graph, outputs=node.outputs)
     if len(graph.outputs) > 1:
         for i in range(len(graph.outputs)):
             yield replace(graph, outputs=graph.outputs[:i] + graph.outputs[i + 1 :])
     for node in reversed(graph.nodes):  # feed a node's results as inputs
+        if any(isinstance(y, TensorList) for y in node.outputs):
+            continue
         others = [other for other in graph.nodes if other is not node]
         yield Graph(graph.inputs + node.outputs, others, graph.outputs)
 
