@@ -183,9 +183,7 @@ class StoppedCall:
         if status == Status.TOO_MANY_TRIPS:
             text = f"the loops of one call make more than {limits.nodes} trips, which is Limits.nodes"
         elif status == Status.ROWS_TOO_LARGE:
-            text = (
-                f"the scan outputs have more than {limits.memory_bytes} bytes, which is Limits.memory_bytes"
-            )
+            text = f"its trips collect more than {limits.memory_bytes} bytes, which is Limits.memory_bytes"
         elif status == Status.ROWS_DIFFER:
             stack, rows = map(self._frame.shape, stop.inputs)
             text = f"a scan output changes shape: {rows} does not go with {stack}"
