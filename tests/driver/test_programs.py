@@ -199,3 +199,10 @@ def test_the_cache_grows_with_the_number_of_parts_and_holds_no_pickle(tmp_path, 
     for name in ("loads", "load", "Unpickler", "dumps"):
         monkeypatch.setattr(f"pickle.{name}", None)
     assert stored(40) < 4.5 * stored(10)
+
+
+def test_an_output_of_no_declared_type_that_is_a_sequence_is_refused_by_name():
+    with pytest.warns(match="SplitToSequence"):
+        model = lanewise.load(parsed("(float[3] x) => (y) { y = SplitToSequence (x) }"))
+    with pytest.raises(lanewise.UnsupportedError, match="'y' is a sequence"):
+        model(noise(3))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from lanewise.errors import BadValueError, ModelError, ignoring
+from lanewise.errors import BadValueError, ModelError, UnsupportedError, ignoring
 from lanewise.executable.assembler import Assembly, Stop
 from lanewise.executable.frame import FrameField, Status
 from lanewise.executable.instructions import STOP_WORDS
@@ -86,19 +86,18 @@ class StoppedCall:
                 self._shared.drive, (frame.argument, None, None, None), templates.serve, threads
             )
         frame.words[FrameField.WATCH] = 0
-        types = [self._types[name] for name in self._shared.program.body.results]
-        return list(map(self._output, self._registers, types, self._outputs))
+        return list(map(self._output, self._shared.program.body.results, self._registers, self._outputs))
 
     def _field(self, field: FrameField) -> int:
         return int(self._frame.words[field])
 
-    def _output(self, register: int, dtype: DType, offered: Array) -> Array:
-        found = self._frame.address(register), self._frame.shape(register), dtype
-        return (
-            offered
-            if found == (address_of(offered), offered.shape, offered.dtype)
-            else self._read(register, dtype)
-        )
+    def _output(self, name: str, register: int, offered: Array) -> Array:
+        found = self._frame.address(register), self._frame.shape(register), self._types[name]
+        if found == (address_of(offered), offered.shape, offered.dtype):
+            return offered
+        if not isinstance(value := self._read(register, self._types[name]), np.ndarray):
+            raise UnsupportedError(f"outputs must be tensors, but {name!r} is a sequence or an optional")
+        return value
 
     def _read(self, register: int, dtype: DType) -> Any:
         array = self._frame.array(register, dtype)
