@@ -49,8 +49,8 @@ class Carrier:
 
     def run(self, feeds: Any, inputs: Sequence[Array] | None = None) -> Sequence[Array]:
         """Given the caller's `inputs`, which are the feeds, `repeat` reads those again as they then are."""
-        results, expected = self.model.check_and_run(feeds, self.state)
-        return self._carry(results, expected, inputs)
+        results, call = self.model.check_and_run(feeds, self.state)
+        return self._carry(results, call.expecting(results) if call else None, inputs)
 
     def repeat(self, given: Any, fillings: Fillings) -> Sequence[Array] | None:
         """None unless the `given` arrays differ from the last ones only in their values.
@@ -79,8 +79,8 @@ class Carrier:
         names, count = self.model.input_names, len(self.model.output_names)
         outputs, state = results[:count], results[count:]
         self._state, self._turns = state, None
-        if expected and [x.shape for x in expected.inputs[len(names) :]] == [array.shape for array in state]:
-            inputs = inputs or [empty(x.shape, x.dtype) for x in expected.inputs[: len(names)]]
+        if expected and expected.inputs[len(names) :] == expected.outputs[count:]:
+            inputs = inputs or [empty(shape, dtype) for shape, dtype in expected.inputs[: len(names)]]
             self.by_name = [(name, x, x.shape, x.dtype) for name, x in zip(names, inputs, strict=True)]
             self.by_position = [(position, x, x.shape, x.dtype) for position, x in enumerate(inputs)]
             spare = list(map(empty_like, state))

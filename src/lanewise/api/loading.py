@@ -21,7 +21,7 @@ from lanewise.graph.node import Array
 from lanewise.program.interface import Interface
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call, Program
-from lanewise.runtime.calls import Expectation, PreparedCall
+from lanewise.runtime.calls import PreparedCall
 from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, new_array, trim_heap
 from lanewise.runtime.watching import ReadyPlan, Watcher
@@ -63,6 +63,8 @@ class LoadedModel:
         self.input_names = tuple([info.name for info in self.interface.inputs])
         self.output_names = [info.name for info in self.interface.outputs]
         self.numbered_outputs = list(enumerate(self.output_names))
+        ends = self.interface.inputs + self.interface.outputs
+        self._is_plain = not any(info.dtype == np.float16 or info.dtype.hasobject for info in ends)
 
     def run(self, feeds: Any, watcher: Watcher | None = None) -> dict[str, Array]:
         """From the initial state. Most calls are like the last, and the full checks outlast a tiny model."""
@@ -102,19 +104,21 @@ class LoadedModel:
 
     def check_and_run(
         self, feeds: Any, state: Sequence[Array], watcher: Watcher | None = None
-    ) -> tuple[list[Array], Expectation | None]:
-        """The outputs and then the next state; and what to expect of a call that needs no conversions."""
-        given, outputs = checked_feeds(self.interface, feeds), self.interface.outputs
-        inputs = [info for info in self.interface.declared.values() if info.name in given]
-        optional = frozenset([info.name for info in inputs[len(self.interface.inputs) :]])
-        arrays = [*[given[info.name] for info in inputs], *state]
+    ) -> tuple[list[Array], PreparedCall | None]:
+        """The outputs and then the next state; and the call, if it can be repeated with no conversion."""
+        given, interface = checked_feeds(self.interface, feeds), self.interface
+        arrays = [given[name] for name in interface.declared if name in given] + list(state)
+        optional = frozenset(given.keys() - self.input_names) if len(given) > len(self.input_names) else _NONE
         executor = self._executors.get(optional) or self._compile(optional, arrays)
+        if self._is_plain and not optional:
+            call = self._last_call = executor.prepared(tuple([array.shape for array in arrays]))
+            if results := call.run(arrays, None, None, watcher):
+                return results, call
         results = executor.run(arrays, watcher)
-        if optional or any(info.dtype == np.float16 or info.dtype.hasobject for info in (*inputs, *outputs)):
-            converted = [y.astype(info.dtype, copy=False) for y, info in zip(results, outputs, strict=False)]
-            return converted + results[len(outputs) :], None
-        call = self._last_call = executor.prepared(tuple([array.shape for array in arrays]))
-        return results, call.expecting(results)
+        converted = [
+            y.astype(info.dtype, copy=False) for y, info in zip(results, interface.outputs, strict=False)
+        ]
+        return converted + results[len(converted) :], None
 
     def _parse(self) -> None:
         """A model whose shapes are fixed is compiled now, which gives the shapes of its outputs too."""

@@ -13,6 +13,8 @@ alive, the inputs and outputs first, and a `SiteField` record for each subgraph.
 from enum import IntEnum, auto
 
 from lanewise.graph.limits import MOST_AXES
+from lanewise.graph.node import DType
+from lanewise.program.interface import DeclaredShape
 from lanewise.program.known import KnownTensor
 
 LARGE_OUTPUT = 1 << 18  # bytes. The driver asks for such an output's memory, where it would be copied later.
@@ -92,5 +94,11 @@ def fixed_bits(tensor: KnownTensor) -> int:
     return sum([flag << bit for bit, flag in enumerate((tensor.is_constant, *tensor.fixed))])
 
 
-def header_of(tensor: KnownTensor) -> tuple[int, ...]:
-    return fixed_bits(tensor), tensor.bytes, len(tensor.shape), *tensor.shape
+def header_of(shape: tuple[int, ...], dtype: DType, declared: DeclaredShape = None) -> list[int]:
+    """Of a tensor that comes from outside. Its extents are fixed as in `KnownTensor.declared`."""
+    bits, size = 0, dtype.itemsize
+    for axis, extent in enumerate(shape):
+        size *= extent
+        if declared and len(declared) == len(shape) and declared[axis] == extent:
+            bits |= 2 << axis
+    return [bits, size, len(shape), *shape]

@@ -16,7 +16,6 @@ from lanewise.executable.table import ALIGNMENT, LINE, control_bytes
 from lanewise.executable.template import PlanHead, TemplateHead
 from lanewise.exporting.interface import CInterface
 from lanewise.graph.limits import Limits
-from lanewise.program.known import KnownTensor
 from lanewise.shapes.sizes import round_up
 
 CONTROL = LINE  # offset in the workspace
@@ -37,8 +36,8 @@ class Linked:
         self.threads = max([template.threads for template in model.templates], default=1)
         self.serve = next(filter(None, [template.serve for template in model.templates]), None)
         self.instructions, self.shapes = f"{name}.instructions", f"{name}.shapes"
-        ends = [KnownTensor.declared(x.shape, x.dtype, x.shape) for x in interface.inputs + interface.outputs]
-        self.headers = [word for known in ends for word in header_of(known)]
+        ends = interface.inputs + interface.outputs
+        self.headers = [word for tensor in ends for word in header_of(tensor.shape, tensor.dtype)]
 
         counts = [self.assembly.frame_words, 2 + len(ends)]
         counts += [1 + len(ChoiceField) + template.room_words for template in model.templates]

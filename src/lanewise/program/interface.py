@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from lanewise.graph.node import Array, DType
 
+DeclaredShape = tuple[int | str | None, ...] | None  # None where the file does not even give the rank
 DeclaredShapes = Mapping[str, tuple[int | str | None, ...]]  # by the name of an input
 
 
@@ -14,7 +16,7 @@ class TensorInfo:
     """An input or output of a model. A dynamic dimension is its name, or None if it has none."""
 
     name: str
-    shape: tuple[int | str | None, ...] | None  # None where the file does not even give the rank
+    shape: DeclaredShape
     dtype: DType
     scale: float | None = None
     zero_point: int | None = None
@@ -47,12 +49,12 @@ class Interface:
     metadata: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
 
-    @property
+    @cached_property
     def declared(self) -> dict[str, TensorInfo]:
         """Every input by name, optional or not."""
         return {info.name: info for info in self.inputs + self.optional_inputs}
 
-    def shapes_of(self, inputs: Iterable[str]) -> list[tuple[int | str | None, ...] | None]:
+    def shapes_of(self, inputs: Iterable[str]) -> list[DeclaredShape]:
         """Those that are declared for a program's inputs."""
         shapes = {name: info.shape for name, info in self.declared.items()}
         shapes |= {variable.input: variable.initial.shape for variable in self.state}

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from lanewise.graph.node import Array, DType
+from lanewise.program.interface import DeclaredShape
 
 MOST_DIMENSIONS = 8
 
@@ -17,9 +18,7 @@ class KnownTensor:
     is_constant: bool = False  # whether they may be specialised for that too
 
     @classmethod
-    def declared(
-        cls, shape: tuple[int, ...], dtype: DType, declared: tuple[int | str | None, ...] | None
-    ) -> "KnownTensor":
+    def declared(cls, shape: tuple[int, ...], dtype: DType, declared: DeclaredShape) -> "KnownTensor":
         """An input of the model, whose extents are fixed where they are as the file declares them."""
         if declared is None or len(declared) != len(shape):
             return cls(shape, dtype, (False,) * len(shape))

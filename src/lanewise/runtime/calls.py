@@ -6,11 +6,11 @@ from typing import Any
 
 from numpy import ndarray
 
-from lanewise.errors import ignoring
+from lanewise.errors import ModelError, ignoring
 from lanewise.executable.frame import UNKNOWN_HEADER, FrameField, header_of
+from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import INT64, UINT8, Array, DType
-from lanewise.program.known import KnownTensor
-from lanewise.program.parts import Call
+from lanewise.program.interface import DeclaredShape
 from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.memory import new_array
 from lanewise.runtime.objects import ObjectHandles
@@ -18,25 +18,38 @@ from lanewise.runtime.pool import process_pool
 from lanewise.runtime.stops import Shared, StoppedCall
 from lanewise.runtime.watching import Watcher
 
+ArrayType = tuple[tuple[int, ...], DType]  # a shape and a type
+
 
 class Expectation:
     """The shapes of a call's inputs, and those that its outputs will probably have. It never changes."""
 
-    __slots__ = ("_drive", "_frames", "_shapes", "_shared", "_threads", "_workspaces", "inputs", "outputs")
+    __slots__ = (
+        "_drive",
+        "_frames",
+        "_shapes",
+        "_shared",
+        "_threads",
+        "_workspaces",
+        "headers",
+        "inputs",
+        "outputs",
+    )
 
     def __init__(
         self,
         shared: Shared,
-        inputs: Sequence[KnownTensor],
+        inputs: Sequence[ArrayType],
+        headers: list[int],
         outputs: Sequence[Array | None],
         threads: int | None,
     ) -> None:
         """`threads` are those to wake: 0 for the most that a template needs, and None before any call."""
         self._shared, self._drive, self._threads = shared, shared.drive, threads
         self._frames, self._workspaces = shared.idle_frames, shared.workspaces.idle
-        self.inputs = inputs
-        self.outputs: list[tuple[tuple[int, ...], DType]] = []  # of the arrays to offer
-        words = [word for known in inputs for word in header_of(known)]
+        self.inputs, self.headers = inputs, headers
+        self.outputs: list[ArrayType] = []  # of the arrays to offer
+        words = headers.copy()
         for array in outputs:
             if array is None or array.dtype.hasobject:
                 words += UNKNOWN_HEADER
@@ -69,16 +82,17 @@ class Expectation:
         if threads == 1:
             status = self._drive(frame.argument, workspace.argument, self._shapes, ids, None)
         else:
-            templates, arguments = (
-                self._shared.templates,
-                (frame.argument, workspace.argument, self._shapes, ids),
-            )
+            templates = self._shared.templates
+            arguments = frame.argument, workspace.argument, self._shapes, ids
             waking = threads or templates.threads
             status = process_pool().run(self._drive, arguments, templates.serve, waking)
         if status or watcher or threads is None:
             call = StoppedCall(self._shared, frame, workspace, offered, handles or ObjectHandles(), watcher)
             outputs, workspace = call.finish(status), call.workspace
-            outcome = outputs, Expectation(self._shared, self.inputs, outputs, self._threads_after(frame))
+            outcome = (
+                outputs,
+                Expectation(self._shared, self.inputs, self.headers, outputs, self._threads_after(frame)),
+            )
         # After an error both are dropped, as Ctrl-C may have struck while the frame was being changed.
         self._frames.append(frame)
         self._workspaces.append(workspace)
@@ -86,10 +100,8 @@ class Expectation:
 
     def _threads_after(self, frame: CallFrame) -> int:
         """If the shapes alone choose the plan, a small input need not wake any workers."""
-        parts = self._shared.program.body.parts
-        if len(parts) == 1 and isinstance(call := parts[0], Call) and not call.by_value:
-            return frame.sites[call.subgraph].by_last_use[0].template.threads
-        return 0
+        subgraph = self._shared.only_subgraph
+        return 0 if subgraph is None else frame.sites[subgraph].by_last_use[0].template.threads
 
 
 def packed_ids(arrays: Sequence[Array]) -> bytes:
@@ -99,17 +111,27 @@ def packed_ids(arrays: Sequence[Array]) -> bytes:
 class PreparedCall:
     """For inputs of the same shapes, in the caller's own arrays. The outputs are new ones."""
 
-    def __init__(self, shared: Shared, inputs: Sequence[KnownTensor]) -> None:
+    def __init__(
+        self, shared: Shared, inputs: Sequence[ArrayType], declared: Sequence[DeclaredShape]
+    ) -> None:
         self._shared, outputs = shared, len(shared.assembly.outputs)
-        self._inputs = [(i, x.shape, INT64 if x.dtype.hasobject else x.dtype) for i, x in enumerate(inputs)]
-        self._pack = struct.Struct(f"{len(inputs) + outputs}P").pack
-        self.expected = Expectation(shared, inputs, [None] * outputs, None)
+        self._inputs: list[tuple[int, tuple[int, ...], DType]] = []
+        headers: list[int] = []
+        for position, (shape, dtype) in enumerate(inputs):
+            if len(shape) > MOST_AXES:
+                raise ModelError(f"a tensor has rank {len(shape)}; Limits.rank is {shared.limits.rank}")
+            self._inputs.append((position, shape, INT64 if dtype.hasobject else dtype))
+            headers += header_of(shape, dtype, declared[position])
+        self._pack = shared.pack_ids
+        self.expected = Expectation(shared, inputs, headers, [None] * outputs, None)
 
     def expecting(self, outputs: Sequence[Array]) -> Expectation:
         """Another thread may change `expected` at any time, but what this returns is for these outputs."""
         expected = self.expected
         if expected.outputs != [(array.shape, array.dtype) for array in outputs]:
-            expected = self.expected = Expectation(self._shared, expected.inputs, outputs, None)
+            expected = self.expected = Expectation(
+                self._shared, expected.inputs, expected.headers, outputs, None
+            )
         return expected
 
     def run(

@@ -1,16 +1,17 @@
 """A compiled model with its code loaded, ready to run."""
 
 import ctypes
+import struct
 from collections.abc import Sequence
 
 import numpy as np
 
-from lanewise.errors import ModelError
 from lanewise.executable.assembler import assemble
 from lanewise.executable.model import CompiledModel
-from lanewise.graph.limits import MOST_AXES, Limits
+from lanewise.graph.limits import Limits
 from lanewise.graph.node import Array
-from lanewise.program.known import KnownTensor
+from lanewise.program.interface import DeclaredShape
+from lanewise.program.parts import Block, Call
 from lanewise.runtime.calls import PreparedCall
 from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import Workspaces
@@ -23,7 +24,7 @@ from lanewise.runtime.watching import Watcher
 _DriveFunction = ctypes.CFUNCTYPE(ctypes.c_int)
 _KEPT_CALLS = 1024
 
-Declared = Sequence[tuple[int | str | None, ...] | None]  # the shape of each input
+Declared = Sequence[DeclaredShape]  # of each input
 
 
 class Executor:
@@ -46,6 +47,8 @@ class Executor:
             instructions=np.array(assembly.words, np.intp),
             drive=_DriveFunction(addresses[model.drive]),
             walk=addresses[model.walk],
+            pack_ids=struct.Struct(f"{len(program.inputs) + len(assembly.outputs)}P").pack,
+            only_subgraph=_only_subgraph(program.body),
             templates=Templates(model.templates),
             host=host,
             limits=limits,
@@ -58,12 +61,10 @@ class Executor:
 
     def prepared(self, shapes: tuple[tuple[int, ...], ...]) -> PreparedCall:
         if (call := self._calls.get(shapes)) is None:
-            if (rank := max(map(len, shapes), default=0)) > MOST_AXES:
-                raise ModelError(f"a tensor has rank {rank}; Limits.rank is {self._shared.limits.rank}")
             if len(self._calls) >= _KEPT_CALLS:
                 self._calls.clear()
-            inputs = [KnownTensor.declared(*x) for x in zip(shapes, self._types, self._declared, strict=True)]
-            call = self._calls[shapes] = PreparedCall(self._shared, inputs)
+            inputs = list(zip(shapes, self._types, strict=True))
+            call = self._calls[shapes] = PreparedCall(self._shared, inputs, self._declared)
         return call
 
     def run(self, arrays: Sequence[Array], watcher: Watcher | None = None) -> list[Array]:
@@ -74,3 +75,9 @@ class Executor:
             found = [f"{array.dtype} {array.shape} with strides {array.strides}" for array in arrays]
             raise AssertionError(f"the program takes aligned arrays of {self._types} in C order, not {found}")
         return results
+
+
+def _only_subgraph(block: Block) -> int | None:
+    if len(block.parts) == 1 and isinstance(call := block.parts[0], Call) and not call.by_value:
+        return call.subgraph
+    return None

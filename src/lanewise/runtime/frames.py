@@ -38,16 +38,15 @@ class CallSite:
     """The templates of one subgraph as a frame has them. It keeps alive all that the frame points to."""
 
     def __init__(self, record: Array, templates: tuple[LoadedTemplate, ...]) -> None:
-        self.templates, self._record = templates, record
-        self._choices = np.array([loaded.address for loaded in templates], np.intp)
+        self._record, self._by_address = record, {loaded.address: loaded for loaded in templates}
+        self._choices = np.array(list(self._by_address), np.intp)
         self.room = np.empty(max([loaded.template.room_words for loaded in templates], default=0), np.int64)
         record[SiteField.CHOICES], record[SiteField.COUNT] = address_of(self._choices), len(templates)
         record[SiteField.ROOM], record[SiteField.PLAN] = address_of(self.room), 0
 
     @property
     def by_last_use(self) -> list[LoadedTemplate]:
-        by_address = {loaded.address: loaded for loaded in self.templates}
-        return [by_address[address] for address in self._choices.tolist()]
+        return [self._by_address[address] for address in self._choices.data]
 
     @property
     def plan_address(self) -> int:
@@ -57,21 +56,22 @@ class CallSite:
 class CallFrame:
     def __init__(self, assembly: Assembly, instructions: Array, walk: int) -> None:
         self._site_offsets = assembly.sites
-        self.words = np.zeros(assembly.frame_words, np.intp)
+        self._memory = np.zeros(assembly.frame_words, np.intp)
+        self.words = self._memory.data  # which is quicker to read and write
         self.words[FrameField.INSTRUCTIONS], self.words[FrameField.WALK] = address_of(instructions), walk
         self.words[FrameField.DATA_OFFSET] = DATA_OFFSET
-        self.argument = as_argument(address_of(self.words))
+        self.argument = as_argument(address_of(self._memory))
         self.sites: dict[int, CallSite] = {}
 
     def install(self, subgraph: int, templates: tuple[LoadedTemplate, ...]) -> None:
-        self.sites[subgraph] = CallSite(self.words[self._site_offsets[subgraph] :], templates)
+        self.sites[subgraph] = CallSite(self._memory[self._site_offsets[subgraph] :], templates)
 
     def shape(self, register: int) -> tuple[int, ...]:
         first = register + TensorField.EXTENTS
         return tuple(self.words[first : first + self.words[register + TensorField.RANK]].tolist())
 
     def address(self, register: int) -> int:
-        return int(self.words[register + TensorField.DATA])
+        return self.words[register + TensorField.DATA]
 
     def array(self, register: int, dtype: DType) -> Array:
         """A copy. Objects come as their handles."""
@@ -85,7 +85,7 @@ class CallFrame:
         ctypes.memmove(self.address(register), address_of(array), array.nbytes)
 
     def known(self, register: int, dtype: DType, with_value: bool) -> KnownTensor:
-        shape, bits = self.shape(register), int(self.words[register + TensorField.FIXED])
+        shape, bits = self.shape(register), self.words[register + TensorField.FIXED]
         fixed = tuple([bool(bits >> 1 + axis & 1) for axis in range(len(shape))])
         return KnownTensor(
             shape, dtype, fixed, self.array(register, dtype) if with_value else None, bool(bits & 1)
@@ -93,8 +93,8 @@ class CallFrame:
 
     def lend(self, register: int, array: Array) -> None:
         """For the next instruction to read. The caller keeps the array alive."""
-        header = header_of(KnownTensor.declared(array.shape, array.dtype, None))
-        self.words[register + TensorField.FIXED :][: len(header)] = header
+        header = header_of(array.shape, array.dtype)
+        self._memory[register + TensorField.FIXED :][: len(header)] = header
         self.words[register + TensorField.DATA] = address_of(array)
 
     def give_buffer(self, register: int, array: Array) -> None:
@@ -107,5 +107,5 @@ class CallFrame:
         for register in registers:
             size = min(self.words[register + TensorField.BYTES], self.words[register + TensorField.CAPACITY])
             if size > 0:
-                found.update(words_at(int(self.words[register + TensorField.BUFFER]), size // 8))
+                found.update(words_at(self.words[register + TensorField.BUFFER], size // 8))
         return found

@@ -42,6 +42,8 @@ class Shared(NamedTuple):
     instructions: Array
     drive: Callable[..., int]
     walk: int
+    pack_ids: Callable[..., bytes]
+    only_subgraph: int | None  # if the program is one call, whose plan the shapes alone choose
     templates: Templates
     host: Host | None
     limits: Limits
@@ -80,16 +82,13 @@ class StoppedCall:
             if status == Status.NEEDS_MEMORY:
                 self._give_memory()
             else:
-                self._serve(status, self._shared.assembly.stops[self._field(FrameField.POSITION)])
+                self._serve(status, self._shared.assembly.stops[self._frame.words[FrameField.POSITION]])
             threads = templates.threads
             status = process_pool().run(
                 self._shared.drive, (frame.argument, None, None, None), templates.serve, threads
             )
         frame.words[FrameField.WATCH] = 0
         return list(map(self._output, self._shared.program.body.results, self._registers, self._outputs))
-
-    def _field(self, field: FrameField) -> int:
-        return int(self._frame.words[field])
 
     def _output(self, name: str, register: int, offered: Array) -> Array:
         found = self._frame.address(register), self._frame.shape(register), self._types[name]
@@ -104,7 +103,7 @@ class StoppedCall:
         return self._handles.value(array) if dtype.hasobject else array
 
     def _give_memory(self) -> None:
-        frame, register = self._frame, self._field(FrameField.NEEDED_FOR)
+        frame, register = self._frame, self._frame.words[FrameField.NEEDED_FOR]
         if register in self._registers:
             position = self._registers.index(register)
             dtype = self._types[self._shared.program.body.results[position]]
@@ -112,11 +111,11 @@ class StoppedCall:
             if array.nbytes:
                 self._outputs[position] = array
                 return frame.give_buffer(register, array)
-        used = self.workspace.size - self._field(FrameField.FREE_BYTES)
+        used = self.workspace.size - self._frame.words[FrameField.FREE_BYTES]
         if used:
             self._in_use.append(self.workspace)
         # Untouched pages cost nothing, so leave room to grow.
-        size = max(used + self._field(FrameField.NEEDED_BYTES), 2 * self.workspace.size)
+        size = max(used + self._frame.words[FrameField.NEEDED_BYTES], 2 * self.workspace.size)
         self.workspace = self._shared.workspaces.new(size)
         frame.words[FrameField.FREE], frame.words[FrameField.FREE_BYTES] = self.workspace.address, size
 
@@ -133,7 +132,7 @@ class StoppedCall:
 
     def _give_template(self, call: Call, stop: Stop) -> None:
         frame, templates, host = self._frame, self._shared.templates, self._shared.host
-        moment = self._field(FrameField.POSITION), self._field(FrameField.TRIPS)
+        moment = self._frame.words[FrameField.POSITION], self._frame.words[FrameField.TRIPS]
         if host is None or moment == self._compiled_at:
             raise AssertionError(f"no template takes inputs of shapes {list(map(frame.shape, stop.inputs))}")
         inputs = [
@@ -195,7 +194,7 @@ class StoppedCall:
         """The first, since later faults may only follow from it."""
         checks = self._frame.sites[call.subgraph].by_last_use[0].template.checks
         notes = struct.iter_unpack(
-            "3q", ctypes.string_at(self._field(FrameField.FREE), len(checks) * NOTE_BYTES)
+            "3q", ctypes.string_at(self._frame.words[FrameField.FREE], len(checks) * NOTE_BYTES)
         )
         return next(
             BadValueError(f"{node}: {text.format(value=value, limit=limit)}")
