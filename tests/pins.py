@@ -13,6 +13,7 @@ from pathlib import Path
 
 from lanewise.compiler.pipeline import plan_by_images
 from lanewise.importers import read_model
+from lanewise.shapes.sizes import specialise
 from lanewise.targets import TARGETS
 from tests.support.availability import SHARED
 from tests.support.graphs import traced
@@ -49,7 +50,7 @@ def pins_of(file):
         plans = [plan_by_images(graph, target, threads) for threads in (1, 2)]
         steps = [(step.label, step.shape, step.tasks) for plan in plans for step in plan.steps]
         memory = [(plan.arena_bytes, plan.scratch_bytes) for plan in plans]
-        tables = [list(map(int, plan.words)) for plan in plans]
+        tables = [list(specialise(plan.words)) for plan in plans]
         code = sorted({code_digest(kernel, target) for plan in plans for kernel in plan.kernels})
         hashes = f"steps {digest((steps, memory))}  table {digest(tables)}  code {digest(code)}"
         yield f"{Path(file).stem:22} {name:11} {hashes}\n"

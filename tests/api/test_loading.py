@@ -79,7 +79,7 @@ def test_a_warm_process_imports_neither_the_compiler_nor_a_reader(either, script
     assert again == result and heavy - set(cold) <= {"onnx"} and not heavy & set(warm)
 
 
-def test_a_new_class_of_sizes_needs_no_llvm(dynamic, script, empty_cache):
+def test_a_new_bucket_of_sizes_needs_no_llvm(dynamic, script, empty_cache):
     code = 'lanewise.load(path, 1)(x[..., :{}]); print("llvmlite.binding" in sys.modules)'
     assert [script(code.format(width), dynamic) for width in (48, 5)] == ["True\n", "False\n"]
 

@@ -36,7 +36,7 @@ def packed(monkeypatch, empty_cache):
     return sizes
 
 
-def test_a_class_of_sizes_is_planned_once(dynamic, plans):
+def test_a_bucket_of_sizes_is_planned_once(dynamic, plans):
     model = lanewise.load(dynamic)
     model(noise(1, 3, 20, 20))
     for size in range(5, 81):
@@ -46,7 +46,7 @@ def test_a_class_of_sizes_is_planned_once(dynamic, plans):
     assert len(plans) == 2
 
 
-def test_a_class_of_batches_is_planned_once(dynamic, plans):
+def test_a_bucket_of_batches_is_planned_once(dynamic, plans):
     model, images = lanewise.load(dynamic), noise(32, 3, 9, 9)
     model(images[:8])
     whole = model(images)
@@ -91,7 +91,7 @@ def test_ten_thousand_shapes_leave_memory_flat(plans):
     assert resident < 4 << 20 and objects < 8000 and len(plans) < 40
 
 
-def test_a_class_of_sequence_lengths_is_planned_once(plans):
+def test_a_bucket_of_sequence_lengths_is_planned_once(plans):
     net = Net(23)
     x = net.input(noise(1, 40, 32), [1, "tokens", 32])
     normal = net.MatMul(net.LayerNormalization(x, noise(32)), noise(32, 32) / 6)

@@ -92,7 +92,7 @@ class Explorer:
         shapes = [self.random_shape(rng) for _ in range(8 * starts)]
         for shape in shapes[:starts]:
             self.plan(shape)
-        for share in (3, 1):  # two classes that overlap
+        for share in (3, 1):  # two buckets that overlap
             self.plan(self.shape_with({axis: span[-1] // share + 1 for axis, span in self.ranges.items()}))
         shapes += [edge for shape in shapes[:starts] for edge in self.edges(shape)]
         overlap = {axis: span[-1] // 2 for axis, span in self.ranges.items()}

@@ -15,7 +15,7 @@ from lanewise.runtime.loader import load_code
 from lanewise.runtime.memory import address_of, as_argument
 from lanewise.settings import host_target
 from lanewise.shapes.recorder import Recorder
-from lanewise.shapes.sizes import ceil_div, dimension, float_bits, larger, slot_of, smaller, to_float32
+from lanewise.shapes.sizes import ceil_div, dimension, float_bits, larger, smaller, tape_of, to_float32
 
 OPERATIONS = [
     operator.add,
@@ -64,8 +64,8 @@ def or_none(program, dimensions):
 def recorded(program, planned):
     """Gives a function like the program, which returns None where a guard fails."""
     recorder = Recorder()
-    slots = [slot_of(size, recorder) for size in program([dimension(recorder, n) for n in planned])]
-    tape, symbol = recorder.tape(), symbol_for(Evaluate(), host_target())
+    results = program([dimension(recorder, n) for n in planned])
+    (tape, value_of), symbol = tape_of(recorder, results), symbol_for(Evaluate(), host_target())
     evaluate = ctypes.CFUNCTYPE(ctypes.c_int)(
         load_code(machine_code({symbol: Evaluate()}, host_target()))[symbol]
     )
@@ -76,7 +76,7 @@ def recorded(program, planned):
         addresses = address_of(words), address_of(words) + words.nbytes, address_of(values)
         if evaluate(*map(as_argument, addresses)):
             return None
-        return [int(values[tape.results[slot.index]]) for slot in slots]
+        return [int(values[value_of(size).index]) for size in results]
 
     return replay
 

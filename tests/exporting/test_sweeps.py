@@ -15,6 +15,7 @@ from lanewise.driver.tasks import RunTask
 from lanewise.driver.walker import Walk
 from lanewise.executable.table import FIRST_KERNEL, RUN_TASK, control_bytes
 from lanewise.exporting.objects import words
+from lanewise.shapes.sizes import specialise
 from lanewise.targets import TARGETS
 from lanewise.tuning.chooser import CHEAPEST
 from tests.exporting.machines import build, call, launcher
@@ -43,7 +44,7 @@ def encoded(plan, arrays, kernels, alone):
     head += [len(arrays), len(plan.outputs), len(plan.constants)]
     head += [RUN_TASK, *[FIRST_KERNEL + kernels.index(kernel) for kernel in plan.kernels]]
     constants = [contents_of(buffer).tobytes() for buffer in plan.constants]
-    blobs = [*[a.tobytes() for a in arrays], *constants, words(list(map(int, plan.words)), plan.target)]
+    blobs = [*[a.tobytes() for a in arrays], *constants, words(list(specialise(plan.words)), plan.target)]
     return words(head + sizes_of(plan), plan.target) + b"".join(
         words([len(blob)], plan.target) + blob for blob in blobs
     )

@@ -19,7 +19,7 @@ from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.operators.tables import ramp, tensor_of
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers.compositions import cells
-from lanewise.shapes.sizes import unfixed
+from lanewise.shapes.sizes import specialise, unfixed
 from tests.kernels.index_cases import gathers, integer_arithmetic, running_sums, scatters
 from tests.kernels.integer_cases import integer_convolution, integer_matrices
 from tests.kernels.ranking_cases import suppression, top_positions, true_positions
@@ -396,7 +396,9 @@ def recurrence(lanes):
         def build(x, state, *fed):
             matrices = [weights(directions, step.gates * units, units) for step in cell.substeps]
             matrices[: len(fed)] = map(Map(X * 0.01), fed)
-            lengths = constant([(steps - i) % (steps + 1) for i in range(batch)], np.int32)
+            lengths = constant(
+                specialise([(steps - i) % (steps + 1) for i in range(specialise(batch))]), np.int32
+            )
             others = [weights(directions, units)] * (slots - 1)
             return Recurrence(cell, 1)(x, lengths, *matrices, state, *others)
 

@@ -7,6 +7,7 @@ import pytest
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.executable.table import TASK_WORDS, TaskEntry
 from lanewise.settings import host_target
+from lanewise.shapes.sizes import specialise
 from tests.support.graphs import traced
 from tests.support.onnx_models import Net, noise
 
@@ -20,7 +21,7 @@ def softmax_plan(rows, threads):
 
 def tasks_by_thread(plan):
     """Of the only step, as the walker finds them in the table."""
-    table = list(map(int, plan.words))
+    table = list(specialise(plan.words))
     threads, *starts = table[table[0] :]
     return [
         [TaskEntry(*table[at : at + TASK_WORDS]) for at in range(start, end, TASK_WORDS)]

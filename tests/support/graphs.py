@@ -9,7 +9,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose, Resample
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers import read_model
 from lanewise.runtime.watching import Watcher
-from lanewise.shapes.sizes import unfixed
+from lanewise.shapes.sizes import specialise, unfixed
 from lanewise.tools.meaning import Evaluation
 
 
@@ -29,7 +29,8 @@ def dynamic(batch, channels, height, width):
 
 
 def weights(*shape, scale=1.0):
-    return constant(np.random.default_rng([int(n) for n in shape]).standard_normal(shape) * scale, FLOAT)
+    shape = specialise(shape)
+    return constant(np.random.default_rng(shape).standard_normal(shape) * scale, FLOAT)
 
 
 def square(taps=1, stride=1, dilation=1, pad=None):

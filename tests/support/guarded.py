@@ -16,6 +16,7 @@ from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspace, Workspaces, address_of
 from lanewise.runtime.watching import Watcher
 from lanewise.settings import host_target
+from lanewise.shapes.sizes import specialise
 from lanewise.targets import TARGETS, with_spare_adders
 from lanewise.tuning.chooser import CHEAPEST
 
@@ -75,7 +76,7 @@ def guarded_copy(array, at_end=True):
 
 def contents_of(buffer):
     """A constant's bytes. Any that it leaves unwritten read as NaN."""
-    contents = np.full(int(buffer.size), 0xFF, np.uint8)
+    contents = np.full(specialise(buffer.size), 0xFF, np.uint8)
     buffer.fill(contents)
     return contents
 
@@ -97,7 +98,7 @@ class GuardedMemory(Workspaces):
 def run_guarded(graph, arrays, target, threads=1, at_end=True, chooser=CHEAPEST):
     compiler = Compiler(target, threads, GuardedMemory(at_end), partial(plan_graph, chooser=chooser))
     executor = Executor(compile_graph(graph, compiler), workspaces=GuardedMemory(at_end))
-    return _run(executor, arrays, [(tuple(map(int, y.shape)), y.dtype) for y in graph.outputs], at_end)
+    return _run(executor, arrays, [(specialise(y.shape), y.dtype) for y in graph.outputs], at_end)
 
 
 def run_compiled(model, declared, arrays, at_end=True):
@@ -134,7 +135,9 @@ def seeded_inputs(graph, seed=0):
     rng = np.random.default_rng(seed)
     return [
         np.asarray(
-            rng.standard_normal(x.shape) if x.dtype.kind == "f" else rng.integers(0, 100, x.shape)
+            rng.standard_normal(specialise(x.shape))
+            if x.dtype.kind == "f"
+            else rng.integers(0, 100, specialise(x.shape))
         ).astype(x.dtype)
         for x in graph.inputs
     ]

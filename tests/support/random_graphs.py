@@ -13,6 +13,7 @@ from lanewise.graph.operators.movement import Concat, Gather, Pad, Reshape, Slic
 from lanewise.graph.operators.rowwise import Softmax
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.window import Window, WindowAxis
+from lanewise.shapes.sizes import specialise
 from tests.support.graphs import conv, conv_transpose, depthwise, dynamic, resampled, square, tensor, weights
 
 CHANNELS = (1, 3, 6, 8, 12, 16, 19, 32, 50)
@@ -38,8 +39,8 @@ def _alike(rng, x, earlier, axis=None):
 
 def _slice(rng, x, _):
     axis, step = rng.randint(1, 3), rng.choice((1, 1, 2, -1))
-    start = rng.choice((0, x.shape[axis] // 2, rng.randrange(x.shape[axis])))
-    most = len(range(start, x.shape[axis] if step > 0 else -1, step))
+    start = rng.choice((0, x.shape[axis] // 2, rng.randrange(specialise(x.shape[axis]))))
+    most = len(range(start, specialise(x.shape[axis]) if step > 0 else -1, step))
     return Slice(axis, int(start), rng.choice((most, rng.randint(1, most))), step)(x)
 
 
@@ -99,7 +100,9 @@ LAYERS = (
     lambda rng, x, _: Pool("max", square(rng.choice((2, 3, 5)), rng.choice((1, 2))))(x),
     lambda rng, x, _: average_pool(x, square(3, rng.choice((1, 2))), rng.random() < 0.5, rng.random() < 0.5),
     lambda rng, x, _: Transpose(rng.choice(((0, 1, 3, 2), (0, 2, 3, 1), (0, 3, 1, 2))))(x),
-    lambda rng, x, _: Gather(axis := rng.randint(1, 3), tuple(rng.choices(range(x.shape[axis]), k=5)), 5)(x),
+    lambda rng, x, _: Gather(
+        axis := rng.randint(1, 3), tuple(rng.choices(range(specialise(x.shape[axis])), k=5)), 5
+    )(x),
     _depth_to_space,
     _join,
     _join,
@@ -118,7 +121,7 @@ def random_graph(seed, layers=7):
     while len(nodes) <= layers:
         x = nodes[-1] if rng.random() < 0.85 else rng.choice(nodes)
         if type(x.shape[1]) is not int:  # weights fix the channels of a real network
-            x = Reshape((x.shape[0], int(x.shape[1]), *x.shape[2:]))(x)
+            x = Reshape((x.shape[0], specialise(x.shape[1]), *x.shape[2:]))(x)
         try:
             node = rng.choice(LAYERS)(rng, x, nodes)
         except ModelError:  # the layer does not fit this shape

@@ -11,6 +11,7 @@ from lanewise.graph.node import FLOAT, Graph
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.spatial import Pool
+from lanewise.shapes.sizes import specialise
 from tests.support.graphs import conv, depthwise, dynamic, square, tensor, weights
 
 
@@ -26,15 +27,18 @@ def _reshape(rng, x, _):
 
 def _slice(rng, x, _):
     axis, step = rng.randrange(x.rank), rng.choice((1, 1, 2, -1))
-    start = rng.randrange(x.shape[axis])
+    start = rng.randrange(specialise(x.shape[axis]))
     return Slice(
-        axis, start, rng.randint(0, len(range(start, x.shape[axis] if step > 0 else -1, step))), step
+        axis,
+        start,
+        rng.randint(0, len(range(start, specialise(x.shape[axis]) if step > 0 else -1, step))),
+        step,
     )(x)
 
 
 def _operand(rng, x, earlier):
     """A constant or an earlier tensor that may broadcast against `x`."""
-    shape = [rng.choice((1, int(extent))) for extent in x.shape[rng.randint(0, x.rank) :]]
+    shape = [rng.choice((1, specialise(extent))) for extent in x.shape[rng.randint(0, x.rank) :]]
     return weights(*shape) if rng.random() < 0.4 else rng.choice(earlier)
 
 
@@ -46,14 +50,14 @@ def _reduce(rng, x, _):
 
 def _matmul(rng, x, _):
     swapped = Transpose((*range(x.rank - 2), x.rank - 1, x.rank - 2))(x)
-    constants = weights(int(x.shape[-1]), 5), weights(1, 7, int(x.shape[-2]))
+    constants = weights(specialise(x.shape[-1]), 5), weights(1, 7, specialise(x.shape[-2]))
     return MatMul()(*rng.choice(((x, swapped), (swapped, x), (x, constants[0]), (constants[1], x))))
 
 
 def _image(rng, x, _):
     if x.rank != 4:
         raise ModelError("not an image")
-    x = Reshape((x.shape[0], int(x.shape[1]), *x.shape[2:]))(x)
+    x = Reshape((x.shape[0], specialise(x.shape[1]), *x.shape[2:]))(x)
     return rng.choice(
         (lambda: conv(x, 9), lambda: depthwise(x, square(3)), lambda: Pool("max", square(3))(x))
     )()
@@ -73,9 +77,9 @@ MOVES = (
     lambda rng, x, _: Pad(
         tuple(rng.choice(((0, 0), (0, 0), (1, 2), (0, 3))) for _ in x.shape), rng.randint(0, 1)
     )(x),
-    lambda rng, x, _: Gather(axis := rng.randrange(x.rank), tuple(rng.choices(range(x.shape[axis]), k=3)), 3)(
-        x
-    ),
+    lambda rng, x, _: Gather(
+        axis := rng.randrange(x.rank), tuple(rng.choices(range(specialise(x.shape[axis])), k=3)), 3
+    )(x),
     lambda rng, x, _: Broadcast((*[2] * rng.randint(0, 1), *[3 if n == 1 else n for n in x.shape]))(x),
     *[lambda rng, x, earlier: Map(X * Y)(*rng.sample([x, _operand(rng, x, earlier)], 2))] * 2,
 )

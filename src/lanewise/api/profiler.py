@@ -93,7 +93,7 @@ class _Stopwatch(Watcher):
         return found
 
 
-def _untimed(step: StepInfo, plan: ReadyPlan, target: Target) -> StepProfile:
+def _untimed(step: StepInfo[int], plan: ReadyPlan, target: Target) -> StepProfile:
     computing = sum(2 * count / peak_flops(target, kind) for kind, count in step.products)
     limit = max(computing, step.bytes / peak_bandwidth(step.bytes)) / plan.threads
     return StepProfile(

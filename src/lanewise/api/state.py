@@ -1,4 +1,4 @@
-"""Guards a model with state, such as a TFLite LSTM, that is called without a stream.
+"""Checks the use of a model with state, such as a TFLite LSTM, that is called without a stream.
 
 The file does not say whether calls are frames of one stream or separate sequences. Starting from the initial
 state is right for the first call either way.

@@ -20,7 +20,7 @@ from lanewise.program.interface import TensorInfo
 from lanewise.program.parts import Fallback, parts_of_kind
 from lanewise.program.source import Source
 from lanewise.scheduling.plan import Plan
-from lanewise.shapes.sizes import concrete
+from lanewise.shapes.sizes import peek, specialise_within
 from lanewise.tools.comparing.feeds import OpenShapeError
 from lanewise.tools.meaning import Evaluation
 from lanewise.tools.outline import outline
@@ -63,7 +63,7 @@ def _plans(
 ) -> list[Plan]:
     calls = Evaluation(source, chosen_feeds(source.interface.inputs, None, shapes)).calls()
     target, threads = settings.host_target(settings.precision(precision)), settings.thread_count(threads)
-    return [concrete(plan_by_images(graph, target, threads)) for graph, _ in calls]
+    return [specialise_within(plan_by_images(graph, target, threads)) for graph, _ in calls]
 
 
 def _code(plans: Sequence[Plan], number: int, as_assembly: bool) -> str:
@@ -85,7 +85,9 @@ def _report(
         fallbacks = parts_of_kind(Fallback, source.definition.program.body)
         report["fallbacks"] = [{"node": part.label, "operator": part.operator} for part in fallbacks]
         plans = _plans(source, shapes, threads, precision)
-        report["steps"] = [_step(step, plan.images) for plan in plans for step in plan.steps]
+        report["steps"] = [
+            _step(step.converted(peek), peek(plan.images)) for plan in plans for step in plan.steps
+        ]
         report["multiply_adds"] = sum(step["multiply_adds"] for step in report["steps"])
         report["arena_bytes"] = max((plan.arena_bytes for plan in plans), default=0)
         report["packed_weight_bytes"] = sum(buffer.size for plan in plans for buffer in plan.constants)
@@ -110,7 +112,7 @@ def _report(
     } | report
 
 
-def _step(step: StepInfo, passes: int) -> dict[str, Any]:
+def _step(step: StepInfo[int], passes: int) -> dict[str, Any]:
     """Its shape is that of one pass, and its work that of a whole call."""
     work = {"multiply_adds": passes * step.multiply_adds, "bytes": passes * step.bytes}
     fields = {name: value for name, value in asdict(step).items() if name != "products"}

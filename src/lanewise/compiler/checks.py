@@ -11,7 +11,7 @@ from lanewise.graph.node import Graph, Node
 from lanewise.lowering.calls import KernelCall, Sweep
 from lanewise.lowering.layouts.site import NodeViews
 from lanewise.lowering.views import Buffer, View
-from lanewise.shapes.sizes import Shape, peek
+from lanewise.shapes.sizes import Dim, FixedShape, Shape, peek
 
 
 class BrokenPlan(AssertionError):
@@ -52,7 +52,7 @@ def check_calls(calls: Sequence[KernelCall], outputs: Sequence[View]) -> None:
             raise BrokenPlan(f"only {done} of the {needed} bytes of output {position} are written")
 
 
-def check_images(batch: Graph, image: Graph, images: int) -> None:
+def check_images(batch: Graph, image: Graph, images: Dim) -> None:
     """So many runs of the graph for one image read and write exactly the tensors of the batch."""
     for whole, part in zip(batch.inputs + batch.outputs, image.inputs + image.outputs, strict=True):
         count, *rest = _shape(part.shape)
@@ -86,5 +86,5 @@ def _reach(view: View) -> _Reach:
     return _Reach(first * itemsize, (last + 1) * itemsize, math.prod(shape) * itemsize)
 
 
-def _shape(sizes: Shape) -> Shape:
-    return tuple(map(peek, sizes))
+def _shape(sizes: Shape) -> FixedShape:
+    return tuple([peek(size) for size in sizes])

@@ -9,7 +9,7 @@ from lanewise.forking import lock_of
 from lanewise.graph.node import Array
 from lanewise.lowering.views import Buffer
 from lanewise.runtime.memory import pages, trim_heap
-from lanewise.shapes.sizes import round_up
+from lanewise.shapes.sizes import round_up, specialise
 from lanewise.snapshots import release_pages
 
 _WORTH_TRIMMING = 1 << 18  # bytes packed at once
@@ -33,17 +33,17 @@ class PackedConstants:
 
     def _pack(self, buffers: Sequence[Buffer]) -> list[Array]:
         """They lie side by side in the order of their use, which is what prefetching expects."""
-        size = sum([round_up(int(buffer.size), ALIGNMENT) for buffer in buffers])
+        size = sum([round_up(specialise(buffer.size), ALIGNMENT) for buffer in buffers])
         free, arrays = pages(size), []
         for buffer in buffers:
             assert buffer.fill is not None
-            packed = free[: buffer.size]
+            packed = free[: specialise(buffer.size)]
             buffer.fill(packed)
             release_pages()
             if self._stored and (twin := self._stored.get(contents_name(packed))) is not None:
                 packed = twin
             else:
-                free = free[round_up(buffer.size, ALIGNMENT) :]
+                free = free[round_up(specialise(buffer.size), ALIGNMENT) :]
             self._packed[buffer.key] = packed
             arrays.append(packed)
         if size > _WORTH_TRIMMING:

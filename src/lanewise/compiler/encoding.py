@@ -13,7 +13,7 @@ from lanewise.executable.template import PlanHead, Probe, ProbeKind, TemplateHea
 from lanewise.graph.node import Array
 from lanewise.program.known import KnownTensor
 from lanewise.scheduling.plan import Plan
-from lanewise.shapes.sizes import is_size
+from lanewise.shapes.sizes import Dim, Size
 from lanewise.shapes.tape import Tape
 
 _FIXED = -1  # in place of a probe's dimension
@@ -64,9 +64,9 @@ class Probes:
         )
 
 
-def plan_words(plan: Plan, outputs: Sequence[KnownTensor]) -> list[int]:
+def plan_words(plan: Plan, outputs: Sequence[KnownTensor]) -> list[Dim]:
     """The template's last section. Its numbers are Sizes where they depend on the dimensions."""
-    is_whole = not is_size(plan.images) and plan.images == 1
+    is_whole = not isinstance(plan.images, Size) and plan.images == 1
     strides = [
         0 if is_whole else math.prod(x[1:]) * dtype.itemsize for x, dtype in plan.inputs + plan.outputs
     ]
@@ -90,9 +90,9 @@ def plan_words(plan: Plan, outputs: Sequence[KnownTensor]) -> list[int]:
 def template_words(
     probes: Probes, tape: Tape, gaps: Sequence[tuple[int, int]], words: Sequence[int], plan: Plan
 ) -> tuple[Array, int]:
-    """And the words of room that it needs. `gaps` pairs positions in the plan's `words` with slots."""
+    """And the words of room that it needs. `gaps` pairs positions in `words` with the tape's values."""
     operations = [tape.dimensions, *itertools.chain(*tape.entries)] if tape.entries else []
-    pairs = [word for position, slot in gaps for word in (position, tape.results[slot])]
+    pairs = list(itertools.chain(*gaps))
     first = len(TemplateHead._fields) + len(probes.probes) * len(Probe._fields)
     starts = list(itertools.accumulate(map(len, (operations, pairs, words)), initial=first))
     values = (tape.dimensions + len(tape.entries)) * 64 // plan.target.architecture.word_bits

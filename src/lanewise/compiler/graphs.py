@@ -11,7 +11,7 @@ from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Block, Call, Program
 from lanewise.program.source import Definition, Trace
 from lanewise.runtime.executor import Executor
-from lanewise.shapes.sizes import concrete
+from lanewise.shapes.sizes import specialise, specialise_within
 
 
 def one_call(inputs: Sequence[DType], outputs: Sequence[DType], trace: Trace) -> Definition:
@@ -23,9 +23,11 @@ def one_call(inputs: Sequence[DType], outputs: Sequence[DType], trace: Trace) ->
 def compile_graph(graph: Graph, compiler: Compiler) -> CompiledModel:
     """For the sizes that the graph has now."""
     inputs, outputs = ([node.dtype for node in nodes] for nodes in (graph.inputs, graph.outputs))
-    known = [KnownTensor(concrete(x.shape), x.dtype, (True,) * x.rank) for x in graph.inputs]
+    known = [KnownTensor(specialise(x.shape), x.dtype, (True,) * x.rank) for x in graph.inputs]
     plan = compiler.plan
-    compiler = replace(compiler, plan=lambda _, *machine: concrete(plan(graph, *machine)), is_final=True)
+    compiler = replace(
+        compiler, plan=lambda _, *machine: specialise_within(plan(graph, *machine)), is_final=True
+    )
     return compile_model(one_call(inputs, outputs, lambda _: graph.outputs), known, compiler).model
 
 

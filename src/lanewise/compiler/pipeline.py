@@ -27,7 +27,7 @@ from lanewise.passes.one_image import one_image
 from lanewise.scheduling.fusion import fuse
 from lanewise.scheduling.plan import Plan, assemble
 from lanewise.scheduling.steps import Step, chain_step, sweep_step
-from lanewise.shapes.sizes import Shape, fixed, follows_count, larger
+from lanewise.shapes.sizes import Dim, Shape, fixed, follows_count, larger
 from lanewise.targets import Target
 from lanewise.tuning.chooser import CHEAPEST, Chooser
 
@@ -105,7 +105,7 @@ def _plan_in_bands(graph: Graph, target: Target, threads: int) -> Plan:
     return plan
 
 
-def _bytes(node: Node) -> int:
+def _bytes(node: Node) -> Dim:
     return math.prod(node.shape) * node.dtype.itemsize
 
 

@@ -3,7 +3,7 @@
 Map(x + y)(tokens, Map(sin)(ramp))   becomes   Map(x + y)(tokens, Map(sin)(Computed(ramp)))
 
 This comes after the passes, which therefore treat an open shape as they do a fixed one. Whatever no kernel
-can compute stays a constant, and packing it pins the sizes that it depends on.
+can compute stays a constant, and packing it specialises the sizes that it depends on.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from lanewise.graph.operators.spatial import PIXEL_TYPES, Filtering
 from lanewise.graph.operators.tables import Computed
 from lanewise.graph.traversal import computed_nodes
 from lanewise.passes import optimise
-from lanewise.shapes.sizes import identity
+from lanewise.shapes.sizes import key_of
 
 _KERNEL_TYPES = frozenset({*PIXEL_TYPES, INT32, INT64, np.dtype(bool)})
 
@@ -59,7 +59,7 @@ def _as_computed(constants: Sequence[Node]) -> tuple[Node, ...]:
     made: dict[Hashable, Node] = {}
     for old in topological_order(constants):
         if old.varies and _KERNEL_TYPES.issuperset([x.dtype for x in (old, *old.inputs)]):
-            key = identity(old.op), *[replaced.get(x, x) if x.varies else x.key() for x in old.inputs]
+            key = key_of(old.op), *[replaced.get(x, x) if x.varies else x.key() for x in old.inputs]
             if key not in made:
                 with made_from(*old.origin):
                     made[key] = _unfolded(_reading(old, replaced))

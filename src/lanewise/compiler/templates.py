@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from lanewise.compiler.code import Generator, machine_code, symbol_for
 from lanewise.compiler.constants import PackedConstants
@@ -22,8 +22,7 @@ from lanewise.program.parts import Call
 from lanewise.program.source import Trace
 from lanewise.scheduling.plan import Plan
 from lanewise.shapes.recorder import Recorder
-from lanewise.shapes.sizes import is_size, peek, slot_of, with_slots
-from lanewise.shapes.tape import Slot, substituted
+from lanewise.shapes.sizes import Dim, Size, peek, tape_of
 from lanewise.targets import Target
 
 
@@ -56,15 +55,14 @@ class Compiler:
             return self._template(call.subgraph, plan, words, probes, recorder), graph
 
     def _template(
-        self, subgraph: int, plan: Plan, words: Sequence[int], probes: Probes, recorder: Recorder
+        self, subgraph: int, plan: Plan, words: Sequence[Dim], probes: Probes, recorder: Recorder
     ) -> Template:
-        constants = tuple(
-            self.constants.load(plan.constants)
-        )  # packing may pin a size, so the tape comes after
-        gaps = [(i, slot_of(word, recorder).index) for i, word in enumerate(words) if is_size(word)]
-        steps = with_slots(plan.steps, recorder)
-        tape = recorder.tape()
-        blank = [0 if is_size(word) else word for word in words]
+        constants = tuple(self.constants.load(plan.constants))  # it may specialise, so the tape comes after
+        numbers = [*words, *[amount for step in plan.steps for amount in step.amounts]]
+        tape, value_of = tape_of(recorder, [number for number in numbers if isinstance(number, Size)])
+        gaps = [(i, value_of(word).index) for i, word in enumerate(words) if isinstance(word, Size)]
+        steps = [step.converted(lambda x: value_of(x) if isinstance(x, Size) else x) for step in plan.steps]
+        blank = [0 if isinstance(word, Size) else word for word in words]
         encoded, room_words = template_words(probes, tape, gaps, blank, plan)
         evaluate, serve = [Evaluate()] if tape.entries else [], [Serve()] if plan.threads > 1 else []
         kernels: list[Generator] = [RunTask(), *plan.kernels]
@@ -78,7 +76,7 @@ class Compiler:
             serve=symbol_for(Serve(), self.target) if serve else None,
             constants=constants,
             threads=plan.threads,
-            steps=substituted(steps, Slot, lambda slot: replace(slot, index=tape.results[slot.index])),
+            steps=tuple(steps),
             checks=plan.checks,
             holds_contents=bool(probes.contents),
         )
@@ -86,7 +84,8 @@ class Compiler:
 
 def known_output(node: Node) -> KnownTensor:
     """An extent that is fixed in the plan that makes a tensor stays so for those that read it."""
-    shape, fixed = tuple(map(peek, node.shape)), tuple([not is_size(extent) for extent in node.shape])
+    shape = tuple([peek(extent) for extent in node.shape])
+    fixed = tuple([not isinstance(extent, Size) for extent in node.shape])
     return KnownTensor(shape, node.dtype, fixed, is_constant=node.is_constant and not node.varies)
 
 

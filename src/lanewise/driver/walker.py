@@ -48,19 +48,19 @@ class _SharedJob(NamedTuple):
         k.call(run_task, task, self.table, self.kernels, self.bases, scratch, is_flushing)
 
     def publish(self, k: SystemBuilder, control: Pointer) -> None:
-        slots = (control + JOB).to("ptr")
+        fields = (control + JOB).to("ptr")
         for i, pointer in enumerate(self[:4]):
             assert isinstance(pointer, Pointer)
-            k.store_pointer(pointer, slots + i)
-        k.store_release(self.scratch_bytes, (slots + 4).to(k.word))
+            k.store_pointer(pointer, fields + i)
+        k.store_release(self.scratch_bytes, (fields + 4).to(k.word))
 
     @classmethod
     def published(cls, k: SystemBuilder, control: Pointer) -> "_SharedJob":
-        slots = (control + JOB).to("ptr")
+        fields = (control + JOB).to("ptr")
         table, kernels, bases, tasks = (
-            k.load_pointer(slots + i, kind) for i, kind in enumerate((k.word, "ptr", "ptr", k.word))
+            k.load_pointer(fields + i, kind) for i, kind in enumerate((k.word, "ptr", "ptr", k.word))
         )
-        return cls(table, kernels, bases, tasks, k.load_acquire((slots + 4).to(k.word)))
+        return cls(table, kernels, bases, tasks, k.load_acquire((fields + 4).to(k.word)))
 
 
 def _cursor(control: Pointer, thread: Index) -> Pointer:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lanewise.executable.table import StepInfo
 from lanewise.graph.node import Array
 from lanewise.program.parts import Program
+from lanewise.shapes.tape import TapeValue
 
 Code = Mapping[str, bytes]  # by symbol: ELF objects, or LLVM IR for the exporter, which links first
 
@@ -23,7 +24,7 @@ class Template:
     serve: str | None  # that of the workers' loop, if there is work for workers
     constants: tuple[Array, ...]
     threads: int
-    steps: tuple[StepInfo, ...]  # with a Slot, which is a position among the tape's values, for each size
+    steps: tuple[StepInfo[int | TapeValue], ...]
     checks: tuple[tuple[str, str], ...]  # that kernels make: the node, and the text of the error
     holds_contents: bool  # whether an input is compiled in, which may be a caller's data
 

@@ -17,12 +17,14 @@ from lanewise.executable.table import ALIGNMENT, StepInfo
 from lanewise.forking import imported
 from lanewise.graph.node import UINT8, Array
 from lanewise.program import interface, parts
-from lanewise.shapes.tape import Slot
+from lanewise.shapes.tape import TapeValue
 
 _SIZE_BYTES, _USER_DEFINED = 8, 2
 _PARTS = parts.Block, parts.Call, parts.CarriedTensor, parts.Fallback, parts.If, parts.Loop, parts.Program
 _INTERFACE = interface.Interface, interface.TensorInfo, interface.Variable
-_CLASSES = {kind.__name__: kind for kind in (*_PARTS, *_INTERFACE, CompiledModel, Slot, StepInfo, Template)}
+_CLASSES = {
+    kind.__name__: kind for kind in (*_PARTS, *_INTERFACE, CompiledModel, TapeValue, StepInfo, Template)
+}
 
 ByContents = MutableMapping[str, Array]  # packed constants by `contents_name`, so that none is stored twice
 

@@ -11,10 +11,13 @@ Positions count words from the start of the table. Addresses in records are offs
 are: the threads' scratch, the arena, the inputs, the outputs, then the constants.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-TableWord = TypeVar("TableWord")  # an int while planning, and a run-time value in the walker
+TableWord = TypeVar("TableWord")  # a Dim while planning, and a run-time value in the walker
+Amount = TypeVar("Amount")  # a Dim in a plan, an int or a TapeValue in a template, and an int in a call
+Other = TypeVar("Other")
 
 TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 14
 MOST_STAGES = 16  # in one chain
@@ -71,9 +74,6 @@ class RowBuffer(NamedTuple, Generic[TableWord]):
     span: TableWord
 
 
-NO_BUFFER = RowBuffer(*[0] * len(RowBuffer._fields))
-
-
 class Link(NamedTuple, Generic[TableWord]):
     callee: Callee[TableWord]
     flushes: TableWord  # 1 if it runs with denormal numbers as zero
@@ -87,22 +87,38 @@ def control_bytes(threads: int) -> int:
 
 
 @dataclass(frozen=True)
-class StepInfo:
+class StepInfo(Generic[Amount]):
     """What a step does, for people."""
 
     nodes: tuple[str, ...]
     label: str
     kernels: tuple[int, ...]  # positions in the plan's kernels
-    shape: tuple[int, ...]
-    products: tuple[tuple[str, int], ...]  # each arithmetic, and its multiply-adds
-    bytes: int  # read and written outside scratch
+    shape: tuple[Amount, ...]
+    products: tuple[tuple[str, Amount], ...]  # each arithmetic, and its multiply-adds
+    bytes: Amount  # read and written outside scratch
     tasks: int
     notes: tuple[str, ...]  # why a method or a rewrite was not used
+
+    @property
+    def amounts(self) -> list[Amount]:
+        return [*self.shape, *[count for _, count in self.products], self.bytes]
+
+    def converted(self, function: Callable[[Amount], Other]) -> "StepInfo[Other]":
+        return StepInfo(
+            nodes=self.nodes,
+            label=self.label,
+            kernels=self.kernels,
+            shape=tuple(map(function, self.shape)),
+            products=tuple([(arithmetic, function(count)) for arithmetic, count in self.products]),
+            bytes=function(self.bytes),
+            tasks=self.tasks,
+            notes=self.notes,
+        )
 
     @property
     def arithmetic(self) -> str:
         return " + ".join([arithmetic for arithmetic, _ in self.products])
 
     @property
-    def multiply_adds(self) -> int:
+    def multiply_adds(self: "StepInfo[int]") -> int:
         return sum([count for _, count in self.products])

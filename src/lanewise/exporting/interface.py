@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from lanewise.graph.node import DType
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import FixedShape
 from lanewise.targets import Target
 
 ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT, ERROR_TRIPS = 1, 2, 3, 4
@@ -14,7 +14,7 @@ FUNCTIONS = ("run", "prepare", "work")
 @dataclass(frozen=True)
 class CArray:
     name: str
-    shape: Shape
+    shape: FixedShape
     dtype: DType
     scale: float | None
     zero_point: int | None

@@ -10,13 +10,13 @@ from lanewise.graph.operators.movement import Broadcast, Reshape
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.operators.tables import ROW, Tabulated, ceil, folded, parameters, tensor_of
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.shapes.sizes import Shape, fixed
+from lanewise.shapes.sizes import Dim, Shape, fixed
 
 _LONGEST_AXIS = 1 << 22
 OVER_COUNTS = Map(X / (Y * Z))
 
 
-def _divided(x: Node, count: int, whole_axes: bool) -> Node:
+def _divided(x: Node, count: Dim, whole_axes: bool) -> Node:
     """The count of whole axes has full rank, which keeps it an operand, so that all sizes share code."""
     shape = (1,) * x.rank if whole_axes else ()
     return Map(X / Y)(x, tensor_of([count], shape, FLOAT))
@@ -42,7 +42,7 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
         one_pixel = tuple(map(fixed, total.shape[2:])) == (1, 1)
         return _divided(total, window.rows.taps * window.columns.taps, whole_axes=one_pixel)
 
-    def counted(slide: WindowAxis, extent: int, outputs: int, shape: tuple[int, ...]) -> Node:
+    def counted(slide: WindowAxis, extent: Dim, outputs: Dim, shape: Shape) -> Node:
         low, high = (-slide.before, extent + slide.after) if count_padding else (0, extent)
         if outputs > _LONGEST_AXIS:
             raise ModelError(

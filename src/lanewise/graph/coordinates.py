@@ -13,7 +13,7 @@ from lanewise.graph.expression import Expression, Term, call
 from lanewise.graph.node import FLOAT, INT32, Node
 from lanewise.graph.operators.spatial import Resample
 from lanewise.graph.operators.tables import COLUMN, ROW, Tabulated, ceil, float32, floor, parameters
-from lanewise.shapes.sizes import smaller
+from lanewise.shapes.sizes import Dim, Real, smaller
 
 # As in ONNX Runtime, a coordinate this close to a half counts as exactly a half.
 _TIE = Expression("literal", number=1e-6)  # in float64
@@ -22,12 +22,12 @@ _TIE = Expression("literal", number=1e-6)  # in float64
 class ResizeAxis(NamedTuple):
     """One axis. `scale` differs from size / extent where the size was rounded from it."""
 
-    extent: int
-    size: int
-    scale: float
+    extent: Dim
+    size: Dim
+    scale: Real
 
     @classmethod
-    def to(cls, extent: int, size: int) -> "ResizeAxis":
+    def to(cls, extent: Dim, size: Dim) -> "ResizeAxis":
         return cls(extent, size, size / extent if extent else 1.0)
 
     @property
@@ -131,13 +131,13 @@ class Filter:
     antialias: bool  # in shrinking, the filter widens so that every pixel counts
     excludes_outside: bool  # else the pixels at the edges stand for those beyond
 
-    def _squeeze(self, axis: ResizeAxis) -> float:
+    def _squeeze(self, axis: ResizeAxis) -> Real:
         return smaller(axis.scale, 1.0) if self.antialias else 1.0
 
-    def _radius(self, axis: ResizeAxis) -> float:
+    def _radius(self, axis: ResizeAxis) -> Real:
         return (1 if self.cubic is None else 2) / self._squeeze(axis)
 
-    def taps(self, axis: ResizeAxis) -> int:
+    def taps(self, axis: ResizeAxis) -> Dim:
         return math.ceil(2 * self._radius(axis))
 
     def tables(self, axis: ResizeAxis, places: Coordinates) -> tuple[Node, Node]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lanewise.errors import InputError, ModelError
 from lanewise.graph.window import Window
-from lanewise.shapes.sizes import follows_count, larger
+from lanewise.shapes.sizes import Dim, follows_count, larger
 
 MOST_AXES = 32
 # Past these, NumPy's arrays or a plan's 64-bit words would not do.
@@ -52,13 +52,13 @@ def in_force() -> Limits:
     return _in_force.get()
 
 
-def require_within(name: str, amount: int, what: str) -> None:
+def require_within(name: str, amount: Dim, what: str) -> None:
     """`what` describes the excess, with {} for the amount."""
     if amount > (most := getattr(_in_force.get(), name)):
         raise ModelError(f"{what.replace('{}', str(amount), 1)}; Limits.{name} is {most}")
 
 
-def check_shape(shape: Sequence[int], itemsize: int = 1) -> None:
+def check_shape(shape: Sequence[Dim], itemsize: int = 1) -> None:
     """An empty tensor is charged for its other extents, since strides and loops still follow from them."""
     limits = _in_force.get()
     size = math.prod([larger(n, 1) if follows_count(n) else n or 1 for n in shape], start=itemsize)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lanewise.errors import ModelError
-from lanewise.shapes.sizes import Shape, concrete, holds_sizes
+from lanewise.shapes.sizes import Dim, Shape, holds_sizes, specialise_within
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -51,7 +51,7 @@ class Operator:  # not an ABC, which would make every isinstance() in the passes
         """The operator whose geometry this one has."""
         return self
 
-    def effort(self, node: "Node") -> int:
+    def effort(self, node: "Node") -> Dim:
         """What `evaluate` costs in time or memory, as the number of elements of a copy that costs as much."""
         return math.prod(node.shape)
 
@@ -103,7 +103,7 @@ class Node:
     def value(self) -> Array:
         """A constant's elements. They are not kept: weights stay in memory only in packed form.
 
-        If it `varies`, this pins the sizes that it depends on.
+        If it `varies`, this specialises the sizes that it depends on.
         """
         if isinstance(self.op, Constant):
             return self.op.array
@@ -122,7 +122,7 @@ class Node:
         """Equal for constants that are derived in the same way from the same arrays.
 
         A long derivation goes by identity instead, as hashing it could take exponential time.
-        Like `value`, it pins sizes.
+        Like `value`, it specialises sizes.
         """
         if self._key is None:
             for node in topological_order([self]):
@@ -133,7 +133,7 @@ class Node:
                     elif size > _LARGEST_KEY:
                         node._key = object()
                     else:
-                        op = concrete(node.op) if node.varies else node.op
+                        op = specialise_within(node.op) if node.varies else node.op
                         node._key_size, node._key = size, (op, *[source._key for source in node.inputs])
         return self._key
 
@@ -236,7 +236,7 @@ def evaluate(results: Sequence[Node], known: dict[Node, Array]) -> list[Array]:
     values, kept = dict(known), set(results)
     for node in order:
         if node not in values:
-            values[node] = np.asarray(concrete(node.op).evaluate(*[values[x] for x in node.inputs]))
+            values[node] = np.asarray(specialise_within(node.op).evaluate(*[values[x] for x in node.inputs]))
         for source in node.inputs:
             if last_reader[source] is node and source not in kept:
                 values.pop(source, None)

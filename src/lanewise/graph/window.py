@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from lanewise.errors import ModelError
-from lanewise.shapes.sizes import ceil_div, larger, smaller
+from lanewise.shapes.sizes import Dim, ceil_div, larger, smaller
 
 
 class WindowAxis(NamedTuple):
@@ -12,8 +12,8 @@ class WindowAxis(NamedTuple):
     taps: int = 1
     stride: int = 1
     dilation: int = 1
-    before: int = 0
-    after: int = 0
+    before: Dim = 0
+    after: Dim = 0
 
     @property
     def span(self) -> int:
@@ -26,7 +26,7 @@ class WindowAxis(NamedTuple):
                 f"{self.dilation}"
             )
 
-    def outputs(self, extent: int) -> int:
+    def outputs(self, extent: Dim) -> Dim:
         self.check()
         if self.before < 0 or self.after < 0:
             raise ModelError(f"padding must not be negative; found {self.before} and {self.after}")
@@ -35,17 +35,17 @@ class WindowAxis(NamedTuple):
             raise ModelError(f"the window spans {self.span} pixels, but the padded input has only {padded}")
         return (padded - span) // self.stride + 1
 
-    def same(self, extent: int, extra_first: bool = False) -> "WindowAxis":
+    def same(self, extent: Dim, extra_first: bool = False) -> "WindowAxis":
         """Padded to give ceil(extent / stride) outputs. An odd cell goes last unless `extra_first`."""
         self.check()
-        total = self.span - 1
+        total: Dim = self.span - 1
         if self.stride > 1:
             needed = (ceil_div(extent, self.stride) - 1) * self.stride + self.span - extent
             total = larger(needed, 0)
         before = total - total // 2 if extra_first else total // 2
         return self._replace(before=before, after=total - before)
 
-    def ceiled(self, extent: int) -> "WindowAxis":
+    def ceiled(self, extent: Dim) -> "WindowAxis":
         """Padded further to keep a last, partial window, unless that would start in the padding."""
         self.check()
         if self.stride == 1:
@@ -60,7 +60,7 @@ class Window(NamedTuple):
     rows: WindowAxis = WindowAxis()
     columns: WindowAxis = WindowAxis()
 
-    def outputs(self, height: int, width: int) -> tuple[int, int]:
+    def outputs(self, height: Dim, width: Dim) -> tuple[Dim, Dim]:
         return self.rows.outputs(height), self.columns.outputs(width)
 
 

@@ -1,7 +1,7 @@
 """A kernel's arguments are declared once, as a NamedTuple, which both its code and the plan's table follow.
 
 A field is a `Word`, an `Address`, another such declaration, or a tuple of any of these. While planning the
-words are ints, and `flatten` lays them out as a record. In the kernel they are Scalars, which `read` loads
+words are Dims, and `flatten` lays them out as a record. In the kernel they are Scalars, which `read` loads
 in the same order.
 """
 
@@ -10,8 +10,9 @@ from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 from lanewise.codegen.values import Scalar
+from lanewise.shapes.sizes import Dim
 
-Word = TypeVar("Word", int, Scalar)
+Word = TypeVar("Word", Dim, Scalar)
 
 
 class Address(NamedTuple, Generic[Word]):
@@ -23,7 +24,7 @@ class NoArguments(NamedTuple):
     pass
 
 
-Record = list[int | Address[int]]
+Record = list[Dim | Address[Dim]]
 
 _field_types = cache(get_type_hints)
 

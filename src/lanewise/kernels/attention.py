@@ -22,6 +22,7 @@ from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.multiply import Tap, multiply_accumulate
 from lanewise.kernels.support.strided import Access, Nest, NestArgument, Strided, StridedArgument
 from lanewise.kernels.support.tiles import Tiling
+from lanewise.shapes.sizes import Dim
 
 _TOKENS = Access(FLOAT, lane_stride=None)
 _UNROLLED_FEATURES = 8
@@ -46,7 +47,7 @@ class AttentionArguments(NamedTuple, Generic[Word]):
     scratch: Address[Word]  # of `scratch_rows` rows as wide as a panel
 
 
-def scratch_rows(keys: int, key_features: int, value_features: int) -> int:
+def scratch_rows(keys: Dim, key_features: int, value_features: int) -> Dim:
     return 1 + key_features + value_features + keys
 
 

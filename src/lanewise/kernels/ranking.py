@@ -14,6 +14,7 @@ from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
 from lanewise.kernels.support.faults import report_unless
 from lanewise.kernels.support.tournament import Tournament, key_type, ordered_keys
+from lanewise.shapes.sizes import Dim
 
 
 def _store_position(k: KernelBuilder, position: Index, pointer: Pointer) -> None:
@@ -139,7 +140,7 @@ class SuppressionArguments(NamedTuple, Generic[Word]):
     classes: Word
 
 
-def kept_bytes(count: int, lanes: int) -> int:
+def kept_bytes(count: Dim, lanes: int) -> Dim:
     return len(Rectangles._fields) * (count + lanes) * FLOAT.itemsize
 
 

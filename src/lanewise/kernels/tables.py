@@ -10,6 +10,7 @@ from lanewise.graph.expression import Expression
 from lanewise.graph.node import FLOAT, INT32, INT64, DType
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import Kernel, KernelBuilder
+from lanewise.shapes.sizes import Dim
 
 TABLE_LANES = 4  # on every target: tables are small, and wider vectors of float64 are slow to compile
 _HALF = 1 << 32
@@ -22,7 +23,7 @@ class Halves(NamedTuple, Generic[Word]):
     low: Word  # less 2**31
 
 
-def halves(bits: int) -> Halves[int]:
+def halves(bits: Dim) -> Halves[Dim]:
     return Halves(bits // _HALF, bits % _HALF - _HALF // 2)
 
 

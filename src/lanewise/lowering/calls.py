@@ -8,7 +8,7 @@ from lanewise.kernels.arguments import Address, NoArguments, flatten
 from lanewise.kernels.kernel import Kernel
 from lanewise.kernels.support.image import ImageKernel
 from lanewise.lowering.views import Buffer, View
-from lanewise.shapes.sizes import ceil_div
+from lanewise.shapes.sizes import Dim, Real, ceil_div
 
 
 class Sweep(NamedTuple):
@@ -17,10 +17,10 @@ class Sweep(NamedTuple):
     kernel: Kernel
     arguments: tuple[Any, ...]
     views: tuple[View, ...]  # the output first
-    items: int
-    unit: int
-    cycles: float
-    multiply_adds: int = 0
+    items: Dim
+    unit: Dim
+    cycles: Real
+    multiply_adds: Dim = 0
     product: Product = FLOAT32
     flushes: bool = False  # it treats denormal numbers as zero
     origin: tuple[str, ...] = ()
@@ -38,19 +38,19 @@ class Stage(NamedTuple):
     output: View
     operands: tuple[View, ...]  # of the epilogue
     window: Window | None  # over the input; None if any input row may feed any output row
-    channels: int  # that the kernel walks over
+    channels: Dim  # that the kernel walks over
     channel_unit: int  # a group may be any multiple of this many channels; 0 if they cannot be divided
-    cycles: float
+    cycles: Real
     arguments: tuple[Any, ...] = NoArguments()  # the kernel's own
     other_inputs: tuple[View, ...] = ()  # images among those arguments
     seldom_read: tuple[Buffer, ...] = ()  # among those arguments too; they take no room in the caches
     rows_per_count: int = 1  # output rows for each count of the kernel's `first` and `last`
     mixes_channels: bool = False  # an output channel may read any input channel of its group
     groups: int = 1  # that the operator itself has
-    multiply_adds: int = 0
+    multiply_adds: Dim = 0
     product: Product = FLOAT32  # by which it does them
     is_prologue: bool = False  # it only prepares the next one's input, so chains may be longer by it
-    widening_cycles: float = 0  # of its `cycles`, those that go on converting its input to floats
+    widening_cycles: Real = 0  # of its `cycles`, those that go on converting its input to floats
     siblings: tuple["Stage", ...] = ()  # compute other pixels of the same tensor, and have no more rows
     flushes: bool = False  # it and its siblings treat denormal numbers as zero
     origin: tuple[str, ...] = ()
@@ -61,7 +61,7 @@ class Stage(NamedTuple):
         return (self.window or POINTWISE).rows
 
     @property
-    def height(self) -> int:
+    def height(self) -> Dim:
         """As the kernel's `first` and `last` count it."""
         return ceil_div(self.output.shape[2], self.rows_per_count)
 
@@ -70,7 +70,7 @@ class Stage(NamedTuple):
         return [self.output, *self.operands, self.input, *self.other_inputs]
 
     @property
-    def weight_bytes(self) -> int:
+    def weight_bytes(self) -> Dim:
         """Of all else that the kernel's own arguments point to."""
         others = [*[view.buffer for view in self.other_inputs], *self.seldom_read]
         return sum([buffer.size for buffer in _buffers_in(self.arguments) if buffer not in others])

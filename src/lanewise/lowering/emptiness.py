@@ -10,7 +10,8 @@ from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Movement
 from lanewise.graph.operators.ranking import Choice
 from lanewise.graph.operators.tables import Computed
-from lanewise.shapes.sizes import Shape, surely_equal
+from lanewise.shapes.matching import equal_unless_counted
+from lanewise.shapes.sizes import Shape
 
 
 def is_empty(node: Node) -> bool:
@@ -20,4 +21,4 @@ def is_empty(node: Node) -> bool:
 
 def nothing_to_copy(shape: Shape) -> bool:
     """An image may go through a stage, which needs at least one pixel."""
-    return 0 in shape if len(shape) == 4 else any(surely_equal(extent, 0) for extent in shape)
+    return 0 in shape if len(shape) == 4 else any(equal_unless_counted(extent, 0) for extent in shape)

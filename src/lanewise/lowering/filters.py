@@ -15,18 +15,18 @@ from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.winograd import transforms
 from lanewise.lowering.pieces import in_pieces
 from lanewise.lowering.views import Buffer
-from lanewise.shapes.sizes import Shape, ceil_div, round_up
+from lanewise.shapes.sizes import Dim, Shape, ceil_div, round_up, specialise
 
 
 class Filters(NamedTuple):
     weights: Node  # (outputs, inputs / groups, rows, columns)
     bias: Node
     groups: int
-    zero: Address[int] | None = None  # of the input's zero point, where the format reads one
+    zero: Address[Dim] | None = None  # of the input's zero point, where the format reads one
 
     @property
     def depth(self) -> int:
-        return self.weights.shape[1]
+        return specialise(self.weights.shape[1])
 
 
 def _padded(array: Array, axis: int, unit: int) -> Array:
@@ -38,13 +38,13 @@ def _padded(array: Array, axis: int, unit: int) -> Array:
 
 def panels(
     filters: Filters, format: Format, window: Window, block: int, lanes: int, vectors: int
-) -> WeightsArgument[int]:
+) -> WeightsArgument[Dim]:
     """Filters in the order that kernels/support/panels.py describes, for an input with blocks of `block`.
 
     A last, narrower panel is padded only to whole vectors.
     """
     weights, bias, groups, _ = filters
-    outputs, taps = weights.shape[0] // groups, math.prod(weights.shape[2:])
+    outputs, taps = specialise((weights.shape[0] // groups, math.prod(weights.shape[2:])))
     product, header_rows = format.product, format.header_rows(window)
     bundles = ceil_div(format.padded_depth(filters.depth, lanes), product.depth)
     bundle = np.dtype(f"u{product.depth * product.weight.itemsize}")
@@ -82,7 +82,7 @@ def panels(
                 place.reshape(*shape, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
 
     key = weights.key(), bias.key(), groups, format, header_rows, block, lanes, vectors
-    buffer = Buffer("constant", int(groups * group_bytes), key=key, fill=fill)
+    buffer = Buffer("constant", groups * group_bytes, key=key, fill=fill)
     return WeightsArgument(Address(buffer, 0), vector_stride=lanes * filter_bytes, image_stride=0)
 
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from lanewise.kernels.support.image import ImageArgument, Layout
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import Dim, fixed
 
 
-def pixel_stride_of(view: View) -> int:
+def pixel_stride_of(view: View) -> Dim:
     """In an image one pixel wide, the next pixel is the one below."""
     return view.strides[2 if fixed(view.shape[3]) == 1 else 3]
 
 
-def rows_follow_on(views: Sequence[View], width: int) -> bool:
+def rows_follow_on(views: Sequence[View], width: Dim) -> bool:
     return all(view.strides[2] == width * pixel_stride_of(view) for view in views)
 
 
@@ -42,7 +42,7 @@ def has_vectors(view: View, lanes: int, axis: int = 1, wide_blocks: bool = True)
     return view.blocked == axis and (view.block % lanes == 0 if wide_blocks else view.block == lanes)
 
 
-def image_argument(view: View, layout: Layout, group_stride: int) -> ImageArgument[int]:
+def image_argument(view: View, layout: Layout, group_stride: Dim) -> ImageArgument[Dim]:
     adjacent_channels = view.blocked is None and layout.block > 1
     return ImageArgument(
         address=view.address,

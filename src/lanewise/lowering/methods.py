@@ -19,7 +19,7 @@ from lanewise.kernels.formats.plain import Float32, RunTimeMatrix
 from lanewise.kernels.formats.table import FORMATS, formats_for
 from lanewise.kernels.winograd import SIZES, exact_bits
 from lanewise.passes.support.hand_made import hand_made, has_exact_sums
-from lanewise.shapes.sizes import ceil_div, fixed
+from lanewise.shapes.sizes import ceil_div, fixed, specialise
 from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
@@ -101,7 +101,7 @@ def _suits_winograd(op: Conv | ConvTranspose) -> bool:
 
 
 def _cost(method: Method, node: Node, op: Conv | ConvTranspose, target: Target) -> float:
-    depth, window = op.filters(node.inputs[1]).shape[1], op.window
+    depth, window = specialise(op.filters(node.inputs[1]).shape[1]), op.window
     if isinstance(op, ConvTranspose):  # about the window of one phase
         window = Window(*[WindowAxis(ceil_div(slide.taps, slide.stride)) for slide in window])
     return costs.convolution_method(method.format, method.winograd, window, depth, node.shape, target.lanes)

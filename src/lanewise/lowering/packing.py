@@ -13,11 +13,11 @@ from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.lowering.pieces import in_pieces
 from lanewise.lowering.views import Buffer, View, dense_strides
-from lanewise.shapes.sizes import Shape, ceil_div
+from lanewise.shapes.sizes import Dim, Shape, ceil_div, specialise
 
 
-def _constant(key: Hashable, size: int, fill: Callable[[Array], None]) -> Buffer:
-    return Buffer("constant", int(size), key=key, fill=fill)
+def _constant(key: Hashable, size: Dim, fill: Callable[[Array], None]) -> Buffer:
+    return Buffer("constant", specialise(size), key=key, fill=fill)
 
 
 def _elements(node: Node) -> Buffer:
@@ -31,7 +31,7 @@ def _copy(node: Node, packed: Array) -> None:
         free = free[piece.size :]
 
 
-def table_address(indices: Array) -> Address[int]:
+def table_address(indices: Array) -> Address[Dim]:
     return Address(_elements(constant(indices)), 0)
 
 
@@ -67,7 +67,7 @@ def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: 
     return View(_elements(blocks), shape, strides, node.dtype, 0, blocked, block, True)
 
 
-def per_channel(values: Node, lanes: int) -> WeightsArgument[int]:
+def per_channel(values: Node, lanes: int) -> WeightsArgument[Dim]:
     """A bias or a filter for each output channel, with the channels as lanes, padded to whole vectors."""
     view = tensor_view(values, values.rank, 0, lanes, padded=True)
     return WeightsArgument(view.address, vector_stride=view.strides[0] * view.dtype.itemsize, image_stride=0)

@@ -10,7 +10,7 @@ from lanewise.graph.node import Array, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.quantised import Conversion
-from lanewise.shapes.sizes import ceil_div, round_up
+from lanewise.shapes.sizes import ceil_div, round_up, specialise
 from lanewise.snapshots import PIECE_BYTES, release_pages
 
 _MOST_PIECES = 32  # each one may have to walk over the whole source
@@ -31,7 +31,7 @@ def in_pieces(node: Node, unit: int = 1) -> Iterator[tuple[slice, Array]]:
         yield slice(0, None), np.atleast_1d(node.value())
         return
     node.check_effort()
-    extent, axis, derivations = node.shape[0], 0, []
+    extent, axis, derivations = specialise(node.shape[0]), 0, []
     while derivation := _derivation_of(node, axis):
         derivations.append(derivation)
         node, axis = derivation.source, derivation.axis
@@ -46,7 +46,7 @@ def in_pieces(node: Node, unit: int = 1) -> Iterator[tuple[slice, Array]]:
 
 
 def _size(node: Node) -> int:
-    return int(math.prod(node.shape)) * node.dtype.itemsize
+    return specialise(math.prod(node.shape)) * node.dtype.itemsize
 
 
 def _along(array: Array, axis: int, span: slice) -> Array:
@@ -66,7 +66,7 @@ def _gathered(whole: Array, axis: int, span: slice) -> Array:
 
 
 def _derivation_of(node: Node, axis: int) -> _Derivation | None:
-    op, shape = node.op, node.shape
+    op, shape = node.op, specialise(node.shape)
     if isinstance(op, Transpose):
         return _Derivation(node.inputs[0], op.order[axis], lambda piece, _: op.evaluate(piece))
     if isinstance(op, Reshape):

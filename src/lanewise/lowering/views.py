@@ -7,16 +7,8 @@ from typing import Literal, NamedTuple
 
 from lanewise.graph.node import FLOAT, Array, DType
 from lanewise.kernels.arguments import Address
-from lanewise.shapes.sizes import (
-    Shape,
-    always_equal,
-    ceil_div,
-    fixed,
-    follows_count,
-    is_size,
-    kept_axis,
-    same_shape,
-)
+from lanewise.shapes.matching import kept_axis, same_shape
+from lanewise.shapes.sizes import Dim, Shape, Size, always_equal, ceil_div, estimate, fixed, follows_count
 from lanewise.targets import CACHE_LINE
 
 
@@ -25,7 +17,7 @@ class Buffer:
     """Memory whose address is settled last. `position` numbers inputs and outputs."""
 
     kind: Literal["arena", "scratch", "input", "output", "constant", "fault"]
-    size: int  # in bytes
+    size: Dim  # in bytes
     position: int = 0
     key: Hashable = None  # a constant's identity, by which plans share it; a fault's text
     fill: Callable[[Array], None] | None = None  # writes a constant into `size` bytes
@@ -38,17 +30,17 @@ class View(NamedTuple):
     shape: Shape
     strides: Shape
     dtype: DType = FLOAT
-    offset: int = 0
+    offset: Dim = 0
     blocked: int | None = None
     block: int = 1
     padded: bool = False  # the spare lanes of the last block may be read and written
 
     @property
-    def address(self) -> Address[int]:
+    def address(self) -> Address[Dim]:
         return Address(self.buffer, self.offset * self.dtype.itemsize)
 
     @property
-    def stored_bytes(self) -> int:
+    def stored_bytes(self) -> Dim:
         extents = [n for n, stride in zip(self.shape, self.strides, strict=True) if fixed(stride) != 0]
         return math.prod(extents) * self.dtype.itemsize
 
@@ -58,7 +50,7 @@ class View(NamedTuple):
         axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
         return self.blocked is None and all(fixed(n) == 1 or always_equal(a, b) for n, a, b in axes)
 
-    def step(self, axis: int, index: int) -> int:
+    def step(self, axis: int, index: Dim) -> Dim:
         if axis != self.blocked:
             return index * self.strides[axis]
         return index if index < self.block else index // self.block * self.strides[axis] + index % self.block
@@ -81,7 +73,7 @@ class View(NamedTuple):
             blocked=None if self.blocked is None else order.index(self.blocked),
         )
 
-    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "View | None":
+    def sliced(self, axis: int, start: Dim, count: Dim, step: Dim = 1) -> "View | None":
         """None if the slice would cut across the blocks."""
         view = self.unblocked() if axis == self.blocked and (start % self.block or step != 1) else self
         if axis == view.blocked and (start % view.block or step != 1):
@@ -92,13 +84,13 @@ class View(NamedTuple):
             offset=view.offset + view.step(axis, start),
         )
 
-    def section(self, axis: int, start: int, count: int) -> "View | None":
+    def section(self, axis: int, start: Dim, count: Dim) -> "View | None":
         """A slice to write to: the lanes after it may belong to another."""
         part = self.sliced(axis, start, count)
         ends_early = axis == self.blocked and start + count < self.shape[axis] and count % self.block
         return part._replace(padded=False) if part and ends_early else part
 
-    def within_block(self, start: int, count: int) -> "View":
+    def within_block(self, start: Dim, count: Dim) -> "View":
         """Channels that no block divides, as a view without blocks."""
         strides = _with(self.strides, 1, 1) if self.blocked == 1 else self.strides
         offset = self.offset + self.step(1, start)
@@ -118,10 +110,10 @@ class View(NamedTuple):
         if same_shape(self.shape, shape):
             return self
         added = len(shape) - len(self.shape)
-        strides = [0] * added
+        strides: list[Dim] = [0] * added
         blocked = None if self.blocked is None else self.blocked + added
         for own, stride, extent in zip(self.shape, self.strides, shape[added:], strict=True):
-            repeats = (fixed(own) == 1 and is_size(extent)) or own != extent
+            repeats = (fixed(own) == 1 and isinstance(extent, Size)) or own != extent
             if repeats and len(strides) == blocked:
                 blocked = None
             strides.append(0 if repeats else stride)
@@ -157,7 +149,7 @@ class View(NamedTuple):
         return self._replace(shape=shape, strides=(*outer, *inner), blocked=new)
 
 
-def _with(sizes: Shape, axis: int, size: int) -> Shape:
+def _with(sizes: Shape, axis: int, size: Dim) -> Shape:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
@@ -166,8 +158,9 @@ def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
         return _restrided_unguarded(shape, strides, new)
     axes = [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent != 1]
     marked = [stride for extent, stride in zip(shape, strides, strict=True) if fixed(extent) != 1]
-    result: list[int] = []
-    left, stride = 1, marked[-1] if marked else 1  # what remains of the run of old axes that is being cut up
+    result: list[Dim] = []
+    left: Dim = 1  # what remains of the run of old axes that is being cut up
+    stride = marked[-1] if marked else 1
     for extent in reversed(new):
         if extent != 1 and left == 1:
             left, stride = axes.pop()
@@ -198,19 +191,25 @@ def _restrided_unguarded(shape: Shape, strides: Shape, new: Shape) -> Shape | No
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """`order` lists the axes from the outermost in memory; by default they are in C order."""
-    strides, stride = [0] * len(shape), 1
+    strides: list[Dim] = [0] * len(shape)
+    stride: Dim = 1
     for axis in reversed(order or range(len(shape))):
         strides[axis] = stride
         stride = stride * shape[axis]
     return tuple(strides)
 
 
-def _arena_buffer(elements: int, dtype: DType) -> Buffer:
+def magnitude(stride: Dim) -> Dim:
+    """To sort axes by, where any order is right. It puts no guard on a count."""
+    return estimate(abs(stride)) if follows_count(stride) else abs(stride)
+
+
+def _arena_buffer(elements: Dim, dtype: DType) -> Buffer:
     """Products read narrow elements a 32-bit bundle at a time, so a bundle may start at the last element."""
     return Buffer("arena", elements * dtype.itemsize + max(4 - dtype.itemsize, 0))
 
 
-def fault_address(text: str) -> Address[int]:
+def fault_address(text: str) -> Address[Dim]:
     """Where a kernel notes a bad value. The error has this text, with `{value}` and `{limit}` filled in."""
     return Address(Buffer("fault", 0, key=text), 0)
 
@@ -221,7 +220,8 @@ def plain_view(shape: Shape, dtype: DType = FLOAT, order: Sequence[int] | None =
 
 def blocked_view(shape: Shape, axis: int, block: int, dtype: DType = FLOAT) -> View:
     """Laid out as [first axis][block of `axis`][the other axes][lane]."""
-    strides, stride = [0] * len(shape), block
+    strides: list[Dim] = [0] * len(shape)
+    stride: Dim = block
     for other in reversed(range(min(axis, 1), len(shape))):
         if other != axis:
             strides[other] = stride

@@ -10,7 +10,7 @@ from lanewise.errors import InputError, refusing
 from lanewise.graph.node import FLOAT, Array
 from lanewise.graph.operators.arrays import Widths
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Dim, Shape
 
 T = TypeVar("T")
 Pair = int | Sequence[int]
@@ -40,7 +40,7 @@ def floats(name: str, value: Any) -> Array:
     return array
 
 
-def whole(name: str, value: Any, least: int, most: int = _LARGEST) -> int:
+def whole(name: str, value: Any, least: int, most: Dim = _LARGEST) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
         raise InputError(f"{name} takes whole numbers from {least} to {most}, not {brief(value)}")
     return int(value)

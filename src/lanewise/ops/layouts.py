@@ -4,6 +4,7 @@ from lanewise.errors import InputError
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arrays import ArrayLayout, FromLayout
 from lanewise.ops.arguments import chosen, whole
+from lanewise.shapes.sizes import specialise
 
 _LAYOUTS = {
     **{name: ArrayLayout(name) for name in ("NCHW", "NHWC", "NWHC")},
@@ -25,7 +26,7 @@ def channel_counts(x: Node, name: str) -> range:
     if x.rank != len(layout.axes) or sizes.get("c", block) != block:
         axes = ", ".join(layout.axes).replace("C", f"C/{block}" if layout.blocked else "C")
         raise InputError(f"x has shape {x.shape}, but layout {name} is ({axes.replace('c', str(block))})")
-    lanes = sizes["C"] * sizes.get("c", 1)
+    lanes = specialise(sizes["C"] * sizes.get("c", 1))
     if lanes % block:
         raise InputError(f"x has {lanes} channels, but layout {name} has a multiple of {block}")
     if 0 in (lanes, sizes["H"], sizes["W"]):

@@ -15,7 +15,7 @@ from lanewise.ops import arguments, layouts
 from lanewise.ops.arguments import Padding, Pair, Sides
 from lanewise.ops.convolutions import filter_shape
 from lanewise.ops.running import Runner
-from lanewise.shapes.sizes import unfixed
+from lanewise.shapes.sizes import specialise, unfixed
 
 
 def convert_layout(
@@ -55,7 +55,7 @@ def _packings(weight: Node, order: str, block: int | None) -> Node:
     layout = ArrayLayout(arguments.chosen("order", order, {"HWK": "NHWC", "indirect": "NCWHc"}))
     if layout.blocked:
         layout = layout._replace(block=arguments.whole("block", block, 1, 256))
-    packed = ToLayout(layout)(FromLayout(ArrayLayout("CNHW"), channels)(weight))
+    packed = ToLayout(layout)(FromLayout(ArrayLayout("CNHW"), specialise(channels))(weight))
     return Reshape(packed.shape[1:])(packed)
 
 

@@ -23,7 +23,7 @@ from lanewise.runtime.calls import PreparedCall
 from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, address_of, new_array
 from lanewise.settings import host_target, thread_count
-from lanewise.shapes.sizes import Shape, concrete
+from lanewise.shapes.sizes import FixedShape, specialise
 from lanewise.targets import Target
 
 _constants, _workspaces = PackedConstants(), Workspaces()
@@ -44,9 +44,11 @@ class Runner:
         executors: LruCache[Executor] = LruCache(kept, len)
 
         @lru_cache(kept, typed=True)
-        def prepared(shape: Shape, threads: int | None, *options: Any) -> tuple[PreparedCall, Shape]:
+        def prepared(
+            shape: FixedShape, threads: int | None, *options: Any
+        ) -> tuple[PreparedCall, FixedShape]:
             threads, y = thread_count(threads), trace(Input("x", shape)(), *options)
-            result = new_array(concrete(y.shape), FLOAT, InputError)  # before planning for an absurd size
+            result = new_array(specialise(y.shape), FLOAT, InputError)  # before planning for an absurd size
             nodes = topological_order([y], skip_constants=True)
             (layout,) = [node.op.layout for node in nodes if isinstance(node.op, FromLayout)]
             declared = tuple(
@@ -93,7 +95,7 @@ class Runner:
         return out
 
 
-def _check_out(out: Array, shape: Shape, x: Array) -> None:
+def _check_out(out: Array, shape: FixedShape, x: Array) -> None:
     if not isinstance(out, np.ndarray):
         raise InputError(f"out must be a NumPy array, not {type(out).__name__}")
     if floats("out", out).shape != shape:

@@ -15,7 +15,7 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.arrays import FromLayout, ToLayout
 from lanewise.graph.operators.movement import Concat, Slice
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool, Sliding
-from lanewise.shapes.sizes import ceil_div, fixed, holds_sizes, larger, smaller, unfixed
+from lanewise.shapes.sizes import Dim, ceil_div, fixed, holds_sizes, larger, smaller, unfixed
 
 
 def lone_window(graph: Graph) -> Node | None:
@@ -54,23 +54,24 @@ def in_bands(graph: Graph, window: Node, count: int, tile: int) -> Graph:
     return Graph(graph.inputs, (joined,))
 
 
-def _rows_of(table: Node, first: int, count: int) -> Node:
+def _rows_of(table: Node, first: Dim, count: Dim) -> Node:
     return table if table.rank < 2 or fixed(table.shape[0]) == 1 else Slice(0, first, count)(table)
 
 
-def _bands(node: Node, count: int, tile: int) -> Iterator[tuple[Slice, Sliding, int]]:
+def _bands(node: Node, count: int, tile: int) -> Iterator[tuple[Slice, Sliding, Dim]]:
     """Up to `count` of them: the rows that each reads, its operator, and the first row that it writes."""
     op, inputs, outputs = node.op, node.inputs[0].shape[2], node.shape[2]
     assert isinstance(op, Conv | ConvTranspose | Pool)
     slide, transposed = op.window.rows, isinstance(op, ConvTranspose)
     stride, before, span = slide.stride, slide.before, slide.span
 
-    def reach(first: int, end: int) -> tuple[int, int]:
+    def reach(first: Dim, end: Dim) -> tuple[Dim, Dim]:
         if transposed:
             return (first + before - span + 1) // stride, ceil_div(end + before, stride)
         return first * stride - before, (end - 1) * stride - before + span
 
-    unit, cuts = stride if transposed else tile, [0]  # a stride gives all bands the same phases
+    unit = stride if transposed else tile  # a stride gives all bands the same phases
+    cuts: list[Dim] = [0]
     for cut in [outputs * i // count // unit * unit for i in range(1, count)]:
         if cut > cuts[-1] and reach(0, cut)[1] > 0 and reach(cut, outputs)[0] < inputs:
             cuts.append(cut)

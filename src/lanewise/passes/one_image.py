@@ -16,7 +16,8 @@ from lanewise.graph.operators.recurrent import Recurrence
 from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.traversal import computed_nodes
-from lanewise.shapes.sizes import Shape, is_size, kept_axis, unfixed
+from lanewise.shapes.matching import kept_axis
+from lanewise.shapes.sizes import Shape, Size, unfixed
 
 
 def one_image(graph: Graph) -> Graph | None:
@@ -43,7 +44,7 @@ def one_image(graph: Graph) -> Graph | None:
 
 
 def _with_one(shape: Shape, axis: int) -> Shape:
-    return *shape[:axis], unfixed(1) if is_size(shape[axis]) else 1, *shape[axis + 1 :]
+    return *shape[:axis], unfixed(1) if isinstance(shape[axis], Size) else 1, *shape[axis + 1 :]
 
 
 def _batch_axis(node: Node, axes: dict[Node, int]) -> int | None:

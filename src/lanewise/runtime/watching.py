@@ -17,7 +17,7 @@ from lanewise.program.source import FallbackFunction
 from lanewise.runtime.frames import CallFrame, words_at
 from lanewise.runtime.memory import address_of, as_argument
 from lanewise.runtime.pool import process_pool
-from lanewise.shapes.tape import Slot, substituted
+from lanewise.shapes.tape import TapeValue
 
 _WalkFunction = ctypes.CFUNCTYPE(None)
 
@@ -41,8 +41,11 @@ class ReadyPlan:
         self._arguments = tuple(map(as_argument, addresses))
 
     @cached_property
-    def steps(self) -> tuple[StepInfo, ...]:
-        return substituted(self.template.steps, Slot, lambda slot: int(self._values[slot.index]))
+    def steps(self) -> tuple[StepInfo[int], ...]:
+        def value(amount: int | TapeValue) -> int:
+            return int(self._values[amount.index]) if isinstance(amount, TapeValue) else amount
+
+        return tuple([step.converted(value) for step in self.template.steps])
 
     def inputs(self) -> list[KnownTensor]:
         """With their values."""

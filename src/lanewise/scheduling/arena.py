@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lanewise.executable.table import ALIGNMENT
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.steps import Step
-from lanewise.shapes.sizes import estimate, larger, round_up
+from lanewise.shapes.sizes import Dim, estimate, larger, round_up
 
 _LONG_LIFE = 256  # steps; looking for gaps that last longer would make planning quadratic
 
@@ -17,12 +17,12 @@ _LONG_LIFE = 256  # steps; looking for gaps that last longer would make planning
 class _Top(NamedTuple):
     """The highest buffer so far during a step."""
 
-    end: int
+    end: Dim
     bit: int  # its own, in sets of buffers
     above: int  # the set of those that it rests on, directly or not
 
 
-def allocate(steps: Sequence[Step], floor: int = 0) -> tuple[dict[Buffer, int], int]:
+def allocate(steps: Sequence[Step], floor: Dim = 0) -> tuple[dict[Buffer, Dim], Dim]:
     """Each buffer's offset, from `floor` up, and the arena's size.
 
     Typical sizes decide only which buffer lies above which. Each then rests on the highest of those that lie
@@ -46,7 +46,7 @@ def allocate(steps: Sequence[Step], floor: int = 0) -> tuple[dict[Buffer, int], 
     return offsets, _highest(tops)[0] if tops else floor
 
 
-def _highest(tops: Sequence[_Top]) -> tuple[int, int]:
+def _highest(tops: Sequence[_Top]) -> tuple[Dim, int]:
     """Their greatest end, and the bits of all that it lies above.
 
     Every new shape repeats this arithmetic, so a top that is known to lie below another is left out.

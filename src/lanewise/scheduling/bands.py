@@ -6,10 +6,10 @@ from lanewise.executable.table import ALIGNMENT, RowBuffer
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.views import Buffer, View, blocked_view
 from lanewise.scheduling.fusion import Chain
-from lanewise.shapes.sizes import ceil_div, larger, round_up, smaller
+from lanewise.shapes.sizes import Dim, ceil_div, larger, round_up, smaller
 
 
-def band_rows(chain: Chain) -> int:
+def band_rows(chain: Chain) -> Dim:
     """The cut is for a typical size. At any size, a strip is bands of equal height that fit the cache."""
     last, cut = chain.stages[-1], chain.cut
     rows = larger(ceil_div(last.height, cut.strips), 1)
@@ -19,10 +19,11 @@ def band_rows(chain: Chain) -> int:
     return ceil_div(rows, ceil_div(rows, most))
 
 
-def scratch_views(chain: Chain, band: int) -> tuple[list[View], int]:
+def scratch_views(chain: Chain, band: Dim) -> tuple[list[View], Dim]:
     """A buffer for the rows of each inner tensor that one band needs, and their total size in bytes."""
     views: list[View] = []
-    scratch, size, rows = Buffer("scratch", 0), 0, band
+    size: Dim = 0
+    scratch, rows = Buffer("scratch", 0), band
     for producer, consumer in reversed(list(itertools.pairwise(chain.stages))):
         _, channels, height, width = producer.output.shape
         rows = smaller((rows - 1) * consumer.rows.stride + consumer.rows.span, height)
@@ -35,7 +36,7 @@ def scratch_views(chain: Chain, band: int) -> tuple[list[View], int]:
     return views, size + (ALIGNMENT if views else 0)  # moving rows up may read that far past the last one
 
 
-def row_buffer(view: View, reader: Stage) -> RowBuffer[int]:
+def row_buffer(view: View, reader: Stage) -> RowBuffer[Dim]:
     _, block_stride, row_stride, _ = view.strides
     itemsize = view.dtype.itemsize
     return RowBuffer(

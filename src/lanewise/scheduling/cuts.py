@@ -20,7 +20,7 @@ _LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
 
 
 def footprint(stage: Stage) -> Footprint:
-    """At typical sizes, so that one cut serves a whole class of them."""
+    """At typical sizes, so that one cut serves a whole bucket of them."""
     batch, channels, height, width = map(estimate, stage.output.shape)
     family = (stage, *stage.siblings)
     return Footprint(

@@ -49,7 +49,7 @@ def _can_fuse(producer: Stage, consumer: Stage, uses: Counter[Buffer]) -> bool:
 def _divide(stages: Sequence[Stage], threads: int, cache: int, chooser: Chooser) -> list[Chain]:
     """Divides a run of stages that could all be fused into chains, by dynamic programming."""
     batch = stages[0].output.shape[0]
-    images = batch if fixed(batch) else estimate(batch) | 1  # odd, as the next batch may not divide evenly
+    images = fixed(batch) or estimate(batch) | 1  # odd, as the next batch may not divide evenly
 
     @functools.cache
     def cuts_of(start: int, end: int) -> dict[Cut, float]:

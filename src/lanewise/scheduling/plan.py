@@ -25,7 +25,7 @@ from lanewise.lowering.calls import Stage
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.arena import allocate
 from lanewise.scheduling.steps import Step, TableCall
-from lanewise.shapes.sizes import Shape, concrete, fixed, larger, round_up
+from lanewise.shapes.sizes import Dim, Shape, fixed, larger, round_up, specialise
 from lanewise.targets import Target
 
 
@@ -34,20 +34,20 @@ class Plan:
     """Its numbers are Sizes where they depend on the dimensions."""
 
     target: Target
-    words: Sequence[int]  # of the table
+    words: Sequence[Dim]  # of the table
     kernels: tuple[Kernel, ...]
     constants: tuple[Buffer, ...]
     inputs: tuple[tuple[Shape, DType], ...]
     outputs: tuple[tuple[Shape, DType], ...]
-    arena_bytes: int
-    scratch_bytes: int  # for each thread
+    arena_bytes: Dim
+    scratch_bytes: Dim  # for each thread
     threads: int
-    steps: tuple[StepInfo, ...]
-    images: int = 1  # if more, the table computes one image of every input and output, and is walked for each
+    steps: tuple[StepInfo[Dim], ...]
+    images: Dim = 1  # if more, the table computes one image of every input and output, and is walked for each
     checks: tuple[tuple[str, str], ...] = ()  # that kernels make: the node, and the text of the error
 
     @property
-    def workspace_bytes(self) -> int:
+    def workspace_bytes(self) -> Dim:
         return self.arena_bytes + self.threads * self.scratch_bytes
 
 
@@ -70,8 +70,10 @@ def assemble(
     first_bases = {"scratch": SCRATCH, "input": FIRST_INPUT, "output": FIRST_INPUT + len(inputs)}
     constants: dict[Hashable, tuple[int, Buffer]] = {}
     kernels: dict[Kernel, int] = {}
+    table: list[Dim] = [0] * len(steps)
+    most_threads = 1
 
-    def address_words(buffer: Buffer, offset: int) -> tuple[int, int]:
+    def address_words(buffer: Buffer, offset: Dim) -> tuple[Dim, Dim]:
         if buffer.kind in ("arena", "fault"):
             return ARENA, offsets[buffer] + offset
         if buffer.kind == "constant":
@@ -79,14 +81,14 @@ def assemble(
             return constants.setdefault(buffer.key, (base, buffer))[0], offset
         return first_bases[buffer.kind] + buffer.position, offset
 
-    def link(call: TableCall) -> Link[int]:
+    def link(call: TableCall) -> Link[Dim]:
         """Writes the call's record into the table."""
-        callee = Callee(kernels.setdefault(call.kernel, len(kernels)), len(table))
+        callee: Callee[Dim] = Callee(kernels.setdefault(call.kernel, len(kernels)), len(table))
         for word in call.record:
             table.extend(address_words(*word) if isinstance(word, Address) else [word])
         return Link(callee, int(call.flushes), call.groups, call.height, call.output)
 
-    table, infos = [0] * len(steps), []
+    infos = []
     for number, step in enumerate(steps):
         assert len(step.stages) <= MOST_STAGES
         links = [link(call) for call in (*step.stages, *step.siblings)]
@@ -99,25 +101,26 @@ def assemble(
             table += TaskEntry(*task.images, *task.groups, *task.rows, chain)
         table[number], threads = len(table), max(min(step.threads, count), 1)
         table += threads, *[first_task + count * i // threads * TASK_WORDS for i in range(threads + 1)]
-        infos.append(_describe(step, [link.callee.kernel for link in links]))
+        most_threads = max(most_threads, threads)
+        infos.append(_describe(step, specialise([link.callee.kernel for link in links])))
     return Plan(
         target,
         table,
-        tuple(map(concrete, kernels)),
+        tuple(kernels),
         tuple([buffer for _, buffer in constants.values()]),
         tuple(inputs),
         tuple(outputs),
         arena_bytes,
-        round_up(reduce(larger, [step.scratch_bytes for step in steps], 0), ALIGNMENT),
-        max([table[position] for position in table[: len(steps)]], default=1),
+        round_up(reduce(larger, [0, *[step.scratch_bytes for step in steps]]), ALIGNMENT),
+        most_threads,
         tuple(infos),
         checks=tuple(checks.values()),
     )
 
 
-def _describe(step: Step, kernels: Sequence[int]) -> StepInfo:
+def _describe(step: Step, kernels: Sequence[int]) -> StepInfo[Dim]:
     stages = [call for call in step.work if isinstance(call, Stage)]
-    products: dict[str, int] = {}
+    products: dict[str, Dim] = {}
     for call in step.work:
         if fixed(call.multiply_adds) != 0:
             arithmetic = call.product.arithmetic

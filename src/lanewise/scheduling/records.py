@@ -6,13 +6,13 @@ from lanewise.kernels.support.image import Extents, Images
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.images import image_argument, rows_follow_on
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import round_up
+from lanewise.shapes.sizes import Dim, round_up
 
 
 def stage_record(
     stage: Stage,
     lanes: int,
-    group_channels: int,
+    group_channels: Dim,
     held_input: View | None = None,
     held_output: View | None = None,
 ) -> Record:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lanewise.executable.table import NO_BUFFER, RowBuffer
+from lanewise.executable.table import RowBuffer
 from lanewise.kernels.arguments import Record
 from lanewise.kernels.kernel import Kernel
 from lanewise.lowering.calls import KernelCall, Stage, Sweep
@@ -13,17 +13,18 @@ from lanewise.lowering.views import Buffer, View
 from lanewise.scheduling.bands import band_rows, row_buffer, scratch_views
 from lanewise.scheduling.fusion import Chain
 from lanewise.scheduling.records import stage_record
-from lanewise.shapes.sizes import ceil_div, estimate, fixed, smaller
+from lanewise.shapes.sizes import Dim, ceil_div, estimate, fixed, smaller
 from lanewise.tuning import costs
 
 _TASKS_PER_THREAD = 8
+_NO_BUFFER = RowBuffer[Dim](*[0] * len(RowBuffer._fields))
 
 
 class Run(NamedTuple):
     """Like a range, but its ends may be Sizes."""
 
-    first: int
-    end: int
+    first: Dim
+    end: Dim
 
 
 class Task(NamedTuple):
@@ -37,10 +38,10 @@ class TableCall(NamedTuple):
 
     kernel: Kernel
     record: Record
-    height: int
+    height: Dim
     flushes: bool
     groups: int = 1  # it is called for each
-    output: RowBuffer[int] = NO_BUFFER
+    output: RowBuffer[Dim] = _NO_BUFFER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,15 +49,15 @@ class Step:
     work: Sequence[KernelCall]
     stages: Sequence[TableCall]
     siblings: Sequence[TableCall] = ()  # of the last stage
-    band: int
+    band: Dim
     tasks: Sequence[Task]
     threads: int
     views: Sequence[View]  # of the tensors outside scratch, the output first
     buffers: Sequence[Buffer]  # all that it touches outside scratch
-    scratch_bytes: int = 0
+    scratch_bytes: Dim = 0
 
 
-def even_runs(count: int, pieces: int) -> list[Run]:
+def even_runs(count: Dim, pieces: int) -> list[Run]:
     """Their number suits the typical count, so at another some may be empty."""
     pieces = max(min(pieces, estimate(count)), 1)
     ends = [count * i // pieces for i in range(pieces + 1)]

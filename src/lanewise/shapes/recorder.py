@@ -1,18 +1,17 @@
 """Notes what planning works out from a call's dimensions, and every question that it asks about them."""
 
 import math
-import operator
 import struct
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.shapes.algebra import Algebra, Form, constant_form, is_constant
 from lanewise.shapes.functions import FUNCTIONS, float64_bits
-from lanewise.shapes.tape import LARGEST_EXACT, Slot, Tape, TapeEntry, TapeOp
+from lanewise.shapes.tape import LARGEST_EXACT, Tape, TapeEntry, TapeOp, TapeValue
 
 _DIMENSION, _CONSTANT = "dimension", "constant"
 _USUAL_COUNT = 256
-# A class has the dimensions within these factors of those that were planned for. It reaches further down,
+# A bucket has the dimensions within these factors of those that were planned for. It reaches further down,
 # where calls are short and a plan that suits them less costs little.
 _REACH_DOWN, _REACH_UP = 16, 4
 
@@ -29,7 +28,7 @@ class Noted(NamedTuple):
     """A number, and how it came about."""
 
     calculation: Calculation
-    value: Any  # in this call
+    value: float  # in this call
     form: Form
 
 
@@ -41,26 +40,25 @@ class Recorder:
         self._guards: set[Calculation] = set()
         self._by_form: dict[Form, int] = {}
         self._constants: dict[tuple[type, float], int] = {}
-        self._classified: set[int] = set()
-        self._slots: dict[int, Slot] = {}
+        self._bucketed: set[int] = set()
         self._counts: set[int] = set()
-        self._at_usual_counts: list[Any] = []  # the first notes' values
+        self._at_usual_counts: list[float] = []  # the first notes' values
 
     def dimension(self, value: int) -> int:
         form = self._algebra.dimension(len(self.notes))
         return self._note(Noted(Calculation(_DIMENSION, 0, 0), value, form))
 
     def count(self, value: int) -> int:
-        """A dimension that the data decides, and so may jump about. All its values are one class."""
+        """A dimension that the data decides, and so may jump about. All its values are one bucket."""
         position = self.dimension(value)
         self._counts.add(position)
-        self._classified.add(position)
+        self._bucketed.add(position)
         return position
 
     def follows_count(self, position: int) -> bool:
         return bool(self._counts and self._counts & self._algebra.dimensions(self.notes[position].form))
 
-    def at_usual_counts(self, position: int) -> Any:
+    def at_usual_counts(self, position: int) -> float:
         values = self._at_usual_counts
         for noted in self.notes[len(values) : position + 1]:
             function, left, right = noted.calculation
@@ -90,8 +88,8 @@ class Recorder:
             value = float(value)  # whichever wins
         is_in_range = math.isfinite(value) if isinstance(value, float) else _fits_int64(value)
         if not (is_in_range and self._has_opcode(function, left, right)):
-            self.pinned(left)
-            self.pinned(right)
+            self.specialise(left)
+            self.specialise(right)
             return self.constant(value)
         if type(a.value) is type(b.value) is type(value) is int:
             form = self._algebra.apply(function, a.form, b.form)
@@ -130,40 +128,34 @@ class Recorder:
             return outcome
         if not self._has_opcode(relation, left, right):
             if _takes_floats(relation, a, b):  # otherwise one is beyond int64, where no size can be
-                self.pinned(left)
-                self.pinned(right)
+                self.specialise(left)
+                self.specialise(right)
         elif guard not in self._guards:
             self._guards.add(guard)
             self.notes.append(Noted(guard, True, ()))
         return outcome
 
-    def pinned(self, position: int) -> Any:
+    def specialise(self, position: int) -> float:
         """The value in this call, with a guard that it is the same in every other."""
         self.holds("==", position, self.constant(self.notes[position].value))
         return self.notes[position].value
 
-    def typical(self, position: int) -> Any:
-        """The value in this call, with guards that keep each dimension behind it in its class."""
-        for dimension in sorted(self._algebra.dimensions(self.notes[position].form) - self._classified):
-            self._classified.add(dimension)
+    def typical(self, position: int) -> float:
+        """The value in this call, with guards that keep each dimension behind it in its bucket."""
+        for dimension in sorted(self._algebra.dimensions(self.notes[position].form) - self._bucketed):
+            self._bucketed.add(dimension)
             value = self.notes[dimension].value
             low, high = sorted([-(-value // _REACH_DOWN), value * _REACH_UP])
             self.holds("<", dimension, self.constant(low))
             self.holds("<", self.constant(high), dimension)
         return self.notes[position].value
 
-    def slot(self, position: int) -> Slot:
-        """Asks for a number to be among the tape's results."""
-        if position not in self._slots:
-            self._slots[position] = Slot(len(self._slots))
-        return self._slots[position]
-
-    def tape(self) -> Tape:
-        """Of the guards and the results. Whatever is asked after this goes unguarded, so it comes last."""
+    def tape(self, results: Sequence[int]) -> tuple[Tape, dict[int, TapeValue]]:
+        """With the place of each result. Whatever is asked after this goes unguarded, so it comes last."""
         functions = [noted.calculation.function for noted in self.notes]
         given = {i for i, function in enumerate(functions) if function in (_DIMENSION, _CONSTANT)}
         guards = [i for i, noted in enumerate(self.notes) if noted.value is True]
-        needed = {*self._slots, *guards}
+        needed = {*results, *guards}
         for position in reversed(range(len(self.notes))):
             if position in needed and position not in given:
                 needed.update(self.notes[position].calculation[1:])
@@ -175,8 +167,8 @@ class Recorder:
         )
         for position in early + sorted(needed.difference(given, early)):
             writer.write(position)
-        results = [writer.place_of(position, as_float=False) for position in self._slots]
-        return Tape(writer.dimensions, writer.entries, results)
+        places = {x: TapeValue(writer.place_of(x, as_float=False)) for x in dict.fromkeys(results)}
+        return Tape(writer.dimensions, writer.entries), places
 
 
 def _takes_floats(function: str, a: float, b: float) -> bool:
@@ -207,7 +199,7 @@ class _TapeWriter:
         if (key := (position, as_float)) not in self._places:
             noted = self._notes[position]
             if noted.calculation.function == _CONSTANT:
-                bits = float64_bits(noted.value) if as_float else operator.index(noted.value)
+                bits = float64_bits(noted.value) if as_float else int(noted.value)
                 self._places[key] = self._append(
                     TapeOp.CONSTANT, *struct.unpack("<2i", struct.pack("<q", bits))
                 )

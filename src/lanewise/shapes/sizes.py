@@ -1,110 +1,137 @@
-"""Extents. One that may differ on the next call is a `Size`, and any other is an int.
+"""Extents. A `Dim` is an int if it is the same on every call, and otherwise a `Size`.
 
-Code treats the two alike, and so do annotations, which say `int` for both. A Size has its value in the call
-that is being planned. Arithmetic on it is recorded, so that it can be done again for other dimensions. Every
-way to learn about the value records a guard, which a later call must pass to use the same plan:
+A Size has its value in the call that is being planned. Arithmetic on it is recorded, so that it can be done
+again for other dimensions. To learn about the value records a guard, which a later call must pass to use the
+same plan. Whatever shapes a kernel's code is annotated `int`. A Size never turns into one by itself, and it
+has no hash.
 
-    size < 8, size == 1, bool(size), min, max   guard the outcome
-    estimate(size)                              guards that the dimensions stay in their class
-    int(size), range, hash, repr, NumPy         guard the value itself, so that a new one means a new plan
+    to                                  use                        which guards
+    compute                             + - * //, smaller, larger  nothing
+    tell an int from a Size             fixed, holds_sizes         nothing
+    keep an int out of a kernel's code  unfixed                    nothing
+    take a shortcut that is optional    always_equal               nothing
+    check a plan, or word an error      peek, str, repr            nothing
+    decide                              < == bool, min, max        the outcome
+    weigh costs                         estimate                   that the dimensions stay in their bucket
+    get an int, for range or NumPy      specialise                 the value: each new one needs a new plan
 """
 
 import math
-import operator
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from lanewise.shapes.functions import FUNCTIONS
 from lanewise.shapes.recorder import Recorder
-from lanewise.shapes.tape import Slot, substituted
+from lanewise.shapes.tape import Tape, TapeValue, substituted
 
-Shape = tuple[int, ...]
-Real = TypeVar("Real", int, float)
 Holder = TypeVar("Holder")
 
 _RELATIONS = ("<", "==")
 
 
-def _recorded(function: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+class _Operation(Protocol):
+    """The result is a plain number if the dimensions cancel."""
+
+    @overload
+    def __call__(self, other: "Dim", /) -> "Dim": ...
+    @overload
+    def __call__(self, other: float, /) -> "Real": ...
+
+
+def _recorded(function: str) -> tuple[Any, Any]:
     """A method, and its reflection."""
 
-    def method(size: Any, other: Any) -> Any:
+    def method(size: "Size", other: object) -> Any:
         return _apply(function, size, other)
 
-    def reflection(size: Any, other: Any) -> Any:
+    def reflection(size: "Size", other: object) -> Any:
         return _apply(function, other, size)
 
     return method, reflection
 
 
-def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda size, *others: function(size._pinned(), *others)
+_Division: TypeAlias = Callable[["Size", "Real"], "Real"]
+_Relation: TypeAlias = Callable[["Size", "Real"], bool]
+_arithmetic: Callable[[str], tuple[_Operation, _Operation]] = _recorded
+_division: Callable[[str], tuple[_Division, _Division]] = _recorded
+_relation: Callable[[str], tuple[_Relation, _Relation]] = _recorded
 
 
 class Size:
-    """A whole number that depends on the dimensions, or a fraction such as a scale."""
+    """A number that depends on the dimensions. It is whole as a `Dim`, and may be a fraction as a `Real`."""
 
     __slots__ = ("_name", "_position", "_recorder", "_value")
+    __array_ufunc__ = None  # or NumPy would compute with it as an object
 
-    def __init__(self, value: Any, recorder: Recorder | None = None, position: int = 0) -> None:
+    def __init__(self, value: float, recorder: Recorder | None = None, position: int = 0) -> None:
         self._value, self._recorder, self._position = value, recorder, position
-        self._name = (recorder, position) if recorder else (type(value), value)  # hashing it pins nothing
+        self._name = (recorder, position) if recorder else (type(value), value)  # hashing it guards nothing
 
-    def _pinned(self) -> Any:
-        return self._recorder.pinned(self._position) if self._recorder else self._value
+    def _specialised(self) -> float:
+        return self._recorder.specialise(self._position) if self._recorder else self._value
 
-    __add__, __radd__ = _recorded("+")
-    __sub__, __rsub__ = _recorded("-")
-    __mul__, __rmul__ = _recorded("*")
-    __truediv__, __rtruediv__ = _recorded("/")
-    __floordiv__, __rfloordiv__ = _recorded("//")
-    __lt__, __gt__ = _recorded("<")
-    __eq__ = _recorded("==")[0]
+    __add__, __radd__ = _arithmetic("+")
+    __sub__, __rsub__ = _arithmetic("-")
+    __mul__, __rmul__ = _arithmetic("*")
+    __floordiv__, __rfloordiv__ = _arithmetic("//")
+    __truediv__, __rtruediv__ = _division("/")
+    __lt__, __gt__ = _relation("<")
 
-    def __le__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
+        outcome: bool = _apply("==", self, other)
+        return outcome
+
+    def __le__(self, other: "Real") -> bool:
         return not self > other and other == other  # NaN is in no order
 
-    def __ge__(self, other: Any) -> bool:
+    def __ge__(self, other: "Real") -> bool:
         return not self < other and other == other
 
     def __bool__(self) -> bool:
         return not _apply("==", self, 0)
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> "Dim":
         return self * -1
 
-    def __abs__(self) -> Any:
-        return _apply("max", self, -self)
+    def __abs__(self) -> "Dim":
+        return larger(self, -self)
 
-    def __mod__(self, divisor: Any) -> Any:
+    def __mod__(self, divisor: "Dim") -> "Dim":
         return self - self // divisor * divisor
 
-    def __rmod__(self, dividend: Any) -> Any:
+    def __rmod__(self, dividend: "Dim") -> "Dim":
         return dividend - dividend // self * self
 
-    def __divmod__(self, divisor: Any) -> tuple[Any, Any]:
+    def __divmod__(self, divisor: "Dim") -> tuple["Dim", "Dim"]:
         return self // divisor, self % divisor
 
-    def __rdivmod__(self, dividend: Any) -> tuple[Any, Any]:
+    def __rdivmod__(self, dividend: "Dim") -> tuple["Dim", "Dim"]:
         return dividend // self, dividend % self
 
-    def __floor__(self) -> Any:
-        return self if type(self._value) is int else _apply("floor", self, 0)
+    def __floor__(self) -> "Dim":
+        floor: Dim = self if type(self._value) is int else _apply("floor", self, 0)
+        return floor
 
-    def __ceil__(self) -> Any:
+    def __ceil__(self) -> "Dim":
         return -math.floor(-self)
 
-    def __trunc__(self) -> Any:
+    def __trunc__(self) -> "Dim":
         return math.ceil(self) if self < 0 else math.floor(self)
 
-    __int__, __index__, __float__ = _pinning(int), _pinning(operator.index), _pinning(float)
-    __hash__, __repr__, __format__ = _pinning(hash), _pinning(repr), _pinning(format)
-    __pow__, __round__ = _pinning(pow), _pinning(round)
+    def __repr__(self) -> str:
+        return repr(self._value)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self._pinned(), dtype)
+    def __format__(self, spec: str) -> str:
+        return format(self._value, spec)
+
+
+Dim: TypeAlias = int | Size
+Real: TypeAlias = float | Size  # such as a scale
+Shape: TypeAlias = tuple[Dim, ...]
+FixedShape: TypeAlias = tuple[int, ...]
+_Number = TypeVar("_Number", int, Dim, Real)
 
 
 def _apply(function: str, a: Any, b: Any) -> Any:
@@ -140,7 +167,7 @@ def _answer(recorder: Recorder, function: str, a: Any, b: Any) -> Any:
 
 def _plain(number: Any) -> Any:
     if type(number) is Size:
-        return number._pinned()
+        return number._specialised()
     return int(number) if isinstance(number, int | np.integer) else float(number)
 
 
@@ -150,140 +177,142 @@ def _position_in(recorder: Recorder, number: Any) -> int:
     return recorder.constant(_plain(number))
 
 
-def dimension(recorder: Recorder, value: int) -> int:
+def dimension(recorder: Recorder, value: int) -> Size:
     """A number that each call gives anew."""
-    return cast(int, Size(value, recorder, recorder.dimension(value)))
+    return Size(value, recorder, recorder.dimension(value))
 
 
-def count_dimension(recorder: Recorder, value: int) -> int:
+def count_dimension(recorder: Recorder, value: int) -> Size:
     """A number that an earlier part of the model has counted, such as that of its detections."""
-    return cast(int, Size(value, recorder, recorder.count(value)))
+    return Size(value, recorder, recorder.count(value))
 
 
-def follows_count(number: Any) -> bool:
-    """There may be a count for each of many classes, so a guard on one can mean a plan for each call."""
-    recorder = type(number) is Size and number._recorder
-    return bool(recorder and recorder.follows_count(number._position))
+def follows_count(number: Real) -> bool:
+    """A detector may have a count for each label, so a guard on one can mean a plan for each call."""
+    if type(number) is Size and number._recorder:
+        return number._recorder.follows_count(number._position)
+    return False
 
 
-def surely_equal(a: int, b: int) -> bool:
-    """`==`, for a shortcut that it is always right not to take. It puts no guard on a count."""
-    return always_equal(a, b) if follows_count(a) or follows_count(b) else a == b
-
-
-def magnitude(stride: int) -> int:
-    """To sort by, where any order is right. It puts no guard on a count."""
-    return estimate(abs(stride)) if follows_count(stride) else abs(stride)
-
-
-def is_size(number: object) -> bool:
-    return type(number) is Size
-
-
-def fixed(size: int) -> int | None:
+def fixed(size: Dim) -> int | None:
     """The size if it is the same on every call. Only such a one may shape a kernel's code."""
-    return None if is_size(size) else size
-
-
-def unfixed(number: Real) -> Real:
-    """The same number, but no kernel's code will depend on it."""
-    return number if is_size(number) else cast(Real, Size(number))
-
-
-def estimate(number: Real) -> Real:
-    """The amount in this call, which stands for its whole class.
-
-    Which call that is depends on the order of calls, so it may decide nothing that changes a bit or a kernel.
-    """
-    size: Any = number
-    if type(size) is Size:
-        number = max(size._recorder.typical(size._position), 1) if size._recorder else size._value
-    if follows_count(size):
-        number = max(size._recorder.at_usual_counts(size._position), 1)
-    return number
-
-
-def peek(size: int) -> int:
-    """The value in this call, with no guard. It may serve a check, but must decide nothing in a plan."""
-    number: Any = size
-    return cast(int, number._value) if type(number) is Size else size
-
-
-def smaller(a: Real, b: Real) -> Real:
-    """Unlike `min`, it does not ask which, and so needs no guard."""
-    return cast(Real, _apply("min", a, b)) if a is not b and (is_size(a) or is_size(b)) else min(a, b)
-
-
-def larger(a: Real, b: Real) -> Real:
-    return cast(Real, _apply("max", a, b)) if a is not b and (is_size(a) or is_size(b)) else max(a, b)
-
-
-def always_equal(a: int, b: int) -> bool:
-    """Whether they are known to be equal at every size. A chance match is none, so it needs no guard."""
-    difference: Any = a - b
-    follows_a_dimension = is_size(difference) and difference._recorder
-    if is_size(a) != is_size(b) or follows_a_dimension:
-        return False
-    return bool(difference == 0)
-
-
-def to_float32(number: float) -> float:
-    return cast(
-        float, _apply("float32", number, 0) if is_size(number) else FUNCTIONS["float32"].value(number, 0)
-    )
-
-
-def float_bits(number: float) -> int:
-    """Its bits as a float64, read as an int64. That is how a fraction gets into a plan's table."""
-    return cast(int, _apply("bits", number, 0) if is_size(number) else FUNCTIONS["bits"].value(number, 0))
+    return None if isinstance(size, Size) else size
 
 
 def holds_sizes(value: object) -> bool:
     return substituted(value, Size, lambda size: None) is not value
 
 
-def concrete(value: Holder) -> Holder:
-    """With each Size within as its value in this call, which is then guarded."""
+def unfixed(number: Real) -> Size:
+    """The same number, but no kernel's code will depend on it."""
+    return number if isinstance(number, Size) else Size(number)
+
+
+@overload
+def specialise(value: Dim) -> int: ...
+@overload
+def specialise(value: float) -> float: ...
+@overload
+def specialise(value: Iterable[Dim]) -> FixedShape: ...
+def specialise(value: Real | Iterable[Dim]) -> float | FixedShape:
+    """The value in this call. The plan will serve no other."""
+    if isinstance(value, Size):
+        return value._specialised()
+    return tuple([specialise(size) for size in value]) if isinstance(value, Iterable) else value
+
+
+def specialise_within(value: Holder) -> Holder:
+    """With each Size in its tuples and dataclasses specialised."""
     return substituted(value, Size, _plain)
 
 
-def identity(value: object) -> object:
-    """Equal for values that are equal at every size. Unlike the value itself, hashing it pins nothing."""
+@overload
+def estimate(number: Dim) -> int: ...
+@overload
+def estimate(number: float) -> float: ...
+def estimate(number: Real) -> float:
+    """The amount in this call, which stands for its whole bucket.
+
+    Which call that is depends on the order of calls, so it may decide nothing that changes a bit or a kernel.
+    """
+    if not isinstance(number, Size):
+        return number
+    recorder, position = number._recorder, number._position
+    if recorder is None:
+        return number._value
+    typical = recorder.typical(position)
+    return max(recorder.at_usual_counts(position) if recorder.follows_count(position) else typical, 1)
+
+
+@overload
+def peek(number: Dim) -> int: ...
+@overload
+def peek(number: float) -> float: ...
+def peek(number: Real) -> float:
+    """The value in this call, with no guard. It may serve a check, but must decide nothing in a plan."""
+    return number._value if isinstance(number, Size) else number
+
+
+class _Extreme(Protocol):
+    def __call__(self, a: _Number, b: _Number, /) -> _Number: ...
+
+
+def _extreme(function: str) -> _Extreme:
+    of_numbers = FUNCTIONS[function].value
+
+    def extreme(a: Real, b: Real) -> Any:
+        varies = a is not b and (type(a) is Size or type(b) is Size)
+        return _apply(function, a, b) if varies else of_numbers(a, b)
+
+    return extreme
+
+
+# Unlike `min` and `max`, they do not ask which, and so need no guard.
+smaller, larger = _extreme("min"), _extreme("max")
+
+
+def always_equal(a: Dim, b: Dim) -> bool:
+    """Whether they are known to be equal at every size. A chance match is none, so it needs no guard."""
+    difference = a - b
+    follows_a_dimension = isinstance(difference, Size) and difference._recorder
+    if isinstance(a, Size) != isinstance(b, Size) or follows_a_dimension:
+        return False
+    return bool(difference == 0)
+
+
+def to_float32(x: Real) -> Real:
+    rounded: Real = _apply("float32", x, 0) if isinstance(x, Size) else FUNCTIONS["float32"].value(x, 0)
+    return rounded
+
+
+def float_bits(x: Real) -> Dim:
+    """Its bits as a float64, read as an int64. That is how a fraction gets into a plan's table."""
+    bits: Dim = _apply("bits", x, 0) if isinstance(x, Size) else FUNCTIONS["bits"].value(x, 0)
+    return bits
+
+
+def key_of(value: object) -> object:
+    """Equal for values that are equal at every size. Unlike the value itself, hashing it guards nothing."""
     return substituted(value, Size, lambda size: size._name)
 
 
-def slot_of(size: int, recorder: Recorder) -> Slot:
-    return recorder.slot(_position_in(recorder, size))
+def tape_of(recorder: Recorder, results: Iterable[Real]) -> tuple[Tape, Callable[[Real], TapeValue]]:
+    """The tape that checks the guards and computes these results, and where it leaves each."""
+    tape, places = recorder.tape([_position_in(recorder, size) for size in results])
+    return tape, lambda size: places[_position_in(recorder, size)]
 
 
-def with_slots(value: Holder, recorder: Recorder) -> Holder:
-    """With each Size within as a Slot of the recorder's tape."""
-    return substituted(value, Size, lambda size: slot_of(size, recorder))
-
-
-def ceil_div(size: int, unit: int) -> int:
+@overload
+def ceil_div(size: int, unit: int) -> int: ...
+@overload
+def ceil_div(size: Dim, unit: Dim) -> Dim: ...
+def ceil_div(size: Dim, unit: Dim) -> Dim:
     return (size + (unit - 1)) // unit
 
 
-def round_up(size: int, unit: int) -> int:
+@overload
+def round_up(size: int, unit: int) -> int: ...
+@overload
+def round_up(size: Dim, unit: Dim) -> Dim: ...
+def round_up(size: Dim, unit: Dim) -> Dim:
     return ceil_div(size, unit) * unit
-
-
-def kept_axis(old: Shape, axis: int, new: Shape) -> int | None:
-    """Where an axis is found after a reshape, if it survives whole."""
-    before, product = math.prod(old[:axis]), 1
-    for position, extent in enumerate(new):
-        if is_size(extent) == is_size(old[axis]) and extent == old[axis] and product == before:
-            return position
-        product *= extent
-    return None
-
-
-def same_shape(a: Shape, b: Shape) -> bool:
-    """Equal, and not just because a dynamic extent happens to be one where the other broadcasts."""
-    if len(a) != len(b):
-        return False
-    pairs = list(zip(a, b, strict=True))
-    if any(not (is_size(x) or is_size(y)) and x != y for x, y in pairs):  # first, since it needs no guard
-        return False
-    return not any(is_size(x) != is_size(y) and 1 in (fixed(x), fixed(y)) for x, y in pairs) and a == b

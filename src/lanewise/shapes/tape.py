@@ -54,8 +54,8 @@ class TapeEntry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Slot:
-    """Stands for one of a tape's results."""
+class TapeValue:
+    """A position among a tape's values."""
 
     index: int
 
@@ -64,7 +64,6 @@ class Slot:
 class Tape:
     dimensions: int
     entries: Sequence[TapeEntry]
-    results: Sequence[int]  # the position of each slot's value
 
 
 def substituted(value: T, kind: type, function: Callable[[Any], Any]) -> T:

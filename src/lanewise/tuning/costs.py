@@ -11,7 +11,7 @@ from lanewise.graph.expression import Expression
 from lanewise.graph.window import Window
 from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.tiles import Tiling
-from lanewise.shapes.sizes import Shape, ceil_div, fixed
+from lanewise.shapes.sizes import Shape, ceil_div, fixed, specialise
 from lanewise.tuning.footprints import Cut, Footprint, working_set
 
 # Kernels, for each vector that they write.
@@ -75,7 +75,7 @@ def convolution_method(
 ) -> float:
     """For a result of `shape`, by Winograd's method with tiles of this size, or directly if that is 0."""
     (rows, columns), product, overheads = window, format.product, format.overheads
-    inputs, outputs = ceil_div(depth, lanes), ceil_div(shape[1], lanes)
+    inputs, outputs = ceil_div(depth, lanes), ceil_div(specialise(shape[1]), lanes)
     tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
     positions = (tile + 2) ** 2 if tile else rows.taps * columns.taps
     vector_bytes = lanes * product.depth * product.weight.itemsize

@@ -13,7 +13,7 @@ from lanewise.graph.window import Window, WindowAxis
 from lanewise.kernels.formats.dynamic_int16 import DEEPEST, FILTER_LENGTH
 from lanewise.kernels.quantising import PIXEL_LENGTH
 from lanewise.kernels.winograd import SIZES
-from lanewise.shapes.sizes import unfixed
+from lanewise.shapes.sizes import specialise, unfixed
 from lanewise.tuning.chooser import Chooser
 from tests.kernels.cases import ALL_PADDING, UNEVEN
 from tests.support.graphs import dynamic, graph_of, on_images, square, tensor
@@ -225,7 +225,7 @@ def test_very_deep_layers(depth):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("rows", [1, 7, unfixed(30)], ids=str)
 def test_a_product_with_a_constant_matrix(rows, target):
-    x, matrix, chooser = noise(2, int(rows), DEPTH), filters(DEPTH, 37), OnInt16()
+    x, matrix, chooser = noise(2, specialise(rows), DEPTH), filters(DEPTH, 37), OnInt16()
     graph = graph_of(lambda x: MatMul()(x, constant(matrix, FLOAT)), tensor(2, rows, DEPTH))
     (found,) = run_guarded(graph, [x], on_host(target, precision="fast"), chooser=chooser)
     lengths = np.linalg.norm(x, axis=2, keepdims=True) * np.linalg.norm(matrix, axis=0)

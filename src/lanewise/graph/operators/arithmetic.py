@@ -9,7 +9,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.expression import Expression
 from lanewise.graph.node import FLOAT, Array, DType, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Dim, Shape
 
 ReduceKind = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
 
@@ -52,7 +52,7 @@ class MatMul(Operator):
             raise ModelError(f"expected float32 matrices, found {a.dtype} and {b.dtype}")
         return *broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
 
-    def effort(self, node: Node) -> int:
+    def effort(self, node: Node) -> Dim:
         return super().effort(node) * (1 + node.inputs[0].shape[-1] // 64)
 
     def sums(self, *inputs: Array) -> Array:

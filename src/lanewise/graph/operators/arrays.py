@@ -8,7 +8,7 @@ import numpy as np
 from lanewise.graph.node import Array, Node, Operator
 from lanewise.graph.operators.spatial import under_taps
 from lanewise.graph.window import Window
-from lanewise.shapes.sizes import Shape, ceil_div, round_up
+from lanewise.shapes.sizes import Dim, Shape, ceil_div, round_up, specialise
 
 Widths = tuple[tuple[int, int], tuple[int, int]]  # (top, bottom), (left, right)
 
@@ -23,8 +23,8 @@ class ArrayLayout(NamedTuple):
     def blocked(self) -> bool:
         return "c" in self.axes
 
-    def spare(self, channels: int) -> int:
-        return -channels % self.block
+    def spare(self, channels: Dim) -> int:
+        return specialise(-channels % self.block)
 
     def array_shape(self, image: Shape) -> Shape:
         sizes = dict(zip("NCHW", image, strict=True), c=self.block)
@@ -70,7 +70,7 @@ class ToLayout(Operator):
     def evaluate(self, *inputs: Array) -> Array:
         layout, axes = self.layout, "NCcHW" if self.layout.blocked else "NCHW"
         x = np.pad(inputs[0], [(0, 0), (0, layout.spare(inputs[0].shape[1])), (0, 0), (0, 0)])
-        x = x.reshape(layout._replace(axes=axes).array_shape(x.shape))
+        x = x.reshape(specialise(layout._replace(axes=axes).array_shape(x.shape)))
         return x.transpose([axes.index(axis) for axis in layout.axes])
 
 
@@ -108,7 +108,7 @@ class BatchToSpace(ToLayout):
 
     def evaluate(self, *inputs: Array) -> Array:
         (x,), ((top, _), (left, _)) = inputs, self.widths
-        batch, channels, height, width = self.image_shape(x.shape)
+        batch, channels, height, width = specialise(self.image_shape(x.shape))
         cells = x.reshape(*self.cell, batch, *x.shape[1:]).transpose(2, 3, 4, 0, 5, 1)
         padded = cells.reshape(batch, channels, x.shape[2] * self.cell[0], -1)
         return super().evaluate(padded[:, :, top : top + height, left : left + width])
@@ -119,8 +119,8 @@ class Im2Col(Operator):
     """(images, count, taps * channels): what the window covers at each output pixel from `start` on."""
 
     window: Window
-    start: int
-    count: int
+    start: Dim
+    count: Dim
 
     def shape(self, *inputs: Node) -> Shape:
         batch, channels, *size = inputs[0].shape
@@ -130,4 +130,5 @@ class Im2Col(Operator):
 
     def evaluate(self, *inputs: Array) -> Array:
         taps = np.concatenate([pixels for _, _, pixels in under_taps(inputs[0], self.window, 0)], 1)
-        return taps.reshape(*taps.shape[:2], -1).swapaxes(1, 2)[:, self.start : self.start + self.count]
+        start, count = specialise((self.start, self.count))
+        return taps.reshape(*taps.shape[:2], -1).swapaxes(1, 2)[:, start : start + count]

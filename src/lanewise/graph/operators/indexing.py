@@ -8,7 +8,7 @@ import numpy as np
 from lanewise.errors import ModelError
 from lanewise.graph.node import INT32, INT64, Array, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Dim, Shape, specialise
 
 BAD_INDEX = "index {value} is out of range for an axis of {limit} elements"
 Combine = Literal["replace", "add", "mul", "max", "min"]
@@ -41,14 +41,16 @@ class Indexing(Operator):
                 raise ModelError(f"indices of shape {index.shape} do not fit shape {self.extents}")
 
     def _positions(self, data: Array, indices: tuple[Array, ...]) -> tuple[Array, ...]:
-        positions = dict(zip(self.along, np.indices(self.extents, sparse=True), strict=True))
+        positions = dict(zip(self.along, np.indices(specialise(self.extents), sparse=True), strict=True))
         for axis, index in zip(self.axes, indices, strict=True):
             limit = data.shape[axis]
             bad = index[(index >= limit) | (index < (-limit if self.wraps else 0))]
             if bad.size and 0 not in self.extents:
                 raise ModelError(self.complaint.format(value=bad[0], limit=limit))
             positions[axis] = index
-        return tuple([np.broadcast_to(positions[axis], self.extents) for axis in range(data.ndim)])
+        return tuple(
+            [np.broadcast_to(positions[axis], specialise(self.extents)) for axis in range(data.ndim)]
+        )
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Scatter(Indexing):
             )
         return data.shape
 
-    def effort(self, node: Node) -> int:
+    def effort(self, node: Node) -> Dim:
         return super().effort(node) + super().effort(node.inputs[1])
 
     def evaluate(self, *inputs: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import Array, Node, Operator
-from lanewise.shapes.sizes import Shape, fixed, is_size
+from lanewise.shapes.sizes import Dim, Shape, Size, fixed, specialise
 
 
 class Movement(Operator):
@@ -30,7 +30,7 @@ class Reshape(Movement):
         return self.extents
 
     def evaluate(self, *inputs: Array) -> Array:
-        return inputs[0].reshape(self.extents)
+        return inputs[0].reshape(specialise(self.extents))
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ class Slice(Movement):
     """`count` elements along one axis, from `start`, `step` apart. The step may be negative."""
 
     axis: int
-    start: int
-    count: int
-    step: int = 1
+    start: Dim
+    count: Dim
+    step: Dim = 1
 
     def shape(self, *inputs: Node) -> Shape:
         (x,) = inputs
@@ -73,7 +73,8 @@ class Slice(Movement):
 
     def evaluate(self, *inputs: Array) -> Array:
         others = (slice(None),) * self.axis
-        return inputs[0][*others, self.start :: self.step][*others, : self.count]
+        start, count, step = specialise((self.start, self.count, self.step))
+        return inputs[0][*others, start::step][*others, :count]
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Gather(Movement):
 
     axis: int
     indices: tuple[int, ...]
-    count: int
+    count: Dim
 
     def shape(self, *inputs: Node) -> Shape:
         (x,) = inputs
@@ -108,7 +109,7 @@ class Broadcast(Movement):
         return self.extents
 
     def evaluate(self, *inputs: Array) -> Array:
-        return np.broadcast_to(inputs[0], self.extents)
+        return np.broadcast_to(inputs[0], specialise(self.extents))
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class Concat(Movement):
 class Pad(Movement):
     """Cells of `fill` before and after each axis."""
 
-    widths: tuple[tuple[int, int], ...]
+    widths: tuple[tuple[Dim, Dim], ...]
     fill: float = 0.0
 
     def shape(self, *inputs: Node) -> Shape:
@@ -144,7 +145,8 @@ class Pad(Movement):
         return tuple([extent + sum(pair) for extent, pair in zip(x.shape, self.widths, strict=True)])
 
     def evaluate(self, *inputs: Array) -> Array:
-        return np.pad(inputs[0], self.widths, constant_values=self.fill) if self.widths else inputs[0]
+        widths = [specialise(pair) for pair in self.widths]
+        return np.pad(inputs[0], widths, constant_values=self.fill) if widths else inputs[0]
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -161,7 +163,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             if 1 in (fixed(a), fixed(b)):
                 merged.append(b if fixed(a) == 1 else a)
             elif a == b:
-                merged.append(b if is_size(a) else a)
+                merged.append(b if isinstance(a, Size) else a)
             elif 1 in (a, b):
                 merged.append(b if a == 1 else a)
             else:

@@ -8,7 +8,7 @@ from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.movement import broadcast_shapes
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Dim, Shape
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Integer(Operator):
     def dtype(self, *inputs: Node) -> DType:
         return INT32
 
-    def effort(self, node: Node) -> int:
+    def effort(self, node: Node) -> Dim:
         return self.product.effort(node)
 
     def evaluate(self, *inputs: Array) -> Array:

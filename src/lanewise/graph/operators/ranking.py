@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Dim, Shape, specialise
 
 BAD_THRESHOLD = "the threshold of intersection over union must be from 0 to 1"
 _LONGEST_ROW = 1 << 29  # the tournament over a row must have 32-bit positions
@@ -21,7 +21,7 @@ class Choice(Operator):
         return INT32
 
     @staticmethod
-    def _check_count(count: int, x: Node) -> None:
+    def _check_count(count: Dim, x: Node) -> None:
         if not x.rank or x.shape[-1] > _LONGEST_ROW:
             raise ModelError(f"expected an axis of at most {_LONGEST_ROW} elements, found shape {x.shape}")
         if not 0 <= count <= x.shape[-1]:
@@ -40,7 +40,7 @@ class TopPositions(Choice):
     Of equal elements the earlier comes first. NaN is larger than any number.
     """
 
-    count: int
+    count: Dim
     largest: bool = True
 
     def shape(self, *inputs: Node) -> Shape:
@@ -50,7 +50,7 @@ class TopPositions(Choice):
 
     def evaluate(self, *inputs: Array) -> Array:
         order = _best_first(inputs[0]) if self.largest else np.argsort(inputs[0], kind="stable")
-        return order[..., : self.count].astype(INT32)
+        return order[..., : specialise(self.count)].astype(INT32)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Suppress(Choice):
     threshold, or equal to it where that is `inclusive`. Of equal scores the earlier comes first.
     """
 
-    count: int
+    count: Dim
     inclusive: bool = False
 
     def shape(self, *inputs: Node) -> Shape:
@@ -97,18 +97,18 @@ class Suppress(Choice):
         if not 0 <= threshold <= 1:
             raise ModelError(f"{BAD_THRESHOLD}, but is {threshold}")
 
-    def effort(self, node: Node) -> int:
+    def effort(self, node: Node) -> Dim:
         return math.prod(node.inputs[1].shape) * (1000 + self.count)
 
     def evaluate(self, *inputs: Array) -> Array:
         boxes, scores, threshold = inputs
         self._check_threshold(threshold)
-        result = np.full((*scores.shape[:2], self.count), -1, INT32)
+        result = np.full((*scores.shape[:2], specialise(self.count)), -1, INT32)
         overlaps = np.greater_equal if self.inclusive else np.greater
         for image, row in np.ndindex(scores.shape[:2]):
             order = _best_first(scores[image, row])
             left = order[~np.isnan(scores[image, row, order])]
-            for rank in range(self.count):
+            for rank in range(specialise(self.count)):
                 if not len(left):
                     break
                 result[image, row, rank], left = left[0], left[1:]

@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.expression import Expression, X, Y, Z, call
 from lanewise.graph.node import FLOAT, INT32, Array, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Dim, Shape
 
 BAD_LENGTH = "a sequence's length of {value} does not lie between 0 and {limit}"
 
@@ -83,7 +83,7 @@ class Recurrence(Operator):
             raise ModelError(f"the states do not fit a batch of {batch} with {units} units")
         return times + self.cell.states, *state
 
-    def effort(self, node: Node) -> int:
+    def effort(self, node: Node) -> Dim:
         return math.prod(node.shape) * node.shape[-1] + 10_000 * node.shape[0]
 
     def evaluate(self, *inputs: Array) -> Array:

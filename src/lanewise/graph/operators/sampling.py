@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
 from lanewise.graph.operators.movement import broadcast_shapes
 from lanewise.graph.operators.spatial import PIXEL_TYPES
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Dim, Shape
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Sample(Operator):
         """The result for no taps."""
         return 0.0 if self.kind == "sum" else -math.inf
 
-    def effort(self, node: Node) -> int:
+    def effort(self, node: Node) -> Dim:
         return (super().effort(node) + 10_000) * node.inputs[1].shape[1] * node.inputs[3].shape[1]
 
     def evaluate(self, *inputs: Array) -> Array:

@@ -13,7 +13,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Dim, Shape, specialise
 
 # What image kernels can move: floats, and quantised values.
 PIXEL_TYPES = (FLOAT, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
@@ -37,7 +37,7 @@ def _check_filter(x: Node, weight: Node, bias: Node, window: Window, groups: int
         raise ModelError("weights and bias must be float32 constants")
 
 
-def _check_channels(x: Node, inputs: int, bias: Node, outputs: int) -> None:
+def _check_channels(x: Node, inputs: Dim, bias: Node, outputs: Dim) -> None:
     if x.shape[1] != inputs:
         hint = ". Is the array NHWC?" if x.shape[3] == inputs else ""
         raise ModelError(f"weights expect {inputs} channels, the input has {x.shape[1]}{hint}")
@@ -53,8 +53,8 @@ def _tap(slide: WindowAxis, tap: int, count: int) -> slice:
 def under_taps(x: Array, window: Window, fill: float) -> Iterator[tuple[int, int, Array]]:
     """For each filter position, the input pixel that it meets at every output pixel."""
     rows, columns = window.rows, window.columns
-    height, width = window.outputs(*x.shape[2:])
-    pads = [(0, 0), (0, 0), (rows.before, rows.after), (columns.before, columns.after)]
+    height, width = specialise(window.outputs(*x.shape[2:]))
+    pads = [(0, 0), (0, 0), *[specialise((axis.before, axis.after)) for axis in window]]
     padded = np.pad(x, pads, constant_values=fill)
     for i, j in product(range(rows.taps), range(columns.taps)):
         yield i, j, padded[:, :, _tap(rows, i, height), _tap(columns, j, width)]
@@ -73,7 +73,7 @@ def _mix_channels(matrices: Array, x: Array) -> Array:
 class Sliding(Operator):
     window: Window
 
-    def effort(self, node: Node) -> int:
+    def effort(self, node: Node) -> Dim:
         batch, channels, height, width = node.inputs[0].shape
         rows, columns = self.window.rows, self.window.columns
         area = (height + abs(rows.before + rows.after)) * (width + abs(columns.before + columns.after))
@@ -132,7 +132,7 @@ class ConvTranspose(Filtering):
         _check_channels(x, weight.shape[0], bias, weight.shape[1] * self.groups)
         return x.shape[0], bias.shape[0], *self._size(x.shape)
 
-    def _size(self, shape: Shape) -> list[int]:
+    def _size(self, shape: Shape) -> list[Dim]:
         size = []
         for slide, extent in zip((self.window.rows, self.window.columns), shape[2:], strict=True):
             slide.check()
@@ -151,12 +151,12 @@ class ConvTranspose(Filtering):
     def sums(self, *inputs: Array) -> Array:
         x, weight, bias = inputs
         rows, columns = self.window.rows, self.window.columns
-        height, width = self._size(x.shape)
+        height, width = specialise(self._size(x.shape))
         result = np.zeros((len(x), len(bias), height, width)) + bias[:, None, None]
         filters = weight.reshape(self.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
         for i, j in product(range(rows.taps), range(columns.taps)):
-            ys = np.arange(x.shape[2]) * rows.stride + i * rows.dilation - rows.before
-            xs = np.arange(x.shape[3]) * columns.stride + j * columns.dilation - columns.before
+            ys = np.arange(x.shape[2]) * rows.stride + i * rows.dilation - specialise(rows.before)
+            xs = np.arange(x.shape[3]) * columns.stride + j * columns.dilation - specialise(columns.before)
             in_y, in_x = (ys >= 0) & (ys < height), (xs >= 0) & (xs < width)
             part = _mix_channels(filters[..., i, j], x[:, :, in_y][..., in_x])
             result[:, :, ys[in_y, None], xs[in_x]] += part

@@ -14,7 +14,7 @@ from lanewise.graph.expression import PRIMITIVES, Expression, X, Y, Z, argument,
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import FLOAT, INT32, INT64, Array, DType, Node, Operator, constant
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.shapes.sizes import Shape, holds_sizes, unfixed
+from lanewise.shapes.sizes import Dim, Real, Shape, holds_sizes, specialise, unfixed
 
 ROW, COLUMN = argument(0), argument(1)  # in the formula of a table
 _EXACT_STEP = 1 << 24  # a ramp of integers that starts and steps by less is exact in float64
@@ -44,7 +44,7 @@ class SizeTensor(Operator):
         return self.element
 
     def evaluate(self, *inputs: Array) -> Array:
-        return np.array(self.elements, self.element).reshape(self.extents)
+        return np.array(self.elements, self.element).reshape(specialise(self.extents))
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ class Tabulated(Operator):
     """
 
     formula: Expression
-    numbers: tuple[float, ...]
+    numbers: tuple[Real, ...]
     extents: Shape
     element: DType
-    columns: int = 1
+    columns: Dim = 1
 
     @property
-    def rows(self) -> int:
+    def rows(self) -> Dim:
         return math.prod(self.extents) // self.columns
 
     def shape(self, *inputs: Node) -> Shape:
@@ -72,18 +72,19 @@ class Tabulated(Operator):
         return self.element
 
     def evaluate(self, *inputs: Array) -> Array:
-        places = np.indices((self.rows, self.columns), float, sparse=True)
-        arguments = [*places, *map(np.float64, self.numbers)]
+        matrix = specialise((self.rows, self.columns))
+        places = np.indices(matrix, float, sparse=True)
+        arguments = [*places, *[np.float64(specialise(number)) for number in self.numbers]]
 
         def compute(term: Expression, operands: list[Any]) -> Any:
             if term.function == "argument":
                 return arguments[int(term.number)]
             return _FUNCTIONS[term.function](*operands) if operands else term.number
 
-        table = np.empty((self.rows, self.columns), self.element)
+        table = np.empty(matrix, self.element)
         with np.errstate(all="ignore"):
             table[...] = self.formula.fold(compute)
-        return table.reshape(self.extents)
+        return table.reshape(specialise(self.extents))
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def ceil(x: Expression) -> Expression:
     return -floor(-x)
 
 
-def ramp(first: float, step: float, extents: Shape, dtype: DType) -> Node:
+def ramp(first: Real, step: Real, extents: Shape, dtype: DType) -> Node:
     """Evenly spaced numbers, in C order."""
     if dtype.kind in "iu" and not all(-_EXACT_STEP < number < _EXACT_STEP for number in (first, step)):
         operands = [tensor_of([number], (), INT64) for number in (first, step)]
@@ -141,12 +142,12 @@ def tensor_of(elements: Sequence[Any], shape: Shape, dtype: DType) -> Node:
     return op() if holds_sizes(op) else constant(op.evaluate())
 
 
-def size_constant(sizes: Sequence[int]) -> Node:
+def size_constant(sizes: Sequence[Dim]) -> Node:
     return tensor_of(sizes, (len(sizes),), np.dtype(np.int64))
 
 
 def elements_of(x: Node) -> tuple[Any, ...]:
-    """Those of a constant. Where it is not known how they follow from the dimensions, that pins those."""
+    """Those of a constant. It specialises the dimensions behind them, unless it is known how they follow."""
     if isinstance(x.op, SizeTensor):
         return x.op.elements
     elements = x.value().ravel().tolist()
@@ -154,7 +155,7 @@ def elements_of(x: Node) -> tuple[Any, ...]:
 
 
 def unfixed_constant(x: Node) -> Node:
-    """For what NumPy made of pinned sizes. It must not shape kernels, or each size would need new code."""
+    """For what NumPy made of specialised sizes. It must not shape kernels, or each size needs new code."""
     if x.dtype.kind not in "iuf" or math.prod(x.shape) > MOST_AXES:
         return x
     return tensor_of([unfixed(number) for number in elements_of(x)], x.shape, x.dtype)

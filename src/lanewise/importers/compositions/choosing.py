@@ -14,12 +14,12 @@ from lanewise.importers.compositions import indexing
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.compositions.shaping import integers
 from lanewise.importers.dtypes import BOOL
-from lanewise.shapes.sizes import Shape, fixed
+from lanewise.shapes.sizes import Dim, Shape, fixed
 
 COUNT_AND_POSITIONS = (INT32, INT32)  # the types of what `true_positions` gives
 
 
-def one_integer(x: Node) -> int:
+def one_integer(x: Node) -> Dim:
     if math.prod(x.shape) != 1:
         raise ModelError(f"expected one integer, found shape {x.shape}")
     return integers(x)[0]
@@ -31,7 +31,7 @@ def one_float(x: Node) -> Node:
     return Reshape(())(x)
 
 
-def top(x: Node, axis: int, count: int, largest: bool = True) -> tuple[Node, Node]:
+def top(x: Node, axis: int, count: Dim, largest: bool = True) -> tuple[Node, Node]:
     """The values and their positions."""
     if axis == x.rank - 1:
         positions = TopPositions(count, largest)(x)

@@ -69,7 +69,7 @@ def scalar(x: Node) -> float | None:
 
 
 def _fold_elementwise(function: Callable[..., Array], *inputs: Node) -> Node:
-    """An elementwise NumPy function of constants, in their own type. It pins any sizes behind them."""
+    """An elementwise NumPy function of constants, in their own type. It specialises their sizes."""
     shape = broadcast_shapes(*[x.shape for x in inputs])
     if math.prod(shape) > LARGEST_FOLD:
         raise ModelError(f"an integer constant of shape {shape} is too large to work out")

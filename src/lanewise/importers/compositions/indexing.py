@@ -13,7 +13,7 @@ from lanewise.graph.operators.tables import size_constant
 from lanewise.importers.compositions import shaping
 from lanewise.importers.compositions.decompositions import cast, where
 from lanewise.importers.dtypes import BOOL
-from lanewise.shapes.sizes import Shape, fixed
+from lanewise.shapes.sizes import Dim, Shape, fixed, specialise
 
 
 class Places(NamedTuple):
@@ -68,7 +68,7 @@ def elements(x: Node, axis: int, indices: Node) -> Places:
 
 def coordinates(x: Node, indices: Node, batch_axes: int = 0) -> Places:
     """The last axis of the indices lists positions on the first axes of `x`, after its `batch_axes`."""
-    end = batch_axes + int(indices.shape[-1]) if 0 <= batch_axes < indices.rank else -1
+    end = batch_axes + specialise(indices.shape[-1]) if 0 <= batch_axes < indices.rank else -1
     if not batch_axes < end <= x.rank or x.shape[:batch_axes] != indices.shape[:batch_axes]:
         raise ModelError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
     own, after = indices.shape[:-1], x.shape[end:]
@@ -97,7 +97,7 @@ def block(x: Node, starts: Node, extents: Shape, clamps: bool) -> Places:
     return Places(tuple(indices), along, extents, tuple(indices.values()))
 
 
-def one_hot(indices: Node, depth: int, axis: int, on: Node, off: Node, wraps: bool) -> Node:
+def one_hot(indices: Node, depth: Dim, axis: int, on: Node, off: Node, wraps: bool) -> Node:
     """An index out of range is off everywhere."""
     axis = shaping.axis_of(axis, indices.rank + 1)
     spread = shaping.unsqueeze(indices, [axis])

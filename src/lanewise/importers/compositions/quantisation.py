@@ -13,6 +13,7 @@ from lanewise.graph.operators.quantised import Dequantise, Quantise
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.compositions.shaping import axis_of, repeat
+from lanewise.shapes.sizes import Dim, Shape
 
 _CAST = Map(X)
 
@@ -28,7 +29,7 @@ class QuantParams:
     zero: Node
     dtype: DType
 
-    def along(self, axis: int, shape: tuple[int, ...]) -> "QuantParams":
+    def along(self, axis: int, shape: Shape) -> "QuantParams":
         """Per-channel parameters, reshaped to broadcast along `axis` of a tensor of this shape."""
 
         def spread(values: Node) -> Node:
@@ -41,7 +42,7 @@ class QuantParams:
 
         return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
 
-    def in_blocks(self, axis: int, block: int, extent: int) -> "QuantParams":
+    def in_blocks(self, axis: int, block: int, extent: Dim) -> "QuantParams":
         """Blockwise parameters, each repeated `block` times along an axis of `extent` values."""
 
         def spread(values: Node) -> Node:

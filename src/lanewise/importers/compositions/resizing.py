@@ -65,7 +65,7 @@ def filtered(x: Node, position: int, axis: ResizeAxis, filter: Filter, coordinat
     outer, inner, shape = math.prod(before), math.prod(after), (1, filter.taps(axis), axis.size, 1)
     rows = [folded(Reshape(shape)(Transpose((1, 0))(table))) for table in filter.tables(axis, coordinates)]
     ones = filled((1, 1, 1, 1), 1)
-    if fixed(inner) is not None and inner <= _FEW:
+    if isinstance(inner, int) and inner <= _FEW:
         columns = constant(np.arange(inner).reshape(1, 1, 1, inner), INT32)
         result = Sample()(Reshape((1, outer, axis.extent, inner))(x), *rows, columns, ones)
     else:

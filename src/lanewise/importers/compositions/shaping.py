@@ -12,21 +12,24 @@ from lanewise.graph.operators.tables import elements_of, folded, ramp
 from lanewise.importers.compositions.decompositions import cast, where
 from lanewise.importers.dtypes import NARROW
 from lanewise.shapes.sizes import (
+    Dim,
+    Real,
     Shape,
+    Size,
     ceil_div,
     fixed,
     follows_count,
     holds_sizes,
-    is_size,
     larger,
     smaller,
+    specialise,
     unfixed,
 )
 
 _LONGEST_TABLE = 1 << 22
 
 
-def check_table(count: int) -> None:
+def check_table(count: Dim) -> None:
     """For a table of indices or coordinates, whose length comes from the file."""
     if not 0 <= count <= _LONGEST_TABLE:
         raise ModelError(f"cannot list {count} indices; the most is {_LONGEST_TABLE}")
@@ -40,30 +43,30 @@ def integers(x: Node) -> Shape:
     return elements_of(x)
 
 
-def numbers(x: Node) -> list[float]:
+def numbers(x: Node) -> list[Real]:
     check_table(math.prod(x.shape))
     return [number * 1.0 for number in elements_of(x)]
 
 
-def axis_of(axis: int, rank: int) -> int:
+def axis_of(axis: Dim, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ModelError(f"there is no axis {axis} in a tensor of rank {rank}")
-    return int(axis) % rank
+    return specialise(axis) % rank
 
 
-def axes_of(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+def axes_of(axes: Sequence[Dim], rank: int) -> tuple[int, ...]:
     found = tuple([axis_of(axis, rank) for axis in axes])
     if len(set(found)) != len(found):
         raise ModelError(f"axes {tuple(axes)} name one axis twice")
     return found
 
 
-def distinct_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+def distinct_axes(axes: Sequence[Dim], rank: int) -> tuple[int, ...]:
     """In order, for the operators that let an axis be named twice."""
     return tuple(sorted({axis_of(axis, rank) for axis in axes}))
 
 
-def reshape(x: Node, extents: Sequence[int]) -> Node:
+def reshape(x: Node, extents: Sequence[Dim]) -> Node:
     """One extent may be -1, for whatever is left."""
     if -1 not in extents:
         return Reshape(tuple(extents))(x)
@@ -74,21 +77,26 @@ def reshape(x: Node, extents: Sequence[int]) -> Node:
     if len(given) != len(extents) - 1 or known <= 0 or total % known:
         raise ModelError(f"cannot reshape {x.shape} to {tuple(extents)}")
     rest = total // known
-    dynamic = [extent for extent in given if is_size(extent)]
-    dynamic_before = [extent for extent in x.shape if is_size(extent)]
-    if is_size(rest) and dynamic and all(dynamic) and math.prod(dynamic) == math.prod(dynamic_before):
-        rest = int(rest)  # the dynamic extents cancel, as in (batch, -1)
+    dynamic = [extent for extent in given if isinstance(extent, Size)]
+    dynamic_before = [extent for extent in x.shape if isinstance(extent, Size)]
+    if (
+        isinstance(rest, Size)
+        and dynamic
+        and all(dynamic)
+        and math.prod(dynamic) == math.prod(dynamic_before)
+    ):
+        rest = specialise(rest)  # the dynamic extents cancel, as in (batch, -1)
     return Reshape(tuple([rest if extent == -1 else extent for extent in extents]))(x)
 
 
-def squeeze(x: Node, axes: Sequence[int] | None) -> Node:
+def squeeze(x: Node, axes: Sequence[Dim] | None) -> Node:
     dropped = [i for i, n in enumerate(x.shape) if n == 1] if axes is None else distinct_axes(axes, x.rank)
     if any(x.shape[axis] != 1 for axis in dropped):
         raise ModelError(f"cannot drop axes {tuple(dropped)} of shape {x.shape}: their extents must be 1")
     return Reshape(tuple([extent for axis, extent in enumerate(x.shape) if axis not in dropped]))(x)
 
 
-def unsqueeze(x: Node, axes: Sequence[int]) -> Node:
+def unsqueeze(x: Node, axes: Sequence[Dim]) -> Node:
     rank = x.rank + len(axes)
     added, extents = set(axes_of(axes, rank)), iter(x.shape)
     return Reshape(tuple([1 if axis in added else next(extents) for axis in range(rank)]))(x)
@@ -101,24 +109,25 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     return Concat(axis_of(axis, parts[0].rank))(*parts)
 
 
-def split(x: Node, axis: int, counts: Sequence[int]) -> list[Node]:
+def split(x: Node, axis: int, counts: Sequence[Dim]) -> list[Node]:
     if sum(counts) != x.shape[axis]:
         raise ModelError(f"cannot split axis {axis} of shape {x.shape} into {tuple(counts)}")
-    parts, start = [], 0
+    parts = []
+    start: Dim = 0
     for count in counts:
         parts.append(Slice(axis, start, count)(x))
         start += count
     return parts
 
 
-def sliced(x: Node, axis: int, start: int | None, stop: int | None, step: int = 1) -> Node:
+def sliced(x: Node, axis: int, start: Dim | None, stop: Dim | None, step: Dim = 1) -> Node:
     """Python's `start:stop:step` along one axis."""
     if step == 0:
         raise ModelError("a slice's step must not be zero")
     extent = x.shape[axis]
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
-    def position(index: int | None, omitted: int) -> int:
+    def position(index: Dim | None, omitted: Dim) -> Dim:
         if index is not None and step > 0 and follows_count(extent) and index > 0:
             return smaller(index, high)
         return omitted if index is None else max(index + extent, low) if index < 0 else min(index, high)
@@ -128,7 +137,7 @@ def sliced(x: Node, axis: int, start: int | None, stop: int | None, step: int = 
     first = max(first, 0)
     if holds_sizes((start, stop, step, extent)):  # at other sizes, the bounds may be clamped otherwise
         count = unfixed(count)
-    if not is_size(count) and count == extent and step == 1:
+    if not isinstance(count, Size) and count == extent and step == 1:
         return x
     return Slice(axis, first, count, 1 if fixed(count) in (0, 1) else step)(x)
 
@@ -147,13 +156,13 @@ def gather(x: Node, axis: int, indices: Node) -> Node:
     elif fixed(count) and len(steps) == 1 and 0 not in steps:
         taken = Slice(axis, places[0], count, steps.pop())(x)
     else:
-        taken = Gather(axis, tuple(map(int, places)), count)(x)
+        taken = Gather(axis, specialise(places), count)(x)
     if indices.rank == 1:
         return taken
     return Reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))(taken)
 
 
-def repeat(x: Node, axis: int, count: int, whole: bool) -> Node:
+def repeat(x: Node, axis: int, count: Dim, whole: bool) -> Node:
     """The whole axis `count` times over, or else each element."""
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     single, copies = ((1, extent), (count, extent)) if whole else ((extent, 1), (extent, count))
@@ -161,7 +170,7 @@ def repeat(x: Node, axis: int, count: int, whole: bool) -> Node:
     return Reshape((*before, extent * count, *after))(copied)
 
 
-def tile(x: Node, counts: Sequence[int]) -> Node:
+def tile(x: Node, counts: Sequence[Dim]) -> Node:
     if len(counts) != x.rank:
         raise ModelError(f"cannot tile shape {x.shape} by {tuple(counts)}")
     for axis, count in enumerate(counts):
@@ -169,7 +178,7 @@ def tile(x: Node, counts: Sequence[int]) -> Node:
     return x
 
 
-def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", fill: float = 0.0) -> Node:
+def pad(x: Node, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", fill: float = 0.0) -> Node:
     """`mode` is as in `numpy.pad`. A negative width crops."""
     if len(widths) != x.rank:
         raise ModelError(f"cannot pad shape {x.shape} by {tuple(widths)}")
@@ -185,7 +194,7 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], mode: str = "constant", fill
     return x
 
 
-def pad_with(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
+def pad_with(x: Node, widths: Sequence[tuple[Dim, Dim]], fill: Node) -> Node:
     """With a tensor of one element, which may be run-time data."""
     if fill.is_constant and not fill.varies:
         return pad(x, widths, fill=fill.value().item())
@@ -193,7 +202,7 @@ def pad_with(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
     return where(inside, pad(x, widths), Reshape(())(fill))
 
 
-def _cropped(x: Node, widths: Sequence[tuple[int, int]]) -> Node:
+def _cropped(x: Node, widths: Sequence[tuple[Dim, Dim]]) -> Node:
     for axis, (before, after) in enumerate(widths):
         if before < 0 or after < 0:
             start = larger(-before, 0)
@@ -201,7 +210,7 @@ def _cropped(x: Node, widths: Sequence[tuple[int, int]]) -> Node:
     return x
 
 
-def _extended(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
+def _extended(x: Node, axis: int, before: Dim, after: Dim, mode: str) -> Node:
     """The borders are slices of the tensor itself."""
     extent = x.shape[axis]
     if extent == 0:
@@ -224,7 +233,7 @@ def _extended(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
     return Concat(axis)(first, x, last)
 
 
-def _periodic(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
+def _periodic(x: Node, axis: int, before: Dim, after: Dim, mode: str) -> Node:
     """For borders that are wider than the tensor."""
     extent, skip = x.shape[axis], int(mode == "reflect")
     if mode != "wrap" and extent > 2 * skip:
@@ -269,7 +278,7 @@ def running_sum(x: Node, axis: int, exclusive: bool, reverse: bool) -> Node:
     return sliced(sums, axis, None, None, -1) if reverse else sums
 
 
-def counting(count: int, axes_after: int = 0) -> Node:
+def counting(count: Dim, axes_after: int = 0) -> Node:
     """0, 1, 2 and so on, along an axis that so many others follow."""
     check_table(count)
     return ramp(0, 1, (count, *[1] * axes_after), INT64)

@@ -15,7 +15,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.importers.compositions.decompositions import ADD
 from lanewise.importers.compositions.shaping import pad
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import Dim, fixed
 
 _SWAP = Transpose((0, 2, 1, 3, 4))  # to frames, (batch, depth, channel, row, column), and back
 _DEEPEST = 512  # taps, each of which is a node
@@ -40,11 +40,11 @@ def _plane(weight: Node, tap: int) -> Node:
     return Reshape((*weight.shape[:2], *weight.shape[3:]))(Slice(2, tap, 1)(weight))
 
 
-def _padded(frames: Node, before: int, after: int) -> Node:
+def _padded(frames: Node, before: Dim, after: Dim) -> Node:
     return pad(frames, [_WHOLE, (before, after), *[_WHOLE] * (frames.rank - 2)])
 
 
-def _live_taps(slide: WindowAxis, depth: int) -> Sequence[int]:
+def _live_taps(slide: WindowAxis, depth: Dim) -> Sequence[int]:
     """Those that meet more than padding. Late layers often have only one frame."""
     if None in map(fixed, (depth, slide.before, slide.after)):
         return range(slide.taps)

@@ -13,6 +13,7 @@ from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, matrix
 from lanewise.importers.dtypes import BOOL, FLOATS
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules, operand, type_of
+from lanewise.shapes.sizes import Dim, specialise
 
 RULES = Rules()
 FIRST_PADDING_OPSET = 24  # a mask with too few keys hides the others; before, it must broadcast
@@ -53,7 +54,7 @@ def attention(
         raise ModelError("past_key and past_value must be given together")
     batch, heads, tokens, features = queries.shape
 
-    scale = constant(op.number("scale", 1 / math.sqrt(features)), FLOAT)
+    scale = constant(op.number("scale", 1 / math.sqrt(specialise(features))), FLOAT)
     scaled = MULTIPLY(matrix_product(queries, swap_last(_for_each_head(keys, heads))), scale)
     cap = op.number("softcap", 0.0)
     capped = Map(call("tanh", X / cap) * cap)(scaled) if cap > 0 else scaled
@@ -81,7 +82,7 @@ def _split_heads(x: Node, heads: int) -> Node:
     return _HEADS_FIRST(Reshape((batch, tokens, heads, features // heads))(x))
 
 
-def _for_each_head(x: Node, heads: int) -> Node:
+def _for_each_head(x: Node, heads: Dim) -> Node:
     """Keys or values, which groups of adjacent heads share."""
     batch, groups, *matrix = x.shape
     if groups in (1, heads):
@@ -92,7 +93,7 @@ def _for_each_head(x: Node, heads: int) -> Node:
     return Reshape((batch, heads, *matrix))(repeated)
 
 
-def _bias(op: Operation, mask: Node | None, queries: int, keys: int, past: int) -> Node | None:
+def _bias(op: Operation, mask: Node | None, queries: Dim, keys: Dim, past: Dim) -> Node | None:
     """The mask, causality and the window, as one term to add to the scores."""
     bias = None
     if mask:

@@ -16,7 +16,7 @@ from lanewise.importers.compositions.shaping import axes_of, axis_of, integers
 from lanewise.importers.dtypes import INT64, NATIVE
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules, always
-from lanewise.shapes.sizes import Shape, ceil_div
+from lanewise.shapes.sizes import Dim, Shape, ceil_div
 
 RULES = Rules()
 _moves = partial(RULES.add, types=NATIVE, folds=True)
@@ -106,7 +106,7 @@ def split(op: Operation, x: Node, sizes: Node | None = None) -> list[Node]:
     return shaping.split(x, axis, counts)
 
 
-def slice_bounds(start: int, stop: int, extent: int) -> tuple[int, int | None]:
+def slice_bounds(start: Dim, stop: Dim, extent: Dim) -> tuple[Dim, Dim | None]:
     """ONNX's bounds as Python's. They differ only when stepping back.
 
     A start before the axis is its first element. To ONNX Runtime, the largest integer as an end means

@@ -21,7 +21,7 @@ from lanewise.importers.dtypes import FLOATS
 from lanewise.importers.onnx.elementwise import ACTIVATIONS
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
-from lanewise.shapes.sizes import Shape
+from lanewise.shapes.sizes import Shape, specialise
 
 RULES = Rules()
 _TYPES = FLOATS | {INT32}  # the lengths are integers
@@ -68,7 +68,7 @@ class _RecurrentLayer:
         self.batch_first = self.op.integer("layout", 0)
         self.x = Transpose((1, 0, 2))(self.x) if self.batch_first else self.x
         self.steps, self.batch, features = self.x.shape
-        self.units = self.op.integer("hidden_size", int(self.r.shape[2]))
+        self.units = self.op.integer("hidden_size", specialise(self.r.shape[2]))
         _check("W", self.w, (self.directions, self.gates * self.units, features))
         _check("R", self.r, (self.directions, self.gates * self.units, self.units))
         if self.lengths:

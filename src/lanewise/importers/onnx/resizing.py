@@ -19,7 +19,7 @@ from lanewise.importers.compositions.shaping import axes_of, integers, numbers
 from lanewise.importers.dtypes import FLOATS, NARROW
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
-from lanewise.shapes.sizes import larger, smaller, to_float32
+from lanewise.shapes.sizes import Dim, Real, larger, smaller, to_float32
 
 RULES = Rules()
 _COORDINATES: dict[str, Coordinates] = {
@@ -38,7 +38,7 @@ _ROUNDINGS: dict[str, Rounding] = {
 }
 
 
-def _scaled(extent: int, scale: float) -> ResizeAxis:
+def _scaled(extent: Dim, scale: Real) -> ResizeAxis:
     if not 0 < scale < math.inf:
         raise ModelError(f"cannot resize by a factor of {scale}")
     return ResizeAxis(extent, math.floor(to_float32(to_float32(scale) * to_float32(extent))), scale)

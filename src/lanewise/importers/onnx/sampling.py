@@ -22,6 +22,7 @@ from lanewise.importers.dtypes import FLOATS, INT64
 from lanewise.importers.onnx import spatial
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
+from lanewise.shapes.sizes import Dim, Real, specialise
 
 RULES = Rules()
 _TAP_COUNTS = {"linear": 2, "bilinear": 2, "nearest": 1, "cubic": 4, "bicubic": 4}
@@ -43,13 +44,13 @@ def _sampled(op: Sample, x: Node, rows: Taps, columns: Taps, *images: Node) -> N
     )
 
 
-def _extent(extent: int) -> Node:
+def _extent(extent: Dim) -> Node:
     """As an operand, so that all sizes share code. float32 must hold every index below it."""
     check_table(extent)
     return tensor_of([extent], (1, 1, 1, 1), FLOAT)
 
 
-def _counting(count: int, axis: int, first: float = 0, step: float = 1, rank: int = 4) -> Node:
+def _counting(count: Dim, axis: int, first: Real = 0, step: float = 1, rank: int = 4) -> Node:
     check_table(count)
     shape = tuple([count if other == axis else 1 for other in range(rank)])
     return folded(ramp(first, step, shape, FLOAT))
@@ -68,7 +69,7 @@ def _reflected(index: Expression, extent: Expression, about_centres: bool) -> Ex
 
 
 def _taps_around(
-    places: Node, extent: int, count: int, padding: str = "zeros", corners: bool = False
+    places: Node, extent: Dim, count: int, padding: str = "zeros", corners: bool = False
 ) -> Taps:
     """Those of nearest, linear or cubic interpolation."""
     place, offset, size = X, Y, Z
@@ -90,7 +91,7 @@ def _taps_around(
     return Taps(Map(_within(index, 0, size - 1, index, _SKIPPED))(*operands), weights)
 
 
-def _crossed(outer: Taps, inner: Taps, inner_extent: int) -> Taps:
+def _crossed(outer: Taps, inner: Taps, inner_extent: Dim) -> Taps:
     """The taps of two adjacent axes that are taken as one."""
 
     def paired(expression: Expression, a: Node, b: Node, *others: Node) -> Node:
@@ -152,7 +153,7 @@ def _bins(op: Operation, regions: Node, axis: int) -> Bins:
     return Bins(Map(X + Y * Z)(start, _counting(count, axis), size), size)
 
 
-def _even_taps(bins: Bins, extent: int, samples: int, share: float) -> Taps:
+def _even_taps(bins: Bins, extent: Dim, samples: int, share: float) -> Taps:
     """Two for each sample. One that is over a pixel outside the image has no weight."""
     tap, size = Y, Z
     halves = _counting(2 * samples, 1)
@@ -165,7 +166,7 @@ def _even_taps(bins: Bins, extent: int, samples: int, share: float) -> Taps:
     return Taps(*[Map(_within(X, -1, size, term, 0))(*operands) for term in (index, weight)])
 
 
-def _adaptive_taps(bins: Bins, extent: int) -> Taps:
+def _adaptive_taps(bins: Bins, extent: Dim) -> Taps:
     """A bin has a sample or so for each pixel, without bound. So each pixel gathers its samples' weights."""
     size = _extent(extent)
     pixels = Map(clip(call("floor", X), 0, Y - 1) + Z)(bins.starts, size, _counting(extent, 1))
@@ -222,7 +223,7 @@ def deformable_convolution(
         raise ModelError(f"expected an image of rank 4, found shape {x.shape}")
     plain, groups = spatial.convolution_of(op, x, weight), op.integer("offset_group", 1)
     batch, channels, *extents = x.shape
-    (height, width), cells = plain.window.outputs(*extents), math.prod(weight.shape[2:])
+    (height, width), cells = plain.window.outputs(*extents), specialise(math.prod(weight.shape[2:]))
     if groups < 1 or channels % groups:
         raise ModelError(f"{channels} channels do not divide into {groups} offset groups")
     for table, count in ((offsets, 2 * groups * cells), (mask, groups * cells)):

@@ -20,7 +20,7 @@ from lanewise.importers.compositions.shaping import check_table, integers
 from lanewise.importers.dtypes import FLOATS, INT64, NARROW
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Limit, Operands, Rules, type_of
-from lanewise.shapes.sizes import Shape, ceil_div, larger
+from lanewise.shapes.sizes import Dim, FixedShape, ceil_div, larger, specialise
 
 RULES = Rules()
 _ZERO = constant(0, FLOAT)
@@ -39,14 +39,14 @@ SPATIAL: dict[str, Limit] = {
 }
 
 
-def _per_axis(op: Operation, name: str, default: Shape) -> Shape:
+def _per_axis(op: Operation, name: str, default: FixedShape) -> FixedShape:
     values = op.integers(name, default) or default
     if len(values) != len(default):
         raise ModelError(f"expected {len(default)} values in {name}, found {values}")
     return values
 
 
-def _slides(op: Operation, x: Node, taps: Shape) -> list[WindowAxis]:
+def _slides(op: Operation, x: Node, taps: FixedShape) -> list[WindowAxis]:
     """With the explicit padding, whatever `auto_pad` says."""
     count = len(taps)
     if count > 3:
@@ -62,7 +62,7 @@ def _auto_pad(op: Operation) -> str:
     return op.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "") or "NOTSET"
 
 
-def _padded_slides(op: Operation, x: Node, taps: Shape) -> list[WindowAxis]:
+def _padded_slides(op: Operation, x: Node, taps: FixedShape) -> list[WindowAxis]:
     slides, mode = _slides(op, x, taps), _auto_pad(op)
     if mode == "VALID":
         slides = [slide._replace(before=0, after=0) for slide in slides]
@@ -86,8 +86,8 @@ def shaped_like(x: Node, image: Node) -> Node:
     return Reshape((*image.shape[:2], image.shape[3]))(image) if x.rank == 3 else image
 
 
-def _taps(op: Operation, weight: Node) -> Shape:
-    taps = weight.shape[2:]
+def _taps(op: Operation, weight: Node) -> FixedShape:
+    taps = specialise(weight.shape[2:])
     if op.integers("kernel_shape", taps) != taps:
         raise ModelError(f"kernel_shape is {op.integers('kernel_shape')}, but the weights are {weight.shape}")
     return taps
@@ -116,7 +116,7 @@ def transposed_convolution(op: Operation, x: Node, weight: Node, bias: Node | No
     for axis, (slide, extent, extra) in enumerate(zip(slides, x.shape[2:], extras, strict=True)):
         before, after = (0, 0) if mode == "VALID" else (slide.before, slide.after)
         if sizes or mode.startswith("SAME"):
-            total = slide.span + extra - slide.stride
+            total: Dim = slide.span + extra - slide.stride
             total = total + extent * slide.stride - sizes[axis] if sizes else max(total, 0)
             before = larger(total // 2 if mode == "SAME_UPPER" else total - total // 2, 0)
             after = total - before
@@ -141,7 +141,9 @@ def _pool_slides(op: Operation, x: Node) -> list[WindowAxis]:
         padded = extent + slide.before + slide.after
         if padded < slide.span < padded + slide.stride:
             if op.version >= 19:  # since then, the overhang does not count towards an average's divisor
-                slide = slide._replace(taps=ceil_div(int(padded), slide.dilation), stride=int(padded))
+                slide = slide._replace(
+                    taps=ceil_div(specialise(padded), slide.dilation), stride=specialise(padded)
+                )
             else:
                 slide = slide._replace(after=slide.after + slide.span - padded)
         slides.append(slide)

@@ -14,10 +14,20 @@ from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Pad
 from lanewise.graph.operators.tables import SizeTensor, elements_of, tensor_of
-from lanewise.shapes.sizes import concrete, is_size, larger, smaller, to_float32, unfixed
+from lanewise.shapes.sizes import (
+    Dim,
+    Size,
+    holds_sizes,
+    larger,
+    smaller,
+    specialise,
+    specialise_within,
+    to_float32,
+    unfixed,
+)
 
 
-def _truncated_quotient(a: int, b: int) -> int:
+def _truncated_quotient(a: Dim, b: Dim) -> Dim:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
@@ -65,27 +75,29 @@ def _elements(node: Node) -> Array:
         return _objects(elements_of(node), node)
     inputs = [_elements(x) for x in node.inputs]
     if op.moves_data and not isinstance(op, Pad):
-        return concrete(op).evaluate(*inputs)
+        return specialise_within(op).evaluate(*inputs)
     if isinstance(op, Reduce) and op.kind in _TOTALS and node.dtype.kind == "i" and node.rank == 1:
         total = reduce(_TOTALS[op.kind], inputs[0].tolist()) if op.axes and inputs[0].size else -1
         if 0 <= total <= np.iinfo(node.dtype).max:
             return _objects([total], node)
     if isinstance(op, Map):
-        operands = [np.broadcast_to(array, node.shape).ravel().tolist() for array in inputs]
+        operands = [np.broadcast_to(array, specialise(node.shape)).ravel().tolist() for array in inputs]
         return _objects([_element(node, numbers) for numbers in zip(*operands, strict=True)], node)
     return _objects(elements_of(node), node)
 
 
 def _objects(elements: Any, node: Node) -> Array:
-    return np.fromiter(elements, object, len(elements)).reshape(node.shape)
+    return np.fromiter(elements, object, len(elements)).reshape(specialise(node.shape))
 
 
 def _element(node: Node, numbers: tuple[Any, ...]) -> Any:
-    """Of an elementwise operator. NumPy decides whatever has no formula here, at the price of a pin."""
-    varies = any(map(is_size, numbers))
+    """Of an elementwise operator. Whatever has no formula here is specialised, and left to NumPy."""
+    varies = holds_sizes(numbers)
     if varies and (found := _by_formula(node, numbers)) is not None:
         return found
-    arrays = [np.array(number, x.dtype) for number, x in zip(concrete(numbers), node.inputs, strict=True)]
+    arrays = [
+        np.array(number, x.dtype) for number, x in zip(specialise_within(numbers), node.inputs, strict=True)
+    ]
     number = node.op.evaluate(*arrays).item()
     return unfixed(number) if varies and node.dtype != bool else number
 
@@ -94,7 +106,7 @@ def _by_formula(node: Node, numbers: tuple[Any, ...]) -> Any:
     types = {x.dtype for x in (node, *node.inputs)}
     if any(dtype != FLOAT and dtype.kind not in "biu" for dtype in types):
         return None
-    if not all(is_size(number) or math.isfinite(number) for number in numbers):
+    if not all(isinstance(number, Size) or math.isfinite(number) for number in numbers):
         return None
     assert isinstance(node.op, Map)
     expression = node.op.expression

@@ -12,7 +12,7 @@ from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import FLOAT, Array, Node, constant
 from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.tflite.tensors import listed
-from lanewise.shapes.sizes import Shape, ceil_div
+from lanewise.shapes.sizes import FixedShape, ceil_div, specialise
 
 # The fields of the schema's table BlockwiseQuantization, which the `tflite` package does not have.
 _SCALES_SLOT, _ZERO_POINTS_SLOT, _BLOCK_SIZE_SLOT, _BLOCK_SHAPE_SLOT = 4, 6, 8, 10
@@ -21,8 +21,8 @@ _SCALES_SLOT, _ZERO_POINTS_SLOT, _BLOCK_SIZE_SLOT, _BLOCK_SHAPE_SLOT = 4, 6, 8, 
 def blockwise_values(table: tflite.Tensor, quantised: Node, stored: Callable[[int], Array | None]) -> Node:
     """The real values of a tensor. `stored` gives the elements of the tensor at an index, if it has any."""
     details = table.Quantization().Details()
-    block = _block_shape(details, quantised.shape)
-    counts = tuple(map(ceil_div, quantised.shape, block))
+    block = _block_shape(details, specialise(quantised.shape))
+    counts = tuple(map(ceil_div, specialise(quantised.shape), block))
 
     def for_each_block(what: str, elements: Array | None) -> Node:
         if elements is None or elements.size != math.prod(counts):
@@ -43,9 +43,9 @@ def blockwise_values(table: tflite.Tensor, quantised: Node, stored: Callable[[in
     return params.dequantised(quantised)
 
 
-def _block_shape(details: Table, shape: Shape) -> Shape:
+def _block_shape(details: Table, shape: FixedShape) -> FixedShape:
     """Older files give only a block size, which is for the last axis."""
-    block: Shape = ()
+    block: FixedShape = ()
     if offset := details.Offset(_BLOCK_SHAPE_SLOT):
         block = listed(details.GetVectorAsNumpy(Int32Flags, offset), MOST_AXES)
     if not block:

@@ -17,13 +17,13 @@ from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Operands, Rules, always, operand
 from lanewise.importers.tflite.arithmetic import activated, declared
 from lanewise.importers.tflite.operation import LiteOperation
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import Dim, fixed, specialise
 
 RULES = Rules()
 _moves = partial(RULES.add, types=NATIVE, folds=True)
 
 
-def pairs(x: Node) -> list[tuple[int, int]]:
+def pairs(x: Node) -> list[tuple[Dim, Dim]]:
     """Paddings or crops: cells before and after, for each axis."""
     cells = integers(x)
     if x.shape[1:] != (2,) or any(cell < 0 for cell in cells):
@@ -31,7 +31,7 @@ def pairs(x: Node) -> list[tuple[int, int]]:
     return list(zip(cells[::2], cells[1::2], strict=True))
 
 
-def _only(x: Node) -> int:
+def _only(x: Node) -> Dim:
     if math.prod(x.shape) != 1:
         raise ModelError(f"expected one axis, found a tensor of shape {x.shape}")
     return integers(x)[0]
@@ -166,7 +166,9 @@ def strided_slice(op: Operation, x: Node, starts: Node, stops: Node, steps: Node
     axis, marked = 0, partial(_marked, op)
     for i, step in enumerate(integers(steps)):
         if marked("Ellipsis", i):
-            axis = x.rank - sum([not marked("NewAxis", later) for later in range(i + 1, steps.shape[0])])
+            axis = x.rank - sum(
+                [not marked("NewAxis", later) for later in range(i + 1, specialise(steps.shape[0]))]
+            )
         elif marked("NewAxis", i):
             x, axis = shaping.unsqueeze(x, [axis]), axis + 1
         elif marked("ShrinkAxis", i):
@@ -248,14 +250,14 @@ def rearrange_blocks(op: Operation, x: Node) -> Node:
     return TO_NHWC(rearrange(TO_NCHW(x), op.integer("BlockSize")))
 
 
-def checked_block(x: Node, block: Node, cells: Node) -> tuple[Sequence[int], list[tuple[int, int]]]:
-    sizes, widths = tuple(map(int, integers(block))), pairs(cells)
+def checked_block(x: Node, block: Node, cells: Node) -> tuple[Sequence[int], list[tuple[Dim, Dim]]]:
+    sizes, widths = specialise(integers(block)), pairs(cells)
     if not len(widths) == len(sizes) < x.rank or min(sizes, default=0) < 1:
         raise ModelError(f"blocks of {sizes} with margins {widths} do not fit shape {x.shape}")
     return sizes, widths
 
 
-def _margins(x: Node, widths: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+def _margins(x: Node, widths: Sequence[tuple[Dim, Dim]]) -> list[tuple[Dim, Dim]]:
     return [(0, 0), *widths, *[(0, 0)] * (x.rank - 1 - len(widths))]
 
 

@@ -20,6 +20,7 @@ from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.compositions.shaping import reshape
 from lanewise.importers.rules.registry import Operands, Rules
 from lanewise.importers.tflite.operation import LiteOperation
+from lanewise.shapes.sizes import Dim
 
 RULES = Rules()
 LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
@@ -67,7 +68,7 @@ def _integer_cell(state: QuantParams, memory: QuantParams, coupled: bool, limit:
     return Cell((Substep(0, 4, ((0, output), (1, new))),), states=2)
 
 
-def _with_row_scales(weights: Node, gates: Sequence[QuantParams], units: int) -> Node:
+def _with_row_scales(weights: Node, gates: Sequence[QuantParams], units: Dim) -> Node:
     """The same values as one quantised matrix, so that their product can run on integers."""
     scales = Concat(0)(*[Broadcast((units, 1))(gate.scale) for gate in gates])
     joined = QuantParams(scales, constant(0, FLOAT), INT8)
@@ -105,7 +106,7 @@ def lstm(op: LiteOperation, x: Node, *others: Node | None) -> list[Node]:
         return (positions[2], *positions[1:]) if coupled else positions
 
     def signed(parts: Sequence[Node]) -> list[Node]:
-        if len({part.shape for part in parts}) != 1:
+        if any(part.shape != parts[0].shape for part in parts):
             raise ModelError(f"the gates have different shapes: {[part.shape for part in parts]}")
         return [Map(-X)(parts[0]) if coupled and not is_integer else parts[0], *parts[1:]]
 

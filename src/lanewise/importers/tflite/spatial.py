@@ -23,7 +23,7 @@ from lanewise.importers.rules.registry import Rules
 from lanewise.importers.tflite.arithmetic import activated, layer_input
 from lanewise.importers.tflite.movement import batch_to_space, checked_block, space_to_batch
 from lanewise.importers.tflite.operation import Inserted, LiteOperation
-from lanewise.shapes.sizes import Shape, larger
+from lanewise.shapes.sizes import Dim, Shape, larger, specialise
 
 RULES = Rules()
 _ZERO = constant(0, FLOAT)
@@ -46,7 +46,7 @@ def is_same(op: Operation) -> bool:
 def _slides(op: Operation, taps: Shape, extents: Shape) -> list[WindowAxis]:
     slides = [
         WindowAxis(size, op.integer(f"Stride{axis}"), op.integer(f"Dilation{axis}Factor", 1))
-        for axis, size in zip("DHW"[-len(taps) :], taps, strict=True)
+        for axis, size in zip("DHW"[-len(taps) :], specialise(taps), strict=True)
     ]
     return list(map(WindowAxis.same, slides, extents)) if is_same(op) else slides
 
@@ -58,11 +58,12 @@ def filter_size(weight: Node) -> Shape:
 
 
 def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slides: list[WindowAxis]) -> Node:
-    channels = int(image.shape[1])
+    channels = specialise(image.shape[1])
     if op.kind == "DEPTHWISE_CONV_2D":
         weight, groups = _LAST_AXIS_FIRST(weight), channels
     else:
-        groups = 1 if channels % weight.shape[3] else channels // weight.shape[3]  # Conv reports a misfit
+        depth = specialise(weight.shape[3])
+        groups = 1 if channels % depth else channels // depth  # Conv reports a misfit
         weight = TO_NCHW(weight)
     conv = Conv(Window(*slides), groups)
     return TO_NHWC(activated(op, conv(image, weight, bias or Broadcast(weight.shape[:1])(_ZERO))))
@@ -96,7 +97,8 @@ def dilated_convolution(
 
     if sizes != last_sizes or len(sizes) != 2 or any(slide.stride != 1 for slide in inner):
         return as_spelled()
-    slides, trims = [], [(0, 0), (0, 0)]
+    slides = []
+    trims: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
     for slide, size, pad, cut, extent in zip(inner, sizes, pads, cuts, image.shape[2:], strict=True):
         if (extent + sum(pad)) % size:
             raise ModelError(f"{extent} pixels padded by {pad} do not divide into blocks of {size}")

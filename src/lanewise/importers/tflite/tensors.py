@@ -14,7 +14,7 @@ from lanewise.graph.operators.movement import Broadcast
 from lanewise.importers.compositions.decompositions import cast, computed_type
 from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.dtypes import NARROW
-from lanewise.shapes.sizes import Shape, ceil_div
+from lanewise.shapes.sizes import FixedShape, ceil_div
 
 _NUMBERS = ("float16", "float32", "float64", "complex64", "bool", "int8", "int16", "int32", "int64")
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -36,7 +36,7 @@ def listed(vector: Any, most: int = 1 << 20) -> tuple[Any, ...]:
     return tuple(vector.tolist())
 
 
-def shape_of(table: tflite.Tensor) -> Shape:
+def shape_of(table: tflite.Tensor) -> FixedShape:
     shape = listed(table.ShapeAsNumpy(), MOST_AXES)
     if min(shape, default=0) < 0:
         raise ModelError(f"a tensor has shape {shape}")
@@ -136,7 +136,7 @@ def _index_vector(kind: int, table: Any) -> Array:
     return np.asarray(vector.ValuesAsNumpy(), np.int64).ravel()
 
 
-def _dense(values: Array, shape: Shape, sparsity: tflite.SparsityParameters) -> Array:
+def _dense(values: Array, shape: FixedShape, sparsity: tflite.SparsityParameters) -> Array:
     """The values are the leaves of a tree with a level for each axis, and then for each axis of a block."""
     order = listed(sparsity.TraversalOrderAsNumpy(), 2 * MOST_AXES)
     blocked = listed(sparsity.BlockMapAsNumpy())

@@ -9,7 +9,7 @@ from lanewise.codegen.values import Index, Pointer, Scalar, Vector
 from lanewise.graph.node import DType
 from lanewise.kernels.arguments import Address, Word
 from lanewise.kernels.kernel import KernelBuilder
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import Dim, Size
 
 FEW_CHANNELS = 4  # up to this many interleaved channels take a few shuffles, not a whole transpose
 
@@ -30,8 +30,8 @@ class KnownExtent(NamedTuple):
     remainder: int | None = None  # after the whole pieces
 
     @classmethod
-    def of(cls, extent: int, size: int) -> "KnownExtent":
-        if fixed(extent) is None:
+    def of(cls, extent: Dim, size: int) -> "KnownExtent":
+        if isinstance(extent, Size):
             return UNKNOWN
         return cls(one_piece=extent) if 0 < extent <= size else cls(remainder=extent % size)
 

@@ -13,6 +13,7 @@ from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Vector
 from lanewise.graph.node import FLOAT, INT32, DType
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.rows import combined_lanes
+from lanewise.shapes.sizes import Dim
 
 _MAGNITUDE, _ABOVE_INFINITY = 0x7FFFFFFF, 0x7F800001  # bits of a float32
 
@@ -21,7 +22,7 @@ def key_type(dtype: DType) -> DType:
     return np.dtype(np.int64) if dtype.itemsize == 8 else INT32
 
 
-def tournament_bytes(length: int, dtype: DType, lanes: int) -> int:
+def tournament_bytes(length: Dim, dtype: DType, lanes: int) -> Dim:
     """The levels above the leaves take less than 4/3 of their room."""
     return (length * 7 // 3 + 2 * lanes) * key_type(dtype).itemsize
 

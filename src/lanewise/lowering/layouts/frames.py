@@ -1,4 +1,4 @@
-"""The layouts of Concat and Pad, whose results are frames with a slot for each input."""
+"""The layouts of Concat and Pad, whose results are frames with a section for each input."""
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Concat, Pad
@@ -6,18 +6,18 @@ from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.lowering.layouts.images import can_select, image
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import View, blocked_view, plain_view
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import Dim, fixed
 
 
 def frame(site: Site, op: Concat | Pad) -> NodeViews:
-    """The inputs are copied into their slots of the result, unless they were computed there."""
+    """The inputs are copied into their sections of the result, unless they were computed there."""
     output = site.place or _new_frame(site)
-    sections = slots(site.node, output)
+    sections = input_sections(site.node, output)
     if None in sections:
         return image(site, op)
-    for x, slot in zip(site.node.inputs, sections, strict=True):
-        assert slot is not None
-        site.copied(site.view(x, slot), slot)
+    for x, section in zip(site.node.inputs, sections, strict=True):
+        assert section is not None
+        site.copied(site.view(x, section), section)
     return NodeViews(output)
 
 
@@ -32,7 +32,7 @@ def _new_frame(site: Site) -> View:
     return plain_view(node.shape, node.dtype)
 
 
-def _inner_edges(node: Node, axis: int) -> list[int]:
+def _inner_edges(node: Node, axis: int) -> list[Dim]:
     """The extents of the pieces that a Concat or Pad lays along an axis, but for the last."""
     if isinstance(node.op, Concat) and node.op.axis == axis:
         return [x.shape[axis] for x in node.inputs[:-1]]
@@ -41,13 +41,14 @@ def _inner_edges(node: Node, axis: int) -> list[int]:
     return []
 
 
-def slots(node: Node, output: View) -> list[View | None]:
+def input_sections(node: Node, output: View) -> list[View | None]:
     """Where each input of a Concat or Pad lies in its result; None if a piece would cut across blocks."""
     if isinstance(node.op, Pad):
         centre, *borders = pad_sections(node, node.op, output)
         return [None if None in borders else centre]
     assert isinstance(node.op, Concat)
-    axis, start, found = node.op.axis, 0, []
+    axis, found = node.op.axis, []
+    start: Dim = 0
     for x in node.inputs:
         found.append(output.section(axis, start, x.shape[axis]))
         start += x.shape[axis]

@@ -18,7 +18,7 @@ from lanewise.graph.traversal import count_readers
 from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.layouts import choose_layout
 from lanewise.lowering.layouts.arrays import image_in
-from lanewise.lowering.layouts.frames import slots
+from lanewise.lowering.layouts.frames import input_sections
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.methods import Method
 from lanewise.lowering.views import View, blocked_view
@@ -73,10 +73,10 @@ def _places(graph: Graph, layouts: Mapping[Node, NodeViews], outputs: Sequence[V
                     places.setdefault(node.inputs[0], copy.output)
         if place is None:
             continue
-        for x, slot in _input_places(node, place):
+        for x, section in _input_places(node, place):
             # Other readers would rather keep the layout that the producer chose.
-            if slot and x in layouts and (readers[x] == 1 or slot.blocked == layouts[x].output.blocked):
-                places.setdefault(x, slot)
+            if section and x in layouts and (readers[x] == 1 or section.blocked == layouts[x].output.blocked):
+                places.setdefault(x, section)
     return places
 
 
@@ -96,4 +96,4 @@ def _input_places(node: Node, place: View) -> Iterator[tuple[Node, View | None]]
     elif type(node.op) is ToLayout:
         yield first, image_in(place, node.op.layout, first.shape)
     elif isinstance(node.op, Concat | Pad):
-        yield from zip(node.inputs, slots(node, place), strict=True)
+        yield from zip(node.inputs, input_sections(node, place), strict=True)

@@ -10,8 +10,8 @@ from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.lowering.images import has_vectors
 from lanewise.lowering.methods import Method
 from lanewise.lowering.packing import tensor_view
-from lanewise.lowering.views import View, blocked_view, plain_view
-from lanewise.shapes.sizes import fixed, magnitude
+from lanewise.lowering.views import View, blocked_view, magnitude, plain_view
+from lanewise.shapes.sizes import fixed
 
 CHANNELS_LAST = (0, 2, 3, 1)
 

@@ -13,7 +13,8 @@ from lanewise.lowering.images import has_vectors
 from lanewise.lowering.layouts.images import can_select, image
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.views import View, dense_strides, plain_view
-from lanewise.shapes.sizes import fixed, same_shape
+from lanewise.shapes.matching import same_shape
+from lanewise.shapes.sizes import fixed
 
 
 def elementwise(site: Site, op: Map) -> NodeViews:

@@ -15,7 +15,7 @@ from lanewise.lowering.rules import sweeps, tensors
 from lanewise.lowering.rules.nests import unit_stride
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import ceil_div, smaller, unfixed
+from lanewise.shapes.sizes import Dim, ceil_div, smaller, specialise, unfixed
 from lanewise.tuning import costs
 
 
@@ -39,7 +39,7 @@ def space_to_batch(placed: PlacedNode, op: SpaceToBatch) -> Iterator[Sweep]:
     for in_space, in_batch in pair.parts():
         yield from _copy_channels(in_batch, in_space, spare, lanes)
     across = (0, left + width + right)
-    sides = [((0, top), across), ((top + height, bottom), across)]
+    sides: list[tuple[tuple[Dim, Dim], ...]] = [((0, top), across), ((top + height, bottom), across)]
     sides += [((top, height), (0, left)), ((top, height), (left + width, right))]
     for rows, columns in sides:
         for spans in itertools.product(_spans(*rows, op.cell[0]), _spans(*columns, op.cell[1])):
@@ -58,19 +58,19 @@ def _written(placed: PlacedNode, op: ToLayout) -> View:
     return image
 
 
-def _with_channels(view: View, channels: int) -> View:
+def _with_channels(view: View, channels: Dim) -> View:
     return view._replace(shape=(view.shape[0], channels, *view.shape[2:]))
 
 
 class _Span(NamedTuple):
     """Along one axis of a padded image: the same few `phases` of each of some `cells`, from `start`."""
 
-    start: int
-    cells: int
-    phases: int
+    start: Dim
+    cells: Dim
+    phases: Dim
 
 
-def _spans(start: int, count: int, block: int) -> list[_Span]:
+def _spans(start: Dim, count: Dim, block: int) -> list[_Span]:
     """Part of a cell, whole cells, and part of a cell. Empty ones stay, so all sizes need the same code."""
     if block == 1:
         return [_Span(start, unfixed(count), 1)]
@@ -120,7 +120,10 @@ def _copy_channels(output: View, input: View, spare: int, lanes: int) -> Iterato
     if not spare:
         yield from sweeps.copy(output, input, lanes)
         return
-    channels, start = output.shape[1], 0  # of the last piece, which lies within one block and one vector
+    channels, start = (
+        specialise(output.shape[1]),
+        0,
+    )  # of the last piece, which lies within one block and one vector
     for unit in (*sorted({view.block for view in (output, input) if view.blocked}, reverse=True), lanes):
         start += (channels - 1 - start) // unit * unit
     if start:
@@ -150,6 +153,6 @@ def im2col(placed: PlacedNode, op: Im2Col) -> Iterator[Sweep]:
         output=output.address,
         input=StridedArgument(input.address, (image, row, pixel, input.step(1, block), lane)),
     )
-    kernel = Patches(Access(input.dtype, unit_stride(lane)), channels, block, piece)
+    kernel = Patches(Access(input.dtype, unit_stride(lane)), specialise(channels), block, piece)
     cycles = math.prod(output.shape) / min(channels, piece) * costs.PATCH_COPY
     yield Sweep(kernel, arguments, (output, input), ceil_div(arguments.stop, across), 1, cycles)

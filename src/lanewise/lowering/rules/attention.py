@@ -17,7 +17,7 @@ from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.sweeps import split_nest
 from lanewise.lowering.tiles import convolution_tiles
 from lanewise.lowering.views import Buffer, View
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import fixed, specialise
 from lanewise.tuning import costs
 
 _REGISTERS_PER_VECTOR = 8  # of a panel: a tile has up to six rows, and the panel's own row takes one more
@@ -27,6 +27,7 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
     output, matrices, operands = placed.views.output, placed.views.inputs, placed.views.operands
     *batch, queries, value_features = output.shape
     keys, key_features = matrices[1].shape[-2:]
+    key_features, value_features = specialise((key_features, value_features))
     lanes, vectors = placed.target.lanes, placed.target.registers // _REGISTERS_PER_VECTOR
 
     kernel = FusedAttention(

@@ -17,7 +17,7 @@ from lanewise.lowering.rules.stages import SWAPPED, Destination, PlacedNode, as_
 from lanewise.lowering.rules.transposed import phases
 from lanewise.lowering.rules.winograd import winograd
 from lanewise.lowering.views import View, blocked_view
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import fixed, specialise
 
 _MOST_REPEATED = 4 * MOST_PICKS
 
@@ -37,7 +37,7 @@ def _stages(placed: PlacedNode, method: Method, op: Conv | ConvTranspose) -> Ite
         return
     is_depthwise = op.is_depthwise(input.shape)
     if is_depthwise and input.shape[1] != destination.view.shape[1]:
-        repeating = _repeating(input, destination.view.shape[1], placed.target.lanes)
+        repeating = _repeating(input, specialise(destination.view.shape[1]), placed.target.lanes)
         yield repeating
         input = repeating.output
     if isinstance(op, Conv) and op.groups == 1 and op.window == POINTWISE:
@@ -70,7 +70,7 @@ def _repeating(input: View, channels: int, lanes: int) -> Stage:
         raise UnsupportedError(f"a channel multiplier gives {channels} channels; at most {_MOST_REPEATED}")
     batch, given, height, width = input.shape
     repeated = blocked_view((batch, channels, height, width), 1, lanes, input.dtype)
-    picks = [Pick(0, channel * int(given) // channels) for channel in range(channels)]
+    picks = [Pick(0, channel * specialise(given) // channels) for channel in range(channels)]
     return selection([input], Destination(repeated), picks, lanes)
 
 

@@ -12,7 +12,7 @@ from lanewise.lowering.images import layout_of, rows_follow_on
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
 from lanewise.lowering.tiles import convolution_tiles
 from lanewise.lowering.views import View, blocked_view
-from lanewise.shapes.sizes import ceil_div, fixed, round_up
+from lanewise.shapes.sizes import Dim, ceil_div, fixed, round_up, specialise
 from lanewise.targets import CACHE_LINE
 from lanewise.tuning import costs
 
@@ -45,14 +45,16 @@ def product_stage(
     input: View,
     destination: Destination,
     window: Window,
-    depth: int,
+    depth: Dim,
     groups: int = 1,
     panel: int = 0,
 ) -> tuple[Convolution, Stage]:
     """Without its arguments. `panel` is the channels in each, if the weights are in panels already."""
     lanes, output, product = placed.target.lanes, destination.view, format.product
     _, channels, height, width = output.shape
-    terms, depth = depth * window.rows.taps * window.columns.taps, format.padded_depth(depth, lanes)
+    terms = depth * window.rows.taps * window.columns.taps
+    if isinstance(depth, int):  # only a run-time matrix has an open depth, and that is never padded
+        depth = format.padded_depth(depth, lanes)
     layout, epilogue = layout_of(input, lanes), destination.epilogue(lanes, groups)
     if not layout.block or fixed(depth) is None:
         layout = layout._replace(block=product.depth)
@@ -67,7 +69,7 @@ def product_stage(
         tiles = {tile: cost for tile, cost in tiles.items() if tile.vectors * lanes == panel}
     else:
         stays_near = terms <= _NEAR_TERMS and pixels == _PREFETCHING_PIXELS
-        tiles = convolution_tiles(placed.target, format, int(outputs), run, strided, stays_near)
+        tiles = convolution_tiles(placed.target, format, specialise(outputs), run, strided, stays_near)
     tiling, vectors = placed.chooser.pick("tile", tiles, costs.SHARING_MARGIN)
     if not flat and run is not None:
         tiling = tiling._replace(singles=False)
@@ -76,9 +78,11 @@ def product_stage(
     products = ceil_div(min(layout.block, depth), product.depth) * tiling.large * vectors
     unrolls = products <= _UNROLLED_PRODUCTS or format.must_unroll or placed.target.multiplies_by_lane
     loop = BlockLoop(
-        last_block=int(depth % layout.block) if unrolls else None,
+        last_block=specialise(depth % layout.block) if unrolls else None,
         has_whole_blocks=not unrolls or depth >= layout.block,
-        prefetches=0 if run == 1 or layout.block == 1 else ceil_div(lines, ceil_div(pixels, tiling.large)),
+        prefetches=0
+        if run == 1 or layout.block == 1
+        else specialise(ceil_div(lines, ceil_div(pixels, tiling.large))),
     )
     kernel = Convolution(
         format=format,
@@ -87,7 +91,7 @@ def product_stage(
         epilogue=epilogue,
         tiling=tiling,
         vectors=vectors,
-        last_panel=int(outputs % (vectors * lanes)),
+        last_panel=specialise(outputs % (vectors * lanes)),
         loop=loop,
     )
     work = terms * format.cycles() / product.depth

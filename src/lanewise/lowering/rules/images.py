@@ -31,7 +31,7 @@ from lanewise.lowering.rules.stages import (
 )
 from lanewise.lowering.tiles import channelwise_tiles, fits_in_registers
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import fixed, round_up
+from lanewise.shapes.sizes import fixed, round_up, specialise
 from lanewise.tuning import costs
 
 _LONGEST_UNROLLED_POOL = 16
@@ -109,7 +109,7 @@ def normalise_channels(placed: PlacedNode, op: NormaliseChannels) -> Iterator[St
         operator=op,
         input=layout_of(input, lanes),
         epilogue=destination.epilogue(lanes, also_accessed=[input]),
-        last_vector=input.shape[1] % lanes,
+        last_vector=specialise(input.shape[1] % lanes),
     )
     stage = new_stage(kernel, input, destination, POINTWISE, lanes, costs.CHANNEL_NORMALISATION)
     yield stage._replace(
@@ -154,7 +154,7 @@ def overlap_add(placed: PlacedNode, op: OverlapAdd) -> Iterator[Stage]:
 
 
 def _readable(view: View, lanes: int) -> int:
-    return round_up(view.shape[1], lanes) if view.padded else view.shape[1]
+    return specialise(round_up(view.shape[1], lanes) if view.padded else view.shape[1])
 
 
 def pixelwise(input: View, destination: Destination, lanes: int) -> Stage:

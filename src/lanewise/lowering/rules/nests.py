@@ -7,29 +7,29 @@ from typing import NamedTuple
 
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.strided import FEW_CHANNELS
-from lanewise.lowering.views import View
-from lanewise.shapes.sizes import always_equal, fixed, magnitude, round_up
+from lanewise.lowering.views import View, magnitude
+from lanewise.shapes.sizes import Dim, Shape, always_equal, fixed, round_up
 
 
 class Axis(NamedTuple):
-    extent: int
-    strides: tuple[int, ...]  # one for each view
+    extent: Dim
+    strides: Shape  # one for each view
     special: bool = False  # looked up or reduced
 
 
 class LoopNest(NamedTuple):
-    addresses: list[Address[int]]  # one for each view
+    addresses: list[Address[Dim]]  # one for each view
     axes: list[Axis]
 
 
 class _Level(NamedTuple):
     """One loop over an axis: so many trips of so many indices."""
 
-    extent: int
+    extent: Dim
     stride: int
 
 
-def _regular_runs(extent: int, blocks: Sequence[int], start: int = 0) -> Iterator[tuple[int, list[_Level]]]:
+def _regular_runs(extent: Dim, blocks: Sequence[int], start: Dim = 0) -> Iterator[tuple[Dim, list[_Level]]]:
     """An axis as whole blocks and a rest: where each run starts, and its loops from the outside in."""
     if not blocks:
         yield start, [_Level(extent, 1)]
@@ -84,9 +84,9 @@ def _follows_on(outer: Axis, inner: Axis) -> bool:
     return outer.special == inner.special
 
 
-def unit_stride(stride: int, *also: int | None) -> int | None:
+def unit_stride(stride: Dim, *also: int | None) -> int | None:
     """The stride if kernels have special code for it: 0, 1 or one of `also`."""
-    return stride if fixed(stride) is not None and stride in (0, 1, *also) else None
+    return fixed(stride) if fixed(stride) in (0, 1, *also) else None
 
 
 def _shortest_first(*axes: Axis) -> list[Axis]:

@@ -18,7 +18,7 @@ from lanewise.kernels.support.tournament import tournament_bytes
 from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.views import Buffer, View, fault_address
-from lanewise.shapes.sizes import round_up
+from lanewise.shapes.sizes import Dim, round_up
 from lanewise.targets import CACHE_LINE
 from lanewise.tuning import costs
 
@@ -56,5 +56,5 @@ def suppress(placed: PlacedNode, op: Suppress) -> Iterator[Sweep]:
     yield Sweep(Suppression(op.inclusive), arguments, (output, scores, boxes), rows, 1, cycles)
 
 
-def _rows(output: View, input: View, tournament: Address[int]) -> RankingArguments[int]:
+def _rows(output: View, input: View, tournament: Address[Dim]) -> RankingArguments[Dim]:
     return RankingArguments(output.address, input.address, tournament, input.shape[-1], output.shape[-1])

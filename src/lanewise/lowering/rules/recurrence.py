@@ -17,7 +17,7 @@ from lanewise.kernels.recurrence import (
 from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.views import Buffer, fault_address
-from lanewise.shapes.sizes import fixed, round_up, smaller
+from lanewise.shapes.sizes import fixed, round_up, smaller, specialise
 from lanewise.tuning import costs
 
 
@@ -25,7 +25,7 @@ def recurrence(placed: PlacedNode, op: Recurrence) -> Iterator[Sweep]:
     output, firsts = placed.views.output, placed.views.operands
     input, lengths, *weights = placed.views.inputs
     (_, batch, directions, units), time_steps = output.shape, input.shape[0]
-    cell, lanes, units = op.cell, placed.target.lanes, int(units)
+    cell, lanes, units = op.cell, placed.target.lanes, specialise(units)
     kernel = RecurrentCell(cell, len(firsts), units % lanes, tiled=fixed(batch) not in range(TILE))
 
     slot_stride = round_up(units, lanes)

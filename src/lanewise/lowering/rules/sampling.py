@@ -10,7 +10,7 @@ from lanewise.lowering.rules.nests import Axis, LoopNest
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.sweeps import split_nest
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import ceil_div, estimate, fixed, smaller
+from lanewise.shapes.sizes import Dim, Size, ceil_div, estimate, smaller
 from lanewise.tuning import costs
 
 _USUAL_TAPS = 16  # longer lists mostly end early
@@ -21,17 +21,17 @@ def sample(placed: PlacedNode, op: Sample) -> Iterator[Sweep]:
     input, rows, row_weights, columns, column_weights, *numbers = placed.views.inputs
     batch, channels, height, width = output.shape
 
-    def image(view: View) -> StridedArgument[int]:
+    def image(view: View) -> StridedArgument[Dim]:
         vector_stride = lanes if view.blocked is None else view.strides[1]
         return StridedArgument(view.address, (view.strides[0], vector_stride, *view.strides[2:]))
 
-    def table(view: View) -> StridedArgument[int]:
+    def table(view: View) -> StridedArgument[Dim]:
         return StridedArgument(view.address, view.broadcast((batch, view.shape[1], height, width)).strides)
 
-    def taps(indices: View, weights: View, extent: int) -> TapsArgument[int]:
+    def taps(indices: View, weights: View, extent: Dim) -> TapsArgument[Dim]:
         return TapsArgument(table(indices), table(weights), indices.shape[1], extent)
 
-    tail = None if fixed(channels) is None else channels % lanes
+    tail = None if isinstance(channels, Size) else channels % lanes
     kernel = Sampling(operator=op, dtype=input.dtype, picks_images=bool(numbers), tail=tail)
     split = split_nest(LoopNest([], [Axis(extent, ()) for extent in (batch, height, width)]), [1, 1, 1])
     arguments = SamplingArguments(

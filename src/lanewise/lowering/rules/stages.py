@@ -14,7 +14,7 @@ from lanewise.lowering.images import layout_of
 from lanewise.lowering.layouts.site import NodeViews
 from lanewise.lowering.methods import Method
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import ceil_div, fixed, is_size
+from lanewise.shapes.sizes import Dim, Real, Size, ceil_div, fixed, specialise
 from lanewise.targets import Target
 from lanewise.tuning import costs
 from lanewise.tuning.chooser import Chooser
@@ -37,7 +37,7 @@ class Destination(NamedTuple):
         """A last, partial vector of channels is accessed whole only if every view has room for that."""
         views = (self.view, *self.operands, *also_accessed)
         has_room = groups == 1 and all(view.padded or not layout_of(view, lanes).block for view in views)
-        tail = 0 if has_room else int(self.view.shape[1] // groups % lanes)
+        tail = 0 if has_room else specialise(self.view.shape[1] // groups % lanes)
         operands = tuple(
             [layout_of(v, lanes)._replace(same_rows=fixed(v.strides[2]) == 0) for v in self.operands]
         )
@@ -68,7 +68,7 @@ def as_row(input: View, destination: Destination, window: Window) -> tuple[View,
 
 
 def new_stage(
-    kernel: ImageKernel, input: View, destination: Destination, window: Window | None, lanes: int, work: float
+    kernel: ImageKernel, input: View, destination: Destination, window: Window | None, lanes: int, work: Real
 ) -> Stage:
     """One that keeps channels apart. `work` is the cycles for a vector of results, before the epilogue."""
     output, expression, operands = destination
@@ -84,7 +84,7 @@ def new_stage(
     )
 
 
-def vector_count(image: View, lanes: int) -> int:
+def vector_count(image: View, lanes: int) -> Dim:
     batch, channels, height, width = image.shape
     return batch * ceil_div(channels, lanes) * height * width
 
@@ -99,11 +99,13 @@ def window_spec(window: Window) -> Window:
     if window == POINTWISE:
         return POINTWISE
 
-    def bound(slide: WindowAxis, pad: int) -> int:
-        return slide.span - 1 if is_size(pad) and pad < slide.span else max(int(pad), 0)
+    def bound(slide: WindowAxis, pad: Dim) -> int:
+        return slide.span - 1 if isinstance(pad, Size) and pad < slide.span else max(specialise(pad), 0)
 
     rows, columns = window.rows, window.columns
-    padded = int(any((is_size(pad) and rows.span > 1) or pad > 0 for pad in (rows.before, rows.after)))
+    padded = int(
+        any((isinstance(pad, Size) and rows.span > 1) or pad > 0 for pad in (rows.before, rows.after))
+    )
     return Window(
         rows._replace(before=padded, after=padded),
         columns._replace(before=bound(columns, columns.before), after=bound(columns, columns.after)),

@@ -48,7 +48,7 @@ from lanewise.lowering.rules.nests import (
 )
 from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import estimate, fixed, holds_sizes, is_size, smaller, unfixed
+from lanewise.shapes.sizes import Dim, Size, estimate, fixed, holds_sizes, smaller, unfixed
 from lanewise.tuning import costs
 
 LEAST_RANK = 4  # shorter nests are padded to this, and share their code
@@ -64,9 +64,9 @@ class Lookup(NamedTuple):
 class _Split(NamedTuple):
     """A nest's arguments, with the axis that tasks share out."""
 
-    nest: NestArgument[int]
-    operands: list[StridedArgument[int]]
-    items: int
+    nest: NestArgument[Dim]
+    operands: list[StridedArgument[Dim]]
+    items: Dim
     unit: int
 
 
@@ -125,7 +125,8 @@ def _elementwise_kernel(
     by_runs = None
     if not transposed:  # dynamic strides can tie, so the order of their axes must not shape the kernel
         axes = [
-            axis._replace(extent=unfixed(axis.extent)) if is_size(axis.strides[0]) else axis for axis in axes
+            axis._replace(extent=unfixed(axis.extent)) if isinstance(axis.strides[0], Size) else axis
+            for axis in axes
         ]
         by_runs = arranged_by_runs(axes) if short_runs else None
     axes, tiled = transposed or by_runs or axes, bool(transposed) or short_runs
@@ -173,7 +174,7 @@ def _as_bits(view: View) -> View:
 
 
 def resample_planes(
-    linear: bool, input: View, destination: Destination, tables: ResamplingArguments[int], lanes: int
+    linear: bool, input: View, destination: Destination, tables: ResamplingArguments[Dim], lanes: int
 ) -> Iterator[Sweep]:
     """Only the channels of a view may be blocked."""
     views = (destination.view, input, *destination.operands)

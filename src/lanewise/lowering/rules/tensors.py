@@ -12,7 +12,7 @@ from lanewise.lowering.layouts.frames import pad_sections
 from lanewise.lowering.rules import images, sweeps
 from lanewise.lowering.rules.stages import Destination, PlacedNode
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import fixed, specialise
 
 
 def copy(output: View, input: View, lanes: int) -> Iterator[KernelCall]:
@@ -57,18 +57,22 @@ def gather(placed: PlacedNode, op: Gather) -> Iterator[KernelCall]:
 
 def slice_(placed: PlacedNode, op: Slice) -> Iterator[KernelCall]:
     if placed.views.as_images:
-        yield _selection(placed, [Pick(0, op.start + i * op.step) for i in range(op.count)])
+        start, count, step = specialise((op.start, op.count, op.step))
+        yield _selection(placed, [Pick(0, start + i * step) for i in range(count)])
 
 
 def concat(placed: PlacedNode, op: Concat) -> Iterator[KernelCall]:
     if placed.views.as_images:
         inputs = enumerate(placed.node.inputs)
-        yield _selection(placed, [Pick(i, channel) for i, x in inputs for channel in range(x.shape[1])])
+        yield _selection(
+            placed, [Pick(i, channel) for i, x in inputs for channel in range(specialise(x.shape[1]))]
+        )
 
 
 def pad(placed: PlacedNode, op: Pad) -> Iterator[KernelCall]:
     if placed.views.as_images:
-        (before, after), channels = op.widths[1], range(placed.node.inputs[0].shape[1])
+        before, after = specialise(op.widths[1])
+        channels = range(specialise(placed.node.inputs[0].shape[1]))
         yield _selection(placed, [*[None] * before, *[Pick(0, c) for c in channels], *[None] * after])
         return
     for border in pad_sections(placed.node, op, placed.views.output)[1:]:

@@ -12,14 +12,14 @@ from lanewise.graph.window import Window, WindowAxis
 from lanewise.lowering.filters import Filters
 from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import ceil_div, fixed, larger
+from lanewise.shapes.sizes import Dim, ceil_div, fixed, larger, specialise
 
 
 class _AxisPhase(NamedTuple):
     """Along one axis, every `stride`-th output of a transposed convolution is an ordinary convolution."""
 
     first: int
-    outputs: int
+    outputs: Dim
     stride: int
     slide: WindowAxis
     taps: range  # of the filter, in the order in which the convolution meets them
@@ -30,17 +30,15 @@ class _AxisPhase(NamedTuple):
         return part
 
 
-def _along_axis(slide: WindowAxis, inputs: int, outputs: int) -> Iterator[_AxisPhase]:
-    shared = math.gcd(slide.stride, slide.dilation)
+def _along_axis(slide: WindowAxis, inputs: Dim, outputs: Dim) -> Iterator[_AxisPhase]:
+    shared, crop = math.gcd(slide.stride, slide.dilation), specialise(slide.before)
     for first in range(slide.stride):
         count = ceil_div(outputs - first, slide.stride)
         reaching = [
-            tap
-            for tap in range(slide.taps)
-            if (first + slide.before - tap * slide.dilation) % slide.stride == 0
+            tap for tap in range(slide.taps) if (first + crop - tap * slide.dilation) % slide.stride == 0
         ]
         taps = range(reaching[-1], -1, -(slide.stride // shared)) if reaching else range(0)
-        before = (max(reaching, default=0) * slide.dilation - first - int(slide.before)) // slide.stride
+        before = (max(reaching, default=0) * slide.dilation - first - crop) // slide.stride
         part = WindowAxis(max(len(taps), 1), 1, slide.dilation // shared, before)
         after = count + part.span - 1 - before - inputs
         least = int(fixed(slide.before) is None)  # a dynamic crop may need the padded kernel at another size

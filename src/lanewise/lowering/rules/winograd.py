@@ -21,7 +21,7 @@ from lanewise.lowering.packing import per_channel
 from lanewise.lowering.rules.direct import direct, prologue
 from lanewise.lowering.rules.stages import Destination, PlacedNode, new_stage, window_spec
 from lanewise.lowering.views import View, blocked_view
-from lanewise.shapes.sizes import ceil_div, round_up
+from lanewise.shapes.sizes import Dim, ceil_div, round_up, specialise
 from lanewise.tuning import costs
 
 
@@ -30,7 +30,7 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     size, positions = method.winograd, (method.winograd + 2) ** 2
     batch, channels, height, width = destination.view.shape
     tiles = ceil_div(height, size), ceil_div(width, size)
-    inputs, outputs = round_up(filters.depth, lanes), round_up(channels, lanes)
+    inputs, outputs = round_up(filters.depth, lanes), round_up(specialise(channels), lanes)
     spread_type = FLOAT if input.dtype == FLOAT else method.format.product.input
     spread = blocked_view((batch, positions * inputs, *tiles), 1, lanes, spread_type)
     products = blocked_view((batch, positions * outputs, *tiles), 1, lanes, filters.bias.dtype)
@@ -69,7 +69,7 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     )
 
 
-def _original(input: View, window: Window, filters: Filters, lanes: int) -> OriginalArguments[int]:
+def _original(input: View, window: Window, filters: Filters, lanes: int) -> OriginalArguments[Dim]:
     return OriginalArguments(
         image=image_argument(input, layout_of(input, lanes), group_stride=0),
         height=input.shape[2],

@@ -18,7 +18,8 @@ from lanewise.graph.traversal import Readers
 from lanewise.graph.window import POINTWISE
 from lanewise.passes.quantised.parameters import ZERO, Quantised, is_centred, is_single, number
 from lanewise.passes.support.movement import reshaped, with_rank
-from lanewise.shapes.sizes import fixed, same_shape
+from lanewise.shapes.matching import same_shape
+from lanewise.shapes.sizes import fixed
 
 _CENTRED = Map(X - Y, INT16)
 _LARGEST_SUM = 2**31 - 1

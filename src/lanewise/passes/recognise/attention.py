@@ -18,7 +18,8 @@ from lanewise.graph.traversal import Readers
 from lanewise.passes.simplify.merge_maps import needs_no_cast
 from lanewise.passes.support.movement import reshaped, transposed
 from lanewise.passes.support.rewriting import standing_for
-from lanewise.shapes.sizes import Shape, fixed, same_shape
+from lanewise.shapes.matching import same_shape
+from lanewise.shapes.sizes import Shape, fixed
 
 _LONGEST_CHAIN = 8  # nodes on either side of the softmax, or before a product
 _SCALINGS = (Map(X * Y), Map(X / Y))

@@ -14,7 +14,7 @@ from lanewise.graph.operators.rowwise import NormaliseChannels
 from lanewise.graph.operators.spatial import PIXEL_TYPES, Conv, ConvTranspose, Pool, Resample
 from lanewise.graph.traversal import Readers
 from lanewise.passes.support.rewriting import standing_for
-from lanewise.shapes.sizes import same_shape
+from lanewise.shapes.matching import same_shape
 
 # Those with the most arithmetic to hide it come first.
 _PRODUCERS = (Conv, ConvTranspose, MatMul, NormaliseChannels, Pool, OverlapAdd, Resample, Select)

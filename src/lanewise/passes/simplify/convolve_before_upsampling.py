@@ -15,7 +15,7 @@ from lanewise.graph.operators.spatial import Conv, Resample
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
 from lanewise.passes.support.rewriting import standing_for
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import fixed, specialise
 
 _POINTWISE = Conv(Window())
 _MOST_PARTS = 8
@@ -32,7 +32,7 @@ def convolve_before_upsampling(node: Node, op: Conv, readers: Readers) -> Node |
         return None
     resized, rest = parts[chosen], parts[:chosen] + parts[chosen + 1 :]
     small, *places = resized.inputs
-    depth, others = int(small.shape[1]), weights.shape[1] - int(small.shape[1])
+    depth, others = specialise(small.shape[1]), weights.shape[1] - specialise(small.shape[1])
     early = _POINTWISE(small, Slice(1, others if chosen else 0, depth)(weights), bias)
     if not rest or tuple(map(fixed, small.shape[2:])) != (1, 1):  # one pixel broadcasts by itself
         early = standing_for(resized.op(early, *places), resized)

@@ -18,7 +18,7 @@ from lanewise.graph.operators.movement import Broadcast, Gather, Reshape, Slice,
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window, WindowAxis
-from lanewise.shapes.sizes import ceil_div, fixed, round_up
+from lanewise.shapes.sizes import ceil_div, fixed, round_up, specialise
 
 FEW_OUTPUTS = 4
 
@@ -36,7 +36,7 @@ def _channels_apart(node: Node, op: Conv) -> Node | None:
     if outputs > 1 or depth <= FEW_OUTPUTS:
         return None
     filters = Reshape((depth, 1, rows, columns))(weights)
-    per_channel = Conv(op.window, depth)(x, filters, filled((depth,), 0))
+    per_channel = Conv(op.window, specialise(depth))(x, filters, filled((depth,), 0))
     return Conv(Window())(per_channel, filled((1, depth, 1, 1), 1), bias)
 
 
@@ -79,7 +79,7 @@ def _overlapped(x: Node, weights: Node, biases: Node, window: Window, cell: list
 
     So each tap becomes a channel. Each cell of the filter is then shifted to where it lands, and added.
     """
-    depth, outputs, rows, columns = weights.shape
+    depth, outputs, rows, columns = specialise(weights.shape)
 
     def taps_in(down: int, right: int) -> Iterator[int | None]:
         """The number of the tap for each phase of that cell of the filter, if it has one."""

@@ -11,6 +11,7 @@ from lanewise.graph.operators.spatial import Conv, Pool
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.passes.support.rewriting import standing_for
+from lanewise.shapes.sizes import Dim
 
 
 def fold_padding(node: Node, op: Conv | Pool, readers: Readers) -> Node | None:
@@ -23,7 +24,7 @@ def fold_padding(node: Node, op: Conv | Pool, readers: Readers) -> Node | None:
     if 0 in padded.inputs[0].shape:
         return None
 
-    def widened(slide: WindowAxis, widths: tuple[int, int]) -> WindowAxis:
+    def widened(slide: WindowAxis, widths: tuple[Dim, Dim]) -> WindowAxis:
         return slide._replace(before=slide.before + widths[0], after=slide.after + widths[1])
 
     window = Window(widened(op.window.rows, pad.widths[2]), widened(op.window.columns, pad.widths[3]))

@@ -15,6 +15,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import Readers
 from lanewise.passes.support.hand_made import has_exact_sums
 from lanewise.passes.support.rewriting import standing_for
+from lanewise.shapes.sizes import Dim
 
 # A larger scale makes a mask, and could overflow in the weights or magnify their rounding.
 _LARGEST_SCALE = 2.0**16
@@ -37,7 +38,7 @@ def fold_scales(node: Node, op: Map, readers: Readers) -> Node | None:
     if not np.all(np.abs(scales) < _LARGEST_SCALE) or has_exact_sums(conv.inputs[1]):
         return None
 
-    def applied(expression: Expression, tensor: Node, *per_channel: int) -> Node:
+    def applied(expression: Expression, tensor: Node, *per_channel: Dim) -> Node:
         scalar = (1,) * len(per_channel)
         return Map(expression)(
             *[

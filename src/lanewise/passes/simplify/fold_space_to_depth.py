@@ -11,6 +11,7 @@ from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window, WindowAxis
 from lanewise.passes.support.rewriting import standing_for
+from lanewise.shapes.sizes import Dim, Shape, specialise
 
 
 def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
@@ -31,7 +32,7 @@ def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
     ):
         return None
     _, weights, bias = node.inputs
-    outputs, depth, (rows, columns) = weights.shape[0], int(image.shape[1]), weights.shape[2:]
+    outputs, depth, (rows, columns) = weights.shape[0], specialise(image.shape[1]), weights.shape[2:]
     order = Gather(1, tuple([starts.index(phase) for phase in phases]), len(phases))
     by_phase = order(Reshape((outputs, len(phases), depth, rows, columns))(weights))
     interleaved = Transpose((0, 3, 4, 1, 5, 2))(Reshape((outputs, *strides, depth, rows, columns))(by_phase))
@@ -43,9 +44,10 @@ def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
     return standing_for(Conv(Window(*scaled))(image, filters, bias), node, joined)
 
 
-def _phase(part: Node) -> tuple[Node, tuple[int, ...], tuple[int, ...]]:
+def _phase(part: Node) -> tuple[Node, Shape, tuple[int, ...]]:
     """The image that `part` samples, with the start and the stride along its rows and columns."""
-    starts, strides = [0, 0], [1, 1]
+    starts: list[Dim] = [0, 0]
+    strides = [1, 1]
     while isinstance(op := part.op, Slice) and op.axis >= 2 and op.step > 1 and strides[op.axis - 2] == 1:
-        starts[op.axis - 2], strides[op.axis - 2], part = op.start, op.step, part.inputs[0]
+        starts[op.axis - 2], strides[op.axis - 2], part = op.start, specialise(op.step), part.inputs[0]
     return part, tuple(starts), tuple(strides)

@@ -11,7 +11,8 @@ from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Attention, Rowwise
 from lanewise.graph.traversal import computed_nodes
 from lanewise.passes.support.rewriting import rebuild
-from lanewise.shapes.sizes import fixed, kept_axis
+from lanewise.shapes.matching import kept_axis
+from lanewise.shapes.sizes import fixed
 
 Needs = list[Slice | None]  # the part of each input that a node reads; None for all of it
 

@@ -14,6 +14,7 @@ from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import computed_nodes
 from lanewise.passes.simplify.fill_lanes import FEW_OUTPUTS
 from lanewise.passes.support.rewriting import rebuild, standing_for
+from lanewise.shapes.sizes import Dim, specialise_within
 
 
 def join_heads(graph: Graph) -> Graph:
@@ -24,7 +25,7 @@ def join_heads(graph: Graph) -> Graph:
         if not isinstance(op, Conv) or op.groups > 1 or node.shape[1] > FEW_OUTPUTS:
             continue
         if all(x.dtype == FLOAT for x in (node, *node.inputs)):
-            alike[node.inputs[0], op].append(node)
+            alike[node.inputs[0], specialise_within(op)].append(node)
     families = {head: heads for heads in alike.values() if len(heads) > 1 for head in heads}
     if not families:
         return graph
@@ -48,7 +49,8 @@ def _joined(x: Node, heads: list[Node]) -> dict[Node, Node]:
     """Each head's channels of the one convolution, before its epilogue."""
     weights, bias = (Concat(0)(*[head.inputs[position] for head in heads]) for position in (1, 2))
     joint = standing_for(Fused.of(heads[0]).producer(x, weights, bias), *heads)
-    slices, start = {}, 0
+    slices = {}
+    start: Dim = 0
     for head in heads:
         slices[head] = standing_for(Slice(1, start, head.shape[1])(joint), head)
         start += head.shape[1]

@@ -11,7 +11,8 @@ from lanewise.graph.node import FLOAT, Constant, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.traversal import Readers
 from lanewise.passes.support.rewriting import standing_for
-from lanewise.shapes.sizes import fixed, same_shape
+from lanewise.shapes.matching import same_shape
+from lanewise.shapes.sizes import fixed
 
 _LONGEST_TEXT = 600  # an expression is repeated for every register of a tile
 _MOST_INPUTS = 8  # besides single numbers

@@ -11,6 +11,7 @@ from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
 from lanewise.passes.support.rewriting import standing_for
+from lanewise.shapes.sizes import Dim
 
 _POINTWISE = Conv(Window())
 _MOST_WORK = 1 << 28  # multiply-adds to work out the new weights, which each load must do
@@ -25,7 +26,7 @@ def merge_pointwise(node: Node, op: Conv, readers: Readers) -> Node | None:
     if outputs * depth >= middle * (depth + outputs) or outputs * middle * depth > _MOST_WORK:
         return None
 
-    def after_second(constants: Node, columns: int) -> Node:
+    def after_second(constants: Node, columns: Dim) -> Node:
         return MatMul()(Reshape((outputs, middle))(weights), Reshape((middle, columns))(constants))
 
     merged_weights = Reshape((outputs, depth, 1, 1))(after_second(first_weights, depth))

@@ -13,7 +13,7 @@ from lanewise.graph.operators.movement import Concat, Gather, Reshape, Slice, Tr
 from lanewise.graph.operators.spatial import PIXEL_TYPES
 from lanewise.graph.traversal import Readers
 from lanewise.passes.support.rewriting import standing_for
-from lanewise.shapes.sizes import fixed
+from lanewise.shapes.sizes import fixed, specialise
 
 _LONGEST_CHAIN = 8
 
@@ -52,7 +52,7 @@ def _is_image(node: Node) -> bool:
 
 def _channels_taken(image: Node, chain: list[Node]) -> list[int] | None:
     """Runs the chain on the numbers of the image's planes; None if it ever cuts into a plane."""
-    batch, channels, height, width = image.shape
+    (batch, channels), (height, width) = specialise(image.shape[:2]), image.shape[2:]
     planes: Array = np.arange(batch * channels).reshape(batch, channels)
     for node in reversed(chain):
         op, rank = node.op, planes.ndim
@@ -60,7 +60,7 @@ def _channels_taken(image: Node, chain: list[Node]) -> list[int] | None:
             cuts = [axis for axis in range(node.rank + 1) if math.prod(node.shape[axis:]) == height * width]
             if not cuts:
                 return None
-            planes = planes.reshape(node.shape[: cuts[-1]])
+            planes = planes.reshape(specialise(node.shape[: cuts[-1]]))
         elif isinstance(op, Transpose) and op.order[rank:] == tuple(range(rank, node.rank)):
             planes = planes.transpose(op.order[:rank])
         elif isinstance(op, Gather | Slice) and op.axis < rank:
@@ -76,4 +76,4 @@ def _channels_of(image: Node) -> list[tuple[Node, int] | None]:
     if isinstance(image.op, Select):
         return [pick and (image.inputs[pick.input], pick.channel) for pick in image.op.picks]
     parts = image.inputs if isinstance(image.op, Concat) and image.op.axis == 1 else (image,)
-    return [(part, channel) for part in parts for channel in range(part.shape[1])]
+    return [(part, channel) for part in parts for channel in range(specialise(part.shape[1]))]

@@ -14,7 +14,8 @@ from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.operators.rowwise import Rowwise
 from lanewise.graph.traversal import Readers
 from lanewise.passes.support.movement import reshaped, transposed, with_rank
-from lanewise.shapes.sizes import Shape, fixed, same_shape
+from lanewise.shapes.matching import same_shape
+from lanewise.shapes.sizes import Shape, fixed
 
 Movable = Map | Conversion | Concat | Gather | Pad | Reduce | Rowwise | Slice
 

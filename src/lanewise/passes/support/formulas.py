@@ -8,6 +8,7 @@ from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.tables import elements_of
+from lanewise.shapes.sizes import Dim
 
 
 class Formula(NamedTuple):
@@ -50,7 +51,7 @@ class Formula(NamedTuple):
         node = self._scalar()
         return None if node is None or node.varies else float(node.value().item())
 
-    def is_count(self, count: int) -> bool:
+    def is_count(self, count: Dim) -> bool:
         node = self._scalar()
         return node is not None and elements_of(node) == (count,)
 

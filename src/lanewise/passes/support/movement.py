@@ -4,7 +4,8 @@ import math
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Reshape, Transpose
-from lanewise.shapes.sizes import Shape, fixed, surely_equal
+from lanewise.shapes.matching import equal_unless_counted
+from lanewise.shapes.sizes import Dim, Shape, fixed
 
 
 def transposed(x: Node, order: tuple[int, ...]) -> Node:
@@ -17,7 +18,7 @@ def transposed(x: Node, order: tuple[int, ...]) -> Node:
     return x if order == tuple(range(x.rank)) else Transpose(order)(x)
 
 
-def _moves(shape: Shape, transpose: Transpose) -> list[tuple[int, int]]:
+def _moves(shape: Shape, transpose: Transpose) -> list[tuple[int, Dim]]:
     """The runs of axes that stay together, in their new order: the old position of each, and its size.
 
     Two transposes for which these are equal move the elements alike, however their axes are divided.
@@ -35,7 +36,7 @@ def _moves(shape: Shape, transpose: Transpose) -> list[tuple[int, int]]:
 
 def reshaped(x: Node, shape: Shape) -> Node:
     def has_shape(node: Node) -> bool:
-        return node.rank == len(shape) and all(map(surely_equal, node.shape, shape))
+        return node.rank == len(shape) and all(map(equal_unless_counted, node.shape, shape))
 
     if isinstance(x.op, Reshape) and not has_shape(x):
         x = x.inputs[0]

@@ -5,7 +5,8 @@ import math
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Reshape
 from lanewise.passes.support.movement import reshaped, transposed
-from lanewise.shapes.sizes import Shape, same_shape
+from lanewise.shapes.matching import same_shape
+from lanewise.shapes.sizes import Shape
 
 
 def rows_as_pixels(x: Node) -> Node:

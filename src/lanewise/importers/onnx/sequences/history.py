@@ -17,6 +17,7 @@ from lanewise.importers.onnx.sequences.columns import ItemColumn
 from lanewise.importers.onnx.sequences.items import ItemSpan
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import ImportRule, Operands, Synthesised
+from lanewise.shapes.sizes import specialise
 
 Values = Mapping[str, Node]
 STARTS = ("SequenceEmpty", "SequenceConstruct", "SplitToSequence")
@@ -59,9 +60,11 @@ class Edit:
         else:
             spans[:], given = items.singly(spans), integers(numbers or constant(-1))
             if tensors:
-                spans.insert(items.checked_position(given, len(spans), len(spans)), items.single(*tensors))
+                spans.insert(
+                    items.checked_position(specialise(given), len(spans), len(spans)), items.single(*tensors)
+                )
             else:
-                del spans[items.checked_position(given, len(spans), len(spans) - 1)]
+                del spans[items.checked_position(specialise(given), len(spans), len(spans) - 1)]
 
 
 @dataclass(frozen=True)

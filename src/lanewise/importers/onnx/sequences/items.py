@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, takewhile
+from typing import TypeVar
 
 from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y, in_type
@@ -24,21 +25,23 @@ from lanewise.importers.onnx.sequences.columns import (
 )
 from lanewise.importers.rules.operation import Operation
 from lanewise.program.known import MOST_DIMENSIONS
-from lanewise.shapes.sizes import ceil_div, fixed
+from lanewise.shapes.sizes import Dim, ceil_div, fixed, specialise
+
+Number = TypeVar("Number", int, Dim)
 
 
 @dataclass(frozen=True)
 class Traced:
     """Items that the subgraph has as nodes. A piece of a tensor is cut only if it is read."""
 
-    length: int
-    item: Callable[[int], Node]
+    length: Dim
+    item: Callable[[Dim], Node]
 
     def singly(self) -> "list[Traced]":
         require_within("nodes", self.length, "a sequence has {} tensors")
-        return [Traced(1, partial(self._only, position)) for position in range(self.length)]
+        return [Traced(1, partial(self._only, position)) for position in range(specialise(self.length))]
 
-    def _only(self, position: int, _: int) -> Node:
+    def _only(self, position: int, _: Dim) -> Node:
         return self.item(position)
 
 
@@ -49,7 +52,7 @@ class Stored:
     columns: Mapping[ItemColumn, Node]
 
     @property
-    def length(self) -> int:
+    def length(self) -> Dim:
         return next(x.shape[0] for column, x in self.columns.items() if not column.holds_elements)
 
 
@@ -72,11 +75,11 @@ def pieces(op: Operation, x: Node, sizes: Node | None) -> Traced:
         if sum(counts) != extent or min(counts, default=0) < 0:
             raise ModelError(f"cannot split axis {axis} of shape {x.shape} into {counts}")
         starts = list(accumulate(counts, initial=0))
-        return Traced(len(counts), lambda i: Slice(axis, starts[i], counts[i])(x))
+        return Traced(len(counts), lambda i: Slice(axis, starts[specialise(i)], counts[specialise(i)])(x))
     if (each := counts[0]) <= 0:
         raise ModelError(f"cannot split into pieces of {each}")
 
-    def piece(position: int) -> Node:
+    def piece(position: Dim) -> Node:
         start = position * each
         kept = Slice(axis, start, each if start + each <= extent else extent - start)(x)
         return kept if sizes or op.integer("keepdims", 1) else shaping.squeeze(kept, [axis])
@@ -92,17 +95,17 @@ def singly(spans: Sequence[ItemSpan]) -> list[ItemSpan]:
     return found
 
 
-def length(spans: Sequence[ItemSpan]) -> int:
+def length(spans: Sequence[ItemSpan]) -> Dim:
     return sum([span.length for span in spans])
 
 
-def checked_position(found: Sequence[int], length: int, last: int) -> int:
+def checked_position(found: Sequence[Number], length: Number, last: Number) -> Number:
     if len(found) != 1 or not -length <= found[0] <= last:
         raise ModelError(f"there is no position {list(found)} in a sequence of {length}")
     return found[0] + length if found[0] < 0 else found[0]
 
 
-def _located(spans: Sequence[ItemSpan], given: Node) -> tuple[ItemSpan, int]:
+def _located(spans: Sequence[ItemSpan], given: Node) -> tuple[ItemSpan, Dim]:
     total = length(spans)
     position = checked_position(shaping.integers(given), total, total - 1)
     for span in spans[:-1]:
@@ -148,7 +151,7 @@ def rows(spans: Sequence[ItemSpan], column: ItemColumn, dtype: DType) -> Node:
     return appended([_rows(span, column) for span in singly(spans)], dtype)
 
 
-def directory(spans: Sequence[ItemSpan], start: int) -> Node:
+def directory(spans: Sequence[ItemSpan], start: Dim) -> Node:
     """Of items that follow so many elements."""
     entries = []
     for span in singly(spans):
