@@ -33,6 +33,21 @@ def test_a_dynamic_model_has_steps_once_it_has_a_shape(cli):
     assert cli("inspect", "m.onnx", "--shape", "x=2,3,16,16", "--json").json["multiply_adds"] == 2 * 63_488
 
 
+def test_a_node_that_specialises_an_open_axis_is_named(cli):
+    text = """g (float[n,h,w] x) => (float[n,h,w] y) {
+        s = Shape <start = 1, end = 2> (x)
+        f = Cast <to = 1> (s)
+        [root] r = Sqrt (f)
+        y = Mul (x, r)
+    }"""
+    saved("m.onnx", text)
+    (entry,) = cli("inspect", "m.onnx", "--shape", "2x9x5", "--json").json["specialised"]
+    assert entry == {"tensor": "x", "axis": 1, "nodes": ["Sqrt 'root'"]}
+    assert "axis 1 of 'x' may need a new plan" in cli("inspect", "m.onnx", "--shape", "2x9x5").out
+    two_layers("m.onnx", "n,3,h,w")
+    assert cli("inspect", "m.onnx", "--shape", "2x3x16x16", "--json").json["specialised"] == []
+
+
 def test_fallbacks_are_listed(cli):
     saved("m.onnx", "g (float[3,3] x) => (float y) { a = Relu (x) [odd] d = Det (a) y = Neg (d) }")
     report = cli("inspect", "m.onnx", "--json").json

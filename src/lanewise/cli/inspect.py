@@ -15,12 +15,13 @@ from lanewise.compiler.code import symbol_for
 from lanewise.compiler.pipeline import plan_by_images
 from lanewise.errors import InputError, ModelError
 from lanewise.executable.table import StepInfo
+from lanewise.graph.node import Graph, Input
 from lanewise.importers import read_model
 from lanewise.program.interface import TensorInfo
 from lanewise.program.parts import Fallback, parts_of_kind
 from lanewise.program.source import Source
 from lanewise.scheduling.plan import Plan
-from lanewise.shapes.sizes import peek, specialise_within
+from lanewise.shapes.sizes import peek, specialise_within, specialised_by
 from lanewise.tools.comparing.feeds import OpenShapeError
 from lanewise.tools.meaning import Evaluation
 from lanewise.tools.outline import outline
@@ -52,18 +53,32 @@ def inspect(
         return
     if as_json:
         raise typer.BadParameter("--asm and --ir print code, not JSON")
-    plans = _plans(read_model(path, "warn"), shape, threads, precision)
+    plans = _plans(_graphs(read_model(path, "warn"), shape), threads, precision)
     for number, as_assembly in ((ir, False), (asm, True)):
         if number is not None:
             print(_code(plans, number, as_assembly))
 
 
-def _plans(
-    source: Source, shapes: Sequence[str] | None, threads: int | None, precision: str | None
-) -> list[Plan]:
+def _graphs(source: Source, shapes: Sequence[str] | None) -> list[Graph]:
     calls = Evaluation(source, chosen_feeds(source.interface.inputs, None, shapes)).calls()
+    return [graph for graph, _ in calls]
+
+
+def _plans(graphs: Sequence[Graph], threads: int | None, precision: str | None) -> list[Plan]:
     target, threads = settings.host_target(settings.precision(precision)), settings.thread_count(threads)
-    return [specialise_within(plan_by_images(graph, target, threads)) for graph, _ in calls]
+    return [specialise_within(plan_by_images(graph, target, threads)) for graph in graphs]
+
+
+def _specialised(graphs: Sequence[Graph]) -> list[dict[str, Any]]:
+    """The open axes whose extent some node needed as a plain number, once the graphs have been planned."""
+    return [
+        {"tensor": x.op.name, "axis": axis, "nodes": nodes}
+        for graph in graphs
+        for x in graph.inputs
+        if isinstance(x.op, Input)
+        for axis, extent in enumerate(x.shape)
+        if (nodes := specialised_by(extent))
+    ]
 
 
 def _code(plans: Sequence[Plan], number: int, as_assembly: bool) -> str:
@@ -84,7 +99,9 @@ def _report(
         source = read_model(path, "warn")
         fallbacks = parts_of_kind(Fallback, source.definition.program.body)
         report["fallbacks"] = [{"node": part.label, "operator": part.operator} for part in fallbacks]
-        plans = _plans(source, shapes, threads, precision)
+        graphs = _graphs(source, shapes)
+        plans = _plans(graphs, threads, precision)
+        report["specialised"] = _specialised(graphs)
         report["steps"] = [
             _step(step.converted(peek), peek(plan.images)) for plan in plans for step in plan.steps
         ]
@@ -167,6 +184,9 @@ def _show(report: Any) -> None:
         for number, step in enumerate(report["steps"]):
             for note in step["notes"]:
                 show(f"step {number}, {note}")
+        for entry in report["specialised"]:
+            axis, nodes = f"axis {entry['axis']} of {entry['tensor']!r}", ", ".join(entry["nodes"])
+            show(f"A new size on {axis} may need a new plan, because of {nodes}")
     elif "unplanned" in report:
         show(f"The steps depend on the size: {report['unplanned']}")
     else:

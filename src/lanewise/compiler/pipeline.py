@@ -9,7 +9,7 @@ from typing import Literal
 from lanewise.codegen.products import integer_products_of
 from lanewise.compiler.checks import check_calls, check_images, check_layouts
 from lanewise.compiler.tables import compute_tables
-from lanewise.graph.node import DType, Graph, Node
+from lanewise.graph.node import DType, Graph, Node, made_from
 from lanewise.graph.traversal import computed_nodes
 from lanewise.kernels import winograd
 from lanewise.lowering.calls import KernelCall, Sweep
@@ -58,9 +58,11 @@ def lower(
     calls, flushing, flushes = [], flushing_nodes(nodes), False
     for node in nodes:
         placed = PlacedNode(node, layouts[node], methods.get(node), target, chooser)
+        with made_from(*node.origin):
+            found = list(kernel_calls(placed))
         if not node.op.moves_data:  # a copy is right in either mode, and to change that takes time
             flushes = node in flushing
-        calls += [call._replace(origin=node.origin, flushes=flushes) for call in kernel_calls(placed)]
+        calls += [call._replace(origin=node.origin, flushes=flushes) for call in found]
 
     views = dict(zip(graph.inputs, inputs, strict=True)) | {node: layouts[node].output for node in nodes}
     for node, output in zip(graph.outputs, outputs, strict=True):  # those that could not be computed in place

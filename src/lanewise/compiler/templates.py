@@ -16,7 +16,7 @@ from lanewise.errors import ModelError, refusing
 from lanewise.executable.model import Code, Template
 from lanewise.executable.table import MOST_TASKS
 from lanewise.graph.limits import require_within
-from lanewise.graph.node import Graph, Node
+from lanewise.graph.node import Graph, Node, current_origin
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call
 from lanewise.program.source import Trace
@@ -43,7 +43,7 @@ class Compiler:
 
     def template(self, call: Call, trace: Trace, inputs: Sequence[KnownTensor]) -> tuple[Template, Graph]:
         with refusing("the model cannot be compiled"):
-            recorder = Recorder()
+            recorder = Recorder(current_origin)
             graph = traced(call, trace, inputs, recorder)
             plan = self.plan(graph, self.target, self.threads)
             _check_plan(plan)

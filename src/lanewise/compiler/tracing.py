@@ -5,7 +5,7 @@ from functools import partial
 
 from lanewise.errors import ModelError
 from lanewise.graph.limits import check_shape, check_window, require_within
-from lanewise.graph.node import Graph, Input, Node, constant, made_from, topological_order
+from lanewise.graph.node import Graph, Input, Node, constant, current_origin, made_from, topological_order
 from lanewise.graph.operators.spatial import ConvTranspose, Sliding
 from lanewise.graph.operators.tables import tensor_of
 from lanewise.program.known import KnownTensor
@@ -19,7 +19,7 @@ def traced(
     call: Call, trace: Trace, inputs: Sequence[KnownTensor], recorder: Recorder | None = None
 ) -> Graph:
     """The recorder's dimensions are, for each input in turn, its open extents or the numbers in it."""
-    notes = recorder or Recorder()
+    notes = recorder or Recorder(current_origin)
 
     def node(name: str, known: KnownTensor) -> Node:
         size = partial(count_dimension if name in call.counted else dimension, notes)

@@ -133,9 +133,13 @@ class Node:
                     elif size > _LARGEST_KEY:
                         node._key = object()
                     else:
-                        op = specialise_within(node.op) if node.varies else node.op
+                        op = node._specialised_op() if node.varies else node.op
                         node._key_size, node._key = size, (op, *[source._key for source in node.inputs])
         return self._key
+
+    def _specialised_op(self) -> Operator:
+        with made_from(*self.origin):
+            return specialise_within(self.op)
 
     def fact(self, function: Callable[[Array], Fact]) -> Fact:
         """`function` of a constant's elements. It is kept with the largest array that they derive from."""
@@ -191,6 +195,10 @@ class Constant(Operator):
 
 def constant(value: ArrayLike, dtype: DType | None = None) -> Node:
     return Constant(np.asarray(value, dtype))()
+
+
+def current_origin() -> tuple[str, ...]:
+    return _origin.get()
 
 
 class made_from:

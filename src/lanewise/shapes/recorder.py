@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.shapes.algebra import Algebra, Form, constant_form, is_constant
@@ -33,7 +33,10 @@ class Noted(NamedTuple):
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, asking: Callable[[], tuple[str, ...]] = tuple) -> None:
+        """`asking` names the nodes of the model that are being planned at the moment."""
+        self._asking = asking
+        self._specialised: dict[tuple[int, tuple[str, ...]], None] = {}  # positions, and who asked
         self.notes: list[Noted] = []
         self.answers: dict[Hashable, Any] = {}  # kept here for `Size`
         self._algebra = Algebra()
@@ -138,7 +141,19 @@ class Recorder:
     def specialise(self, position: int) -> float:
         """The value in this call, with a guard that it is the same in every other."""
         self.holds("==", position, self.constant(self.notes[position].value))
+        self._specialised[position, self._asking()] = None
         return self.notes[position].value
+
+    def specialised_by(self, position: int) -> list[str]:
+        """The nodes that have specialised a number which shares a dimension with this one."""
+        own = self._algebra.dimensions(self.notes[position].form)
+        found = [
+            name
+            for other, names in self._specialised
+            if own & self._algebra.dimensions(self.notes[other].form)
+            for name in names
+        ]
+        return list(dict.fromkeys(found))
 
     def typical(self, position: int) -> float:
         """The value in this call, with guards that keep each dimension behind it in its bucket."""

@@ -14,6 +14,9 @@ has no hash.
     decide                              < == bool, min, max        the outcome
     weigh costs                         estimate                   that the dimensions stay in their bucket
     get an int, for range or NumPy      specialise                 the value: each new one needs a new plan
+
+`specialise_within` and `key_of` are for the Sizes within a tuple or a dataclass: the second guards nothing.
+`matching.py` compares whole shapes.
 """
 
 import math
@@ -224,6 +227,11 @@ def specialise(value: Real | Iterable[Dim]) -> float | FixedShape:
 def specialise_within(value: Holder) -> Holder:
     """With each Size in its tuples and dataclasses specialised."""
     return substituted(value, Size, _plain)
+
+
+def specialised_by(size: Dim) -> list[str]:
+    """The nodes of the model that have so far specialised it, or a number that follows from it."""
+    return size._recorder.specialised_by(size._position) if isinstance(size, Size) and size._recorder else []
 
 
 @overload

@@ -6,7 +6,7 @@ Conv(x, 1 output), Conv(x, 4 outputs)   become   two Slices of Conv(x, 5 outputs
 from collections import defaultdict
 
 from lanewise.graph.expression import IDENTITY
-from lanewise.graph.node import FLOAT, Graph, Node
+from lanewise.graph.node import FLOAT, Graph, Node, made_from
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.fused import Fused
 from lanewise.graph.operators.movement import Concat, Slice
@@ -25,7 +25,8 @@ def join_heads(graph: Graph) -> Graph:
         if not isinstance(op, Conv) or op.groups > 1 or node.shape[1] > FEW_OUTPUTS:
             continue
         if all(x.dtype == FLOAT for x in (node, *node.inputs)):
-            alike[node.inputs[0], specialise_within(op)].append(node)
+            with made_from(*node.origin):
+                alike[node.inputs[0], specialise_within(op)].append(node)
     families = {head: heads for heads in alike.values() if len(heads) > 1 for head in heads}
     if not families:
         return graph
