@@ -34,7 +34,7 @@ def kernels_object(kernels, target, os="linux"):
 
 
 def sizes_of(plan):
-    return [math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs]
+    return [specialise(math.prod(shape)) * dtype.itemsize for shape, dtype in plan.outputs]
 
 
 def encoded(plan, arrays, kernels, alone):
@@ -44,15 +44,15 @@ def encoded(plan, arrays, kernels, alone):
     head += [len(arrays), len(plan.outputs), len(plan.constants)]
     head += [RUN_TASK, *[FIRST_KERNEL + kernels.index(kernel) for kernel in plan.kernels]]
     constants = [contents_of(buffer).tobytes() for buffer in plan.constants]
-    blobs = [*[a.tobytes() for a in arrays], *constants, words(list(specialise(plan.words)), plan.target)]
-    return words(head + sizes_of(plan), plan.target) + b"".join(
+    blobs = [*[a.tobytes() for a in arrays], *constants, words(specialise(plan.words), plan.target)]
+    return words(specialise(head + sizes_of(plan)), plan.target) + b"".join(
         words([len(blob)], plan.target) + blob for blob in blobs
     )
 
 
 def decoded(plan, stream):
     return [
-        np.frombuffer(stream.read(size), dtype).reshape(shape)
+        np.frombuffer(stream.read(size), dtype).reshape(specialise(shape))
         for size, (shape, dtype) in zip(sizes_of(plan), plan.outputs, strict=True)
     ]
 

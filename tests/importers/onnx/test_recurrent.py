@@ -64,7 +64,7 @@ def test_new_lengths_need_no_new_plan(monkeypatch):
     for steps in (35, 37, 50, 63):
         feeds = {"x0": noise(steps, 2, 6)}
         assert_same(loaded.run(feeds), expected(feeds))
-        monkeypatch.setattr(templates, "subgraph_template", None)
+        monkeypatch.setattr(templates.Compiler, "template", None)
 
 
 @pytest.mark.parametrize("per_column", [False, True])
