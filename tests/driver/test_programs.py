@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -24,7 +25,7 @@ def stops(monkeypatch):
     seen, finish = [], StoppedCall.finish
 
     def counting(call, status):
-        seen.extend([status] * (status > Status.OTHER_SHAPES))
+        seen.extend([status] * (status > Status.WASTEFUL))
         return finish(call, status)
 
     monkeypatch.setattr(StoppedCall, "finish", counting)
@@ -206,3 +207,42 @@ def test_an_output_of_no_declared_type_that_is_a_sequence_is_refused_by_name():
         model = lanewise.load(parsed("(float[3] x) => (y) { y = SplitToSequence (x) }"))
     with pytest.raises(lanewise.UnsupportedError, match="'y' is a sequence"):
         model(noise(3))
+
+
+@pytest.mark.parametrize(
+    "derived", ["d = Cast <to = 1> (n)", "r = Range (zero, n, one) d = Cast <to = 1> (r)"]
+)
+def test_what_follows_from_shapes_crosses_a_cut_with_no_plan_for_each_size(derived, templates):
+    network = parsed(f"""(float[n] x, int64 trips) => (y) <int64 zero = {{0}}, int64 one = {{1}}> {{
+        n = Size (x)
+        {derived}
+        y = Loop (trips, "", x) <body = b (int64 i, bool c, a) => (c, e) {{ e = Add (a, d) }}>
+    }}""")
+    model, oracle = lanewise.load(network), runtime_session(network)
+    for length in [20, *range(3, 60)]:
+        feeds = {"x": noise(length), "trips": np.array(2)}
+        assert_same(model.run(feeds), oracle(feeds))
+    assert len(templates) < 5
+
+
+def test_a_refused_call_keeps_its_workspace(workspace_sizes):
+    net = Net()
+    net.Gather(net.Softmax(net.input(x := noise(9, 9))), net.input(np.int64([1])))
+    model = lanewise.load(net.model())
+    expected, made = model(x, np.int64([1])), len(workspace_sizes)
+    with pytest.raises(lanewise.InputError, match="index 9"):
+        model(x, np.int64([9]))
+    assert_array_equal(model(x, np.int64([1])), expected)
+    assert len(workspace_sizes) == made
+
+
+def test_the_memory_that_a_loop_has_outgrown_is_given_back():
+    network = parsed("""(float[262144] x, int64 n) => (y) {
+        rows = Loop (n, "") <body = b (i, c) => (c, e) { e = Neg (x) }>
+        y = ReduceMax <keepdims = 0> (rows)
+    }""")
+    model, x, process = lanewise.load(network, 1), noise(262144), psutil.Process()
+    model(x, np.array(60))
+    before = process.memory_info().rss
+    model.close()
+    assert before - process.memory_info().rss < 20 << 20

@@ -11,7 +11,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
-from tests.support.graphs import fixed_plan
+from lanewise.executable.frame import ChoiceField
+from lanewise.executable.table import BUSY
+from lanewise.runtime.pool import process_pool
+from tests.support.graphs import fixed_plan, plans_of
 from tests.support.onnx_models import Net, noise
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -239,3 +242,15 @@ def test_exit_with_calls_under_way(fixed, script):
         print(model(x).shape)
     """
     assert script(code, fixed) == "(1, 8, 48, 48)\n"
+
+
+def test_workers_are_kept_awake_between_plans(dynamic, x):
+    """A tape is evaluated outside any plan, so its interpreter is the place to look from."""
+    model, seen = lanewise.load(dynamic, 2), []
+    record = plans_of(model, {"x0": x})[0]._loaded._record
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
+    evaluate, busy = signature(int(record[ChoiceField.EVALUATE])), process_pool()._control[BUSY:][:1]
+    looking = signature(lambda *arguments: seen.append(busy[0]) or evaluate(*arguments))
+    record[ChoiceField.EVALUATE] = ctypes.cast(looking, ctypes.c_void_p).value
+    model(x[..., :40])
+    assert seen == [1] and busy[0] == 0

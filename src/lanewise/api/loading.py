@@ -95,6 +95,7 @@ class LoadedModel:
         if not isinstance(first, Call) or first.by_value:
             return {}
         feeds = {info.name: new_array(shapes[info.name], info.dtype) for info in self.interface.inputs}
+        self._compile(_NONE, [*feeds.values(), *self.initial_state], has_values=False)
         try:
             self.run(feeds, _FirstPlan())
         except _Planned as stop:
@@ -147,13 +148,17 @@ class LoadedModel:
             del compilation
             self._lazy.forget()
 
-    def _compile(self, optional: frozenset[str], arrays: Sequence[Array]) -> Executor:
+    def _compile(
+        self, optional: frozenset[str], arrays: Sequence[Array], has_values: bool = True
+    ) -> Executor:
         with lock_of(self):
             if executor := self._executors.get(optional):  # another thread has made it meanwhile
                 return executor
             declared = self.interface.shapes_of(self._lazy.definition(optional).program.inputs)
             inputs = [
-                replace(KnownTensor.declared(array.shape, array.dtype, shape), value=array)
+                replace(
+                    KnownTensor.declared(array.shape, array.dtype, shape), value=array if has_values else None
+                )
                 for array, shape in zip(arrays, declared, strict=True)
             ]
             model = self._lazy.compile_model(optional, inputs).model

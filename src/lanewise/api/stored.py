@@ -45,12 +45,12 @@ class StoredModel:
         return compiled._replace(model=replace(compiled.model, templates=tuple(templates)))
 
     def write(self, compiled: Compiled) -> None:
-        templates = tuple([template for template in compiled.model.templates if not template.holds_contents])
+        templates = tuple([template for template in compiled.model.templates if not template.holds_data])
         is_complete = compiled.is_complete and templates == compiled.model.templates
         self._write((compiled.interface, replace(compiled.model, templates=templates), is_complete))
 
     def append(self, template: Template) -> None:
-        if not template.holds_contents and self._counts[template.subgraph] < _MOST_ENTRIES:
+        if not template.holds_data and self._counts[template.subgraph] < _MOST_ENTRIES:
             self._write(template)
             self._counts[template.subgraph] += 1
 

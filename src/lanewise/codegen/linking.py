@@ -72,10 +72,15 @@ class EntryBuilder(SystemBuilder):
         passed, failed = self.function.label(), self.function.label()
         self.function.effect(f"br {flag}, label %{passed}, label %{failed}")
         self.function.begin(failed)
+        self.before_returning()
         self.function.effect(f"ret {INT} {int(status)}")
         self.function.begin(passed)
 
+    def before_returning(self) -> None:
+        """For a subclass that has something to do on every way out."""
+
     def finish(self, symbol: str, result: Scalar | None = None) -> str:
+        self.before_returning()
         ir = super().finish(symbol, (self.scalar(0) if result is None else result).resized(INT))
         if self.target.architecture == X86_64:
             ir = ir.replace(" nounwind ", ' nounwind "target-cpu"="x86-64" "target-features"="+sse2" ')

@@ -42,6 +42,7 @@ def compile_model(definition: Definition, inputs: Sequence[KnownTensor], compile
 class _Lookahead:
     def __init__(self, definition: Definition, compiler: Compiler) -> None:
         self._subgraphs, self._compiler, body = definition.subgraphs, compiler, definition.program.body
+        self._from_shapes = {name for call in parts_of_kind(Call, body) for name in call.from_shapes}
         self._by_value = {name for call in parts_of_kind(Call, body) for name in call.by_value}
         self._by_value |= {loop.most_trips for loop in parts_of_kind(Loop, body)}
         self._by_value |= {branch.condition for branch in parts_of_kind(If, body)}
@@ -79,7 +80,7 @@ class _Lookahead:
         if len(inputs := [known for known in given if known]) < len(given):
             return [None] * len(call.outputs)
         by_value = {
-            name: x.value for name, x in zip(call.inputs, inputs, strict=True) if name in call.by_value
+            name: x.value for name, x in zip(call.inputs, inputs, strict=True) if call.takes_value(name, x)
         }
         if missing := [name for name, value in by_value.items() if value is None]:
             listed = ", ".join(map(repr, missing))
@@ -90,7 +91,8 @@ class _Lookahead:
             self.templates.append(template)
             outputs = list(map(known_output, graph.outputs))
             for position, (name, node) in enumerate(zip(call.outputs, graph.outputs, strict=True)):
-                if node.is_constant and name in self._by_value:
+                may_fold = name in self._from_shapes and outputs[position].is_small
+                if node.is_constant and (name in self._by_value or may_fold):
                     with refusing("the model cannot be compiled"):
                         outputs[position] = replace(outputs[position], value=node.value())
             self._outputs[key] = [self._as_compiled(known) for known in outputs]

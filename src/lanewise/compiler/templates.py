@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lanewise.compiler.code import Generator, machine_code, symbol_for
 from lanewise.compiler.constants import PackedConstants
@@ -47,12 +47,15 @@ class Compiler:
             graph = traced(call, trace, inputs, recorder)
             plan = self.plan(graph, self.target, self.threads)
             _check_plan(plan)
+            by_value = [i for i, x in enumerate(inputs) if call.takes_value(call.inputs[i], x)]
             if self.is_final:
                 probes = Probes.of_shapes([known.shape for known in inputs])
             else:
-                probes = Probes.of(inputs, [i for i, name in enumerate(call.inputs) if name in call.by_value])
+                probes = Probes.of(inputs, by_value)
             words = plan_words(plan, list(map(known_output, graph.outputs)))
-            return self._template(call.subgraph, plan, words, probes, recorder), graph
+            template = self._template(call.subgraph, plan, words, probes, recorder)
+        data = [inputs[i] for i in by_value if call.inputs[i] not in call.from_shapes]
+        return replace(template, holds_data=not all(known.holds_dimensions for known in data)), graph
 
     def _template(
         self, subgraph: int, plan: Plan, words: Sequence[Dim], probes: Probes, recorder: Recorder
@@ -78,7 +81,6 @@ class Compiler:
             threads=plan.threads,
             steps=tuple(steps),
             checks=plan.checks,
-            holds_contents=bool(probes.contents),
         )
 
 

@@ -23,7 +23,7 @@ def traced(
 
     def node(name: str, known: KnownTensor) -> Node:
         size = partial(count_dimension if name in call.counted else dimension, notes)
-        if name not in call.by_value:
+        if not call.takes_value(name, known):
             extents = [
                 n if is_fixed else size(n) for n, is_fixed in zip(known.shape, known.fixed, strict=True)
             ]

@@ -20,7 +20,7 @@ class PlanCall:
         self._choices, self._room = (k.follow(self._site + x) for x in (SiteField.CHOICES, SiteField.ROOM))
         self.operand_count = self._tensors + _OPERANDS
 
-    def emit(self, control: Pointer) -> None:
+    def emit(self) -> None:
         k = self.k
         self._find_plan()
         plan = k.follow(self._site + SiteField.PLAN)
@@ -31,7 +31,7 @@ class PlanCall:
             with k.when(self._only_shapes.equals(0)):
                 k.reserve(register, k.load_own(k.frame + register + TensorField.BYTES))
         with k.when(self._only_shapes.equals(0)):
-            self._run(plan, control)
+            self._run(plan)
 
     def _template(self, choice: Pointer) -> tuple[Pointer, TemplateHead[Scalar]]:
         template = self.k.follow(choice + ChoiceField.TEMPLATE)
@@ -113,7 +113,7 @@ class PlanCall:
         for i in k.range(0, head.constants):
             k.put(bases + i, weights + k.load_own(offsets + i))
 
-    def _run(self, plan: Pointer, control: Pointer) -> None:
+    def _run(self, plan: Pointer) -> None:
         k, head = self.k, PlanHead(*self.k.words(plan, len(PlanHead._fields)))
         has_room = k.load_own(k.frame + FrameField.FREE_BYTES) >= head.workspace_bytes
         k.require_memory(has_room, head.workspace_bytes, 0)
@@ -129,7 +129,7 @@ class PlanCall:
                 k.put((arena + check * NOTE_BYTES).to(k.word), 0)
             self._stop_if_watched(k.scalar(image))
             tables = plan + head.table, k.follow(choice + ChoiceField.KERNELS), bases
-            k.call(k.follow(k.frame + FrameField.WALK), *tables, head.scratch_bytes, 0, head.steps, control)
+            k.call(k.follow(k.frame + FrameField.WALK), *tables, head.scratch_bytes, 0, head.steps, k.control)
             for check in k.range(0, head.checks):
                 k.require(k.load_own((arena + check * NOTE_BYTES).to(k.word)).equals(0), Status.BAD_VALUE)
 

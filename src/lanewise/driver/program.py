@@ -10,7 +10,14 @@ from lanewise.codegen.values import Index, Pointer, Scalar
 from lanewise.driver import tensors
 from lanewise.driver.calls import PlanCall
 from lanewise.driver.tensors import DriverBuilder
-from lanewise.executable.frame import HEADER_WORDS, REGISTER_WORDS, FrameField, Status, TensorField
+from lanewise.executable.frame import (
+    HEADER_WORDS,
+    MOST_OUTGROWN,
+    REGISTER_WORDS,
+    FrameField,
+    Status,
+    TensorField,
+)
 from lanewise.executable.instructions import Opcode, ProgramHead
 from lanewise.targets import Target
 
@@ -19,34 +26,34 @@ from lanewise.targets import Target
 class Drive:
     def ir(self, target: Target, symbol: str) -> str:
         k = DriverBuilder(target)
-        workspace, shapes, addresses = (k.pointer_parameter() for _ in range(3))
-        control = k.pointer_parameter("i8")
-        with k.when(k.is_set(shapes)):
-            _start(k, workspace, shapes, addresses)
+        with k.when(k.is_set(k.shapes)):
+            _start(k)
         place = k.frame + FrameField.POSITION
         with k.repeat([]) as again:
             position = k.load_own(place)
             opcode = k.load_own(k.instructions + position)
-            for handled, handler in _Handlers(k, position, control).handlers.items():
+            for handled, handler in _Handlers(k, position).handlers.items():
                 with k.when(opcode.equals(handled)):
                     k.put(place, handler())
             again.append(opcode < Opcode.STOP)
         with k.when(opcode.equals(Opcode.FINISH)):
             _check_outputs(k)
+            k.require(k.load_own(k.frame + FrameField.OUTGROWN_BYTES) < MOST_OUTGROWN + 1, Status.WASTEFUL)
         status = k.select(opcode.equals(Opcode.STOP), k.load_own(k.instructions + position + 1), Status.DONE)
         return k.finish(symbol, status)
 
 
-def _start(k: DriverBuilder, workspace: Pointer, shapes: Pointer, addresses: Pointer) -> None:
+def _start(k: DriverBuilder) -> None:
     k.put(k.frame + FrameField.POSITION, len(ProgramHead._fields))
     k.put(k.frame + FrameField.TRIPS, 0)
-    k.copy_words(k.frame + FrameField.FREE, workspace, 2)
+    k.copy_words(k.frame + FrameField.FREE, k.workspace, 2)
+    k.put(k.frame + FrameField.OUTGROWN_BYTES, 0)
     offset = k.load_own(k.frame + FrameField.DATA_OFFSET)
-    given = [k.scalar(0), k.scalar(0)]  # positions in the shapes, and in the addresses
+    given = [k.scalar(0), k.scalar(0)]  # positions in the shapes, and in the arrays
     for register in k.range(len(FrameField), k.head.end_of_outputs, REGISTER_WORDS, given):
-        tensor, header, address = k.frame + register, shapes + given[0], [k.load_own(addresses + given[1])]
+        tensor, header, address = k.frame + register, k.shapes + given[0], [k.load_own(k.arrays + given[1])]
         with k.when(offset > 0, address):
-            address[0] = k.load_own((k.follow(addresses + given[1], "i8") + offset).to(k.word))
+            address[0] = k.load_own((k.follow(k.arrays + given[1], "i8") + offset).to(k.word))
         with k.when(k.head.first_output.equals(register)):
             k.put(k.frame + FrameField.SHAPES, header)
         given[:] = given[0] + k.take_header(tensor, header), given[1] + 1
@@ -72,8 +79,8 @@ def _check_outputs(k: DriverBuilder) -> None:
 class _Handlers:
     """Each handler returns the position of the instruction to run next."""
 
-    def __init__(self, k: DriverBuilder, position: Scalar, control: Pointer) -> None:
-        self.k, self._control = k, control
+    def __init__(self, k: DriverBuilder, position: Scalar) -> None:
+        self.k = k
         self._first, self._operands = position + 1, k.instructions + position + 1
         self.handlers: dict[Opcode, Callable[[], Index]] = {
             Opcode.CALL: self._call,
@@ -103,7 +110,7 @@ class _Handlers:
 
     def _call(self) -> Index:
         call = PlanCall(self.k, self._operands)
-        call.emit(self._control)
+        call.emit()
         return self._first + call.operand_count
 
     def _move(self) -> Index:

@@ -2,9 +2,17 @@
 
 from lanewise.codegen.linking import EntryBuilder
 from lanewise.codegen.values import Flag, Index, Pointer, Scalar
-from lanewise.executable.frame import HEADER_WORDS, LARGE_OUTPUT, FrameField, Status, TensorField
+from lanewise.executable.frame import (
+    CONSTANT_BIT,
+    HEADER_WORDS,
+    LARGE_OUTPUT,
+    FrameField,
+    Status,
+    TensorField,
+    extent_bit,
+)
 from lanewise.executable.instructions import Appending, ProgramHead
-from lanewise.executable.table import ALIGNMENT
+from lanewise.executable.table import ALIGNMENT, BUSY
 from lanewise.graph.limits import MOST_AXES
 from lanewise.program.parts import MISFIT
 from lanewise.targets import Target
@@ -13,13 +21,21 @@ _PIECE = 32  # bytes that a copy moves at once
 
 
 class DriverBuilder(EntryBuilder):
-    """Its first parameter is the frame."""
+    """It has the parameters that executable/frame.py lists."""
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.frame = self.pointer_parameter()
+        self.frame, self.workspace, self.shapes, self.arrays = (self.pointer_parameter() for _ in range(4))
+        self.control = self.pointer_parameter("i8")
+        # Workers stay awake until the driver returns, however long it takes between plans.
+        flag, unseen = (self.control + BUSY).to(self.word), self.local(self.word, 1)
+        self._busy = self.select_pointer(self.is_set(self.control), flag, unseen)
+        self.store_release(self.scalar(1), self._busy)
         self.instructions = self.follow(self.frame + FrameField.INSTRUCTIONS)
         self.head = ProgramHead(*self.words(self.instructions, len(ProgramHead._fields)))
+
+    def before_returning(self) -> None:
+        self.store_release(self.scalar(0), self._busy)
 
     def words(self, place: Pointer, count: int) -> list[Scalar]:
         return [self.load_own(place + i) for i in range(count)]
@@ -69,6 +85,13 @@ class DriverBuilder(EntryBuilder):
             free, left = self.frame + FrameField.FREE, self.load_own(self.frame + FrameField.FREE_BYTES)
             may_lie_here = (register >= self.head.end_of_outputs) | (size < LARGE_OUTPUT)
             self.require_memory((left >= taken) & may_lie_here, taken, register)
+            outgrown, trips = (
+                self.frame + FrameField.OUTGROWN_BYTES,
+                self.load_own(self.frame + FrameField.TRIPS),
+            )
+            self.put(
+                outgrown, self.load_own(outgrown) + self.select((trips > 0) & (capacity > 0), capacity, 0)
+            )
             buffer = self.follow(free, "i8")
             self.put(tensor + TensorField.BUFFER, buffer)
             self.put(tensor + TensorField.CAPACITY, taken)
@@ -97,7 +120,10 @@ def keep_fixed(k: DriverBuilder, new: Pointer, old: Pointer) -> None:
     """So a tensor that grows from trip to trip needs two templates, and not one for each trip."""
     rank = k.load_own(new + TensorField.RANK)
     has_same_rank = rank.equals(k.load_own(old + TensorField.RANK))
-    bits = [k.scalar(0), k.scalar(2)]  # those of the extents that are the same, and that of the next
+    bits = [
+        k.scalar(0),
+        k.scalar(extent_bit(0)),
+    ]  # of the extents that are the same, and of the next
     for axis in k.range(0, k.select(has_same_rank, rank, 0), carry=bits):
         a, b = (k.load_own(tensor + TensorField.EXTENTS + axis) for tensor in (new, old))
         bits[:] = bits[0] | k.select(a.equals(b), bits[1], 0), bits[1] + bits[1]
@@ -139,4 +165,5 @@ def append(k: DriverBuilder, register: Scalar, rows: Pointer, kind: Scalar) -> N
         k.put(stack + TensorField.BYTES, before + added)
         k.put(extents, count + new_rows)
         fixed = k.load_own(rows + TensorField.FIXED)
-        k.put(stack + TensorField.FIXED, k.select(is_scan, fixed + fixed, fixed) & -4)
+        moved = k.select(is_scan, fixed * 2, fixed)  # by the new axis
+        k.put(stack + TensorField.FIXED, moved & ~(CONSTANT_BIT | extent_bit(0)))

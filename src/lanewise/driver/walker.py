@@ -114,7 +114,6 @@ class Walk:
         scratch_bytes, first, end = (k.integer_parameter() for _ in range(3))
         control = k.pointer_parameter("i8")
         with own_float_mode(k) as is_flushing:
-            self._set_busy(k, control, 1)
             for number in k.range(first, end):
                 step = table + k.load_integer(table + number)
                 threads = k.load_integer(step)
@@ -125,12 +124,7 @@ class Walk:
                     job.run(k, table + task, 0, is_flushing)
                 with k.when(shared):
                     self._share(k, control, job, step, threads, is_flushing)
-            self._set_busy(k, control, 0)
         return k.finish(symbol)
-
-    def _set_busy(self, k: SystemBuilder, control: Pointer, busy: int) -> None:
-        with k.when(k.is_set(control)):
-            k.store_release(k.scalar(busy), (control + BUSY).to(k.word))
 
     def _share(
         self,
@@ -166,7 +160,7 @@ class Walk:
 
 @dataclass(frozen=True)
 class Serve:
-    """Returns once no job has been running for `patience` spins."""
+    """Returns once the driver has not been running for `patience` spins."""
 
     def ir(self, target: Target, symbol: str) -> str:
         k = SystemBuilder(target)

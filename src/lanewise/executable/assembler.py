@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lanewise.executable.frame import REGISTER_WORDS, FrameField, SiteField, Status
+from lanewise.executable.frame import REGISTER_WORDS, FrameField, SiteField, Status, header_of
 from lanewise.executable.instructions import Appending, Opcode, ProgramHead
 from lanewise.executable.table import ALIGNMENT
 from lanewise.graph.limits import Limits
+from lanewise.graph.node import INT64
 from lanewise.program.parts import Block, Call, Fallback, If, Loop, Part, Program, parts_of_kind
 from lanewise.shapes.sizes import round_up
 
@@ -201,6 +202,8 @@ class _Assembler:
             self._land(jump)
             jump = over_the_next
         self._land(jump)
+        for output in outputs:  # which are data, even where a side gives a constant
+            self._emit(Opcode.KEEP_FIXED, output, output)
         return outputs
 
     def _loop(self, loop: Loop, registers: Registers) -> list[int]:
@@ -214,8 +217,8 @@ class _Assembler:
             scans.append(self._register(name))
             self._emit(Opcode.DECLARE, scans[-1], 0, 0, 1 + len(row), 0, *row)
         counter = inner[loop.trip] = self._register(loop.trip)
-        ones = [1] * loop.trip_rank
-        self._emit(Opcode.DECLARE, counter, (2 << len(ones)) - 2, _COUNTER_BYTES, len(ones), *ones)
+        ones = (1,) * loop.trip_rank
+        self._emit(Opcode.DECLARE, counter, *header_of(ones, INT64, ones))
 
         exits = [self._jump_unless(registers[loop.starts], loop)] if loop.starts else []
         top, most = len(self._words), registers[loop.most_trips] if loop.most_trips else 0

@@ -18,11 +18,13 @@ from lanewise.program.interface import DeclaredShape
 from lanewise.program.known import KnownTensor
 
 LARGE_OUTPUT = 1 << 18  # bytes. The driver asks for such an output's memory, where it would be copied later.
+MOST_OUTGROWN = 16 << 20  # bytes, in a workspace that is kept for the next call
 
 
 class Status(IntEnum):
     DONE = 0
     OTHER_SHAPES = auto()  # done, but some output is not as it was expected, and may lie in the workspace
+    WASTEFUL = auto()  # done, but loops have left much of the workspace behind
     # The driver can go on after these.
     NEEDS_MEMORY = auto()
     NEEDS_TEMPLATE = auto()
@@ -50,6 +52,7 @@ class FrameField(IntEnum):
     TRIPS = auto()
     FREE = auto()  # the rest of the workspace. A plan's arena lies at its start.
     FREE_BYTES = auto()
+    OUTGROWN_BYTES = auto()  # of the buffers that tensors have left since a loop began
     NEEDED_BYTES = auto()
     NEEDED_FOR = auto()  # a register, or 0 for an arena
 
@@ -61,7 +64,7 @@ class TensorField(IntEnum):
     CAPACITY = auto()
     DATA = auto()
     # The header.
-    FIXED = auto()  # bit 0 is set for a constant, and bit 1 + i for a fixed extent i
+    FIXED = auto()  # see `fixed_bits`
     BYTES = auto()
     RANK = auto()
     EXTENTS = auto()
@@ -87,11 +90,17 @@ class ChoiceField(IntEnum):
 
 HEADER_WORDS = TensorField.EXTENTS - TensorField.FIXED  # before the extents
 REGISTER_WORDS = TensorField.EXTENTS + MOST_AXES
+CONSTANT_BIT = 1
 UNKNOWN_HEADER = (0, -1, 0)  # of an output that has no memory yet
 
 
+def extent_bit(axis: int) -> int:
+    return 2 << axis
+
+
 def fixed_bits(tensor: KnownTensor) -> int:
-    return sum([flag << bit for bit, flag in enumerate((tensor.is_constant, *tensor.fixed))])
+    extents = sum([extent_bit(axis) for axis, is_fixed in enumerate(tensor.fixed) if is_fixed])
+    return extents | (CONSTANT_BIT if tensor.is_constant else 0)
 
 
 def header_of(shape: tuple[int, ...], dtype: DType, declared: DeclaredShape = None) -> list[int]:
@@ -100,5 +109,5 @@ def header_of(shape: tuple[int, ...], dtype: DType, declared: DeclaredShape = No
     for axis, extent in enumerate(shape):
         size *= extent
         if declared and len(declared) == len(shape) and declared[axis] == extent:
-            bits |= 2 << axis
+            bits |= extent_bit(axis)
     return [bits, size, len(shape), *shape]

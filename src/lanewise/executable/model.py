@@ -26,7 +26,7 @@ class Template:
     threads: int
     steps: tuple[StepInfo[int | TapeValue], ...]
     checks: tuple[tuple[str, str], ...]  # that kernels make: the node, and the text of the error
-    holds_contents: bool  # whether an input is compiled in, which may be a caller's data
+    holds_data: bool = False  # whether a caller's data, other than dimensions, is compiled in
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ the size of that. Reading builds only the classes in `_CLASSES`, and calls nothi
 
 import json
 from collections.abc import Iterable, Mapping, MutableMapping
-from dataclasses import fields, is_dataclass
-from typing import Any
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xxhash
@@ -15,7 +15,7 @@ import xxhash
 from lanewise.executable.model import CompiledModel, Template
 from lanewise.executable.table import ALIGNMENT, StepInfo
 from lanewise.forking import imported
-from lanewise.graph.node import UINT8, Array
+from lanewise.graph.node import Array
 from lanewise.program import interface, parts
 from lanewise.shapes.tape import TapeValue
 
@@ -27,6 +27,10 @@ _CLASSES = {
 }
 
 ByContents = MutableMapping[str, Array]  # packed constants by `contents_name`, so that none is stored twice
+
+
+class _Packed(NamedTuple):
+    array: Array
 
 
 def side_by_side(blocks: Iterable[Any]) -> tuple[list[Any], list[int]]:
@@ -51,7 +55,7 @@ def _as_bytes(array: Array) -> Array:
 
 
 def serialise(value: Any, stored: ByContents) -> list[Any]:
-    """Buffers to write end to end. Packed constants, which are vectors of bytes, are left out if `stored`."""
+    """Buffers to write end to end. A template's constants are left out if they are `stored`."""
     blocks: dict[str, Array] = {}
     packed: dict[str, Array] = {}
 
@@ -63,6 +67,11 @@ def serialise(value: Any, stored: ByContents) -> list[Any]:
         """Whatever JSON lacks becomes an object, with its kind under the empty key."""
         if value is None or isinstance(value, str | int | float):
             return value
+        if isinstance(value, _Packed):
+            packed[name := contents_name(value.array)] = value.array
+            return {"": "packed", "block": name}
+        if isinstance(value, Template):
+            value = replace(value, constants=cast(Any, tuple(map(_Packed, value.constants))))
         if type(value) in _CLASSES.values():
             names = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
             return {"": type(value).__name__} | {name: encoded(getattr(value, name)) for name in names}
@@ -74,9 +83,6 @@ def serialise(value: Any, stored: ByContents) -> list[Any]:
             return {"": "dtype", "name": value.name if value.isbuiltin == _USER_DEFINED else value.str}
         if isinstance(value, bytes):
             return {"": "bytes", "block": block(np.frombuffer(value, np.uint8))}
-        if value.dtype == UINT8 and value.ndim == 1:
-            packed[name := contents_name(value)] = value
-            return {"": "packed", "block": name}
         return {"": "array", "block": block(value), "dtype": encoded(value.dtype), "shape": value.shape}
 
     body = json.dumps(encoded(value))

@@ -29,8 +29,10 @@ class KnownTensor:
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def is_small(self) -> bool:
+        return math.prod(self.shape) <= MOST_DIMENSIONS
+
+    @property
     def holds_dimensions(self) -> bool:
         """Whether it is a few integers, such as a shape or a count."""
-        return (
-            self.dtype.kind == "i" and self.dtype.itemsize >= 4 and math.prod(self.shape) <= MOST_DIMENSIONS
-        )
+        return self.dtype.kind == "i" and self.dtype.itemsize >= 4 and self.is_small

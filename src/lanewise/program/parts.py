@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from lanewise.graph.node import DType
+from lanewise.program.known import KnownTensor
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,14 @@ class Call:
     outputs: tuple[str, ...]
     by_value: tuple[str, ...] = ()
     counted: tuple[str, ...] = ()  # inputs whose dimensions follow from a count, as of NonZero
+    from_shapes: tuple[str, ...] = ()  # inputs that follow from the shapes of the model's, not their values
+
+    def takes_value(self, name: str, known: KnownTensor) -> bool:
+        """A few numbers that follow from shapes go by value too, so that arithmetic on them still folds."""
+        may_fold = name in self.from_shapes and name not in self.counted and all(known.fixed)
+        return name in self.by_value or (
+            may_fold and known.is_small and (known.is_constant or known.holds_dimensions)
+        )
 
 
 @dataclass(frozen=True)

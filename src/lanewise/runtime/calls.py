@@ -11,7 +11,6 @@ from lanewise.executable.frame import UNKNOWN_HEADER, FrameField, header_of
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import INT64, UINT8, Array, DType
 from lanewise.program.interface import DeclaredShape
-from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.memory import new_array
 from lanewise.runtime.objects import ObjectHandles
 from lanewise.runtime.pool import process_pool
@@ -72,13 +71,13 @@ class Expectation:
         """
         try:
             frame, workspace = self._frames.pop(), self._workspaces.pop()
-        except IndexError:
+        except IndexError:  # none is idle, unless a signal handler raised this
             with ignoring(IndexError):
                 raise
             frame, workspace = self._shared.frame(), self._shared.workspaces.take()
         if watcher:
             frame.words[FrameField.WATCH] = 1
-        threads, outcome = self._threads, None
+        threads = self._threads
         if threads == 1:
             status = self._drive(frame.argument, workspace.argument, self._shapes, ids, None)
         else:
@@ -87,21 +86,24 @@ class Expectation:
             waking = threads or templates.threads
             status = process_pool().run(self._drive, arguments, templates.serve, waking)
         if status or watcher or threads is None:
-            call = StoppedCall(self._shared, frame, workspace, offered, handles or ObjectHandles(), watcher)
-            outputs, workspace = call.finish(status), call.workspace
-            outcome = (
-                outputs,
-                Expectation(self._shared, self.inputs, self.headers, outputs, self._threads_after(frame)),
+            return self._finish(
+                status, StoppedCall(self._shared, frame, workspace, offered, handles, watcher)
             )
-        # After an error both are dropped, as Ctrl-C may have struck while the frame was being changed.
         self._frames.append(frame)
         self._workspaces.append(workspace)
-        return outcome
+        return None
 
-    def _threads_after(self, frame: CallFrame) -> int:
-        """If the shapes alone choose the plan, a small input need not wake any workers."""
-        subgraph = self._shared.only_subgraph
-        return 0 if subgraph is None else frame.sites[subgraph].by_last_use[0].template.threads
+    def _finish(self, status: int, call: StoppedCall) -> "tuple[list[Array], Expectation]":
+        try:
+            outputs = call.finish(status)
+            # If the shapes alone choose the plan, a small input need not wake any workers.
+            subgraph = self._shared.only_subgraph
+            threads = 0 if subgraph is None else call.frame.sites[subgraph].by_last_use[0].template.threads
+        finally:
+            call.frame.words[FrameField.WATCH] = 0
+            self._frames.append(call.frame)
+            self._workspaces.append(call.workspace)
+        return outputs, Expectation(self._shared, self.inputs, self.headers, outputs, threads)
 
 
 def packed_ids(arrays: Sequence[Array]) -> bytes:

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.executable.assembler import Assembly
-from lanewise.executable.frame import ChoiceField, FrameField, SiteField, TensorField, header_of
+from lanewise.executable.frame import (
+    CONSTANT_BIT,
+    ChoiceField,
+    FrameField,
+    SiteField,
+    TensorField,
+    extent_bit,
+    header_of,
+)
 from lanewise.executable.model import Template
 from lanewise.graph.node import INT64, Array, DType
 from lanewise.program.known import KnownTensor
@@ -41,8 +49,12 @@ class CallSite:
         self._record, self._by_address = record, {loaded.address: loaded for loaded in templates}
         self._choices = np.array(list(self._by_address), np.intp)
         self.room = np.empty(max([loaded.template.room_words for loaded in templates], default=0), np.int64)
-        record[SiteField.CHOICES], record[SiteField.COUNT] = address_of(self._choices), len(templates)
-        record[SiteField.ROOM], record[SiteField.PLAN] = address_of(self.room), 0
+
+    def publish(self) -> None:
+        """The count comes last, so the record is sound wherever Ctrl-C strikes."""
+        record = self._record
+        record[SiteField.CHOICES], record[SiteField.ROOM] = address_of(self._choices), address_of(self.room)
+        record[SiteField.COUNT] = len(self._choices)
 
     @property
     def by_last_use(self) -> list[LoadedTemplate]:
@@ -64,7 +76,10 @@ class CallFrame:
         self.sites: dict[int, CallSite] = {}
 
     def install(self, subgraph: int, templates: tuple[LoadedTemplate, ...]) -> None:
-        self.sites[subgraph] = CallSite(self._memory[self._site_offsets[subgraph] :], templates)
+        record = self._memory[self._site_offsets[subgraph] :][: len(SiteField)]
+        record[:] = 0
+        site = self.sites[subgraph] = CallSite(record, templates)
+        site.publish()
 
     def shape(self, register: int) -> tuple[int, ...]:
         first = register + TensorField.EXTENTS
@@ -84,12 +99,11 @@ class CallFrame:
         assert (array.shape, array.nbytes) == (self.shape(register), self.words[register + TensorField.BYTES])
         ctypes.memmove(self.address(register), address_of(array), array.nbytes)
 
-    def known(self, register: int, dtype: DType, with_value: bool) -> KnownTensor:
+    def known(self, register: int, dtype: DType) -> KnownTensor:
+        """Without its value."""
         shape, bits = self.shape(register), self.words[register + TensorField.FIXED]
-        fixed = tuple([bool(bits >> 1 + axis & 1) for axis in range(len(shape))])
-        return KnownTensor(
-            shape, dtype, fixed, self.array(register, dtype) if with_value else None, bool(bits & 1)
-        )
+        fixed = tuple([bool(bits & extent_bit(axis)) for axis in range(len(shape))])
+        return KnownTensor(shape, dtype, fixed, is_constant=bool(bits & CONSTANT_BIT))
 
     def lend(self, register: int, array: Array) -> None:
         """For the next instruction to read. The caller keeps the array alive."""

@@ -3,16 +3,19 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from lanewise.errors import BadValueError, ModelError, UnsupportedError, ignoring
 from lanewise.executable.assembler import Assembly, Stop
-from lanewise.executable.frame import FrameField, Status
+from lanewise.executable.frame import MOST_OUTGROWN, FrameField, Status
 from lanewise.executable.instructions import STOP_WORDS
 from lanewise.executable.model import Template
 from lanewise.executable.table import NOTE_BYTES
+from lanewise.forking import lock_of
 from lanewise.graph.limits import MOST_AXES, Limits
 from lanewise.graph.node import INT64, Array, DType
 from lanewise.program.known import KnownTensor
@@ -66,10 +69,15 @@ class StoppedCall:
         frame: CallFrame,
         workspace: Workspace,
         outputs: Sequence[Array],
-        handles: ObjectHandles,
+        handles: ObjectHandles | None,
         watcher: Watcher | None,
     ) -> None:
-        self._shared, self._frame, self._handles, self._watcher = shared, frame, handles, watcher
+        self._shared, self.frame, self._handles, self._watcher = (
+            shared,
+            frame,
+            handles or ObjectHandles(),
+            watcher,
+        )
         self._types, self._registers = shared.program.types, shared.assembly.outputs
         self.workspace, self._outputs = workspace, list(outputs)
         self._in_use: list[object] = []  # memory that the frame may point into until the call ends
@@ -77,21 +85,23 @@ class StoppedCall:
         self._compiled_at: tuple[int, int] | None = None
 
     def finish(self, status: int) -> list[Array]:
-        frame, templates = self._frame, self._shared.templates
-        while status > Status.OTHER_SHAPES:
+        frame, templates = self.frame, self._shared.templates
+        while status > Status.WASTEFUL:
             if status == Status.NEEDS_MEMORY:
                 self._give_memory()
             else:
-                self._serve(status, self._shared.assembly.stops[self._frame.words[FrameField.POSITION]])
+                self._serve(status, self._shared.assembly.stops[self.frame.words[FrameField.POSITION]])
             threads = templates.threads
             status = process_pool().run(
                 self._shared.drive, (frame.argument, None, None, None), templates.serve, threads
             )
-        frame.words[FrameField.WATCH] = 0
-        return list(map(self._output, self._shared.program.body.results, self._registers, self._outputs))
+        outputs = list(map(self._output, self._shared.program.body.results, self._registers, self._outputs))
+        if frame.words[FrameField.OUTGROWN_BYTES] > MOST_OUTGROWN:  # a new one's pages are untouched
+            self.workspace = self._shared.workspaces.new(self.workspace.size)
+        return outputs
 
     def _output(self, name: str, register: int, offered: Array) -> Array:
-        found = self._frame.address(register), self._frame.shape(register), self._types[name]
+        found = self.frame.address(register), self.frame.shape(register), self._types[name]
         if found == (address_of(offered), offered.shape, offered.dtype):
             return offered
         if not isinstance(value := self._read(register, self._types[name]), np.ndarray):
@@ -99,11 +109,11 @@ class StoppedCall:
         return value
 
     def _read(self, register: int, dtype: DType) -> Any:
-        array = self._frame.array(register, dtype)
+        array = self.frame.array(register, dtype)
         return self._handles.value(array) if dtype.hasobject else array
 
     def _give_memory(self) -> None:
-        frame, register = self._frame, self._frame.words[FrameField.NEEDED_FOR]
+        frame, register = self.frame, self.frame.words[FrameField.NEEDED_FOR]
         if register in self._registers:
             position = self._registers.index(register)
             dtype = self._types[self._shared.program.body.results[position]]
@@ -111,11 +121,11 @@ class StoppedCall:
             if array.nbytes:
                 self._outputs[position] = array
                 return frame.give_buffer(register, array)
-        used = self.workspace.size - self._frame.words[FrameField.FREE_BYTES]
+        used = self.workspace.size - self.frame.words[FrameField.FREE_BYTES]
         if used:
             self._in_use.append(self.workspace)
         # Untouched pages cost nothing, so leave room to grow.
-        size = max(used + self._frame.words[FrameField.NEEDED_BYTES], 2 * self.workspace.size)
+        size = max(used + self.frame.words[FrameField.NEEDED_BYTES], 2 * self.workspace.size)
         self.workspace = self._shared.workspaces.new(size)
         frame.words[FrameField.FREE], frame.words[FrameField.FREE_BYTES] = self.workspace.address, size
 
@@ -124,43 +134,38 @@ class StoppedCall:
         if status == Status.NEEDS_TEMPLATE and isinstance(part, Call):
             self._give_template(part, stop)
         elif status == Status.WATCHED and isinstance(part, Call) and self._watcher:
-            self._watcher.plan(ReadyPlan(self._frame, part, stop, self._types))
+            self._watcher.plan(ReadyPlan(self.frame, part, stop, self._types))
         elif isinstance(part, Fallback):
             self._run_fallback(part, stop)
         else:
             raise self._error(status, stop)
 
     def _give_template(self, call: Call, stop: Stop) -> None:
-        frame, templates, host = self._frame, self._shared.templates, self._shared.host
-        moment = self._frame.words[FrameField.POSITION], self._frame.words[FrameField.TRIPS]
+        frame, templates, host = self.frame, self._shared.templates, self._shared.host
+        moment = self.frame.words[FrameField.POSITION], self.frame.words[FrameField.TRIPS]
         if host is None or moment == self._compiled_at:
             raise AssertionError(f"no template takes inputs of shapes {list(map(frame.shape, stop.inputs))}")
-        inputs = [
-            frame.known(register, self._types[name], name in call.by_value)
-            for name, register in zip(call.inputs, stop.inputs, strict=True)
-        ]
+        inputs = []
+        for name, register in zip(call.inputs, stop.inputs, strict=True):
+            known = frame.known(register, self._types[name])
+            value = frame.array(register, known.dtype) if call.takes_value(name, known) else None
+            inputs.append(replace(known, value=value))
         tried = frame.sites[call.subgraph].by_last_use
-        made: list[Template] = []
-
-        def compile_one() -> Template:
-            made.append(host.template(call, inputs))
-            return made[0]
-
         try:
-            templates.extend(call.subgraph, tried, compile_one)
+            with lock_of(templates):  # so that the new template is not pushed out before it is installed
+                if templates.extend(call.subgraph, tried, partial(host.template, call, inputs)):
+                    self._compiled_at = moment
+                frame.install(call.subgraph, templates.of(call.subgraph))
         except ModelError:
             if not stop.otherwise:
                 raise
             frame.words[FrameField.POSITION] = stop.otherwise
-        frame.install(call.subgraph, kept := templates.of(call.subgraph))
-        if any(loaded.template in made for loaded in kept):
-            self._compiled_at = moment
 
     def _run_fallback(self, part: Fallback, stop: Stop) -> None:
         assert self._shared.host
         function = self._shared.host.function(part)
         arrays = list(map(self._read, stop.inputs, [self._types[name] for name in part.inputs]))
-        self._handles.collect(lambda: self._frame.numbers_in(self._shared.assembly.objects))
+        self._handles.collect(lambda: self.frame.numbers_in(self._shared.assembly.objects))
         results = self._watcher.fallback(part, function, arrays) if self._watcher else function(arrays)
         self._lent = []
         for name, register, result in zip(part.outputs, stop.outputs, results, strict=True):
@@ -168,9 +173,9 @@ class StoppedCall:
             array = self._handles.of(result) if dtype.hasobject else np.require(result, dtype, ["C", "A"])
             if array.ndim > MOST_AXES:
                 raise ModelError(f"{part.label}: a tensor has rank {array.ndim}")
-            self._frame.lend(register, array)
+            self.frame.lend(register, array)
             self._lent.append(array)
-        self._frame.words[FrameField.POSITION] += STOP_WORDS
+        self.frame.words[FrameField.POSITION] += STOP_WORDS
 
     def _error(self, status: int, stop: Stop) -> Exception:
         part, limits = stop.part, self._shared.limits
@@ -183,18 +188,18 @@ class StoppedCall:
         elif status == Status.ROWS_TOO_LARGE:
             text = f"its trips collect more than {limits.memory_bytes} bytes, which is Limits.memory_bytes"
         elif status == Status.ROWS_DIFFER:
-            stack, rows = map(self._frame.shape, stop.inputs)
+            stack, rows = map(self.frame.shape, stop.inputs)
             text = f"a scan output changes shape: {rows} does not go with {stack}"
         else:
             what = "trip count" if isinstance(part, Loop) and stop.is_trip_count else "condition"
-            text = f"the {what} must have one element, not shape {self._frame.shape(stop.inputs[0])}"
+            text = f"the {what} must have one element, not shape {self.frame.shape(stop.inputs[0])}"
         return ModelError(f"{part.label}: {text}")
 
     def _bad_value(self, call: Call) -> BadValueError:
         """The first, since later faults may only follow from it."""
-        checks = self._frame.sites[call.subgraph].by_last_use[0].template.checks
+        checks = self.frame.sites[call.subgraph].by_last_use[0].template.checks
         notes = struct.iter_unpack(
-            "3q", ctypes.string_at(self._frame.words[FrameField.FREE], len(checks) * NOTE_BYTES)
+            "3q", ctypes.string_at(self.frame.words[FrameField.FREE], len(checks) * NOTE_BYTES)
         )
         return next(
             BadValueError(f"{node}: {text.format(value=value, limit=limit)}")

@@ -24,10 +24,9 @@ class Templates:
     ) -> bool:
         """Compiles one more, and says so, unless some are not among the `tried`, newest first."""
         with lock_of(self):
-            if not set(tried).issuperset(self.of(subgraph)):
-                return False
-            self._add(compile_one(), tried)
-            return True
+            if is_needed := set(tried).issuperset(self.of(subgraph)):
+                self._add(compile_one(), tried)
+            return is_needed
 
     def _add(self, template: Template, by_last_use: Sequence[LoadedTemplate]) -> None:
         loaded, present = LoadedTemplate(template), self.of(template.subgraph)

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -50,7 +51,13 @@ class ReadyPlan:
     def inputs(self) -> list[KnownTensor]:
         """With their values."""
         named = zip(self.call.inputs, self._stop.inputs, strict=True)
-        return [self._frame.known(register, self._types[name], with_value=True) for name, register in named]
+        return [
+            replace(
+                self._frame.known(register, self._types[name]),
+                value=self._frame.array(register, self._types[name]),
+            )
+            for name, register in named
+        ]
 
     def fill_outputs(self, arrays: Sequence[Array]) -> None:
         for name, register, array in zip(self.call.outputs, self._stop.outputs, arrays, strict=True):

@@ -93,6 +93,13 @@ def test_slice_bounds_are_clamped(step):
     assert_matches_onnx_runtime(net, net.Concat(*outputs, axis=1))
 
 
+@pytest.mark.parametrize("step", [2**63 - 1, -(2**62)])
+def test_a_vast_step_along_an_open_axis(step):
+    net = Net()
+    net.Slice(net.input(noise(9, 3), ["n", 3]), ints(3), ints(9 if step > 0 else 0), ints(0), ints(step))
+    assert_matches_onnx_runtime(net)
+
+
 def test_integer_constants_fold_exactly():
     net = Net()
     a, b = ints(7, -7, 7, -7, 2**60 + 1), ints(2, 2, -2, -2, 1)

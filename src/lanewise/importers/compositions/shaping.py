@@ -27,6 +27,7 @@ from lanewise.shapes.sizes import (
 )
 
 _LONGEST_TABLE = 1 << 22
+_LONG_STEP = 1 << 14
 
 
 def check_table(count: Dim) -> None:
@@ -125,6 +126,8 @@ def sliced(x: Node, axis: int, start: Dim | None, stop: Dim | None, step: Dim = 
     if step == 0:
         raise ModelError("a slice's step must not be zero")
     extent = x.shape[axis]
+    if not -_LONG_STEP < step < _LONG_STEP and abs(step) > extent:  # times a stride, it could overflow
+        step = extent + 1 if step > 0 else -1 - extent
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
     def position(index: Dim | None, omitted: Dim) -> Dim:

@@ -320,7 +320,7 @@ class Partition:
     def _takes_data(self, operation: Operation) -> bool:
         """Whether it would still be native if all its inputs but the constants were run-time data."""
         if not (rule := self.parsed.rules.of(operation)):
-            return False
+            return bool(operation.sides)  # whose rule lists the values that they need
         operands = self._operands_of(operation)
         as_data = [x and replace(x, is_data=not x.constant) for x in operands]
         return bool(rule.counted) or not rule.objection(operation, as_data)

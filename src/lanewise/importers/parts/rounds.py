@@ -75,13 +75,11 @@ class Rounds:
                 constants = {name: self.constants[name] for name in current.reads if name in self.constants}
                 inputs = [x for x in current.reads if x not in constants and self._made_in.get(x) != at]
                 counted = self.counted.intersection(inputs)
-                by_value = {name for name in inputs if not self.operands[name].is_data}
-                # What follows from a count changes on every call, so it goes by value only where it must.
-                if counted:
-                    by_value -= counted - needs(current)
+                from_shapes = {name for name in inputs if not self.operands[name].is_data}
+                by_value = current.needed | (from_shapes and from_shapes & needs(current))
                 types = {name: self.operands[name].dtype for name in outputs[at]}
                 subgraph = number(Tracer(tuple(inputs), constants, current.rules, types))
-                kinds = [tuple(sorted(names)) for names in (by_value | current.needed, counted)]
+                kinds = [tuple(sorted(names)) for names in (by_value, counted, from_shapes)]
                 parts.append(Call(subgraph, tuple(inputs), tuple(types), *kinds))
             parts += current.after
         return tuple(parts)
