@@ -34,7 +34,7 @@ Holder = TypeVar("Holder")
 _RELATIONS = ("<", "==")
 
 
-class _Operation(Protocol):
+class _Arithmetic(Protocol):
     """The result is a plain number if the dimensions cancel."""
 
     @overload
@@ -55,10 +55,10 @@ def _recorded(function: str) -> tuple[Any, Any]:
     return method, reflection
 
 
-_Division: TypeAlias = Callable[["Size", "Real"], "Real"]
+_TrueDivision: TypeAlias = Callable[["Size", "Real"], "Real"]
 _Relation: TypeAlias = Callable[["Size", "Real"], bool]
-_arithmetic: Callable[[str], tuple[_Operation, _Operation]] = _recorded
-_division: Callable[[str], tuple[_Division, _Division]] = _recorded
+_arithmetic: Callable[[str], tuple[_Arithmetic, _Arithmetic]] = _recorded
+_division: Callable[[str], tuple[_TrueDivision, _TrueDivision]] = _recorded
 _relation: Callable[[str], tuple[_Relation, _Relation]] = _recorded
 
 
@@ -134,7 +134,7 @@ Dim: TypeAlias = int | Size
 Real: TypeAlias = float | Size  # such as a scale
 Shape: TypeAlias = tuple[Dim, ...]
 FixedShape: TypeAlias = tuple[int, ...]
-_Number = TypeVar("_Number", int, Dim, Real)
+_Compared = TypeVar("_Compared", int, Dim, Real)
 
 
 def _apply(function: str, a: Any, b: Any) -> Any:
@@ -262,7 +262,7 @@ def peek(number: Real) -> float:
 
 
 class _Extreme(Protocol):
-    def __call__(self, a: _Number, b: _Number, /) -> _Number: ...
+    def __call__(self, a: _Compared, b: _Compared, /) -> _Compared: ...
 
 
 def _extreme(function: str) -> _Extreme:
