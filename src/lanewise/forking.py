@@ -1,5 +1,6 @@
 """Locks that survive a fork, so that a child never inherits another thread's half-finished work."""
 
+import gc
 import importlib
 import os
 import threading
@@ -19,7 +20,13 @@ if _CAN_FORK:
 def imported(name: str) -> ModuleType:
     """For an import on first use. A fork in mid-import would leave the module locked in the child."""
     with _import_lock:
-        return importlib.import_module(name)
+        if not gc.isenabled():
+            return importlib.import_module(name)
+        try:
+            gc.disable()  # an import makes no garbage, and to look for some takes a sixth of its time
+            return importlib.import_module(name)
+        finally:
+            gc.enable()
 
 
 def after_fork(function: Callable[[], object]) -> None:

@@ -20,6 +20,10 @@ from lanewise.targets import Target
 class Generator(Protocol):
     """A frozen spec whose repr says everything that shapes its code."""
 
+    @property
+    def is_hot(self) -> bool:
+        """Whether calls spend enough time in it to pay for LLVM's care."""
+
     def __hash__(self) -> int: ...
 
     def ir(self, target: Target, symbol: str) -> str: ...
@@ -58,7 +62,10 @@ def machine_code(generators: Mapping[str, Generator], target: Target) -> dict[st
         for symbol in compile_progress.get()(missing):
             with llvm_lock:
                 if not _is_compiled(symbol):  # by another thread or process, meanwhile
-                    _objects[symbol] = llvm.object_code(generators[symbol].ir(target, symbol), target)
+                    generator = generators[symbol]
+                    _objects[symbol] = llvm.object_code(
+                        generator.ir(target, symbol), target, None, generator.is_hot
+                    )
                     cache.write(f"{symbol}_{_FINGERPRINT}", _objects[symbol])
     return {symbol: _objects[symbol] for symbol in generators}
 

@@ -34,8 +34,10 @@ class Compilation:
 def compile_model(definition: Definition, inputs: Sequence[KnownTensor], compiler: Compiler) -> Compilation:
     program, walk = definition.program, _Lookahead(definition, compiler)
     results = walk.block(program.body, dict(zip(program.inputs, inputs, strict=True)))
-    drive, walker = [symbol_for(generator, compiler.target) for generator in (Drive(), Walk())]
-    model = CompiledModel(program, compiler.code(Drive(), Walk()), drive, walker, tuple(walk.templates))
+    # Only a trip or a frame of sound is so short that the driver's own speed counts.
+    generators = Drive(is_hot=program.has_state or any(parts_of_kind(Loop, program.body))), Walk()
+    drive, walker = [symbol_for(generator, compiler.target) for generator in generators]
+    model = CompiledModel(program, compiler.code(*generators), drive, walker, tuple(walk.templates))
     return Compilation(model, results, walk.most_bytes, walk.undecided)
 
 

@@ -24,6 +24,8 @@ from lanewise.targets import Target
 
 @dataclass(frozen=True)
 class Drive:
+    is_hot: bool
+
     def ir(self, target: Target, symbol: str) -> str:
         k = DriverBuilder(target)
         with k.when(k.is_set(k.shapes)):

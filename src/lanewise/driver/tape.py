@@ -20,6 +20,8 @@ _TURNED_AWAY = 1
 
 @dataclass(frozen=True)
 class Evaluate:
+    is_hot = False  # it runs once for each new shape
+
     def ir(self, target: Target, symbol: str) -> str:
         k = EntryBuilder(target)
         tape, end, values = k.pointer_parameter(), k.pointer_parameter(), k.pointer_parameter("i64")

@@ -33,6 +33,8 @@ _STATE_WORDS = 4
 
 @dataclass(frozen=True)
 class RunTask:
+    is_hot = True
+
     def ir(self, target: Target, symbol: str) -> str:
         k = SystemBuilder(target)
         task, table, kernels, bases, scratch, is_flushing = map(

@@ -108,6 +108,8 @@ def _wait(k: SystemBuilder, control: Pointer, spins: Scalar) -> None:
 
 @dataclass(frozen=True)
 class Walk:
+    is_hot = True
+
     def ir(self, target: Target, symbol: str) -> str:
         k = SystemBuilder(target)
         table, kernels, bases = k.pointer_parameter(), k.pointer_parameter("ptr"), k.pointer_parameter("ptr")
@@ -161,6 +163,8 @@ class Walk:
 @dataclass(frozen=True)
 class Serve:
     """Returns once the driver has not been running for `patience` spins."""
+
+    is_hot = True
 
     def ir(self, target: Target, symbol: str) -> str:
         k = SystemBuilder(target)

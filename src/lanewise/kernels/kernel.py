@@ -61,6 +61,7 @@ class Kernel(ABC):
     """Subclasses are frozen dataclasses, and their code is a pure function of their fields and the target."""
 
     Arguments: ClassVar[Any] = NoArguments
+    is_hot: ClassVar[bool] = True
 
     @abstractmethod
     def emit(self, k: KernelBuilder, *arguments: Any, **named: Any) -> None: ...

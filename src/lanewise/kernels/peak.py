@@ -15,6 +15,7 @@ class MultiplyAdds:
     """Independent multiply-adds in registers, and nothing else."""
 
     product: Product
+    is_hot = True
 
     def ir(self, target: Target, symbol: str) -> str:
         k, product = VectorBuilder(target), self.product

@@ -113,6 +113,7 @@ class Program:
     inputs: tuple[str, ...]
     body: Block
     types: Mapping[str, DType]  # of every tensor. Strings, sequences and optionals are objects.
+    has_state: bool = False
 
 
 def blocks_of(part: Part) -> tuple[Block, ...]:

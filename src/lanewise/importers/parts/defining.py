@@ -63,7 +63,7 @@ def _definition(
     if partition.refused:
         listed = "; ".join([f"{what} (first at {where})" for what, where in partition.refused.items()])
         raise UnsupportedError(f"unsupported operators: {listed}")
-    program = Program(tuple(tensors), partition.block(results), division.types)
+    program = Program(tuple(tensors), partition.block(results), division.types, bool(state))
     return Definition(program, division.subgraphs, division.functions)
 
 
