@@ -246,3 +246,16 @@ def test_the_memory_that_a_loop_has_outgrown_is_given_back():
     before = process.memory_info().rss
     model.close()
     assert before - process.memory_info().rss < 20 << 20
+
+
+@pytest.mark.parametrize(
+    "name", ["tflite_gru_open_length.lite", "scripted_viterbi_loops.onnx", "durations_set_output_length.onnx"]
+)
+def test_a_real_model_is_one_native_call_once_warm(name, shared, stops):
+    model = lanewise.load(path := shared / "field/more" / name, fallback="error")
+    arrays = dict(np.load(path.with_suffix(".npz")))
+    feeds = {info.name: arrays[info.name] for info in model.inputs}
+    for _ in range(3):
+        stops.clear()
+        assert_same(model.run(feeds), {info.name: arrays[f"expected:{info.name}"] for info in model.outputs})
+    assert stops == []

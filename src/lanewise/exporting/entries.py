@@ -86,6 +86,7 @@ def _set_up_frame(k: EntryBuilder, linked: Linked, workspace: Pointer) -> None:
         k.put(site + SiteField.COUNT, int(entry is not None))
         k.put(site + SiteField.PLAN, 0)
         if entry:
+            assert not entry.template.evaluate, "a template for fixed shapes has no tape"
             choices = (workspace + entry.start).to(k.word)
             choice = choices + 1
             k.put(site + SiteField.CHOICES, choices)
