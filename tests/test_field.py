@@ -65,7 +65,7 @@ def test_quantised_attention_gives_its_peers_answer(shared, name):
 
 
 def test_ssd_finds_what_litert_finds(shared):
-    """Codes differ by one here and there, which reorders the weak boxes."""
+    """Quantised values differ by one here and there, which reorders the weak boxes."""
     path = shared / "field/models" / SSD
     feeds, found = natively(path, astronaut(shared, 300))
     boxes, classes, scores, count = found.values()

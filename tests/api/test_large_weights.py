@@ -51,8 +51,8 @@ def grouped(net):
 
 
 def quantised(net):
-    codes = (noise(70, 300) * 30).astype(np.int8)
-    net.MatMul(net.input(noise(3, 70)), net.DequantizeLinear(codes, np.abs(noise(300)) / 300, axis=1))
+    stored = (noise(70, 300) * 30).astype(np.int8)
+    net.MatMul(net.input(noise(3, 70)), net.DequantizeLinear(stored, np.abs(noise(300)) / 300, axis=1))
 
 
 def operand(net):

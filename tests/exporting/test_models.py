@@ -45,7 +45,7 @@ def test_export_matches_the_peer_on_one_thread_and_two(name, target, request, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["dotprod", "aarch64", "armv7"])
-def test_a_quantised_export_gives_the_hosts_codes(shared, target, tmp_path):
+def test_a_quantised_export_gives_the_hosts_quantised_values(shared, target, tmp_path):
     path = path_of(shared, "mobilenet_v2_int8.tflite")
     with lanewise.load(path) as model, Image.open(shared / "images/cat.png") as photo:
         feeds = feeds_for(model, RAW, None, np.random.default_rng(0), photo)

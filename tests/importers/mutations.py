@@ -90,7 +90,7 @@ def _sampling_nets():
 
 
 def _lite_net():
-    net, codes = LiteNet(), {"dtype": np.int8, "grid": (0.1, 3)}
+    net, as_int8 = LiteNet(), {"dtype": np.int8, "grid": (0.1, 3)}
     window = {"strideH": 1, "strideW": 1}
     x = net.add(
         "SPACE_TO_BATCH_ND", net.input(noise(1, 8, 8, 3)), np.int32([2, 2]), np.int32([[2, 2], [2, 2]])
@@ -99,10 +99,10 @@ def _lite_net():
         "DEPTHWISE_CONV_2D", x, noise(1, 3, 3, 3), noise(3), options="DepthwiseConv2D", padding=1, **window
     )
     x = net.add(
-        "QUANTIZE", net.add("BATCH_TO_SPACE_ND", x, np.int32([2, 2]), np.zeros((2, 2), np.int32)), **codes
+        "QUANTIZE", net.add("BATCH_TO_SPACE_ND", x, np.int32([2, 2]), np.zeros((2, 2), np.int32)), **as_int8
     )
     weight = net.constant(np.ones((4, 1, 1, 3), np.int8), ([0.1] * 4, [0] * 4))
-    x = net.add("CONV_2D", x, weight, np.int32([1, 2, 3, 4]), options="Conv2D", **window, **codes)
+    x = net.add("CONV_2D", x, weight, np.int32([1, 2, 3, 4]), options="Conv2D", **window, **as_int8)
     x = net.add(
         "AVERAGE_POOL_2D", net.add("DEQUANTIZE", x), options="Pool2D", filterHeight=2, filterWidth=3, **window
     )

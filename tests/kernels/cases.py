@@ -139,14 +139,14 @@ def dense_transpose(lanes):
 
 def thin_transpose(lanes):
     """Crops of part of a cell and of more than the filter, added cells, and phases without a tap."""
-    slides = [
+    axes = [
         WindowAxis(9, 4, 1, 4, 1),
         WindowAxis(4, 2, 1, 1, 1),
         WindowAxis(3, 2, 1, 0, -3),
         WindowAxis(2, 3),
         WindowAxis(3, 1, 1, 4, 0),
     ]
-    for number, (rows, columns) in enumerate(itertools.product(slides, slides[:2])):
+    for number, (rows, columns) in enumerate(itertools.product(axes, axes[:2])):
         build = partial(conv_transpose, outputs=1 + number % 3, window=Window(rows, columns))
         yield on_images(build, dynamic(2, lanes + 1, 3 + number, 1 + number), number % 2)
 

@@ -23,10 +23,10 @@ def extreme(low, high, *shape):
 
 
 def centred(x, dtype, zero):
-    """Codes less their zero point. Noise is quantised so finely that much of it saturates."""
+    """Quantised values less their zero point. Noise is quantised so finely that much of it saturates."""
     zero = constant(zero, FLOAT)
-    codes = Quantise(dtype, divides=True)(x, constant(2**-8, FLOAT), zero) if x.dtype == FLOAT else x
-    return Dequantise(dtype)(codes, constant(1, FLOAT), zero)
+    stored = Quantise(dtype, divides=True)(x, constant(2**-8, FLOAT), zero) if x.dtype == FLOAT else x
+    return Dequantise(dtype)(stored, constant(1, FLOAT), zero)
 
 
 def sums(x, op, weights, dtype, zero):

@@ -17,7 +17,7 @@ ARRIVALS = {
 }
 
 
-def codes(*shape):
+def random_integers(*shape):
     return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
 
 
@@ -25,7 +25,7 @@ def codes(*shape):
 @pytest.mark.parametrize("arrival", ARRIVALS)
 def test_a_left_factor_that_needs_a_copy(arrival, quantised):
     (move, meaning), net = ARRIVALS[arrival], Net()
-    a, b = codes(2, 8, 8, 6), codes(8, 5)
+    a, b = random_integers(2, 8, 8, 6), random_integers(8, 5)
     left, right = move(net, net.input(a)), net.input(b)
     if quantised:
         net.MatMul(net.DequantizeLinear(left, ONE), net.DequantizeLinear(right, ONE))
@@ -42,7 +42,7 @@ def test_a_transposed_left_factor_on_16_bit_products(scaling_host):
 
 def test_a_dynamic_depth_does_not_overflow():
     net = Net()
-    factors = net.input(codes(2, 1), [2, "depth"]), net.input(codes(1, 3), ["depth", 3])
+    factors = net.input(random_integers(2, 1), [2, "depth"]), net.input(random_integers(1, 3), ["depth", 3])
     net.MatMul(*[net.DequantizeLinear(x, ONE) for x in factors])
     model = lanewise.load(net.model())
     for depth in (20_000, 33_025, 33_026, 70_000, 100):
@@ -52,7 +52,7 @@ def test_a_dynamic_depth_does_not_overflow():
 
 def test_a_product_of_no_depth_is_zero():
     net = Net()
-    sums = net.MatMulInteger(net.input(codes(2, 0)), net.input(codes(0, 3)))
+    sums = net.MatMulInteger(net.input(random_integers(2, 0)), net.input(random_integers(0, 3)))
     net.Add(sums, net.input(np.int32([2**24 + 1])))
     np.testing.assert_array_equal(lanewise.load(net.model())(*net.feeds.values()), np.full((2, 3), 2**24 + 1))
     lite = LiteNet()

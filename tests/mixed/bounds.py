@@ -168,9 +168,9 @@ def quantised(scale, ties_are_even):
     def bound(result, x, *_):
         if not x.error and ties_are_even and is_power_of_two(scale):
             return 0.0
-        codes = np.clip(x.array.astype(np.float64) / scale, -300, 300)
-        error = x.error / scale + 2 * ULP * np.abs(codes)
-        return math.ceil(error.max()) if (np.abs(codes % 1 - 0.5) <= error).any() else 0.0
+        stored = np.clip(x.array.astype(np.float64) / scale, -300, 300)
+        error = x.error / scale + 2 * ULP * np.abs(stored)
+        return math.ceil(error.max()) if (np.abs(stored % 1 - 0.5) <= error).any() else 0.0
 
     return bound
 
@@ -181,5 +181,5 @@ def dequantised(scale):
 
 
 def one_code(result, *operands):
-    """Codes that engines work out in different fixed-point or float arithmetic."""
+    """Quantised values that engines work out in different fixed-point or float arithmetic."""
     return exact(result, *operands) + 1

@@ -10,8 +10,8 @@ from tests.mixed import bounds, onnx_format
 from tests.mixed.graph import Graph, Grid, Node, Sample, Tensor, TensorList, Unfit, need
 
 FLOAT, BOOL, INT8, UINT8, INT32, INT64 = map(np.dtype, ("float32", "bool", "int8", "uint8", "int32", "int64"))
-CODES, NUMBERS = (INT8, UINT8), (FLOAT, INT32, INT64)
-TYPES = (*NUMBERS, *CODES, BOOL)
+EIGHT_BIT, NUMBERS = (INT8, UINT8), (FLOAT, INT32, INT64)
+TYPES = (*NUMBERS, *EIGHT_BIT, BOOL)
 RANKS = range(1, 6)
 
 MOST_ELEMENTS, MOST_MAGNITUDE = 40_000, 2.0**24
@@ -110,8 +110,8 @@ class Builder:
         return (np.round(values * 16) / 16 if self.chance(0.35) else values).astype(FLOAT)
 
     def grid(self, dtype, largest=4.0):
-        """For codes of values up to about `largest`. Scales are few, since each may cost a new kernel."""
-        if dtype not in CODES:
+        """To quantise values up to about `largest`. Scales are few, since each may cost a new kernel."""
+        if dtype not in EIGHT_BIT:
             return None
         scale = 2.0 ** round(math.log2(max(largest, 0.1) / 128))
         # A power of two keeps ONNX exact, ties included. TFLite's kernels differ on ties, so it avoids them.

@@ -90,7 +90,7 @@ class LoadedModel:
         return dict(zip(names, arrays, strict=True))
 
     def planned_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
-        """Plans the first part, if inputs of these shapes settle it, and gives its outputs' shapes."""
+        """Plans the first part, if inputs of these shapes suffice for that, and gives its outputs' shapes."""
         first = self.program.body.parts[0] if self.program.body.parts else None
         if not isinstance(first, Call) or first.by_value:
             return {}

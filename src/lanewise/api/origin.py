@@ -19,9 +19,9 @@ Digests = dict[str | None, str]  # of each file by the name that the model gives
 
 class Origin:
     def __init__(
-        self, model: Path | Contents, beside: ExternalData, *, was_read_from_disk: bool = False
+        self, model: Path | Contents, external_data: ExternalData, *, was_read_from_disk: bool = False
     ) -> None:
-        self._model, self._beside = model, beside
+        self._model, self._external_data = model, external_data
         # A model that came from memory may be a secret, so nothing of it but its kernels goes to the cache.
         self.is_on_disk = was_read_from_disk or isinstance(model, Path)
         self.digests: Digests = {None: _digest(model)}
@@ -37,7 +37,7 @@ class Origin:
     def hold(self) -> None:
         """Keeps the files' contents, for a model that must go on working whatever becomes of the files."""
         files = {name: self._contents(name) for name in list(self.digests)}
-        self._model, self._beside = files[None], _among(files)
+        self._model, self._external_data = files[None], _among(files)
 
     def source(
         self,
@@ -47,25 +47,27 @@ class Origin:
         exposes_variables: bool,
     ) -> Source:
         @cache
-        def beside(name: str) -> Path | Contents:
-            file = self._beside(name)
+        def external_data(name: str) -> Path | Contents:
+            file = self._external_data(name)
             return file if isinstance(file, Path) and not file.is_file() else self._contents(name)
 
-        return parse_model(self._contents(None), beside, fallback, signature, shapes, exposes_variables)
+        return parse_model(
+            self._contents(None), external_data, fallback, signature, shapes, exposes_variables
+        )
 
     def has(self, digests: Mapping[str | None, str]) -> bool:
         """Whether these are its files. If so, they are from now on expected to stay as they are."""
         with ignoring(ModelError, OSError):
-            if all(_digest(self._beside(name)) == digests[name] for name in filter(None, digests)):
+            if all(_digest(self._external_data(name)) == digests[name] for name in filter(None, digests)):
                 self.digests = dict(digests)
                 return True
         return False
 
     def _file(self, name: str | None) -> Path | Contents:
-        return self._model if name is None else self._beside(name)
+        return self._model if name is None else self._external_data(name)
 
     def _contents(self, name: str | None) -> Contents:
-        """The first reading of a file settles what later ones must find."""
+        """The first reading of a file records its digest, which later readings must match."""
         file = self._file(name)
         _check_size(file)
         contents = contents_of(file)

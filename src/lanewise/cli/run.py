@@ -185,7 +185,7 @@ def _frame(inputs: Sequence[TensorInfo]) -> Frame:
 
 
 def _stated(path: str, model: Model, is_needed: bool) -> Stated | None:
-    """Where the values are settled already, it gives only the order of channels, and may be damaged."""
+    """Where the range is known already, it gives only the order of channels, and may be damaged."""
     try:
         return stated_pixels(path, model.metadata)
     except (LanewiseError, OSError):

@@ -1,4 +1,4 @@
-"""Works out a plan's constants, into memory that later plans share."""
+"""Computes and packs a plan's constants, into memory that later plans share."""
 
 import weakref
 from collections.abc import Hashable, Sequence

@@ -14,7 +14,7 @@ def model_files(model: object) -> Iterator[Path]:
     """Its own file and its external data, even what no operator reads. Nothing is parsed until asked for."""
     if not isinstance(model, str | os.PathLike):
         return
-    path, beside = locate(os.fsdecode(model))
+    path, external_data = locate(os.fsdecode(model))
     yield path
     locations: set[str] = set()
     with ignoring(ModelError), refusing("the model is damaged"):  # loading it reports the cause
@@ -23,7 +23,7 @@ def model_files(model: object) -> Iterator[Path]:
             locations.update(_locations(imported("onnx").load_model_from_string(contents)))
     for location in locations:
         with ignoring(ModelError):
-            if isinstance(file := beside(location), Path):
+            if isinstance(file := external_data(location), Path):
                 yield file
 
 

@@ -36,19 +36,19 @@ def average_pool(x: Node, window: Window, count_padding: bool, ceil_mode: bool =
     """Declared padding counts towards the divisor if `count_padding`; what `ceil_mode` adds never does."""
     pooled = ceiled(window, x) if ceil_mode else window
     total = Pool("sum", pooled)(x)
-    slides = (window.rows, window.columns)
-    unpadded = all(fixed(slide.before) == fixed(slide.after) == 0 for slide in slides)
+    axes = (window.rows, window.columns)
+    unpadded = all(fixed(axis.before) == fixed(axis.after) == 0 for axis in axes)
     if not ceil_mode and (count_padding or unpadded):
         one_pixel = tuple(map(fixed, total.shape[2:])) == (1, 1)
         return _divided(total, window.rows.taps * window.columns.taps, whole_axes=one_pixel)
 
-    def counted(slide: WindowAxis, extent: Dim, outputs: Dim, shape: Shape) -> Node:
-        low, high = (-slide.before, extent + slide.after) if count_padding else (0, extent)
+    def counted(axis: WindowAxis, extent: Dim, outputs: Dim, shape: Shape) -> Node:
+        low, high = (-axis.before, extent + axis.after) if count_padding else (0, extent)
         if outputs > _LONGEST_AXIS:
             raise ModelError(
                 f"cannot average into {outputs} pixels along one axis; the most is {_LONGEST_AXIS}"
             )
-        numbers = (slide.taps, slide.stride, slide.dilation, slide.before, low, high)
+        numbers = (axis.taps, axis.stride, axis.dilation, axis.before, low, high)
         return Reshape(shape)(folded(Tabulated(_taps_within(), numbers, (outputs,), FLOAT)()))
 
     height, width = total.shape[2:]

@@ -68,7 +68,7 @@ def check_shape(shape: Sequence[Dim], itemsize: int = 1) -> None:
 
 
 def check_window(window: Window) -> None:
-    for slide in (window.rows, window.columns):
-        require_within("filter_size", slide.taps, "the filter has {} taps along one axis")
-        require_within("stride", max(slide.stride, slide.dilation), "a stride or dilation is {}")
-        require_within("padding", larger(abs(slide.before), abs(slide.after)), "the padding is {}")
+    for axis in (window.rows, window.columns):
+        require_within("filter_size", axis.taps, "the filter has {} taps along one axis")
+        require_within("stride", max(axis.stride, axis.dilation), "a stride or dilation is {}")
+        require_within("padding", larger(abs(axis.before), abs(axis.after)), "the padding is {}")

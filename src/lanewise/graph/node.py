@@ -60,7 +60,7 @@ class Operator:  # not an ABC, which would make every isinstance() in the passes
 
 
 class Node:
-    """Immutable. One whose inputs are all constant is constant too, and is worked out only on demand."""
+    """Immutable. One whose inputs are all constant is constant too, and is folded only on demand."""
 
     __slots__ = (
         "_key",
@@ -116,7 +116,7 @@ class Node:
         stored = sum([node.op.array.size for node in order if isinstance(node.op, Constant)])
         for node in order:
             if node.op.effort(node) > _LARGEST_GROWTH + stored:
-                raise ModelError(f"a constant of shape {node.shape} is too large to work out")
+                raise ModelError(f"a constant of shape {node.shape} is too large to fold")
 
     def key(self) -> Hashable:
         """Equal for constants that are derived in the same way from the same arrays.

@@ -19,8 +19,8 @@ def read_model(
     model: "str | os.PathLike[str] | bytes | ModelProto", fallback: Literal["warn", "error"]
 ) -> Source:
     """Parses and checks a model."""
-    file, beside = find_model(model)
-    return parse_model(contents_of(file), beside, fallback)
+    file, external_data = find_model(model)
+    return parse_model(contents_of(file), external_data, fallback)
 
 
 def find_model(model: object) -> tuple[Path | bytes, ExternalData]:
@@ -29,9 +29,9 @@ def find_model(model: object) -> tuple[Path | bytes, ExternalData]:
     What is not a file on disk gives its contents instead. That includes a path to a pipe or a nameless file.
     """
     if isinstance(model, str | os.PathLike):
-        path, beside = locate(os.fsdecode(model))
+        path, external_data = locate(os.fsdecode(model))
         with reading(path):
-            return path if path.is_file() and path.stat().st_nlink else path.read_bytes(), beside
+            return path if path.is_file() and path.stat().st_nlink else path.read_bytes(), external_data
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model), nowhere
     if type(model).__name__ != "ModelProto":
@@ -49,7 +49,7 @@ def contents_of(file: Path | Contents) -> Contents:
 
 def parse_model(
     model: Contents,
-    beside: ExternalData,
+    external_data: ExternalData,
     fallback: Literal["warn", "error"],
     signature: str | None = None,
     shapes: DeclaredShapes | None = None,
@@ -67,5 +67,7 @@ def parse_model(
             raise InputError(f"the model has no signature {signature!r}; only TFLite files have them")
         return cast(
             Source,
-            imported(f"{__name__}.onnx.reader").read_onnx(model, beside, fallback == "warn", shapes or {}),
+            imported(f"{__name__}.onnx.reader").read_onnx(
+                model, external_data, fallback == "warn", shapes or {}
+            ),
         )

@@ -44,14 +44,14 @@ def _data_folders(model: Path) -> list[Path]:
 def _local(path: Path) -> tuple[Path, ExternalData]:
     path = path.absolute()
 
-    def beside(location: str) -> Path:
+    def external_data(location: str) -> Path:
         _check_inside(location)
         found = (path.parent / location).resolve()
         if not any(map(found.is_relative_to, _data_folders(path))):
             raise ModelError(f"external data {location!r} is a link to outside the model's folder")
         return found
 
-    return path, beside
+    return path, external_data
 
 
 def _download(address: str) -> tuple[Path, ExternalData]:
@@ -66,10 +66,10 @@ def _download(address: str) -> tuple[Path, ExternalData]:
     folder, name = posixpath.split(uri.path_in_repo)
 
     @cache
-    def beside(location: str) -> Path:
+    def external_data(location: str) -> Path:
         _check_inside(location)
         file = posixpath.normpath(posixpath.join(folder, location))
         with refusing(f"cannot download {file!r} from {uri.id!r}"):
             return Path(hf_hub_download(uri.id, file, repo_type=uri.type, revision=uri.revision))
 
-    return beside(name), beside
+    return external_data(name), external_data

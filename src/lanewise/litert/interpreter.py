@@ -90,14 +90,14 @@ class Interpreter:
         for delegate in experimental_delegates or ():
             load_delegate(getattr(getattr(delegate, "_library", None), "_name", delegate))
         with raising(ValueError), refusing("the model is damaged"):
-            file, beside = find_model(os.fsdecode(model_path) if model_path else model_content)
+            file, external_data = find_model(os.fsdecode(model_path) if model_path else model_content)
             data = contents_of(file)
             if data[4:8] != b"TFL3":
                 raise ModelError("expected a TFLite model, but this is not one")
             self._file = tflite.Model.GetRootAs(data)
             if not self._file.SubgraphsLength():
                 raise ModelError("the model has no subgraph")
-            origin = Origin(data, beside, was_read_from_disk=isinstance(file, Path))
+            origin = Origin(data, external_data, was_read_from_disk=isinstance(file, Path))
             self._load = partial(_load, origin, num_threads)
             self._signatures = dict(sorted(signatures_of(self._file).items()))
             self._variables = Variables()

@@ -71,7 +71,7 @@ class SubgraphTensors:
         self._knows_output_shapes = True
 
     def details(self, index: int) -> dict[str, Any]:
-        self._settle_output_shapes(index)
+        self._update_output_shapes(index)
         return self._declared[index].details(self._shapes[index])
 
     def resize(self, index: int, shape: Sequence[int], strict: bool) -> None:
@@ -123,7 +123,7 @@ class SubgraphTensors:
             )
         if not self._is_allocated:
             raise ValueError("the tensors are not allocated; call allocate_tensors() first")
-        self._settle_output_shapes(index)
+        self._update_output_shapes(index)
         return self._arrays[index]
 
     def lend(self, index: int) -> Array:
@@ -175,7 +175,7 @@ class SubgraphTensors:
                 self._arrays[index], self._shapes[index] = array, array.shape
         self._last_outputs, self._knows_output_shapes = outputs, True
 
-    def _settle_output_shapes(self, index: int) -> None:
+    def _update_output_shapes(self, index: int) -> None:
         """Planning does not see past a fallback, so the shapes after one take a trial run to find."""
         if not self._knows_output_shapes and self._is_allocated and self._model and index not in self.inputs:
             self._knows_output_shapes = True

@@ -96,12 +96,12 @@ def _largest_one_sided_total(weights: Array) -> int:
 
 
 def _suits_winograd(op: Conv | ConvTranspose) -> bool:
-    dense_3x3 = all((slide.taps, slide.stride, slide.dilation) == (3, 1, 1) for slide in op.window)
+    dense_3x3 = all((axis.taps, axis.stride, axis.dilation) == (3, 1, 1) for axis in op.window)
     return isinstance(op, Conv) and op.groups == 1 and dense_3x3
 
 
 def _cost(method: Method, node: Node, op: Conv | ConvTranspose, target: Target) -> float:
     depth, window = specialise(op.filters(node.inputs[1]).shape[1]), op.window
     if isinstance(op, ConvTranspose):  # about the window of one phase
-        window = Window(*[WindowAxis(ceil_div(slide.taps, slide.stride)) for slide in window])
+        window = Window(*[WindowAxis(ceil_div(axis.taps, axis.stride)) for axis in window])
     return costs.convolution_method(method.format, method.winograd, window, depth, node.shape, target.lanes)

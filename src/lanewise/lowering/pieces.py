@@ -1,4 +1,4 @@
-"""Works out a large constant a piece at a time, so that neither it nor its source is ever whole in memory."""
+"""Computes a large constant a piece at a time, so that neither it nor its source is ever whole in memory."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -14,7 +14,7 @@ from lanewise.targets import CACHE_LINE
 
 @dataclass(eq=False, frozen=True, slots=True)
 class Buffer:
-    """Memory whose address is settled last. `position` numbers inputs and outputs."""
+    """Memory whose address is assigned last. `position` numbers inputs and outputs."""
 
     kind: Literal["arena", "scratch", "input", "output", "constant", "fault"]
     size: Dim  # in bytes

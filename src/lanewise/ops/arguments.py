@@ -88,8 +88,8 @@ def window(taps: Sequence[int], stride: Pair, padding: Padding, dilation: Pair) 
     named = isinstance(padding, str) and padding.lower() in ("same", "valid")
     pads = widths("padding", 0 if named else padding, '"same", "valid", ')
     axes = zip(taps, pair("stride", stride), pair("dilation", dilation), pads, strict=True)
-    slides = [WindowAxis(size, step, gap, *sides) for size, step, gap, sides in axes]
-    return Window(*slides), named and str(padding).lower() == "same"
+    window_axes = [WindowAxis(size, step, gap, *sides) for size, step, gap, sides in axes]
+    return Window(*window_axes), named and str(padding).lower() == "same"
 
 
 def fitted(name: str, window: Window, same: bool, size: Shape) -> Window:

@@ -50,7 +50,7 @@ class _Layer:
     bias: Node
     activation: str | None
     layout: str
-    inputs: int | None  # channels; None if depthwise with a multiplier that the image will settle
+    inputs: int | None  # channels; None if depthwise with a multiplier that the image will decide
 
     def trace(self, x: Node) -> Node:
         counts, filters = layouts.channel_counts(x, self.layout), self.weight.shape[0]
@@ -82,14 +82,14 @@ def filter_shape(shape: Shape, axes: str, depthwise: bool = False) -> Shape:
 def _transposed_window(window: Window, same: bool, output_padding: Pair) -> Window:
     """Padding crops the output, and `output_padding` takes back from the crop at the far side."""
 
-    def cropped(slide: WindowAxis, extra: int) -> WindowAxis:
-        arguments.whole("stride", slide.stride, 1, _LONGEST_TRANSPOSED_STRIDE)
-        if extra >= max(slide.stride, slide.dilation):
+    def cropped(axis: WindowAxis, extra: int) -> WindowAxis:
+        arguments.whole("stride", axis.stride, 1, _LONGEST_TRANSPOSED_STRIDE)
+        if extra >= max(axis.stride, axis.dilation):
             raise InputError(f"output_padding {output_padding} must be less than the stride or the dilation")
         if same:
-            total = slide.span - slide.stride + extra
-            slide = slide._replace(before=max(total, 0) // 2, after=total - max(total, 0) // 2)
-        return slide._replace(after=slide.after - extra)
+            total = axis.span - axis.stride + extra
+            axis = axis._replace(before=max(total, 0) // 2, after=total - max(total, 0) // 2)
+        return axis._replace(after=axis.after - extra)
 
     rows, columns = arguments.pair("output_padding", output_padding, 0)
     down = cropped(window.rows, rows)
@@ -112,7 +112,7 @@ class _Prepared:
         groups: int | None,
         output_padding: Pair | None = None,
     ) -> None:
-        """`groups` is None if the image will settle it; `output_padding` is None unless transposed."""
+        """`groups` is None if the image will decide it; `output_padding` is None unless transposed."""
         window, same = arguments.window(weight.shape[2:], stride, padding, dilation)
         leading, others = weight.shape[0], weight.shape[1] * (groups or 1)
         op: Conv | ConvTranspose = Conv(window, groups or 1)

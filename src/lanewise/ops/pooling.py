@@ -59,7 +59,7 @@ def _pools(
 ) -> Node:
     taps = arguments.pair("kernel", kernel)
     window, same = arguments.window(taps, taps if stride is None else stride, padding, 1)
-    if any(max(slide.before, slide.after) >= slide.taps for slide in (window.rows, window.columns)):
+    if any(max(axis.before, axis.after) >= axis.taps for axis in (window.rows, window.columns)):
         raise InputError(f"padding {padding} must be less than kernel {kernel}, or a window holds no pixel")
     ceil_mode = arguments.flag("ceil_mode", ceil_mode) and not same
     count_padding = arguments.flag("count_include_pad", count_padding)

@@ -70,7 +70,7 @@ class Runner:
         self._prepared = prepared
 
     def run(self, x: Array, out: Array | None, threads: int | None, *options: Any) -> Array:
-        """The usual case is settled with the fewest tests, as they can cost more than a small kernel."""
+        """The usual case takes the fewest tests, as they can cost more than a small kernel."""
         x = floats("x", x)
         try:
             call, shape = self._prepared(x.shape, threads, *options)

@@ -62,8 +62,8 @@ def _bands(node: Node, count: int, tile: int) -> Iterator[tuple[Slice, Sliding, 
     """Up to `count` of them: the rows that each reads, its operator, and the first row that it writes."""
     op, inputs, outputs = node.op, node.inputs[0].shape[2], node.shape[2]
     assert isinstance(op, Conv | ConvTranspose | Pool)
-    slide, transposed = op.window.rows, isinstance(op, ConvTranspose)
-    stride, before, span = slide.stride, slide.before, slide.span
+    axis, transposed = op.window.rows, isinstance(op, ConvTranspose)
+    stride, before, span = axis.stride, axis.before, axis.span
 
     def reach(first: Dim, end: Dim) -> tuple[Dim, Dim]:
         if transposed:
@@ -82,10 +82,10 @@ def _bands(node: Node, count: int, tile: int) -> Iterator[tuple[Slice, Sliding, 
         if transposed:
             pads = first + before - top * stride, (bottom - 1) * stride + span - before - end
         else:
-            pads = top - low, slide.after if end == outputs else high - bottom
-        if transposed or holds_sizes(slide) or before or slide.after:
+            pads = top - low, axis.after if end == outputs else high - bottom
+        if transposed or holds_sizes(axis) or before or axis.after:
             pads = unfixed(pads[0]), unfixed(pads[1])  # so that bands share their code
         else:
             pads = 0, 0
-        window = op.window._replace(rows=slide._replace(before=pads[0], after=pads[1]))
+        window = op.window._replace(rows=axis._replace(before=pads[0], after=pads[1]))
         yield Slice(2, top, unfixed(bottom - top)), replace(op, window=window), first

@@ -1,4 +1,4 @@
-"""Notes what planning works out from a call's dimensions, and every question that it asks about them."""
+"""Records what planning computes from a call's dimensions, and every question that it asks about them."""
 
 import math
 import struct

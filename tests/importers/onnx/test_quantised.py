@@ -12,7 +12,7 @@ F = np.float32
 MICROSOFT = {"domain": "com.microsoft"}
 
 
-def codes(*shape, dtype=np.uint8, seed=0):
+def random_integers(*shape, dtype=np.uint8, seed=0):
     limits = np.iinfo(dtype)
     return np.random.default_rng(seed).integers(limits.min, limits.max + 1, shape).astype(dtype)
 
@@ -31,9 +31,11 @@ def test_ties_round_to_even_and_extremes_saturate(dtype):
 
 def test_convolution_with_a_scale_for_each_channel():
     net = Net()
-    weights = codes(5, 3, 3, 3), abs(noise(5)) * 0.01, np.full(5, 128, np.uint8)
+    weights = random_integers(5, 3, 3, 3), abs(noise(5)) * 0.01, np.full(5, 128, np.uint8)
     bias = ints(-900, 0, 40, 5000, 7).astype(np.int32)
-    net.QLinearConv(net.input(codes(1, 3, 8, 9)), *grid(0.02), *weights, *grid(0.1), bias, pads=[1] * 4)
+    net.QLinearConv(
+        net.input(random_integers(1, 3, 8, 9)), *grid(0.02), *weights, *grid(0.1), bias, pads=[1] * 4
+    )
     assert_matches_onnx_runtime(net, step=1)
 
 
@@ -49,7 +51,7 @@ def test_convolution_with_a_scale_for_each_channel():
 )
 def test_onnx_runtimes_unary_operators(kind, attributes):
     net = Net()
-    x = net.input(codes(2, 5, 4, 6))
+    x = net.input(random_integers(2, 5, 4, 6))
     net.add(f"QLinear{kind}", x, *grid(0.03), *grid(1 / 256, 0), **attributes, **MICROSOFT)
     assert_matches_onnx_runtime(net, step=1)
 
@@ -57,7 +59,9 @@ def test_onnx_runtimes_unary_operators(kind, attributes):
 @pytest.mark.parametrize("options", [{"opset": 11}, {"opset": 13}, {"opset": 11, "axis": 1}])
 def test_a_quantised_softmax_is_along_the_last_axis_by_default(options):
     net = Net()
-    net.QLinearSoftmax(net.input(codes(2, 5, 4, 6)), *grid(0.03), *grid(1 / 256, 0), **options, **MICROSOFT)
+    net.QLinearSoftmax(
+        net.input(random_integers(2, 5, 4, 6)), *grid(0.03), *grid(1 / 256, 0), **options, **MICROSOFT
+    )
     assert_matches_onnx_runtime(net, step=1)
 
 
@@ -65,7 +69,7 @@ def test_a_quantised_softmax_is_along_the_last_axis_by_default(options):
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_a_quantised_average_pool_counts_what_ceil_mode_adds_as_padding(rank, counts_padding):
     net, window = Net(), {"kernel_shape": [3] * rank, "strides": [2] * rank, "pads": [1, 1] * rank}
-    x = net.input(codes(2, 9, *[6, 4, 8][:rank]))
+    x = net.input(random_integers(2, 9, *[6, 4, 8][:rank]))
     options = {"ceil_mode": 1, "count_include_pad": counts_padding, **window}
     net.QLinearAveragePool(x, *grid(0.03), *grid(0.0211), **options, **MICROSOFT)
     assert_matches_onnx_runtime(net, step=1)
@@ -73,8 +77,11 @@ def test_a_quantised_average_pool_counts_what_ceil_mode_adds_as_padding(rank, co
 
 def test_onnx_runtimes_operators_of_several_inputs():
     net = Net()
-    a, b = (net.input(codes(4, 6)), *grid(0.03)), (net.input(codes(4, 6, seed=1)), *grid(0.02, 100))
-    weights = codes(5, 6), *grid(0.01)
+    a, b = (
+        (net.input(random_integers(4, 6)), *grid(0.03)),
+        (net.input(random_integers(4, 6, seed=1)), *grid(0.02, 100)),
+    )
+    weights = random_integers(5, 6), *grid(0.01)
     outputs = [
         net.QLinearAdd(*a, *b, *grid(0.05), **MICROSOFT),
         net.QLinearMul(*a, *b, *grid(0.05), **MICROSOFT),

@@ -132,7 +132,7 @@ def test_four_bit_activations_are_refused():
 
 @pytest.mark.parametrize(("dtype", "zero"), [(np.int8, -128), (np.int8, 7), (np.uint8, 131), (np.int16, 0)])
 @pytest.mark.parametrize(("height", "width", "activation"), [(2, 2, 0), (2, 3, 3), (6, 5, 0)])
-def test_an_average_of_codes_is_exact(dtype, zero, height, width, activation):
+def test_an_average_of_quantised_values_is_exact(dtype, zero, height, width, activation):
     net, limits, grid = LiteNet(), np.iinfo(dtype), (0.0371, zero)
     x = np.random.default_rng(0).integers(limits.min, limits.max, (1, 13, 11, 32), dtype, endpoint=True)
     window = {"filterHeight": height, "filterWidth": width, "strideH": 2, "strideW": 1}

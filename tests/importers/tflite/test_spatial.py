@@ -85,7 +85,7 @@ def test_bilinear_resizing_of_plain_integers(dtype):
 @pytest.mark.parametrize("flag", ["halfPixelCenters", "alignCorners", None])
 @pytest.mark.parametrize(("dtype", "zero"), [(np.int8, 3), (np.uint8, 100)])
 @pytest.mark.parametrize(("before", "after"), [((7, 80), (82, 240)), ((300, 5), (224, 1))])
-def test_bilinear_codes_are_sampled_where_litert_samples_them(before, after, dtype, zero, flag):
+def test_bilinear_quantised_values_are_sampled_where_litert_samples_them(before, after, dtype, zero, flag):
     net, grid = LiteNet(), (0.1, zero)
     x = net.input(np.random.default_rng(0).integers(0, 256, (1, *before, 2)).astype(dtype), grid)
     options = {"options": "ResizeBilinear", "dtype": dtype, "grid": grid} | ({flag: True} if flag else {})

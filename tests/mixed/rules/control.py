@@ -59,7 +59,7 @@ def _odd_state(g, state, others):
 
 
 def _grow_body(g, steps):
-    """Now and then with a cut: a count or a fallback."""
+    """Now and then with a count or a fallback, which ends a subgraph."""
     if g.chance(0.2):
         g.step(g.one_of(indexing.nonzero, elementwise.fallback))
     g.grow(steps)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.mixed import bounds
-from tests.mixed.builder import BOOL, CODES, FLOAT, INT32, NUMBERS, TYPES
+from tests.mixed.builder import BOOL, EIGHT_BIT, FLOAT, INT32, NUMBERS, TYPES
 from tests.mixed.graph import need
 
 ANY_RANK = range(5)
@@ -44,8 +44,8 @@ def partner(g, x, dtype=None):
 
 
 def _pick_number(g):
-    """In TFLite, 8-bit integers are codes, which have rules of their own."""
-    return g.pick(NUMBERS + CODES if g.is_onnx else NUMBERS, ANY_RANK)
+    """In TFLite, 8-bit integers are quantised, and have rules of their own."""
+    return g.pick(NUMBERS + EIGHT_BIT if g.is_onnx else NUMBERS, ANY_RANK)
 
 
 def function(g):
@@ -108,7 +108,9 @@ def select(g):
 def cast(g):
     x, dtype = g.pick(ranks=ANY_RANK), g.one_of(FLOAT, FLOAT, *TYPES)
     need(dtype != x.dtype)
-    if x.dtype == FLOAT and dtype in CODES:  # a float outside the range of its new type has no defined result
+    if (
+        x.dtype == FLOAT and dtype in EIGHT_BIT
+    ):  # a float outside the range of its new type has no defined result
         x = g.cast(x, INT32)
     return g.cast(x, dtype, bounds.moved if dtype == FLOAT else bounds.exact)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.mixed import bounds
-from tests.mixed.builder import CHANNELS, CODES, FLOAT
+from tests.mixed.builder import CHANNELS, EIGHT_BIT, FLOAT
 from tests.mixed.graph import need
 
 SAME, VALID = 0, 1  # TFLite's paddings
@@ -79,7 +79,7 @@ class Convolution:
         }
 
     def add(self, g, x, weights, bias, bound=None, grid=None, **keywords):
-        """In TFLite the operands may be codes."""
+        """In TFLite the operands may be quantised."""
         filter_axes = tuple(axis for axis in range(4) if axis != self.filter_axis(g))
         bound = bound or bounds.product(g.is_fast, g.format.CHANNEL_AXIS, filter_axes, math.prod(self.taps))
         if g.is_onnx:
@@ -130,7 +130,7 @@ def block(g):
 
 def pool(g):
     is_max = g.chance(0.5)
-    x = pick_image(g, (FLOAT, *CODES) if is_max or not g.is_onnx else (FLOAT,))
+    x = pick_image(g, (FLOAT, *EIGHT_BIT) if is_max or not g.is_onnx else (FLOAT,))
     taps, stride = g.one_of((2, 2), (3, 2), (3, 1), (2, 1))
     is_padded = g.chance(0.5) or any(x.least(axis) < taps for axis in g.format.SPATIAL_AXES)
     bound = bounds.summed(lambda _: taps * taps, is_mean=True)
@@ -159,7 +159,7 @@ def global_pool(g):
 def resize(g):
     """Nearest neighbours only by powers of two: otherwise a coordinate can round to either pixel."""
     is_nearest = g.chance(0.5)
-    x = pick_image(g, (FLOAT, *CODES) if is_nearest else (FLOAT,))
+    x = pick_image(g, (FLOAT, *EIGHT_BIT) if is_nearest else (FLOAT,))
     bound = bounds.moved if is_nearest else bounds.interpolated
     factors = g.one_of((2, 2), (2, 2), (1, 2), (4, 2) if is_nearest else (3, 2))
     if g.is_onnx and g.chance(0.2) and all(n % 2 == 0 for n in x.extents(2) + x.extents(3)):

@@ -52,7 +52,7 @@ def nonzero(g):
     x = g.pick(ranks=range(1, 5))
     mask = x
     if x.dtype != BOOL:
-        # LiteRT compares codes in fixed point, which aborts on a scale of 1 and loses small ones.
+        # LiteRT compares these in fixed point, which aborts on a scale of 1 and loses small ones.
         need(g.is_onnx or x.dtype in NUMBERS or (x.grid and 1 / 128 < x.grid.scale < 0.9))
         threshold = g.stored(np.array(g.one_of(0, 1, 3), x.dtype), x.grid)
         mask = g.either("Greater", "GREATER", x, threshold, bound=bounds.compared, dtype=BOOL)

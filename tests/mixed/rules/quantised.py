@@ -1,11 +1,11 @@
-"""Codes: ONNX's QDQ, QLinear, integer and dynamic forms, and TFLite's int8 and uint8 operators."""
+"""Quantisation: ONNX's QDQ, QLinear, integer and dynamic forms, and TFLite's int8 and uint8 operators."""
 
 import math
 
 import numpy as np
 
 from tests.mixed import bounds
-from tests.mixed.builder import CHANNELS, CODES, FLOAT, INT8, INT32, UINT8
+from tests.mixed.builder import CHANNELS, EIGHT_BIT, FLOAT, INT8, INT32, UINT8
 from tests.mixed.graph import Grid, need
 from tests.mixed.rules import elementwise, images, products
 from tests.mixed.rules.images import Convolution, pick_image
@@ -20,7 +20,7 @@ def _parameters(x):
 
 
 def quantised(g, x, dtype=None):
-    dtype = dtype or g.rng.choice(CODES)
+    dtype = dtype or g.rng.choice(EIGHT_BIT)
     grid = g.grid(dtype, max(map(bounds.largest, x.arrays)))
     keywords = {"bound": bounds.quantised(grid.scale, g.is_onnx), "dtype": dtype, "grid": grid}
     if g.is_onnx:
@@ -36,14 +36,14 @@ def dequantised(g, x):
     return g.add("DEQUANTIZE", x, **keywords)
 
 
-def _as_codes(g, x):
+def _as_quantised(g, x):
     x = quantised(g, x) if x.dtype == FLOAT else x
     need(x.grid and x.is_exact)
     return x
 
 
-def _pick_codes(g, ranks=range(1, 5)):
-    return _as_codes(g, g.pick((*CODES, FLOAT), ranks))
+def _pick_quantised(g, ranks=range(1, 5)):
+    return _as_quantised(g, g.pick((*EIGHT_BIT, FLOAT), ranks))
 
 
 def quantise(g):
@@ -51,14 +51,14 @@ def quantise(g):
 
 
 def dequantise(g):
-    return dequantised(g, g.pick(CODES))
+    return dequantised(g, g.pick(EIGHT_BIT))
 
 
 # ONNX
 
 
 def _onnx_weights(g, shape, axis, dtype):
-    """Signed codes stay within 7 bits, or ONNX Runtime's sums saturate on processors without VNNI."""
+    """Signed values stay within 7 bits, or ONNX Runtime's sums saturate on processors without VNNI."""
     scale = np.float32(2.0**-8)
     if axis is not None and g.chance(0.5):
         scale = scale * g.integers(1, 2, shape[axis], FLOAT)
@@ -68,7 +68,7 @@ def _onnx_weights(g, shape, axis, dtype):
 
 
 def _weight_type(g, x):
-    return INT8 if x.dtype == INT8 else g.rng.choice(CODES)
+    return INT8 if x.dtype == INT8 else g.rng.choice(EIGHT_BIT)
 
 
 def _requantised(g, a, b, depth):
@@ -124,15 +124,15 @@ def dynamic(g):
     need(g.is_onnx)
     x = pick_image(g) if g.chance(0.4) else g.pick([FLOAT], MATRIX_RANKS)
     need(x.shape[-1] and all(array.any() for array in x.arrays))  # the spec divides by the range
-    codes, scale, zero = g.add("DynamicQuantizeLinear", x, bound=bounds.exact, dtype=[UINT8, FLOAT, UINT8])
+    stored, scale, zero = g.add("DynamicQuantizeLinear", x, bound=bounds.exact, dtype=[UINT8, FLOAT, UINT8])
     if x.rank == 4 and x.shape[1] and g.chance(0.7):
         layer = Convolution.draw(g, x, ("dense", "dense", "depthwise"))
         weights = _onnx_weights(g, layer.weight_shape(g), None, UINT8)
         kind, keywords = "ConvInteger", {"bound": bounds.exact, **layer.onnx_attributes()}
     else:
-        weights = _onnx_weights(g, (x.shape[-1], g.rng.choice(CHANNELS)), None, g.rng.choice(CODES))
+        weights = _onnx_weights(g, (x.shape[-1], g.rng.choice(CHANNELS)), None, g.rng.choice(EIGHT_BIT))
         kind, keywords = "MatMulInteger", {"bound": _integer_product}
-    sums = g.add(kind, codes, weights, zero, _parameters(weights)[1], dtype=INT32, **keywords)
+    sums = g.add(kind, stored, weights, zero, _parameters(weights)[1], dtype=INT32, **keywords)
     return g.arithmetic("Mul", g.cast(sums, FLOAT), g.arithmetic("Mul", scale, weights.grid.scale))
 
 
@@ -140,7 +140,7 @@ def dynamic(g):
 
 
 def _tflite_parameters(g, x, shape, axis, depth):
-    """Weights, bias and the result's grid, such that every way of rounding gives the same codes.
+    """Weights, bias and the result's grid, such that every way of rounding gives the same values.
 
     Each sum is a multiple of 4, and is divided by 4 times an odd number. It is then further from a tie
     than the error of float32, or of the reference kernels' double rounding.
@@ -165,18 +165,18 @@ def _tflite_convolution(g, x):
 
 
 def convolution(g):
-    x = _as_codes(g, pick_image(g, (*CODES, FLOAT)))
+    x = _as_quantised(g, pick_image(g, (*EIGHT_BIT, FLOAT)))
     return _onnx_convolution(g, x) if g.is_onnx else _tflite_convolution(g, x)
 
 
 def block(g):
-    """Layers in a row, with codes between them."""
+    """Layers in a row, with quantised values between them."""
     g.pool.append(convolution(g))
     return convolution(g)
 
 
 def dense(g):
-    x = _pick_codes(g, MATRIX_RANKS)
+    x = _pick_quantised(g, MATRIX_RANKS)
     depth, filters = x.shape[-1], g.rng.choice(CHANNELS)
     need(depth and depth <= 256)
     if g.is_onnx:
@@ -187,8 +187,8 @@ def dense(g):
 
 
 def matmul(g):
-    x = _pick_codes(g, MATRIX_RANKS)
-    a, b = factors(g, x, g.one_of(x.dtype, x.dtype, *CODES) if g.is_onnx else x.dtype)
+    x = _pick_quantised(g, MATRIX_RANKS)
+    a, b = factors(g, x, g.one_of(x.dtype, x.dtype, *EIGHT_BIT) if g.is_onnx else x.dtype)
     need(a.grid and b.grid)
     if g.is_onnx:
         return _onnx_product(g, a, b)
@@ -199,7 +199,7 @@ def matmul(g):
 
 
 def arithmetic(g):
-    a, kind = _pick_codes(g), g.one_of("Add", "Add", "Mul")
+    a, kind = _pick_quantised(g), g.one_of("Add", "Add", "Mul")
     b = elementwise.partner(g, a)
     need(b.grid)
     if g.is_onnx and g.chance(0.7):
@@ -214,7 +214,7 @@ def arithmetic(g):
 
 def sandwich(g):
     """A float operator between a dequantisation and a quantisation."""
-    g.pool.append(dequantised(g, _pick_codes(g)))
+    g.pool.append(dequantised(g, _pick_quantised(g)))
     y = g.one_of(elementwise.function, images.pool, images.resize, images.global_pool)(g)
     need(y.dtype == FLOAT)
     return quantised(g, y)
@@ -222,9 +222,9 @@ def sandwich(g):
 
 def tflite_function(g):
     need(not g.is_onnx)
-    x = _pick_codes(g)
+    x = _pick_quantised(g)
     if g.chance(0.5):
-        dtype = g.rng.choice(CODES)
+        dtype = g.rng.choice(EIGHT_BIT)
         return g.add(
             "QUANTIZE", x, bound=bounds.one_code, dtype=dtype, grid=g.grid(dtype, 200 * x.grid.scale)
         )

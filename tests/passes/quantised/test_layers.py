@@ -17,7 +17,7 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-def codes(dtype, *shape):
+def random_integers(dtype, *shape):
     return extreme(np.iinfo(dtype).min, np.iinfo(dtype).max, *shape).astype(dtype)
 
 
@@ -58,9 +58,9 @@ def like_litert(net, target, **options):
 )
 def test_qdq_convolutions(target, kind, shape, group, dtype):
     net, axis = Net(), int(kind == "ConvTranspose")
-    x = net.DequantizeLinear(net.input(codes(dtype, 2, 6, 7, 9)), F(0.02), dtype(101))
-    scale, zeros = scales(shape[axis]), codes(dtype, shape[axis])
-    weights = net.DequantizeLinear(codes(dtype, *shape), scale, zeros, axis=axis)
+    x = net.DequantizeLinear(net.input(random_integers(dtype, 2, 6, 7, 9)), F(0.02), dtype(101))
+    scale, zeros = scales(shape[axis]), random_integers(dtype, shape[axis])
+    weights = net.DequantizeLinear(random_integers(dtype, *shape), scale, zeros, axis=axis)
     bias = net.DequantizeLinear(extreme(-9999, 9999, len(scale)).astype(np.int32), scale * F(0.02), axis=0)
     y = net.add(kind, x, weights, bias, group=group, pads=[1, 0, 0, 1], strides=[1, 2])
     net.QuantizeLinear(net.Relu(y), F(0.21), dtype(7))
@@ -69,16 +69,21 @@ def test_qdq_convolutions(target, kind, shape, group, dtype):
 
 def test_qlinear_convolution(target):
     net = Net()
-    x, weights = (net.input(codes(U8, 1, 5, 8, 9)), F(0.02), U8(255)), (codes(U8, 7, 5, 3, 3), F(0.01), U8(3))
+    x, weights = (
+        (net.input(random_integers(U8, 1, 5, 8, 9)), F(0.02), U8(255)),
+        (random_integers(U8, 7, 5, 3, 3), F(0.01), U8(3)),
+    )
     net.QLinearConv(*x, *weights, F(0.9), U8(255), np.arange(7, dtype=np.int32) * 999, pads=[1] * 4)
     like_onnx_runtime(net, target, step=1)
 
 
 @pytest.mark.parametrize("constant", [True, False])
 def test_qlinear_matrix_product(target, constant):
-    net, b = Net(), codes(U8, 37, 19)
-    a = net.input(codes(U8, 2, 11, 37)), F(0.02), U8(120)
-    net.QLinearMatMul(*a, b if constant else net.input(b), scales(19), codes(U8, 19), F(0.4), U8(128))
+    net, b = Net(), random_integers(U8, 37, 19)
+    a = net.input(random_integers(U8, 2, 11, 37)), F(0.02), U8(120)
+    net.QLinearMatMul(
+        *a, b if constant else net.input(b), scales(19), random_integers(U8, 19), F(0.4), U8(128)
+    )
     like_onnx_runtime(net, target, step=1)
 
 
@@ -107,9 +112,9 @@ def test_dynamic_quantisation(target, kind):
     net = Net()
     x, scale, zero = net.DynamicQuantizeLinear(net.input(noise(2, 5, 6, 7) + F(0.5)), outputs=3)
     if kind == "ConvInteger":
-        sums = net.ConvInteger(x, codes(U8, 9, 5, 3, 3), zero, U8(117), pads=[1] * 4)
+        sums = net.ConvInteger(x, random_integers(U8, 9, 5, 3, 3), zero, U8(117), pads=[1] * 4)
     else:
-        sums = net.MatMulInteger(x, codes(U8, 7, 9), zero, U8(117))
+        sums = net.MatMulInteger(x, random_integers(U8, 7, 9), zero, U8(117))
     net.Mul(net.Cast(sums, to=1), net.Mul(scale, F(0.01)))
     like_onnx_runtime(net, target)
 
@@ -117,20 +122,22 @@ def test_dynamic_quantisation(target, kind):
 @pytest.mark.parametrize("misfit", ["16 bits", "scales by channel", "blocks"])
 def test_what_fits_no_product_runs_in_float(target, misfit):
     net, dtype = Net(21), np.int16 if misfit == "16 bits" else I8
-    grid = (scales(8), codes(I8, 8)) if misfit == "scales by channel" else (F(1e-3), dtype(5))
-    x = net.DequantizeLinear(net.input(codes(dtype, 9, 8)), *grid, axis=1)
+    grid = (scales(8), random_integers(I8, 8)) if misfit == "scales by channel" else (F(1e-3), dtype(5))
+    x = net.DequantizeLinear(net.input(random_integers(dtype, 9, 8)), *grid, axis=1)
     if misfit == "blocks":
-        weights = net.DequantizeLinear(codes(I8, 8, 6), scales(12).reshape(2, 6), axis=0, block_size=4)
+        weights = net.DequantizeLinear(
+            random_integers(I8, 8, 6), scales(12).reshape(2, 6), axis=0, block_size=4
+        )
     else:
-        weights = net.DequantizeLinear(codes(I8, 8, 6), F(0.01))
+        weights = net.DequantizeLinear(random_integers(I8, 8, 6), F(0.01))
     net.MatMul(x, weights)
     like_onnx_runtime(net, target, integer=False)
 
 
-def test_codes_that_are_an_output_and_are_read_on_two_grids(target):
+def test_quantised_values_that_are_an_output_and_are_read_on_two_grids(target):
     net = Net()
     x = net.QuantizeLinear(net.input(noise(1, 5, 6, 7)), F(2**-6), U8(99))
-    weights = net.DequantizeLinear(codes(I8, 4, 5, 3, 3), F(0.01))
+    weights = net.DequantizeLinear(random_integers(I8, 4, 5, 3, 3), F(0.01))
     views = [net.DequantizeLinear(x, F(0.02), U8(zero)) for zero in (99, 250)]
     results = [net.Conv(view, weights, pads=[1] * 4) for view in views]
     pooled = net.MaxPool(x, kernel_shape=[2, 2])
@@ -150,9 +157,11 @@ _LITE_LAYERS = {
 @pytest.mark.parametrize("kind", _LITE_LAYERS)
 def test_tflite_layers(target, kind, dtype):
     net, (shape, axis, fields) = LiteNet(), _LITE_LAYERS[kind]
-    x = net.input(codes(dtype, 2, 7, 8, 5), (0.02, 77))
+    x = net.input(random_integers(dtype, 2, 7, 8, 5), (0.02, 77))
     scale, zero = (scales(shape[axis]), [0] * shape[axis]) if dtype == I8 else (F(0.01), 151)
-    weights = net.constant(np.maximum(codes(dtype, *shape), dtype(-127 * (dtype == I8))), (scale, zero), axis)
+    weights = net.constant(
+        np.maximum(random_integers(dtype, *shape), dtype(-127 * (dtype == I8))), (scale, zero), axis
+    )
     steps = extreme(-9999, 9999, shape[axis]).astype(np.int32)
     bias = net.constant(steps, (scale * F(0.02), np.zeros_like(zero)))
     inputs = (np.int32([2, 14, 8, 9]), weights, x) if kind == "TRANSPOSE_CONV" else (x, weights)
@@ -162,7 +171,10 @@ def test_tflite_layers(target, kind, dtype):
 
 def test_tflite_product_of_two_inputs(target):
     net = LiteNet()
-    a, b = net.input(codes(I8, 2, 9, 13), (0.02, -128)), net.input(codes(I8, 2, 13, 11), (0.01, 30))
+    a, b = (
+        net.input(random_integers(I8, 2, 9, 13), (0.02, -128)),
+        net.input(random_integers(I8, 2, 13, 11), (0.01, 30)),
+    )
     net.add("BATCH_MATMUL", a, b, options="BatchMatMul", dtype=I8, grid=(0.3, 4))
     like_litert(net, target, step=1)
 
@@ -176,7 +188,7 @@ def test_hybrid_layers(target, kind, asymmetric, batch):
     x = noise(batch, 6, 7, 5) if is_conv else noise(batch, 5)
     x = ((x.T + F(0.5)) * F([1, 10, 0.1][:batch])).T
     grid = (scales(16), [0] * 16) if asymmetric and is_conv else (0.01, 0)
-    weights = net.constant(codes(I8, *shape).clip(-127), grid)
+    weights = net.constant(random_integers(I8, *shape).clip(-127), grid)
     own = {} if is_conv else {"asymmetricQuantizeInputs": asymmetric}
     net.add(kind, net.input(np.ascontiguousarray(x)), weights, noise(16), **fields, **own)
     like_litert(net, target, atol=1e-4)

@@ -33,14 +33,14 @@ def random_layer(seed):
     groups, kind = rng.choice([1, 1, 1, 2, 5]), rng.choice([Conv, Conv, ConvTranspose])
     inputs, outputs = (groups * rng.choice([1, 2, 3, 4, 7, 8, 16, 18, 37]) for _ in range(2))
     most_padding = 3 if kind is Conv else 1
-    slides = [
+    axes = [
         WindowAxis(
             rng.randint(1, 3), rng.randint(1, 2), rng.randint(1, 2), *rng.choices(range(most_padding), k=2)
         )
         for _ in range(2)
     ]
-    window = rng.choice([Window(), Window(*slides), Window(*slides), square(3)])
-    height, width = (max(rng.choice([1, 2, 7, 19]), slide.span) for slide in window)
+    window = rng.choice([Window(), Window(*axes), Window(*axes), square(3)])
+    height, width = (max(rng.choice([1, 2, 7, 19]), axis.span) for axis in window)
     build = layer(kind(window, groups), inputs, outputs, seed)
     dtype, batch = build.keywords["dtype"], rng.randint(1, 2)
     if rng.random() < 0.5:
@@ -55,9 +55,9 @@ def random_layer(seed):
 def test_random_layers_on_the_callers_bytes(seed):
     graph, target = random_layer(seed), on_host(random.Random(seed).choice(PRODUCT_TARGETS))
     (x,) = graph.inputs
-    codes = extreme(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max, *x.shape).astype(x.dtype)
+    stored = extreme(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max, *x.shape).astype(x.dtype)
     for method in range(most_offered("method", graph, target)):
-        check(graph, target, [codes], Forcing(method))
+        check(graph, target, [stored], Forcing(method))
 
 
 @pytest.mark.parametrize(("dtype", "zero", "code"), [(UINT8, 0, 255), (INT8, 127, -128)])
@@ -84,6 +84,6 @@ def test_depthwise_sums_that_float32_would_round(name):
     weights = extreme(250, 255, 3, 1, 19, 19)
     build = partial(sums, op=Conv(square(19), 3), weights=weights, dtype=UINT8, zero=1)
     graph = graph_of(build, tensor(1, 3, 20, 20, dtype=UINT8))
-    codes = extreme(250, 255, 1, 3, 20, 20).astype(UINT8)
-    assert graph.evaluate(codes)[0].max() > 2**24
-    check(graph, on_host(name), [codes])
+    stored = extreme(250, 255, 1, 3, 20, 20).astype(UINT8)
+    assert graph.evaluate(stored)[0].max() > 2**24
+    check(graph, on_host(name), [stored])

@@ -74,13 +74,13 @@ def test_boxes_do_not_set_the_scale_of_scores(shape, axis, classes, best):
 def test_the_spread_of_boxes_does_not_cover_scores(zero_point):
     random = np.random.default_rng(0)
 
-    def noisy_codes(score):
+    def noisy_bytes(score):
         boxes = detections(np.zeros((50, 0)), 1) // 6 + random.integers(0, 20, (13, 1, 4, 50))
         scores = score + random.integers(0, 2, (13, 1, 8, 50))
         return list((np.concatenate([boxes, scores], 2) + zero_point).astype(np.int8))
 
-    assert check_output(noisy_codes(0), noisy_codes(0), TOLERANCE, zero_point)["match"]
-    assert not check_output(noisy_codes(3), noisy_codes(0), TOLERANCE, zero_point)["match"]
+    assert check_output(noisy_bytes(0), noisy_bytes(0), TOLERANCE, zero_point)["match"]
+    assert not check_output(noisy_bytes(3), noisy_bytes(0), TOLERANCE, zero_point)["match"]
 
 
 @pytest.mark.parametrize("shape", [(1, 1000), (2, 1000), (1, 512, 7, 7)])

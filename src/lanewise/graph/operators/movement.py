@@ -150,7 +150,7 @@ class Pad(Movement):
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's rule. An extent is dynamic unless a fixed extent above one settles it."""
+    """NumPy's rule. An extent is dynamic unless a fixed extent above one decides it."""
     result = shapes[0]
     for shape in shapes[1:]:
         if shape is result or not shape:

@@ -45,9 +45,9 @@ def _check_channels(x: Node, inputs: Dim, bias: Node, outputs: Dim) -> None:
         raise ModelError(f"the bias has shape {bias.shape}, but there are {outputs} output channels")
 
 
-def _tap(slide: WindowAxis, tap: int, count: int) -> slice:
-    first = tap * slide.dilation
-    return slice(first, first + (count - 1) * slide.stride + 1, slide.stride)
+def _tap(axis: WindowAxis, tap: int, count: int) -> slice:
+    first = tap * axis.dilation
+    return slice(first, first + (count - 1) * axis.stride + 1, axis.stride)
 
 
 def under_taps(x: Array, window: Window, fill: float) -> Iterator[tuple[int, int, Array]]:
@@ -134,9 +134,9 @@ class ConvTranspose(Filtering):
 
     def _size(self, shape: Shape) -> list[Dim]:
         size = []
-        for slide, extent in zip((self.window.rows, self.window.columns), shape[2:], strict=True):
-            slide.check()
-            size.append((extent - 1) * slide.stride + slide.span - slide.before - slide.after)
+        for axis, extent in zip((self.window.rows, self.window.columns), shape[2:], strict=True):
+            axis.check()
+            size.append((extent - 1) * axis.stride + axis.span - axis.before - axis.after)
         if any(extent < 1 for extent in size):
             raise ModelError(f"the padding leaves an output of {size[0]}x{size[1]} pixels")
         return size

@@ -72,7 +72,7 @@ def _fold_elementwise(function: Callable[..., Array], *inputs: Node) -> Node:
     """An elementwise NumPy function of constants, in their own type. It specialises their sizes."""
     shape = broadcast_shapes(*[x.shape for x in inputs])
     if math.prod(shape) > LARGEST_FOLD:
-        raise ModelError(f"an integer constant of shape {shape} is too large to work out")
+        raise ModelError(f"an integer constant of shape {shape} is too large to fold")
     with np.errstate(all="ignore"):
         result = constant(function(*[x.value() for x in inputs]), inputs[0].dtype)
     return Reshape(shape)(unfixed_constant(result)) if any(x.varies for x in inputs) else result

@@ -19,20 +19,22 @@ _IF_PEAK = Map(call("where", call("equal", X, Y), Z, argument(3)))
 def first_peaks(
     x: Node,
     peaks: Node,
-    slides: Sequence[WindowAxis],
+    axes: Sequence[WindowAxis],
     label: Callable[[tuple[int, ...]], Node],
     by_columns: bool = False,
 ) -> Node:
     """For each window, the `label` of its first cell that equals its peak. Axes from the third are pooled."""
-    if math.prod([slide.taps for slide in slides]) > MOST_CELLS:
+    if math.prod([window_axis.taps for window_axis in axes]) > MOST_CELLS:
         raise ModelError(f"cannot find the indices in a window of more than {MOST_CELLS} cells")
-    padded = pad(x, [(0, 0), (0, 0), *[(slide.before, slide.after) for slide in slides]], fill=math.nan)
-    cells = list(product(*[range(slide.taps) for slide in slides]))
+    padded = pad(
+        x, [(0, 0), (0, 0), *[(window_axis.before, window_axis.after) for window_axis in axes]], fill=math.nan
+    )
+    cells = list(product(*[range(window_axis.taps) for window_axis in axes]))
     *earlier, last = sorted(cells, key=lambda cell: cell[::-1]) if by_columns else cells
     found = label(last)
     for cell in reversed(earlier):
         met = padded
-        for axis, (slide, tap) in enumerate(zip(slides, cell, strict=True), 2):
-            met = Slice(axis, tap * slide.dilation, peaks.shape[axis], slide.stride)(met)
+        for axis, (window_axis, tap) in enumerate(zip(axes, cell, strict=True), 2):
+            met = Slice(axis, tap * window_axis.dilation, peaks.shape[axis], window_axis.stride)(met)
         found = _IF_PEAK(met, peaks, label(cell), found)
     return found if earlier else Broadcast(peaks.shape)(found)

@@ -28,11 +28,11 @@ def _by_frame(function: Callable[[Node], Node], frames: Node) -> Node:
     return Reshape((batch, depth, *results.shape[1:]))(results)
 
 
-def _check_filter(x: Node, weight: Node, slide: WindowAxis) -> None:
-    slide.check()
+def _check_filter(x: Node, weight: Node, axis: WindowAxis) -> None:
+    axis.check()
     if x.rank != 5 or 0 in x.shape[1:]:
         raise ModelError(f"a volume needs channels, frames, rows and columns; found shape {x.shape}")
-    if slide.taps > _DEEPEST:
+    if axis.taps > _DEEPEST:
         raise ModelError(f"weights of shape {weight.shape} are more than {_DEEPEST} frames deep")
 
 
@@ -44,21 +44,21 @@ def _padded(frames: Node, before: Dim, after: Dim) -> Node:
     return pad(frames, [_WHOLE, (before, after), *[_WHOLE] * (frames.rank - 2)])
 
 
-def _live_taps(slide: WindowAxis, depth: Dim) -> Sequence[int]:
+def _live_taps(axis: WindowAxis, depth: Dim) -> Sequence[int]:
     """Those that meet more than padding. Late layers often have only one frame."""
-    if None in map(fixed, (depth, slide.before, slide.after)):
-        return range(slide.taps)
-    reach = (slide.outputs(depth) - 1) * slide.stride
-    return [tap for tap in range(slide.taps) if -reach <= tap * slide.dilation - slide.before < depth] or [0]
+    if None in map(fixed, (depth, axis.before, axis.after)):
+        return range(axis.taps)
+    reach = (axis.outputs(depth) - 1) * axis.stride
+    return [tap for tap in range(axis.taps) if -reach <= tap * axis.dilation - axis.before < depth] or [0]
 
 
-def convolution(x: Node, weight: Node, bias: Node, slides: Sequence[WindowAxis], groups: int) -> Node:
+def convolution(x: Node, weight: Node, bias: Node, axes: Sequence[WindowAxis], groups: int) -> Node:
     """The frames under the filter are joined as channels. As that would split groups, those are summed."""
-    slide, conv = slides[0], Conv(Window(*slides[1:]), groups)
-    _check_filter(x, weight, slide)
-    taps, count = _live_taps(slide, x.shape[2]), slide.outputs(x.shape[2])
-    frames = _padded(_SWAP(x), slide.before, slide.after)
-    met = [Slice(1, tap * slide.dilation, count, slide.stride)(frames) for tap in taps]
+    axis, conv = axes[0], Conv(Window(*axes[1:]), groups)
+    _check_filter(x, weight, axis)
+    taps, count = _live_taps(axis, x.shape[2]), axis.outputs(x.shape[2])
+    frames = _padded(_SWAP(x), axis.before, axis.after)
+    met = [Slice(1, tap * axis.dilation, count, axis.stride)(frames) for tap in taps]
     planes = [_plane(weight, tap) for tap in taps]
     if groups == 1 and len(taps) > 1 and x.shape[1] == weight.shape[1]:  # else Conv reports the misfit
         met, planes = [Concat(2)(*met)], [Concat(1)(*planes)]
@@ -71,12 +71,12 @@ def convolution(x: Node, weight: Node, bias: Node, slides: Sequence[WindowAxis],
 
 
 def transposed_convolution(
-    x: Node, weight: Node, bias: Node, slides: Sequence[WindowAxis], groups: int
+    x: Node, weight: Node, bias: Node, axes: Sequence[WindowAxis], groups: int
 ) -> Node:
     """Each plane of the filter makes a frame from each frame. These are spaced out, shifted and summed."""
-    slide, conv = slides[0], ConvTranspose(Window(*slides[1:]), groups)
-    _check_filter(x, weight, slide)
-    depth = (x.shape[2] - 1) * slide.stride + slide.span - slide.before - slide.after
+    axis, conv = axes[0], ConvTranspose(Window(*axes[1:]), groups)
+    _check_filter(x, weight, axis)
+    depth = (x.shape[2] - 1) * axis.stride + axis.span - axis.before - axis.after
     if depth < 1:
         raise ModelError(f"the padding leaves an output of {depth} frames")
 
@@ -84,19 +84,19 @@ def transposed_convolution(
         plane, zeros = _plane(weight, tap), filled(bias.shape, 0)
         made = _by_frame(lambda images: conv(images, plane, zeros), _SWAP(x))
         batch, count, *image = made.shape
-        widths = [_WHOLE, _WHOLE, (0, slide.stride - 1), *[_WHOLE] * len(image)]
-        spaced = Reshape((batch, count * slide.stride, *image))(
+        widths = [_WHOLE, _WHOLE, (0, axis.stride - 1), *[_WHOLE] * len(image)]
+        spaced = Reshape((batch, count * axis.stride, *image))(
             pad(Reshape((batch, count, 1, *image))(made), widths)
         )
-        shift = tap * slide.dilation - slide.before
+        shift = tap * axis.dilation - axis.before
         return _padded(spaced, shift, depth - shift - spaced.shape[1])
 
-    return _SWAP(ADD(reduce(ADD, map(term, range(slide.taps))), Reshape((*bias.shape, 1, 1))(bias)))
+    return _SWAP(ADD(reduce(ADD, map(term, range(axis.taps))), Reshape((*bias.shape, 1, 1))(bias)))
 
 
-def pool(x: Node, slides: Sequence[WindowAxis], planar: Callable[[Node, Window], Node]) -> Node:
+def pool(x: Node, axes: Sequence[WindowAxis], planar: Callable[[Node, Window], Node]) -> Node:
     """`planar` pools an image. It is applied to each frame, then to an image whose rows are the frames."""
-    pooled = _SWAP(_by_frame(lambda images: planar(images, Window(*slides[1:])), _SWAP(x)))
+    pooled = _SWAP(_by_frame(lambda images: planar(images, Window(*axes[1:])), _SWAP(x)))
     batch, channels, depth, height, width = pooled.shape
-    result = planar(Reshape((batch, channels, depth, height * width))(pooled), Window(rows=slides[0]))
+    result = planar(Reshape((batch, channels, depth, height * width))(pooled), Window(rows=axes[0]))
     return Reshape((*result.shape[:3], height, width))(result)

@@ -54,12 +54,12 @@ class ReferenceInterpreter:
         self,
         nodes: Mapping[str, bytes],
         opsets: Mapping[str, int],
-        beside: ExternalData,
+        external_data: ExternalData,
         alike: Mapping[str, str],
     ) -> None:
         self._alike = alike  # see ControlFlow
         self._opsets = dict(opsets)
-        self._beside = beside
+        self._external_data = external_data
         self._nodes = nodes  # serialised, by the name of each output
         self._types: dict[str, onnx.TypeProto] = {}  # of sequences and optionals
         # A model is divided anew for each set of optional inputs, and its generators must not start again.
@@ -86,7 +86,9 @@ class ReferenceInterpreter:
                 return Interpreted(lambda arrays: (), (), foldable=False, fault=fault)
         for tensor in _tensors(node):
             if tensor.data_location == tensor.EXTERNAL or tensor.data_type == tensor.FLOAT16:
-                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, self._beside), tensor.name))
+                tensor.CopyFrom(
+                    numpy_helper.from_array(read_tensor(tensor, self._external_data), tensor.name)
+                )
 
         typed = {
             name: self._type(name, x.dtype) for name, x in zip(operation.inputs, operands, strict=True) if x

@@ -35,14 +35,14 @@ from lanewise.snapshots import Contents
 OLDEST_OPSET = 7
 
 _ATTRIBUTES: dict[int, Callable[[messages.AttributeProto, ExternalData], Any]] = {
-    messages.AttributeProto.INT: lambda a, beside: a.i,
-    messages.AttributeProto.INTS: lambda a, beside: tuple(a.ints[:]),
-    messages.AttributeProto.FLOAT: lambda a, beside: a.f,
-    messages.AttributeProto.FLOATS: lambda a, beside: np.array(a.floats[:], FLOAT),
-    messages.AttributeProto.STRING: lambda a, beside: a.s.decode(errors="replace"),
-    messages.AttributeProto.STRINGS: lambda a, beside: [text.decode(errors="replace") for text in a.strings],
-    messages.AttributeProto.TENSOR: lambda a, beside: read_tensor(a.t, beside),
-    messages.AttributeProto.SPARSE_TENSOR: lambda a, beside: read_sparse_tensor(a.sparse_tensor, beside),
+    messages.AttributeProto.INT: lambda a, _: a.i,
+    messages.AttributeProto.INTS: lambda a, _: tuple(a.ints[:]),
+    messages.AttributeProto.FLOAT: lambda a, _: a.f,
+    messages.AttributeProto.FLOATS: lambda a, _: np.array(a.floats[:], FLOAT),
+    messages.AttributeProto.STRING: lambda a, _: a.s.decode(errors="replace"),
+    messages.AttributeProto.STRINGS: lambda a, _: [text.decode(errors="replace") for text in a.strings],
+    messages.AttributeProto.TENSOR: lambda a, data: read_tensor(a.t, data),
+    messages.AttributeProto.SPARSE_TENSOR: lambda a, data: read_sparse_tensor(a.sparse_tensor, data),
 }
 _CONSTANT_TYPES = {
     "value": None,
@@ -55,7 +55,7 @@ _CONSTANT_TYPES = {
 
 
 def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes: DeclaredShapes) -> Source:
-    def beside(location: str) -> Path | Contents:
+    def external_data(location: str) -> Path | Contents:
         return model if location == ITSELF else others(location)
 
     proto = _parse(model)
@@ -80,8 +80,8 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
     nodes: dict[str, bytes] = {}  # serialised, because a message would keep the whole parsed file alive
 
     def read_graph(graph: messages.GraphProto) -> list[Operation]:
-        constants.update(_initializers(graph, beside))
-        return list(_operations(graph, opsets, beside, constants, nodes))
+        constants.update(_initializers(graph, external_data))
+        return list(_operations(graph, opsets, external_data, constants, nodes))
 
     alike: dict[str, str] = {}
     operations = ControlFlow(graph, read_graph, alike).operations(graph)
@@ -89,7 +89,7 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
     @cache
     def interpreter() -> Interpret:
         found: Interpret = imported(f"{__package__}.fallback").ReferenceInterpreter(
-            nodes, opsets, beside, alike
+            nodes, opsets, external_data, alike
         )
         return found
 
@@ -137,19 +137,19 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
-def _initializers(graph: messages.GraphProto, beside: ExternalData) -> dict[str, Node]:
+def _initializers(graph: messages.GraphProto, external_data: ExternalData) -> dict[str, Node]:
     external = [math.prod(t.dims) for t in graph.initializer if t.data_location == t.EXTERNAL]
     require_within("memory_bytes", sum(external), "the weights in other files have {} elements")
-    constants = {tensor.name: read_weights(tensor, beside) for tensor in graph.initializer}
+    constants = {tensor.name: read_weights(tensor, external_data) for tensor in graph.initializer}
     for sparse in graph.sparse_initializer:
-        constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, beside))()
+        constants[sparse.values.name] = Constant(read_sparse_tensor(sparse, external_data))()
     return constants
 
 
 def _operations(
     graph: messages.GraphProto,
     opsets: dict[str, int],
-    beside: ExternalData,
+    external_data: ExternalData,
     constants: dict[str, Node],
     nodes: dict[str, bytes],
 ) -> Iterator[Operation]:
@@ -165,7 +165,7 @@ def _operations(
                 raise ModelError(f"the model does not import the opset of domain {domain!r}")
             for attribute in node.attribute:
                 if read := _ATTRIBUTES.get(attribute.type):
-                    attributes[attribute.name] = read(attribute, beside)
+                    attributes[attribute.name] = read(attribute, external_data)
                 else:
                     attributes[attribute.name] = attribute
                     if kind not in ("If", "Loop"):  # whose graphs become operations themselves

@@ -44,7 +44,7 @@ def _scaled(extent: Dim, scale: Real) -> ResizeAxis:
     return ResizeAxis(extent, math.floor(to_float32(to_float32(scale) * to_float32(extent))), scale)
 
 
-def _stretchings(op: Operation, x: Node, scales: Node | None, sizes: Node | None) -> list[ResizeAxis]:
+def _resize_axes(op: Operation, x: Node, scales: Node | None, sizes: Node | None) -> list[ResizeAxis]:
     axes = axes_of(op.integers("axes", tuple(range(x.rank))), x.rank)
     extents = [x.shape[axis] for axis in axes]
     given = [tensor for tensor in (scales, sizes) if tensor and 0 not in tensor.shape]
@@ -107,12 +107,12 @@ def resize(
     """
     mode = op.choice("mode", "nearest", "linear", "bilinear", "cubic")
     if op.version < 11 or op.kind == "Upsample":
-        axes = _stretchings(op, x, second or constant(op.array("scales")), None)
+        axes = _resize_axes(op, x, second or constant(op.array("scales")), None)
         if mode == "nearest":
             return Resizing(coordinates.OLD_NEAREST, floor)(x, axes)
         convention = coordinates.ASYMMETRIC
     else:
-        axes = _stretchings(op, x, scales, sizes)
+        axes = _resize_axes(op, x, scales, sizes)
         convention = _COORDINATES[op.choice("coordinate_transformation_mode", *_COORDINATES)]
         if mode == "nearest":
             return Resizing(convention, _ROUNDINGS[op.choice("nearest_mode", *_ROUNDINGS)])(x, axes)

@@ -239,9 +239,9 @@ def deformable_convolution(
         return Reshape((batch * groups, 1, height * cells, width))(Transpose((0, 3, 1, 2, 4))(table))
 
     taps = []
-    for axis, (slide, outputs) in enumerate(zip(plain.window, (height, width), strict=True)):
-        origins = _counting(outputs, 3 + axis, -slide.before, slide.stride, rank=5)
-        usual = ADD(origins, _counting(slide.taps, 1 + axis, 0, slide.dilation, rank=5))
+    for axis, (window_axis, outputs) in enumerate(zip(plain.window, (height, width), strict=True)):
+        origins = _counting(outputs, 3 + axis, -window_axis.before, window_axis.stride, rank=5)
+        usual = ADD(origins, _counting(window_axis.taps, 1 + axis, 0, window_axis.dilation, rank=5))
         places = ADD(by_cell(Slice(1, axis, groups * cells, 2)(offsets)), usual)
         taps.append(_taps_around(as_rows(places), extents[axis], 2))
     rows, columns = taps

@@ -39,28 +39,28 @@ def element_type(code: int) -> DType:
     return dtype
 
 
-def read_tensor(tensor: messages.TensorProto, beside: ExternalData) -> Array:
+def read_tensor(tensor: messages.TensorProto, external_data: ExternalData) -> Array:
     """float16 is widened."""
-    stored = _stored(tensor, beside)
+    stored = _stored(tensor, external_data)
     return stored.astype(computed_type(stored.dtype), copy=False)
 
 
-def read_weights(tensor: messages.TensorProto, beside: ExternalData) -> Node:
+def read_weights(tensor: messages.TensorProto, external_data: ExternalData) -> Node:
     """Large ones in float16 are widened only when they are packed."""
-    stored = _stored(tensor, beside)
+    stored = _stored(tensor, external_data)
     dtype = computed_type(stored.dtype)
     if stored.size <= _WIDENED_AT_ONCE:
         stored = stored.astype(dtype, copy=False)
     return cast(Constant(stored)(), dtype)
 
 
-def _stored(tensor: messages.TensorProto, beside: ExternalData) -> Array:
+def _stored(tensor: messages.TensorProto, external_data: ExternalData) -> Array:
     dtype, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {tensor.name!r} has shape {shape}")
     check_shape(shape, dtype.itemsize)
     external = tensor.data_location == tensor.EXTERNAL
-    raw = _external_bytes(tensor, beside) if external else tensor.raw_data
+    raw = _external_bytes(tensor, external_data) if external else tensor.raw_data
     if dtype not in NUMBERS:
         if external:
             tensor = messages.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(raw))
@@ -80,8 +80,8 @@ def _listed(tensor: messages.TensorProto, dtype: DType) -> Array:
     return np.array(tensor.int32_data[:], np.int32).astype(f"u{dtype.itemsize}")
 
 
-def read_sparse_tensor(tensor: messages.SparseTensorProto, beside: ExternalData) -> Array:
-    values, indices = read_tensor(tensor.values, beside), read_tensor(tensor.indices, beside)
+def read_sparse_tensor(tensor: messages.SparseTensorProto, external_data: ExternalData) -> Array:
+    values, indices = read_tensor(tensor.values, external_data), read_tensor(tensor.indices, external_data)
     shape = tuple(tensor.dims)
     check_shape(shape, values.itemsize)
     with refusing(f"sparse tensor {tensor.values.name!r} is invalid"):
@@ -92,12 +92,12 @@ def read_sparse_tensor(tensor: messages.SparseTensorProto, beside: ExternalData)
     return dense
 
 
-def _external_bytes(tensor: messages.TensorProto, beside: ExternalData) -> bytes | memoryview:
+def _external_bytes(tensor: messages.TensorProto, external_data: ExternalData) -> bytes | memoryview:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
     where = f"tensor {tensor.name!r} is stored in {location!r}"
     with refusing(f"{where}, which cannot be read"):
-        file = beside(location)
+        file = external_data(location)
         if isinstance(file, Path) and not file.is_file():
             raise ModelError(f"{where}, which is not a file beside the model")
         size = file.stat().st_size if isinstance(file, Path) else len(file)

@@ -1,7 +1,7 @@
 """A choice between two branches.
 
 One that the data decides is an `If` of the program. One that only shapes decide is a single import rule, if
-neither side needs a cut: tracing then builds the side that is taken, and a call pays nothing for the choice.
+each side is at most one subgraph: tracing then builds the side that is taken, so the choice costs nothing.
 """
 
 from collections.abc import Mapping, Sequence
@@ -59,13 +59,13 @@ def merged_results(sides: Sequence[Sequence[OperandInfo]]) -> list[OperandInfo]:
     ]
 
 
-def needs_no_cut(sides: Sequence[Block], types: Sequence[DType]) -> bool:
+def fit_one_subgraph(sides: Sequence[Block], types: Sequence[DType]) -> bool:
     has_one_call = [len(side.parts) <= 1 and all(isinstance(p, Call) for p in side.parts) for side in sides]
     return all(has_one_call) and all(dtype.kind in "biuf" for dtype in types)
 
 
 def tracing_rule(op: Operation, sides: Sequence[Block], subgraphs: Mapping[int, Trace]) -> ImportRule:
-    """For sides that need no cut."""
+    """For sides that `fit_one_subgraph`."""
     calls = [[part for part in side.parts if isinstance(part, Call)] for side in sides]
 
     def build(op: Operation, condition: Node, *captured: Node) -> list[Node]:

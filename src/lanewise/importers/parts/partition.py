@@ -203,7 +203,7 @@ class Partition:
         for side in sides:
             pairs = zip(operation.outputs, side.block.results, strict=False)
             self.counted.update([name for name, result in pairs if result in side.counted])
-        if condition.is_data or not branches.needs_no_cut(blocks, types):
+        if condition.is_data or not branches.fit_one_subgraph(blocks, types):
             name = self._as_tensor(operation.inputs[0])
             inputs = self._computed([name, *operation.inputs[1:]])
             self._add_part(If(inputs, operation.outputs, name, blocks, operation.label), types)

@@ -29,7 +29,7 @@ Interpret = Callable[[Operation, Operands], Interpreted | None]
 def folded_results(interpreted: Interpreted, operation: Operation, *inputs: Node | None) -> list[Node]:
     values = [x.value() if x else None for x in inputs]
     if (elements := interpreted.elements(values)) > LARGEST_FOLD:
-        raise ModelError(f"a constant of {elements} elements is too large to work out")
+        raise ModelError(f"a constant of {elements} elements is too large to fold")
     results = [constant(array) for array in interpreted.run(values)]
     if any(x.varies for x in inputs if x):
         return [unfixed_constant(result) for result in results]

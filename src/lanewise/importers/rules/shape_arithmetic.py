@@ -1,4 +1,4 @@
-"""Works out small constants, such as shapes, with Sizes among their elements."""
+"""Folds small constants, such as shapes, with Sizes among their elements."""
 
 import math
 import operator

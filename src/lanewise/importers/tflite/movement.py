@@ -120,13 +120,13 @@ def split(op: Operation, x: Node, sizes: Node, axis: Node) -> list[Node]:
     return shaping.split(x, position, [rest if count == -1 else count for count in counts])
 
 
-def _spared_starts(op: Operation, operands: Operands) -> tuple[int, ...]:
+def _dynamic_starts(op: Operation, operands: Operands) -> tuple[int, ...]:
     """The starts decide no extent unless a size is -1."""
     sizes = operand(operands, 2)
     return (1,) if sizes and sizes.constant and -1 not in integers(sizes.constant) else ()
 
 
-@_moves("SLICE", needs_value=(1, 2), may_be_dynamic=_spared_starts)
+@_moves("SLICE", needs_value=(1, 2), may_be_dynamic=_dynamic_starts)
 def slice_block(op: Operation, x: Node, starts: Node, sizes: Node) -> Node:
     if not starts.is_constant:
         return indexing.block(x, starts, integers(sizes), clamps=False).take(x, wraps=False)
@@ -151,7 +151,7 @@ def _has_bounds(op: Operation, entry: int) -> bool:
     return is_range and not (_marked(op, "Begin", entry) and _marked(op, "End", entry))
 
 
-def _spared_bounds(op: Operation, operands: Operands) -> tuple[int, ...]:
+def _dynamic_bounds(op: Operation, operands: Operands) -> tuple[int, ...]:
     """In `x[:, i]`, neither the starts nor the stops decide an extent."""
     steps = operand(operands, 3)
     if not (steps and steps.constant):
@@ -159,7 +159,7 @@ def _spared_bounds(op: Operation, operands: Operands) -> tuple[int, ...]:
     return () if any(_has_bounds(op, i) for i in range(len(integers(steps.constant)))) else (1, 2)
 
 
-@_moves("STRIDED_SLICE", needs_value=(1, 2, 3), may_be_dynamic=_spared_bounds)
+@_moves("STRIDED_SLICE", needs_value=(1, 2, 3), may_be_dynamic=_dynamic_bounds)
 def strided_slice(op: Operation, x: Node, starts: Node, stops: Node, steps: Node) -> Node:
     if not starts.shape == stops.shape == steps.shape or steps.rank != 1:
         raise ModelError("starts, stops and steps must be lists of one length")

@@ -43,12 +43,12 @@ def is_same(op: Operation) -> bool:
     return op.integer("Padding") == 0
 
 
-def _slides(op: Operation, taps: Shape, extents: Shape) -> list[WindowAxis]:
-    slides = [
+def _window_axes(op: Operation, taps: Shape, extents: Shape) -> list[WindowAxis]:
+    axes = [
         WindowAxis(size, op.integer(f"Stride{axis}"), op.integer(f"Dilation{axis}Factor", 1))
         for axis, size in zip("DHW"[-len(taps) :], specialise(taps), strict=True)
     ]
-    return list(map(WindowAxis.same, slides, extents)) if is_same(op) else slides
+    return list(map(WindowAxis.same, axes, extents)) if is_same(op) else axes
 
 
 def filter_size(weight: Node) -> Shape:
@@ -57,7 +57,7 @@ def filter_size(weight: Node) -> Shape:
     return weight.shape[1:3]
 
 
-def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slides: list[WindowAxis]) -> Node:
+def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, axes: list[WindowAxis]) -> Node:
     channels = specialise(image.shape[1])
     if op.kind == "DEPTHWISE_CONV_2D":
         weight, groups = _LAST_AXIS_FIRST(weight), channels
@@ -65,14 +65,14 @@ def _convolve(op: Operation, image: Node, weight: Node, bias: Node | None, slide
         depth = specialise(weight.shape[3])
         groups = 1 if channels % depth else channels // depth  # Conv reports a misfit
         weight = TO_NCHW(weight)
-    conv = Conv(Window(*slides), groups)
+    conv = Conv(Window(*axes), groups)
     return TO_NHWC(activated(op, conv(image, weight, bias or Broadcast(weight.shape[:1])(_ZERO))))
 
 
 @RULES.add("CONV_2D", "DEPTHWISE_CONV_2D", needs_value=(1, 2))
 def convolution(op: LiteOperation, x: Node, weight: Node, bias: Node | None = None) -> Node:
     image = layer_input(op, image_of(x), weight, (1, 2, 3))
-    return _convolve(op, image, weight, bias, _slides(op, filter_size(weight), image.shape[2:]))
+    return _convolve(op, image, weight, bias, _window_axes(op, filter_size(weight), image.shape[2:]))
 
 
 @RULES.add(Inserted.DILATED_CONV, Inserted.DILATED_DEPTHWISE_CONV, needs_value=(1, 2, 3, 4, 5, 6))
@@ -89,42 +89,42 @@ def dilated_convolution(
     op = replace(op, kind="CONV_2D" if op.kind == Inserted.DILATED_CONV else "DEPTHWISE_CONV_2D")
     (sizes, pads), (last_sizes, cuts) = checked_block(x, block, paddings), checked_block(x, last_block, crops)
     image = image_of(x)
-    inner = _slides(op, filter_size(weight), image.shape[2:])
+    inner = _window_axes(op, filter_size(weight), image.shape[2:])
 
     def as_spelled() -> Node:
         phases = convolution(op, space_to_batch(op, x, block, paddings), weight, bias)
         return batch_to_space(op, phases, last_block, crops)
 
-    if sizes != last_sizes or len(sizes) != 2 or any(slide.stride != 1 for slide in inner):
+    if sizes != last_sizes or len(sizes) != 2 or any(axis.stride != 1 for axis in inner):
         return as_spelled()
-    slides = []
+    axes = []
     trims: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
-    for slide, size, pad, cut, extent in zip(inner, sizes, pads, cuts, image.shape[2:], strict=True):
+    for axis, size, pad, cut, extent in zip(inner, sizes, pads, cuts, image.shape[2:], strict=True):
         if (extent + sum(pad)) % size:
             raise ModelError(f"{extent} pixels padded by {pad} do not divide into blocks of {size}")
-        margins = slide.before * size + pad[0] - cut[0], slide.after * size + pad[1] - cut[1]
-        slides.append(WindowAxis(slide.taps, 1, slide.dilation * size, *[larger(m, 0) for m in margins]))
+        margins = axis.before * size + pad[0] - cut[0], axis.after * size + pad[1] - cut[1]
+        axes.append(WindowAxis(axis.taps, 1, axis.dilation * size, *[larger(m, 0) for m in margins]))
         trims.append((min(0, margins[0]), min(0, margins[1])))
         if extent + sum(trims[-1]) < 1:  # only results that read nothing but padding are kept
             return as_spelled()
-    return _convolve(op, shaping.pad(image, trims), weight, bias, slides)
+    return _convolve(op, shaping.pad(image, trims), weight, bias, axes)
 
 
 def _cropping(forward: list[WindowAxis], extents: Shape, size: Shape) -> list[WindowAxis]:
-    """The slides of a transposed convolution whose result has this `size`."""
-    slides = []
-    for slide, extent, wanted in zip(forward, extents, size, strict=True):
-        uncropped = (extent - 1) * slide.stride + slide.span
-        slides.append(slide._replace(after=uncropped - slide.before - wanted))
-    return slides
+    """The window's axes for a transposed convolution whose result has this `size`."""
+    axes = []
+    for axis, extent, wanted in zip(forward, extents, size, strict=True):
+        uncropped = (extent - 1) * axis.stride + axis.span
+        axes.append(axis._replace(after=uncropped - axis.before - wanted))
+    return axes
 
 
 def spread(op: Operation, x: Node, weight: Node, bias: Node | None, size: Shape) -> Node:
     """The transpose of the convolution that would take an image of `size`."""
     image = image_of(x)
-    slides = _cropping(_slides(op, filter_size(weight), size), image.shape[2:], size)
+    axes = _cropping(_window_axes(op, filter_size(weight), size), image.shape[2:], size)
     bias = bias or Broadcast(weight.shape[:1])(_ZERO)
-    return TO_NHWC(activated(op, ConvTranspose(Window(*slides))(image, _LAST_AXIS_FIRST(weight), bias)))
+    return TO_NHWC(activated(op, ConvTranspose(Window(*axes))(image, _LAST_AXIS_FIRST(weight), bias)))
 
 
 @RULES.add("TRANSPOSE_CONV", needs_value=(0, 1, 3), main=2)
@@ -136,18 +136,18 @@ def transposed_convolution(
     return spread(op, x, weight, bias, integers(shape)[1:3])
 
 
-def _volume_slides(op: Operation, x: Node, weight: Node, extents: Shape) -> list[WindowAxis]:
+def _volume_axes(op: Operation, x: Node, weight: Node, extents: Shape) -> list[WindowAxis]:
     if x.rank != 5 or weight.rank != 5 or len(extents) != 3:
         raise ModelError(
             f"expected an input and weights of rank 5, found shapes {x.shape} and {weight.shape}"
         )
-    return _slides(op, weight.shape[:3], extents)
+    return _window_axes(op, weight.shape[:3], extents)
 
 
 @RULES.add("CONV_3D", needs_value=(1, 2))
 def volume_convolution(op: Operation, x: Node, weight: Node, bias: Node | None = None) -> Node:
-    slides, bias = _volume_slides(op, x, weight, x.shape[1:4]), bias or Broadcast(weight.shape[4:])(_ZERO)
-    y = volumes.convolution(_TO_NCDHW(x), _VOLUME_FILTERS(weight), bias, slides, groups=1)
+    axes, bias = _volume_axes(op, x, weight, x.shape[1:4]), bias or Broadcast(weight.shape[4:])(_ZERO)
+    y = volumes.convolution(_TO_NCDHW(x), _VOLUME_FILTERS(weight), bias, axes, groups=1)
     return _TO_NCDHW.inverse()(activated(op, y))
 
 
@@ -156,9 +156,9 @@ def transposed_volume_convolution(
     op: Operation, shape: Node, weight: Node, x: Node, bias: Node | None = None
 ) -> Node:
     size = integers(shape)[1:-1]
-    slides = _cropping(_volume_slides(op, x, weight, size), x.shape[1:4], size)
+    axes = _cropping(_volume_axes(op, x, weight, size), x.shape[1:4], size)
     bias = bias or Broadcast(weight.shape[3:4])(_ZERO)
-    y = volumes.transposed_convolution(_TO_NCDHW(x), _VOLUME_FILTERS(weight), bias, slides, groups=1)
+    y = volumes.transposed_convolution(_TO_NCDHW(x), _VOLUME_FILTERS(weight), bias, axes, groups=1)
     return _TO_NCDHW.inverse()(activated(op, y))
 
 
@@ -175,7 +175,7 @@ def _average(image: Node, window: Window, params: QuantParams | None) -> Node:
 
 
 def pool_window(op: Operation, image: Node) -> Window:
-    return Window(*_slides(op, (op.integer("FilterHeight"), op.integer("FilterWidth")), image.shape[2:]))
+    return Window(*_window_axes(op, (op.integer("FilterHeight"), op.integer("FilterWidth")), image.shape[2:]))
 
 
 @RULES.add("MAX_POOL_2D", types=FLOATS | NARROW)

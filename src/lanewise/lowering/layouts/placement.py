@@ -18,7 +18,7 @@ from lanewise.graph.traversal import count_readers
 from lanewise.lowering.emptiness import is_empty
 from lanewise.lowering.layouts import choose_layout
 from lanewise.lowering.layouts.arrays import image_in
-from lanewise.lowering.layouts.frames import input_sections
+from lanewise.lowering.layouts.joins import input_sections
 from lanewise.lowering.layouts.site import NodeViews, Site
 from lanewise.lowering.methods import Method
 from lanewise.lowering.views import View, blocked_view

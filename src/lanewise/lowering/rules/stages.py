@@ -99,8 +99,8 @@ def window_spec(window: Window) -> Window:
     if window == POINTWISE:
         return POINTWISE
 
-    def bound(slide: WindowAxis, pad: Dim) -> int:
-        return slide.span - 1 if isinstance(pad, Size) and pad < slide.span else max(specialise(pad), 0)
+    def bound(axis: WindowAxis, pad: Dim) -> int:
+        return axis.span - 1 if isinstance(pad, Size) and pad < axis.span else max(specialise(pad), 0)
 
     rows, columns = window.rows, window.columns
     padded = int(

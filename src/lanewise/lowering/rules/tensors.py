@@ -8,7 +8,7 @@ from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
 from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.lowering.calls import KernelCall
 from lanewise.lowering.emptiness import nothing_to_copy
-from lanewise.lowering.layouts.frames import pad_sections
+from lanewise.lowering.layouts.joins import pad_sections
 from lanewise.lowering.rules import images, sweeps
 from lanewise.lowering.rules.stages import Destination, PlacedNode
 from lanewise.lowering.views import View

@@ -21,7 +21,7 @@ class _AxisPhase(NamedTuple):
     first: int
     outputs: Dim
     stride: int
-    slide: WindowAxis
+    window_axis: WindowAxis
     taps: range  # of the filter, in the order in which the convolution meets them
 
     def of(self, view: View, axis: int) -> View:
@@ -30,19 +30,19 @@ class _AxisPhase(NamedTuple):
         return part
 
 
-def _along_axis(slide: WindowAxis, inputs: Dim, outputs: Dim) -> Iterator[_AxisPhase]:
-    shared, crop = math.gcd(slide.stride, slide.dilation), specialise(slide.before)
-    for first in range(slide.stride):
-        count = ceil_div(outputs - first, slide.stride)
+def _along_axis(axis: WindowAxis, inputs: Dim, outputs: Dim) -> Iterator[_AxisPhase]:
+    shared, crop = math.gcd(axis.stride, axis.dilation), specialise(axis.before)
+    for first in range(axis.stride):
+        count = ceil_div(outputs - first, axis.stride)
         reaching = [
-            tap for tap in range(slide.taps) if (first + crop - tap * slide.dilation) % slide.stride == 0
+            tap for tap in range(axis.taps) if (first + crop - tap * axis.dilation) % axis.stride == 0
         ]
-        taps = range(reaching[-1], -1, -(slide.stride // shared)) if reaching else range(0)
-        before = (max(reaching, default=0) * slide.dilation - first - crop) // slide.stride
-        part = WindowAxis(max(len(taps), 1), 1, slide.dilation // shared, before)
+        taps = range(reaching[-1], -1, -(axis.stride // shared)) if reaching else range(0)
+        before = (max(reaching, default=0) * axis.dilation - first - crop) // axis.stride
+        part = WindowAxis(max(len(taps), 1), 1, axis.dilation // shared, before)
         after = count + part.span - 1 - before - inputs
-        least = int(fixed(slide.before) is None)  # a dynamic crop may need the padded kernel at another size
-        yield _AxisPhase(first, count, slide.stride, part._replace(after=larger(after, least)), taps)
+        least = int(fixed(axis.before) is None)  # a dynamic crop may need the padded kernel at another size
+        yield _AxisPhase(first, count, axis.stride, part._replace(after=larger(after, least)), taps)
 
 
 class Phase(NamedTuple):
@@ -63,11 +63,11 @@ def phases(op: ConvTranspose, input: View, destination: Destination, filters: Fi
         if 0 in (fixed(rows.outputs), fixed(columns.outputs)):
             continue
         if rows.taps and columns.taps:
-            window, share = Window(rows.slide, columns.slide), weights
+            window, share = Window(rows.window_axis, columns.window_axis), weights
             for axis, chosen in ((2, rows.taps), (3, columns.taps)):
                 share = Slice(axis, chosen.start, len(chosen), chosen.step)(share)
         else:  # no input reaches these pixels: a window that lies wholly in the padding leaves the bias
-            window = Window(rows.slide._replace(taps=1, before=height))
+            window = Window(rows.window_axis._replace(taps=1, before=height))
             share = filled((*weights.shape[:2], 1, 1), 0, weights.dtype)
         output, *operands = (columns.of(rows.of(v, 2), 3) for v in (destination.view, *destination.operands))
         part = Destination(output, destination.expression, tuple(operands))

@@ -36,7 +36,7 @@ def winograd(placed: PlacedNode, method: Method, window: Window, filters: Filter
     products = blocked_view((batch, positions * outputs, *tiles), 1, lanes, filters.bias.dtype)
 
     over_tiles = Window(
-        *[WindowAxis(size + 2, size, 1, slide.before, slide.after + size - 1) for slide in window]
+        *[WindowAxis(size + 2, size, 1, axis.before, axis.after + size - 1) for axis in window]
     )
     one_position = Destination(spread._replace(shape=(batch, filters.depth, *tiles)))
     epilogue = one_position.epilogue(lanes, also_accessed=[input])

@@ -44,11 +44,11 @@ def _phases_as_channels(node: Node, op: ConvTranspose) -> Node | None:
     """Each pixel of an inner image holds a cell of the output, one stride high and wide."""
     x, weights, bias = node.inputs
     _, outputs, *taps = weights.shape
-    whole = [round_up(slide.taps, slide.stride) for slide in op.window]
+    whole = [round_up(window_axis.taps, window_axis.stride) for window_axis in op.window]
     if outputs * math.prod(whole) > 2 * FEW_OUTPUTS * math.prod(taps) or not all(map(_is_plain, op.window)):
         return None
     window = Window(*map(_over_cells, op.window))
-    cell = [slide.stride for slide in op.window]
+    cell = [window_axis.stride for window_axis in op.window]
     if whole != taps and outputs * math.prod(whole) > MOST_PICKS:
         return None
     by_phase = Broadcast((outputs, math.prod(cell)))(Reshape((outputs, 1))(bias))
@@ -57,16 +57,16 @@ def _phases_as_channels(node: Node, op: ConvTranspose) -> Node | None:
     batch, _, height, width = cells.shape
     spread = Transpose((0, 1, 4, 2, 5, 3))(Reshape((batch, outputs, *cell, height, width))(cells))
     result = Reshape((batch, outputs, height * cell[0], width * cell[1]))(spread)
-    for axis, (slide, kept) in enumerate(zip(op.window, window, strict=True), 2):
-        start = slide.before - (kept.taps - 1 - kept.before) * slide.stride
-        if start or (kept.after + 1) * slide.stride > slide.taps - slide.after:
+    for axis, (window_axis, kept) in enumerate(zip(op.window, window, strict=True), 2):
+        start = window_axis.before - (kept.taps - 1 - kept.before) * window_axis.stride
+        if start or (kept.after + 1) * window_axis.stride > window_axis.taps - window_axis.after:
             result = Slice(axis, start, node.shape[axis])(result)
     return result
 
 
 def _convolved(x: Node, weights: Node, biases: Node, window: Window, cell: list[int]) -> Node:
     """For a filter that is a whole number of cells."""
-    (depth, outputs), reach = weights.shape[:2], [slide.taps for slide in window]
+    (depth, outputs), reach = weights.shape[:2], [window_axis.taps for window_axis in window]
     filters = Reshape((depth, outputs, reach[0], cell[0], reach[1], cell[1]))(weights)
     filters = Reshape((*biases.shape, depth, *reach))(Transpose((1, 3, 5, 0, 2, 4))(filters))
     for axis, count in enumerate(reach, 2):
@@ -92,7 +92,7 @@ def _overlapped(x: Node, weights: Node, biases: Node, window: Window, cell: list
     # The taps of a cell lie side by side, so that few shuffles gather them.
     order = tuple([tap for taps in cells for tap in taps if tap is not None])
     by_tap = Transpose((1, 0, 2, 3))(Reshape((depth, len(order), 1, 1))(weights))
-    padding = Window(*[slide._replace(taps=1) for slide in window])
+    padding = Window(*[axis._replace(taps=1) for axis in window])
     spread = Conv(padding)(x, Gather(0, order, len(order))(by_tap), filled((len(order),), 0))
 
     channels = {tap: channel for channel, tap in enumerate(order)}
@@ -103,13 +103,13 @@ def _overlapped(x: Node, weights: Node, biases: Node, window: Window, cell: list
     return Map(X + Y)(total, Reshape((*biases.shape, 1, 1))(biases))
 
 
-def _is_plain(slide: WindowAxis) -> bool:
-    return slide.dilation == 1 and None not in (fixed(slide.before), fixed(slide.after)) and slide.before >= 0
+def _is_plain(axis: WindowAxis) -> bool:
+    return axis.dilation == 1 and None not in (fixed(axis.before), fixed(axis.after)) and axis.before >= 0
 
 
-def _over_cells(slide: WindowAxis) -> WindowAxis:
+def _over_cells(axis: WindowAxis) -> WindowAxis:
     """With only as much padding as gives the cells that are not cropped away."""
-    taps = ceil_div(slide.taps, slide.stride)
-    before = taps - 1 - slide.before // slide.stride
-    after = ceil_div(slide.taps - slide.after, slide.stride) - 1
+    taps = ceil_div(axis.taps, axis.stride)
+    before = taps - 1 - axis.before // axis.stride
+    after = ceil_div(axis.taps - axis.after, axis.stride) - 1
     return WindowAxis(taps, before=max(before, 0), after=max(after, 0))

@@ -24,8 +24,8 @@ def fold_padding(node: Node, op: Conv | Pool, readers: Readers) -> Node | None:
     if 0 in padded.inputs[0].shape:
         return None
 
-    def widened(slide: WindowAxis, widths: tuple[Dim, Dim]) -> WindowAxis:
-        return slide._replace(before=slide.before + widths[0], after=slide.after + widths[1])
+    def widened(axis: WindowAxis, widths: tuple[Dim, Dim]) -> WindowAxis:
+        return axis._replace(before=axis.before + widths[0], after=axis.after + widths[1])
 
     window = Window(widened(op.window.rows, pad.widths[2]), widened(op.window.columns, pad.widths[3]))
     return standing_for(replace(op, window=window)(padded.inputs[0], *rest), node, padded)

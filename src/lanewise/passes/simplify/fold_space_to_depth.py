@@ -22,14 +22,9 @@ def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
     image, _, strides = found[0]
     starts = [start for source, start, stride in found if source is image and stride == strides]
     phases = list(itertools.product(range(strides[0]), range(strides[1])))
-    slides = (op.window.rows, op.window.columns)
+    axes = (op.window.rows, op.window.columns)
     whole = image.shape[2:] == (joined.shape[2] * strides[0], joined.shape[3] * strides[1])
-    if (
-        len(starts) < len(found)
-        or sorted(starts) != phases
-        or not whole
-        or any(s.dilation > 1 for s in slides)
-    ):
+    if len(starts) < len(found) or sorted(starts) != phases or not whole or any(s.dilation > 1 for s in axes):
         return None
     _, weights, bias = node.inputs
     outputs, depth, (rows, columns) = weights.shape[0], specialise(image.shape[1]), weights.shape[2:]
@@ -39,7 +34,7 @@ def fold_space_to_depth(node: Node, op: Conv, readers: Readers) -> Node | None:
     filters = Reshape((outputs, depth, rows * strides[0], columns * strides[1]))(interleaved)
     scaled = [
         WindowAxis(s.taps * n, s.stride * n, 1, s.before * n, s.after * n)
-        for s, n in zip(slides, strides, strict=True)
+        for s, n in zip(axes, strides, strict=True)
     ]
     return standing_for(Conv(Window(*scaled))(image, filters, bias), node, joined)
 

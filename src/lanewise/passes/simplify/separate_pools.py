@@ -18,7 +18,7 @@ def separate_pools(node: Node, op: Pool, readers: Readers) -> Node | None:
     (x,) = node.inputs
     axes = zip((rows, columns), x.shape[2:], node.shape[2:], strict=True)
     if all(
-        slide.span == slide.taps == fixed(size) and out == 1 and not slide.before for slide, size, out in axes
+        axis.span == axis.taps == fixed(size) and out == 1 and not axis.before for axis, size, out in axes
     ):
         return Reduce(kind, (2, 3))(x)
     if rows.taps * columns.taps <= (columns.taps + _PASS_COST) * rows.stride + rows.taps:

@@ -1,4 +1,4 @@
-"""The layouts of Concat and Pad, whose results are frames with a section for each input."""
+"""The layouts of Concat and Pad, whose results have a section for each input."""
 
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Concat, Pad
@@ -9,9 +9,9 @@ from lanewise.lowering.views import View, blocked_view, plain_view
 from lanewise.shapes.sizes import Dim, fixed
 
 
-def frame(site: Site, op: Concat | Pad) -> NodeViews:
+def join(site: Site, op: Concat | Pad) -> NodeViews:
     """The inputs are copied into their sections of the result, unless they were computed there."""
-    output = site.place or _new_frame(site)
+    output = site.place or _new_output(site)
     sections = input_sections(site.node, output)
     if None in sections:
         return image(site, op)
@@ -21,7 +21,7 @@ def frame(site: Site, op: Concat | Pad) -> NodeViews:
     return NodeViews(output)
 
 
-def _new_frame(site: Site) -> View:
+def _new_output(site: Site) -> View:
     node = site.node
     axes = [site.known[x].blocked for x in node.inputs if not x.is_constant]
     axis = next((axis for axis in axes if axis is not None), None)
