@@ -48,14 +48,17 @@ class Carrier:
         return self._turns[0].state if self._turns else self._state
 
     def run(self, feeds: Any, inputs: Sequence[Array] | None = None) -> Sequence[Array]:
-        """Given the caller's `inputs`, which are the feeds, `repeat` reads those again as they then are."""
+        """A call with all checks.
+
+        If the feeds' arrays are also given as `inputs`, `repeat` reads them in place, and not a copy.
+        """
         results, call = self.model.check_and_run(feeds, self.state)
         return self._carry(results, call.expecting(results) if call else None, inputs)
 
     def repeat(self, given: Any, fillings: Fillings) -> Sequence[Array] | None:
-        """None unless the `given` arrays differ from the last ones only in their values.
+        """The quick call. It returns None unless the `given` arrays have the last call's shapes and types.
 
-        A frame of sound is copied in less time than it takes to tell native code where it lies.
+        They are copied into that call's arrays, which for small inputs is quicker than passing new addresses.
         """
         if (turns := self._turns) is None or len(given) != len(fillings):
             return None

@@ -67,7 +67,7 @@ class LoadedModel:
         self._is_plain = not any(info.dtype == np.float16 or info.dtype.hasobject for info in ends)
 
     def run(self, feeds: Any, watcher: Watcher | None = None) -> dict[str, Array]:
-        """From the initial state. Most calls are like the last, and the full checks outlast a tiny model."""
+        """Runs from the initial state. A call like the last skips the full checks, as they are slow."""
         results, last_call = None, self._last_call
         if last_call and type(feeds) is dict and len(feeds) == len(self.input_names) and not watcher:
             results = last_call.run([*map(feeds.get, self.input_names), *self.initial_state])

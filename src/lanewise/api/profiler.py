@@ -46,7 +46,7 @@ class StepProfile:
 
 
 class _Stopwatch(Watcher):
-    """Of one call. It times each step of each plan, and each fallback."""
+    """Times each step of each plan, and each fallback, in one call."""
 
     def __init__(self) -> None:
         self.plans: list[tuple[ReadyPlan, list[float]]] = []

@@ -28,11 +28,11 @@ class StoredModel:
 
     def __init__(self, origin: Origin, key: Hashable) -> None:
         self._origin, self._name = origin, f"model_{hashlib.sha256(repr(key).encode()).hexdigest()[:48]}"
-        self._entries, self._counts = 0, Counter[int]()  # the second of templates, by subgraph
+        self._entries, self._counts = 0, Counter[int]()  # the counts are of templates, by subgraph
         self.constants: ByContents = weakref.WeakValueDictionary()  # of the entries so far
 
     def read(self) -> Compiled | None:
-        """Up to the first entry that is missing, is for other files, or needs weights that are gone."""
+        """Reads up to the first entry that is missing, is for other files, or needs weights that are gone."""
         first = self._read()
         if first is None or not self._origin.has(first[0]):
             return None

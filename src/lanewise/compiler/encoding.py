@@ -21,10 +21,13 @@ _FIXED = -1  # in place of a probe's dimension
 
 @dataclass
 class Probes:
-    """What a call's inputs must be like for a template to take them. They follow `tracing.traced`."""
+    """What a call's inputs must be like for a template to take them.
+
+    The dimensions must be numbered in the order in which `tracing.traced` makes them.
+    """
 
     probes: list[Probe[int]] = field(default_factory=list)
-    contents: list[bytes] = field(default_factory=list)  # of each probe of that kind
+    contents: list[bytes] = field(default_factory=list)  # the bytes that each CONTENTS probe expects
 
     @classmethod
     def of(cls, inputs: Sequence[KnownTensor], by_value: Collection[int]) -> "Probes":
@@ -90,7 +93,10 @@ def plan_words(plan: Plan, outputs: Sequence[KnownTensor]) -> list[Dim]:
 def template_words(
     probes: Probes, tape: Tape, gaps: Sequence[tuple[int, int]], words: Sequence[int], plan: Plan
 ) -> tuple[Array, int]:
-    """And the words of room that it needs. `gaps` pairs positions in `words` with the tape's values."""
+    """The template, and the words of room that it needs at its call site.
+
+    `gaps` pairs positions in `words` with the tape's values.
+    """
     operations = [tape.dimensions, *itertools.chain(*tape.entries)] if tape.entries else []
     pairs = list(itertools.chain(*gaps))
     first = len(TemplateHead._fields) + len(probes.probes) * len(Probe._fields)

@@ -21,7 +21,7 @@ class DefinitionHost:
     limits: Limits
 
     def executor(self, inputs: Sequence[KnownTensor], declared: Declared, workspaces: Workspaces) -> Executor:
-        """With the templates for these inputs."""
+        """Compiles the templates for these inputs. The executor asks this host for any others."""
         with applying(self.limits):
             model = compile_model(self.definition, inputs, self.compiler).model
         return Executor(model, declared, self, self.limits, workspaces)

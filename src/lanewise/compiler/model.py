@@ -34,7 +34,7 @@ class Compilation:
 def compile_model(definition: Definition, inputs: Sequence[KnownTensor], compiler: Compiler) -> Compilation:
     program, walk = definition.program, _Lookahead(definition, compiler)
     results = walk.block(program.body, dict(zip(program.inputs, inputs, strict=True)))
-    # Only a trip or a frame of sound is so short that the driver's own speed counts.
+    # Only a loop's trips and a stream's calls are so short that the driver's own speed counts.
     generators = Drive(is_hot=program.has_state or any(parts_of_kind(Loop, program.body))), Walk()
     drive, walker = [symbol_for(generator, compiler.target) for generator in generators]
     model = CompiledModel(program, compiler.code(*generators), drive, walker, tuple(walk.templates))
@@ -42,6 +42,8 @@ def compile_model(definition: Definition, inputs: Sequence[KnownTensor], compile
 
 
 class _Lookahead:
+    """Goes through a program with what is known of its tensors, and compiles each `Call` that it can."""
+
     def __init__(self, definition: Definition, compiler: Compiler) -> None:
         self._subgraphs, self._compiler, body = definition.subgraphs, compiler, definition.program.body
         self._from_shapes = {name for call in parts_of_kind(Call, body) for name in call.from_shapes}
@@ -156,7 +158,7 @@ class _Lookahead:
     def _trips(
         self, loop: Loop, scope: KnownByName, initial: Sequence[MaybeKnown]
     ) -> tuple[list[MaybeKnown], list[MaybeKnown]]:
-        """What holds of the carried tensors on every trip, and of the body's results."""
+        """Follows the body until the carried tensors stop changing. Returns those, and the body's results."""
         carried = [None if x.appends else known for x, known in zip(loop.carried, initial, strict=True)]
         trip = KnownTensor((1,) * loop.trip_rank, INT64, (True,) * loop.trip_rank)
         if any(x.appends and x.name in part.inputs for x in loop.carried for part in loop.body.parts):
@@ -187,7 +189,7 @@ def _as_data(known: MaybeKnown) -> MaybeKnown:
 
 
 def _merged(old: MaybeKnown, new: MaybeKnown) -> MaybeKnown:
-    """As the driver's KEEP_FIXED has it. The same object if nothing changes."""
+    """What holds of both, by the rule of the driver's KEEP_FIXED. It returns `old` if nothing changes."""
     if not (old and new and old.shape == new.shape):
         return None
     fixed = tuple([a and b for a, b in zip(old.fixed, new.fixed, strict=True)])

@@ -41,6 +41,7 @@ class PlanCall:
         return self.k.load_own(self._site + SiteField.PLAN).equals(0)
 
     def _find_plan(self) -> None:
+        """Tries the templates in order of last use, and moves the one that fits to the front."""
         k, tried = self.k, [self.k.scalar(0)]
         with k.repeat(tried) as again:
             k.require(tried[0] < k.load_own(self._site + SiteField.COUNT), Status.NEEDS_TEMPLATE)
@@ -64,10 +65,8 @@ class PlanCall:
     def _passes_probes(self, template: Pointer, head: TemplateHead[Scalar]) -> Flag:
         """Notes the dimensions as the tape's first values. The site's plan is dropped if anything is new."""
         k = self.k
-        state = [
-            k.scalar(len(TemplateHead._fields)),
-            k.scalar(1),
-        ]  # the probe's position, and 1 while all pass
+        # The probe's position, and 1 while all pass.
+        state = [k.scalar(len(TemplateHead._fields)), k.scalar(1)]
         with k.as_long_as(lambda: (state[0] < head.tape) & (state[1] > 0), state):
             probe = Probe(*k.words(template + state[0], len(Probe._fields)))
             found, expected = self._probed(probe, template), probe.expected.signed("i64")
@@ -96,7 +95,7 @@ class PlanCall:
         return found[0]
 
     def _fill(self, choice: Pointer, template: Pointer, head: TemplateHead[Scalar]) -> None:
-        """A plan without gaps is used where it lies."""
+        """Makes the site's plan from the tape's values. A plan without gaps is used in place."""
         k, plan = self.k, self._room + head.plan_in_room
         k.put(self._site + SiteField.PLAN, template + head.plan)
         with k.when(head.gaps < head.plan):

@@ -24,7 +24,7 @@ from lanewise.targets import Target
 
 @dataclass(frozen=True)
 class Drive:
-    is_hot: bool
+    is_hot: bool  # whether LLVM should take the time to make it quick
 
     def ir(self, target: Target, symbol: str) -> str:
         k = DriverBuilder(target)
@@ -46,6 +46,7 @@ class Drive:
 
 
 def _start(k: DriverBuilder) -> None:
+    """Resets the frame for a new call, and binds the caller's arrays to the first registers."""
     k.put(k.frame + FrameField.POSITION, len(ProgramHead._fields))
     k.put(k.frame + FrameField.TRIPS, 0)
     k.copy_words(k.frame + FrameField.FREE, k.workspace, 2)
@@ -105,7 +106,7 @@ class _Handlers:
         return self.k.register(self._operands + number)
 
     def _element(self, number: int, bits: int) -> Pointer:
-        """Of an operand that must have exactly one."""
+        """The address of an operand's element. The driver stops unless there is exactly one."""
         k, tensor = self.k, self._tensor(number)
         k.require(k.load_own(tensor + TensorField.BYTES).equals(bits // 8), Status.NOT_SINGLE)
         return k.follow(tensor + TensorField.DATA, f"i{bits}")

@@ -51,7 +51,7 @@ class DriverBuilder(EntryBuilder):
             self.put(output + i, self.load_own(source + i))
 
     def same_words(self, a: Pointer, b: Pointer, count: Index) -> Flag:
-        """Of their own element type."""
+        """Compares `count` elements of the pointers' type, which need not be words."""
         differences = [self.scalar(0)]
         for i in self.range(0, count, carry=differences):
             differences[0] = self.select(
@@ -66,7 +66,7 @@ class DriverBuilder(EntryBuilder):
                 self.copy_piece(output + i, source + i, size)
 
     def take_header(self, tensor: Pointer, header: Pointer) -> Scalar:
-        """Returns its length."""
+        """Copies a header into a register, and returns its length in words."""
         length = self.load_own(header + (HEADER_WORDS - 1)) + HEADER_WORDS
         self.copy_words(tensor + TensorField.FIXED, header, length)
         return length
@@ -117,13 +117,14 @@ def move(k: DriverBuilder, output: Pointer, source: Pointer) -> None:
 
 
 def keep_fixed(k: DriverBuilder, new: Pointer, old: Pointer) -> None:
-    """So a tensor that grows from trip to trip needs two templates, and not one for each trip."""
+    """An extent of `new` stays fixed only if it is fixed and equal in `old`.
+
+    So a tensor that grows from trip to trip needs two templates, and not one for each trip.
+    """
     rank = k.load_own(new + TensorField.RANK)
     has_same_rank = rank.equals(k.load_own(old + TensorField.RANK))
-    bits = [
-        k.scalar(0),
-        k.scalar(extent_bit(0)),
-    ]  # of the extents that are the same, and of the next
+    # The bits of the extents that are the same, and the bit of the next axis.
+    bits = [k.scalar(0), k.scalar(extent_bit(0))]
     for axis in k.range(0, k.select(has_same_rank, rank, 0), carry=bits):
         a, b = (k.load_own(tensor + TensorField.EXTENTS + axis) for tensor in (new, old))
         bits[:] = bits[0] | k.select(a.equals(b), bits[1], 0), bits[1] + bits[1]
@@ -132,9 +133,10 @@ def keep_fixed(k: DriverBuilder, new: Pointer, old: Pointer) -> None:
 
 
 def append(k: DriverBuilder, register: Scalar, rows: Pointer, kind: Scalar) -> None:
-    """A tensor that has no rows yet takes the shape of any, but not of an empty vector.
+    """Joins rows to a register's first axis. If it has none yet, it takes its other extents from them.
 
-    A row of another shape is an error in a scan. Other such `ROWS`, if there are any, leave a MISFIT.
+    An empty vector changes nothing. Rows of another shape are an error in a scan, and otherwise give the
+    register the shape MISFIT.
     """
     stack, is_scan = k.frame + register, kind.differs(Appending.ROWS)
     skipped, is_added = k.select(is_scan, 0, 1), kind.differs(Appending.NO_ROW)

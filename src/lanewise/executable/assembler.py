@@ -30,8 +30,8 @@ class Stop(NamedTuple):
 @dataclass(frozen=True)
 class Assembly:
     words: Sequence[int]
-    stops: Mapping[int, Stop]  # by position
-    sites: Mapping[int, int]  # the offset of each subgraph's
+    stops: Mapping[int, Stop]  # by the instruction's position
+    sites: Mapping[int, int]  # by subgraph: the offset of its `SiteField` record in the frame
     outputs: Sequence[int]  # registers
     objects: Sequence[int]  # the registers whose elements stand for Python objects
     frame_words: int
@@ -39,7 +39,7 @@ class Assembly:
 
 
 def assemble(program: Program, limits: Limits, sizes: Mapping[str, int] | None = None) -> Assembly:
-    """Given the most bytes of every tensor, it reserves their memory first, and a call needs no more."""
+    """`sizes` has the most bytes of every tensor. With it, as in an export, all memory is reserved first."""
     return _Assembler(program, sizes or {}).assembly(limits)
 
 
@@ -88,7 +88,7 @@ class _Assembler:
         return len(FrameField) + len(self._holds_objects) * REGISTER_WORDS
 
     def _register(self, name: str) -> int:
-        """For a tensor like the one of that name."""
+        """A free register, or else a new one, that suits the tensor of this name."""
         holds_objects = self._program.types[name].hasobject
         register = self._free[holds_objects].pop() if self._free[holds_objects] else self._end_of_registers
         self._holds_objects[register] = holds_objects
@@ -107,6 +107,7 @@ class _Assembler:
         return len(self._words) - 1
 
     def _land(self, *jumps: int) -> None:
+        """Points these jumps at the next instruction."""
         for position in jumps:
             self._words[position] = len(self._words)
 
@@ -115,7 +116,10 @@ class _Assembler:
         self._moves.append((output, register))
 
     def _reserve(self, first: int) -> int:
-        """Moves swap buffers, so registers that they connect get equal ones. Returns the total."""
+        """Emits a DECLARE for each register from `first` on, if sizes are given. Returns the total bytes.
+
+        Moves swap buffers, so the registers that they connect get equal ones.
+        """
         most = self._most_bytes
         while uneven := [(a, b) for a, b in self._moves if most[a] != most[b]]:
             for a, b in uneven:
@@ -123,7 +127,7 @@ class _Assembler:
         sizes = {register: max(size, _COUNTER_BYTES) for register, size in most.items() if register >= first}
         for register, size in sizes.items() if self._sizes else ():
             self._emit(Opcode.DECLARE, register, 0, size, 0)
-        # An empty output takes one line too.
+        # An empty output takes ALIGNMENT bytes too.
         return (
             sum([round_up(size, ALIGNMENT) for size in sizes.values()]) + (len(most) - len(sizes)) * ALIGNMENT
         )
@@ -155,7 +159,7 @@ class _Assembler:
         return made
 
     def _results(self, names: Sequence[str], registers: Registers, made: set[str]) -> list[int]:
-        """In registers of their own, from which they can be moved."""
+        """The results' registers. One that the block did not make is copied, as a move would destroy it."""
         found = []
         for name in names:
             if name in made:
@@ -236,7 +240,7 @@ class _Assembler:
         return outputs + scans
 
     def _trip(self, loop: Loop, registers: Registers, outputs: Sequence[int]) -> list[int]:
-        """Returns the jump out of the loop, if it has one."""
+        """Emits the body, and hands on its results. Returns the jump out of the loop, if it has one."""
         made = self._block(loop.body, registers, {})
         kinds: list[Appending | None] = [Appending.ROWS if x.appends else None for x in loop.carried]
         kinds += [Appending.ONE_ROW] * len(loop.scans)

@@ -6,6 +6,8 @@
 each output is expected to have. `arrays` has the inputs, and memory for such outputs. With null for these
 three, the driver repeats the instruction at which it stopped. `control` is the walker's.
 
+A tensor's header is its fixed bits, its size in bytes, its rank and its extents.
+
 A frame belongs to one call at a time. It is a `FrameField` head, then a register for each tensor that is
 alive, the inputs and outputs first, and a `SiteField` record for each subgraph.
 """
@@ -17,8 +19,8 @@ from lanewise.graph.node import DType
 from lanewise.program.interface import DeclaredShape
 from lanewise.program.known import KnownTensor
 
-LARGE_OUTPUT = 1 << 18  # bytes. The driver asks for such an output's memory, where it would be copied later.
-MOST_OUTGROWN = 16 << 20  # bytes, in a workspace that is kept for the next call
+LARGE_OUTPUT = 1 << 18  # bytes. The driver stops to get an array for such an output, to save a copy later.
+MOST_OUTGROWN = 16 << 20  # bytes of outgrown buffers, past which a workspace is replaced after the call
 
 
 class Status(IntEnum):
@@ -42,12 +44,12 @@ class Status(IntEnum):
 class FrameField(IntEnum):
     # Set once by the caller.
     INSTRUCTIONS = 0
-    WALK = auto()
+    WALK = auto()  # the walker's address
     WEIGHTS = auto()  # the address that constants' offsets count from
     DATA_OFFSET = auto()  # if not 0, each array is given as an object that has its address so many bytes in
     WATCH = auto()  # 1 to stop before each plan, or else 0
     # Of the call under way.
-    SHAPES = auto()
+    SHAPES = auto()  # points to the expected headers of the outputs
     POSITION = auto()  # of the instruction
     TRIPS = auto()
     FREE = auto()  # the rest of the workspace. A plan's arena lies at its start.
@@ -71,7 +73,7 @@ class TensorField(IntEnum):
 
 
 class SiteField(IntEnum):
-    """A subgraph's templates, and the plan that was last made from the first of them."""
+    """A call site: a subgraph's templates, and the plan that was last made from the first of them."""
 
     CHOICES = 0  # points to pointers to `ChoiceField` records, which the driver keeps in order of last use
     COUNT = auto()
@@ -99,6 +101,7 @@ def extent_bit(axis: int) -> int:
 
 
 def fixed_bits(tensor: KnownTensor) -> int:
+    """What kernels may be specialised for: CONSTANT_BIT for the value, and a bit for each fixed extent."""
     extents = sum([extent_bit(axis) for axis, is_fixed in enumerate(tensor.fixed) if is_fixed])
     return extents | (CONSTANT_BIT if tensor.is_constant else 0)
 

@@ -19,9 +19,11 @@ class ProgramHead(NamedTuple, Generic[TableWord]):
 
 
 class Opcode(IntEnum):
-    CALL = 0  # site, only_shapes, inputs, outputs, then a register for each
+    CALL = 0  # site, only_shapes, the numbers of inputs and of outputs, then a register for each
     MOVE = auto()  # output, input. They swap buffers, so the input must not be read again.
-    KEEP_FIXED = auto()  # new, old. `new` is no constant, and an extent stays fixed only as in `old`.
+    KEEP_FIXED = (
+        auto()
+    )  # new, old. Of `new`'s fixed bits, only those of extents fixed and equal in both stay.
     JUMP_UNLESS = auto()  # condition, target
     BEGIN_TRIP = auto()  # counter, most trips or 0, the target if those have been made
     END_TRIP = auto()  # counter, target

@@ -17,11 +17,11 @@ class Template:
 
     subgraph: int
     words: Array  # see template.py
-    room_words: int
+    room_words: int  # of working memory that it needs at its call site: see `SiteField.ROOM`
     code: Code
     kernels: tuple[str, ...]  # symbols: the task runner's, then the kernels' as the table numbers them
-    evaluate: str | None  # that of the tape's interpreter, if there is a tape
-    serve: str | None  # that of the workers' loop, if there is work for workers
+    evaluate: str | None  # the symbol of the tape's interpreter, if there is a tape
+    serve: str | None  # the symbol of the workers' loop, if there is work for workers
     constants: tuple[Array, ...]
     threads: int
     steps: tuple[StepInfo[int | TapeValue], ...]
@@ -33,6 +33,6 @@ class Template:
 class CompiledModel:
     program: Program
     code: Code
-    drive: str  # symbols
-    walk: str
+    drive: str  # the driver's symbol
+    walk: str  # the walker's
     templates: tuple[Template, ...]

@@ -39,7 +39,7 @@ class Probe(NamedTuple, Generic[TableWord]):
     kind: TableWord
     place: TableWord
     expected: TableWord
-    dimension: TableWord  # of the tape, which takes any number; or -1
+    dimension: TableWord  # the tape's dimension that gets the number, or -1 if that must equal `expected`
 
 
 class PlanHead(NamedTuple, Generic[TableWord]):

@@ -55,7 +55,7 @@ class Interface:
         return {info.name: info for info in self.inputs + self.optional_inputs}
 
     def shapes_of(self, inputs: Iterable[str]) -> list[DeclaredShape]:
-        """Those that are declared for a program's inputs."""
+        """The declared shapes of these inputs of the program, which may include state."""
         shapes = {name: info.shape for name, info in self.declared.items()}
         shapes |= {variable.input: variable.initial.shape for variable in self.state}
         return [shapes[name] for name in inputs]

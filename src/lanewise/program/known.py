@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lanewise.graph.node import Array, DType
 from lanewise.program.interface import DeclaredShape
 
-MOST_DIMENSIONS = 8
+MOST_DIMENSIONS = 8  # elements of a tensor that counts as small, such as a shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,8 +14,8 @@ class KnownTensor:
     shape: tuple[int, ...]
     dtype: DType
     fixed: tuple[bool, ...]  # for each extent, whether kernels may be specialised for it
-    value: Array | None = None  # if a call takes it by value
-    is_constant: bool = False  # whether they may be specialised for that too
+    value: Array | None = None  # if a `Call` takes it by value
+    is_constant: bool = False  # whether kernels may be specialised for its value too
 
     @classmethod
     def declared(cls, shape: tuple[int, ...], dtype: DType, declared: DeclaredShape) -> "KnownTensor":

@@ -16,11 +16,11 @@ from lanewise.program.known import KnownTensor
 class Call:
     """Runs a plan of one subgraph of native operators.
 
-    Inputs named in `by_value` decide shapes, indices or weights. If such a one is a few integers, such as a
-    shape or a count, they are dimensions of the plan. Any other is compiled in.
+    Inputs named in `by_value` decide shapes, indices or weights. One that is a few integers, such as a
+    shape or a count, gives dimensions of the template. Any other is compiled in as a constant.
     """
 
-    subgraph: int
+    subgraph: int  # its position in `Definition.subgraphs`
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     by_value: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Call:
 class Fallback:
     """Runs one operator that has no generated code, in NumPy."""
 
-    function: int
+    function: int  # its position in `Definition.functions`
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     operator: str
@@ -64,7 +64,7 @@ class If:
     label: str
 
 
-# The shape that a carried tensor gets if it is appended rows of another shape than those it has.
+# Marks a carried tensor to which rows of different shapes were appended: it gets this shape, and no data.
 MISFIT = (1, 0)
 
 
@@ -85,9 +85,9 @@ class Loop:
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    most_trips: str  # or empty
+    most_trips: str  # the tensor that holds the trip count, or empty
     starts: str  # the condition for the first trip, or empty
-    trip: str  # the trip's number, for the body
+    trip: str  # the name by which the body reads the trip's number
     trip_rank: int
     carried: tuple[CarriedTensor, ...]
     scans: tuple[tuple[int, ...], ...]  # the shape that the file declares for a row; an open extent is 0
@@ -96,6 +96,7 @@ class Loop:
 
     @property
     def goes_on(self) -> str:
+        """The name of the body's condition for another trip, or empty if it has none."""
         return "".join(self.body.results[len(self.outputs) :])
 
 
@@ -121,7 +122,7 @@ def blocks_of(part: Part) -> tuple[Block, ...]:
 
 
 def parts_of_kind(kind: type[Kind], block: Block) -> Iterator[Kind]:
-    """Those in branches and loops too."""
+    """The parts of this kind, including those inside branches and loops."""
     for part in block.parts:
         if isinstance(part, kind):
             yield part

@@ -71,7 +71,7 @@ class Expectation:
         """
         try:
             frame, workspace = self._frames.pop(), self._workspaces.pop()
-        except IndexError:  # none is idle, unless a signal handler raised this
+        except IndexError:  # none is idle; `ignoring` passes the error on if a signal handler raised it
             with ignoring(IndexError):
                 raise
             frame, workspace = self._shared.frame(), self._shared.workspaces.take()
@@ -107,11 +107,12 @@ class Expectation:
 
 
 def packed_ids(arrays: Sequence[Array]) -> bytes:
+    """The addresses of the array objects, from which the driver reads those of their elements."""
     return struct.pack(f"{len(arrays)}P", *map(id, arrays))
 
 
 class PreparedCall:
-    """For inputs of the same shapes, in the caller's own arrays. The outputs are new ones."""
+    """Runs the program on inputs of given shapes. It reads the caller's arrays, and returns new ones."""
 
     def __init__(
         self, shared: Shared, inputs: Sequence[ArrayType], declared: Sequence[DeclaredShape]

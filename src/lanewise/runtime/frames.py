@@ -27,7 +27,7 @@ def words_at(address: int, count: int) -> list[int]:
 
 
 class LoadedTemplate:
-    """With its code in memory. `address` is that of its `ChoiceField` record."""
+    """A template with its code in memory. `address` is that of its `ChoiceField` record."""
 
     def __init__(self, template: Template) -> None:
         addresses = load_code(template.code)
@@ -100,13 +100,13 @@ class CallFrame:
         ctypes.memmove(self.address(register), address_of(array), array.nbytes)
 
     def known(self, register: int, dtype: DType) -> KnownTensor:
-        """Without its value."""
+        """What is known of a register's tensor, apart from its value."""
         shape, bits = self.shape(register), self.words[register + TensorField.FIXED]
         fixed = tuple([bool(bits & extent_bit(axis)) for axis in range(len(shape))])
         return KnownTensor(shape, dtype, fixed, is_constant=bool(bits & CONSTANT_BIT))
 
     def lend(self, register: int, array: Array) -> None:
-        """For the next instruction to read. The caller keeps the array alive."""
+        """Points a register at an array, for the next instruction. The caller keeps the array alive."""
         header = header_of(array.shape, array.dtype)
         self._memory[register + TensorField.FIXED :][: len(header)] = header
         self.words[register + TensorField.DATA] = address_of(array)

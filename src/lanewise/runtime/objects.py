@@ -20,7 +20,7 @@ class _Whole:
 
 
 class ObjectHandles:
-    """Of one call."""
+    """The objects of one call, by handle."""
 
     def __init__(self) -> None:
         self._objects: dict[int, Any] = {}
@@ -40,7 +40,7 @@ class ObjectHandles:
         return np.fromiter(elements, object, len(elements)).reshape(handles.shape)
 
     def collect(self, alive: Callable[[], set[int]]) -> None:
-        """Drops the others whenever the objects have doubled, so that a long loop does not keep them all."""
+        """Drops dead objects whenever the total has doubled, so that a long loop does not keep them all."""
         if len(self._objects) > 2 * self._kept + _FEW:
             self._objects = {number: self._objects[number] for number in alive() & self._objects.keys()}
             self._kept = len(self._objects)

@@ -38,7 +38,7 @@ class Host(Protocol):
 
 
 class Shared(NamedTuple):
-    """By all calls of a program."""
+    """What all calls of a program share."""
 
     program: Program
     assembly: Assembly
@@ -63,6 +63,8 @@ class Shared(NamedTuple):
 
 
 class StoppedCall:
+    """Gives the driver what it stopped for and resumes it, until the call is done."""
+
     def __init__(
         self,
         shared: Shared,
@@ -82,7 +84,7 @@ class StoppedCall:
         self.workspace, self._outputs = workspace, list(outputs)
         self._in_use: list[object] = []  # memory that the frame may point into until the call ends
         self._lent: list[Array] = []  # and until the next stop
-        self._compiled_at: tuple[int, int] | None = None
+        self._compiled_at: tuple[int, int] | None = None  # the position and trip of the last new template
 
     def finish(self, status: int) -> list[Array]:
         frame, templates = self.frame, self._shared.templates
@@ -96,7 +98,7 @@ class StoppedCall:
                 self._shared.drive, (frame.argument, None, None, None), templates.serve, threads
             )
         outputs = list(map(self._output, self._shared.program.body.results, self._registers, self._outputs))
-        if frame.words[FrameField.OUTGROWN_BYTES] > MOST_OUTGROWN:  # a new one's pages are untouched
+        if frame.words[FrameField.OUTGROWN_BYTES] > MOST_OUTGROWN:  # gives those pages back
             self.workspace = self._shared.workspaces.new(self.workspace.size)
         return outputs
 
@@ -196,7 +198,7 @@ class StoppedCall:
         return ModelError(f"{part.label}: {text}")
 
     def _bad_value(self, call: Call) -> BadValueError:
-        """The first, since later faults may only follow from it."""
+        """The error of the first check that failed, since later faults may only follow from it."""
         checks = self.frame.sites[call.subgraph].by_last_use[0].template.checks
         notes = struct.iter_unpack(
             "3q", ctypes.string_at(self.frame.words[FrameField.FREE], len(checks) * NOTE_BYTES)

@@ -22,7 +22,10 @@ class Templates:
     def extend(
         self, subgraph: int, tried: Sequence[LoadedTemplate], compile_one: Callable[[], Template]
     ) -> bool:
-        """Compiles one more, and says so, unless some are not among the `tried`, newest first."""
+        """Compiles one more template, unless another call has added one that is not among the `tried`.
+
+        Returns whether it did. `tried` is in order of last use.
+        """
         with lock_of(self):
             if is_needed := set(tried).issuperset(self.of(subgraph)):
                 self._add(compile_one(), tried)
@@ -37,7 +40,7 @@ class Templates:
 
 
 def _fitting(newest: Template, older: Sequence[LoadedTemplate]) -> int:
-    """Older templates are charged for their words, and for constants that no newer one shares.
+    """How many older templates to keep. Each costs its words, and constants that no newer one shares.
 
     There is always room for two more packings of the weights, so that a large model keeps a few too.
     """

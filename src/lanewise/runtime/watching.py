@@ -49,7 +49,7 @@ class ReadyPlan:
         return tuple([step.converted(value) for step in self.template.steps])
 
     def inputs(self) -> list[KnownTensor]:
-        """With their values."""
+        """The subgraph's inputs, with their values."""
         named = zip(self.call.inputs, self._stop.inputs, strict=True)
         return [
             replace(
@@ -64,7 +64,7 @@ class ReadyPlan:
             self._frame.overwrite(register, np.require(array, self._types[name], ["C", "A"]))
 
     def walk(self, steps: range) -> None:
-        """For the first image. The driver then walks the whole plan again."""
+        """Runs these steps for the first image. The driver then walks the whole plan again."""
         arguments = *self._arguments, as_argument(steps.start), as_argument(steps.stop)
         process_pool().run(self._walk, arguments, self._loaded.serve, self.threads)
 

@@ -49,7 +49,7 @@ def is_true(condition: Node) -> bool:
 
 
 def merged_results(sides: Sequence[Sequence[OperandInfo]]) -> list[OperandInfo]:
-    """From the results of each side that can run."""
+    """What is known of the branch's outputs, given the results of each side that can run."""
     first, *others = [[str(result.dtype) for result in side] for side in sides]
     if others and first != others[0]:
         raise ModelError(f"its branches give different types: {first} and {others[0]}")
@@ -60,12 +60,13 @@ def merged_results(sides: Sequence[Sequence[OperandInfo]]) -> list[OperandInfo]:
 
 
 def fit_one_subgraph(sides: Sequence[Block], types: Sequence[DType]) -> bool:
+    """Whether each side is at most one `Call`, and the results are numbers."""
     has_one_call = [len(side.parts) <= 1 and all(isinstance(p, Call) for p in side.parts) for side in sides]
     return all(has_one_call) and all(dtype.kind in "biuf" for dtype in types)
 
 
 def tracing_rule(op: Operation, sides: Sequence[Block], subgraphs: Mapping[int, Trace]) -> ImportRule:
-    """For sides that `fit_one_subgraph`."""
+    """The rule that traces the side that is taken, for sides that `fit_one_subgraph`."""
     calls = [[part for part in side.parts if isinstance(part, Call)] for side in sides]
 
     def build(op: Operation, condition: Node, *captured: Node) -> list[Node]:

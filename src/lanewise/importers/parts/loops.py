@@ -45,12 +45,13 @@ def declared_shape(body: Body, name: str) -> tuple[int, ...]:
 
 
 def check_results(taken: Sequence[DType], given: Sequence[DType]) -> None:
-    """The types of the body's inputs and outputs."""
+    """The body must give its condition and its carried values in the types in which it takes them."""
     if list(given[: len(taken) - 1]) != list(taken[1:]):
         raise ModelError(f"its body takes {[*map(str, taken[1:])]}, but gives {[*map(str, given)]}")
 
 
 def is_always_true(condition: OperandInfo | None) -> bool:
+    """An absent condition counts as true."""
     if condition is None or condition.constant is None:
         return condition is None
     return all(extent == 1 for extent in condition.constant.shape) and bool(condition.constant.value().item())

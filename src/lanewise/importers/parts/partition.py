@@ -42,7 +42,11 @@ class _Side(NamedTuple):
 
 
 class Partition:
-    """Of one block. `refused` then has the operators that cannot run, with the first node of each."""
+    """Divides one block: `place_all` takes its operations, and `block` then gives its parts.
+
+    `refused` has the operators that cannot run, with the first node of each. `counted` has the tensors whose
+    dimensions follow from a count, as of NonZero.
+    """
 
     def __init__(self, division: Division, given: Mapping[str, OperandInfo], counted: Iterable[str]) -> None:
         self.division, self.parsed = division, division.parsed
@@ -51,7 +55,7 @@ class Partition:
         self.refused: dict[str, str] = {}
         self._rounds = Rounds(self.constants, self.operands, self.counted)
         self._unknown: set[str] = set()  # tensors of unknown type, which follow from a refused operation
-        self._countings: dict[Hashable, tuple[str, ...]] = {}  # the results of each that has been placed
+        self._countings: dict[Hashable, tuple[str, ...]] = {}  # the results of each first half so far
         self._rules_used: dict[BoundRule, ImportRule] = {}
 
     def place_all(self, order: Sequence[Operation]) -> None:
@@ -150,6 +154,7 @@ class Partition:
         return None
 
     def _interpret(self, operation: Operation, operands: Operands, what: str) -> BoundRule | None:
+        """With no native rule, an operation folds if it reads no data. Else it falls back or is refused."""
         interpreted = self.parsed.interpret(operation, operands)
         if interpreted and interpreted.fault:
             what, interpreted = f"{what}, as {interpreted.fault}", None
@@ -297,7 +302,7 @@ class Partition:
         return [self.operands[name] if name else None for name in operation.inputs]
 
     def _computed(self, names: Sequence[str]) -> tuple[str, ...]:
-        """Those that are tensors of the program."""
+        """The names that are tensors of the program, and not constants inside a subgraph."""
         tensors = [name for name in names if name not in self.constants or self._rounds.gives(name)]
         return tuple(dict.fromkeys(filter(None, tensors)))
 
@@ -308,6 +313,7 @@ class Partition:
         return [(name, dtype) for name, dtype in zip(operation.outputs, results, strict=False) if name]
 
     def _needed_values(self, current: Round) -> set[str]:
+        """The tensors whose values tracing needs: those that rules ask for, and all that those fold from."""
         needed: set[str] = set()
         for bound in reversed(current.rules):
             operation, rule = bound.operation, self._rules_used[bound]

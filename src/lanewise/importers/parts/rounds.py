@@ -15,8 +15,8 @@ from lanewise.program.source import Trace
 class Round:
     rules: list[BoundRule] = field(default_factory=list)
     needed: set[str] = field(default_factory=set)  # run-time data whose values a rule must know
-    constants: list[str] = field(default_factory=list)  # that the subgraph gives as tensors
-    after: list[Part] = field(default_factory=list)
+    constants: list[str] = field(default_factory=list)  # that the subgraph outputs, for other parts
+    after: list[Part] = field(default_factory=list)  # the branches, loops and fallbacks that follow it
 
     @property
     def reads(self) -> list[str]:
