@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import lanewise
 from lanewise.compiler.templates import Compiler
 from lanewise.executable.frame import LARGE_OUTPUT, Status
+from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.stops import StoppedCall
 from lanewise.runtime.watching import Watcher
@@ -136,14 +137,15 @@ def test_dead_tensors_give_their_memory_to_later_ones(workspace_sizes):
     assert max(workspace_sizes) <= 8 << 16
 
 
-def test_a_large_output_is_written_where_the_caller_gets_it(workspace_sizes):
+def test_a_large_output_is_not_copied_even_if_the_workspace_has_room_for_it(monkeypatch):
     net = Net()
     net.Neg(net.input(noise(4), ["n"]))
     model = lanewise.load(net.model(), 1)
+    workspaces = model._loaded()._workspaces
+    workspaces.idle.append(workspaces.new(64 * LARGE_OUTPUT))
+    monkeypatch.delattr(CallFrame, "array")
     for length in (LARGE_OUTPUT, LARGE_OUTPUT + 1):
-        y = model(x := noise(length))
-        assert y.flags.owndata and np.array_equal(y, -x)
-    assert max(workspace_sizes) < LARGE_OUTPUT
+        assert_array_equal(model(x := noise(length)), -x)
 
 
 def test_an_endless_loop_stops_at_the_limit():

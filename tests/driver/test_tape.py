@@ -123,6 +123,7 @@ def test_a_number_that_does_not_fit_turns_the_call_away(function):
     assert replay((4,)) == [function(4)] and replay((1 << 40,)) is None
 
 
-def test_the_call_that_was_planned_is_taken_even_if_it_passes_int64_on_the_way():
-    replay = recorded(lambda sizes: [(sizes[0] + (2**63 - 1)) // 7, smaller(sizes[0], 2**64)], (3,))
-    assert replay((3,)) == [(2**63 + 2) // 7, 3] and replay((4,)) is None
+@pytest.mark.parametrize("function", [lambda n: int((n + (2**63 - 1)) > 0), lambda n: smaller(n, 2**64)])
+def test_the_call_that_was_planned_is_taken_even_if_it_passes_int64_on_the_way(function):
+    replay = recorded(lambda sizes: [function(sizes[0])], (3,))
+    assert replay((3,)) == [function(3)] and replay((4,)) is None
