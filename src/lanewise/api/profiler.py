@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from lanewise.api.loading import LoadedModel
 from lanewise.api.roofline import SHORTEST_SECONDS, peak_bandwidth, peak_flops
-from lanewise.executable.table import StepInfo
+from lanewise.executable.steps import StepInfo
 from lanewise.graph.node import Array
 from lanewise.program.parts import Fallback
 from lanewise.program.source import FallbackFunction

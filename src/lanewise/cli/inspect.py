@@ -14,7 +14,7 @@ from lanewise.codegen.llvm import assembly
 from lanewise.compiler.code import symbol_for
 from lanewise.compiler.pipeline import plan_by_images
 from lanewise.errors import InputError, ModelError
-from lanewise.executable.table import StepInfo
+from lanewise.executable.steps import StepInfo
 from lanewise.graph.node import Graph, Input
 from lanewise.importers import read_model
 from lanewise.program.interface import TensorInfo

@@ -125,8 +125,9 @@ class _Assembler:
             for a, b in uneven:
                 most[a] = most[b] = max(most[a], most[b])
         sizes = {register: max(size, _COUNTER_BYTES) for register, size in most.items() if register >= first}
-        for register, size in sizes.items() if self._sizes else ():
-            self._emit(Opcode.DECLARE, register, 0, size, 0)
+        if self._sizes:
+            for register, size in sizes.items():
+                self._emit(Opcode.DECLARE, register, 0, size, 0)
         # An empty output takes ALIGNMENT bytes too.
         return (
             sum([round_up(size, ALIGNMENT) for size in sizes.values()]) + (len(most) - len(sizes)) * ALIGNMENT

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lanewise.executable.table import StepInfo
+from lanewise.executable.steps import StepInfo
 from lanewise.graph.node import Array
 from lanewise.program.parts import Program
 from lanewise.shapes.tape import TapeValue

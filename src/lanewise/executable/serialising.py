@@ -13,7 +13,8 @@ import numpy as np
 import xxhash
 
 from lanewise.executable.model import CompiledModel, Template
-from lanewise.executable.table import ALIGNMENT, StepInfo
+from lanewise.executable.steps import StepInfo
+from lanewise.executable.table import ALIGNMENT
 from lanewise.forking import imported
 from lanewise.graph.node import Array
 from lanewise.program import interface, parts

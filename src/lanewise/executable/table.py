@@ -11,15 +11,10 @@ Positions count words from the start of the table. Addresses in records are offs
 are: the threads' scratch, the arena, the inputs, the outputs, then the constants.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 TableWord = TypeVar("TableWord")  # a Dim while planning, and a run-time value in the walker
-Amount = TypeVar("Amount")  # a Dim in a plan, an int or a TapeValue in a template, and an int in a call
-Other = TypeVar("Other")
 
-TASK_WORDS, CHAIN_WORDS, LINK_WORDS = 7, 3, 14
 MOST_STAGES = 16  # in one chain
 SCRATCH, ARENA, FIRST_INPUT = range(3)  # positions in `bases`
 RUN_TASK, FIRST_KERNEL = range(2)  # positions in `kernels`, the addresses of the plan's functions
@@ -82,43 +77,9 @@ class Link(NamedTuple, Generic[TableWord]):
     output: RowBuffer[TableWord]
 
 
+TASK_WORDS, CHAIN_WORDS = len(TaskEntry._fields), len(ChainHead._fields)
+LINK_WORDS = len(Link._fields) - 2 + len(Callee._fields) + len(RowBuffer._fields)
+
+
 def control_bytes(threads: int) -> int:
     return CURSORS + threads * LINE
-
-
-@dataclass(frozen=True)
-class StepInfo(Generic[Amount]):
-    """What a step does, for people."""
-
-    nodes: tuple[str, ...]
-    label: str
-    kernels: tuple[int, ...]  # positions in the plan's kernels
-    shape: tuple[Amount, ...]
-    products: tuple[tuple[str, Amount], ...]  # each arithmetic, and its multiply-adds
-    bytes: Amount  # read and written outside scratch
-    tasks: int
-    notes: tuple[str, ...]  # why a method or a rewrite was not used
-
-    @property
-    def amounts(self) -> list[Amount]:
-        return [*self.shape, *[count for _, count in self.products], self.bytes]
-
-    def converted(self, function: Callable[[Amount], Other]) -> "StepInfo[Other]":
-        return StepInfo(
-            nodes=self.nodes,
-            label=self.label,
-            kernels=self.kernels,
-            shape=tuple(map(function, self.shape)),
-            products=tuple([(arithmetic, function(count)) for arithmetic, count in self.products]),
-            bytes=function(self.bytes),
-            tasks=self.tasks,
-            notes=self.notes,
-        )
-
-    @property
-    def arithmetic(self) -> str:
-        return " + ".join([arithmetic for arithmetic, _ in self.products])
-
-    @property
-    def multiply_adds(self: "StepInfo[int]") -> int:
-        return sum([count for _, count in self.products])

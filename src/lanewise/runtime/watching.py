@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.executable.assembler import Stop
 from lanewise.executable.frame import FrameField
-from lanewise.executable.table import StepInfo
+from lanewise.executable.steps import StepInfo
 from lanewise.executable.template import PlanHead, TemplateHead
 from lanewise.graph.node import Array, DType
 from lanewise.program.known import KnownTensor

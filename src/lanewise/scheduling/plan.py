@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from lanewise.executable.steps import StepInfo
 from lanewise.executable.table import (
     ALIGNMENT,
     ARENA,
@@ -15,7 +16,6 @@ from lanewise.executable.table import (
     Callee,
     ChainHead,
     Link,
-    StepInfo,
     TaskEntry,
 )
 from lanewise.graph.node import DType

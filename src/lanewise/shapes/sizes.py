@@ -26,8 +26,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar, overload
 import numpy as np
 
 from lanewise.shapes.functions import FUNCTIONS
+from lanewise.shapes.nested import substituted
 from lanewise.shapes.recorder import Recorder
-from lanewise.shapes.tape import Tape, TapeValue, substituted
+from lanewise.shapes.tape import Tape, TapeValue
 
 Holder = TypeVar("Holder")
 

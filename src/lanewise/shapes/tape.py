@@ -4,15 +4,11 @@ Values are int64 or float64. The dimensions come first, and each operation adds 
 an overflow or an infinite result turns the call away, as planning would then go another way.
 """
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
-T = TypeVar("T")
-
-_PLAIN = frozenset({int, float, bool, str, type(None)})
 LARGEST_EXACT = 1 << 53  # whole number that float64 holds, with all below it
 
 
@@ -64,18 +60,3 @@ class TapeValue:
 class Tape:
     dimensions: int
     entries: Sequence[TapeEntry]
-
-
-def substituted(value: T, kind: type, function: Callable[[Any], Any]) -> T:
-    """With `function` of each `kind` within tuples and dataclasses. The same object if it holds none."""
-    if type(value) is kind:
-        return cast(T, function(value))
-    is_tuple = isinstance(value, tuple)
-    names = () if is_tuple else getattr(type(value), "__dataclass_fields__", ())
-    parts = cast(Any, value) if is_tuple else [getattr(value, name) for name in names]
-    new = [part if type(part) in _PLAIN else substituted(part, kind, function) for part in parts]
-    if all(map(operator.is_, new, parts)):
-        return value
-    if is_tuple:
-        return cast(T, getattr(value, "_make", tuple)(new))
-    return type(value)(**dict(zip(names, new, strict=True)))

@@ -1,12 +1,10 @@
 """Divides a block's operations into constants, native subgraphs, fallbacks, branches and loops."""
 
-import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
-from lanewise.errors import ModelError, UnsupportedError, refusing
+from lanewise.errors import ModelError, refusing
 from lanewise.graph.node import Array, DType, made_from
 from lanewise.importers.parts import branches, loops
 from lanewise.importers.parts.ordering import running_order
@@ -16,7 +14,7 @@ from lanewise.importers.rules.interpreting import folded_results
 from lanewise.importers.rules.operation import Body, Operation
 from lanewise.importers.rules.registry import ImportRule, OperandInfo, Operands
 from lanewise.importers.rules.tracing import BoundRule
-from lanewise.program.parts import Block, CarriedTensor, Fallback, If, Loop, Part
+from lanewise.program.parts import Block, Fallback, Part
 from lanewise.program.source import FallbackFunction, Trace
 
 
@@ -33,12 +31,6 @@ class Division:
     def number(self, trace: Trace) -> int:
         self.subgraphs.append(trace)
         return len(self.subgraphs) - 1
-
-
-class _Side(NamedTuple):
-    block: Block
-    results: list[OperandInfo] | None  # None if it cannot run
-    counted: set[str]
 
 
 class Partition:
@@ -68,7 +60,7 @@ class Partition:
                 self.counted.update(operation.outputs)
 
     def block(self, results: Sequence[str]) -> Block:
-        names = tuple(map(self._as_tensor, results))
+        names = tuple(map(self.as_tensor, results))
         parts = self._rounds.parts(names, self.division.number, self._needed_values)
         for name in filter(None, [*names, *[x for part in parts for x in part.inputs + part.outputs]]):
             self.division.types[name] = self.operands[name].dtype
@@ -86,13 +78,13 @@ class Partition:
             is_native = rule or operation.body or operation.sides
             if not is_native and not (self.division.may_fall_back and self.parsed.interpret(operation, ())):
                 self.refused.setdefault(_printable(operation.kind), operation.label)
-            self._skip(operation)
+            self.skip(operation)
             return None
         operands = self._operands_of(operation)
         if operation.sides:
-            return self._branch(operation)
+            return branches.place(self, operation)
         if operation.body:
-            self._loop(operation, operation.body, operands)
+            loops.place(self, operation, operation.body, operands)
             return None
         if rule is None:
             return self._interpret(operation, operands, _printable(operation.kind))
@@ -106,7 +98,7 @@ class Partition:
         if rule.counted and rule.counted.results:
             operation = replace(operation, inputs=self._counting(operation, rule, results))
             results, rule = rule.counted.results(operation, operands), rule.counted
-        return self._native(operation, rule, results)
+        return self.native(operation, rule, results)
 
     def _counting(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> tuple[str, ...]:
         """An operation such as NonZero runs in two halves. This places the first, which gives the count.
@@ -116,7 +108,7 @@ class Partition:
         key = operation.kind, operation.inputs, repr(operation.attributes)
         if key not in self._countings:
             names = tuple([f"{next(filter(None, operation.outputs))} ({i})" for i in range(len(results))])
-            if bound := self._native(replace(operation, outputs=names), rule, results):
+            if bound := self.native(replace(operation, outputs=names), rule, results):
                 self._build_now(bound)
             if not self.counted.isdisjoint(operation.inputs):
                 self.counted.update(names)
@@ -125,7 +117,7 @@ class Partition:
             self.counted.update([self._countings[key][0], *operation.outputs])
         return self._countings[key]
 
-    def _skip(self, operation: Operation) -> None:
+    def skip(self, operation: Operation) -> None:
         """Note what is known of the results of an operation that will not run, to check their readers."""
         inputs = filter(None, operation.inputs)
         is_data = any(name in self._unknown or self.operands[name].is_data for name in inputs)
@@ -135,10 +127,10 @@ class Partition:
             else:
                 self._unknown.add(name)
 
-    def _native(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> BoundRule | None:
+    def native(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> BoundRule | None:
         types = {name: self.operands[name].dtype for name in operation.inputs if name and rule.exact_types}
         bound = BoundRule(operation, rule.build, results, types)
-        if not self._computed(operation.inputs):
+        if not self.computed(operation.inputs):
             return bound
         dynamic = rule.may_be_dynamic(operation, self._operands_of(operation))
         data = {
@@ -159,17 +151,17 @@ class Partition:
         if interpreted and interpreted.fault:
             what, interpreted = f"{what}, as {interpreted.fault}", None
         if interpreted and interpreted.foldable and not any(x and x.is_data for x in operands):
-            return self._native(
+            return self.native(
                 operation, ImportRule(partial(folded_results, interpreted)), interpreted.results
             )
         if not (interpreted and self.division.may_fall_back):
             self.refused.setdefault(what, operation.label)
         if not interpreted:
-            self._skip(operation)
+            self.skip(operation)
             return None
 
         fixed = {name: self.constants[name].value() for name in operation.inputs if name in self.constants}
-        inputs = self._computed(operation.inputs)
+        inputs = self.computed(operation.inputs)
         outputs = dict(self._named(operation, interpreted.results))
 
         def run(arrays: Sequence[Array]) -> list[Array]:
@@ -186,99 +178,16 @@ class Partition:
     ) -> None:
         self.division.functions.append(run)
         part = Fallback(len(self.division.functions) - 1, inputs, tuple(outputs), *names)
-        self._add_part(part, list(outputs.values()))
+        self.add_part(part, list(outputs.values()))
 
-    def _branch(self, operation: Operation) -> BoundRule | None:
-        operation = branches.without_unread_outputs(operation)
-        condition = self.operands[operation.inputs[0]]
-        branches.check_condition(condition)
-        known = branches.is_true(condition.constant) if condition.constant else None
-        first_subgraph = len(self.division.subgraphs)
-        sides = [
-            self._side(operation, body, is_dead=known == (not taken_if))
-            for body, taken_if in zip(operation.sides, (True, False), strict=True)
-        ]
-        if not (runnable := [side.results for side in sides if side.results is not None]):
-            if not self.refused:
-                raise ModelError(sides[known is False].block.error)
-            self._skip(operation)
-            return None
-        results = branches.merged_results(runnable)
-        blocks, types = (sides[0].block, sides[1].block), [result.dtype for result in results]
-        for side in sides:
-            pairs = zip(operation.outputs, side.block.results, strict=False)
-            self.counted.update([name for name, result in pairs if result in side.counted])
-        if condition.is_data or not branches.fit_one_subgraph(blocks, types):
-            name = self._as_tensor(operation.inputs[0])
-            inputs = self._computed([name, *operation.inputs[1:]])
-            self._add_part(If(inputs, operation.outputs, name, blocks, operation.label), types)
-            return None
-        subgraphs = dict(enumerate(self.division.subgraphs[first_subgraph:], first_subgraph))
-        del self.division.subgraphs[first_subgraph:]
-        bound = self._native(operation, branches.tracing_rule(operation, blocks, subgraphs), types)
-        if not bound:
-            self.operands |= dict(zip(operation.outputs, results, strict=True))
-        return bound
-
-    def _side(self, operation: Operation, body: Body, is_dead: bool) -> _Side:
-        """An error is kept for the call that takes the side. An unknown operator is refused at once."""
-        try:
-            inner = self._inner(operation, body, {})
-        except ModelError as error:
-            if isinstance(error, UnsupportedError) and not is_dead:
-                raise
-            return _Side(Block((), (), str(error)), None, set())
-        if inner.refused and not is_dead:
-            self.refused |= inner.refused | self.refused
-        results = None if inner.refused else [inner.operands[name] for name in body.outputs]
-        if is_dead or results is None:
-            return _Side(Block((), (), "a constant condition rules this side out"), results, set())
-        return _Side(inner.block(body.outputs), results, inner.counted)
-
-    def _loop(self, operation: Operation, body: Body, operands: Operands) -> None:
-        own = loops.body_operands(body, operands)
-        inner = self._inner(operation, body, own)
-        if inner.refused:
-            self.refused |= inner.refused | self.refused
-            return self._skip(operation)
-        goes_on, *results = body.outputs
-        loops.check_results([x.dtype for x in own.values()], [inner.operands[x].dtype for x in body.outputs])
-        most_trips, starts, *initial = operation.inputs[: len(body.inputs)]
-        pairs = itertools.zip_longest(results, operation.outputs, fillvalue="")
-        kept = [pair for position, pair in enumerate(pairs) if pair[1] or position < len(initial)]
-        results, outputs = [result for result, _ in kept], [output for _, output in kept]
-        conditions = [] if loops.is_always_true(inner.operands[goes_on]) else [goes_on]
-        starts = "" if loops.is_always_true(operands[1]) else starts
-        most_trips, starts, *initial = map(self._as_tensor, [most_trips, starts, *initial])
-        loop = Loop(
-            inputs=self._computed([most_trips, starts, *initial, *operation.inputs[len(body.inputs) :]]),
-            outputs=tuple(outputs),
-            most_trips=most_trips,
-            starts=starts,
-            trip=body.inputs[0],
-            trip_rank=len(loops.declared_shape(body, body.inputs[0])),
-            carried=tuple(
-                [
-                    CarriedTensor(x, name, name in body.appended)
-                    for x, name in zip(initial, body.inputs[2:], strict=True)
-                ]
-            ),
-            scans=tuple([loops.declared_shape(body, name) for name in results[len(initial) :]]),
-            body=inner.block(results + conditions),
-            label=operation.label,
-        )
-        self.division.types |= {name: operand.dtype for name, operand in own.items()}
-        self.counted.update([x for x, carried in zip(outputs, loop.carried, strict=False) if carried.appends])
-        return self._add_part(loop, [inner.operands[name].dtype for name in results])
-
-    def _inner(self, operation: Operation, body: Body, own: Mapping[str, OperandInfo]) -> "Partition":
+    def inner(self, operation: Operation, body: Body, own: Mapping[str, OperandInfo]) -> "Partition":
         """A body is divided like a model of its own."""
         given = {name: self.operands[name] for name in operation.inputs if name} | dict(own)
         inner = Partition(self.division, given, self.counted.intersection(given) | body.appended)
         inner.place_all(running_order(body.operations, given, body.outputs))
         return inner
 
-    def _as_tensor(self, name: str) -> str:
+    def as_tensor(self, name: str) -> str:
         """The name of a tensor with the same value. A program has no constants, so a part must give it."""
         if (node := self.constants.get(name)) is None:
             return name
@@ -292,7 +201,7 @@ class Partition:
             self._add_fallback(lambda arrays: [node.value()], (), {name: node.dtype}, what, what)
         return name
 
-    def _add_part(self, part: Part, types: Sequence[DType]) -> None:
+    def add_part(self, part: Part, types: Sequence[DType]) -> None:
         self._rounds.add_part(part)
         for name, dtype in zip(part.outputs, types, strict=True):
             if name:
@@ -301,7 +210,7 @@ class Partition:
     def _operands_of(self, operation: Operation) -> Operands:
         return [self.operands[name] if name else None for name in operation.inputs]
 
-    def _computed(self, names: Sequence[str]) -> tuple[str, ...]:
+    def computed(self, names: Sequence[str]) -> tuple[str, ...]:
         """The names that are tensors of the program, and not constants inside a subgraph."""
         tensors = [name for name in names if name not in self.constants or self._rounds.gives(name)]
         return tuple(dict.fromkeys(filter(None, tensors)))
