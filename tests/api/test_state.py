@@ -12,7 +12,7 @@ from lanewise.api.pickling import pickle_arguments
 from tests.importers.agreement import assert_same, assert_streams_match_litert
 from tests.importers.tflite.test_recurrent import lstm
 from tests.support.onnx_models import noise
-from tests.support.tflite_models import litert_session
+from tests.support.tflite_models import LiteNet, litert_session
 
 
 @pytest.fixture(scope="module")
@@ -147,3 +147,15 @@ def test_a_stream_is_not_copied_and_ends_with_its_model(net):
             pickle.dumps(stream)
     with pytest.raises(lanewise.LanewiseError, match="closed"):
         stream.run(net.feeds)
+
+
+def test_an_output_that_grows_with_the_state_has_no_fixed_shape():
+    net, x = LiteNet(), noise(2, 3)
+    net.initialise(v=x[:1])
+    y = net.add(
+        "CONCATENATION", net.read(v := net.handle("v")), net.input(x), options="Concatenation", axis=0
+    )
+    net.graph.tensors[y].shape, net.graph.tensors[y].shapeSignature = [1, 3], [-1, 3]
+    net.assign(v, y)
+    stream = lanewise.load(net.model(y)).stream()
+    assert [len(stream(x)) for _ in range(3)] == [3, 5, 7] and stream.outputs[0].shape == (None, 3)

@@ -6,6 +6,7 @@ import pytest
 from lanewise import litert
 from tests.importers.tflite.test_variables import X, accumulate, is_positive, plus, running_sum
 from tests.litert.test_interpreter import Twins, assert_close
+from tests.support.onnx_models import noise
 from tests.support.tflite_models import LiteNet
 
 
@@ -130,3 +131,19 @@ def test_streaming_models(shared, name):
         twins.same("set_tensor", x["index"], array.astype(x["dtype"]))
         twins.same("invoke")
         assert_close(*twins.both("get_tensor", y["index"]), y)
+
+
+def test_a_signature_takes_the_shape_that_another_has_given_a_variable():
+    net = LiteNet()
+    start, other = net.initialise(memory=np.zeros((2, 3), np.float32)), net.subgraph()
+    net.assign(net.handle("memory"), x := net.input(noise(2, 3), dynamic=[0]))
+    net.signature("store", {"x": x}, {"y": (y := net.add("NEG", x))})
+    other.add("CALL_ONCE", outputs=0, options="CallOnce", initSubgraphIndex=start.index)
+    x = other.input(noise(2, 3), dynamic=[0])
+    other.returns(total := other.add("ADD", other.read(other.handle("memory")), x))
+    net.signature("add", {"x": x}, {"y": total})
+    net.file.signatureDefs[-1].subgraphIndex = other.index
+    interpreter = litert.Interpreter(model_content=net.model(y))
+    for rows in (5, 7, 2):
+        interpreter.get_signature_runner("store")(x=(x := noise(rows, 3)))
+        np.testing.assert_array_equal(interpreter.get_signature_runner("add")(x=x)["y"], 2 * x)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from lanewise.api.options import LoadOptions
@@ -69,8 +70,12 @@ class SourceHost:
     lazy: LazyCompiler
     optional_inputs: frozenset[str]
 
+    @cached_property
+    def _definition(self) -> Definition:
+        return self.lazy.definition(self.optional_inputs)
+
     def template(self, call: Call, inputs: Sequence[KnownTensor]) -> Template:
-        trace = self.lazy.definition(self.optional_inputs).subgraphs[call.subgraph]
+        trace = self._definition.subgraphs[call.subgraph]
         with applying(self.lazy.options.limits):
             template, _ = self.lazy.compiler().template(call, trace, inputs)
         if not self.optional_inputs:
@@ -78,4 +83,4 @@ class SourceHost:
         return template
 
     def function(self, fallback: Fallback) -> FallbackFunction:
-        return self.lazy.definition(self.optional_inputs).functions[fallback.function]
+        return self._definition.functions[fallback.function]

@@ -89,15 +89,17 @@ class LoadedModel:
             raise InputError(f"the model takes {len(names)} arrays {names}, not {len(arrays)}")
         return dict(zip(names, arrays, strict=True))
 
-    def planned_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    def planned_shapes(
+        self, shapes: Mapping[str, tuple[int, ...]], state: Sequence[Array]
+    ) -> dict[str, tuple[int, ...]]:
         """Plans the first part, if inputs of these shapes suffice for that, and gives its outputs' shapes."""
         first = self.program.body.parts[0] if self.program.body.parts else None
         if not isinstance(first, Call) or first.by_value:
             return {}
         feeds = {info.name: new_array(shapes[info.name], info.dtype) for info in self.interface.inputs}
-        self._compile(_NONE, [*feeds.values(), *self.initial_state], has_values=False)
+        self._compile(_NONE, [*feeds.values(), *state], has_values=False)
         try:
-            self.run(feeds, _FirstPlan())
+            self.check_and_run(feeds, state, _FirstPlan())
         except _Planned as stop:
             found = dict(zip(first.outputs, stop.args[0], strict=True))
         results = zip(self.output_names, self.program.body.results, strict=False)
@@ -126,22 +128,21 @@ class LoadedModel:
         self.interface, self.program = self._lazy.source().interface, self._lazy.definition(_NONE).program
         declared = self.interface.shapes_of(self.program.inputs)
         shapes = [tuple([extent for extent in shape or () if isinstance(extent, int)]) for shape in declared]
-        if shapes != declared:
+        is_shared = self.options.exposes_variables and any(x.is_resource for x in self.interface.state)
+        if shapes != declared or is_shared:  # another signature may give a variable any shape
             return
         types = [self.program.types[name] for name in self.program.inputs]
         inputs = list(map(KnownTensor.declared, shapes, types, shapes))
         compilation = self._lazy.compile_model(_NONE, inputs)
         results = [known.shape if known else None for known in compilation.results]
-        outputs = [
-            info if shape is None else replace(info, shape=shape)
-            for info, shape in zip(self.interface.outputs, results, strict=False)
-        ]
-        self.interface = replace(self.interface, outputs=tuple(outputs))
-        is_complete = (
-            not compilation.undecided
-            and all(isinstance(part, Call) for part in self.program.body.parts)
-            and results[len(outputs) :] == shapes[len(self.interface.inputs) :]
-        )
+        count = len(self.interface.outputs)
+        is_steady = results[count:] == shapes[len(self.interface.inputs) :]  # the state keeps its shapes
+        if is_steady:
+            pairs = zip(self.interface.outputs, results, strict=False)
+            outputs = [info if shape is None else replace(info, shape=shape) for info, shape in pairs]
+            self.interface = replace(self.interface, outputs=tuple(outputs))
+        is_straight = all(isinstance(part, Call) for part in self.program.body.parts)
+        is_complete = is_steady and is_straight and not compilation.undecided
         self._lazy.stored.write(Compiled(self.interface, compilation.model, is_complete))
         self._executors[_NONE] = self._executor(_NONE, compilation.model)
         if is_complete:

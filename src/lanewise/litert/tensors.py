@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 
 from lanewise.api.loading import LoadedModel
-from lanewise.errors import LanewiseError, ignoring
+from lanewise.errors import LanewiseError, ModelError, ignoring
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array
 from lanewise.importers.tflite.handles import tensor_variable
@@ -96,8 +96,11 @@ class SubgraphTensors:
             for index in self.inputs:
                 check_shape(self._shapes[index], self._declared[index].dtype.itemsize)
             model = self._model_for(shapes)
-            planned = model.planned_shapes(shapes)
             self._variables.declare(model.interface.state)
+            planned = {}
+            # Another signature may yet give a variable the shape that these inputs need.
+            with ignoring(*[ModelError for variable in model.interface.state if variable.is_resource]):
+                planned = model.planned_shapes(shapes, self._variables.state_for(model))
         state = {variable.name: position for position, variable in enumerate(model.interface.state)}
         self._model = model
         self._variable_inputs = {

@@ -1,5 +1,7 @@
 """Sequences of tensors, against ONNX Runtime."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
@@ -237,3 +239,36 @@ def test_a_loop_of_a_constant_length_is_exported(tmp_path):
 def test_a_scripted_viterbi_decoder_is_native(shared):
     model = onnx.load(shared / "field" / "more" / "scripted_viterbi_loops.onnx")
     assert_follows(model, *[{"x": noise(length, 10)} for length in (9, 1, 40)])
+
+
+@pytest.mark.parametrize(("dtype", "falls_back"), [("float", False), ("double", True)])
+def test_a_split_into_ones_drops_the_axis_as_pytorchs_unbind_means(dtype, falls_back):
+    erase = "t = Loop (one, , s) <body = b (int64 i, bool c, u) => (c, v) { v = SequenceErase (u) }>"
+    model = parsed(f"""({dtype}[n, 4] x) => (y) <int64 one = {{1}}> {{
+        s = SplitToSequence <keepdims = 0> (x, one)
+        {erase if falls_back else "t = Identity (s)"}
+        y = SequenceAt (t, one)
+    }}""")
+    x = noise(3, 4).astype(np.float64 if falls_back else np.float32)
+    with warnings.catch_warnings(action="ignore"):
+        np.testing.assert_array_equal(lanewise.load(model)(x), x[1], strict=True)
+
+
+@pytest.mark.parametrize("split", ["<keepdims = 0> (x)", "<axis = 0> (x, two)"])
+def test_an_even_split_that_is_handed_on_needs_no_plan_for_each_length(split, monkeypatch):
+    model = parsed(f"""(float[n, 4] x, int64 k) => (a, b, c, d) <int64 two = {{2}}, int64 last = {{-1}}> {{
+        s = SplitToSequence {split}
+        row = SequenceAt (s, last)
+        t = Loop (k, , s) <body = b (int64 i, bool g, u) => (g, v) {{ v = SequenceInsert (u, row) }}>
+        a = ConcatFromSequence <axis = 1, new_axis = 1> (t)
+        b = ConcatFromSequence <axis = -1> (t)
+        c = SequenceLength (t)
+        d = SequenceAt (t, two)
+    }}""")
+    made, make = [], templates.Compiler.template
+    monkeypatch.setattr(templates.Compiler, "template", lambda *given: made.append(1) or make(*given))
+    loaded, oracle = lanewise.load(model, fallback="error"), runtime_session(model)
+    for length in range(40, 80, 2):
+        feeds = {"x": noise(length, 4), "k": np.array(2)}
+        assert_same(loaded.run(feeds), oracle(feeds))
+    assert len(made) < 12

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_optional
+from onnx.reference.ops import op_optional, op_split_to_sequence
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.node import Array
@@ -119,10 +119,26 @@ class SequenceInsert(OpRun):
         return ([*items[:place], x, *items[place:]],)
 
 
+class SplitToSequence(op_split_to_sequence.SplitToSequence):
+    def _run(self, mat: Array, split: Array | None = None, axis: int = 0, keepdims: int = 1) -> Any:
+        """Pieces of one lose their axis if `keepdims` says so, as in ONNX Runtime. PyTorch relies on that."""
+        is_one = split is not None and split.ndim == 0 and split == 1
+        return super()._run(mat, None if is_one else split, axis, keepdims)
+
+
 class Optional(op_optional.Optional):
     def _run(self, x: Any = None, type: Any = None) -> Any:
         """The reference's wraps the value in a list, which nothing unwraps."""
         return (x,) if isinstance(x, np.ndarray | list) else super()._run(x, type)  # type: ignore[no-untyped-call]
 
 
-OPERATORS: list[type[OpRun]] = [Loop, Optional, Scan, SequenceAt, SequenceErase, SequenceInsert, SequenceMap]
+OPERATORS: list[type[OpRun]] = [
+    Loop,
+    Optional,
+    Scan,
+    SequenceAt,
+    SequenceErase,
+    SequenceInsert,
+    SequenceMap,
+    SplitToSequence,
+]

@@ -13,12 +13,15 @@ from typing import ClassVar
 import numpy as np
 
 from lanewise.errors import ModelError
+from lanewise.graph.expression import X, Y, Z, in_type
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import INT64, DType, Node, constant
-from lanewise.graph.operators.movement import Concat, Reshape, Transpose
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.movement import Broadcast, Concat, Reshape, Transpose
 from lanewise.graph.operators.tables import tensor_of
 from lanewise.importers.compositions import shaping
 from lanewise.program.parts import MISFIT
+from lanewise.shapes.sizes import Dim
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class ItemColumn(ABC):
 
     @abstractmethod
     def rows(self, item: Node) -> Node: ...
+
+    @abstractmethod
+    def all_rows(self, stack: Node) -> Node:
+        """Of the items along its first axis, whose number may be open."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,15 @@ class Joined(ItemColumn):
             return _empty(MISFIT, item.dtype)
         return shaping.unsqueeze(self._to_front(item.rank)(item), [1])
 
+    def all_rows(self, stack: Node) -> Node:
+        count, *item = stack.shape
+        if self.is_new_axis:
+            return Reshape((count, 1, *item))(stack)
+        if not -len(item) <= self.axis < len(item):
+            return _empty(MISFIT, stack.dtype)
+        moved = Transpose((0, *[1 + axis for axis in self._to_front(len(item)).order]))(stack)
+        return Reshape((count * moved.shape[1], 1, *moved.shape[2:]))(moved)
+
     def joined(self, column: Node) -> Node:
         if column.shape[1] != 1:
             raise ModelError(f"the items of the sequence have shapes that do not join along axis {self.axis}")
@@ -69,6 +85,9 @@ class Tally(ItemColumn):
     def rows(self, item: Node) -> Node:
         return _empty((1, 0), INT64)
 
+    def all_rows(self, stack: Node) -> Node:
+        return Broadcast((stack.shape[0], 0))(self.rows(stack))
+
 
 @dataclass(frozen=True)
 class Elements(ItemColumn):
@@ -76,6 +95,9 @@ class Elements(ItemColumn):
 
     def rows(self, item: Node) -> Node:
         return Reshape((math.prod(item.shape), 1))(item)
+
+    def all_rows(self, stack: Node) -> Node:
+        return self.rows(stack)
 
 
 @dataclass(frozen=True)
@@ -86,7 +108,15 @@ class Directory(ItemColumn):
     width: ClassVar[int] = 1 + MOST_AXES
 
     def rows(self, item: Node) -> Node:
-        return tensor_of([0, *item.shape, *[-1] * (MOST_AXES - item.rank)], (1, self.width), INT64)
+        return self._entry(item.shape)
+
+    def all_rows(self, stack: Node) -> Node:
+        count, *item = stack.shape
+        advance = tensor_of([math.prod(item), *[0] * MOST_AXES], (1, self.width), INT64)
+        return Map(in_type(X + Y * Z, INT64), INT64)(self._entry(item), shaping.counting(count, 1), advance)
+
+    def _entry(self, shape: Sequence[Dim]) -> Node:
+        return tensor_of([0, *shape, *[-1] * (MOST_AXES - len(shape))], (1, self.width), INT64)
 
 
 def _empty(shape: tuple[int, ...], dtype: DType) -> Node:

@@ -12,7 +12,7 @@ from lanewise.graph.expression import X, Y, in_type
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import INT64, DType, Node
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.operators.movement import Reshape, Slice
+from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.tables import size_constant
 from lanewise.importers.compositions import shaping
 from lanewise.importers.onnx.sequences.columns import (
@@ -36,6 +36,7 @@ class Traced:
 
     length: Dim
     item: Callable[[Dim], Node]
+    stack: Callable[[], Node | None] = lambda: None  # all of them along a new first axis, if they are alike
 
     def singly(self) -> "list[Traced]":
         require_within("nodes", self.length, "a sequence has {} tensors")
@@ -79,12 +80,23 @@ def pieces(op: Operation, x: Node, sizes: Node | None) -> Traced:
     if (each := counts[0]) <= 0:
         raise ModelError(f"cannot split into pieces of {each}")
 
+    drops_axis = (
+        not op.integer("keepdims", 1) and each == 1
+    )  # PyTorch's unbind gives the 1, which it need not
+
     def piece(position: Dim) -> Node:
         start = position * each
         kept = Slice(axis, start, each if start + each <= extent else extent - start)(x)
-        return kept if sizes or op.integer("keepdims", 1) else shaping.squeeze(kept, [axis])
+        return shaping.squeeze(kept, [axis]) if drops_axis else kept
 
-    return Traced(ceil_div(extent, each), piece)
+    def stack() -> Node | None:
+        if extent == 0 or extent % each != 0:
+            return None
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        split = Reshape((*before, extent // each, *([] if drops_axis else [each]), *after))(x)
+        return Transpose((axis, *[other for other in range(split.rank) if other != axis]))(split)
+
+    return Traced(ceil_div(extent, each), piece, stack)
 
 
 def singly(spans: Sequence[ItemSpan]) -> list[ItemSpan]:
@@ -93,6 +105,15 @@ def singly(spans: Sequence[ItemSpan]) -> list[ItemSpan]:
     for span in spans:
         found += [span] if isinstance(span, Stored) or fixed(span.length) == 1 else span.singly()
     return found
+
+
+def _whole(spans: Sequence[ItemSpan]) -> list[ItemSpan]:
+    """Like `singly`, but a span that has a stack stays as it is."""
+    return [x for span in spans for x in ([span] if _stack(span) else singly([span]))]
+
+
+def _stack(span: ItemSpan) -> Node | None:
+    return span.stack() if isinstance(span, Traced) else None
 
 
 def length(spans: Sequence[ItemSpan]) -> Dim:
@@ -135,8 +156,10 @@ def item_at(spans: Sequence[ItemSpan], given: Node, *entry: Node) -> Node:
 
 def joined(spans: Sequence[ItemSpan], column: Joined) -> Node:
     parts = [
-        column.joined(span.columns[column]) if isinstance(span, Stored) else column.part(span.item(0))
-        for span in singly(spans)
+        column.joined(_rows(span, column))
+        if isinstance(span, Stored) or _stack(span)
+        else column.part(span.item(0))
+        for span in _whole(spans)
     ]
     if not parts:
         raise ModelError("the sequence is empty")
@@ -144,17 +167,19 @@ def joined(spans: Sequence[ItemSpan], column: Joined) -> Node:
 
 
 def _rows(span: ItemSpan, column: ItemColumn) -> Node:
-    return span.columns[column] if isinstance(span, Stored) else column.rows(span.item(0))
+    if isinstance(span, Stored):
+        return span.columns[column]
+    return column.all_rows(stack) if (stack := span.stack()) else column.rows(span.item(0))
 
 
 def rows(spans: Sequence[ItemSpan], column: ItemColumn, dtype: DType) -> Node:
-    return appended([_rows(span, column) for span in singly(spans)], dtype)
+    return appended([_rows(span, column) for span in _whole(spans)], dtype)
 
 
 def directory(spans: Sequence[ItemSpan], start: Dim) -> Node:
     """Of items that follow so many elements."""
     entries = []
-    for span in singly(spans):
+    for span in _whole(spans):
         shift = size_constant([start, *[0] * (Directory.width - 1)])
         entries.append(Map(in_type(X + Y, INT64), INT64)(_rows(span, Directory()), shift))
         start += _rows(span, Elements()).shape[0]
