@@ -72,7 +72,7 @@ class Carrier:
             bound[...] = array
         turn, following = turns
         if outcome := turn.expected.drive(turn.ids, turn.offered):
-            return self._carry(*outcome, turn.inputs)
+            return self._carry(outcome[0], outcome[1](), turn.inputs)
         self._turns = following, turn
         return turn.outputs
 

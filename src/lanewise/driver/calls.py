@@ -99,7 +99,8 @@ class PlanCall:
         k, plan = self.k, self._room + head.plan_in_room
         k.put(self._site + SiteField.PLAN, template + head.plan)
         with k.when(head.gaps < head.plan):
-            k.copy_words(plan, template + head.plan, head.end - head.plan)
+            size = k.scalar((head.end - head.plan) * (k.target.architecture.word_bits // 8))
+            k.copy_bytes(plan.to("i8"), (template + head.plan).to("i8"), size)
             for position in k.range(head.gaps, head.plan, 2):
                 gap, value = k.words(template + position, 2)
                 k.put(plan + gap, k.load_own(self._room.to("i64") + value).resized(k.word))

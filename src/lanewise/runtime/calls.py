@@ -1,7 +1,8 @@
 """A call of the driver. A small model takes a microsecond, so the usual call does little else."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from numpy import ndarray
@@ -23,24 +24,12 @@ ArrayType = tuple[tuple[int, ...], DType]  # a shape and a type
 class Expectation:
     """The shapes of a call's inputs, and those that its outputs will probably have. It never changes."""
 
-    __slots__ = (
-        "_drive",
-        "_frames",
-        "_shapes",
-        "_shared",
-        "_threads",
-        "_workspaces",
-        "headers",
-        "inputs",
-        "outputs",
-    )
-
     def __init__(
         self,
         shared: Shared,
         inputs: Sequence[ArrayType],
         headers: list[int],
-        outputs: Sequence[Array | None],
+        outputs: Sequence[ArrayType | None],
         threads: int | None,
     ) -> None:
         """`threads` are those to wake: 0 for the most that a template needs, and None before any call."""
@@ -49,13 +38,13 @@ class Expectation:
         self.inputs, self.headers = inputs, headers
         self.outputs: list[ArrayType] = []  # of the arrays to offer
         words = headers.copy()
-        for array in outputs:
-            if array is None or array.dtype.hasobject:
+        for output in outputs:
+            if output is None or output[1].hasobject:
                 words += UNKNOWN_HEADER
                 self.outputs.append(((0,), UINT8))
             else:
-                words += 0, array.nbytes, array.ndim, *array.shape
-                self.outputs.append((array.shape, array.dtype))
+                words += header_of(*output)
+                self.outputs.append(output)
         self._shapes = struct.pack(f"{len(words)}n", *words)
 
     def drive(
@@ -64,8 +53,8 @@ class Expectation:
         offered: Sequence[Array],
         handles: ObjectHandles | None = None,
         watcher: Watcher | None = None,
-    ) -> "tuple[list[Array], Expectation] | None":
-        """None if the outputs are the `offered` arrays. Otherwise the outputs, and what to expect next time.
+    ) -> "Outcome | None":
+        """None if the outputs are the `offered` arrays. Otherwise the outputs, and what to expect next.
 
         `ids` are those of the inputs and the offered arrays, which the caller has checked and keeps alive.
         """
@@ -93,7 +82,7 @@ class Expectation:
         self._workspaces.append(workspace)
         return None
 
-    def _finish(self, status: int, call: StoppedCall) -> "tuple[list[Array], Expectation]":
+    def _finish(self, status: int, call: StoppedCall) -> "Outcome":
         try:
             outputs = call.finish(status)
             # If the shapes alone choose the plan, a small input need not wake any workers.
@@ -103,7 +92,12 @@ class Expectation:
             call.frame.words[FrameField.WATCH] = 0
             self._frames.append(call.frame)
             self._workspaces.append(call.workspace)
-        return outputs, Expectation(self._shared, self.inputs, self.headers, outputs, threads)
+        types = [(array.shape, array.dtype) for array in outputs]
+        return outputs, partial(Expectation, self._shared, self.inputs, self.headers, types, threads)
+
+
+# Most new shapes never come again, so the next expectation is made only when it is needed.
+Outcome = tuple[list[Array], Callable[[], Expectation]]
 
 
 def packed_ids(arrays: Sequence[Array]) -> bytes:
@@ -126,15 +120,17 @@ class PreparedCall:
             self._inputs.append((position, shape, INT64 if dtype.hasobject else dtype))
             headers += header_of(shape, dtype, declared[position])
         self._pack = shared.pack_ids
-        self.expected = Expectation(shared, inputs, headers, [None] * outputs, None)
+        self._expected: Expectation | None = None
+        self._make: Callable[[], Expectation] = partial(
+            Expectation, shared, inputs, headers, [None] * outputs, None
+        )
 
     def expecting(self, outputs: Sequence[Array]) -> Expectation:
-        """Another thread may change `expected` at any time, but what this returns is for these outputs."""
-        expected = self.expected
-        if expected.outputs != [(array.shape, array.dtype) for array in outputs]:
-            expected = self.expected = Expectation(
-                self._shared, expected.inputs, expected.headers, outputs, None
-            )
+        """Another thread may change what is expected at any time, but this returns one for these outputs."""
+        expected, types = self._expected or self._make(), [(array.shape, array.dtype) for array in outputs]
+        if expected.outputs != types:
+            expected = Expectation(self._shared, expected.inputs, expected.headers, types, None)
+        self._expected = expected
         return expected
 
     def run(
@@ -148,7 +144,7 @@ class PreparedCall:
 
         A caller that gives the `outputs` must have told `expecting` of their shapes, which must not vary.
         """
-        expected, ids = self.expected, []
+        ids = []
         for position, shape, dtype in self._inputs:
             array = arrays[position]
             if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
@@ -157,6 +153,8 @@ class PreparedCall:
             if not (flags.c_contiguous and flags.aligned):
                 return None
             ids.append(id(array))
+        if (expected := self._expected) is None:
+            expected = self._expected = self._make()
         if outputs is None:
             outputs = []
             for shape, dtype in expected.outputs:
@@ -165,5 +163,6 @@ class PreparedCall:
         else:
             ids += map(id, outputs)
         if outcome := expected.drive(self._pack(*ids), outputs, handles, watcher):
-            outputs, self.expected = outcome
+            outputs, self._make = outcome
+            self._expected = None
         return outputs
