@@ -10,6 +10,8 @@ from lanewise.targets import TARGETS
 class Sine:
     """No processor has an instruction for it."""
 
+    is_hot = True
+
     def ir(self, target, symbol):
         return f"""define float @{symbol}(float %x) nounwind {{
             %y = call float @llvm.sin.f32(float %x)
