@@ -261,3 +261,14 @@ def test_a_real_model_is_one_native_call_once_warm(name, shared, stops):
         stops.clear()
         assert_same(model.run(feeds), {info.name: arrays[f"expected:{info.name}"] for info in model.outputs})
     assert stops == []
+
+
+def test_silero_is_one_native_call_at_either_rate(shared, stops):
+    path = shared / "field/models/silero_vad.onnx"
+    model, oracle = lanewise.load(path, fallback="error"), runtime_session(path)
+    for seed in range(3):
+        stops.clear()
+        for rate, samples in (16000, 576), (8000, 288):
+            feeds = {"input": noise(1, samples, seed=seed), "state": noise(2, 1, 128), "sr": np.array(rate)}
+            assert_same(model.run(feeds), oracle(feeds))
+    assert stops == []
