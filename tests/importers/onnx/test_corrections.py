@@ -42,6 +42,45 @@ def test_mended_operators():
     assert_matches_onnx_runtime(net, fallback="warn")
 
 
+def with_optionals(signature, body):
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> g {signature} {{ {body} }}')
+
+
+_NOTHING = "nothing = Optional <type: type_proto = float[2]> ()"
+# As TorchScript writes a recurrence that starts from None.
+_RECURRENCE = with_optionals(
+    "(float[2] x, int64 trips) => (bool has, float[2] y)",
+    _NOTHING
+    + """
+    last = Loop (trips, "", nothing) <body = b (int64 i, bool go, optional(float[2]) h)
+            => (bool again, optional(float[2]) next) {
+        again = Identity (go)
+        started = OptionalHasElement (h)
+        sum = If (started) <
+            then_branch = t () => (float[2] p) { old = OptionalGetElement (h) p = Add (old, x) },
+            else_branch = f () => (float[2] q) { q = Sin (x) }>
+        next = Optional (sum)
+    }>
+    has = OptionalHasElement (last)
+    y = If (has) <
+        then_branch = u () => (float[2] r) { r = OptionalGetElement (last) },
+        else_branch = g () => (float[2] s) { s = Neg (x) }>""",
+)
+
+
+@pytest.mark.parametrize("trips", range(3))
+def test_an_empty_optional_has_no_element(trips):
+    feeds = {"x": noise(2), "trips": np.array(trips)}
+    assert_gives(_RECURRENCE, feeds, runtime_session(_RECURRENCE)(feeds), fallback="warn")
+
+
+@pytest.mark.filterwarnings("ignore:these operators")
+def test_the_element_of_an_empty_optional_is_refused():
+    body = _NOTHING + " element = OptionalGetElement (nothing) y = Add (x, element)"
+    with pytest.raises(lanewise.ModelError, match="the optional is empty"):
+        lanewise.load(with_optionals("(float[2] x) => (float[2] y)", body))(noise(2))
+
+
 @pytest.mark.filterwarnings("ignore:these operators")
 @pytest.mark.parametrize(
     ("lengths", "options", "cause"),

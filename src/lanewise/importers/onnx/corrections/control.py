@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_optional, op_split_to_sequence
+from onnx.reference.ops import op_split_to_sequence
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.node import Array
@@ -126,15 +126,37 @@ class SplitToSequence(op_split_to_sequence.SplitToSequence):
         return super()._run(mat, None if is_one else split, axis, keepdims)
 
 
-class Optional(op_optional.Optional):
-    def _run(self, x: Any = None, type: Any = None) -> Any:
-        """The reference's wraps the value in a list, which nothing unwraps."""
-        return (x,) if isinstance(x, np.ndarray | list) else super()._run(x, type)  # type: ignore[no-untyped-call]
+class Optional(OpRun):
+    """The reference's wraps any value in a list, which its other operators take for the element.
+
+    An operator may not give None, so an empty optional is still `[None]`.
+    """
+
+    def _run(self, x: Any = None, type: Any = None) -> tuple[Any]:
+        return ([None] if x is None else x,)
+
+
+def _is_empty(optional: Any) -> bool:
+    return optional is None or (isinstance(optional, list) and any(item is None for item in optional))
+
+
+class OptionalHasElement(OpRun):
+    def _run(self, optional: Any = None) -> tuple[Array]:
+        return (np.array(not _is_empty(optional)),)
+
+
+class OptionalGetElement(OpRun):
+    def _run(self, optional: Any) -> tuple[Any]:
+        if _is_empty(optional):
+            raise ModelError("the optional is empty")
+        return (optional,)
 
 
 OPERATORS: list[type[OpRun]] = [
     Loop,
     Optional,
+    OptionalGetElement,
+    OptionalHasElement,
     Scan,
     SequenceAt,
     SequenceErase,
