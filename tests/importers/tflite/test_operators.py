@@ -5,13 +5,14 @@ import random
 import numpy as np
 import pytest
 
+import lanewise
 from lanewise.graph.node import Input, topological_order
 from lanewise.graph.operators.spatial import Conv
 from lanewise.importers import read_model
-from tests.importers.agreement import assert_matches_litert
+from tests.importers.agreement import assert_matches_litert, assert_same
 from tests.support.graphs import only_subgraph
 from tests.support.onnx_models import noise
-from tests.support.tflite_models import LiteNet
+from tests.support.tflite_models import LiteNet, litert_session
 
 IMAGE = noise(2, 4, 6, 8)
 
@@ -120,6 +121,28 @@ def test_operators_whose_data_is_not_first():
     filled = net.add("FILL", ints(2, 3), net.input(np.array(1.5, np.float32)))
     counted = net.add("RANGE", *[np.array(n, np.int32) for n in (9, -2, -3)], dtype=np.int32)
     assert_matches_litert(net, *halves, filled, counted)
+
+
+@pytest.mark.parametrize(
+    "numbers", [(0, 1, 0.01), (-1, 1, 0.02), (0.1, 1.1, 0.2), (0.3, 0.9, 0.3), (1, 0, -0.04)]
+)
+def test_a_range_of_floats_is_counted_in_float32(numbers):
+    net = LiteNet()
+    steps = net.add("RANGE", *[np.array(number, np.float32) for number in numbers])
+    net.add("ADD", steps, net.input(noise(1)), options="Add")
+    assert_matches_litert(net)
+
+
+def test_so_is_one_that_follows_an_open_size():
+    net, one = LiteNet(), np.array(1, np.float32)
+    shape = net.add("SHAPE", net.input(noise(4), dynamic=[0]), options="Shape", outType=2, dtype=np.int32)
+    length = net.add(
+        "CAST", net.add("GATHER", shape, np.array(0, np.int32), options="Gather", dtype=np.int32)
+    )
+    data = net.model(net.add("RANGE", np.zeros_like(one), one, net.add("DIV", one, length, options="Div")))
+    model = lanewise.load(data, fallback="error")
+    for feeds in [{"t0": noise(size)} for size in range(20, 110)]:
+        assert_same(model.run(feeds), litert_session(data)(feeds))
 
 
 @pytest.mark.parametrize("seed", range(24))

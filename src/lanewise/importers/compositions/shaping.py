@@ -23,6 +23,7 @@ from lanewise.shapes.sizes import (
     larger,
     smaller,
     specialise,
+    to_float32,
     unfixed,
 )
 
@@ -287,11 +288,17 @@ def counting(count: Dim, axes_after: int = 0) -> Node:
     return ramp(0, 1, (count, *[1] * axes_after), INT64)
 
 
-def arithmetic_range(start: Node, limit: Node, delta: Node) -> Node:
+def arithmetic_range(start: Node, limit: Node, delta: Node, counts_in_float32: bool = False) -> Node:
+    """From 0 to 1 in steps of 0.01 there are 100 floats if counted in float32, and 101 in float64."""
     (first,), (end,), (step,) = map(elements_of, (start, limit, delta))
     if step == 0:
         raise ModelError("a range's step must not be zero")
-    count = -((first - end) // step) if start.dtype.kind in "iu" else math.ceil((end - first) / step)
+    if start.dtype.kind in "iu":
+        count = -((first - end) // step)
+    elif counts_in_float32:
+        count = math.ceil(to_float32(to_float32(end - first) / step))
+    else:
+        count = math.ceil((end - first) / step)
     count = max(count, 0)
     check_table(count)
     return folded(ramp(first, step, (count,), start.dtype))

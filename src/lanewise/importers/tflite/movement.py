@@ -64,7 +64,7 @@ def broadcast(op: Operation, x: Node, extents: Node) -> Node:
 
 @_moves("RANGE", needs_value=(0, 1, 2))
 def arithmetic_range(op: Operation, start: Node, limit: Node, delta: Node) -> Node:
-    return shaping.arithmetic_range(start, limit, delta)
+    return shaping.arithmetic_range(start, limit, delta, counts_in_float32=True)
 
 
 @_moves("RESHAPE", needs_value=(1,))
