@@ -1,6 +1,6 @@
 """Control flow and integer arithmetic for generated functions."""
 
-from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableSequence, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -142,6 +142,20 @@ class Builder:
         function.begin(after)
         function.effect(phis)
         carry[:] = merged
+
+    def switch(self, value: Scalar, cases: Mapping[int, Callable[[], None]]) -> None:
+        """Each function writes the code for its number. Any other number does nothing."""
+        function = self.function
+        labels, after = {number: function.label() for number in cases}, function.label()
+        listed = " ".join([f"{value.type} {int(number)}, label %{label}" for number, label in labels.items()])
+        with function.scope():
+            function.effect(f"switch {value}, label %{after} [{listed}]")
+            for number, write in cases.items():
+                with function.scope():
+                    function.begin(labels[number])
+                    write()
+                    function.effect(f"br label %{after}")
+        function.begin(after)
 
     @staticmethod
     def _phis(merged: Sequence[Value], *edges: tuple[Sequence[Value], str]) -> str:

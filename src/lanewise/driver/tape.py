@@ -34,34 +34,32 @@ class Evaluate:
                 k.store_own((left.signed("i64") & 0xFFFF_FFFF) | right.signed("i64") * (1 << 32), result)
             with k.when(opcode.differs(TapeOp.CONSTANT)):
                 a, b = k.load_own(values + left), k.load_own(values + right)
-                with k.when(opcode < TapeOp.FLOAT_MULTIPLY):
-                    _dispatch(k, opcode, _on_integers(k, a, b), result)
-                with k.when(opcode >= TapeOp.FLOAT_MULTIPLY):
-                    _dispatch(k, opcode, _on_floats(k, Float64.of_bits(a), Float64.of_bits(b)), result)
+                meanings = _on_integers(k, a, b) | _on_floats(k, Float64.of_bits(a), Float64.of_bits(b))
+                k.switch(
+                    opcode, {op: partial(_apply, k, meaning, result) for op, meaning in meanings.items()}
+                )
             count[0] += 1
         return k.finish(symbol)
 
 
 # An operation gives a number, perhaps with whether it is valid; a float, which must be finite; or a guard.
-Meanings = dict[TapeOp, Callable[[], tuple[Scalar, Flag] | Scalar | Float64 | Flag]]
+Meaning = Callable[[], tuple[Scalar, Flag] | Scalar | Float64 | Flag]
 
 
-def _dispatch(k: EntryBuilder, opcode: Scalar, meanings: Meanings, result: Pointer) -> None:
-    for handled, meaning in meanings.items():
-        with k.when(opcode.equals(handled)):
-            value = meaning()
-            if isinstance(value, Float64):
-                value = value.bits(), value.is_finite()
-            if isinstance(value, tuple):
-                k.require(value[1], _TURNED_AWAY)
-                value = value[0]
-            if isinstance(value, Flag):
-                k.require(value, _TURNED_AWAY)
-            else:
-                k.store_own(value, result)
+def _apply(k: EntryBuilder, meaning: Meaning, result: Pointer) -> None:
+    value = meaning()
+    if isinstance(value, Float64):
+        value = value.bits(), value.is_finite()
+    if isinstance(value, tuple):
+        k.require(value[1], _TURNED_AWAY)
+        value = value[0]
+    if isinstance(value, Flag):
+        k.require(value, _TURNED_AWAY)
+    else:
+        k.store_own(value, result)
 
 
-def _on_integers(k: EntryBuilder, a: Scalar, b: Scalar) -> Meanings:
+def _on_integers(k: EntryBuilder, a: Scalar, b: Scalar) -> dict[TapeOp, Meaning]:
     return {
         TapeOp.MULTIPLY: partial(checked, "mul", a, b),
         TapeOp.ADD: partial(checked, "add", a, b),
@@ -80,7 +78,7 @@ def _on_integers(k: EntryBuilder, a: Scalar, b: Scalar) -> Meanings:
     }
 
 
-def _on_floats(k: EntryBuilder, a: Float64, b: Float64) -> Meanings:
+def _on_floats(k: EntryBuilder, a: Float64, b: Float64) -> dict[TapeOp, Meaning]:
     return {
         TapeOp.FLOAT_MULTIPLY: partial(a.apply, "fmul", b),
         TapeOp.FLOAT_ADD: partial(a.apply, "fadd", b),

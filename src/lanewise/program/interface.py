@@ -23,9 +23,12 @@ class TensorInfo:
 
 
 def fits(shape: tuple[int | str | None, ...], declared: tuple[int | str | None, ...]) -> bool:
-    return len(shape) == len(declared) and all(
-        found == wanted or not isinstance(wanted, int) for found, wanted in zip(shape, declared, strict=True)
-    )
+    if len(shape) != len(declared):
+        return False
+    for axis, wanted in enumerate(declared):  # each new shape comes here, and a generator is slower
+        if shape[axis] != wanted and isinstance(wanted, int):
+            return False
+    return True
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,7 +87,7 @@ class Expectation:
             outputs = call.finish(status)
             # If the shapes alone choose the plan, a small input need not wake any workers.
             subgraph = self._shared.only_subgraph
-            threads = 0 if subgraph is None else call.frame.sites[subgraph].by_last_use[0].template.threads
+            threads = 0 if subgraph is None else call.frame.sites[subgraph].last_used.template.threads
         finally:
             call.frame.words[FrameField.WATCH] = 0
             self._frames.append(call.frame)

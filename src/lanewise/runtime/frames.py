@@ -57,6 +57,10 @@ class CallSite:
         record[SiteField.COUNT] = len(self._choices)
 
     @property
+    def last_used(self) -> LoadedTemplate:
+        return self._by_address[self._choices.item(0)]
+
+    @property
     def by_last_use(self) -> list[LoadedTemplate]:
         return [self._by_address[address] for address in self._choices.data]
 

@@ -103,10 +103,11 @@ class StoppedCall:
         return outputs
 
     def _output(self, name: str, register: int, offered: Array) -> Array:
-        found = self.frame.address(register), self.frame.shape(register), self._types[name]
-        if found == (address_of(offered), offered.shape, offered.dtype):
+        frame, dtype = self.frame, self._types[name]
+        is_in_place = offered.nbytes and frame.address(register) == address_of(offered)
+        if is_in_place and frame.shape(register) == offered.shape and dtype == offered.dtype:
             return offered
-        if not isinstance(value := self._read(register, self._types[name]), np.ndarray):
+        if not isinstance(value := self._read(register, dtype), np.ndarray):
             raise UnsupportedError(f"outputs must be tensors, but {name!r} is a sequence or an optional")
         return value
 
@@ -199,7 +200,7 @@ class StoppedCall:
 
     def _bad_value(self, call: Call) -> BadValueError:
         """The error of the first check that failed, since later faults may only follow from it."""
-        checks = self.frame.sites[call.subgraph].by_last_use[0].template.checks
+        checks = self.frame.sites[call.subgraph].last_used.template.checks
         notes = struct.iter_unpack(
             "3q", ctypes.string_at(self.frame.words[FrameField.FREE], len(checks) * NOTE_BYTES)
         )

@@ -30,7 +30,7 @@ class ReadyPlan:
         self.call, self._frame, self._stop, self._types = call, frame, stop, types
         self.output_shapes = list(map(frame.shape, stop.outputs))
         site = frame.sites[call.subgraph]
-        self._loaded, self._walk = site.by_last_use[0], _WalkFunction(frame.words[FrameField.WALK])
+        self._loaded, self._walk = site.last_used, _WalkFunction(frame.words[FrameField.WALK])
         self.template = template = self._loaded.template
         head = PlanHead(*words_at(site.plan_address, len(PlanHead._fields)))
         self.threads, self.images = template.threads, head.images

@@ -13,8 +13,6 @@ LARGEST_EXACT = 1 << 53  # whole number that float64 holds, with all below it
 
 
 class TapeOp(IntEnum):
-    """The most frequent come first."""
-
     MULTIPLY = 0
     ADD = auto()
     CONSTANT = auto()  # its operands are the low and the high 32 bits
