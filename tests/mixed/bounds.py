@@ -40,6 +40,11 @@ def moved(result, *operands):
     return max([x.error for x in operands if x])
 
 
+def joined(result, *operands):
+    """Against the standard, ONNX Runtime joins an empty part that does not fit. It leaves a gap unwritten."""
+    return moved(result, *operands) if result.size == sum([x.array.size for x in operands]) else UNKNOWN
+
+
 def exact(result, *operands):
     """Determined to the bit, but discontinuous."""
     return 0.0 if _are_exact(operands) else UNKNOWN

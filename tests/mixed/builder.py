@@ -243,7 +243,7 @@ class Builder:
 
     def concat(self, tensors, axis):
         if self.is_onnx:
-            return self.add("Concat", *tensors, axis=axis)
+            return self.add("Concat", *tensors, bound=bounds.joined, axis=axis)
         return self.add("CONCATENATION", *tensors, options="Concatenation", axis=axis)
 
     def cast(self, x, dtype, bound=bounds.exact):
