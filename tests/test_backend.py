@@ -43,6 +43,7 @@ def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", range(_SHARDS))
 def test_node_tests_pass_or_are_refused_by_name(node_tests, shard):
     failures, refusals, cases = {}, {}, node_tests[shard::_SHARDS]

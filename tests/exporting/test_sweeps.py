@@ -24,6 +24,8 @@ from tests.kernels.integer_cases import integer_convolution, integer_matrices
 from tests.scheduling.chains import TINY_CACHE, LongestChains, banded_chains
 from tests.support.guarded import assert_matches, contents_of, seeded_inputs
 
+pytestmark = pytest.mark.slow
+
 
 def kernels_object(kernels, target, os="linux"):
     kernels = [RunTask(), *kernels]
@@ -57,7 +59,7 @@ def decoded(plan, stream):
     ]
 
 
-@pytest.mark.parametrize("name", ["aarch64", "armv7", pytest.param("sse2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["aarch64", "armv7", "sse2"])
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_kernels_match_their_numpy_meaning(family, name, tmp_path):
     check_emulated(family, name, tmp_path)
@@ -68,7 +70,7 @@ def test_dot_products_match_their_numpy_meaning(family, tmp_path):
     check_emulated(family, "dotprod", tmp_path)
 
 
-@pytest.mark.parametrize("name", ["armv7", pytest.param("aarch64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["armv7", "aarch64"])
 def test_chains_in_bands_match_their_numpy_meaning(name, tmp_path):
     check_emulated(banded_chains, name, tmp_path, LongestChains(), cache_bytes=TINY_CACHE)
 
@@ -93,7 +95,6 @@ def check_emulated(family, name, tmp_path, chooser=CHEAPEST, **changes):
             np.testing.assert_array_equal(a, b)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "os"), [("avx512vnni", "linux"), ("aarch64", "macos"), ("armv7", "android")]
 )

@@ -23,9 +23,9 @@ from lanewise.tuning.chooser import CHEAPEST
 ONE_OF_EACH_WIDTH = ("aarch64", "avx2", "avx512")
 # The others differ from one of these only in their integer products.
 FLOAT_TARGETS = (*ONE_OF_EACH_WIDTH, "sse2", "armv7")
+_HOSTS_WIDTH = [name for name in ONE_OF_EACH_WIDTH if TARGETS[name].lanes == host_target().lanes]
 EVERY_TARGET = [
-    name if name in ONE_OF_EACH_WIDTH else pytest.param(name, marks=pytest.mark.slow)
-    for name in FLOAT_TARGETS
+    name if name in _HOSTS_WIDTH else pytest.param(name, marks=pytest.mark.slow) for name in FLOAT_TARGETS
 ]
 
 
