@@ -77,8 +77,6 @@ def read(name: str, allocate: Callable[[int], Any] = bytearray) -> Any:
     if (folder := cache_folder()) is None:
         return None
     path, label = os.path.join(folder, name + _SUFFIX), _label(name)
-    if not os.access(path, os.F_OK):  # to ignore an error takes a third of a millisecond, for each kernel
-        return None
     with ignoring(OSError), _opened(path) as file:
         status = os.fstat(file.fileno())
         size = status.st_size - len(label) - _CHECKSUM_BYTES

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from types import FrameType
+from types import CodeType, FrameType
 
 
 class LanewiseError(Exception):
@@ -68,13 +68,14 @@ def _let_signal_through(error: BaseException) -> None:
     while cause is not None and cause not in seen:
         seen.append(cause)
         cause = cause.__cause__
+    installed = [getattr(signal.getsignal(number), "__code__", None) for number in range(1, signal.NSIG)]
     for cause in reversed(seen):
         frames = [frame for frame, _ in traceback.walk_tb(cause.__traceback__)]
-        if any(_is_signal_handler(frame, caller) for caller, frame in pairwise(frames)):
+        if any(_is_signal_handler(frame, caller, installed) for caller, frame in pairwise(frames)):
             raise cause
 
 
-def _is_signal_handler(frame: FrameType, caller: FrameType) -> bool:
+def _is_signal_handler(frame: FrameType, caller: FrameType, installed: list[CodeType | None]) -> bool:
     """Python passes a handler the frame that it interrupts, so one that has removed itself is found too."""
     call = inspect.getargvalues(frame)
     arguments = [call.locals.get(name) for name in call.args]
@@ -83,5 +84,4 @@ def _is_signal_handler(frame: FrameType, caller: FrameType) -> bool:
     if any(argument is caller for argument in arguments):
         return True
     # A handler may have deleted the arguments that it does not use.
-    installed = map(signal.getsignal, signal.valid_signals())
-    return any(getattr(handler, "__code__", None) is frame.f_code for handler in installed)
+    return any(code is frame.f_code for code in installed)
