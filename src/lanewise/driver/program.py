@@ -5,6 +5,7 @@ An instruction changes nothing that it reads until it can no longer stop, so it 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from lanewise.codegen.values import Index, Pointer, Scalar
 from lanewise.driver import tensors
@@ -34,15 +35,18 @@ class Drive:
         with k.repeat([]) as again:
             position = k.load_own(place)
             opcode = k.load_own(k.instructions + position)
-            for handled, handler in _Handlers(k, position).handlers.items():
-                with k.when(opcode.equals(handled)):
-                    k.put(place, handler())
+            handlers = _Handlers(k, position).handlers
+            k.switch(opcode, {op: partial(_advance, k, place, handler) for op, handler in handlers.items()})
             again.append(opcode < Opcode.STOP)
         with k.when(opcode.equals(Opcode.FINISH)):
             _check_outputs(k)
             k.require(k.load_own(k.frame + FrameField.OUTGROWN_BYTES) < MOST_OUTGROWN + 1, Status.WASTEFUL)
         status = k.select(opcode.equals(Opcode.STOP), k.load_own(k.instructions + position + 1), Status.DONE)
         return k.finish(symbol, status)
+
+
+def _advance(k: DriverBuilder, place: Pointer, handler: Callable[[], Index]) -> None:
+    k.put(place, handler())
 
 
 def _start(k: DriverBuilder) -> None:
