@@ -11,7 +11,7 @@ import pytest
 
 from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.driver.tape import Evaluate
-from lanewise.runtime.loader import load_code
+from lanewise.runtime.loader import load_code, native_function
 from lanewise.runtime.memory import address_of, as_argument
 from lanewise.settings import host_target
 from lanewise.shapes.recorder import Recorder
@@ -66,8 +66,8 @@ def recorded(program, planned):
     recorder = Recorder()
     results = program([dimension(recorder, n) for n in planned])
     (tape, value_of), symbol = tape_of(recorder, results), symbol_for(Evaluate(), host_target())
-    evaluate = ctypes.CFUNCTYPE(ctypes.c_int)(
-        load_code(machine_code({symbol: Evaluate()}, host_target()))[symbol]
+    evaluate = native_function(
+        load_code(machine_code({symbol: Evaluate()}, host_target()))[symbol], ctypes.c_int
     )
     words = np.array([tape.dimensions, *itertools.chain(*tape.entries)], np.int64)
 

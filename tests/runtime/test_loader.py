@@ -3,29 +3,32 @@
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
+import llvmlite.binding
 import numpy as np
 import pytest
 
 import lanewise
-from lanewise.codegen.llvm import object_code
-from lanewise.runtime.loader import load_code
+from lanewise.codegen.system import SystemBuilder
+from lanewise.runtime import loader
+from lanewise.runtime.loader import native_function
 from lanewise.settings import host_target
+from lanewise.targets import X86_64
+from tests.support.generated import address_of_ir
 
 pytestmark = pytest.mark.portable
 
 
-def loaded(name, ir):
-    address = load_code({name: object_code(ir, host_target())})[name]
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)
+def loaded(ir, arguments=1):
+    return native_function(address_of_ir(ir), ctypes.c_int64, *[ctypes.c_int64] * arguments)
 
 
 @pytest.mark.parametrize("bits", [8, 16, 32, 64, 128])
 def test_constants_are_found_pages_away_from_the_code(bits):
-    name, numbers = f"reads_{bits}", np.arange(20_001) % 97
+    numbers = np.arange(20_001) % 97
     ir = f"""
     @table = internal constant [20001 x i{bits}] [{", ".join(f"i{bits} {n}" for n in numbers)}]
     @last = internal constant i{bits} 100, align {bits // 8}
-    define i64 @{name}(i64 %i) nounwind {{
+    define i64 @function(i64 %i) nounwind {{
       %place = getelementptr i{bits}, ptr @table, i64 %i
       %a = load volatile i{bits}, ptr %place
       %b = load volatile i{bits}, ptr @last
@@ -35,28 +38,54 @@ def test_constants_are_found_pages_away_from_the_code(bits):
       %result = zext i8 %byte to i64
       ret i64 %result
     }}"""
-    read = loaded(name, ir)
+    read = loaded(ir)
     assert [read(i) for i in (0, 5, 20_000)] == [100 + numbers[i] for i in (0, 5, 20_000)]
 
 
 def test_a_frame_of_many_pages_on_a_new_stack():
-    ir = """
-    define i64 @deep(i64 %i) nounwind {
-      %frame = alloca [20000 x i64]
-      store volatile i64 %i, ptr %frame
-      %value = load volatile i64, ptr %frame
-      ret i64 %value
-    }"""
+    k = SystemBuilder(host_target())
+    number, frame = k.integer_parameter(), k.local(k.word, 40_000)
+    k.store_release(number, frame + number)
+    deep = loaded(k.finish("function", k.load_acquire(frame + 7)))
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(loaded("deep", ir), 7).result() == 7
+        assert pool.submit(deep, 7).result() == 7
+
+
+def test_seven_arguments_arrive_whole_and_in_order():
+    k = SystemBuilder(host_target())
+    total = sum(k.integer_parameter() * 10**place for place in range(7))
+    numbers = [n * (1 + (1 << 32)) for n in range(1, 8)]
+    assert loaded(k.finish("function", total), 7)(*numbers) == 7654321 * (1 + (1 << 32))
+
+
+@pytest.mark.skipif(host_target().architecture != X86_64, reason="only x86 has two conventions")
+def test_the_adapter_keeps_the_registers_that_windows_expects_and_aligns_the_stack():
+    """Python may have nothing in them, so the caller is written here. It runs on any system."""
+    llvmlite.binding.initialize_native_asmparser()
+    kept = ["rdi", "rsi", *[f"xmm{n}" for n in range(6, 16)]]
+    wipe = ["xor %edi, %edi", "xor %esi, %esi", *[f"pxor %xmm{n}, %xmm{n}" for n in range(6, 16)]]
+    callee = address_of_ir(f"""define i64 @function() naked nounwind {{
+        call void asm sideeffect "{"; ".join(wipe)}; mov %rsp, %rax; ret", ""()
+        unreachable }}""")
+    moves = [("mov" if name[0] == "r" else "movups", name, 16 * i) for i, name in enumerate(kept)]
+    lines = ["push %rbx", "mov %rdi, %rbx", "sub $$64, %rsp"]
+    lines += [f"{move} {offset}(%rbx), %{name}" for move, name, offset in moves]
+    lines += [f"movabs $${loader._adapter(callee)}, %rax", "call *%rax"]
+    lines += [f"{move} %{name}, {offset}(%rbx)" for move, name, offset in moves]
+    caller = loaded(f"""define i64 @function(i64 %registers) naked nounwind {{
+        call void asm sideeffect "{"; ".join(lines)}; add $$64, %rsp; pop %rbx; ret", ""()
+        unreachable }}""")
+    registers = np.arange(1, 25, dtype=np.int64)
+    assert caller(registers.ctypes.data) % 16 == 8  # the callee's stack pointer, below a return address
+    assert registers.tolist() == list(range(1, 25))
 
 
 def test_writable_data_is_refused():
     ir = """
     @total = internal global i64 1
-    define i64 @writes(i64 %i) nounwind {
+    define i64 @function(i64 %i) nounwind {
       store volatile i64 %i, ptr @total
       ret i64 %i
     }"""
     with pytest.raises(lanewise.LanewiseError, match="writable"):
-        loaded("writes", ir)
+        loaded(ir)

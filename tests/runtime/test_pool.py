@@ -13,7 +13,9 @@ from numpy.testing import assert_array_equal
 import lanewise
 from lanewise.executable.frame import ChoiceField
 from lanewise.executable.table import BUSY
+from lanewise.runtime.loader import native_function
 from lanewise.runtime.pool import process_pool
+from tests.support.generated import callback
 from tests.support.graphs import fixed_plan, plans_of
 from tests.support.onnx_models import Net, noise
 
@@ -54,12 +56,12 @@ def test_every_worker_takes_tasks(threads):
     net.Conv(net.input(x), noise(64, 64, 1, 1))
     model = lanewise.load(net.model(), threads)
 
-    @ctypes.CFUNCTYPE(None)
     def slow_kernel():
         takers.add(threading.get_ident())
         time.sleep(0.001)
+        return 0
 
-    fixed_plan(model)._loaded.kernels[:] = ctypes.cast(slow_kernel, ctypes.c_void_p).value
+    fixed_plan(model)._loaded.kernels[:] = callback(slow_kernel)
     deadline = time.monotonic() + 10
     while len(takers) < threads and time.monotonic() < deadline:
         model(x)
@@ -248,9 +250,8 @@ def test_workers_are_kept_awake_between_plans(dynamic, x):
     """A tape is evaluated outside any plan, so its interpreter is the place to look from."""
     model, seen = lanewise.load(dynamic, 2), []
     record = plans_of(model, {"x0": x})[0]._loaded._record
-    signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
-    evaluate, busy = signature(int(record[ChoiceField.EVALUATE])), process_pool()._control[BUSY:][:1]
-    looking = signature(lambda *arguments: seen.append(busy[0]) or evaluate(*arguments))
-    record[ChoiceField.EVALUATE] = ctypes.cast(looking, ctypes.c_void_p).value
+    evaluate = native_function(int(record[ChoiceField.EVALUATE]), ctypes.c_int, *[ctypes.c_void_p] * 3)
+    busy = process_pool()._control[BUSY:][:1]
+    record[ChoiceField.EVALUATE] = callback(lambda *words: seen.append(busy[0]) or evaluate(*words), 3)
     model(x[..., :40])
     assert seen == [1] and busy[0] == 0

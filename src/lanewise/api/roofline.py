@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.codegen.products import FLOAT32, WIDE, integer_products_of
 from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.kernels.peak import SUMS, MultiplyAdds
-from lanewise.runtime.loader import load_code
+from lanewise.runtime.loader import load_code, native_function
 from lanewise.runtime.memory import address_of
 from lanewise.targets import Target
 
@@ -25,7 +25,7 @@ def peak_flops(target: Target, arithmetic: str = "float32") -> float:
     kernel = MultiplyAdds(next(product for product in products if product.arithmetic == arithmetic))
     symbol = symbol_for(kernel, target)
     address = load_code(machine_code({symbol: kernel}, target))[symbol]
-    loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(address)
+    loop = native_function(address, None, ctypes.c_void_p, ctypes.c_ssize_t)
     zeros, repeats = np.zeros((1 + SUMS) * target.lanes, np.float32), 200_000
     seconds = _least_seconds(lambda: loop(address_of(zeros), repeats), tries=30)
     return 2 * SUMS * target.lanes * kernel.product.depth * repeats / seconds

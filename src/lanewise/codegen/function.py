@@ -92,4 +92,6 @@ class Function:
     def module(self, signature: str) -> str:
         # Without the last two attributes LLVM splits 512-bit vectors in two.
         attributes = 'nounwind "no-builtins" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
+        # Windows may overwrite what lies below the stack pointer, and grows a stack one page at a time.
+        attributes += ' noredzone "probe-stack"="inline-asm"'
         return "\n".join([*self._declarations, f"define {signature} {attributes} {{", *self.lines, "}\n"])

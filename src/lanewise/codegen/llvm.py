@@ -1,6 +1,5 @@
 """LLVM IR to object code. No optimisation pass runs: LLVM only selects instructions and registers."""
 
-import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from lanewise.errors import UnsupportedError
-from lanewise.executable.elf import STACK_PROBE, ElfObject, is_elf
+from lanewise.executable.elf import ElfObject, is_elf
 from lanewise.targets import AARCH64, X86_64, Target
 
 
@@ -23,23 +22,20 @@ def _initialise(foreign: bool) -> None:
         llvm.initialize_all_asmprinters()
 
 
-def _host_triple(target: Target) -> str:
-    """The loader reads ELF on every system. Only x86 Windows calls functions differently from Linux."""
-    if sys.platform == "win32" and target.architecture == X86_64:
-        return "x86_64-pc-windows-msvc-elf"
-    return target.architecture.triples["linux"]
+def _is_foreign(target: Target) -> bool:
+    return not llvm.get_process_triple().replace("arm64", "aarch64").startswith(target.architecture.name)
 
 
 @cache
 def _machine(target: Target, triple: str | None, is_hot: bool = True) -> Any:
-    """`triple` names another system to compile for."""
-    _initialise(foreign=triple is not None)
+    """`triple` names a system to export for. Our own loader takes Linux's code on every system."""
+    _initialise(_is_foreign(target))
     features = [f"+{feature}" for feature in target.features]
     if "vpdpwssd" in target.products and target.architecture == X86_64:
         features.append("+fast-dpwssd")  # or LLVM splits it into a multiply and an add
-    if triple is None and target.architecture == AARCH64 and sys.platform != "linux":
-        features.append("+reserve-x18")  # the system keeps this register for itself
-    return llvm.Target.from_triple(triple or _host_triple(target)).create_target_machine(
+    if target.architecture == AARCH64:
+        features.append("+reserve-x18")  # Windows and macOS keep this register for themselves
+    return llvm.Target.from_triple(triple or target.architecture.triples["linux"]).create_target_machine(
         target.cpu, ",".join(features), opt=2 if is_hot else 0, reloc="pic", codemodel="small"
     )
 
@@ -48,8 +44,8 @@ def _emit_object(machine: Any, module: Any) -> bytes:
     """LLVM turns an operation that a processor lacks into a library call, which nothing here could link."""
     code: bytes = machine.emit_object(module)
     undefined = ElfObject(code).undefined_names() if is_elf(code) else []
-    if needed := [name for name in undefined if name != STACK_PROBE]:
-        raise UnsupportedError(f"generated code would need a library for {', '.join(needed)}")
+    if undefined:
+        raise UnsupportedError(f"generated code would need a library for {', '.join(undefined)}")
     return code
 
 

@@ -1,4 +1,7 @@
-"""Machine code for this host. Each function is compiled, or read from the cache, once in a process."""
+"""Machine code for our own loader, alike on every system.
+
+Each function is compiled, or read from the cache, once in a process.
+"""
 
 import hashlib
 import sys
@@ -38,7 +41,7 @@ _objects: dict[str, bytes] = {}
 
 def _fingerprint() -> str:
     """Changes with anything, besides a spec and a target, that could change generated code."""
-    digest = hashlib.sha256(f"{llvmlite.__version__} {np.__version__} {sys.platform}".encode())
+    digest = hashlib.sha256(f"{llvmlite.__version__} {np.__version__}".encode())
     for path in cache.source_files():
         if path.startswith((*_GENERATING, sys.executable)):
             digest.update(Path(cache.PACKAGE, path).read_bytes())

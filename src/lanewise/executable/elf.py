@@ -4,7 +4,6 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-STACK_PROBE = "__chkstk"  # Windows code calls it for a frame of over a page, and the loader supplies it
 WRITTEN, LOADED = 1, 2  # flags of a section
 _SYMBOL_TABLE, _RELOCATION_TABLE = 2, 4  # kinds of section
 

@@ -13,15 +13,13 @@ from lanewise.graph.node import Array
 from lanewise.program.interface import DeclaredShape
 from lanewise.program.parts import Block, Call
 from lanewise.runtime.calls import PreparedCall
-from lanewise.runtime.loader import load_code
+from lanewise.runtime.loader import load_code, native_function
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.objects import ObjectHandles
 from lanewise.runtime.stops import Host, Shared
 from lanewise.runtime.templates import Templates
 from lanewise.runtime.watching import Watcher
 
-# With no argument types, because ctypes takes longer to convert arguments than a small plan takes to run.
-_DriveFunction = ctypes.CFUNCTYPE(ctypes.c_int)
 _KEPT_CALLS = 1024
 
 Declared = Sequence[DeclaredShape]  # of each input
@@ -45,7 +43,8 @@ class Executor:
             program=program,
             assembly=assembly,
             instructions=np.array(assembly.words, np.intp),
-            drive=_DriveFunction(addresses[model.drive]),
+            # No argument types: ctypes takes longer to convert arguments than a small plan takes to run.
+            drive=native_function(addresses[model.drive], ctypes.c_int),
             walk=addresses[model.walk],
             pack_ids=struct.Struct(f"{len(program.inputs) + len(assembly.outputs)}P").pack,
             only_subgraph=_only_subgraph(program.body),

@@ -8,15 +8,33 @@ import mmap
 import os
 import struct
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
 
 from lanewise.errors import LanewiseError
-from lanewise.executable.elf import LOADED, STACK_PROBE, WRITTEN, ElfObject
+from lanewise.executable.elf import LOADED, WRITTEN, ElfObject
 from lanewise.executable.table import ALIGNMENT
 
-# Windows grows a stack one page at a time, so this touches each page of a frame of rax bytes:
-# mov r10, rsp; mov r11, rax; next: sub r10, 4096; test [r10], r10; sub r11, 4096; jg next; ret
-_PROBE_CODE = bytes.fromhex("4989e2 4989c3 4981ea00100000 4d8512 4981eb00100000 7fed c3")
+# A function in Windows's convention that calls one in System V's, with seven integer arguments. Those that
+# the caller did not pass are whatever its registers and stack hold. The callee's address goes in the middle.
+_ADAPTER_START = bytes.fromhex(
+    "57 56 4881ecb8000000"  # push rdi; push rsi; sub rsp, 184
+    "0f29742410 0f297c2420 440f29442430 440f294c2440 440f29542450"  # save xmm6 to xmm10, from rsp + 16
+    "440f295c2460 440f29642470 440f29ac2480000000 440f29b42490000000 440f29bc24a0000000"  # xmm11 to xmm15
+    "4889cf 4889d6 4c89c2 4c89c9"  # mov rdi, rcx; mov rsi, rdx; mov rdx, r8; mov rcx, r9
+    "4c8b8424f0000000 4c8b8c24f8000000"  # mov r8, [rsp + 240]; mov r9, [rsp + 248]
+    "488b842400010000 48890424"  # mov rax, [rsp + 256]; mov [rsp], rax
+    "48b8"  # mov rax, the address
+)
+_ADAPTER_END = bytes.fromhex(
+    "ffd0"  # call rax
+    "0f28742410 0f287c2420 440f28442430 440f284c2440 440f28542450"  # restore xmm6 to xmm10
+    "440f285c2460 440f28642470 440f28ac2480000000 440f28b42490000000 440f28bc24a0000000"  # xmm11 to xmm15
+    "4881c4b8000000 5e 5f c3"  # add rsp, 184; pop rsi; pop rdi; ret
+)
+# The interpreter's build decides, not the machine: Windows on ARM also runs an x86 Python.
+_NEEDS_ADAPTER = sys.platform == "win32" and "AMD64" in sys.version.upper()
 
 # Kinds of relocation.
 _PC_RELATIVE = (2, 4, 261)  # R_X86_64_PC32, R_X86_64_PLT32, R_AARCH64_PREL32
@@ -29,7 +47,7 @@ _addresses: dict[str, int] = {}
 def load_code(objects: Mapping[str, bytes]) -> dict[str, int]:
     """The address of each function, given the object that defines it. A symbol is loaded only once."""
     if missing := [symbol for symbol in objects if symbol not in _addresses]:
-        image = bytearray(_PROBE_CODE)
+        image = bytearray()
         offsets = {symbol: _append(image, ElfObject(objects[symbol]), symbol) for symbol in missing}
         base = executable_copy(bytes(image))
         for symbol, offset in offsets.items():
@@ -50,7 +68,7 @@ def _append(image: bytearray, elf: ElfObject, function: str) -> int:
     for number, start in starts.items():
         for relocation in elf.relocations(number):
             symbol = elf.symbols[relocation.symbol]
-            offset = 0 if elf.name(symbol) == STACK_PROBE else starts[symbol.section] + symbol.offset
+            offset = starts[symbol.section] + symbol.offset
             _relocate(image, relocation.kind, start + relocation.offset, offset + relocation.addend)
     (entry,) = [symbol for symbol in elf.symbols if elf.name(symbol) == function]
     return starts[entry.section] + entry.offset
@@ -69,6 +87,16 @@ def _relocate(image: bytearray, kind: int, place: int, referent: int) -> None:
     else:
         raise LanewiseError(f"cannot load code that has a relocation of kind {kind}")
     struct.pack_into("<I", image, place, word)
+
+
+def native_function(address: int, restype: Any = None, *argtypes: Any) -> Callable[..., Any]:
+    """Generated code as a function that releases the GIL. It may take up to seven integers or pointers."""
+    return ctypes.CFUNCTYPE(restype, *argtypes)(_adapter(address) if _NEEDS_ADAPTER else address)
+
+
+@cache
+def _adapter(address: int) -> int:
+    return executable_copy(_ADAPTER_START + int(address).to_bytes(8, "little") + _ADAPTER_END)
 
 
 def executable_copy(code: bytes) -> int:

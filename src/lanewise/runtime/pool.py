@@ -13,11 +13,12 @@ import numpy as np
 from lanewise.errors import ignoring
 from lanewise.executable.table import MOST_THREADS, YIELD_FUNCTION, control_bytes
 from lanewise.forking import after_fork
+from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of, as_argument, pages
 
 Result = TypeVar("Result")
 
-_ServeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
+_SERVE_TYPES = (ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
 _SPIN_SECONDS = 100e-6  # a worker spins for about twice this long before it parks
 _SHORTEST_SPIN_SECONDS = 1e-10  # less than a cycle, so the clock is too coarse or has been frozen
 _BURST_SECONDS = 2e-3  # after a longer rest, such as between frames, no second call is expected soon
@@ -46,7 +47,7 @@ class ThreadPool:
             if not (is_owner := self._owner.acquire(False)):
                 return walk(*arguments, None)
             if len(self._wakers) < threads - 1:
-                self._grow(_ServeFunction(serve), threads)
+                self._grow(native_function(serve, None, *_SERVE_TYPES), threads)
             for waker in self._wakers[: threads - 1]:
                 if waker.locked():
                     waker.release()

@@ -1,6 +1,5 @@
 """For whatever looks into a call, such as the profiler. The driver then stops before each plan."""
 
-import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,11 +15,10 @@ from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call, Fallback
 from lanewise.program.source import FallbackFunction
 from lanewise.runtime.frames import CallFrame, words_at
+from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of, as_argument
 from lanewise.runtime.pool import process_pool
 from lanewise.shapes.tape import TapeValue
-
-_WalkFunction = ctypes.CFUNCTYPE(None)
 
 
 class ReadyPlan:
@@ -30,7 +28,7 @@ class ReadyPlan:
         self.call, self._frame, self._stop, self._types = call, frame, stop, types
         self.output_shapes = list(map(frame.shape, stop.outputs))
         site = frame.sites[call.subgraph]
-        self._loaded, self._walk = site.last_used, _WalkFunction(frame.words[FrameField.WALK])
+        self._loaded, self._walk = site.last_used, native_function(frame.words[FrameField.WALK])
         self.template = template = self._loaded.template
         head = PlanHead(*words_at(site.plan_address, len(PlanHead._fields)))
         self.threads, self.images = template.threads, head.images
