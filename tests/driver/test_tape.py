@@ -11,7 +11,8 @@ import pytest
 
 from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.driver.tape import Evaluate
-from lanewise.runtime.loader import load_code, native_function
+from lanewise.runtime.linked_code import load_code
+from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of, as_argument
 from lanewise.settings import host_target
 from lanewise.shapes.recorder import Recorder

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import lanewise
+from lanewise.codegen.llvm import object_code
 from lanewise.codegen.system import SystemBuilder
+from lanewise.executable.linking import link
 from lanewise.runtime import loader
 from lanewise.runtime.loader import native_function
 from lanewise.settings import host_target
@@ -89,3 +91,16 @@ def test_writable_data_is_refused():
     }"""
     with pytest.raises(lanewise.LanewiseError, match="writable"):
         loaded(ir)
+
+
+def test_an_image_runs_from_any_page():
+    ir = """
+    @number = internal constant i64 {0}
+    define i64 @gives_{0}() nounwind {{
+      %number = load volatile i64, ptr @number
+      ret i64 %number
+    }}"""
+    image, offsets = link({f"gives_{n}": object_code(ir.format(n), host_target()) for n in (5, 6)})
+    for start in (0, 3 * 4096):
+        base = loader.executable_copy(bytes(start) + image) + start
+        assert [native_function(base + offsets[f"gives_{n}"], ctypes.c_int64)() for n in (5, 6)] == [5, 6]

@@ -9,7 +9,8 @@ import numpy as np
 from lanewise.codegen.llvm import object_code
 from lanewise.codegen.values import element_type
 from lanewise.codegen.vectors import VectorBuilder
-from lanewise.runtime.loader import load_code, native_function
+from lanewise.runtime.linked_code import load_code
+from lanewise.runtime.loader import native_function
 from lanewise.settings import host_target
 from lanewise.targets import X86_64
 from tests.support.guarded import on_host

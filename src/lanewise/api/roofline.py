@@ -11,7 +11,8 @@ import numpy as np
 from lanewise.codegen.products import FLOAT32, WIDE, integer_products_of
 from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.kernels.peak import SUMS, MultiplyAdds
-from lanewise.runtime.loader import load_code, native_function
+from lanewise.runtime.linked_code import load_code
+from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of
 from lanewise.targets import Target
 

@@ -13,7 +13,8 @@ from lanewise.graph.node import Array
 from lanewise.program.interface import DeclaredShape
 from lanewise.program.parts import Block, Call
 from lanewise.runtime.calls import PreparedCall
-from lanewise.runtime.loader import load_code, native_function
+from lanewise.runtime.linked_code import load_code
+from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.objects import ObjectHandles
 from lanewise.runtime.stops import Host, Shared

@@ -18,7 +18,7 @@ from lanewise.executable.frame import (
 from lanewise.executable.model import Template
 from lanewise.graph.node import INT64, Array, DType
 from lanewise.program.known import KnownTensor
-from lanewise.runtime.loader import load_code
+from lanewise.runtime.linked_code import load_code
 from lanewise.runtime.memory import DATA_OFFSET, address_of, as_argument, new_array
 
 

@@ -1,4 +1,4 @@
-"""Links ELF objects into this process, on every system, so that running needs no LLVM.
+"""Puts machine code into this process and calls it, on every system.
 
 Code is never unloaded, because a worker may be spinning in it.
 """
@@ -6,15 +6,12 @@ Code is never unloaded, because a worker may be spinning in it.
 import ctypes
 import mmap
 import os
-import struct
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from lanewise.errors import LanewiseError
-from lanewise.executable.elf import LOADED, WRITTEN, ElfObject
-from lanewise.executable.table import ALIGNMENT
 
 # A function in Windows's convention that calls one in System V's, with seven integer arguments. Those that
 # the caller did not pass are whatever its registers and stack hold. The callee's address goes in the middle.
@@ -35,58 +32,6 @@ _ADAPTER_END = bytes.fromhex(
 )
 # The interpreter's build decides, not the machine: Windows on ARM also runs an x86 Python.
 _NEEDS_ADAPTER = sys.platform == "win32" and "AMD64" in sys.version.upper()
-
-# Kinds of relocation.
-_PC_RELATIVE = (2, 4, 261)  # R_X86_64_PC32, R_X86_64_PLT32, R_AARCH64_PREL32
-_PAGE = 275  # R_AARCH64_ADR_PREL_PG_HI21
-_WITHIN_PAGE = {277: 1, 278: 1, 284: 2, 285: 4, 286: 8, 299: 16}  # R_AARCH64_*_ABS_LO12_NC, and their units
-
-_addresses: dict[str, int] = {}
-
-
-def load_code(objects: Mapping[str, bytes]) -> dict[str, int]:
-    """The address of each function, given the object that defines it. A symbol is loaded only once."""
-    if missing := [symbol for symbol in objects if symbol not in _addresses]:
-        image = bytearray()
-        offsets = {symbol: _append(image, ElfObject(objects[symbol]), symbol) for symbol in missing}
-        base = executable_copy(bytes(image))
-        for symbol, offset in offsets.items():
-            _addresses.setdefault(symbol, base + offset)
-    return {symbol: _addresses[symbol] for symbol in objects}
-
-
-def _append(image: bytearray, elf: ElfObject, function: str) -> int:
-    """Adds the object's code and constants to the image, and returns the function's offset."""
-    starts = {}
-    for number, section in enumerate(elf.sections):
-        if section.flags & WRITTEN:
-            raise LanewiseError(f"cannot load {function}, which has writable data")
-        if section.flags & LOADED:
-            image += bytes(-len(image) % max(section.alignment, ALIGNMENT))
-            starts[number] = len(image)
-            image += elf.contents(section)
-    for number, start in starts.items():
-        for relocation in elf.relocations(number):
-            symbol = elf.symbols[relocation.symbol]
-            offset = starts[symbol.section] + symbol.offset
-            _relocate(image, relocation.kind, start + relocation.offset, offset + relocation.addend)
-    (entry,) = [symbol for symbol in elf.symbols if elf.name(symbol) == function]
-    return starts[entry.section] + entry.offset
-
-
-def _relocate(image: bytearray, kind: int, place: int, referent: int) -> None:
-    """Offsets in the image serve as addresses, since it will start on a page."""
-    (word,) = struct.unpack_from("<I", image, place)
-    if kind in _PC_RELATIVE:
-        word = (referent - place) & 0xFFFF_FFFF
-    elif kind == _PAGE:
-        pages = referent // 4096 - place // 4096
-        word |= (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5
-    elif kind in _WITHIN_PAGE:
-        word |= (referent % 4096 // _WITHIN_PAGE[kind]) << 10
-    else:
-        raise LanewiseError(f"cannot load code that has a relocation of kind {kind}")
-    struct.pack_into("<I", image, place, word)
 
 
 def native_function(address: int, restype: Any = None, *argtypes: Any) -> Callable[..., Any]:
