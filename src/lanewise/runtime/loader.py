@@ -4,6 +4,7 @@ Code is never unloaded, because a worker may be spinning in it.
 """
 
 import ctypes
+import errno
 import mmap
 import os
 import sys
@@ -53,13 +54,15 @@ def executable_copy(code: bytes) -> int:
     if sys.platform == "win32":
         system = ctypes.WinDLL("kernel32", use_last_error=True)
         system.VirtualAlloc.restype = pointer
-        reserve_and_commit, read_write, read_execute = 0x3000, 0x04, 0x20
+        reserve_and_commit, read_write, read_execute, release = 0x3000, 0x04, 0x20, 0x8000
         if base := system.VirtualAlloc(None, size, reserve_and_commit, read_write):
             ctypes.memmove(base, code, len(code))
             if system.VirtualProtect(pointer(base), size, read_execute, ctypes.byref(ctypes.c_uint32())):
                 system.FlushInstructionCache(pointer(-1), pointer(base), size)  # -1 is this process
                 return int(base)
         reason = ctypes.FormatError(ctypes.get_last_error())
+        if base:
+            system.VirtualFree(pointer(base), ctypes.c_size_t(0), release)
     else:
         system = ctypes.CDLL(None, use_errno=True)
         system.mmap.restype = ctypes.c_ssize_t
@@ -71,5 +74,13 @@ def executable_copy(code: bytes) -> int:
                 if sys.platform == "darwin":  # Linux does this when a page first becomes executable
                     system.sys_icache_invalidate(pointer(base), size)
                 return int(base)
-        reason = os.strerror(ctypes.get_errno())
+        error = ctypes.get_errno()
+        if base != -1:
+            system.munmap(pointer(base), size)
+        reason = os.strerror(error)
+        if error in (errno.EPERM, errno.EACCES):
+            reason += (
+                ". The likely cause is systemd's MemoryDenyWriteExecute. Turn that off for this service, or"
+                " compile the model to a C library elsewhere, with `lanewise export`"
+            )
     raise LanewiseError(f"the system gives no memory for generated code: {reason}")
