@@ -11,7 +11,7 @@ import platformdirs
 
 from lanewise.cores import usable_cores
 from lanewise.errors import InputError
-from lanewise.executable.table import MOST_THREADS
+from lanewise.executable.control import MOST_THREADS
 from lanewise.runtime.cpu import can_run, has_spare_adders
 from lanewise.targets import TARGETS, Precision, Target, with_spare_adders
 

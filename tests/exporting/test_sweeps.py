@@ -13,7 +13,8 @@ from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.driver.tasks import RunTask
 from lanewise.driver.walker import Walk
-from lanewise.executable.table import FIRST_KERNEL, RUN_TASK, control_bytes
+from lanewise.executable.control import control_bytes
+from lanewise.executable.table import FIRST_KERNEL, RUN_TASK
 from lanewise.exporting.objects import words
 from lanewise.shapes.sizes import specialise
 from lanewise.targets import TARGETS

@@ -11,10 +11,24 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
+from lanewise.compiler.code import machine_code, symbol_for
+from lanewise.driver.walker import Serve
+from lanewise.executable.control import (
+    BUSY,
+    CURSOR_BITS,
+    CURSORS,
+    FINISHED,
+    JOB,
+    LINE,
+    YIELD_FUNCTION,
+    control_bytes,
+)
 from lanewise.executable.frame import ChoiceField
-from lanewise.executable.table import BUSY
+from lanewise.runtime.linked_code import load_code
 from lanewise.runtime.loader import native_function
+from lanewise.runtime.memory import address_of, pages
 from lanewise.runtime.pool import process_pool
+from lanewise.settings import host_target
 from tests.support.generated import callback
 from tests.support.graphs import fixed_plan, plans_of
 from tests.support.onnx_models import Net, noise
@@ -66,6 +80,27 @@ def test_every_worker_takes_tasks(threads):
     while len(takers) < threads and time.monotonic() < deadline:
         model(x)
     assert len(takers) == threads
+
+
+@pytest.mark.portable
+def test_a_worker_runs_a_job_that_is_no_plan():
+    """Files of other releases count on these numbers, and on a worker's reading only the job's first word."""
+    assert (JOB, FINISHED, BUSY, YIELD_FUNCTION, CURSORS) == (0, 128, 256, 384, 512)
+    assert (LINE, CURSOR_BITS) == (128, 24)
+    control, calls, symbol = pages(control_bytes(2)), [], symbol_for(Serve(), host_target())
+    address, words = address_of(control), control.view(np.int64)
+
+    def run(job, task, thread, is_flushing):
+        calls.append((job, task, thread, ctypes.c_ssize_t.from_address(is_flushing).value))
+        return 0
+
+    words[: LINE // 8] = callback(run, 4), *[-1] * (LINE // 8 - 1)
+    for thread, (front, back) in enumerate([(1, 3), (3, 5)]):
+        words[(CURSORS + thread * LINE) // 8] = front | back << CURSOR_BITS | 2 << 2 * CURSOR_BITS
+    serve = load_code(machine_code({symbol: Serve()}, host_target()))[symbol]
+    native_function(serve, None, *[ctypes.c_void_p] * 3)(address, 1, 1)
+    assert calls == [(address + JOB, task, 1, 0) for task in (3, 4, 2, 1)]
+    assert words[FINISHED // 8] == 4
 
 
 def test_closing_under_running_calls(fixed, x):

@@ -13,8 +13,8 @@ from lanewise.driver.tape import Evaluate
 from lanewise.driver.tasks import RunTask
 from lanewise.driver.walker import Serve
 from lanewise.errors import ModelError, refusing
+from lanewise.executable.control import MOST_TASKS
 from lanewise.executable.model import Code, Template
-from lanewise.executable.table import MOST_TASKS
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import Graph, Node, current_origin
 from lanewise.program.known import KnownTensor

@@ -1,12 +1,13 @@
 """The generated function that runs one task: a chain of kernels, a band of rows at a time.
 
-    void run_task(word *task, word *table, void **kernels, void **bases, void *scratch, word *is_flushing)
+    void run_task(void *job, word task, word thread, word *is_flushing)
 
 Between two stages lies a buffer of a few rows. For each band the runner works back from the last stage to
 find the rows that each buffer lacks, moves up those that are needed again, and then computes in order.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.codegen.float_mode import FloatMode
 from lanewise.codegen.system import SystemBuilder
@@ -31,17 +32,49 @@ _TOP, _END, _FIRST, _LAST = range(4)
 _STATE_WORDS = 4
 
 
+class StepJob(NamedTuple):
+    """One step of a plan, as the walker hands it to `RunTask`. Workers know only the first word."""
+
+    function: Pointer
+    table: Pointer
+    kernels: Pointer
+    bases: Pointer
+    tasks: Pointer
+    scratch: Pointer  # of the first thread
+    scratch_bytes: Scalar  # for each
+
+    def store(self, k: SystemBuilder, place: Pointer) -> None:
+        for i, pointer in enumerate(self[:-1]):
+            k.store_pointer(pointer, place + i)
+        k.store_own(self.scratch_bytes, (place + (JOB_WORDS - 1)).to(k.word))
+
+    @classmethod
+    def load(cls, k: SystemBuilder, place: Pointer) -> "StepJob":
+        function, table, kernels, bases, tasks, scratch = (
+            k.load_pointer(place + i, element)
+            for i, element in enumerate(("i8", k.word, "ptr", "ptr", k.word, "i8"))
+        )
+        scratch_bytes = k.load_integer((place + (JOB_WORDS - 1)).to(k.word))
+        return cls(function, table, kernels, bases, tasks, scratch, scratch_bytes)
+
+
+JOB_WORDS = len(StepJob._fields)
+
+
 @dataclass(frozen=True)
 class RunTask:
     is_hot = True
 
     def ir(self, target: Target, symbol: str) -> str:
         k = SystemBuilder(target)
-        task, table, kernels, bases, scratch, is_flushing = map(
-            k.pointer_parameter, (k.word, k.word, "ptr", "ptr", "i8", k.word)
+        place, task, thread = k.pointer_parameter("ptr"), k.integer_parameter(), k.integer_parameter()
+        float_mode, job = FloatMode(k, k.pointer_parameter()), StepJob.load(k, place)
+        scratch, states = (
+            job.scratch + thread * job.scratch_bytes,
+            k.local(k.word, MOST_STAGES * _STATE_WORDS),
         )
-        states = k.local(k.word, MOST_STAGES * _STATE_WORDS)
-        _TaskRunner(k, table, kernels, bases, scratch, states, FloatMode(k, is_flushing)).run(task)
+        runner = _TaskRunner(k, job.table, job.kernels, job.bases, scratch, states, float_mode)
+        runner.run(job.tasks + task * TASK_WORDS)
         return k.finish(symbol)
 
 

@@ -2,6 +2,7 @@
 
 from lanewise.codegen.linking import EntryBuilder
 from lanewise.codegen.values import Flag, Index, Pointer, Scalar
+from lanewise.executable.control import BUSY
 from lanewise.executable.frame import (
     CONSTANT_BIT,
     HEADER_WORDS,
@@ -12,7 +13,7 @@ from lanewise.executable.frame import (
     extent_bit,
 )
 from lanewise.executable.instructions import Appending, ProgramHead
-from lanewise.executable.table import ALIGNMENT, BUSY
+from lanewise.executable.table import ALIGNMENT
 from lanewise.graph.limits import MOST_AXES
 from lanewise.program.parts import MISFIT
 from lanewise.targets import Target

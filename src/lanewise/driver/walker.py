@@ -8,16 +8,16 @@
 every thread a cursor over its own share of the tasks. A thread takes tasks from the front of its own
 cursor, then from the back of the others', so one that is missing costs only time. A cursor holds all that a
 claim depends on, and a worker looks at the job only while it holds a claim: a late worker can take a task
-of a newer job, but never a stale one.
+of a newer job, but never a stale one. executable/control.py states the protocol.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from lanewise.codegen.float_mode import own_float_mode
 from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Index, Pointer, Scalar
-from lanewise.executable.table import (
+from lanewise.driver.tasks import JOB_WORDS, StepJob
+from lanewise.executable.control import (
     BUSY,
     CURSOR_BITS,
     CURSORS,
@@ -25,42 +25,16 @@ from lanewise.executable.table import (
     JOB,
     LINE,
     MOST_TASKS,
-    RUN_TASK,
-    SCRATCH,
-    TASK_WORDS,
     YIELD_FUNCTION,
 )
+from lanewise.executable.table import RUN_TASK, SCRATCH, TASK_WORDS
 from lanewise.targets import Target
 
 _SPINS_PER_YIELD = 256
 
 
-class _SharedJob(NamedTuple):
-    table: Pointer
-    kernels: Pointer
-    bases: Pointer
-    tasks: Pointer
-    scratch_bytes: Scalar
-
-    def run(self, k: SystemBuilder, task: Pointer, thread: Index, is_flushing: Pointer) -> None:
-        scratch = k.load_pointer(self.bases + SCRATCH, "i8") + thread * self.scratch_bytes
-        run_task = k.load_pointer(self.kernels + RUN_TASK, "i8")
-        k.call(run_task, task, self.table, self.kernels, self.bases, scratch, is_flushing)
-
-    def publish(self, k: SystemBuilder, control: Pointer) -> None:
-        fields = (control + JOB).to("ptr")
-        for i, pointer in enumerate(self[:4]):
-            assert isinstance(pointer, Pointer)
-            k.store_pointer(pointer, fields + i)
-        k.store_release(self.scratch_bytes, (fields + 4).to(k.word))
-
-    @classmethod
-    def published(cls, k: SystemBuilder, control: Pointer) -> "_SharedJob":
-        fields = (control + JOB).to("ptr")
-        table, kernels, bases, tasks = (
-            k.load_pointer(fields + i, kind) for i, kind in enumerate((k.word, "ptr", "ptr", k.word))
-        )
-        return cls(table, kernels, bases, tasks, k.load_acquire((fields + 4).to(k.word)))
+def _run_task(k: SystemBuilder, job: Pointer, task: Index, thread: Index, is_flushing: Pointer) -> None:
+    k.call(k.load_pointer(job.to("ptr"), "i8"), job, task, thread, is_flushing)
 
 
 def _cursor(control: Pointer, thread: Index) -> Pointer:
@@ -89,8 +63,7 @@ def _take_tasks(
             with k.when(available, finished):
                 claimed = k.select(own, cursor + 1, cursor - (1 << CURSOR_BITS))
                 with k.when(k.exchange_if(place, cursor, claimed), finished):
-                    job = _SharedJob.published(k, control)
-                    job.run(k, job.tasks + k.select(own, front, back - 1) * TASK_WORDS, thread, is_flushing)
+                    _run_task(k, control + JOB, k.select(own, front, back - 1), thread, is_flushing)
                     finished[0] += 1
             again.append(available)
     with k.when(finished[0] > 0):
@@ -115,33 +88,29 @@ class Walk:
         table, kernels, bases = k.pointer_parameter(), k.pointer_parameter("ptr"), k.pointer_parameter("ptr")
         scratch_bytes, first, end = (k.integer_parameter() for _ in range(3))
         control = k.pointer_parameter("i8")
+        own_job = k.local("ptr", JOB_WORDS)
+        run_task, scratch = k.load_pointer(kernels + RUN_TASK, "i8"), k.load_pointer(bases + SCRATCH, "i8")
         with own_float_mode(k) as is_flushing:
             for number in k.range(first, end):
                 step = table + k.load_integer(table + number)
                 threads = k.load_integer(step)
                 start, stop = k.load_integer(step + 1), k.load_integer(step + 1 + threads)
-                job = _SharedJob(table, kernels, bases, table + start, scratch_bytes)
                 shared = k.is_set(control) & (threads > 1)
-                for task in k.range(start, k.select(shared, start, stop), TASK_WORDS):
-                    job.run(k, table + task, 0, is_flushing)
+                job = k.select_pointer(shared, (control + JOB).to("ptr"), own_job)
+                StepJob(run_task, table, kernels, bases, table + start, scratch, scratch_bytes).store(k, job)
+                for task in k.range(0, k.select(shared, 0, (stop - start) // TASK_WORDS)):
+                    _run_task(k, own_job, task, 0, is_flushing)
                 with k.when(shared):
-                    self._share(k, control, job, step, threads, is_flushing)
+                    self._share(k, control, step, threads, is_flushing)
         return k.finish(symbol)
 
     def _share(
-        self,
-        k: SystemBuilder,
-        control: Pointer,
-        job: _SharedJob,
-        step: Pointer,
-        threads: Scalar,
-        is_flushing: Pointer,
+        self, k: SystemBuilder, control: Pointer, step: Pointer, threads: Scalar, is_flushing: Pointer
     ) -> None:
         def boundary(thread: Index) -> Scalar:
             return (k.load_integer(step + 1 + thread) - k.load_integer(step + 1)) // TASK_WORDS
 
         finished = (control + FINISHED).to(k.word)
-        job.publish(k, control)
         k.store_release(k.scalar(0), finished)
         for thread in k.range(0, threads):
             front, back, invited = (

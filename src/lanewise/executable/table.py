@@ -1,4 +1,4 @@
-"""The table of words that one native function walks, and the control block that its threads share.
+"""The table of words that one native function walks.
 
     header   the position of each step
     step     threads, then for each thread the position of its first task, then the end of the tasks
@@ -22,13 +22,6 @@ ALIGNMENT = 64  # bytes, of the arena, each thread's scratch and each constant
 # The arena starts with a note for each of the plan's checks, which is cleared before the walk. It is three
 # int64: whether the check has failed, the value, and its limit.
 NOTE_BYTES = 24
-
-# Offsets in the control block. Each field has a pair of cache lines to itself.
-LINE = 128
-JOB, FINISHED, BUSY, YIELD_FUNCTION, CURSORS = range(0, 5 * LINE, LINE)
-CURSOR_BITS = 24  # for each of a cursor's front and back; the thread count lies above them
-MOST_TASKS = (1 << CURSOR_BITS) - 1  # in one step
-MOST_THREADS = 256
 
 
 class TaskEntry(NamedTuple, Generic[TableWord]):
@@ -79,7 +72,3 @@ class Link(NamedTuple, Generic[TableWord]):
 
 TASK_WORDS, CHAIN_WORDS = len(TaskEntry._fields), len(ChainHead._fields)
 LINK_WORDS = len(Link._fields) - 2 + len(Callee._fields) + len(RowBuffer._fields)
-
-
-def control_bytes(threads: int) -> int:
-    return CURSORS + threads * LINE

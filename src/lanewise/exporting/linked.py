@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from lanewise.compiler.model import Compilation
 from lanewise.executable.assembler import assemble
+from lanewise.executable.control import LINE, control_bytes
 from lanewise.executable.frame import ChoiceField, header_of
 from lanewise.executable.model import Template
-from lanewise.executable.table import ALIGNMENT, LINE, control_bytes
+from lanewise.executable.table import ALIGNMENT
 from lanewise.executable.template import PlanHead, TemplateHead
 from lanewise.exporting.interface import CInterface
 from lanewise.graph.limits import Limits

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from lanewise.errors import ignoring
-from lanewise.executable.table import MOST_THREADS, YIELD_FUNCTION, control_bytes
+from lanewise.executable.control import MOST_THREADS, YIELD_FUNCTION, control_bytes
 from lanewise.forking import after_fork
 from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of, as_argument, pages
