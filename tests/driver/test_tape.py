@@ -5,18 +5,26 @@ import itertools
 import math
 import operator
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from lanewise.codegen.llvm import linked_object, object_code
 from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.driver.tape import Evaluate
+from lanewise.executable.elf import ElfObject
+from lanewise.exporting.objects import words
 from lanewise.runtime.linked_code import load_code
 from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of, as_argument
 from lanewise.settings import host_target
+from lanewise.shapes.functions import float64_bits
 from lanewise.shapes.recorder import Recorder
 from lanewise.shapes.sizes import ceil_div, dimension, float_bits, larger, smaller, tape_of, to_float32
+from lanewise.shapes.tape import Tape, TapeEntry, TapeOp
+from lanewise.targets import TARGETS
+from tests.exporting.machines import build, call, launcher
 
 OPERATIONS = [
     operator.add,
@@ -62,50 +70,126 @@ def or_none(program, dimensions):
         return None
 
 
-def recorded(program, planned):
-    """Gives a function like the program, which returns None where a guard fails."""
+def on_the_host(tape, calls):
+    """For each call the tape's values, or None if it is turned away."""
+    symbol = symbol_for(Evaluate(), host_target())
+    address = load_code(machine_code({symbol: Evaluate()}, host_target()))[symbol]
+    evaluate, code = native_function(address, ctypes.c_int), words_of(tape)
+    for values in rooms_for(tape, calls):
+        addresses = address_of(code), address_of(code) + code.nbytes, address_of(values)
+        yield None if evaluate(*map(as_argument, addresses)) else values.tolist()
+
+
+def words_of(tape):
+    return np.array([tape.dimensions, *itertools.chain(*tape.entries)], np.int64)
+
+
+def rooms_for(tape, calls):
+    return np.array([[*call, *[0] * len(tape.entries)] for call in calls], np.int64)
+
+
+@pytest.fixture(scope="module", params=["host", pytest.param("armv7", marks=pytest.mark.slow)])
+def evaluate(request, tmp_path_factory):
+    """`on_the_host`, or the like for an export's interpreter under emulation."""
+    if request.param == "host":
+        return on_the_host
+    folder, target = tmp_path_factory.mktemp("tape"), TARGETS[request.param]
+    modules, triple = [Evaluate().ir(target, "evaluate")], target.architecture.triples["linux"]
+    (folder / "tape.o").write_bytes(linked_object(modules, ["evaluate"], target, triple))
+    program = build(target.name, folder / "tape", Path(__file__).with_name("tape.c"), folder / "tape.o")
+
+    def emulated(tape, calls):
+        code, rooms = words_of(tape), rooms_for(tape, calls)
+        given = words([len(code), rooms.shape[1], *code], target) + rooms.tobytes()
+        answers = np.frombuffer(call(*launcher(target.name), program, input=given), np.int64)
+        return [None if status else values for status, *values in answers.reshape(len(calls), -1).tolist()]
+
+    return emulated
+
+
+def recorded(program, planned, calls, evaluate):
+    """The program's results for each call, or None where a guard fails."""
     recorder = Recorder()
     results = program([dimension(recorder, n) for n in planned])
-    (tape, value_of), symbol = tape_of(recorder, results), symbol_for(Evaluate(), host_target())
-    evaluate = native_function(
-        load_code(machine_code({symbol: Evaluate()}, host_target()))[symbol], ctypes.c_int
-    )
-    words = np.array([tape.dimensions, *itertools.chain(*tape.entries)], np.int64)
-
-    def replay(dimensions):
-        values = np.array([*dimensions, *[0] * len(tape.entries)], np.int64)
-        addresses = address_of(words), address_of(words) + words.nbytes, address_of(values)
-        if evaluate(*map(as_argument, addresses)):
-            return None
-        return [int(values[value_of(size).index]) for size in results]
-
-    return replay
+    tape, value_of = tape_of(recorder, results)
+    places = [value_of(size).index for size in results]
+    return [values and [values[place] for place in places] for values in evaluate(tape, calls)]
 
 
-def test_a_tape_gives_the_plain_results_or_turns_the_call_away():
+def test_a_tape_gives_the_plain_results_or_turns_the_call_away(evaluate):
     served = refused_divisions = 0
     for seed in range(300):
         program = random_program(seed)
-        expected = {call: or_none(program, call) for call in EVERY_CALL}
-        if not (possible := [call for call in EVERY_CALL if expected[call]]):
+        expected = {sizes: or_none(program, sizes) for sizes in EVERY_CALL}
+        if not (possible := [sizes for sizes in EVERY_CALL if expected[sizes]]):
             continue
         planned = random.Random(seed).choice(possible)
-        replay = recorded(program, planned)
-        assert replay(planned) == expected[planned], f"seed {seed}"
-        for call in EVERY_CALL:
-            found = replay(call)
-            assert found in (None, expected[call]), f"seed {seed}, planned for {planned}, called with {call}"
-            served += found is not None
-            refused_divisions += expected[call] is None
+        found = dict(zip(EVERY_CALL, recorded(program, planned, EVERY_CALL, evaluate), strict=True))
+        assert found[planned] == expected[planned], f"seed {seed}"
+        for sizes in EVERY_CALL:
+            assert found[sizes] in (None, expected[sizes]), f"seed {seed}, planned {planned}, given {sizes}"
+            served += found[sizes] is not None
+            refused_divisions += expected[sizes] is None
     assert served > 10_000 and refused_divisions > 1000
+
+
+def wide_integers():
+    rng = random.Random(0)
+    sizes = [(1 << bits) + step for bits in (0, 2, 31, 32, 53, 62, 63) for step in (-1, 0, 1)]
+    sizes += [rng.getrandbits(bits) for bits in range(3, 64, 3)]
+    return [n for size in sizes for n in (size, -size) if fitting(n) is not None]
+
+
+def fitting(number):
+    return number if -(2**63) <= number < 2**63 else None
+
+
+def results_of(opcode, calls, evaluate):
+    return [values and values[-1] for values in evaluate(Tape(2, [TapeEntry(opcode, 0, 1)]), calls)]
+
+
+@pytest.mark.parametrize(
+    ("opcode", "meaning"),
+    [
+        (TapeOp.ADD, lambda a, b: fitting(a + b)),
+        (TapeOp.SUBTRACT, lambda a, b: fitting(a - b)),
+        (TapeOp.MULTIPLY, lambda a, b: fitting(a * b)),
+        (TapeOp.FLOOR_DIVIDE, lambda a, b: fitting(a // b) if b else None),
+        (TapeOp.TO_FLOAT, lambda a, b: float64_bits(a) if abs(a) <= 2**53 else None),
+    ],
+)
+def test_integers_are_exact_in_all_of_their_range(opcode, meaning, evaluate):
+    calls = list(itertools.product(wide_integers(), repeat=2))
+    assert results_of(opcode, calls, evaluate) == [meaning(a, b) for a, b in calls]
+
+
+def test_a_floor_is_exact_in_all_of_its_range(evaluate):
+    numbers = [n * scale for n in wide_integers() for scale in (1.0, 0.7, 2.0, 1e-320, 1e200)]
+    numbers += [math.nextafter(x, side) for x in numbers for side in (-math.inf, math.inf)]
+    found = results_of(TapeOp.FLOAT_FLOOR, [(float64_bits(x), 0) for x in numbers], evaluate)
+    assert found == [fitting(math.floor(x)) for x in numbers]
+
+
+def test_a_constant_is_put_together_from_its_halves(evaluate):
+    numbers = wide_integers()
+    halves = np.array(numbers, "<i8").view("<i4").reshape(-1, 2).tolist()
+    tape = Tape(0, [TapeEntry(TapeOp.CONSTANT, low, high) for low, high in halves])
+    assert list(evaluate(tape, [()])) == [numbers]
+
+
+@pytest.mark.parametrize("is_hot", [False, True])
+def test_the_interpreter_needs_no_library_on_32_bits(is_hot):
+    target = TARGETS["armv7"]
+    code = object_code(Evaluate().ir(target, "evaluate"), target, None, is_hot)
+    assert ElfObject(code).undefined_names() == []
 
 
 @pytest.mark.parametrize(
     "divide", [operator.floordiv, lambda a, b: float_bits(a / b), lambda a, b: a * b // b]
 )
-def test_a_zero_divisor_is_turned_away(divide):
-    replay = recorded(lambda sizes: [divide(sizes[0], sizes[1] - 1)], (6, 3))
-    assert replay((8, 5)) == [divide(8, 4)] and replay((8, 1)) is None
+def test_a_zero_divisor_is_turned_away(divide, evaluate):
+    found = recorded(lambda sizes: [divide(sizes[0], sizes[1] - 1)], (6, 3), [(8, 5), (8, 1)], evaluate)
+    assert found == [[divide(8, 4)], None]
 
 
 @pytest.mark.parametrize(
@@ -119,12 +203,12 @@ def test_a_zero_divisor_is_turned_away(divide):
         lambda n: float_bits(to_float32(n * 1e30)),
     ],
 )
-def test_a_number_that_does_not_fit_turns_the_call_away(function):
-    replay = recorded(lambda sizes: [function(sizes[0])], (3,))
-    assert replay((4,)) == [function(4)] and replay((1 << 40,)) is None
+def test_a_number_that_does_not_fit_turns_the_call_away(function, evaluate):
+    found = recorded(lambda sizes: [function(sizes[0])], (3,), [(4,), (1 << 40,)], evaluate)
+    assert found == [[function(4)], None]
 
 
 @pytest.mark.parametrize("function", [lambda n: int((n + (2**63 - 1)) > 0), lambda n: smaller(n, 2**64)])
-def test_the_call_that_was_planned_is_taken_even_if_it_passes_int64_on_the_way(function):
-    replay = recorded(lambda sizes: [function(sizes[0])], (3,))
-    assert replay((3,)) == [function(3)] and replay((4,)) is None
+def test_the_call_that_was_planned_is_taken_even_if_it_passes_int64_on_the_way(function, evaluate):
+    found = recorded(lambda sizes: [function(sizes[0])], (3,), [(3,), (4,)], evaluate)
+    assert found == [[function(3)], None]

@@ -1,11 +1,16 @@
-"""Single int64 and float64 numbers, with Python's arithmetic where its result fits. For 64-bit targets."""
+"""Single int64 and float64 numbers, with Python's arithmetic where its result fits.
+
+A 32-bit target has no instruction to divide an int64 or to convert one, and there is no library to call.
+"""
 
 import math
 
+from lanewise.codegen.builder import Builder
 from lanewise.codegen.values import Flag, Scalar, Value, choose
 from lanewise.shapes.functions import float64_bits
 
 _LEAST = -(1 << 63)
+_HIGH_UNIT = 1 << 32  # what a one in the upper half of an int64 is worth
 
 
 def checked(operation: str, a: Scalar, b: Scalar) -> tuple[Scalar, Flag]:
@@ -17,15 +22,34 @@ def checked(operation: str, a: Scalar, b: Scalar) -> tuple[Scalar, Flag]:
     return a.named(result), ~Flag(function, "i1", overflows)
 
 
-def floor_quotient(a: Scalar, b: Scalar) -> tuple[Scalar, Flag]:
+def floor_quotient(k: Builder, a: Scalar, b: Scalar) -> tuple[Scalar, Flag]:
     """And whether there is one. The processor would trap on the others, so they divide by 1."""
     is_valid = b.differs(0) & (a.differs(_LEAST) | b.differs(-1))
-    divisor = choose(is_valid, b, 1)
-    assert isinstance(divisor, Scalar)
-    quotient = a.named(a.function.pure(f"sdiv {a}, {divisor.ref}"))
+    divisor = k.select(is_valid, b, 1)
+    if k.word == "i64":
+        quotient = a.named(a.function.pure(f"sdiv {a}, {divisor.ref}"))
+    else:
+        size = _long_division(k, _negated(a, a < 0), _negated(divisor, divisor < 0))
+        quotient = _negated(_negated(size, a < 0), divisor < 0)
     remainder = a - quotient * divisor
     is_rounded_up = ((remainder < 0) & (divisor > 0)) | ((remainder > 0) & (divisor < 0))
     return quotient - _as_number(is_rounded_up), is_valid
+
+
+def _long_division(k: Builder, dividend: Scalar, divisor: Scalar) -> Scalar:
+    """Of unsigned numbers up to 2**63. The quotient's bits move in as the dividend's move out."""
+    state = [dividend.named("0"), dividend]
+    for _ in k.range(0, 64, carry=state):
+        remainder, bits = (state[0] + state[0]) | (state[1] >> 63), state[1] + state[1]
+        fits = ~remainder.within(divisor)
+        state[:] = k.select(fits, remainder - divisor, remainder), bits | _as_number(fits)
+    return state[1]
+
+
+def _negated(number: Scalar, where: Flag) -> Scalar:
+    result = choose(where, 0 - number, number)
+    assert isinstance(result, Scalar)
+    return result
 
 
 def _as_number(flag: Flag) -> Scalar:
@@ -41,7 +65,31 @@ class Float64(Value):
 
     @classmethod
     def of_integer(cls, number: Scalar) -> "Float64":
-        return cls(number.function, "double", number.function.pure(f"sitofp {number} to double"))
+        if number.function.word == "i64":
+            return cls._converted("sitofp", number)
+        # Both halves convert exactly, so only their sum rounds.
+        high = cls._converted("sitofp", (number >> 32).resized("i32"))
+        return high._scaled(_HIGH_UNIT).apply("fadd", cls._converted("uitofp", number.resized("i32")))
+
+    @classmethod
+    def _converted(cls, instruction: str, number: Scalar) -> "Float64":
+        return cls(number.function, "double", number.function.pure(f"{instruction} {number} to double"))
+
+    def _scaled(self, factor: float) -> "Float64":
+        return self.apply("fmul", self.named(f"0x{float64_bits(factor):016X}"))
+
+    def _to_integer(self, instruction: str, kind: str) -> Scalar:
+        return Scalar(self.function, kind, self.function.pure(f"{instruction} {self} to {kind}"))
+
+    def _truncated(self) -> Scalar:
+        """Undefined if it does not fit."""
+        if self.function.word == "i64":
+            return self._to_integer("fptosi", "i64")
+        size = Float64.of_bits(self.bits() & ~_LEAST)
+        high = size._scaled(1 / _HIGH_UNIT)._to_integer("fptoui", "i32")
+        rest = size.apply("fsub", Float64._converted("uitofp", high)._scaled(_HIGH_UNIT))  # exact
+        low = rest._to_integer("fptoui", "i32")
+        return _negated(low.resized("i64") + high.resized("i64") * _HIGH_UNIT, self.bits() < 0)
 
     def bits(self) -> Scalar:
         return Scalar(self.function, "i64", self.function.pure(f"bitcast {self} to i64"))
@@ -65,7 +113,7 @@ class Float64(Value):
 
     def floor(self) -> tuple[Scalar, Flag]:
         """And whether it fits."""
-        truncated = Scalar(self.function, "i64", self.function.pure(f"fptosi {self} to i64"))
+        truncated = self._truncated()
         is_above = self.compare("olt", Float64.of_integer(truncated))
         return truncated - _as_number(is_above), self._is_below(-float(_LEAST)) | self.bits().equals(
             float64_bits(_LEAST)

@@ -2,7 +2,8 @@
 
     int evaluate(word *tape, word *end, int64 *values)
 
-The tape's first word is the number of dimensions, which the caller has put among the values.
+The tape's first word is the number of dimensions, which the caller has put among the values. Those take
+64 bits and are aligned to 8 bytes on every target, whatever the size of its words.
 """
 
 from collections.abc import Callable
@@ -25,7 +26,8 @@ class Evaluate:
     def ir(self, target: Target, symbol: str) -> str:
         k = EntryBuilder(target)
         tape, end, values = k.pointer_parameter(), k.pointer_parameter(), k.pointer_parameter("i64")
-        length = (k.number(end) - k.number(tape)) // (target.architecture.word_bits // 8)
+        # A shift, because unoptimised ARMv7 code calls a library even to divide by four.
+        length = (k.number(end) - k.number(tape)) >> (3 if k.word == "i64" else 2)
         count = [k.load_integer(tape)]
         for position in k.range(1, length, len(TapeEntry._fields), count):
             opcode, left, right = (k.load_integer(tape + position + i) for i in range(3))
@@ -63,7 +65,7 @@ def _on_integers(k: EntryBuilder, a: Scalar, b: Scalar) -> dict[TapeOp, Meaning]
     return {
         TapeOp.MULTIPLY: partial(checked, "mul", a, b),
         TapeOp.ADD: partial(checked, "add", a, b),
-        TapeOp.FLOOR_DIVIDE: partial(floor_quotient, a, b),
+        TapeOp.FLOOR_DIVIDE: partial(floor_quotient, k, a, b),
         TapeOp.SUBTRACT: partial(checked, "sub", a, b),
         TapeOp.MIN: lambda: k.select(b < a, b, a),
         TapeOp.MAX: lambda: k.select(b > a, b, a),
