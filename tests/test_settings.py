@@ -1,9 +1,15 @@
+import ctypes
+import os
+import struct
+import sys
+from types import SimpleNamespace
+
 import psutil
 import pytest
 
 import lanewise
 from lanewise import settings
-from lanewise.cores import linux_cores
+from lanewise.cores import linux_cores, usable_cores, windows_cores
 
 
 def test_threads(monkeypatch):
@@ -45,6 +51,35 @@ def test_the_default_follows_affinity(monkeypatch):
         assert settings.thread_count() == 1
     finally:
         process.cpu_affinity(allowed)
+
+
+@pytest.mark.portable
+@pytest.mark.skipif(sys.platform not in ("win32", "darwin"), reason="asks Windows or macOS")
+def test_the_system_gives_its_physical_cores(monkeypatch):
+    physical = psutil.cpu_count(logical=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 1000)
+    assert usable_cores() == physical
+
+
+@pytest.mark.parametrize(("allowed", "cores"), [(0xFF, 4), (0b0011, 1), (0b0110, 2), (0, 4)])
+def test_windows_counts_the_cores_that_meet_the_mask(allowed, cores):
+    core, cache, package = 0, 2, 3
+    records = [(0b11 << 2 * n, shared) for n in range(4) for shared in (core, cache)] + [(0xFF, package)]
+    assert windows_cores(b"".join(struct.pack("<QI20x", *record) for record in records), allowed) == cores
+
+
+@pytest.mark.parametrize(("system", "answer", "cores"), [("darwin", 6, 6), ("darwin", 0, 12), ("aix", 6, 12)])
+def test_other_systems_fall_back_on_logical_cores(monkeypatch, system, answer, cores):
+    def sysctlbyname(name, value, size, *new):
+        assert (name, size._obj.value) == (b"hw.physicalcpu", 4)
+        value._obj.value = answer
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(sysctlbyname=sysctlbyname))
+        patch.setattr(os, "cpu_count", lambda: 12)
+        patch.setattr(sys, "platform", system)
+        found = usable_cores()
+    assert found == cores
 
 
 _PAIRS = {

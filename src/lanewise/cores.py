@@ -1,6 +1,8 @@
 """How many threads this process can keep busy without slowing itself down."""
 
+import ctypes
 import os
+import struct
 import sys
 from collections.abc import Collection
 from functools import lru_cache
@@ -9,17 +11,48 @@ from pathlib import Path
 
 from lanewise.errors import ignoring
 
+# Windows's SYSTEM_LOGICAL_PROCESSOR_INFORMATION: a mask of processors, what they share, and details.
+_PROCESSOR_RECORD, _SHARE_A_CORE = struct.Struct("NI2Q"), 0
+
 
 def usable_cores() -> int:
     if sys.platform == "linux":
-        return linux_cores(frozenset(os.sched_getaffinity(0)))
+        cores = linux_cores(frozenset(os.sched_getaffinity(0)))
+    elif sys.platform == "win32":
+        cores = _ask_windows()
+    elif sys.platform == "darwin":
+        cores = _ask_macos()
     else:
-        import psutil
+        cores = 0
+    return cores or os.cpu_count() or 1
 
-        cores: int = psutil.cpu_count(logical=False) or 1
-        if sys.platform == "win32":  # psutil does not say which processors of the mask share a core
-            cores = min(cores, len(psutil.Process().cpu_affinity()))
-        return cores
+
+if sys.platform == "win32":
+
+    def _ask_windows() -> int:
+        """Both calls see only one processor group, which has up to 64. Zero if there is no answer."""
+        system, size = ctypes.windll.kernel32, ctypes.c_uint32()
+        system.GetLogicalProcessorInformation(None, ctypes.byref(size))
+        records = ctypes.create_string_buffer(size.value)
+        if not system.GetLogicalProcessorInformation(records, ctypes.byref(size)):
+            return 0
+        allowed, present, this_process = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p(-1)
+        system.GetProcessAffinityMask(this_process, ctypes.byref(allowed), ctypes.byref(present))
+        return windows_cores(records.raw[: size.value], allowed.value)
+
+
+def windows_cores(records: bytes, allowed: int) -> int:
+    """The physical cores that meet an affinity mask. A process that spans groups has a mask of zero."""
+    cores = [mask for mask, shared, *_ in _PROCESSOR_RECORD.iter_unpack(records) if shared == _SHARE_A_CORE]
+    return len([mask for mask in cores if mask & allowed or not allowed])
+
+
+def _ask_macos() -> int:
+    """Zero if there is no answer."""
+    cores = ctypes.c_int32()
+    size, nothing = ctypes.c_size_t(ctypes.sizeof(cores)), ctypes.c_size_t(0)
+    ctypes.CDLL(None).sysctlbyname(b"hw.physicalcpu", ctypes.byref(cores), ctypes.byref(size), None, nothing)
+    return cores.value
 
 
 @lru_cache(8)
