@@ -5,12 +5,16 @@ The names in `__all__`, and the modules that the docs describe, are public. Ever
 
 from typing import TYPE_CHECKING, Any
 
+from lanewise.distributions import function_with_compiler, refuse_both
 from lanewise.errors import InputError, LanewiseError, ModelError, UnsupportedError
 from lanewise.forking import imported
 
 if TYPE_CHECKING:
-    from lanewise.api.model import Model, load
+    from lanewise.api.compiled import load_compiled
+    from lanewise.api.loading import load
+    from lanewise.api.model import Model
     from lanewise.api.stream import Stream
+    from lanewise.exporting.compiled_files import compile
     from lanewise.exporting.files import export
     from lanewise.graph.limits import Limits
     from lanewise.pytorch import from_torch
@@ -25,9 +29,11 @@ __all__ = [
     "ModelError",
     "Stream",
     "UnsupportedError",
+    "compile",
     "export",
     "from_torch",
     "load",
+    "load_compiled",
 ]
 
 # Imported on first use, so that `lanewise --help` does not wait for NumPy and LLVM.
@@ -35,16 +41,25 @@ _HOMES = {
     "Limits": "lanewise.graph.limits",
     "Model": "lanewise.api.model",
     "Stream": "lanewise.api.stream",
-    "load": "lanewise.api.model",
+    "load_compiled": "lanewise.api.compiled",
+}
+_COMPILING = {  # which lanewise-runtime lacks
+    "compile": "lanewise.exporting.compiled_files",
     "export": "lanewise.exporting.files",
     "from_torch": "lanewise.pytorch",
+    "load": "lanewise.api.loading",
 }
+
+refuse_both()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name in _HOMES:
+        globals()[name] = getattr(imported(_HOMES[name]), name)
+    elif name in _COMPILING:
+        globals()[name] = function_with_compiler(_COMPILING[name], name)
+    else:
         raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
-    globals()[name] = getattr(imported(_HOMES[name]), name)
     return globals()[name]
 
 

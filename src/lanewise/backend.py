@@ -9,7 +9,8 @@ from onnx import helper
 from onnx.backend import base
 
 from lanewise import settings
-from lanewise.api.model import Model, load
+from lanewise.api.loading import load
+from lanewise.api.model import Model
 from lanewise.errors import InputError, LanewiseError
 from lanewise.importers import read_model
 

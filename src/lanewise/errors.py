@@ -53,6 +53,16 @@ def refusing(what: str, *kinds: type[Exception], raising: type[LanewiseError] = 
 
 
 @contextmanager
+def prefixed(what: str) -> Iterator[None]:
+    """Says what an `UnsupportedError` has prevented."""
+    try:
+        yield
+    except UnsupportedError as error:
+        error.args = (f"{what}: {error}",)
+        raise
+
+
+@contextmanager
 def ignoring(*kinds: type[Exception]) -> Iterator[None]:
     """Like `contextlib.suppress`, but what a signal handler raises comes through."""
     try:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from numbers import Number
 from typing import Any, Literal
 
-from lanewise.api.model import Model, load
+from lanewise.api.loading import load
+from lanewise.api.model import Model
 from lanewise.errors import InputError, ignoring, refusing
 from lanewise.targets import Precision
 

@@ -7,11 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
-import platformdirs
-
 from lanewise.cores import usable_cores
 from lanewise.errors import InputError
 from lanewise.executable.control import MOST_THREADS
+from lanewise.forking import imported
 from lanewise.runtime.cpu import can_run, has_spare_adders
 from lanewise.targets import TARGETS, Precision, Target, with_spare_adders
 
@@ -57,13 +56,17 @@ def cache_folder() -> Path | None:
     """None if LANEWISE_CACHE is off, else LANEWISE_CACHE_DIR, else the user's cache folder."""
     if _choice("cache", None, ("on", "off"), default="on") == "off":
         return None
-    folder = os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise")
+    folder = os.environ.get("LANEWISE_CACHE_DIR") or imported("platformdirs").user_cache_dir("lanewise")
     return Path(os.path.expanduser(folder))
+
+
+def target_switch() -> str:
+    return os.environ.get("LANEWISE_TARGET", "").strip().lower()
 
 
 def host_target(precision: Precision = "float32") -> Target:
     """LANEWISE_TARGET, else the best that this processor has."""
-    usable, name = usable_targets(), os.environ.get("LANEWISE_TARGET", "").strip().lower()
+    usable, name = usable_targets(), target_switch()
     if not usable:
         raise InputError(f"there is no target for this processor ({platform.machine()})")
     if name and name not in usable:

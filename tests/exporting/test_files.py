@@ -148,7 +148,7 @@ REFUSALS = [
     *[(OPEN, {"shapes": {"x": shape}}, "positive whole") for shape in ((-1, 4), (1.5, 4), "1,4", 4)],
     (OPEN, {"shapes": {"x": (1 << 27, 4)}, "target": "armv7"}, "too large for the 32 bits of armv7"),
     ("g (float[2,2] x) => (float y) { [odd] y = Det (x) }", {}, r"Det \(first at .*odd"),
-    ("g (float[4] x, int64[2] s) => (float[A,B] y) { y = Reshape (x, s) }", {}, "the values of 's' decide"),
+    ("g (float[1,1,4,4] x, float[4] s) => (float y) { y = Resize (x, , s) }", {}, "the values of 's' decide"),
 ]
 
 

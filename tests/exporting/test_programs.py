@@ -48,21 +48,3 @@ def test_loops_and_branches_match_and_keep_their_limit(target, tmp_path):
             done = subprocess.run([*program, "-t", threads, *files], capture_output=True)
             assert done.returncode == 1 and message in done.stderr
         np.array(1).tofile(files[2])
-
-
-@pytest.mark.parametrize(
-    ("node", "reason"),
-    [
-        ("Loop (n, , x) <body = b (i, c, a) => (c, e) { e = Concat <axis = 0> (a, x) }>", "shape changes"),
-        ('Loop (n, "") <body = b (i, c) => (c, e) { e = Neg (x) }>', "how many rows Loop 'y' gives"),
-        (
-            "If (flag) <then_branch = t () => (x) {}, else_branch = e () => (q) { q = ReduceSum (x) }>",
-            r"give shapes \(3,\) and \(1,\)",
-        ),
-        ("NonZero (x)", "decide shapes"),
-    ],
-)
-def test_a_shape_that_the_data_decides_is_refused_by_name(node, reason, tmp_path):
-    model = parsed(f"(float[3] x, int64 n, bool flag) => (y) {{ y = {node} }}")
-    with pytest.raises(lanewise.UnsupportedError, match=f"cannot export.*{reason}"):
-        lanewise.export(model, tmp_path, target="avx2")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lanewise.codegen.linking import functions_module
+from lanewise.codegen.linking import addresses_module
 from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.driver.tasks import RunTask
@@ -32,7 +32,10 @@ def kernels_object(kernels, target, os="linux"):
     kernels = [RunTask(), *kernels]
     symbols = [f"kernel{number}" for number in range(len(kernels))]
     modules = [kernel.ir(target, symbol) for kernel, symbol in zip(kernels, symbols, strict=True)]
-    modules += [Walk().ir(target, "walk"), functions_module("kernels", symbols)]
+    modules += [
+        Walk().ir(target, "walk"),
+        addresses_module("kernels", [(symbol, 0) for symbol in symbols], symbols),
+    ]
     return linked_object(modules, ("walk", "kernels"), target, target.architecture.triples[os])
 
 

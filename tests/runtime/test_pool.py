@@ -75,7 +75,7 @@ def test_every_worker_takes_tasks(threads):
         time.sleep(0.001)
         return 0
 
-    fixed_plan(model)._loaded.kernels[:] = callback(slow_kernel)
+    fixed_plan(model).frame.sites[0].last_used.kernels[:] = callback(slow_kernel)
     deadline = time.monotonic() + 10
     while len(takers) < threads and time.monotonic() < deadline:
         model(x)
@@ -284,7 +284,7 @@ def test_exit_with_calls_under_way(fixed, script):
 def test_workers_are_kept_awake_between_plans(dynamic, x):
     """A tape is evaluated outside any plan, so its interpreter is the place to look from."""
     model, seen = lanewise.load(dynamic, 2), []
-    record = plans_of(model, {"x0": x})[0]._loaded._record
+    record = plans_of(model, {"x0": x})[0].frame.sites[0].last_used._record
     evaluate = native_function(int(record[ChoiceField.EVALUATE]), ctypes.c_int, *[ctypes.c_void_p] * 3)
     busy = process_pool()._control[BUSY:][:1]
     record[ChoiceField.EVALUATE] = callback(lambda *words: seen.append(busy[0]) or evaluate(*words), 3)

@@ -97,7 +97,9 @@ class GuardedMemory(Workspaces):
 
 def run_guarded(graph, arrays, target, threads=1, at_end=True, chooser=CHEAPEST):
     compiler = Compiler(target, threads, GuardedMemory(at_end), partial(plan_graph, chooser=chooser))
-    executor = Executor(compile_graph(graph, compiler), workspaces=GuardedMemory(at_end))
+    executor = Executor(
+        compile_graph(graph, compiler), [x.shape for x in arrays], workspaces=GuardedMemory(at_end)
+    )
     return _run(executor, arrays, [(specialise(y.shape), y.dtype) for y in graph.outputs], at_end)
 
 

@@ -1,1 +1,1 @@
-"""`load` and `Model`: from a file, by way of the cache or the compiler, to a model that can be called."""
+"""`load`, `load_compiled` and `Model`: from a file to a model that can be called."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import empty, empty_like, ndarray
 
-from lanewise.api.loading import LoadedModel
+from lanewise.api.running import OpenModel
 from lanewise.graph.node import Array, DType
 from lanewise.runtime.calls import Expectation, packed_ids
 
@@ -37,7 +37,7 @@ class _Turn:
 class Carrier:
     """The outputs that it gives are overwritten by the next call."""
 
-    def __init__(self, model: LoadedModel, state: Sequence[Array]) -> None:
+    def __init__(self, model: OpenModel, state: Sequence[Array]) -> None:
         self.model, self._state = model, state
         self._turns: tuple[_Turn, _Turn] | None = None
         self.by_name: Fillings = ()

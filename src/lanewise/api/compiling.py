@@ -77,7 +77,7 @@ class SourceHost:
     def template(self, call: Call, inputs: Sequence[KnownTensor]) -> Template:
         trace = self._definition.subgraphs[call.subgraph]
         with applying(self.lazy.options.limits):
-            template, _ = self.lazy.compiler().template(call, trace, inputs)
+            template = self.lazy.compiler().template(call, trace, inputs).template
         if not self.optional_inputs:
             self.lazy.stored.append(template)
         return template

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.errors import InputError, refusing
 from lanewise.graph.node import FLOAT, Array
-from lanewise.program.interface import DeclaredShapes, Interface, TensorInfo, fits
+from lanewise.program.interface import DeclaredShapes, Interface, Ranges, TensorInfo, fits, ranges_text
 
 
 def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -20,7 +20,7 @@ def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, A
     for name in feeds:
         if name not in declared:
             raise InputError(f"the model has no input {name!r}; it takes {_names(inputs)}")
-        arrays[name] = _checked(declared[name], feeds[name])
+        arrays[name] = _checked(declared[name], feeds[name], interface.ranges.get(name))
     for info in inputs:
         if info.name not in arrays:
             raise InputError(f"input {info.name!r} is missing; the model takes {_names(inputs)}")
@@ -57,13 +57,18 @@ def _as_array(info: TensorInfo, value: Any) -> Array:
         return np.asarray(value)
 
 
-def _checked(info: TensorInfo, value: Any) -> Array:
+def _checked(info: TensorInfo, value: Any, ranges: Ranges | None) -> Array:
     array = value if type(value) is np.ndarray else _as_array(info, value)
     dtype = array.dtype
     if dtype != info.dtype and dtype.newbyteorder("=") != info.dtype:
         found = type(value).__name__ if dtype.kind == "O" else dtype
         raise InputError(
             f"input {info.name!r} must be a {info.dtype} array, not {found}; convert it with astype"
+        )
+    if ranges and not (array.ndim == len(ranges) and all(map(range.__contains__, ranges, array.shape))):
+        raise InputError(
+            f"input {info.name!r} has shape {array.shape}, but the model was compiled for "
+            f"{ranges_text(ranges)}{_hint(array, info.shape or ())}"
         )
     if array.shape != info.shape and info.shape is not None and not fits(array.shape, info.shape):
         raise InputError(

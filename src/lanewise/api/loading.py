@@ -1,93 +1,104 @@
-"""From a model's files to a program that is ready to run: from the cache, or else from the compiler."""
+"""`load`: from a model's files to a program that is ready to run, by way of the cache or the compiler."""
 
+import os
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
-
-import numpy as np
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from lanewise import cache, settings
 from lanewise.api.compiling import LazyCompiler, SourceHost
-from lanewise.api.feeds import checked_feeds
+from lanewise.api.feeds import checked_shapes
+from lanewise.api.model import Model
 from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
-from lanewise.api.state import SingleCall
+from lanewise.api.running import NO_OPTIONAL, OpenModel
 from lanewise.api.stored import Compiled, StoredModel
-from lanewise.errors import InputError
 from lanewise.executable.model import CompiledModel
 from lanewise.forking import lock_of
-from lanewise.graph.limits import applying
+from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import Array
-from lanewise.program.interface import Interface
+from lanewise.importers import find_model
 from lanewise.program.known import KnownTensor
-from lanewise.program.parts import Call, Program
-from lanewise.runtime.calls import PreparedCall
+from lanewise.program.parts import Call, Fallback, Program, parts_of_kind
 from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, new_array, trim_heap
 from lanewise.runtime.watching import ReadyPlan, Watcher
+from lanewise.targets import Precision
 
-_NONE: frozenset[str] = frozenset()  # of the optional inputs
+if TYPE_CHECKING:
+    import onnx
+
 _KEPT_EXECUTORS = 8  # for sets of optional inputs
 
 
-class LoadedModel:
-    """All that an open Model holds."""
+def load(
+    model: "str | os.PathLike[str] | bytes | onnx.ModelProto",
+    threads: int | None = None,
+    *,
+    signature: str | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    state: Literal["reset"] | None = None,
+    precision: Precision | None = None,
+    fallback: Literal["warn", "error"] | None = None,
+    limits: Limits = Limits(),  # noqa: B008
+) -> Model:
+    """Reads an ONNX or TFLite model. One with fixed shapes is compiled now, any other on its first run.
 
-    interface: Interface
+    Operators without generated code run in NumPy with a warning, or are refused if
+    `fallback` is "error". A model that asks for more than `limits` allow is refused.
+    With `precision` "fast", float layers use 16-bit products where those are quicker.
+    `signature` picks one of a TFLite file's signatures, and `shapes` replaces the shapes that inputs declare.
+    A model with state is run through `Model.stream`. With `state` "reset", each plain call starts afresh.
+    """
+    declared = None if shapes is None else checked_shapes(shapes)
+    options = LoadOptions(threads, settings.fallback(fallback), limits, precision, signature, declared, state)
+    with applying(limits):
+        origin = Origin(*find_model(model))
+    return Model(load_origin(origin, options))
+
+
+def load_origin(origin: Origin, options: LoadOptions) -> "LoadedModel":
+    """`load`, for a model that has been found."""
+    loaded = LoadedModel(origin, options)
+    if slow := sorted({part.operator for part in parts_of_kind(Fallback, loaded.program.body)}):
+        warnings.warn(f"these operators run slowly, in NumPy: {', '.join(slow)}", stacklevel=3)
+    return loaded
+
+
+class LoadedModel(OpenModel):
     program: Program  # for a call that feeds no optional input
 
     def __init__(self, origin: Origin, options: LoadOptions) -> None:
         precision = settings.precision(options.precision)
         options = replace(options, precision=precision)  # so that a pickle's answers are the same anywhere
         self.origin, self.options = origin, options
-        self.target, self.threads = settings.host_target(precision), settings.thread_count(options.threads)
-        compiled_for = replace(options, threads=self.threads, state=None)
-        stored = StoredModel(origin, (cache.SOURCE_STAMP, origin.digests[None], self.target, compiled_for))
-        self._lazy = LazyCompiler(origin, options, self.target, self.threads, stored)
+        target, threads = settings.host_target(precision), settings.thread_count(options.threads)
+        compiled_for = replace(options, threads=threads, state=None)
+        stored = StoredModel(origin, (cache.SOURCE_STAMP, origin.digests[None], target, compiled_for))
+        self._lazy = LazyCompiler(origin, options, target, threads, stored)
         self._workspaces = Workspaces()
         self._executors: dict[frozenset[str], Executor] = {}
-        self._last_call: PreparedCall | None = None  # that had no optional input or conversion
         with applying(options.limits):
             if compiled := stored.read():
                 self.interface, self.program = compiled.interface, compiled.model.program
-                self._executors[_NONE] = self._executor(_NONE, compiled.model)
+                self._executors[NO_OPTIONAL] = self._new_executor(NO_OPTIONAL, compiled.model)
                 if not compiled.is_complete:
                     origin.hold()  # a new template or a fallback will need the graph
             else:
                 self._parse()
                 trim_heap()
-        self.initial_state = tuple(
-            [np.require(x.initial, requirements=["C", "A"]) for x in self.interface.state]
-        )
-        self.single_call = SingleCall() if self.initial_state and options.state is None else None
-        self.input_names = tuple([info.name for info in self.interface.inputs])
-        self.output_names = [info.name for info in self.interface.outputs]
-        self.numbered_outputs = list(enumerate(self.output_names))
-        ends = self.interface.inputs + self.interface.outputs
-        self._is_plain = not any(info.dtype == np.float16 or info.dtype.hasobject for info in ends)
+        super().__init__(self.interface, target, threads, options.state)
 
-    def run(self, feeds: Any, watcher: Watcher | None = None) -> dict[str, Array]:
-        """Runs from the initial state. A call like the last skips the full checks, as they are slow."""
-        results, last_call = None, self._last_call
-        if last_call and type(feeds) is dict and len(feeds) == len(self.input_names) and not watcher:
-            results = last_call.run([*map(feeds.get, self.input_names), *self.initial_state])
-        results = results or self.check_and_run(feeds, self.initial_state, watcher)[0]
-        outputs: dict[str, Array] = {}
-        for position, name in self.numbered_outputs:  # twice as quick as dict(zip(...))
-            outputs[name] = results[position]
-        return outputs
+    def executor(self, optional: frozenset[str], arrays: Sequence[Array]) -> Executor:
+        return self._executors.get(optional) or self._compile(optional, arrays)
 
-    def call(self, arrays: tuple[Any, ...]) -> Any:
-        """`run`, by position. It gives one array, or a tuple of several."""
-        last_call = self._last_call if len(arrays) == len(self.input_names) else None
-        if not (results := last_call and last_call.run(arrays + self.initial_state)):
-            results = self.check_and_run(self.named(arrays), self.initial_state)[0]
-        return results[0] if (count := len(self.output_names)) == 1 else tuple(results[:count])
-
-    def named(self, arrays: Sequence[Any]) -> dict[str, Any]:
-        if len(arrays) != len(names := self.input_names):
-            raise InputError(f"the model takes {len(names)} arrays {names}, not {len(arrays)}")
-        return dict(zip(names, arrays, strict=True))
+    def contents(self) -> tuple[dict[str | None, bytes], dict[str, Any]]:
+        options = asdict(self.options)
+        if self.options.threads is not None:
+            options["threads"] = self.threads  # an int, whatever kind of integer was given
+        with applying(self.options.limits):
+            return self.origin.files(), options
 
     def planned_shapes(
         self, shapes: Mapping[str, tuple[int, ...]], state: Sequence[Array]
@@ -97,7 +108,7 @@ class LoadedModel:
         if not isinstance(first, Call) or first.by_value:
             return {}
         feeds = {info.name: new_array(shapes[info.name], info.dtype) for info in self.interface.inputs}
-        self._compile(_NONE, [*feeds.values(), *state], has_values=False)
+        self._compile(NO_OPTIONAL, [*feeds.values(), *state], has_values=False)
         try:
             self.check_and_run(feeds, state, _FirstPlan())
         except _Planned as stop:
@@ -105,27 +116,12 @@ class LoadedModel:
         results = zip(self.output_names, self.program.body.results, strict=False)
         return {name: found[result] for name, result in results if result in found}
 
-    def check_and_run(
-        self, feeds: Any, state: Sequence[Array], watcher: Watcher | None = None
-    ) -> tuple[list[Array], PreparedCall | None]:
-        """The outputs and then the next state; and the call, if it can be repeated with no conversion."""
-        given, interface = checked_feeds(self.interface, feeds), self.interface
-        arrays = [given[name] for name in interface.declared if name in given] + list(state)
-        optional = frozenset(given.keys() - self.input_names) if len(given) > len(self.input_names) else _NONE
-        executor = self._executors.get(optional) or self._compile(optional, arrays)
-        if self._is_plain and not optional:
-            call = self._last_call = executor.prepared(tuple([array.shape for array in arrays]))
-            if results := call.run(arrays, None, None, watcher):
-                return results, call
-        results = executor.run(arrays, watcher)
-        converted = [
-            y.astype(info.dtype, copy=False) for y, info in zip(results, interface.outputs, strict=False)
-        ]
-        return converted + results[len(converted) :], None
-
     def _parse(self) -> None:
         """A model whose shapes are fixed is compiled now, which gives the shapes of its outputs too."""
-        self.interface, self.program = self._lazy.source().interface, self._lazy.definition(_NONE).program
+        self.interface, self.program = (
+            self._lazy.source().interface,
+            self._lazy.definition(NO_OPTIONAL).program,
+        )
         declared = self.interface.shapes_of(self.program.inputs)
         shapes = [tuple([extent for extent in shape or () if isinstance(extent, int)]) for shape in declared]
         is_shared = self.options.exposes_variables and any(x.is_resource for x in self.interface.state)
@@ -133,7 +129,7 @@ class LoadedModel:
             return
         types = [self.program.types[name] for name in self.program.inputs]
         inputs = list(map(KnownTensor.declared, shapes, types, shapes))
-        compilation = self._lazy.compile_model(_NONE, inputs)
+        compilation = self._lazy.compile_model(NO_OPTIONAL, inputs)
         results = [known.shape if known else None for known in compilation.results]
         count = len(self.interface.outputs)
         is_steady = results[count:] == shapes[len(self.interface.inputs) :]  # the state keeps its shapes
@@ -142,9 +138,9 @@ class LoadedModel:
             outputs = [info if shape is None else replace(info, shape=shape) for info, shape in pairs]
             self.interface = replace(self.interface, outputs=tuple(outputs))
         is_straight = all(isinstance(part, Call) for part in self.program.body.parts)
-        is_complete = is_steady and is_straight and not compilation.undecided
+        is_complete = is_steady and is_straight and compilation.is_complete
         self._lazy.stored.write(Compiled(self.interface, compilation.model, is_complete))
-        self._executors[_NONE] = self._executor(_NONE, compilation.model)
+        self._executors[NO_OPTIONAL] = self._new_executor(NO_OPTIONAL, compilation.model)
         if is_complete:
             del compilation
             self._lazy.forget()
@@ -167,10 +163,10 @@ class LoadedModel:
                 self._lazy.stored.write(Compiled(self.interface, model, is_complete=False))
             for old in [fed for fed in self._executors if fed][:-_KEPT_EXECUTORS]:
                 del self._executors[old]
-            executor = self._executors[optional] = self._executor(optional, model)
+            executor = self._executors[optional] = self._new_executor(optional, model)
             return executor
 
-    def _executor(self, optional: frozenset[str], model: CompiledModel) -> Executor:
+    def _new_executor(self, optional: frozenset[str], model: CompiledModel) -> Executor:
         host = SourceHost(self._lazy, optional)
         declared = self.interface.shapes_of(model.program.inputs)
         return Executor(model, declared, host, self.options.limits, self._workspaces)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from lanewise.api.state import check_state
 from lanewise.errors import InputError
 from lanewise.graph.limits import Limits
 from lanewise.program.interface import DeclaredShapes
@@ -28,5 +29,4 @@ class LoadOptions:
             raise InputError(f"limits must be a lanewise.Limits, not {type(self.limits).__name__}")
         if not isinstance(self.signature, str | None):
             raise InputError(f"signature must be a str, not {type(self.signature).__name__}")
-        if not isinstance(self.state, str | None) or self.state not in ("reset", None):
-            raise InputError(f"state must be 'reset' or None, not {self.state!r}")
+        check_state(self.state)

@@ -1,39 +1,40 @@
 """A pickled model is one call, `lanewise._unpickle(version, files, options, used)`, on built-in values only.
 
 `files` has the contents of the model under None, and of its external data by name. `options` has the
-arguments of `load`. `used` is true for a model with state that has had its one call.
+arguments of `load`; for a compiled file, it has those of `load_compiled` under the key "compiled".
+`used` is true for a model with state that has had its one call.
 Every later release must go on reading every earlier version.
 """
 
-from dataclasses import asdict
 from typing import Any
 
-from lanewise.api.loading import LoadedModel
-from lanewise.api.options import LoadOptions
-from lanewise.api.origin import Origin
+from lanewise.api.running import OpenModel
+from lanewise.distributions import with_compiler
 from lanewise.errors import ModelError, refusing
+from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
 
 VERSION = 2
 
 
-def pickle_arguments(model: LoadedModel) -> tuple[Any, ...]:
-    options = asdict(model.options)
-    if model.options.threads is not None:
-        options["threads"] = model.threads  # an int, whatever kind of integer was given
-    used = model.single_call is not None and model.single_call.is_used
-    with applying(model.options.limits):
-        return VERSION, model.origin.files(), options, used
+def pickle_arguments(model: OpenModel) -> tuple[Any, ...]:
+    return VERSION, *model.contents(), model.single_call is not None and model.single_call.is_used
 
 
-def reload(version: int, *arguments: Any) -> LoadedModel:
+def reload(version: int, *arguments: Any) -> OpenModel:
     if version > VERSION:
         raise ModelError(f"the model was pickled by a newer lanewise, in version {version} of the format")
     files, options, used = _from_version_1(*arguments) if version == 1 else arguments
-    with refusing("the model was pickled by a newer lanewise, with a new option", TypeError):
-        known = LoadOptions(**options | {"limits": Limits(**options["limits"])})
-    with applying(known.limits):
-        model = LoadedModel(Origin.of_files(files), known)
+    if "compiled" in options:
+        model: OpenModel = imported("lanewise.api.compiled").CompiledFileModel(
+            files[None], **options["compiled"]
+        )
+    else:
+        loading = with_compiler("lanewise.api.loading", "a model pickled from `load`")
+        with refusing("the model was pickled by a newer lanewise, with a new option", TypeError):
+            known = loading.LoadOptions(**options | {"limits": Limits(**options["limits"])})
+        with applying(known.limits):
+            model = loading.LoadedModel(loading.Origin.of_files(files), known)
     if used and model.single_call:
         model.single_call.use()
     return model

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lanewise.api.loading import LoadedModel
 from lanewise.api.roofline import SHORTEST_SECONDS, peak_bandwidth, peak_flops
+from lanewise.api.running import OpenModel
 from lanewise.executable.steps import StepInfo
 from lanewise.graph.node import Array
 from lanewise.program.parts import Fallback
@@ -55,7 +55,7 @@ class _Stopwatch(Watcher):
     def plan(self, plan: ReadyPlan) -> None:
         """The empty range at the end measures the cost of a call, which is taken off later."""
         times: list[float] = []
-        for steps in (*[range(i, i + 1) for i in range(plan.step_count)], range(0)):
+        for steps in (*[range(i, i + 1) for i in range(len(plan.template.steps))], range(0)):
             start = time.perf_counter()
             plan.walk(steps)
             times.append(time.perf_counter() - start)
@@ -76,7 +76,7 @@ class _Stopwatch(Watcher):
         found: dict[Hashable, float] = defaultdict(float)
         for plan, (*times, call) in self.plans:
             for number, seconds in enumerate(times):
-                found[plan.call.subgraph, number] += plan.images * (seconds - call)
+                found[plan.subgraph, number] += plan.images * (seconds - call)
         for fallback, _, seconds in self.fallbacks:
             found[fallback.outputs] += seconds
         return found
@@ -85,7 +85,7 @@ class _Stopwatch(Watcher):
         found: dict[Hashable, StepProfile] = {}
         for plan, _ in self.plans:
             for number, step in enumerate(plan.steps):
-                this, key = _untimed(step, plan, target), (plan.call.subgraph, number)
+                this, key = _untimed(step, plan, target), (plan.subgraph, number)
                 found[key] = _together(found[key], this) if key in found else this
         for fallback, this, _ in self.fallbacks:
             earlier = found.get(fallback.outputs)
@@ -122,7 +122,7 @@ def _together(a: StepProfile, b: StepProfile) -> StepProfile:
     return replace(a, flops=a.flops + b.flops, bytes=a.bytes + b.bytes, limit_seconds=limit)
 
 
-def profile_calls(model: LoadedModel, feeds: Mapping[str, ArrayLike]) -> list[StepProfile]:
+def profile_calls(model: OpenModel, feeds: Mapping[str, ArrayLike]) -> list[StepProfile]:
     """The steps of generated code, then the fallbacks, and last whatever else a plain call takes."""
     call = partial(model.run, feeds)
     outputs = call(first := _Stopwatch())  # which may compile

@@ -9,6 +9,11 @@ import threading
 from lanewise.errors import InputError
 
 
+def check_state(state: object) -> None:
+    if not isinstance(state, str | None) or state not in ("reset", None):
+        raise InputError(f"state must be 'reset' or None, not {state!r}")
+
+
 class SingleCall:
     """Lets one call return its results, whichever thread makes it."""
 

@@ -7,7 +7,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from lanewise.api.carrying import Carrier
-from lanewise.api.loading import LoadedModel
+from lanewise.api.running import OpenModel
 from lanewise.errors import LanewiseError
 from lanewise.graph.node import Array
 
@@ -22,7 +22,7 @@ class Stream:
     It shares the model's weights. One thread at a time may use it.
     """
 
-    def __init__(self, model: LoadedModel) -> None:
+    def __init__(self, model: OpenModel) -> None:
         self.inputs, self.outputs = model.interface.inputs, model.interface.outputs
         self._output_names = model.numbered_outputs
         self._carrier: Carrier | None = Carrier(model, model.initial_state)

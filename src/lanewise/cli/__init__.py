@@ -18,6 +18,7 @@ COMMANDS = {
     "verify": "Check a model's outputs against another engine.",
     "bench": "Time a model, alone or against other engines.",
     "profile": "Time each step, against this machine's limits.",
+    "compile": "Compile a model to a file that runs with NumPy alone.",
     "export": "Compile a model to an object file and a C header.",
     "cache": "Show or clear the cache of compiled code.",
 }

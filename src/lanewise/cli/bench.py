@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from lanewise import settings
-from lanewise.cli.loading import first_run, has_state, load, local_file
+from lanewise.cli.loading import first_run, has_state, is_compiled_path, load_runnable, local_file
 from lanewise.cli.options import (
     ArrayPaths,
     Json,
-    ModelPath,
     PrecisionOption,
+    RunnablePath,
     ShapeOptions,
     Threads,
     chosen_feeds,
@@ -29,7 +29,7 @@ from lanewise.tools.text import counted
 
 
 def bench(
-    path: ModelPath,
+    path: RunnablePath,
     inputs: ArrayPaths = None,
     compare: Annotated[
         bool, typer.Option("--compare", help="Race the other engines that are installed.")
@@ -46,11 +46,13 @@ def bench(
       lanewise bench model.onnx --threads 1
       lanewise bench detector.onnx --shape 1x3x640x640 --compare
     """
-    with load(path, threads, precision) as model:
+    if compare and is_compiled_path(path):
+        raise typer.BadParameter("other engines cannot run a compiled file; give --compare the model itself")
+    with load_runnable(path, threads, precision) as model:
         feeds = chosen_feeds(model.inputs, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
         stateful = has_state(model)
-        report = {} if compare else measure(model, feeds, plans, threads, rounds)
+        report = {} if compare else measure(model, feeds, plans, rounds)
     if compare:
         threads = settings.thread_count(threads)
         job = Job(local_file(path), feeds, names, threads, precision=precision, has_state=stateful)

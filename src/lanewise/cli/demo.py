@@ -28,7 +28,7 @@ def demo(threads: Threads = None, precision: PrecisionOption = None) -> None:
         outputs, plans = first_run(model, feeds)
         loading = perf_counter() - start
         # Timed before NumPy multiplies, because its own threads go on spinning for a while.
-        speed = measure(model, feeds, plans, threads, rounds=15)
+        speed = measure(model, feeds, plans, rounds=15)
     error = worst_difference([*outputs.values()], Evaluation(read_model(network, "error"), feeds).outputs())
     if error > (FAST_TOLERANCE if speed["precision"] == "fast" else TOLERANCE):
         raise LanewiseError(f"the generated code differs from NumPy by {error:.1e} of the largest output")

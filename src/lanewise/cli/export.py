@@ -8,9 +8,17 @@ import typer
 
 import lanewise
 from lanewise import settings
-from lanewise.cli.options import Force, ModelPath, PrecisionOption, ShapeOptions, chosen_shapes
+from lanewise.cli.options import (
+    Force,
+    LimitOptions,
+    ModelPath,
+    PrecisionOption,
+    RangeOptions,
+    SignatureOption,
+    chosen_limits,
+    chosen_ranges,
+)
 from lanewise.cli.terminal import show
-from lanewise.importers import read_model
 from lanewise.targets import TARGETS
 
 
@@ -24,7 +32,8 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
     os: Annotated[str, typer.Option("--os", metavar="OS", help="linux, android or macos.")] = "linux",
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="Starts every C name.")] = "model",
-    shape: ShapeOptions = None,
+    shape: RangeOptions = None,
+    signature: SignatureOption = None,
     threads: Annotated[
         int,
         typer.Option("--threads", "-t", min=1, metavar="N", help="The most threads that can share a run."),
@@ -33,6 +42,7 @@ def export(
     state: Annotated[
         ExportState | None, typer.Option("--state", help="Start every run of a model with state afresh.")
     ] = None,
+    limit: LimitOptions = None,
     force: Force = False,
 ) -> None:
     """Writes NAME.o, NAME.h and main.c. No compiler is needed until you link them.
@@ -40,15 +50,17 @@ def export(
     \b
       lanewise export model.onnx --target aarch64 -o pi
       lanewise export detector.onnx --target armv7 --os android --name faces --shape x=1,3,320,320 -o jni
+      lanewise export ocr.onnx --target aarch64 --shape x=1,3,32:960:32,32:960:32 -o pi
     """
-    shapes = chosen_shapes(read_model(path, "warn").interface.inputs, shape) if shape else None
     for file in lanewise.export(
         path,
         output,
         target=target,
         os=os,
         name=name,
-        shapes=shapes,
+        shapes=chosen_ranges(path, signature, shape),
+        signature=signature,
+        limits=chosen_limits(limit),
         threads=threads,
         precision=settings.precision(precision),
         state="reset" if state else None,

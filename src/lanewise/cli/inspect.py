@@ -7,16 +7,19 @@ from typing import Annotated, Any
 import typer
 
 from lanewise import settings
+from lanewise.cli.inspect_compiled import compiled_report, show_compiled
 from lanewise.cli.loading import local_file
-from lanewise.cli.options import Json, ModelPath, PrecisionOption, ShapeOptions, Threads, chosen_feeds
-from lanewise.cli.terminal import show, show_json, show_steps, show_table
+from lanewise.cli.options import Json, PrecisionOption, RunnablePath, ShapeOptions, Threads, chosen_feeds
+from lanewise.cli.terminal import show, show_json, show_steps, show_table, tensor_text
 from lanewise.codegen.llvm import assembly
 from lanewise.compiler.code import symbol_for
 from lanewise.compiler.pipeline import plan_by_images
 from lanewise.errors import InputError, ModelError
+from lanewise.executable.container import is_compiled
 from lanewise.executable.steps import StepInfo
 from lanewise.graph.node import Graph, Input
 from lanewise.importers import read_model
+from lanewise.importers.locations import locate
 from lanewise.program.interface import TensorInfo
 from lanewise.program.parts import Fallback, parts_of_kind
 from lanewise.program.source import Source
@@ -33,7 +36,7 @@ StepOption = Annotated[
 
 
 def inspect(
-    path: ModelPath,
+    path: RunnablePath,
     shape: ShapeOptions = None,
     asm: StepOption = None,
     ir: StepOption = None,
@@ -41,12 +44,18 @@ def inspect(
     precision: PrecisionOption = None,
     as_json: Json = False,
 ) -> None:
-    """It also describes a model that lanewise cannot run, and says why.
+    """It also describes a model that lanewise cannot run, and says why. Of a compiled file it reads only
+    the header.
 
     \b
       lanewise inspect model.onnx
       lanewise inspect detector.onnx --shape 1x3x640x640 --asm 3
     """
+    if (file := locate(path)[0]).is_file() and is_compiled(file):
+        if shape or threads or precision or asm is not None or ir is not None:
+            raise typer.BadParameter("a compiled file is only described; give these options the model itself")
+        (show_json if as_json else show_compiled)({"model": path} | compiled_report(file))
+        return
     if asm is None and ir is None:
         print_report = show_json if as_json else _show
         print_report(_report(path, shape, threads, precision))
@@ -150,9 +159,7 @@ def _tensor(info: TensorInfo) -> dict[str, Any]:
 def _show(report: Any) -> None:
     rows = [("format", report["format"])]
     for side in ("input", "output"):
-        for tensor in report[f"{side}s"]:
-            scale = f", scale {tensor['scale']:g}, zero at {tensor['zero_point']}" if tensor["scale"] else ""
-            rows.append((side, f"{tensor['name']}  {tensor['dtype']} {shape_text(tensor['shape'])}{scale}"))
+        rows += [(side, tensor_text(tensor)) for tensor in report[f"{side}s"]]
     for key, names in report["signatures"].items():
         rows.append(("signature", f"{key}  {', '.join(names['inputs'])} -> {', '.join(names['outputs'])}"))
     rows.append(("operators", ", ".join(f"{kind} {count}" for kind, count in report["operators"].items())))

@@ -40,6 +40,21 @@ def load(model: "str | ModelProto", threads: int | None, precision: str | None) 
         return lanewise.load(model, threads, state="reset", precision=settings.precision(precision))
 
 
+def is_compiled_path(path: str) -> bool:
+    """The name decides, so that code never runs from a file that passes for a model."""
+    return Path(path).suffix.lower() == ".lanewise"
+
+
+def load_runnable(path: str, threads: int | None, precision: str | None) -> "lanewise.Model":
+    """`load`, for a command that also takes a compiled file."""
+    if not is_compiled_path(path):
+        return load(path, threads, precision)
+    model = lanewise.load_compiled(path, threads, state="reset")
+    if precision and settings.precision(precision) != (own := model._loaded().target.precision):
+        raise InputError(f"{path!r} was compiled with --precision {own}; compile it again to change that")
+    return model
+
+
 def has_state(model: "lanewise.Model") -> bool:
     return bool(model.interface.state)
 
@@ -49,7 +64,7 @@ class _FirstPlans(Watcher):
         self.plans: dict[int, ReadyPlan] = {}
 
     def plan(self, plan: ReadyPlan) -> None:
-        self.plans.setdefault(plan.call.subgraph, plan)  # in a loop, that of the first trip
+        self.plans.setdefault(plan.subgraph, plan)  # in a loop, that of the first trip
 
 
 def first_run(

@@ -8,13 +8,21 @@ from typing import Annotated
 import typer
 
 from lanewise.errors import InputError
+from lanewise.graph.limits import Limits
 from lanewise.graph.node import Array
+from lanewise.importers import read_model
 from lanewise.program.interface import TensorInfo
 from lanewise.tools.comparing.feeds import sample_feeds
 from lanewise.tools.files.arrays import read_arrays
 
 ModelPath = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://owner/repo/file.")
+]
+RunnablePath = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help="An ONNX or TFLite file, hf://owner/repo/file, or a .lanewise file."
+    ),
 ]
 ArrayPaths = Annotated[
     list[Path] | None,
@@ -28,6 +36,23 @@ PrecisionOption = Annotated[
 ShapeOptions = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[NAME=]1x3x320x320", help="The shape of a dynamic input. Repeatable."),
+]
+RangeOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="[NAME=]1,3,32:640:32,320",
+        help="For a dynamic input: a number for each axis, or FIRST:LAST[:STEP]. Repeatable.",
+    ),
+]
+SignatureOption = Annotated[
+    str | None, typer.Option("--signature", metavar="KEY", help="One of a TFLite file's.")
+]
+LimitOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--limit", metavar="NAME=N", help="A field of lanewise.Limits, such as nodes=1000. Repeatable."
+    ),
 ]
 Force = Annotated[
     bool, typer.Option("--force", help="Replace files that lanewise did not write, but never an input.")
@@ -46,7 +71,20 @@ def chosen_feeds(
 
 
 def chosen_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[str] | None) -> dict[str, list[int]]:
-    names, chosen = [info.name for info in inputs], {}
+    return {name: extents(text, "--shape") for name, text in _by_input(inputs, shapes).items()}
+
+
+def chosen_ranges(
+    path: str, signature: str | None, shapes: Sequence[str] | None
+) -> dict[str, list[int | range]]:
+    if not shapes:
+        return {}
+    inputs = read_model(path, "warn", signature).interface.inputs
+    return {name: _ranges(text) for name, text in _by_input(inputs, shapes).items()}
+
+
+def _by_input(inputs: Sequence[TensorInfo], shapes: Sequence[str] | None) -> dict[str, str]:
+    names, chosen = [info.name for info in inputs], dict[str, str]()
     for text in shapes or ():
         name, _, shape = text.rpartition("=")
         if not name and len(names) == 1:
@@ -54,8 +92,35 @@ def chosen_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[str] | None) ->
         if name not in names:
             known = ", ".join(names)
             raise InputError(f"--shape {text} must start with NAME=, for one of the inputs {known}")
-        chosen[name] = extents(shape, "--shape")
+        chosen[name] = shape
     return chosen
+
+
+def _ranges(text: str) -> list[int | range]:
+    axis = r"([1-9]\d{0,8}|\d{1,9}(:\d{1,9}){1,2})"
+    if not re.fullmatch(rf"[^\w:-]?{axis}(\s*[xX,]\s*{axis})*[^\w:]?", text):
+        problem = f"expected positive numbers or FIRST:LAST[:STEP], joined by commas, not {text!r}"
+        raise typer.BadParameter(problem, param_hint="--shape")
+    return [_range(part) if ":" in part else int(part) for part in re.findall(r"[\d:]+", text)]
+
+
+def _range(text: str) -> range:
+    first, last, step = [*map(int, text.split(":")), 1][:3]
+    if last < first or step == 0 or (last - first) % step:
+        problem = f"{text} must go up from FIRST to LAST in whole steps, as both ends are included"
+        raise typer.BadParameter(problem, param_hint="--shape")
+    return range(first, last + 1, step)
+
+
+def chosen_limits(options: Sequence[str] | None) -> Limits:
+    chosen, names = {}, list(vars(Limits()))
+    for text in options or ():
+        name, _, number = text.partition("=")
+        if name not in names or not re.fullmatch(r"\d{1,18}", number):
+            problem = f"expected NAME=N, for one of {', '.join(names)}, not {text!r}"
+            raise typer.BadParameter(problem, param_hint="--limit")
+        chosen[name] = int(number)
+    return Limits(**chosen)
 
 
 def extents(text: str, option: str) -> list[int]:

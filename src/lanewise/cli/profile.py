@@ -7,14 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from lanewise import settings
 from lanewise.api.roofline import peak_bandwidth, peak_flops
-from lanewise.cli.loading import first_run, load
+from lanewise.cli.loading import first_run, load_runnable
 from lanewise.cli.options import (
     ArrayPaths,
     Json,
-    ModelPath,
     PrecisionOption,
+    RunnablePath,
     ShapeOptions,
     Threads,
     chosen_feeds,
@@ -28,7 +27,7 @@ _PAST_EVERY_CACHE = 1 << 27
 
 
 def profile(
-    path: ModelPath,
+    path: RunnablePath,
     inputs: ArrayPaths = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page with plots.")] = None,
     top: Annotated[
@@ -66,17 +65,17 @@ def profile(
 def _measure(
     path: str, inputs: list[Path] | None, shapes: list[str] | None, threads: int | None, precision: str | None
 ) -> dict[str, Any]:
-    with load(path, threads, precision) as model:
+    with load_runnable(path, threads, precision) as model:
         feeds = chosen_feeds(model.inputs, inputs, shapes)
         first_run(model, feeds)
         steps = model.profile(feeds)
-    target, threads = settings.host_target(), settings.thread_count(threads)
+        target, threads = model._loaded().target, model._loaded().threads
     total = sum(step.seconds for step in steps)
     return {
         "model": path,
         "target": target.name,
         "threads": threads,
-        "precision": settings.precision(precision),
+        "precision": target.precision,
         "seconds": total,
         "limits": {
             "gflops": peak_flops(target) * threads / 1e9,

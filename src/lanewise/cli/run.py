@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from functools import cache
 from itertools import chain
@@ -13,17 +13,17 @@ import typer
 
 from lanewise import Model, Stream
 from lanewise.cli.answers import Answer, ChoiceError, Reporter, show_answer
-from lanewise.cli.loading import compile_progress, has_state, load
-from lanewise.cli.options import Force, Json, ModelPath, PrecisionOption, Threads, extents
+from lanewise.cli.loading import compile_progress, has_state, load_runnable
+from lanewise.cli.options import Force, Json, PrecisionOption, RunnablePath, Threads, extents
 from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
 from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.exporting.model_files import model_files
 from lanewise.graph.node import Array
 from lanewise.importers.locations import locate
-from lanewise.program.interface import TensorInfo
+from lanewise.importers.packed import Numbers
+from lanewise.program.interface import Ranges, TensorInfo
 from lanewise.tools.files import arrays
 from lanewise.tools.files.labels import LabelError, labels_within, read_labels
-from lanewise.tools.files.packed import Numbers
 from lanewise.tools.files.samples import SampleFiles, destinations, find_samples, require_clear_order
 from lanewise.tools.pictures.detections import Scene
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
@@ -41,7 +41,7 @@ class RunState(StrEnum):
 
 
 def run(
-    path: ModelPath,
+    path: RunnablePath,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", help="Pictures, folders, .npy or .npz.")],
     output: Annotated[
         Path | None,
@@ -82,7 +82,7 @@ def run(
     if sides and len(sides) > 2:
         raise typer.BadParameter("expected a width and a height, such as 640x480", param_hint="--size")
     names = read_labels(labels) if labels else None
-    with load(path, threads, precision) as model:
+    with load_runnable(path, threads, precision) as model:
         samples = find_samples(inputs, len(model.inputs))
         if len(samples) > 1 and has_state(model) and state is None:
             raise InputError(
@@ -102,7 +102,7 @@ def run(
 
         recipe = None
         if any(sample[0].suffix.lower() not in arrays.SUFFIXES for sample in samples):
-            frame = _frame(model.inputs)
+            frame = _frame(model.inputs, model.interface.ranges)
             frame = frame.resized((sides[0], sides[-1])) if sides else frame
             takes_plain_bytes = frame.info.dtype.kind in "iu" and not frame.info.scale
             stated = _stated(path, model, is_needed=not (preset or means or stds or takes_plain_bytes))
@@ -177,11 +177,11 @@ def _call(
     raise InputError(f"the model cannot take {size[0]}x{size[1]}, so choose a --size: {refusal}")
 
 
-def _frame(inputs: Sequence[TensorInfo]) -> Frame:
+def _frame(inputs: Sequence[TensorInfo], ranges: Mapping[str, Ranges]) -> Frame:
     if len(inputs) != 1:
         names = ", ".join(info.name for info in inputs)
         raise InputError(f"the model takes {len(inputs)} inputs ({names}); give one .npz, or a .npy for each")
-    return Frame.of(inputs[0])
+    return Frame.of(inputs[0], ranges.get(inputs[0].name))
 
 
 def _stated(path: str, model: Model, is_needed: bool) -> Stated | None:

@@ -3,15 +3,16 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import StringIO
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from lanewise.tools.text import plain
+from lanewise.tools.text import plain, shape_text
 
 
 def show(text: object = "", style: str = "") -> None:
@@ -86,3 +87,9 @@ def progress(refresh: bool = True) -> Progress:
         redirect_stdout=sys.stdout.isatty(),
         disable=not sys.stderr.isatty(),
     )
+
+
+def tensor_text(tensor: Mapping[str, Any]) -> str:
+    """From the fields of a `TensorInfo`."""
+    scale = f", scale {tensor['scale']:g}, zero at {tensor['zero_point']}" if tensor["scale"] else ""
+    return f"{tensor['name']}  {tensor['dtype']} {shape_text(tensor['shape'])}{scale}"

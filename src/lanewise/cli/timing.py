@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lanewise import Model, settings
+from lanewise import Model
 from lanewise.graph.node import Array
 from lanewise.runtime.watching import ReadyPlan
 from lanewise.tools.comparing.race import BURST, typical
@@ -12,14 +12,15 @@ from lanewise.tools.text import counted
 
 
 def measure(
-    model: Model, feeds: Mapping[str, Array], plans: Sequence[ReadyPlan], threads: int | None, rounds: int
+    model: Model, feeds: Mapping[str, Array], plans: Sequence[ReadyPlan], rounds: int
 ) -> dict[str, Any]:
     times = time_calls(lambda: list(model.run(feeds).values()), rounds * BURST)
     multiply_adds = sum(plan.images * step.multiply_adds for plan in plans for step in plan.steps)
+    loaded = model._loaded()
     return {
-        "target": settings.host_target().name,
-        "precision": model._loaded().target.precision,
-        "threads": settings.thread_count(threads),
+        "target": loaded.target.name,
+        "precision": loaded.target.precision,
+        "threads": loaded.threads,
         "seconds": typical(times),
         "median_seconds": sorted(times)[len(times) // 2],
         "calls": len(times),

@@ -1,12 +1,13 @@
 """Modules that refer to each other by name: data, and functions that a C program can call on any CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from lanewise.codegen.system import SystemBuilder
 from lanewise.codegen.values import Flag, Index, Pointer, Scalar, Value
 from lanewise.targets import X86_64, Target
 
 INT = "i32"  # C's, on every target
+_PIECE = 32  # bytes that a copy moves at once
 
 
 def data_module(symbol: str, contents: bytes, alignment: int, section: str = "") -> str:
@@ -15,11 +16,19 @@ def data_module(symbol: str, contents: bytes, alignment: int, section: str = "")
     return f'@{symbol} = constant [{len(contents)} x i8] c"{escaped}", {place}align {alignment}'
 
 
-def functions_module(symbol: str, functions: Sequence[str]) -> str:
-    """An array of the addresses of functions."""
-    addresses = ", ".join(f"ptr @{function}" for function in functions)
-    declarations = [f"declare void @{function}()" for function in dict.fromkeys(functions)]
-    return "\n".join([*declarations, f"@{symbol} = constant [{len(functions)} x ptr] [{addresses}]"])
+def addresses_module(
+    symbol: str, addresses: Sequence[tuple[str | None, int]], functions: Collection[str]
+) -> str:
+    """An array of addresses: each a symbol and an offset in bytes, or with None a plain number."""
+    listed = ", ".join(
+        f"ptr getelementptr (i8, ptr {f'@{base}' if base else 'null'}, i64 {offset})"
+        for base, offset in addresses
+    )
+    declarations = [
+        f"declare void @{name}()" if name in functions else f"@{name} = external global i8"
+        for name in dict.fromkeys(filter(None, [base for base, _ in addresses]))
+    ]
+    return "\n".join([*declarations, f"@{symbol} = constant [{len(addresses)} x ptr] [{listed}]"])
 
 
 class EntryBuilder(SystemBuilder):
@@ -50,6 +59,19 @@ class EntryBuilder(SystemBuilder):
             self.store_pointer(value, place)
         else:
             self.store_own(self.scalar(value), place)
+
+    def follow(self, place: Pointer, element: str | None = None) -> Pointer:
+        return self.load_pointer(place, element or self.word)
+
+    def copy_words(self, output: Pointer, source: Pointer, count: Index) -> None:
+        for i in self.range(0, count):
+            self.put(output + i, self.load_own(source + i))
+
+    def copy_bytes(self, output: Pointer, source: Pointer, count: Scalar) -> None:
+        whole = count & -_PIECE
+        for start, end, size in ((self.scalar(0), whole, _PIECE), (whole, count, 1)):
+            for i in self.range(start, end, size):
+                self.copy_piece(output + i, source + i, size)
 
     def null(self) -> Pointer:
         return Pointer(Value(self.function, "ptr", "null"), "i8")

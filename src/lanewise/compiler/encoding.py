@@ -46,25 +46,14 @@ class Probes:
                 add(ProbeKind.HEADER, TensorField.EXTENTS + axis, extent, is_open)
             if position in by_value:
                 assert known.value is not None
-                if known.holds_dimensions:
+                if known.holds_dimensions and not known.is_constant:
                     kind = ProbeKind.INT32 if known.dtype.itemsize == 4 else ProbeKind.INT64
-                    for place, number in enumerate(known.value.ravel().tolist()):
-                        add(kind, place, number, not known.is_constant)
+                    for place in range(known.value.size):
+                        add(kind, place, 0, is_open=True)
                 else:
                     add(ProbeKind.CONTENTS, 0, 0)
                     found.contents.append(known.value.tobytes())
         return found
-
-    @classmethod
-    def of_shapes(cls, shapes: Sequence[tuple[int, ...]]) -> "Probes":
-        """For inputs that have these shapes on every call."""
-        return cls(
-            [
-                Probe(position, ProbeKind.HEADER, place, number, _FIXED)
-                for position, shape in enumerate(shapes)
-                for place, number in enumerate((len(shape), *shape), TensorField.RANK)
-            ]
-        )
 
 
 def plan_words(plan: Plan, outputs: Sequence[KnownTensor]) -> list[Dim]:
@@ -97,14 +86,14 @@ def template_words(
 
     `gaps` pairs positions in `words` with the tape's values.
     """
-    operations = [tape.dimensions, *itertools.chain(*tape.entries)] if tape.entries else []
-    pairs = list(itertools.chain(*gaps))
+    operations, pairs = tape.words, list(itertools.chain(*gaps))
     first = len(TemplateHead._fields) + len(probes.probes) * len(Probe._fields)
     starts = list(itertools.accumulate(map(len, (operations, pairs, words)), initial=first))
-    values = (tape.dimensions + len(tape.entries)) * 64 // plan.target.architecture.word_bits
+    word_bytes = plan.target.architecture.word_bits // 8
+    values = (tape.dimensions + len(tape.entries)) * 8 // word_bytes
     bases = FIRST_INPUT + len(plan.inputs) + len(plan.outputs) + len(plan.constants)
     head = TemplateHead(*[*starts, values, values + bases, len(plan.constants)])
-    contents = [np.frombuffer(data + bytes(-len(data) % 8), np.int64) for data in probes.contents]
+    contents = [np.frombuffer(data + bytes(-len(data) % 8), f"<i{word_bytes}") for data in probes.contents]
     places: Iterator[int] = itertools.accumulate(map(len, contents), initial=head.end)
     placed = [x._replace(expected=next(places)) if x.kind == ProbeKind.CONTENTS else x for x in probes.probes]
     numbers = np.fromiter(itertools.chain(head, *placed, operations, pairs, words), np.int64, head.end)

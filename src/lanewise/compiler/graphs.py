@@ -21,16 +21,14 @@ def one_call(inputs: Sequence[DType], outputs: Sequence[DType], trace: Trace) ->
 
 
 def compile_graph(graph: Graph, compiler: Compiler) -> CompiledModel:
-    """For the sizes that the graph has now."""
+    """For the sizes that the graph has now, which its executor must declare."""
     inputs, outputs = ([node.dtype for node in nodes] for nodes in (graph.inputs, graph.outputs))
     known = [KnownTensor(specialise(x.shape), x.dtype, (True,) * x.rank) for x in graph.inputs]
     plan = compiler.plan
-    compiler = replace(
-        compiler, plan=lambda _, *machine: specialise_within(plan(graph, *machine)), is_final=True
-    )
+    compiler = replace(compiler, plan=lambda _, *machine: specialise_within(plan(graph, *machine)))
     return compile_model(one_call(inputs, outputs, lambda _: graph.outputs), known, compiler).model
 
 
 def run_graph(graph: Graph, arrays: Sequence[Array], compiler: Compiler) -> list[Array]:
     """The arrays must be in C order and match the graph's inputs."""
-    return Executor(compile_graph(graph, compiler)).run(arrays)
+    return Executor(compile_graph(graph, compiler), [array.shape for array in arrays]).run(arrays)

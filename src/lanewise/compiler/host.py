@@ -28,7 +28,7 @@ class DefinitionHost:
 
     def template(self, call: Call, inputs: Sequence[KnownTensor]) -> Template:
         with applying(self.limits):
-            return self.compiler.template(call, self.definition.subgraphs[call.subgraph], inputs)[0]
+            return self.compiler.template(call, self.definition.subgraphs[call.subgraph], inputs).template
 
     def function(self, fallback: Fallback) -> FallbackFunction:
         return self.definition.functions[fallback.function]

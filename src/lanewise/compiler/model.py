@@ -1,22 +1,22 @@
-"""`compile_model`, which serves `load`, `export` and `ops`.
+"""`compile_model`, which serves `load` and `ops`.
 
 It follows the inputs' shapes through the program, and makes a template for each call that they reach: on
 both sides of a branch, and in the body of a loop. What only the data can tell is left until the driver asks.
 """
 
 from collections import ChainMap
-from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 
 from lanewise.compiler.code import symbol_for
 from lanewise.compiler.templates import Compiler, known_output
 from lanewise.driver.program import Drive
 from lanewise.driver.walker import Walk
-from lanewise.errors import ModelError, UnsupportedError, refusing
+from lanewise.errors import ModelError, refusing
 from lanewise.executable.model import CompiledModel, Template
 from lanewise.graph.node import INT64
 from lanewise.program.known import KnownTensor
-from lanewise.program.parts import Block, Call, If, Loop, parts_of_kind
+from lanewise.program.parts import Block, Call, If, Loop, Program, parts_of_kind
 from lanewise.program.source import Definition
 
 MaybeKnown = KnownTensor | None  # None if the data decides its shape
@@ -27,18 +27,20 @@ KnownByName = MutableMapping[str, MaybeKnown]
 class Compilation:
     model: CompiledModel
     results: Sequence[MaybeKnown]
-    most_bytes: Mapping[str, int]  # of each tensor whose shape is known
-    undecided: Sequence[str]  # why some calls have no template, or some results no shape
+    is_complete: bool  # whether each call that was met has its template
 
 
 def compile_model(definition: Definition, inputs: Sequence[KnownTensor], compiler: Compiler) -> Compilation:
     program, walk = definition.program, _Lookahead(definition, compiler)
     results = walk.block(program.body, dict(zip(program.inputs, inputs, strict=True)))
+    return Compilation(with_driver(program, walk.templates, compiler), results, walk.is_complete)
+
+
+def with_driver(program: Program, templates: Sequence[Template], compiler: Compiler) -> CompiledModel:
     # Only a loop's trips and a stream's calls are so short that the driver's own speed counts.
     generators = Drive(is_hot=program.has_state or any(parts_of_kind(Loop, program.body))), Walk()
     drive, walker = [symbol_for(generator, compiler.target) for generator in generators]
-    model = CompiledModel(program, compiler.code(*generators), drive, walker, tuple(walk.templates))
-    return Compilation(model, results, walk.most_bytes, walk.undecided)
+    return CompiledModel(program, compiler.code(*generators), drive, walker, tuple(templates))
 
 
 class _Lookahead:
@@ -52,8 +54,7 @@ class _Lookahead:
         self._by_value |= {branch.condition for branch in parts_of_kind(If, body)}
         self._outputs: dict[Hashable, Sequence[MaybeKnown]] = {}  # of the calls that have been compiled
         self.templates: list[Template] = []
-        self.most_bytes: dict[str, int] = {}
-        self.undecided: list[str] = []
+        self.is_complete = True
 
     def block(self, block: Block, scope: KnownByName) -> list[MaybeKnown]:
         if block.error:
@@ -66,32 +67,24 @@ class _Lookahead:
             elif isinstance(part, Loop):
                 outputs = self._loop(part, scope)
             else:
-                outputs = self._unknown(part.outputs, f"{part.label} runs only in Python")
+                outputs = self._unknown(part.outputs)
             scope.update(zip(part.outputs, outputs, strict=True))
-        self._note(scope.maps[0] if isinstance(scope, ChainMap) else scope)
-        self._note({name: scope[name] for name in block.results})
         return [scope[name] for name in block.results]
 
-    def _note(self, tensors: Mapping[str, MaybeKnown]) -> None:
-        for name, known in tensors.items():
-            self.most_bytes[name] = max(self.most_bytes.get(name, 0), known.bytes if known else 0)
-
-    def _unknown(self, names: Sequence[str], reason: str) -> list[MaybeKnown]:
-        self.undecided.append(reason)
+    def _unknown(self, names: Sequence[str]) -> list[MaybeKnown]:
+        self.is_complete = False
         return [None] * len(names)
 
     def _call(self, call: Call, given: Sequence[MaybeKnown]) -> Sequence[MaybeKnown]:
         if len(inputs := [known for known in given if known]) < len(given):
             return [None] * len(call.outputs)
-        by_value = {
-            name: x.value for name, x in zip(call.inputs, inputs, strict=True) if call.takes_value(name, x)
-        }
-        if missing := [name for name, value in by_value.items() if value is None]:
-            listed = ", ".join(map(repr, missing))
-            return self._unknown(call.outputs, f"the values of {listed} decide shapes, indices or weights")
+        if any(
+            call.takes_value(name, x) and x.value is None for name, x in zip(call.inputs, inputs, strict=True)
+        ):
+            return self._unknown(call.outputs)
         key = call.subgraph, *[(known.shape, known.fixed, known.is_constant) for known in inputs]
         if key not in self._outputs:
-            template, graph = self._compiler.template(call, self._subgraphs[call.subgraph], inputs)
+            template, graph, _ = self._compiler.template(call, self._subgraphs[call.subgraph], inputs)
             self.templates.append(template)
             outputs = list(map(known_output, graph.outputs))
             for position, (name, node) in enumerate(zip(call.outputs, graph.outputs, strict=True)):
@@ -99,14 +92,8 @@ class _Lookahead:
                 if node.is_constant and (name in self._by_value or may_fold):
                     with refusing("the model cannot be compiled"):
                         outputs[position] = replace(outputs[position], value=node.value())
-            self._outputs[key] = [self._as_compiled(known) for known in outputs]
+            self._outputs[key] = outputs
         return self._outputs[key]
-
-    def _as_compiled(self, known: KnownTensor) -> KnownTensor:
-        """A final template is for one shape, so it is specialised for all that is known."""
-        if not self._compiler.is_final:
-            return known
-        return replace(known, fixed=(True,) * len(known.shape), is_constant=known.value is not None)
 
     def _branch(self, branch: If, scope: KnownByName) -> list[MaybeKnown]:
         """A side that cannot be compiled is an error only in a call that takes it."""
@@ -116,17 +103,11 @@ class _Lookahead:
             try:
                 sides.append(self.block(side, ChainMap({}, scope)))
             except ModelError as error:
-                if self._compiler.is_final and isinstance(error, UnsupportedError):
-                    raise
                 errors.append(error)
         if not sides:
             raise errors[0]
         outputs: list[MaybeKnown] = []
         for first, last in zip(sides[0], sides[-1], strict=True):
-            if first and last and first.shape != last.shape:
-                self.undecided.append(
-                    f"the sides of {branch.label} give shapes {first.shape} and {last.shape}"
-                )
             is_alike = first and last and (first.shape, first.fixed) == (last.shape, last.fixed)
             outputs.append(_as_data(first) if is_alike else None)
         return outputs
@@ -135,10 +116,8 @@ class _Lookahead:
         initial = [_as_data(scope[carried.initial]) for carried in loop.carried]
         try:
             carried, results = self._trips(loop, scope, initial)
-        except ModelError as error:
-            if self._compiler.is_final:
-                raise
-            return self._unknown(loop.outputs, str(error))  # a call may make no trips
+        except ModelError:
+            return self._unknown(loop.outputs)  # a call may make no trips
 
         trips = None if loop.starts or loop.goes_on else _constant(scope.get(loop.most_trips))
         outputs = [*carried, *[None] * len(loop.scans)]
@@ -148,11 +127,7 @@ class _Lookahead:
                 start = _NO_ROWS if is_scan else initial[position]
                 if rows and is_scan:
                     rows = replace(rows, shape=(1, *rows.shape), fixed=(True, *rows.fixed))
-                if stack := rows and start and _appended(start, rows, trips):
-                    outputs[position] = self._as_compiled(stack)
-                else:
-                    self.undecided.append(f"the data decides how many rows {loop.label} gives")
-        self._note({x.name: known for x, known in zip(loop.carried, outputs, strict=False)})
+                outputs[position] = rows and start and _appended(start, rows, trips)
         return outputs
 
     def _trips(
@@ -161,16 +136,10 @@ class _Lookahead:
         """Follows the body until the carried tensors stop changing. Returns those, and the body's results."""
         carried = [None if x.appends else known for x, known in zip(loop.carried, initial, strict=True)]
         trip = KnownTensor((1,) * loop.trip_rank, INT64, (True,) * loop.trip_rank)
-        if any(x.appends and x.name in part.inputs for x in loop.carried for part in loop.body.parts):
-            self.undecided.append(f"{loop.label} reads a tensor that grows from trip to trip")
         while True:
             own = {x.name: known for x, known in zip(loop.carried, carried, strict=True)}
             results = self.block(loop.body, ChainMap({loop.trip: trip, **own}, scope))
             merged = list(map(_merged, carried, results))
-            if any(
-                old and new and old.shape != new.shape for old, new in zip(carried, results, strict=False)
-            ):
-                self.undecided.append(f"{loop.label} carries a tensor whose shape changes from trip to trip")
             if all(old is new for old, new in zip(carried, merged, strict=True)):
                 return carried, results
             carried = merged

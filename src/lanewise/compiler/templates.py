@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from lanewise.compiler.code import Generator, machine_code, symbol_for
 from lanewise.compiler.constants import PackedConstants
@@ -26,6 +27,12 @@ from lanewise.shapes.sizes import Dim, Size, peek, tape_of
 from lanewise.targets import Target
 
 
+class PlannedCall(NamedTuple):
+    template: Template
+    graph: Graph  # as it was traced
+    workspace_bytes: Dim
+
+
 @dataclass(frozen=True)
 class Compiler:
     """All that is chosen about how a model is compiled."""
@@ -35,27 +42,25 @@ class Compiler:
     constants: PackedConstants = field(default_factory=PackedConstants)
     plan: Callable[[Graph, Target, int], Plan] = plan_by_images
     generate: Callable[[Mapping[str, Generator], Target], Code] = machine_code
-    # Whether no template can be made later, as in an export. Every shape must then follow from the inputs'.
-    is_final: bool = False
 
     def code(self, *generators: Generator) -> Code:
         return self.generate({symbol_for(x, self.target): x for x in generators}, self.target)
 
-    def template(self, call: Call, trace: Trace, inputs: Sequence[KnownTensor]) -> tuple[Template, Graph]:
+    def template(
+        self, call: Call, trace: Trace, inputs: Sequence[KnownTensor], recorder: Recorder | None = None
+    ) -> PlannedCall:
         with refusing("the model cannot be compiled"):
-            recorder = Recorder(current_origin)
+            recorder = recorder or Recorder(current_origin)
             graph = traced(call, trace, inputs, recorder)
             plan = self.plan(graph, self.target, self.threads)
             _check_plan(plan)
             by_value = [i for i, x in enumerate(inputs) if call.takes_value(call.inputs[i], x)]
-            if self.is_final:
-                probes = Probes.of_shapes([known.shape for known in inputs])
-            else:
-                probes = Probes.of(inputs, by_value)
+            probes = Probes.of(inputs, by_value)
             words = plan_words(plan, list(map(known_output, graph.outputs)))
             template = self._template(call.subgraph, plan, words, probes, recorder)
         data = [inputs[i] for i in by_value if call.inputs[i] not in call.from_shapes]
-        return replace(template, holds_data=not all(known.holds_dimensions for known in data)), graph
+        holds_data = not all(known.holds_dimensions for known in data)
+        return PlannedCall(replace(template, holds_data=holds_data), graph, plan.workspace_bytes)
 
     def _template(
         self, subgraph: int, plan: Plan, words: Sequence[Dim], probes: Probes, recorder: Recorder

@@ -14,24 +14,27 @@ _OPERANDS = 4  # before the registers
 
 class PlanCall:
     def __init__(self, k: DriverBuilder, operands: Pointer) -> None:
-        site, self._only_shapes, self._inputs, outputs = k.words(operands, _OPERANDS)
+        site, self._otherwise, self._inputs, outputs = k.words(operands, _OPERANDS)
         self.k, self._site, self._registers = k, k.frame + site, operands + _OPERANDS
         self._tensors = self._inputs + outputs
         self._choices, self._room = (k.follow(self._site + x) for x in (SiteField.CHOICES, SiteField.ROOM))
-        self.operand_count = self._tensors + _OPERANDS
 
-    def emit(self) -> None:
-        k = self.k
-        self._find_plan()
-        plan = k.follow(self._site + SiteField.PLAN)
-        header = [self._tensors + len(PlanHead._fields)]
-        for i in k.range(self._inputs, self._tensors, carry=header):
-            register = k.load_own(self._registers + i)
-            header[0] += k.take_header(k.frame + register, plan + header[0])
-            with k.when(self._only_shapes.equals(0)):
-                k.reserve(register, k.load_own(k.frame + register + TensorField.BYTES))
-        with k.when(self._only_shapes.equals(0)):
-            self._run(plan)
+    def emit(self, position: Scalar) -> Scalar:
+        """From the position of the operands to that of the instruction to run next."""
+        k, runs = self.k, self._otherwise.equals(0)
+        self._find_plan(may_fail=~runs & (k.load_own(k.frame + FrameField.IS_COMPLETE) > 0))
+        has_failed = self._has_no_plan()
+        with k.when(~has_failed):
+            plan = k.follow(self._site + SiteField.PLAN)
+            header = [self._tensors + len(PlanHead._fields)]
+            for i in k.range(self._inputs, self._tensors, carry=header):
+                register = k.load_own(self._registers + i)
+                header[0] += k.take_header(k.frame + register, plan + header[0])
+                with k.when(runs):
+                    k.reserve(register, k.load_own(k.frame + register + TensorField.BYTES))
+            with k.when(runs):
+                self._run(plan)
+        return k.select(has_failed, self._otherwise, position + self._tensors + _OPERANDS)
 
     def _template(self, choice: Pointer) -> tuple[Pointer, TemplateHead[Scalar]]:
         template = self.k.follow(choice + ChoiceField.TEMPLATE)
@@ -40,27 +43,34 @@ class PlanCall:
     def _has_no_plan(self) -> Flag:
         return self.k.load_own(self._site + SiteField.PLAN).equals(0)
 
-    def _find_plan(self) -> None:
-        """Tries the templates in order of last use, and moves the one that fits to the front."""
+    def _find_plan(self, may_fail: Flag) -> None:
+        """Tries the templates in order of last use."""
         k, tried = self.k, [self.k.scalar(0)]
         with k.repeat(tried) as again:
-            k.require(tried[0] < k.load_own(self._site + SiteField.COUNT), Status.NEEDS_TEMPLATE)
-            choice = k.follow(self._choices + tried[0])
-            template, head = self._template(choice)
-            with k.when(self._passes_probes(template, head) & self._has_no_plan()):
-                status = [k.scalar(0)]
-                with k.when(head.tape < head.gaps, status):
-                    evaluate = k.follow(choice + ChoiceField.EVALUATE, "i8")
-                    failed = k.status_from(evaluate, template + head.tape, template + head.gaps, self._room)
-                    status[0] = failed.resized(k.word)
-                with k.when(status[0].equals(0)):
-                    self._fill(choice, template, head)
-                    for i in k.range(0, tried[0]):
-                        place = self._choices + (tried[0] - i)
-                        k.put(place, k.load_own(place + -1))
-                    k.put(self._choices, choice)
+            has_more = tried[0] < k.load_own(self._site + SiteField.COUNT)
+            k.require(has_more | may_fail, Status.NEEDS_TEMPLATE)
+            with k.when(has_more):
+                self._try(tried[0])
             tried[0] += 1
-            again.append(self._has_no_plan())
+            again.append(has_more & self._has_no_plan())
+
+    def _try(self, rank: Scalar) -> None:
+        """If this template fits, it gives the site its plan and moves to the front."""
+        k = self.k
+        choice = k.follow(self._choices + rank)
+        template, head = self._template(choice)
+        with k.when(self._passes_probes(template, head) & self._has_no_plan()):
+            status = [k.scalar(0)]
+            with k.when(head.tape < head.gaps, status):
+                evaluate = k.follow(choice + ChoiceField.EVALUATE, "i8")
+                failed = k.status_from(evaluate, template + head.tape, template + head.gaps, self._room)
+                status[0] = failed.resized(k.word)
+            with k.when(status[0].equals(0)):
+                self._fill(choice, template, head)
+                for i in k.range(0, rank):
+                    place = self._choices + (rank - i)
+                    k.put(place, k.load_own(place + -1))
+                k.put(self._choices, choice)
 
     def _passes_probes(self, template: Pointer, head: TemplateHead[Scalar]) -> Flag:
         """Notes the dimensions as the tape's first values. The site's plan is dropped if anything is new."""
@@ -103,7 +113,10 @@ class PlanCall:
             k.copy_bytes(plan.to("i8"), (template + head.plan).to("i8"), size)
             for position in k.range(head.gaps, head.plan, 2):
                 gap, value = k.words(template + position, 2)
-                k.put(plan + gap, k.load_own(self._room.to("i64") + value).resized(k.word))
+                number = k.load_own(self._room.to("i64") + value)
+                k.put(plan + gap, word := number.resized(k.word))
+                if word is not number:
+                    k.require(word.signed("i64").equals(number), Status.NEEDS_TEMPLATE)
             k.put(self._site + SiteField.PLAN, plan)
         bases = self._room + head.bases_in_room + FIRST_INPUT + self._tensors
         weights, offsets = (
@@ -121,22 +134,21 @@ class PlanCall:
         bases = self._room + self._template(choice)[1].bases_in_room
         k.put(bases + SCRATCH, arena + head.arena_bytes)
         k.put(bases + ARENA, arena)
+        k.put(k.frame + FrameField.TEMPLATE, k.load_own(choice + ChoiceField.NUMBER))
+        k.put(k.frame + FrameField.IMAGES, head.images)
+        k.put(k.frame + FrameField.VALUES, self._room)
         for image in k.range(0, head.images):
             for i in k.range(0, self._tensors):
                 data = k.follow(k.register(self._registers + i) + TensorField.DATA, "i8")
                 k.put(bases + FIRST_INPUT + i, data + k.load_own(plan + len(PlanHead._fields) + i) * image)
             for check in k.range(0, head.checks):
                 k.put((arena + check * NOTE_BYTES).to(k.word), 0)
-            self._stop_if_watched(k.scalar(image))
+            watch, first, end = k.words(k.frame + FrameField.WATCH, 3)
+            is_watched = (watch > 0) & k.scalar(image).equals(0)
+            steps = k.select(is_watched, first, 0), k.select(is_watched, end, head.steps)
             tables = plan + head.table, k.follow(choice + ChoiceField.KERNELS), bases
-            k.call(k.follow(k.frame + FrameField.WALK), *tables, head.scratch_bytes, 0, head.steps, k.control)
+            k.call(k.follow(k.frame + FrameField.WALK), *tables, head.scratch_bytes, *steps, k.control)
+            k.require(~is_watched, Status.WATCHED)
+            k.put(k.frame + FrameField.WATCH, watch * watch)
             for check in k.range(0, head.checks):
                 k.require(k.load_own((arena + check * NOTE_BYTES).to(k.word)).equals(0), Status.BAD_VALUE)
-
-    def _stop_if_watched(self, image: Scalar) -> None:
-        """The sign flips, so that the instruction gets past this point when it is repeated."""
-        k, place = self.k, self.k.frame + FrameField.WATCH
-        watch = k.load_own(place)
-        with k.when(watch.differs(0) & image.equals(0)):
-            k.put(place, 0 - watch)
-            k.require(watch < 0, Status.WATCHED)

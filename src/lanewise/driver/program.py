@@ -67,8 +67,10 @@ def _start(k: DriverBuilder) -> None:
         k.put(tensor + TensorField.BUFFER, address[0])
         k.put(tensor + TensorField.DATA, address[0])
         k.put(tensor + TensorField.CAPACITY, k.load_own(tensor + TensorField.BYTES))
+    is_reserved = k.load_own(k.frame + FrameField.IS_RESERVED) > 0
     for register in k.range(k.head.end_of_outputs, k.head.end_of_registers, REGISTER_WORDS):
-        k.put(k.frame + register + TensorField.CAPACITY, 0)
+        capacity = k.frame + register + TensorField.CAPACITY
+        k.put(capacity, k.select(is_reserved, k.load_own(capacity), 0))
         k.put(k.frame + register + TensorField.BYTES, 0)
 
 
@@ -116,9 +118,7 @@ class _Handlers:
         return k.follow(tensor + TensorField.DATA, f"i{bits}")
 
     def _call(self) -> Index:
-        call = PlanCall(self.k, self._operands)
-        call.emit()
-        return self._first + call.operand_count
+        return PlanCall(self.k, self._operands).emit(self._first)
 
     def _move(self) -> Index:
         tensors.move(self.k, self._tensor(0), self._tensor(1))

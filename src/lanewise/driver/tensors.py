@@ -18,8 +18,6 @@ from lanewise.graph.limits import MOST_AXES
 from lanewise.program.parts import MISFIT
 from lanewise.targets import Target
 
-_PIECE = 32  # bytes that a copy moves at once
-
 
 class DriverBuilder(EntryBuilder):
     """It has the parameters that executable/frame.py lists."""
@@ -41,15 +39,8 @@ class DriverBuilder(EntryBuilder):
     def words(self, place: Pointer, count: int) -> list[Scalar]:
         return [self.load_own(place + i) for i in range(count)]
 
-    def follow(self, place: Pointer, element: str | None = None) -> Pointer:
-        return self.load_pointer(place, element or self.word)
-
     def register(self, operand: Pointer) -> Pointer:
         return self.frame + self.load_own(operand)
-
-    def copy_words(self, output: Pointer, source: Pointer, count: Index) -> None:
-        for i in self.range(0, count):
-            self.put(output + i, self.load_own(source + i))
 
     def same_words(self, a: Pointer, b: Pointer, count: Index) -> Flag:
         """Compares `count` elements of the pointers' type, which need not be words."""
@@ -59,12 +50,6 @@ class DriverBuilder(EntryBuilder):
                 self.load_own(a + i).differs(self.load_own(b + i)), 1, differences[0]
             )
         return differences[0].equals(0)
-
-    def copy_bytes(self, output: Pointer, source: Pointer, count: Scalar) -> None:
-        whole = count & -_PIECE
-        for start, end, size in ((self.scalar(0), whole, _PIECE), (whole, count, 1)):
-            for i in self.range(start, end, size):
-                self.copy_piece(output + i, source + i, size)
 
     def take_header(self, tensor: Pointer, header: Pointer) -> Scalar:
         """Copies a header into a register, and returns its length in words."""

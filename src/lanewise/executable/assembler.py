@@ -1,56 +1,45 @@
 """From a program to the driver's instructions. A register is used again once its tensor is dead."""
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from lanewise.executable.frame import REGISTER_WORDS, FrameField, SiteField, Status, header_of
-from lanewise.executable.instructions import Appending, Opcode, ProgramHead
-from lanewise.executable.table import ALIGNMENT
+from lanewise.executable.frame import REGISTER_WORDS, FrameField, SiteField, Status, Stop, header_of
+from lanewise.executable.instructions import OTHERWISE, Appending, Opcode, ProgramHead
 from lanewise.graph.limits import Limits
 from lanewise.graph.node import INT64
-from lanewise.program.parts import Block, Call, Fallback, If, Loop, Part, Program, parts_of_kind
-from lanewise.shapes.sizes import round_up
+from lanewise.program.parts import Block, Call, Fallback, If, Loop, Program, parts_of_kind
 
 Registers = MutableMapping[str, int]
-_COUNTER_BYTES = 8
-
-
-class Stop(NamedTuple):
-    """What the caller needs to know of an instruction at which the driver can stop."""
-
-    part: Part | Block
-    inputs: tuple[int, ...] = ()  # registers
-    outputs: tuple[int, ...] = ()
-    is_trip_count: bool = False  # rather than a condition
-    otherwise: int = 0  # where to go on if a call for shapes alone cannot be compiled
 
 
 @dataclass(frozen=True)
 class Assembly:
     words: Sequence[int]
     stops: Mapping[int, Stop]  # by the instruction's position
+    parts: Mapping[int, Call | Fallback]  # likewise
     sites: Mapping[int, int]  # by subgraph: the offset of its `SiteField` record in the frame
     outputs: Sequence[int]  # registers
     objects: Sequence[int]  # the registers whose elements stand for Python objects
+    tenants: Mapping[
+        int, frozenset[str]
+    ]  # by register, after the outputs: the tensors that its buffer may hold
     frame_words: int
-    reserved_bytes: int
 
 
-def assemble(program: Program, limits: Limits, sizes: Mapping[str, int] | None = None) -> Assembly:
-    """`sizes` has the most bytes of every tensor. With it, as in an export, all memory is reserved first."""
-    return _Assembler(program, sizes or {}).assembly(limits)
+def assemble(program: Program, limits: Limits) -> Assembly:
+    return _Assembler(program).assembly(limits)
 
 
 class _Assembler:
-    def __init__(self, program: Program, sizes: Mapping[str, int]) -> None:
-        self._program, self._sizes = program, sizes
+    def __init__(self, program: Program) -> None:
+        self._program = program
         self._words = [0] * len(ProgramHead._fields)
         self._stops: dict[int, Stop] = {}
+        self._parts: dict[int, Call | Fallback] = {}
         self._holds_objects: dict[int, bool] = {}  # of every register
         self._free: dict[bool, list[int]] = {False: [], True: []}
-        self._most_bytes: dict[int, int] = {}
+        self._names: dict[int, set[str]] = defaultdict(set)
         self._moves: list[tuple[int, int]] = []
         self._site_operands: list[int] = []  # positions of subgraphs' numbers, which become offsets
 
@@ -61,15 +50,11 @@ class _Assembler:
         outputs = [self._register(name) for name in results]
         end_of_outputs = self._end_of_registers
 
-        to_reserve, start = self._emit(Opcode.JUMP, 0), len(words)
         self._block(program.body, registers, dict(zip(results, outputs, strict=True)))
         for name, output in zip(results, outputs, strict=True):
             if registers[name] != output:
                 self._emit(Opcode.COPY, output, registers[name])
         self._emit(Opcode.FINISH)
-        self._land(to_reserve)
-        reserved = self._reserve(end_of_outputs)
-        self._emit(Opcode.JUMP, start)
 
         end = self._end_of_registers
         calls = list(parts_of_kind(Call, program.body))
@@ -79,9 +64,11 @@ class _Assembler:
         head = ProgramHead(first_output, end_of_outputs, end, limits.nodes, limits.memory_bytes)
         words[: len(head)] = head
         objects = [register for register, holds in self._holds_objects.items() if holds]
-        return Assembly(
-            words, self._stops, sites, outputs, objects, end + len(calls) * len(SiteField), reserved
-        )
+        tenants = {
+            register: names for register, names in self._tenants().items() if register >= end_of_outputs
+        }
+        frame_words = end + len(calls) * len(SiteField)
+        return Assembly(words, self._stops, self._parts, sites, outputs, objects, tenants, frame_words)
 
     @property
     def _end_of_registers(self) -> int:
@@ -92,7 +79,7 @@ class _Assembler:
         holds_objects = self._program.types[name].hasobject
         register = self._free[holds_objects].pop() if self._free[holds_objects] else self._end_of_registers
         self._holds_objects[register] = holds_objects
-        self._most_bytes[register] = max(self._most_bytes.get(register, 0), self._sizes.get(name, 0))
+        self._names[register].add(name)
         return register
 
     def _release(self, registers: Iterable[int]) -> None:
@@ -115,23 +102,13 @@ class _Assembler:
         self._emit(Opcode.MOVE, output, register)
         self._moves.append((output, register))
 
-    def _reserve(self, first: int) -> int:
-        """Emits a DECLARE for each register from `first` on, if sizes are given. Returns the total bytes.
-
-        Moves swap buffers, so the registers that they connect get equal ones.
-        """
-        most = self._most_bytes
-        while uneven := [(a, b) for a, b in self._moves if most[a] != most[b]]:
+    def _tenants(self) -> dict[int, frozenset[str]]:
+        """Moves swap buffers, so the registers that they connect have the same."""
+        names = {register: frozenset(held) for register, held in self._names.items()}
+        while uneven := [(a, b) for a, b in self._moves if names[a] != names[b]]:
             for a, b in uneven:
-                most[a] = most[b] = max(most[a], most[b])
-        sizes = {register: max(size, _COUNTER_BYTES) for register, size in most.items() if register >= first}
-        if self._sizes:
-            for register, size in sizes.items():
-                self._emit(Opcode.DECLARE, register, 0, size, 0)
-        # An empty output takes ALIGNMENT bytes too.
-        return (
-            sum([round_up(size, ALIGNMENT) for size in sizes.values()]) + (len(most) - len(sizes)) * ALIGNMENT
-        )
+                names[a] = names[b] = names[a] | names[b]
+        return names
 
     def _block(self, block: Block, registers: Registers, outputs: Mapping[str, int]) -> set[str]:
         """Calls write straight into `outputs`. Returns the names of the results that the block has made."""
@@ -171,32 +148,32 @@ class _Assembler:
                 self._emit(Opcode.COPY, found[-1], registers[name])
         return found
 
-    def _call(
-        self, call: Call, inputs: Sequence[int], outputs: Sequence[int], only_shapes: bool = False
-    ) -> None:
+    def _call(self, call: Call, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         self._site_operands.append(len(self._words) + 1)
-        operands = call.subgraph, only_shapes, len(inputs), len(outputs), *inputs, *outputs
-        self._emit(Opcode.CALL, *operands, stop=Stop(call, tuple(inputs), tuple(outputs)))
+        self._parts[len(self._words)] = call
+        operands = call.subgraph, 0, len(inputs), len(outputs), *inputs, *outputs
+        self._emit(Opcode.CALL, *operands, stop=Stop("", tuple(inputs), tuple(outputs), call.subgraph))
 
     def _fallback(self, part: Fallback, registers: Registers) -> list[int]:
         """The caller lends its results until the next stop, so they are copied."""
         lent, outputs = ([self._register(name) for name in part.outputs] for _ in range(2))
         inputs = tuple([registers[name] for name in part.inputs])
-        self._emit(Opcode.STOP, Status.NEEDS_FALLBACK, stop=Stop(part, inputs, tuple(lent)))
+        self._parts[len(self._words)] = part
+        self._emit(Opcode.STOP, Status.NEEDS_FALLBACK, stop=Stop(part.label, inputs, tuple(lent)))
         for output, register in zip(outputs, lent, strict=True):
             self._emit(Opcode.COPY, output, register)
         self._release(lent)
         return outputs
 
-    def _jump_unless(self, condition: int, part: Part) -> int:
-        return self._emit(Opcode.JUMP_UNLESS, condition, 0, stop=Stop(part, (condition,)))
+    def _jump_unless(self, condition: int, part: If | Loop) -> int:
+        return self._emit(Opcode.JUMP_UNLESS, condition, 0, stop=Stop(part.label, (condition,)))
 
     def _branch(self, branch: If, registers: Registers) -> list[int]:
         outputs = list(map(self._register, branch.outputs))
         jump = self._jump_unless(registers[branch.condition], branch)
         for side in branch.sides:
             if side.error:
-                self._emit(Opcode.STOP, Status.CANNOT_RUN, stop=Stop(side))
+                self._emit(Opcode.STOP, Status.CANNOT_RUN, stop=Stop(side.error))
             else:
                 inner = ChainMap({}, registers)
                 results = self._results(side.results, inner, self._block(side, inner, {}))
@@ -228,7 +205,9 @@ class _Assembler:
         exits = [self._jump_unless(registers[loop.starts], loop)] if loop.starts else []
         top, most = len(self._words), registers[loop.most_trips] if loop.most_trips else 0
         exits.append(
-            self._emit(Opcode.BEGIN_TRIP, counter, most, 0, stop=Stop(loop, (most,), is_trip_count=True))
+            self._emit(
+                Opcode.BEGIN_TRIP, counter, most, 0, stop=Stop(loop.label, (most,), is_trip_count=True)
+            )
         )
         exits += self._trip(loop, ChainMap({}, inner), outputs + scans)
         self._emit(Opcode.END_TRIP, counter, top)
@@ -257,7 +236,7 @@ class _Assembler:
                 self._emit(Opcode.KEEP_FIXED, result, output)
                 self._move(output, result)
             else:
-                self._emit(Opcode.APPEND, output, result, kind, stop=Stop(loop, (output, result)))
+                self._emit(Opcode.APPEND, output, result, kind, stop=Stop(loop.label, (output, result)))
         self._release(results)
         return [self._jump_unless(results[-1], loop)] if conditions else []
 
@@ -267,13 +246,13 @@ class _Assembler:
         def take_shapes(known: Mapping[str, int]) -> None:
             for name, scan in zip(loop.body.results[len(loop.carried) :], scans, strict=False):
                 if name in known:
-                    stop = Stop(loop, (scan, known[name]))
+                    stop = Stop(loop.label, (scan, known[name]))
                     self._emit(Opcode.APPEND, scan, known[name], Appending.NO_ROW, stop=stop)
 
         take_shapes(registers)
         if loop.body.parts and isinstance(call := loop.body.parts[0], Call):
             position, outputs = len(self._words), {name: self._register(name) for name in call.outputs}
-            self._call(call, [registers[name] for name in call.inputs], [*outputs.values()], only_shapes=True)
+            self._call(call, [registers[name] for name in call.inputs], [*outputs.values()])
             take_shapes(outputs)
-            self._stops[position] = self._stops[position]._replace(otherwise=len(self._words))
+            self._land(position + OTHERWISE)
             self._release(outputs.values())

@@ -10,9 +10,13 @@ A tensor's header is its fixed bits, its size in bytes, its rank and its extents
 
 A frame belongs to one call at a time. It is a `FrameField` head, then a register for each tensor that is
 alive, the inputs and outputs first, and a `SiteField` record for each subgraph.
+
+Compiled files are driven by later releases, so all this is part of their format (docs/compiled-files.md),
+except for what is marked as the driver's own.
 """
 
 from enum import IntEnum, auto
+from typing import NamedTuple
 
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import DType
@@ -42,21 +46,29 @@ class Status(IntEnum):
 
 
 class FrameField(IntEnum):
-    # Set once by the caller.
-    INSTRUCTIONS = 0
-    WALK = auto()  # the walker's address
-    WEIGHTS = auto()  # the address that constants' offsets count from
-    DATA_OFFSET = auto()  # if not 0, each array is given as an object that has its address so many bytes in
-    WATCH = auto()  # 1 to stop before each plan, or else 0
-    # Of the call under way.
-    SHAPES = auto()  # points to the expected headers of the outputs
+    DATA_OFFSET = 0  # if not 0, each array is given as an object that has its address so many bytes in
     POSITION = auto()  # of the instruction
-    TRIPS = auto()
     FREE = auto()  # the rest of the workspace. A plan's arena lies at its start.
     FREE_BYTES = auto()
     OUTGROWN_BYTES = auto()  # of the buffers that tensors have left since a loop began
     NEEDED_BYTES = auto()
     NEEDED_FOR = auto()  # a register, or 0 for an arena
+    TEMPLATE = auto()  # the `ChoiceField.NUMBER` of the latest plan
+    IMAGES = auto()  # how often that plan is walked
+    VALUES = auto()  # points to its tape's
+    # With 1, the driver walks only these steps of a plan, for one image, and stops. -1 lets one plan through.
+    WATCH = auto()
+    FIRST_STEP = auto()
+    END_STEP = auto()
+    # The driver's own. These are set once.
+    INSTRUCTIONS = auto()
+    WALK = auto()  # the walker's address
+    WEIGHTS = auto()  # the address that constants' offsets count from
+    IS_COMPLETE = auto()  # 1 if no template can be added
+    IS_RESERVED = auto()  # 1 if the caller gives every register its buffer before each call
+    # And these are of the call under way.
+    SHAPES = auto()  # points to the expected headers of the outputs
+    TRIPS = auto()
 
 
 class TensorField(IntEnum):
@@ -73,7 +85,7 @@ class TensorField(IntEnum):
 
 
 class SiteField(IntEnum):
-    """A call site: a subgraph's templates, and the plan that was last made from the first of them."""
+    """The driver's own. A subgraph's templates, and the plan that was last made from the first of them."""
 
     CHOICES = 0  # points to pointers to `ChoiceField` records, which the driver keeps in order of last use
     COUNT = auto()
@@ -82,12 +94,33 @@ class SiteField(IntEnum):
 
 
 class ChoiceField(IntEnum):
-    """The addresses that one template needs."""
+    """The driver's own. The addresses that one template needs."""
 
     TEMPLATE = 0
     EVALUATE = auto()  # null if its tape is empty
     KERNELS = auto()
     CONSTANTS = auto()  # their offsets
+    NUMBER = auto()  # by which a compiled file lists it
+
+
+class Base(IntEnum):
+    """What a word of a compiled file's new frame is an offset from."""
+
+    ZERO = 0
+    FRAME = auto()
+    CODE = auto()
+    TABLES = auto()
+    WEIGHTS = auto()
+
+
+class Stop(NamedTuple):
+    """What the caller needs to know of an instruction at which the driver can stop."""
+
+    label: str = ""  # of a branch or a loop, or why a side cannot run
+    inputs: tuple[int, ...] = ()  # registers
+    outputs: tuple[int, ...] = ()
+    subgraph: int = 0
+    is_trip_count: bool = False  # rather than a condition
 
 
 HEADER_WORDS = TensorField.EXTENTS - TensorField.FIXED  # before the extents

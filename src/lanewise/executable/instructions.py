@@ -19,7 +19,7 @@ class ProgramHead(NamedTuple, Generic[TableWord]):
 
 
 class Opcode(IntEnum):
-    CALL = 0  # site, only_shapes, the numbers of inputs and of outputs, then a register for each
+    CALL = 0  # site, `otherwise`, the numbers of inputs and of outputs, then a register for each
     MOVE = auto()  # output, input. They swap buffers, so the input must not be read again.
     KEEP_FIXED = (
         auto()
@@ -37,6 +37,9 @@ class Opcode(IntEnum):
 
 
 STOP_WORDS = 2
+# The place of that operand in a CALL. If it is not 0, the call gives only shapes, and if it has no template
+# for them, the program goes on from there.
+OTHERWISE = 2
 
 
 class Appending(IntEnum):

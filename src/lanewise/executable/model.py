@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lanewise.executable.steps import StepInfo
+from lanewise.executable.template import TemplateHead
 from lanewise.graph.node import Array
 from lanewise.program.parts import Program
 from lanewise.shapes.tape import TapeValue
@@ -28,6 +29,11 @@ class Template:
     checks: tuple[tuple[str, str], ...]  # that kernels make: the node, and the text of the error
     holds_data: bool = False  # whether a caller's data, other than dimensions, is compiled in
 
+    @property
+    def value_count(self) -> int:
+        """Of its tape, on a 64-bit target."""
+        return int(self.words[TemplateHead._fields.index("bases_in_room")])
+
 
 @dataclass(frozen=True)
 class CompiledModel:
@@ -36,3 +42,8 @@ class CompiledModel:
     drive: str  # the driver's symbol
     walk: str  # the walker's
     templates: tuple[Template, ...]
+
+    @property
+    def all_code(self) -> Code:
+        codes = self.code, *[template.code for template in self.templates]
+        return {symbol: contents for code in codes for symbol, contents in code.items()}

@@ -92,6 +92,8 @@ def serialise(value: Any, stored: ByContents) -> list[Any]:
     spans = {name: (start, start + len(blocks[name])) for name, start in zip(blocks, starts, strict=True)}
     text = f"{json.dumps(spans)}\n{body}".encode()
     stored.update(new)
+    packed.clear()  # `encoded` refers to itself, so what it holds would stay until the collector came
+    blocks.clear()
     return [*pieces, text, len(text).to_bytes(_SIZE_BYTES)]
 
 

@@ -1,106 +1,239 @@
-"""The three C functions. They check their arguments, fill in the workspace and call the driver."""
+"""The C functions. They check their arguments, fill in the workspace and call the driver."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from lanewise.codegen.linking import INT, EntryBuilder
-from lanewise.codegen.values import Pointer, Scalar
-from lanewise.executable.frame import ChoiceField, FrameField, SiteField, Status
+from lanewise.codegen.values import Index, Pointer, Scalar
+from lanewise.executable.frame import FrameField, Status, TensorField, extent_bit, header_of
 from lanewise.executable.table import ALIGNMENT
-from lanewise.exporting.interface import ERROR_ARGUMENT, ERROR_CPU, ERROR_INPUT, ERROR_TRIPS, CInterface
-from lanewise.exporting.linked import CONTROL, Linked
+from lanewise.exporting.interface import (
+    ERROR_ARGUMENT,
+    ERROR_CPU,
+    ERROR_INPUT,
+    ERROR_SHAPE,
+    ERROR_TRIPS,
+    STATE_ALIGNMENT,
+    CInterface,
+    CTensorField,
+)
+from lanewise.exporting.linked import CONTROL, Head, Linked
+from lanewise.exporting.measures import Measures
+from lanewise.shapes.sizes import Dim, Size, round_up
 
-CPU_IS_ABLE, WEIGHTS = "lanewise.check_cpu", "lanewise.weights"
-
-# Words at the start of the workspace. The first holds the address of the program that it was prepared for,
-# and the last is one more than the run's result once that is known.
-_PREPARED, _ARRIVALS, _DONE = range(3)
-
-
-def run_module(interface: CInterface, linked: Linked) -> str:
-    k = EntryBuilder(interface.target)
-    workspace = _take_arguments(k, interface, linked)
-    return k.finish(f"{interface.name}_run", _drive(k, linked, workspace, k.null()))
-
-
-def prepare_module(interface: CInterface, linked: Linked) -> str:
-    k = EntryBuilder(interface.target)
-    state = _take_arguments(k, interface, linked).to(k.word)
-    for word in k.range(0, linked.frame_start * 8 // interface.target.architecture.word_bits):
-        k.store_release(k.scalar(0), state + word)
-    k.store_release(k.number(k.data(linked.instructions)), state + _PREPARED)
-    return k.finish(f"{interface.name}_prepare")
+CPU_IS_ABLE, WEIGHTS, INITIAL_STATE = "lanewise.check_cpu", "lanewise.weights", "lanewise.state"
+MEASURE, MEASURING_TAPE = "lanewise.measure", "lanewise.tape"  # the tape's interpreter, and the tape
 
 
-def work_module(interface: CInterface, linked: Linked) -> str:
-    """The first thread to arrive drives the program, so no thread ever waits for one that has not come."""
-    k = EntryBuilder(interface.target)
-    workspace = k.pointer_parameter("i8")
-    state, control = workspace.to(k.word), workspace + CONTROL
-    k.require(k.status_of(CPU_IS_ABLE) > 0, ERROR_CPU)
-    k.require(k.is_aligned(workspace, ALIGNMENT), ERROR_ARGUMENT)
-    k.require(k.load_acquire(state + _PREPARED).equals(k.number(k.data(linked.instructions))), ERROR_ARGUMENT)
-    thread = k.add_release(k.scalar(1), state + _ARRIVALS)
-    with k.when(thread.equals(0)):
-        k.store_release(_drive(k, linked, workspace, control) + 1, state + _DONE)
-    with k.repeat([]) as again:
-        if linked.serve:
-            with k.when(thread.within(linked.threads)):
-                k.call(k.code(linked.serve), control, thread, 1)
-        k.spin_hint()
-        done = k.load_acquire(state + _DONE)
-        again.append(done.equals(0))
-    return k.finish(f"{interface.name}_work", done - 1)
+@dataclass(frozen=True)
+class Entries:
+    interface: CInterface
+    programs: Sequence[Linked]  # for one thread, and last for all
+    measures: Measures
+
+    def modules(self) -> dict[str, str]:
+        """By the name of the function."""
+        suffix = self.interface.suffix
+        bodies = {
+            f"run{suffix}": _CFunction.run,
+            f"prepare{suffix}": _CFunction.prepare,
+            "work": _CFunction.work,
+        }
+        if self.interface.is_shaped:
+            bodies |= {"bounds": _CFunction.bounds, "reset": _CFunction.reset}
+        found = {}
+        for function, body in bodies.items():
+            entry, symbol = _CFunction(self), f"{self.interface.name}_{function}"
+            found[symbol] = entry.k.finish(symbol, body(entry))
+        return found
 
 
-def _take_arguments(k: EntryBuilder, interface: CInterface, linked: Linked) -> Pointer:
-    """Checks them, sets up the frame and returns the workspace."""
-    workspace, inputs, outputs = (k.pointer_parameter(element) for element in ("i8", "ptr", "ptr"))
-    k.require(k.status_of(CPU_IS_ABLE) > 0, ERROR_CPU)
-    k.require(k.is_aligned(workspace, ALIGNMENT), ERROR_ARGUMENT)
-    k.put(workspace.to(k.word) + _PREPARED, 0)
-    place = (workspace + linked.addresses_start).to(k.word)
-    k.put(place, workspace + linked.memory_start)
-    k.put(place + 1, linked.memory_bytes)
-    place += 2
-    for array, tensors in ((inputs, interface.inputs), (outputs, interface.outputs)):
-        for position, tensor in enumerate(tensors):
-            k.require(k.is_set(array), ERROR_ARGUMENT)
-            address = k.load_pointer(array + position, "i8")
-            if tensor.bytes:  # malloc(0) may return null
-                k.require(k.is_aligned(address, tensor.dtype.itemsize), ERROR_ARGUMENT)
-            k.put(place, address)
-            place += 1
-    _set_up_frame(k, linked, workspace)
-    return workspace
+class _CFunction:
+    """Each public method writes one function, and returns its result if that may be other than 0."""
 
+    def __init__(self, entries: Entries) -> None:
+        self._interface, self._programs, self._measures = (
+            entries.interface,
+            entries.programs,
+            entries.measures,
+        )
+        self.k = k = EntryBuilder(entries.interface.target)
+        tape = entries.measures.tape
+        self._values = k.local("i64", tape.dimensions + len(tape.entries))
 
-def _set_up_frame(k: EntryBuilder, linked: Linked, workspace: Pointer) -> None:
-    """A subgraph has one template, or none if it lies on a side that cannot run."""
-    frame = (workspace + linked.frame_start).to(k.word)
-    k.put(frame + FrameField.INSTRUCTIONS, k.data(linked.instructions))
-    k.put(frame + FrameField.WALK, k.code(linked.model.walk))
-    k.put(frame + FrameField.WEIGHTS, k.data(WEIGHTS))
-    k.put(frame + FrameField.DATA_OFFSET, 0)
-    k.put(frame + FrameField.WATCH, 0)
-    by_subgraph = {entry.template.subgraph: entry for entry in linked.templates}
-    for subgraph, offset in linked.assembly.sites.items():
-        site, entry = frame + offset, by_subgraph.get(subgraph)
-        k.put(site + SiteField.COUNT, int(entry is not None))
-        k.put(site + SiteField.PLAN, 0)
-        if entry:
-            assert not entry.template.evaluate, "a template for fixed shapes has no tape"
-            choices = (workspace + entry.start).to(k.word)
-            choice = choices + 1
-            k.put(site + SiteField.CHOICES, choices)
-            k.put(site + SiteField.ROOM, choice + len(ChoiceField))
-            k.put(choices, choice)
-            k.put(choice + ChoiceField.TEMPLATE, k.data(entry.words))
-            k.put(choice + ChoiceField.KERNELS, k.data(entry.kernels))
-            k.put(choice + ChoiceField.CONSTANTS, k.data(entry.offsets))
+    def run(self) -> Scalar | None:
+        return self._drive(self._programs[0], self._take_arguments(0), self.k.null())
 
+    def prepare(self) -> Scalar | None:
+        k, linked, workspace = self.k, self._programs[-1], self._take_arguments(-1)
+        head, word_bytes = workspace.to(k.word), k.target.architecture.word_bits // 8
+        for word in k.range(CONTROL // word_bytes, linked.frame_start // word_bytes):
+            k.store_release(k.scalar(0), head + word)
+        for field in (Head.ARRIVALS, Head.DONE):
+            k.store_release(k.scalar(0), head + field)
+        k.store_release(k.number(k.data(linked.tables)), head + Head.PREPARED)
+        return None
 
-def _drive(k: EntryBuilder, linked: Linked, workspace: Pointer, control: Pointer) -> Scalar:
-    """Returns the C function's result."""
-    frame, memory = workspace + linked.frame_start, (workspace + linked.addresses_start).to(k.word)
-    arguments = frame, memory, k.data(linked.shapes), memory + 2, control
-    status = k.status_from(k.code(linked.model.drive, INT), *arguments).resized(k.word)
-    error = k.select(status.equals(Status.TOO_MANY_TRIPS), ERROR_TRIPS, ERROR_INPUT)
-    return k.select(status.equals(Status.DONE), 0, error)
+    def work(self) -> Scalar | None:
+        """The first thread to arrive drives the program, so none ever waits for one that has not come."""
+        k, linked, workspace = self.k, self._programs[-1], self.k.pointer_parameter("i8")
+        head, control = workspace.to(k.word), workspace + CONTROL
+        k.require(k.status_of(CPU_IS_ABLE) > 0, ERROR_CPU)
+        k.require(k.is_aligned(workspace, ALIGNMENT), ERROR_ARGUMENT)
+        k.require(
+            k.load_acquire(head + Head.PREPARED).equals(k.number(k.data(linked.tables))), ERROR_ARGUMENT
+        )
+        thread = k.add_release(k.scalar(1), head + Head.ARRIVALS)
+        with k.when(thread.equals(0)):
+            k.store_release(self._drive(linked, workspace, control) + 1, head + Head.DONE)
+        with k.repeat([]) as again:
+            if linked.serve:
+                with k.when(thread.within(linked.threads)):
+                    k.call(k.code(linked.serve), control, thread, 1)
+            k.spin_hint()
+            done = k.load_acquire(head + Head.DONE)
+            again.append(done.equals(0))
+        return done - 1
+
+    def bounds(self) -> Scalar | None:
+        k, memory = self.k, self._measures.memory
+        inputs, outputs, workspace_bytes = (k.pointer_parameter() for _ in range(3))
+        k.require(k.status_of(CPU_IS_ABLE) > 0, ERROR_CPU)
+        k.require(k.is_set(outputs) & k.is_set(workspace_bytes), ERROR_ARGUMENT)
+        self._measure(inputs)
+        for tensor, size in zip(
+            self._tensors(outputs, len(self._interface.outputs)), memory.outputs, strict=False
+        ):
+            k.put(tensor + CTensorField.BYTES, self._amount(size))
+        k.put(workspace_bytes, self._amount(memory.workspace))
+        return None
+
+    def reset(self) -> Scalar | None:
+        k, state = self.k, self.k.pointer_parameter("i8")
+        if size := self._interface.state_offsets[-1]:
+            k.require(k.is_aligned(state, STATE_ALIGNMENT), ERROR_ARGUMENT)
+            k.copy_bytes(state, k.data(INITIAL_STATE), k.scalar(size))
+        return None
+
+    def _tensors(self, array: Pointer, count: int) -> Iterator[Pointer]:
+        """Each starts with the address of its data, whether it is a NAME_tensor or only that."""
+        stride = self._interface.tensor_words if self._interface.is_shaped else 1
+        for position in range(count):
+            self.k.require(self.k.is_set(array), ERROR_ARGUMENT)
+            yield array + position * stride
+
+    def _amount(self, size: Dim) -> Index:
+        if not isinstance(size, Size):
+            return size
+        return self.k.load_own(self._values + self._measures.place_of(size).index).resized(self.k.word)
+
+    def _measure(self, inputs: Pointer) -> None:
+        """Checks the inputs' shapes, and evaluates the tape for them."""
+        k, shapes = self.k, self._measures.shapes
+        for tensor, shape in zip(self._tensors(inputs, len(shapes)), shapes, strict=True):
+            k.require(k.load_own(tensor + CTensorField.RANK).equals(len(shape)), ERROR_SHAPE)
+            for axis, size in enumerate(shape):
+                extent = k.load_own(tensor + CTensorField.DIMS + axis)
+                if isinstance(size, Size):
+                    k.store_own(extent.resized("i64"), self._values + self._measures.place_of(size).index)
+                else:
+                    k.require(extent.equals(size), ERROR_SHAPE)
+        if words := self._measures.tape.words:
+            tape = k.data(MEASURING_TAPE, k.word)
+            status = k.status_from(k.code(MEASURE, INT), tape, tape + len(words), self._values)
+            k.require(status.equals(0), ERROR_SHAPE)
+
+    def _take_arguments(self, program: int) -> Pointer:
+        """Checks them, sets up the workspace and returns it."""
+        k, interface, linked, memory = self.k, self._interface, self._programs[program], self._measures.memory
+        workspace = k.pointer_parameter("i8")
+        room, state = (
+            (k.integer_parameter(), k.pointer_parameter("i8")) if interface.is_shaped else (None, None)
+        )
+        inputs, outputs = k.pointer_parameter(), k.pointer_parameter()
+        k.require(k.status_of(CPU_IS_ABLE) > 0, ERROR_CPU)
+        k.require(k.is_aligned(workspace, ALIGNMENT), ERROR_ARGUMENT)
+        head = workspace.to(k.word)
+        if room is not None:
+            k.require(~room.within(CONTROL), ERROR_ARGUMENT)
+        k.put(head + Head.PREPARED, 0)
+        if room is not None and state is not None:
+            self._measure(inputs)
+            k.require(~room.within(self._amount(memory.workspace)), ERROR_ARGUMENT)
+            if interface.state:
+                k.require(k.is_aligned(state, STATE_ALIGNMENT), ERROR_ARGUMENT)
+            k.put(head + Head.OUTPUTS, outputs)
+            k.put(head + Head.STATE, state)
+        offsets = interface.state_offsets[:-1]
+        addresses = [
+            *self._addresses(inputs, is_output=False),
+            *[state + offset for offset in offsets if state is not None],
+            *self._addresses(outputs, is_output=True),
+            *[workspace + linked.memory_start + offset for offset in offsets],
+        ]
+        for position, address in enumerate(addresses):
+            k.put((workspace + linked.arrays_start).to(k.word) + position, address)
+        for position, word in enumerate(self._headers()):
+            k.put((workspace + linked.shapes_start).to(k.word) + position, self._amount(word))
+        self._set_up_frame(linked, workspace, memory.registers[program])
+        return workspace
+
+    def _addresses(self, array: Pointer, is_output: bool) -> Iterator[Pointer]:
+        k, interface, measures = self.k, self._interface, self._measures
+        described, sizes = (
+            (interface.outputs, measures.memory.outputs) if is_output else (interface.inputs, measures.inputs)
+        )
+        for tensor, info, size in zip(self._tensors(array, len(described)), described, sizes, strict=False):
+            address, needed = k.load_pointer(tensor + CTensorField.DATA, "i8"), k.scalar(self._amount(size))
+            k.require(
+                k.is_aligned(address, info.dtype.itemsize) | needed.equals(0), ERROR_ARGUMENT
+            )  # malloc(0)
+            if interface.is_shaped:
+                k.require(~k.load_own(tensor + CTensorField.BYTES).within(needed), ERROR_ARGUMENT)
+            yield address
+
+    def _headers(self) -> Iterator[Dim]:
+        """An output's gives only the room that it has."""
+        for shape, size in zip(self._measures.shapes, self._measures.inputs, strict=True):
+            bits = sum(
+                [extent_bit(axis) for axis, extent in enumerate(shape) if not isinstance(extent, Size)]
+            )
+            yield from (bits, size, len(shape), *shape)
+        for array in self._interface.state:
+            yield from header_of(array.shape, array.dtype, array.shape)
+        for size in self._measures.memory.outputs:
+            yield from (0, size, 0)
+
+    def _set_up_frame(self, linked: Linked, workspace: Pointer, registers: dict[int, Dim]) -> None:
+        k, frame = self.k, (workspace + linked.frame_start).to(self.k.word)
+        positions, addresses = k.data(linked.positions, k.word), k.data(linked.addresses, k.word)
+        for i in k.range(0, len(linked.image.settings)):
+            position, is_in_frame = (k.load_own(positions + i * 2 + j) for j in range(2))
+            k.put(frame + position, k.load_own(addresses + i) + is_in_frame * k.number(frame))
+        k.put(frame + FrameField.IS_RESERVED, 1)
+        used = k.scalar(linked.memory_start + round_up(self._interface.state_offsets[-1], ALIGNMENT))
+        for register, size in registers.items():
+            k.put(frame + register + TensorField.BUFFER, workspace + used)
+            k.put(frame + register + TensorField.CAPACITY, capacity := self._amount(size))
+            used += capacity
+        free = (workspace + linked.free_start).to(k.word)
+        k.put(free, workspace + used)
+        k.put(free + 1, k.scalar(self._amount(self._measures.memory.workspace)) - used)
+
+    def _drive(self, linked: Linked, workspace: Pointer, control: Pointer) -> Scalar:
+        """Returns the C function's result. The state changes only if that is 0."""
+        k, interface, head = self.k, self._interface, workspace.to(self.k.word)
+        starts = linked.frame_start, linked.free_start, linked.shapes_start, linked.arrays_start
+        status = k.status_from(k.code(linked.model.drive, INT), *[workspace + x for x in starts], control)
+        status, frame = status.resized(k.word), (workspace + linked.frame_start).to(k.word)
+        if interface.is_shaped:
+            with k.when(status < Status.NEEDS_MEMORY):
+                outputs = k.follow(head + Head.OUTPUTS)
+                for position, register in enumerate(linked.assembly.outputs[: len(interface.outputs)]):
+                    place = outputs + position * interface.tensor_words + CTensorField.RANK
+                    shape = frame + register + TensorField.RANK
+                    k.copy_words(place, shape, k.load_own(shape) + 1)
+                size = k.scalar(interface.state_offsets[-1])
+                k.copy_bytes(k.follow(head + Head.STATE, "i8"), workspace + linked.memory_start, size)
+        error = k.select(status.equals(Status.TOO_MANY_TRIPS), ERROR_TRIPS, ERROR_INPUT)
+        return k.select(status < Status.NEEDS_MEMORY, 0, error)

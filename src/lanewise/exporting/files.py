@@ -1,22 +1,36 @@
 """`lanewise.export`."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from lanewise import settings
-from lanewise.errors import InputError
-from lanewise.exporting.compiling import InputShapes, compilations, fixed_inputs, fixed_outputs
+from lanewise.api.state import check_state
+from lanewise.compiler.templates import Compiler
+from lanewise.covering.program import Cover, cover_model
+from lanewise.covering.space import Space
+from lanewise.errors import InputError, UnsupportedError, prefixed
+from lanewise.executable.image import StoredWeights
 from lanewise.exporting.destinations import Destinations
-from lanewise.exporting.interface import CInterface
+from lanewise.exporting.entries import Entries
+from lanewise.exporting.interface import CArray, CInterface, state_offsets
+from lanewise.exporting.linked import Linked
+from lanewise.exporting.measures import Measures
 from lanewise.exporting.model_files import model_files
-from lanewise.exporting.objects import model_object, require_addressable
+from lanewise.exporting.objects import ir_modules, model_object, require_addressable
+from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.exporting.sources import c_sources
 from lanewise.graph.limits import Limits, applying
 from lanewise.importers import read_model
-from lanewise.targets import TARGETS, Precision
+from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.program.interface import Ranges, TensorInfo
+from lanewise.program.source import Source
+from lanewise.shapes.sizes import specialise
+from lanewise.targets import TARGETS, Precision, Target
 
 if TYPE_CHECKING:
     import onnx
@@ -30,6 +44,7 @@ def export(
     os: str = "linux",
     name: str = "model",
     shapes: InputShapes | None = None,
+    signature: str | None = None,
     threads: int = 4,
     precision: Precision | None = None,
     state: Literal["reset"] | None = None,
@@ -38,9 +53,9 @@ def export(
 ) -> list[Path]:
     """Writes NAME.o, NAME.h and main.c into `folder`, all or none, and returns their paths.
 
-    `shapes` fixes the inputs that the model leaves open. `threads` is the most that can share one run.
-    A model with state, such as a TFLite LSTM, needs `state` "reset": every run then starts afresh.
-    `limits` are those of `load`, and `limits.nodes` also bounds the trips that one run's loops may make.
+    `shapes` gives each open extent a number or a range. `threads` is the most that can share one run.
+    The state of a model such as a TFLite LSTM goes from run to run, unless `state` is "reset".
+    `signature` and `limits` are those of `load`, and `limits.nodes` also bounds the trips of one run's loops.
     A file that is in the way is replaced only if it is our own unedited output, or with `overwrite`.
     """
     if target not in list(TARGETS):
@@ -53,8 +68,7 @@ def export(
         )
     if not isinstance(folder, str | PathLike):
         raise InputError(f"the folder must be a path, not {type(folder).__name__}")
-    if not isinstance(state, str | None) or state not in ("reset", None):
-        raise InputError(f"state must be 'reset' or None, not {state!r}")
+    check_state(state)
     if not isinstance(limits, Limits):
         raise InputError(f"limits must be a lanewise.Limits, not {type(limits).__name__}")
     if not isinstance(overwrite, bool):
@@ -63,19 +77,79 @@ def export(
     processor = replace(TARGETS[target], precision=settings.precision(precision))
     paths = [Path(folder, file) for file in (f"{name}.o", f"{name}.h", "main.c")]
     destinations = Destinations(paths, model_files(model), named=False, overwrite=overwrite)
+    largest = (1 << processor.architecture.word_bits - 1) - 1
+    limits = replace(limits, nodes=min(limits.nodes, largest))
     with applying(limits):
-        source = read_model(model, "warn")
-        if source.interface.state and state is None:
-            raise InputError(
-                "the model has state, and an export cannot carry that from one run to the next. "
-                'If every run should start afresh, give --state reset (state="reset" in Python)'
+        source, space = read_model(model, "warn", signature), Space()
+        if state == "reset":
+            source = replace(source, interface=replace(source.interface, state=()))
+        ranges = input_ranges(source.interface, shapes)
+        inputs = tuple([_input(info, ranges[info.name]) for info in source.interface.inputs])
+        require_addressable(processor, *[tensor.most_bytes for tensor in inputs])
+        covers = _covers(source, inputs, processor, list(dict.fromkeys([1, threads])), space)
+    weights = StoredWeights(template for cover in covers for template in cover.model.templates)
+    bounded = replace(limits, memory_bytes=min(limits.memory_bytes, largest))
+    word_bytes = processor.architecture.word_bits // 8
+    programs = [
+        Linked(x, weights, bounded, word_bytes, f"lanewise.{number}") for number, x in enumerate(covers)
+    ]
+    initial = [variable.initial for variable in source.interface.state]
+    measures = Measures(list(ranges.values()), programs, state_offsets(initial)[-1], space, limits)
+    workspace_bytes, *most_bytes = specialise([measures.most.workspace, *measures.most.outputs])
+    _require_bounded(processor, workspace_bytes, *most_bytes)
+    outputs = tuple(
+        [
+            CArray(
+                info.name,
+                covers[0].result_shape(i, space),
+                computed_type(info.dtype),
+                info.scale,
+                info.zero_point,
+                most_bytes[i],
             )
-        inputs = fixed_inputs(source.interface, {} if shapes is None else shapes)
-        require_addressable(processor, *[tensor.bytes for tensor in inputs])
-        compiled = compilations(source, inputs, processor, list(dict.fromkeys([1, threads])))
-    outputs = fixed_outputs(source.interface, compiled[0])
-    interface = CInterface(name, processor, os, threads, limits.nodes, inputs, outputs)
-    code, workspace_bytes = model_object(interface, compiled, limits)
+            for i, info in enumerate(source.interface.outputs)
+        ]
+    )
+    ranks = [len(x.shape) for tensors, _ in covers[0].results for x in (*covers[0].inputs, *tensors)]
+    interface = CInterface(
+        name, processor, os, threads, limits.nodes, inputs, outputs, max(1, *ranks), initial
+    )
+    code = model_object(Entries(interface, programs, measures), weights)
     header, sample = c_sources(interface, workspace_bytes)
     destinations.write(dict(zip(paths, [code, header.encode("ascii"), sample.encode("ascii")], strict=True)))
     return paths
+
+
+def _input(info: TensorInfo, ranges: Ranges) -> CArray:
+    shape, dtype = tuple([x[0] if len(x) == 1 else None for x in ranges]), computed_type(info.dtype)
+    most_bytes = math.prod([x[-1] for x in ranges], start=dtype.itemsize)
+    return CArray(info.name, shape, dtype, info.scale, info.zero_point, most_bytes, ranges)
+
+
+def _covers(
+    source: Source, inputs: Sequence[CArray], target: Target, thread_counts: Sequence[int], space: Space
+) -> list[Cover]:
+    """One for each count. They share their weights."""
+    definition, compiler = source.definition, Compiler(target, 1, generate=ir_modules)
+    ranges = [tensor.ranges for tensor in inputs]
+    declared = [*[tensor.shape for tensor in inputs], *[x.initial.shape for x in source.interface.state]]
+    with prefixed("cannot export the model"):
+        covers = [
+            cover_model(definition, ranges, declared, replace(compiler, threads=n), space)
+            for n in thread_counts
+        ]
+        if list(covers[0].declared) != declared:
+            raise UnsupportedError(
+                "a run changes the shape of its state. If every run should start afresh, give --state reset "
+                '(state="reset" in Python)'
+            )
+    return covers
+
+
+def _require_bounded(target: Target, *sizes: int) -> None:
+    if max(sizes) >= (most := min(Limits().memory_bytes, 1 << target.architecture.word_bits - 1)):
+        raise UnsupportedError(
+            f"a run may need an array of {max(sizes)} bytes, too large for an export to {target.name}, which "
+            f"takes under {most}. Narrow the ranges. If the data decides a size, lower the limits on nodes, "
+            "which bounds the trips of loops, or on memory_bytes"
+        )

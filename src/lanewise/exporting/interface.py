@@ -1,27 +1,45 @@
 """What the object, the header and the sample program have to agree on."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
+from itertools import accumulate
 
-from lanewise.graph.node import DType
-from lanewise.shapes.sizes import FixedShape
+from lanewise.graph.node import Array, DType
+from lanewise.program.interface import Ranges
 from lanewise.targets import Target
 
-ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT, ERROR_TRIPS = 1, 2, 3, 4
-FUNCTIONS = ("run", "prepare", "work")
+ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT, ERROR_TRIPS, ERROR_SHAPE = range(1, 6)
+STATE_ALIGNMENT = 8
+
+
+class CTensorField(IntEnum):
+    """The words of a NAME_tensor."""
+
+    DATA = 0
+    BYTES = auto()
+    RANK = auto()
+    DIMS = auto()
+
+
+def state_offsets(state: Sequence[Array]) -> list[int]:
+    """Of each variable, and last of the end."""
+    return list(accumulate([array.nbytes + -array.nbytes % STATE_ALIGNMENT for array in state], initial=0))
 
 
 @dataclass(frozen=True)
 class CArray:
     name: str
-    shape: FixedShape
+    shape: tuple[int | None, ...] | None  # None for what may vary
     dtype: DType
     scale: float | None
     zero_point: int | None
+    most_bytes: int
+    ranges: Ranges = ()  # of an input
 
     @property
-    def bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    def is_fixed(self) -> bool:
+        return self.shape is not None and None not in self.shape
 
 
 @dataclass(frozen=True)
@@ -33,3 +51,23 @@ class CInterface:
     most_trips: int
     inputs: tuple[CArray, ...]
     outputs: tuple[CArray, ...]
+    most_rank: int
+    state: Sequence[Array]  # as it starts
+
+    @property
+    def is_shaped(self) -> bool:
+        """Whether its functions take shapes and a state, or bare pointers."""
+        return bool(self.state) or not all(tensor.is_fixed for tensor in self.inputs + self.outputs)
+
+    @property
+    def suffix(self) -> str:
+        """Of `run` and `prepare`, so that a program built for the other kind fails to link."""
+        return "_shaped" if self.is_shaped else ""
+
+    @property
+    def state_offsets(self) -> list[int]:
+        return state_offsets(self.state)
+
+    @property
+    def tensor_words(self) -> int:
+        return CTensorField.DIMS + self.most_rank

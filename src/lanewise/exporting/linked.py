@@ -1,65 +1,50 @@
 """A compiled model as an object holds it: the symbols of its data, and the layout of its workspace.
 
-The workspace is: three words of state, the walker's control block, the frame, the addresses that the driver
-is given, each subgraph's choice and room, and last the memory for tensors, arenas and scratch.
+The workspace is: a few words of `Head`, the walker's control block, the frame, and the driver's arguments.
+Then comes what depends on the shapes: the next state, each register's buffer, and the arena with the scratch.
 """
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from enum import IntEnum, auto
 
-from lanewise.compiler.model import Compilation
+from lanewise.covering.program import Cover
 from lanewise.executable.assembler import assemble
 from lanewise.executable.control import LINE, control_bytes
-from lanewise.executable.frame import ChoiceField, header_of
-from lanewise.executable.model import Template
+from lanewise.executable.frame import HEADER_WORDS
+from lanewise.executable.image import ProgramImage, StoredWeights
 from lanewise.executable.table import ALIGNMENT
-from lanewise.executable.template import PlanHead, TemplateHead
-from lanewise.exporting.interface import CInterface
 from lanewise.graph.limits import Limits
 from lanewise.shapes.sizes import round_up
 
 CONTROL = LINE  # offset in the workspace
 
 
-class LinkedTemplate(NamedTuple):
-    template: Template
-    words: str  # symbols
-    kernels: str  # their addresses
-    offsets: str  # of its constants in the weights
-    start: int  # of its memory in the workspace: a pointer to its choice, the choice, and its room
+class Head(IntEnum):
+    PREPARED = 0  # the address of the tables that the workspace was prepared for
+    ARRIVALS = auto()
+    DONE = auto()  # one more than the run's result, once that is known
+    OUTPUTS = auto()  # the caller's, which are told their shapes
+    STATE = auto()  # the caller's
 
 
 class Linked:
-    def __init__(self, compilation: Compilation, interface: CInterface, limits: Limits, name: str) -> None:
-        self.model = model = compilation.model
-        self.assembly = assemble(model.program, limits, compilation.most_bytes)
-        self.threads = max([template.threads for template in model.templates], default=1)
-        self.serve = next(filter(None, [template.serve for template in model.templates]), None)
-        self.instructions, self.shapes = f"{name}.instructions", f"{name}.shapes"
-        ends = interface.inputs + interface.outputs
-        self.headers = [word for tensor in ends for word in header_of(tensor.shape, tensor.dtype)]
+    def __init__(
+        self, cover: Cover, weights: StoredWeights, limits: Limits, word_bytes: int, name: str
+    ) -> None:
+        self.cover, self.model = cover, cover.model
+        self.assembly = assemble(self.model.program, limits)
+        self.image = ProgramImage(self.model, self.assembly, weights, word_bytes)
+        self.arena_needs = list(cover.calls.arena_needs())
+        self.threads = max([template.threads for template in self.model.templates], default=1)
+        self.serve = next(filter(None, [template.serve for template in self.model.templates]), None)
+        # For each of the image's settings: its position and 1 if it counts from the frame, and its address.
+        self.tables, self.positions, self.addresses = (
+            f"{name}.{x}" for x in ("tables", "positions", "addresses")
+        )
 
-        counts = [self.assembly.frame_words, 2 + len(ends)]
-        counts += [1 + len(ChoiceField) + template.room_words for template in model.templates]
-        sizes = [
-            round_up(count * interface.target.architecture.word_bits // 8, ALIGNMENT) for count in counts
-        ]
+        tensors = len(cover.inputs) + len(self.assembly.outputs)
+        header_words = tensors * HEADER_WORDS + sum([len(x.shape) for x in cover.inputs])
+        counts = self.image.frame_words, 2, tensors, header_words
+        sizes = [round_up(count * word_bytes, ALIGNMENT) for count in counts]
         starts = itertools.accumulate(sizes, initial=CONTROL + control_bytes(self.threads))
-        self.frame_start, self.addresses_start, *template_starts, self.memory_start = starts
-        self.templates: Sequence[LinkedTemplate] = [
-            LinkedTemplate(template, f"{name}.words.{i}", f"{name}.kernels.{i}", f"{name}.offsets.{i}", start)
-            for i, (template, start) in enumerate(zip(model.templates, template_starts, strict=True))
-        ]
-        arena_bytes = max(map(_workspace_bytes, model.templates), default=0)
-        self.memory_bytes = self.assembly.reserved_bytes + round_up(arena_bytes, ALIGNMENT)
-
-    @property
-    def workspace_bytes(self) -> int:
-        """A whole number of alignments, as `aligned_alloc` wants."""
-        return self.memory_start + self.memory_bytes
-
-
-def _workspace_bytes(template: Template) -> int:
-    plan = TemplateHead(*template.words[: len(TemplateHead._fields)]).plan
-    return int(PlanHead(*template.words[plan:][: len(PlanHead._fields)]).workspace_bytes)
+        self.frame_start, self.free_start, self.arrays_start, self.shapes_start, self.memory_start = starts

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, cast
 
-from lanewise.errors import InputError, refusing
+from lanewise.errors import InputError, ModelError, refusing
+from lanewise.executable.container import is_compiled
 from lanewise.forking import imported
 from lanewise.importers.locations import ExternalData, locate, nowhere, reading
 from lanewise.program.interface import DeclaredShapes
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
 
 
 def read_model(
-    model: "str | os.PathLike[str] | bytes | ModelProto", fallback: Literal["warn", "error"]
+    model: "str | os.PathLike[str] | bytes | ModelProto",
+    fallback: Literal["warn", "error"],
+    signature: str | None = None,
 ) -> Source:
     """Parses and checks a model."""
     file, external_data = find_model(model)
-    return parse_model(contents_of(file), external_data, fallback)
+    return parse_model(contents_of(file), external_data, fallback, signature)
 
 
 def find_model(model: object) -> tuple[Path | bytes, ExternalData]:
@@ -31,13 +34,23 @@ def find_model(model: object) -> tuple[Path | bytes, ExternalData]:
     if isinstance(model, str | os.PathLike):
         path, external_data = locate(os.fsdecode(model))
         with reading(path):
-            return path if path.is_file() and path.stat().st_nlink else path.read_bytes(), external_data
+            file = path if path.is_file() and path.stat().st_nlink else path.read_bytes()
+            return _unless_compiled(file, repr(os.fsdecode(model))), external_data
     if isinstance(model, bytes | bytearray | memoryview):
-        return bytes(model), nowhere
+        return _unless_compiled(bytes(model), "the model"), nowhere
     if type(model).__name__ != "ModelProto":
         raise InputError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
     with refusing("cannot serialise the model; one over 2 GB must be saved and loaded by its path"):
         return cast("ModelProto", model).SerializeToString(), nowhere
+
+
+def _unless_compiled(file: Path | bytes, name: str) -> Path | bytes:
+    if is_compiled(file):
+        raise ModelError(
+            f"{name} is a compiled lanewise file, which holds machine code, and not an ONNX or TFLite model. "
+            "If you trust it as you would a program, open it from disk with lanewise.load_compiled"
+        )
+    return file
 
 
 def contents_of(file: Path | Contents) -> Contents:
@@ -56,6 +69,8 @@ def parse_model(
     exposes_variables: bool = False,
 ) -> Source:
     """The two formats are told apart by content."""
+    if not isinstance(signature, str | None):
+        raise InputError(f"signature must be a str, not {type(signature).__name__}")
     with refusing("the model is damaged"):
         if model[4:8] == b"TFL3":
             reader = imported(f"{__name__}.tflite.reader")

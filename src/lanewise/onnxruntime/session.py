@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from lanewise import settings
 from lanewise.api.feeds import checked_shapes
-from lanewise.api.loading import LoadedModel
-from lanewise.api.model import Model, load_origin
+from lanewise.api.loading import LoadedModel, load_origin
+from lanewise.api.model import Model
 from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
 from lanewise.errors import LanewiseError, ignoring

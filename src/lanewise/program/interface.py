@@ -9,6 +9,7 @@ from lanewise.graph.node import Array, DType
 
 DeclaredShape = tuple[int | str | None, ...] | None  # None where the file does not even give the rank
 DeclaredShapes = Mapping[str, tuple[int | str | None, ...]]  # by the name of an input
+Ranges = tuple[range, ...]  # the extents that an input may have, along each axis
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ def fits(shape: tuple[int | str | None, ...], declared: tuple[int | str | None, 
     return True
 
 
+def ranges_text(ranges: Ranges) -> str:
+    """As `--shape` takes them, with both ends included."""
+    ends = [(x[0], x[-1], x.step)[: 1 if len(x) == 1 else 2 if x.step == 1 else 3] for x in ranges]
+    return ",".join([":".join(map(str, numbers)) for numbers in ends])
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     """State: a hidden input, and the hidden output that takes its place in the next call of a stream."""
@@ -51,6 +58,7 @@ class Interface:
     state: tuple[Variable, ...] = ()
     metadata: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
+    ranges: Mapping[str, Ranges] = field(default_factory=dict)  # by input, if it was compiled ahead of time
 
     @cached_property
     def declared(self) -> dict[str, TensorInfo]:

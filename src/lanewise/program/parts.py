@@ -128,3 +128,10 @@ def parts_of_kind(kind: type[Kind], block: Block) -> Iterator[Kind]:
             yield part
         for inner in blocks_of(part):
             yield from parts_of_kind(kind, inner)
+
+
+def only_subgraph(block: Block) -> int | None:
+    """If the block is one call, whose plan the shapes alone choose."""
+    if len(block.parts) == 1 and isinstance(call := block.parts[0], Call) and not call.by_value:
+        return call.subgraph
+    return None

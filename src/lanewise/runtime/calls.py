@@ -18,6 +18,8 @@ from lanewise.runtime.pool import process_pool
 from lanewise.runtime.stops import Shared, StoppedCall
 from lanewise.runtime.watching import Watcher
 
+_KEPT_CALLS = 1024
+
 ArrayType = tuple[tuple[int, ...], DType]  # a shape and a type
 
 
@@ -65,15 +67,14 @@ class Expectation:
                 raise
             frame, workspace = self._shared.frame(), self._shared.workspaces.take()
         if watcher:
-            frame.words[FrameField.WATCH] = 1
+            frame.watch(1, range(0))
         threads = self._threads
         if threads == 1:
             status = self._drive(frame.argument, workspace.argument, self._shapes, ids, None)
         else:
-            templates = self._shared.templates
-            arguments = frame.argument, workspace.argument, self._shapes, ids
-            waking = threads or templates.threads
-            status = process_pool().run(self._drive, arguments, templates.serve, waking)
+            shared, arguments = self._shared, (frame.argument, workspace.argument, self._shapes, ids)
+            waking = threads or shared.threads  # first, since `serve` is set before it grows
+            status = process_pool().run(self._drive, arguments, shared.serve, waking)
         if status or watcher or threads is None:
             return self._finish(
                 status, StoppedCall(self._shared, frame, workspace, offered, handles, watcher)
@@ -87,7 +88,7 @@ class Expectation:
             outputs = call.finish(status)
             # If the shapes alone choose the plan, a small input need not wake any workers.
             subgraph = self._shared.only_subgraph
-            threads = 0 if subgraph is None else call.frame.sites[subgraph].last_used.template.threads
+            threads = 0 if subgraph is None else self._shared.template(call.frame, subgraph).threads
         finally:
             call.frame.words[FrameField.WATCH] = 0
             self._frames.append(call.frame)
@@ -109,9 +110,13 @@ class PreparedCall:
     """Runs the program on inputs of given shapes. It reads the caller's arrays, and returns new ones."""
 
     def __init__(
-        self, shared: Shared, inputs: Sequence[ArrayType], declared: Sequence[DeclaredShape]
+        self,
+        shared: Shared,
+        inputs: Sequence[ArrayType],
+        declared: Sequence[DeclaredShape],
+        pack_ids: Callable[..., bytes],
     ) -> None:
-        self._shared, outputs = shared, len(shared.assembly.outputs)
+        self._shared, outputs = shared, len(shared.outputs)
         self._inputs: list[tuple[int, tuple[int, ...], DType]] = []
         headers: list[int] = []
         for position, (shape, dtype) in enumerate(inputs):
@@ -119,7 +124,7 @@ class PreparedCall:
                 raise ModelError(f"a tensor has rank {len(shape)}; Limits.rank is {shared.limits.rank}")
             self._inputs.append((position, shape, INT64 if dtype.hasobject else dtype))
             headers += header_of(shape, dtype, declared[position])
-        self._pack = shared.pack_ids
+        self._pack = pack_ids
         self._expected: Expectation | None = None
         self._make: Callable[[], Expectation] = partial(
             Expectation, shared, inputs, headers, [None] * outputs, None
@@ -166,3 +171,30 @@ class PreparedCall:
             outputs, self._make = outcome
             self._expected = None
         return outputs
+
+
+class Calls:
+    """Any number of threads may run it at once, as each call takes a frame and a workspace of its own."""
+
+    def __init__(self, shared: Shared, types: Sequence[DType], declared: Sequence[DeclaredShape]) -> None:
+        """Of the program's inputs. An extent is fixed where it is as `declared`."""
+        self._shared, self._types, self._declared = shared, types, declared
+        self._pack_ids = struct.Struct(f"{len(types) + len(shared.outputs)}P").pack
+        self._calls: dict[tuple[object, ...], PreparedCall] = {}
+
+    def prepared(self, shapes: tuple[tuple[int, ...], ...]) -> PreparedCall:
+        if (call := self._calls.get(shapes)) is None:
+            if len(self._calls) >= _KEPT_CALLS:
+                self._calls.clear()
+            inputs = list(zip(shapes, self._types, strict=True))
+            call = self._calls[shapes] = PreparedCall(self._shared, inputs, self._declared, self._pack_ids)
+        return call
+
+    def run(self, arrays: Sequence[Array], watcher: Watcher | None = None) -> list[Array]:
+        """The results, which the caller owns."""
+        handles, call = ObjectHandles(), self.prepared(tuple([array.shape for array in arrays]))
+        numbers = [handles.of(array) if array.dtype.hasobject else array for array in arrays]
+        if (results := call.run(numbers, None, handles, watcher)) is None:
+            found = [f"{array.dtype} {array.shape} with strides {array.strides}" for array in arrays]
+            raise AssertionError(f"the program takes aligned arrays of {self._types} in C order, not {found}")
+        return results

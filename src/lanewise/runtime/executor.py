@@ -1,34 +1,42 @@
-"""A compiled model with its code loaded, ready to run."""
+"""A compiled model with its code loaded, whose host makes missing templates and runs fallbacks."""
 
-import ctypes
-import struct
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
+from lanewise.errors import ModelError
 from lanewise.executable.assembler import assemble
-from lanewise.executable.model import CompiledModel
-from lanewise.graph.limits import Limits
-from lanewise.graph.node import Array
+from lanewise.executable.frame import FrameField, Stop
+from lanewise.executable.instructions import OTHERWISE, STOP_WORDS
+from lanewise.executable.model import CompiledModel, Template
+from lanewise.forking import lock_of
+from lanewise.graph.limits import MOST_AXES, Limits
 from lanewise.program.interface import DeclaredShape
-from lanewise.program.parts import Block, Call
-from lanewise.runtime.calls import PreparedCall
+from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Call, Fallback, only_subgraph
+from lanewise.program.source import FallbackFunction
+from lanewise.runtime.calls import Calls
+from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.linked_code import load_code
-from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import Workspaces
-from lanewise.runtime.objects import ObjectHandles
-from lanewise.runtime.stops import Host, Shared
-from lanewise.runtime.templates import Templates
-from lanewise.runtime.watching import Watcher
-
-_KEPT_CALLS = 1024
+from lanewise.runtime.stops import ProgramResult, Shared, StoppedCall, drive_function
+from lanewise.runtime.templates import HostedFrame, Templates
 
 Declared = Sequence[DeclaredShape]  # of each input
 
 
-class Executor:
-    """Any number of threads may run it at once, as each call takes a frame and a workspace of its own."""
+class Host(Protocol):
+    """What only a model's source can give."""
 
+    def template(self, call: Call, inputs: Sequence[KnownTensor]) -> Template: ...
+
+    def function(self, fallback: Fallback) -> FallbackFunction: ...
+
+
+class Executor(Calls):
     def __init__(
         self,
         model: CompiledModel,
@@ -37,47 +45,84 @@ class Executor:
         limits: Limits = Limits(),  # noqa: B008
         workspaces: Workspaces | None = None,
     ) -> None:
-        """An extent is fixed where it is as `declared`. `host` makes the templates that are missing."""
+        types = [model.program.types[name] for name in model.program.inputs]
+        shared = _Hosted(model, host, limits, workspaces or Workspaces())
+        super().__init__(shared, types, declared or [None] * len(types))
+
+
+class _Hosted(Shared):
+    def __init__(
+        self, model: CompiledModel, host: Host | None, limits: Limits, workspaces: Workspaces
+    ) -> None:
         program, addresses = model.program, load_code(model.code)
-        assembly = assemble(program, limits)
-        self._shared = Shared(
-            program=program,
-            assembly=assembly,
-            instructions=np.array(assembly.words, np.intp),
-            # No argument types: ctypes takes longer to convert arguments than a small plan takes to run.
-            drive=native_function(addresses[model.drive], ctypes.c_int),
-            walk=addresses[model.walk],
-            pack_ids=struct.Struct(f"{len(program.inputs) + len(assembly.outputs)}P").pack,
-            only_subgraph=_only_subgraph(program.body),
-            templates=Templates(model.templates),
-            host=host,
+        self._assembly = assembly = assemble(program, limits)
+        self._instructions, self._walk = np.array(assembly.words, np.intp), addresses[model.walk]
+        self._types, self._templates, self._host = program.types, Templates(model.templates), host
+        named = zip(program.body.results, assembly.outputs, strict=True)
+        super().__init__(
+            drive=drive_function(addresses[model.drive]),
+            outputs=[ProgramResult(name, register, program.types[name]) for name, register in named],
+            stops=assembly.stops,
+            only_subgraph=only_subgraph(program.body),
             limits=limits,
-            workspaces=workspaces or Workspaces(),
-            idle_frames=[],
+            workspaces=workspaces,
+            threads=self._templates.threads,
+            serve=self._templates.serve,
         )
-        self._types = [program.types[name] for name in program.inputs]
-        self._declared = declared or [None] * len(program.inputs)
-        self._calls: dict[tuple[object, ...], PreparedCall] = {}
 
-    def prepared(self, shapes: tuple[tuple[int, ...], ...]) -> PreparedCall:
-        if (call := self._calls.get(shapes)) is None:
-            if len(self._calls) >= _KEPT_CALLS:
-                self._calls.clear()
-            inputs = list(zip(shapes, self._types, strict=True))
-            call = self._calls[shapes] = PreparedCall(self._shared, inputs, self._declared)
-        return call
+    def new_frame(self) -> CallFrame:
+        frame = HostedFrame(self._assembly, self._instructions, self._walk)
+        for subgraph in self._assembly.sites:
+            frame.install(subgraph, self._templates.of(subgraph))
+        return frame
 
-    def run(self, arrays: Sequence[Array], watcher: Watcher | None = None) -> list[Array]:
-        """The results, which the caller owns."""
-        handles, call = ObjectHandles(), self.prepared(tuple([array.shape for array in arrays]))
-        numbers = [handles.of(array) if array.dtype.hasobject else array for array in arrays]
-        if (results := call.run(numbers, None, handles, watcher)) is None:
-            found = [f"{array.dtype} {array.shape} with strides {array.strides}" for array in arrays]
-            raise AssertionError(f"the program takes aligned arrays of {self._types} in C order, not {found}")
-        return results
+    def template(self, frame: CallFrame, subgraph: int) -> Template:
+        assert isinstance(frame, HostedFrame)
+        return frame.sites[subgraph].last_used.template
 
+    def supply(self, call: StoppedCall, stop: Stop) -> None:
+        part = self._assembly.parts[call.frame.words[FrameField.POSITION]]
+        if isinstance(part, Call):
+            self._give_template(call, part, stop)
+        else:
+            self._run_fallback(call, part, stop)
 
-def _only_subgraph(block: Block) -> int | None:
-    if len(block.parts) == 1 and isinstance(call := block.parts[0], Call) and not call.by_value:
-        return call.subgraph
-    return None
+    def _give_template(self, call: StoppedCall, part: Call, stop: Stop) -> None:
+        frame, templates, host = call.frame, self._templates, self._host
+        assert isinstance(frame, HostedFrame)
+        position, _ = moment = frame.words[FrameField.POSITION], frame.words[FrameField.TRIPS]
+        if host is None or moment == call.compiled_at:
+            raise AssertionError(f"no template takes inputs of shapes {list(map(frame.shape, stop.inputs))}")
+        inputs = []
+        for name, register in zip(part.inputs, stop.inputs, strict=True):
+            known = frame.known(register, self._types[name])
+            value = frame.array(register, known.dtype) if part.takes_value(name, known) else None
+            inputs.append(replace(known, value=value))
+        tried = frame.sites[part.subgraph].by_last_use
+        try:
+            with lock_of(templates):  # so that the new template is not pushed out before it is installed
+                if templates.extend(part.subgraph, tried, partial(host.template, part, inputs)):
+                    call.compiled_at = moment
+                self.serve = templates.serve  # first, as other threads read the two without the lock
+                self.threads = templates.threads
+                frame.install(part.subgraph, templates.of(part.subgraph))
+        except ModelError:
+            if not (otherwise := self._assembly.words[position + OTHERWISE]):
+                raise
+            frame.words[FrameField.POSITION] = otherwise
+
+    def _run_fallback(self, call: StoppedCall, part: Fallback, stop: Stop) -> None:
+        assert self._host
+        function, frame, handles = self._host.function(part), call.frame, call.handles
+        arrays = list(map(call.read, stop.inputs, [self._types[name] for name in part.inputs]))
+        handles.collect(lambda: frame.numbers_in(self._assembly.objects))
+        results = call.watcher.fallback(part, function, arrays) if call.watcher else function(arrays)
+        call.lent = []
+        for name, register, result in zip(part.outputs, stop.outputs, results, strict=True):
+            dtype = self._types[name]
+            array = handles.of(result) if dtype.hasobject else np.require(result, dtype, ["C", "A"])
+            if array.ndim > MOST_AXES:
+                raise ModelError(f"{part.label}: a tensor has rank {array.ndim}")
+            frame.lend(register, array)
+            call.lent.append(array)
+        frame.words[FrameField.POSITION] += STOP_WORDS

@@ -1,12 +1,74 @@
-"""The templates of a program's subgraphs, which all its frames share."""
+"""The templates of a program's subgraphs, which all its frames share, and which may grow in number."""
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
+from lanewise.executable.assembler import Assembly
+from lanewise.executable.frame import ChoiceField, FrameField, SiteField
 from lanewise.executable.model import Template
 from lanewise.forking import lock_of
-from lanewise.runtime.frames import LoadedTemplate
+from lanewise.graph.node import Array
+from lanewise.runtime.frames import CallFrame
+from lanewise.runtime.linked_code import load_code
+from lanewise.runtime.memory import address_of
 
 _KEPT_TEMPLATES, _KEPT_BYTES = 64, 32 << 20  # for each subgraph
+
+
+class LoadedTemplate:
+    """A template with its code in memory. `address` is that of its `ChoiceField` record."""
+
+    def __init__(self, template: Template) -> None:
+        addresses = load_code(template.code)
+        self.template, self.serve = template, addresses[template.serve] if template.serve else 0
+        self.kernels = np.array([addresses[symbol] for symbol in template.kernels], np.intp)
+        self._constants = np.array([*map(address_of, template.constants)], np.intp)
+        self._record = record = np.zeros(len(ChoiceField), np.intp)
+        record[ChoiceField.TEMPLATE] = address_of(template.words)
+        record[ChoiceField.EVALUATE] = addresses[template.evaluate] if template.evaluate else 0
+        record[ChoiceField.KERNELS] = address_of(self.kernels)
+        record[ChoiceField.CONSTANTS] = address_of(self._constants)
+        self.address = address_of(record)
+
+
+class CallSite:
+    """The templates of one subgraph as a frame has them. It keeps alive all that the frame points to."""
+
+    def __init__(self, record: Array, templates: tuple[LoadedTemplate, ...]) -> None:
+        self._record, self._by_address = record, {loaded.address: loaded for loaded in templates}
+        self._choices = np.array(list(self._by_address), np.intp)
+        self.room = np.empty(max([loaded.template.room_words for loaded in templates], default=0), np.int64)
+
+    def publish(self) -> None:
+        """The count comes last, so the record is sound wherever Ctrl-C strikes."""
+        record = self._record
+        record[SiteField.CHOICES], record[SiteField.ROOM] = address_of(self._choices), address_of(self.room)
+        record[SiteField.COUNT] = len(self._choices)
+
+    @property
+    def last_used(self) -> LoadedTemplate:
+        return self._by_address[self._choices.item(0)]
+
+    @property
+    def by_last_use(self) -> list[LoadedTemplate]:
+        return [self._by_address[address] for address in self._choices.data]
+
+
+class HostedFrame(CallFrame):
+    """One whose templates can be replaced between two instructions."""
+
+    def __init__(self, assembly: Assembly, instructions: Array, walk: int) -> None:
+        super().__init__(np.zeros(assembly.frame_words, np.intp))
+        self.words[FrameField.INSTRUCTIONS], self.words[FrameField.WALK] = address_of(instructions), walk
+        self._site_offsets = assembly.sites
+        self.sites: dict[int, CallSite] = {}
+
+    def install(self, subgraph: int, templates: tuple[LoadedTemplate, ...]) -> None:
+        record = self.memory[self._site_offsets[subgraph] :][: len(SiteField)]
+        record[:] = 0
+        site = self.sites[subgraph] = CallSite(record, templates)
+        site.publish()
 
 
 class Templates:
@@ -34,7 +96,7 @@ class Templates:
     def _add(self, template: Template, by_last_use: Sequence[LoadedTemplate]) -> None:
         loaded, present = LoadedTemplate(template), self.of(template.subgraph)
         older = [x for x in dict.fromkeys([*by_last_use, *present]) if x in present]
-        self.serve = self.serve or loaded.serve  # first, as other threads read the two without the lock
+        self.serve = self.serve or loaded.serve
         self.threads = max(self.threads, template.threads)
         self._by_subgraph[template.subgraph] = loaded, *older[: _fitting(template, older)]
 

@@ -5,10 +5,11 @@ forms may be equal too, which costs a guard and nothing else.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Iterable
 
 Factors = tuple[int, ...]  # sorted atoms: a dimension, or an expression that is not looked into
 Form = tuple[tuple[Factors, int], ...]  # a sum of products, each with its coefficient; sorted
+AtomSpec = tuple[str | int, tuple[Form, ...]]  # of an atom: a function and its operands, or a dimension
 
 _LONGEST = 16  # terms or factors; a longer form becomes an atom, so that a model cannot make one explode
 
@@ -23,13 +24,14 @@ def is_constant(form: Form) -> bool:
 
 class Algebra:
     def __init__(self) -> None:
-        self._atoms: dict[Hashable, int] = {}
+        self._atoms: dict[AtomSpec, int] = {}
+        self._definitions: list[AtomSpec] = []
         self._dimensions: list[frozenset[int]] = []  # that each atom depends on
         self._factorings: dict[Form, tuple[int, Factors]] = {}
         self._sums: dict[int, Form] = {}  # the atoms that stand for a sum within a product
 
     def dimension(self, position: int) -> Form:
-        return (((self._atom(position, frozenset([position])),), 1),)
+        return (((self._atom((position, ()), frozenset([position])),), 1),)
 
     def opaque(self, function: str, *operands: Form) -> Form:
         return (((self._atom((function, operands), self.dimensions(*operands)),), 1),)
@@ -52,9 +54,19 @@ class Algebra:
         is_long = len(form) > _LONGEST or any(len(factors) > _LONGEST for factors, _ in form)
         return self.opaque("long", form) if is_long else form
 
-    def _atom(self, key: Hashable, dimensions: frozenset[int]) -> int:
+    def atoms_behind(self, forms: Iterable[Form]) -> list[tuple[int, AtomSpec]]:
+        """All that these forms are made of, each after those in its own definition."""
+        found, pending = set[int](), list(forms)
+        while pending:
+            for atom in {atom for factors, _ in pending.pop() for atom in factors} - found:
+                found.add(atom)
+                pending += self._definitions[atom][1]
+        return [(atom, self._definitions[atom]) for atom in sorted(found)]
+
+    def _atom(self, key: AtomSpec, dimensions: frozenset[int]) -> int:
         if key not in self._atoms:
             self._atoms[key] = len(self._dimensions)
+            self._definitions.append(key)
             self._dimensions.append(dimensions)
         return self._atoms[key]
 
@@ -65,7 +77,7 @@ class Algebra:
         if form not in self._factorings:
             common = math.gcd(*[coefficient for _, coefficient in form])
             reduced = tuple([(factors, coefficient // common) for factors, coefficient in form])
-            atom = self._atom(("sum", reduced), self.dimensions(reduced))
+            atom = self._atom(("sum", (reduced,)), self.dimensions(reduced))
             self._sums[atom], self._factorings[form] = reduced, (common, (atom,))
         return self._factorings[form]
 

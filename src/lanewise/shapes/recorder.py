@@ -11,9 +11,14 @@ from lanewise.shapes.tape import LARGEST_EXACT, Tape, TapeEntry, TapeOp, TapeVal
 
 _DIMENSION, _CONSTANT = "dimension", "constant"
 _USUAL_COUNT = 256
-# A bucket has the dimensions within these factors of those that were planned for. It reaches further down,
-# where calls are short and a plan that suits them less costs little.
-_REACH_DOWN, _REACH_UP = 16, 4
+
+# From a dimension's number and its planned value to the two ends of its bucket, or None if it has no ends.
+Bucket = Callable[[int, int], tuple[int, int] | None]
+
+
+def wide_bucket(dimension: int, value: int) -> tuple[int, int]:
+    """It reaches further down, where calls are short and a plan that suits them less costs little."""
+    return -(-value // 16), value * 4
 
 
 class Calculation(NamedTuple):
@@ -33,9 +38,10 @@ class Noted(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, asking: Callable[[], tuple[str, ...]] = tuple) -> None:
+    def __init__(self, asking: Callable[[], tuple[str, ...]] = tuple, bucket: Bucket = wide_bucket) -> None:
         """`asking` names the nodes of the model that are being planned at the moment."""
-        self._asking = asking
+        self._asking, self._bucket = asking, bucket
+        self.dimensions: list[int] = []  # their positions
         self._specialised: dict[tuple[int, tuple[str, ...]], None] = {}  # positions, and who asked
         self.notes: list[Noted] = []
         self.answers: dict[Hashable, Any] = {}  # kept here for `Size`
@@ -49,6 +55,7 @@ class Recorder:
 
     def dimension(self, value: int) -> int:
         form = self._algebra.dimension(len(self.notes))
+        self.dimensions.append(len(self.notes))
         return self._note(Noted(Calculation(_DIMENSION, 0, 0), value, form))
 
     def count(self, value: int) -> int:
@@ -155,18 +162,30 @@ class Recorder:
         ]
         return list(dict.fromkeys(found))
 
+    @property
+    def specialising(self) -> list[str]:
+        """The nodes that have specialised any number. A node without a name is an empty string."""
+        return list(dict.fromkeys([name for _, names in self._specialised for name in names or ("",)]))
+
     def typical(self, position: int) -> float:
         """The value in this call, with guards that keep each dimension behind it in its bucket."""
         for dimension in sorted(self._algebra.dimensions(self.notes[position].form) - self._bucketed):
             self._bucketed.add(dimension)
-            value = self.notes[dimension].value
-            low, high = sorted([-(-value // _REACH_DOWN), value * _REACH_UP])
-            self.holds("<", dimension, self.constant(low))
-            self.holds("<", self.constant(high), dimension)
+            if ends := self._bucket(self.dimensions.index(dimension), int(self.notes[dimension].value)):
+                self.holds("<", dimension, self.constant(min(ends)))
+                self.holds("<", self.constant(max(ends)), dimension)
         return self.notes[position].value
 
     def tape(self, results: Sequence[int]) -> tuple[Tape, dict[int, TapeValue]]:
         """With the place of each result. Whatever is asked after this goes unguarded, so it comes last."""
+        writer = _TapeWriter(self.notes, self.dimensions)
+        for position in self.calculations(results):
+            writer.write(position)
+        places = {x: TapeValue(writer.place_of(x, as_float=False)) for x in dict.fromkeys(results)}
+        return Tape(writer.dimensions, writer.entries), places
+
+    def calculations(self, results: Sequence[int]) -> list[int]:
+        """The positions of the guards, and of all that they and these results are calculated by, in order."""
         functions = [noted.calculation.function for noted in self.notes]
         given = {i for i, function in enumerate(functions) if function in (_DIMENSION, _CONSTANT)}
         guards = [i for i, noted in enumerate(self.notes) if noted.value is True]
@@ -174,16 +193,9 @@ class Recorder:
         for position in reversed(range(len(self.notes))):
             if position in needed and position not in given:
                 needed.update(self.notes[position].calculation[1:])
-
         # Guards on the dimensions themselves go first, so that a call of another bucket is turned away early.
         early = [i for i in guards if given.issuperset(self.notes[i].calculation[1:])]
-        writer = _TapeWriter(
-            self.notes, [i for i, function in enumerate(functions) if function == _DIMENSION]
-        )
-        for position in early + sorted(needed.difference(given, early)):
-            writer.write(position)
-        places = {x: TapeValue(writer.place_of(x, as_float=False)) for x in dict.fromkeys(results)}
-        return Tape(writer.dimensions, writer.entries), places
+        return early + sorted(needed.difference(given, early))
 
 
 def _takes_floats(function: str, a: float, b: float) -> bool:

@@ -48,10 +48,10 @@ def _recorded(function: str) -> tuple[Any, Any]:
     """A method, and its reflection."""
 
     def method(size: "Size", other: object) -> Any:
-        return _apply(function, size, other)
+        return applied(function, size, other)
 
     def reflection(size: "Size", other: object) -> Any:
-        return _apply(function, other, size)
+        return applied(function, other, size)
 
     return method, reflection
 
@@ -84,7 +84,7 @@ class Size:
     __lt__, __gt__ = _relation("<")
 
     def __eq__(self, other: object) -> bool:
-        outcome: bool = _apply("==", self, other)
+        outcome: bool = applied("==", self, other)
         return outcome
 
     def __le__(self, other: "Real") -> bool:
@@ -94,7 +94,7 @@ class Size:
         return not self < other and other == other
 
     def __bool__(self) -> bool:
-        return not _apply("==", self, 0)
+        return not applied("==", self, 0)
 
     def __neg__(self) -> "Dim":
         return self * -1
@@ -115,7 +115,7 @@ class Size:
         return dividend // self, dividend % self
 
     def __floor__(self) -> "Dim":
-        floor: Dim = self if type(self._value) is int else _apply("floor", self, 0)
+        floor: Dim = self if type(self._value) is int else applied("floor", self, 0)
         return floor
 
     def __ceil__(self) -> "Dim":
@@ -138,8 +138,8 @@ FixedShape: TypeAlias = tuple[int, ...]
 _Compared = TypeVar("_Compared", int, Dim, Real)
 
 
-def _apply(function: str, a: Any, b: Any) -> Any:
-    """Planning asks the same few things many times over, so the answers are kept."""
+def applied(function: str, a: Any, b: Any) -> Any:
+    """One of `FUNCTIONS`. Planning asks the same few things many times over, so the answers are kept."""
     recorder = (type(a) is Size and a._recorder) or (type(b) is Size and b._recorder)
     left = a if type(a) is int else _name_of(a)
     right = b if type(b) is int else _name_of(b)
@@ -161,7 +161,7 @@ def _name_of(number: Any) -> object:
 
 
 def _answer(recorder: Recorder, function: str, a: Any, b: Any) -> Any:
-    left, right = _position_in(recorder, a), _position_in(recorder, b)
+    left, right = position_in(recorder, a), position_in(recorder, b)
     if function in _RELATIONS:
         return recorder.holds(function, left, right)
     position = recorder.apply(function, left, right)
@@ -175,7 +175,7 @@ def _plain(number: Any) -> Any:
     return int(number) if isinstance(number, int | np.integer) else float(number)
 
 
-def _position_in(recorder: Recorder, number: Any) -> int:
+def position_in(recorder: Recorder, number: Any) -> int:
     if type(number) is Size and number._recorder is recorder:
         return number._position
     return recorder.constant(_plain(number))
@@ -271,7 +271,7 @@ def _extreme(function: str) -> _Extreme:
 
     def extreme(a: Real, b: Real) -> Any:
         varies = a is not b and (type(a) is Size or type(b) is Size)
-        return _apply(function, a, b) if varies else of_numbers(a, b)
+        return applied(function, a, b) if varies else of_numbers(a, b)
 
     return extreme
 
@@ -290,13 +290,13 @@ def always_equal(a: Dim, b: Dim) -> bool:
 
 
 def to_float32(x: Real) -> Real:
-    rounded: Real = _apply("float32", x, 0) if isinstance(x, Size) else FUNCTIONS["float32"].value(x, 0)
+    rounded: Real = applied("float32", x, 0) if isinstance(x, Size) else FUNCTIONS["float32"].value(x, 0)
     return rounded
 
 
 def float_bits(x: Real) -> Dim:
     """Its bits as a float64, read as an int64. That is how a fraction gets into a plan's table."""
-    bits: Dim = _apply("bits", x, 0) if isinstance(x, Size) else FUNCTIONS["bits"].value(x, 0)
+    bits: Dim = applied("bits", x, 0) if isinstance(x, Size) else FUNCTIONS["bits"].value(x, 0)
     return bits
 
 
@@ -307,8 +307,8 @@ def key_of(value: object) -> object:
 
 def tape_of(recorder: Recorder, results: Iterable[Real]) -> tuple[Tape, Callable[[Real], TapeValue]]:
     """The tape that checks the guards and computes these results, and where it leaves each."""
-    tape, places = recorder.tape([_position_in(recorder, size) for size in results])
-    return tape, lambda size: places[_position_in(recorder, size)]
+    tape, places = recorder.tape([position_in(recorder, size) for size in results])
+    return tape, lambda size: places[position_in(recorder, size)]
 
 
 @overload

@@ -7,6 +7,7 @@ an overflow or an infinite result turns the call away, as planning would then go
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
+from itertools import chain
 from typing import NamedTuple
 
 LARGEST_EXACT = 1 << 53  # whole number that float64 holds, with all below it
@@ -58,3 +59,8 @@ class TapeValue:
 class Tape:
     dimensions: int
     entries: Sequence[TapeEntry]
+
+    @property
+    def words(self) -> list[int]:
+        """As the interpreter reads it. A tape without entries has none."""
+        return [self.dimensions, *chain(*self.entries)] if self.entries else []

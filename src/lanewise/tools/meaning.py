@@ -18,6 +18,7 @@ from lanewise.compiler.tracing import traced
 from lanewise.graph.limits import in_force
 from lanewise.graph.node import Array, Graph
 from lanewise.program.known import KnownTensor
+from lanewise.program.parts import Call, parts_of_kind
 from lanewise.program.source import Source
 from lanewise.runtime.memory import Workspaces
 from lanewise.runtime.watching import ReadyPlan, Watcher
@@ -47,6 +48,7 @@ class Evaluation(Watcher):
         given = checked_feeds(interface, feeds) | {x.input: x.initial.copy() for x in interface.state}
         self._definition = source.define(frozenset(given.keys() - {x.name for x in interface.inputs}))
         self._arrays = [given[name] for name in self._definition.program.inputs]
+        self._parts = {call.subgraph: call for call in parts_of_kind(Call, self._definition.program.body)}
         self._calls: dict[int, TracedCall] = {}
         self._stops_at_the_last = False
 
@@ -62,13 +64,21 @@ class Evaluation(Watcher):
         return list(self._calls.values())
 
     def plan(self, plan: ReadyPlan) -> None:
-        inputs = plan.inputs()
-        graph = traced(plan.call, self._definition.subgraphs[plan.call.subgraph], inputs)
-        arrays = [known.value for known in inputs if known.value is not None]
-        self._calls.setdefault(plan.call.subgraph, TracedCall(graph, arrays))
-        if self._stops_at_the_last and plan.call is self._definition.program.body.parts[-1]:
+        program, frame, call = self._definition.program, plan.frame, self._parts[plan.subgraph]
+        types = [program.types[name] for name in call.inputs]
+        arrays = list(map(frame.array, plan.stop.inputs, types))
+        inputs = [
+            replace(x, value=array)
+            for x, array in zip(map(frame.known, plan.stop.inputs, types), arrays, strict=True)
+        ]
+        graph = traced(call, self._definition.subgraphs[call.subgraph], inputs)
+        self._calls.setdefault(call.subgraph, TracedCall(graph, arrays))
+        if self._stops_at_the_last and call is program.body.parts[-1]:
             raise _AllTraced
-        plan.fill_outputs(graph.evaluate(*arrays))
+        for name, register, array in zip(
+            call.outputs, plan.stop.outputs, graph.evaluate(*arrays), strict=True
+        ):
+            frame.overwrite(register, np.require(array, program.types[name], ["C", "A"]))
 
     def _run(self) -> list[Array]:
         declared = self._interface.shapes_of(self._definition.program.inputs)

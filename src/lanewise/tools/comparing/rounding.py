@@ -48,7 +48,7 @@ def rounding_errors(graph: Graph, arrays: Arrays, plan: ReadyPlan, first_step: i
     compiler, none_lossy = Compiler(settings.host_target("fast"), 1), _OneLossy(None)
     # This model lives on, and with it the packed weights that the others share.
     float32 = compile_graph(graph, replace(compiler, plan=partial(plan_graph, chooser=none_lossy)))
-    expected = Executor(float32).run(arrays)
+    expected = Executor(float32, [array.shape for array in arrays]).run(arrays)
     for position in range(none_lossy.count):
         trial = plan_graph(graph, compiler.target, 1, _OneLossy(position))
         found = run_graph(

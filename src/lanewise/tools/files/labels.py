@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lanewise.errors import InputError
-from lanewise.tools.files.packed import export_notes, packed_texts
+from lanewise.importers.packed import export_notes, packed_texts
 
 _BACKGROUND = ("", "background", "__background__", "_background_", "dummy", "???")
 _MOST_BYTES = 1 << 20  # of the labels in a model file

@@ -10,8 +10,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.program.interface import TensorInfo
-from lanewise.tools.files.packed import Numbers
+from lanewise.importers.packed import Numbers
+from lanewise.program.interface import Ranges, TensorInfo
 from lanewise.tools.pictures.stated import Stated
 from lanewise.tools.text import counted, shape_text
 
@@ -77,17 +77,22 @@ class Frame:
     channels: int
     width: int | None
     height: int | None
+    sides: tuple[range, range] | None = None  # the widths and heights that a compiled file takes
 
     @classmethod
-    def of(cls, info: TensorInfo) -> Self:
+    def of(cls, info: TensorInfo, ranges: Ranges | None = None) -> Self:
         shape = [extent if isinstance(extent, int) else None for extent in info.shape or ()]
         if len(shape) == 3 or (len(shape) == 4 and shape[0] in (1, None)):
             first, middle, last = shape[-3:]
             for channels in _MODES:
                 if first == channels:
-                    return cls(info, True, channels, last, middle)
+                    return cls(
+                        info, True, channels, last, middle, (ranges[-1], ranges[-2]) if ranges else None
+                    )
                 if last == channels:
-                    return cls(info, False, channels, middle, first)
+                    return cls(
+                        info, False, channels, middle, first, (ranges[-2], ranges[-3]) if ranges else None
+                    )
         raise InputError(f"input {info.name!r} {shape_text(info.shape)} is not one picture; give a .npy file")
 
     def resized(self, size: PictureSize) -> Self:
@@ -96,10 +101,19 @@ class Frame:
         return replace(self, width=size[0], height=size[1])
 
     def size_for(self, picture: PictureSize, multiple: int = 1) -> PictureSize:
-        """Sides that the model leaves open keep the picture's proportions."""
+        """Sides that the model leaves open keep the picture's proportions, as far as their ranges allow."""
         scale = self.width / picture[0] if self.width else self.height / picture[1] if self.height else 1
+        if self.sides and not (self.width or self.height):
+            pairs = list(zip(self.sides, picture, strict=True))
+            scale = min([max(1, *[x[0] / side for x, side in pairs]), *[x[-1] / side for x, side in pairs]])
         width, height = (max(1, round(side * scale / multiple)) * multiple for side in picture)
+        if self.sides:
+            width, height = map(_nearest_in, self.sides, (width, height))
         return self.width or width, self.height or height
+
+
+def _nearest_in(sides: range, side: int) -> int:
+    return sides[min(max(round((side - sides.start) / sides.step), 0), len(sides) - 1)]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from lanewise.errors import InputError, ModelError, ignoring
 from lanewise.graph.node import Array
 from lanewise.importers.locations import locate
-from lanewise.tools.files.packed import Numbers, export_notes, tflite_normalisation
+from lanewise.importers.packed import Numbers, export_notes, tflite_normalisation
 
 Config = Mapping[str, Any]
 

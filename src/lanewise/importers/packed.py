@@ -1,4 +1,7 @@
-"""What is packed into a model file beside its graph: TFLite's metadata, and a zip archive at the end."""
+"""What is packed into a model file beside its graph: TFLite's metadata, and a zip archive at the end.
+
+A compiled file has both in its header.
+"""
 
 import ast
 import json
@@ -12,6 +15,7 @@ import tflite
 from flatbuffers.table import Table
 
 from lanewise.errors import ignoring, refusing
+from lanewise.executable.container import FileReader, is_compiled
 
 Numbers = tuple[float, ...]
 
@@ -29,8 +33,8 @@ _NORMALIZATION_OPTIONS = 1  # a value of _OPTIONS_TYPE
 
 def packed_texts(model: Path) -> dict[str, str]:
     """The .txt and .json files of the archive, by name."""
-    texts = {}
-    if model.is_file():  # a pipe can be read only once
+    texts: dict[str, str] = _compiled_header(model).get("texts", {})
+    if model.is_file() and not is_compiled(model):  # a pipe can be read only once
         # There may be no archive, and each of its decoders fails in its own way.
         with ignoring(Exception), zipfile.ZipFile(model) as archive:
             for name in archive.namelist():
@@ -56,13 +60,21 @@ def tflite_normalisation(model: Path) -> tuple[Numbers, Numbers] | None:
         return None
     with model.open("rb") as file:
         if file.read(8)[4:] != b"TFL3":
-            return None
+            stored = _compiled_header(model).get("normalisation")
+            return (tuple(stored[0]), tuple(stored[1])) if stored else None
     with refusing("the model's TFLite metadata is damaged"):
         root = tflite.Model.GetRootAs(model.read_bytes())
         for entry in map(root.Metadata, range(root.MetadataLength())):
             if entry.Name() == b"TFLITE_METADATA":
                 return _normalisation(root.Buffers(entry.Buffer()).DataAsNumpy().tobytes())
     return None
+
+
+def _compiled_header(model: Path) -> dict[str, Any]:
+    if not (model.is_file() and is_compiled(model)):
+        return {}
+    with model.open("rb") as file:
+        return FileReader(file, repr(str(model))).header
 
 
 def _normalisation(data: bytes) -> tuple[Numbers, Numbers] | None:

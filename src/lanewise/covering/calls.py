@@ -1,0 +1,208 @@
+"""Plans a subgraph until every point of a domain has a template, or an error that says why it cannot."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from lanewise.compiler.templates import Compiler
+from lanewise.covering.conditions import Condition, condition, narrowed
+from lanewise.covering.formulas import Between, Domain
+from lanewise.covering.solver import Point, Undecided
+from lanewise.covering.space import MOST_NUMBER, Ending, Space, Symbolic
+from lanewise.covering.variants import Replayed, Variant
+from lanewise.errors import ModelError, UnsupportedError
+from lanewise.executable.model import Template
+from lanewise.graph.node import current_origin
+from lanewise.program.known import MOST_DIMENSIONS, KnownTensor
+from lanewise.program.parts import Call, parts_of_kind
+from lanewise.program.source import Definition
+from lanewise.shapes.algebra import Form
+from lanewise.shapes.recorder import Recorder
+
+_MOST_VARIANTS = 1024  # of one subgraph
+_ENOUGH_TO_TELL = 16  # plans that each take one value of a variable with too many
+_MOST_COUNTS = 2  # in one extent. A sum of more becomes a variable, or the solver would try them all.
+
+
+class Need(NamedTuple):
+    """Some memory, and where the variables may be when it is needed."""
+
+    bytes: Form
+    domain: Domain
+
+
+class _Question(NamedTuple):
+    probed: Hashable  # the subgraph, and all that its probes compare
+    dimensions: tuple[Form, ...]
+    spans: tuple[tuple[int, Between], ...]
+    facts: tuple[Condition, ...]
+
+
+class CallCover:
+    def __init__(self, definition: Definition, compiler: Compiler, space: Space) -> None:
+        self._subgraphs, self._compiler, self._space = definition.subgraphs, compiler, space
+        calls = list(parts_of_kind(Call, definition.program.body))
+        self._by_value = {name for call in calls for name in call.by_value}
+        self._from_shapes = {name for call in calls for name in call.from_shapes}
+        self._variants: dict[Hashable, list[Variant]] = defaultdict(list)
+        self._answers: dict[_Question, list[tuple[Variant, Replayed]]] = {}
+        self._made: dict[int, int] = defaultdict(int)
+        self.errors: dict[int, ModelError] = {}  # the first of each subgraph
+
+    @property
+    def templates(self) -> list[Template]:
+        found = [x.template for variants in self._variants.values() for x in variants if x.template]
+        distinct = {(x.subgraph, x.words.tobytes(), x.kernels, *map(id, x.constants)): x for x in found}
+        return list(distinct.values())
+
+    def arena_needs(self) -> Iterator[Need]:
+        """The driver may pick any template that takes its inputs, whichever was planned for them."""
+        for question in self._answers:
+            for variant in self._variants[question.probed]:
+                replayed = variant.replayed(self._space, question.dimensions) if variant.template else None
+                if replayed and (found := narrowed(self._space, replayed.conditions, dict(question.spans))):
+                    yield Need(replayed.workspace_bytes, found.domain)
+
+    def endings(self, call: Call, given: Sequence[Symbolic], domain: Domain) -> tuple[list[Ending], bool]:
+        """And whether the call may fail for its inputs' shapes."""
+        inputs, question = self._question(call, given, domain)
+        if question not in self._answers:
+            try:
+                self._answers[question] = self._cover(call, inputs, question)
+            except Undecided:
+                names = ", ".join(map(repr, call.by_value or call.inputs))
+                raise UnsupportedError(
+                    f"cannot tell which plans {names} may need; narrow the ranges"
+                ) from None
+        found = []
+        for variant, replayed in self._answers[question]:
+            if variant.template and (within := narrowed(self._space, replayed.conditions, domain)):
+                found.append(self._outcome(call, replayed, dict(within.domain)))
+        return found, any(variant.error for variant, _ in self._answers[question])
+
+    def with_numbers(self, name: str, tensor: Symbolic, domain: dict[int, Between]) -> Symbolic:
+        """If a call takes it by value and only the data knows it, each element becomes a new variable."""
+        extents = list(map(self._space.number, tensor.shape))
+        count = MOST_DIMENSIONS + 1 if None in extents else math.prod([int(n or 0) for n in extents])
+        is_needed = name in self._by_value or (name in self._from_shapes and all(tensor.fixed))
+        if (
+            not is_needed
+            or tensor.numbers is not None
+            or not KnownTensor((count,), tensor.dtype, ()).holds_dimensions
+        ):
+            return tensor
+        span = Between(-MOST_NUMBER - 1, MOST_NUMBER)
+        return tensor._replace(
+            numbers=tuple([self._space.within((name, i), span, domain) for i in range(count)])
+        )
+
+    def _question(
+        self, call: Call, given: Sequence[Symbolic], domain: Domain
+    ) -> tuple[list[Symbolic], _Question]:
+        """The dimensions are in the order in which `tracing.traced` makes them."""
+        space, inputs, probed, dimensions = self._space, [], list[Hashable](), list[Form]()
+        corner = {variable: span.low for variable, span in domain.items()}
+        for name, tensor in zip(call.inputs, given, strict=True):
+            if not call.takes_value(name, space.known(tensor, corner)):
+                tensor = tensor._replace(numbers=None, contents=None, ceiling=None)
+                dimensions += [
+                    n for n, is_fixed in zip(tensor.shape, tensor.fixed, strict=True) if not is_fixed
+                ]
+                shape = [
+                    n if is_fixed else None for n, is_fixed in zip(tensor.shape, tensor.fixed, strict=True)
+                ]
+                probed.append((*shape, tensor.is_constant))
+            elif tensor.numbers is None and tensor.contents is None:
+                raise UnsupportedError(f"the values of {name!r} decide shapes, indices or weights")
+            elif tensor.is_constant or tensor.numbers is None:
+                probed.append(tensor)
+            else:
+                dimensions += tensor.numbers
+                probed.append(tensor._replace(numbers=None, ceiling=None))
+            inputs.append(tensor)
+        variables = sorted(space.variables(*[form for tensor in inputs for form in tensor.forms]))
+        spans = tuple([(variable, domain[variable]) for variable in variables])
+        counts = [(x.numbers[0], x.ceiling) for x in inputs if x.numbers and x.ceiling is not None]
+        facts = [condition(space, "<=", *pair, is_whole=True) for pair in counts]
+        conditions = tuple([fact for fact in facts if isinstance(fact, Condition)])
+        return inputs, _Question((call.subgraph, *probed), tuple(dimensions), spans, conditions)
+
+    def _cover(
+        self, call: Call, inputs: Sequence[Symbolic], question: _Question
+    ) -> list[tuple[Variant, Replayed]]:
+        """What a variant leaves of a piece of the domain is one more piece for each guard that can fail."""
+        space, domain = self._space, dict(question.spans)
+        used: dict[Variant, tuple[Replayed, list[Condition]]] = {}
+        pieces = [[*question.facts]]
+        one_value_each = 0
+        while pieces:
+            if (point := space.solver.point(piece := pieces.pop(), domain)) is None:
+                continue
+            values = space.values(question.dimensions, point)
+            variant = next((x for x in self._variants[question.probed] if x.takes(values)), None)
+            variant = variant or self._new_variant(call, inputs, question, point)
+            if variant not in used:
+                replayed = variant.replayed(space, question.dimensions)
+                within = replayed and narrowed(space, replayed.conditions, domain)
+                assert replayed and within, "a plan's guards hold where it was made"
+                ends = [
+                    (space.of_variable(x), span) for x, span in within.domain.items() if span != domain[x]
+                ]
+                guards = [Condition(form, *span) for form, span in ends]
+                used[variant] = replayed, guards + space.solver.may_fail(within.conditions, within.domain)
+                is_narrow = [
+                    span.low == span.high and _is_long(domain[x]) for x, span in within.domain.items()
+                ]
+                one_value_each += bool(variant.specialising) and any(is_narrow)
+            if one_value_each > _ENOUGH_TO_TELL or self._made[call.subgraph] > _MOST_VARIANTS:
+                raise _too_many(call, variant)
+            guards = used[variant][1]
+            pieces += [[*piece, *guards[:i], guard.negated()] for i, guard in enumerate(guards)]
+        return [(variant, replayed) for variant, (replayed, _) in used.items()]
+
+    def _new_variant(
+        self, call: Call, inputs: Sequence[Symbolic], question: _Question, point: Point
+    ) -> Variant:
+        known = [self._space.known(tensor, point) for tensor in inputs]
+        recorder = Recorder(
+            current_origin, lambda i, value: self._space.bucket(question.dimensions[i], value)
+        )
+        variant = Variant(
+            self._compiler, call, self._subgraphs[call.subgraph], known, recorder, self._by_value
+        )
+        self._variants[question.probed].append(variant)
+        self._made[call.subgraph] += 1
+        if isinstance(variant.error, UnsupportedError) and not question.spans:
+            raise variant.error
+        if variant.error:
+            self.errors.setdefault(call.subgraph, variant.error)
+        return variant
+
+    def _outcome(self, call: Call, replayed: Replayed, domain: dict[int, Between]) -> Ending:
+        space, outputs = self._space, []
+
+        def simple(extent: Form) -> Form:
+            is_simple = len(space.variables(extent).difference(space.ranges)) <= _MOST_COUNTS
+            return extent if is_simple else space.up_to(extent, extent, domain)
+
+        for name, tensor, most in zip(call.outputs, replayed.outputs, replayed.most_counts, strict=True):
+            if most is not None and name in self._by_value and tensor.numbers is None:
+                ceiling = simple(most)
+                tensor = tensor._replace(
+                    numbers=(space.up_to((name, "count"), ceiling, domain),), ceiling=ceiling
+                )
+            outputs.append(tensor._replace(shape=tuple(map(simple, tensor.shape))))
+        return Ending(tuple(outputs), domain)
+
+
+def _is_long(span: Between) -> bool:
+    return span.high - span.low >= _MOST_VARIANTS
+
+
+def _too_many(call: Call, variant: Variant) -> UnsupportedError:
+    because = ", ".join(filter(None, variant.specialising)) or ", ".join(map(repr, call.inputs))
+    return UnsupportedError(
+        f"it would take over {_MOST_VARIANTS} plans, one for each size, because of {because}; "
+        "narrow the ranges, or give them longer steps"
+    )

@@ -1,0 +1,121 @@
+"""The variables that a program's shapes follow from, and tensors whose extents are formulas of them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.covering.formulas import Between, Domain, Formulas, hull
+from lanewise.covering.solver import Point, Solver
+from lanewise.graph.node import DType
+from lanewise.program.known import KnownTensor
+from lanewise.shapes.algebra import Form, constant_form
+
+MOST_NUMBER = (1 << 31) - 1  # the size of any extent or index that only the data decides
+_USUAL_NUMBER = 64  # for which such a one is planned
+
+
+class Symbolic(NamedTuple):
+    """A `KnownTensor` for many calls at once."""
+
+    shape: tuple[Form, ...]
+    dtype: DType
+    fixed: tuple[bool, ...]
+    numbers: tuple[Form, ...] | None = None  # its elements, if they are a few integers
+    contents: bytes | None = None  # or else as they lie in memory
+    is_constant: bool = False
+    ceiling: Form | None = None  # of its one number, if it is a count
+
+    @classmethod
+    def of_shape(cls, shape: Sequence[int], dtype: DType, is_fixed: bool) -> "Symbolic":
+        return cls(tuple(map(constant_form, shape)), dtype, (is_fixed,) * len(shape))
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        return *self.shape, *(self.numbers or ()), self.ceiling or ()
+
+    def as_data(self) -> "Symbolic":
+        return Symbolic(self.shape, self.dtype, self.fixed)
+
+
+class Ending(NamedTuple):
+    """One way in which a part or a block can end, and where the variables may then be."""
+
+    tensors: tuple[Symbolic, ...]
+    domain: Domain
+
+
+def merged(endings: Sequence[Ending]) -> list[Ending]:
+    """One for each set of tensors, with a domain that has all of theirs."""
+    domains: dict[tuple[Symbolic, ...], Domain] = {}
+    for tensors, domain in endings:
+        domains[tensors] = hull(domains.get(tensors, {}), domain)
+    return [Ending(*pair) for pair in domains.items()]
+
+
+class Space(Formulas):
+    """An input's variable counts the steps along its range. The others stand for what the data decides."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ranges: dict[int, range] = {}  # of the inputs' variables
+        self.ceilings: dict[int, set[Form]] = defaultdict(
+            set
+        )  # a variable is at most the greatest of its own
+        self.whole_domain: Domain = {}  # every value that each variable has had
+        self.solver = Solver(self, self._preferred)
+
+    def extent_in(self, key: Hashable, extents: range, domain: dict[int, Between]) -> Form:
+        if len(extents) == 1:
+            return constant_form(extents[0])
+        self.ranges[self.variable(key)] = extents
+        steps = self.product([self.within(key, Between(0, len(extents) - 1), domain)], extents.step)
+        return self.apply("+", steps, constant_form(extents.start))
+
+    def within(self, key: Hashable, span: Between, domain: dict[int, Between]) -> Form:
+        """A variable, which is added to the domain."""
+        domain[variable := self.variable(key)] = span
+        self.whole_domain = hull(self.whole_domain, {variable: span})
+        return self.of_variable(variable)
+
+    def up_to(self, key: Hashable, ceiling: Form, domain: dict[int, Between]) -> Form:
+        """Likewise, from zero to the ceiling."""
+        self.ceilings[self.variable(key)].add(ceiling)
+        return self.within(key, Between(0, min(max(self.span(ceiling, domain).high, 0), MOST_NUMBER)), domain)
+
+    def follows_data(self, form: Form) -> bool:
+        return not self.variables(form).issubset(self.ranges)
+
+    def bytes_of(self, tensor: Symbolic) -> Form:
+        return self.product(tensor.shape, tensor.dtype.itemsize)
+
+    def values(self, forms: Sequence[Form], point: Point) -> list[int]:
+        """Of whole numbers. A constant is exact whatever its size."""
+        given = {variable: (np.float64(point[variable]),) * 2 for variable in self.variables(*forms)}
+        found = zip(map(self.number, forms), self.intervals(forms, given), strict=True)
+        return [int(low if number is None else number) for number, (low, _) in found]
+
+    def known(self, tensor: Symbolic, point: Point) -> KnownTensor:
+        shape, value = tuple(self.values(tensor.shape, point)), None
+        if tensor.numbers is not None:
+            value = np.array(self.values(tensor.numbers, point)).astype(tensor.dtype).reshape(shape)
+        elif tensor.contents is not None:
+            value = np.frombuffer(tensor.contents, tensor.dtype).reshape(shape)
+        return KnownTensor(shape, tensor.dtype, tensor.fixed, value, tensor.is_constant)
+
+    def bucket(self, form: Form, value: int) -> tuple[int, int] | None:
+        """Narrower than a load's, because no call has shown what is usual. A lone image gets its own plan."""
+        if self.follows_data(form):
+            return None
+        return (value, value) if value < 2 else (max(-(-value // 4), 2), 2 * value)
+
+    def _preferred(self, variable: int, span: Between) -> int:
+        """For an input, the middle of what is left to cover, or else that whose bucket reaches the top."""
+        wanted = _USUAL_NUMBER
+        if extents := self.ranges.get(variable):
+            low, high = extents[span.low], extents[span.high]
+            extent = max(math.isqrt(low * high), -(-high // 2))
+            wanted = -((extents.start - extent) // extents.step)
+        return min(max(wanted, span.low), span.high)
