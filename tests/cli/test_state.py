@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import lanewise
+from lanewise.tools.comparing.engines import Job
 from lanewise.tools.comparing.feeds import sample_feeds
+from lanewise.tools.comparing.references import reference
 from tests.importers.tflite.test_variables import X, accumulate
+from tests.support.availability import require_module
 from tests.support.tflite_models import LiteNet
 
 _STREAMING = ("dtln_int8_lstm", "microwakeword_okay_nabu", "tflite_stream_variables")
@@ -56,8 +59,28 @@ def test_a_stream_takes_the_inputs_in_order_and_ends_at_a_bad_one(cli, tmp_path)
 
 
 def test_an_export_carries_the_state_unless_it_is_reset(cli, lstm):
-    command = ("export", lstm, "--target", "sse2", "-o", "out")
-    assert cli(*command).code == 0 and "model_reset(" in Path("out/model.h").read_text()
-    assert (
-        cli(*command, "--state", "reset").code == 0 and "model_reset(" not in Path("out/model.h").read_text()
-    )
+    with pytest.raises(lanewise.InputError, match="state must be 'reset'"):
+        lanewise.export(lstm, "out", target="sse2", state="keep")
+    assert not os.listdir()
+    for options, has_state in (((), True), (("--state", "reset"), False)):
+        assert cli("export", lstm, "--target", "sse2", "-o", "out", *options).code == 0
+        assert ("model_reset(" in Path("out/model.h").read_text()) == has_state
+
+
+@pytest.mark.parametrize("name", _STREAMING)
+def test_the_reference_starts_afresh_too(cli, shared, name):
+    require_module("ai_edge_litert")
+    report = cli("verify", shared / f"field/more/{name}.lite", "--json").json
+    assert report["match"] and report["reference"].startswith("LiteRT")
+
+
+def test_the_reference_resets_resource_variables(tmp_path):
+    require_module("ai_edge_litert")
+    job = Job(summing(tmp_path), {"t0": X}, (), threads=1, has_state=True)
+    with reference(job, print) as (_, run):
+        np.testing.assert_array_equal([run({"t0": X}) for _ in range(2)], [[2 * X]] * 2)
+
+
+def test_a_race_repeats_one_input(cli, lstm):
+    engines = cli("bench", lstm, "--compare", "--rounds", 1, "--json").json["engines"]
+    assert engines["lanewise"]["failure"] is None and engines["lanewise"]["difference"] < 0.02
