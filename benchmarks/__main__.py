@@ -15,6 +15,7 @@ from llvmlite.binding import get_host_cpu_name
 from benchmarks import (
     changing,
     compiling,
+    deploying,
     driver,
     exports,
     few_channels,
@@ -49,6 +50,7 @@ PARTS = (
     "few-channels",
     "driver",
     "exports",
+    "deploying",
     "report",
 )
 AGAINST_BASELINE = ("race", "changing", "startup", "driver")
@@ -157,6 +159,9 @@ def main(
         for name in model or exports.MODELS:
             for count in counts:
                 _keep(results, exports.measure(files.path(name), count, rounds), "exports", name, str(count))
+    if "deploying" in parts:
+        results.merge(deploying.measure(ROOT, shared, counts, rounds), "deploying")
+        print(tables.deploying(results))
     if "rapidocr" in parts:
         _keep(results, startup.rapidocr(shared / "images/page.png"), "rapidocr")
     if "ocr" in parts:

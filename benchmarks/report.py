@@ -1,4 +1,4 @@
-"""From docs/figures/*.json to a page for each CPU, the two summaries and the chart."""
+"""From docs/figures/*.json to a page for each CPU, the summaries, the costs of deploying and the chart."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from benchmarks.comparisons import COMPARISONS, suite_rows
 from benchmarks.ratios import Ratio, mean_ratio
 from benchmarks.results import Results
 from benchmarks.suite import SUITES
-from benchmarks.tables import THREADS, error_text, sections, table
+from benchmarks.tables import THREADS, deploying, error_text, sections, table
 
 FIGURES = "docs/figures"
 
@@ -23,7 +23,11 @@ def pages(root: Path) -> dict[Path, str]:
     """What each file that shows figures should hold. `root` is the repository's."""
     by_cpu = {path.stem: Results(path) for path in sorted((root / FIGURES).glob("*.json"), reverse=True)}
     texts = {results.path.with_suffix(".md"): _page(cpu, results) for cpu, results in by_cpu.items()}
-    summaries = {root / "docs/performance.md": _summaries(by_cpu), root / "README.md": _headline(by_cpu)}
+    summaries = {
+        root / "docs/performance.md": _summaries(by_cpu),
+        root / "docs/deploying.md": _deploying(by_cpu),
+        root / "README.md": _headline(by_cpu),
+    }
     texts |= {path: _with_block(path.read_text(encoding="utf-8"), block) for path, block in summaries.items()}
     means = {
         f"{cpu}, {title}": series
@@ -78,6 +82,11 @@ def _summaries(by_cpu: Mapping[str, Results]) -> str:
     parts = [f"On `{cpu}`:\n\n{text}" for cpu, results in by_cpu.items() if (text := _summary(results))]
     links = ", ".join(f"[{cpu}](figures/{cpu}.md)" for cpu in by_cpu)
     return "\n\n".join([*parts, f"All the tables, with the hardware and the versions: {links}."])
+
+
+def _deploying(by_cpu: Mapping[str, Results]) -> str:
+    texts = {cpu: deploying(results) for cpu, results in by_cpu.items()}
+    return "\n\n".join(f"On [{cpu}](figures/{cpu}.md):\n\n{text}" for cpu, text in texts.items() if text)
 
 
 def _summary(results: Results) -> str:

@@ -105,8 +105,8 @@ def _read_page(module: str, page: Path, cache: str) -> float:
     return memory("VmHWM")
 
 
-def memory(field: str) -> int:
-    status = Path("/proc/self/status").read_text()
+def memory(field: str, process: int | str = "self") -> int:
+    status = Path(f"/proc/{process}/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024
 
 

@@ -39,6 +39,30 @@ def sections(results: Results) -> dict[str, str]:
     return {title: "\n\n".join(filter(None, each)) for title, each in tables.items() if any(each)}
 
 
+def deploying(results: Results) -> str:
+    """These stand on the page Deploying, beside their method, and not on the CPU's."""
+    costs = results.get("deploying", "costs")
+    if not costs:
+        return ""
+    ours, theirs = costs["lanewise"], costs["reference"]
+    rows = [
+        [title, f"{ours[key] / unit:.0f}", f"{theirs[key] / unit:.0f}", _times(ours[key] / theirs[key])]
+        for key, title, unit in [
+            ("environment", "installed packages, MB", 1e6),
+            ("models", "the two models' files, MB", 1e6),
+            ("seconds", "start to first answer, ms", 1e-3),
+            ("first peak", "peak memory by then, MB", 1e6),
+            ("last peak", "peak memory after changing sizes, MB", 1e6),
+        ]
+    ]
+    speeds = [
+        [name, *[str(ratio_of_times(row[n]["file"], row[n]["load"])) if n in row else "" for n in THREADS]]
+        for name, row in results.get("deploying", "steady").items()
+    ]
+    first = table(["PP-OCR, 2 threads", "lanewise-runtime", "ONNX Runtime", "ratio"], rows)
+    return first + "\n\n" + table(["a compiled file's time over that of `load`", *THREADS.values()], speeds)
+
+
 def cell(name: str, result: dict) -> str:
     """Milliseconds, the error, and what is amiss."""
     word = verdict(name, result)

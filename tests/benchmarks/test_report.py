@@ -23,7 +23,7 @@ def written(root, **rows):
     """The text of each page, by its stem."""
     for model, row in rows.items():
         figures(root, "cpu").merge(row, "latency", model, "1")
-    for page in ("README.md", "docs/performance.md"):
+    for page in ("README.md", "docs/performance.md", "docs/deploying.md"):
         (root / page).write_text("Before.\n<!-- figures -->\nstale\n<!-- /figures -->\nAfter.\n")
     report.write(root)
     return {path.stem: path.read_text(encoding="utf-8") for path in root.rglob("*.md")}
@@ -83,6 +83,18 @@ def test_the_readme_takes_each_suite_from_the_cpu_where_most_peers_raced(tmp_pat
 def test_times_of_pages_show_without_the_run_of_shapes(tmp_path):
     figures(tmp_path, "cpu").merge({"lanewise": 0.2, "reference": 0.5}, "pages")
     assert "| lanewise | 200 |  |  |  |\n| ONNX Runtime | 500 |  |  |  |" in written(tmp_path)["cpu"]
+
+
+def test_the_costs_of_deploying_stand_on_their_own_page_only(tmp_path):
+    ours = {"environment": 7e7, "models": 2e7, "seconds": 0.2, "first peak": 6e7, "last peak": 1e8}
+    costs = {"lanewise": ours, "reference": {key: 4 * value for key, value in ours.items()}}
+    steady = {"detector": {"2": {"file": result(51), "load": result(50)}}}
+    figures(tmp_path, "cpu").merge({"costs": costs, "steady": steady}, "deploying")
+    figures(tmp_path, "other").merge({"lanewise": 0.2}, "pages")
+    pages = written(tmp_path)
+    assert "| start to first answer, ms | 200 | 800 | 0.25x |" in pages["deploying"]
+    assert "| detector |  | 1.02x ±0.0% |" in pages["deploying"]
+    assert "other" not in pages["deploying"] and "first answer" not in pages["cpu"]
 
 
 def test_noise_that_both_entrants_meet_does_not_widen_the_interval():
