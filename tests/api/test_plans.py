@@ -104,6 +104,17 @@ def test_a_bucket_of_sequence_lengths_is_planned_once(plans):
     assert len(plans) == 1
 
 
+def test_indices_from_the_end_do_not_take_a_plan_for_each_length(plans):
+    net = Net()
+    net.Gather(x := net.input(noise(2, 40), [2, "length"]), ints(0, -1, 3, -7), axis=1)
+    model = lanewise.load(net.model())
+    for length in range(40, 60):
+        np.testing.assert_array_equal(model(feed := noise(2, length)), feed[:, [0, -1, 3, -7]])
+    assert len(plans) == 1
+    with pytest.raises(lanewise.LanewiseError, match="index -7"):
+        model.run({x: noise(2, 6)})
+
+
 def test_plans_with_weights_of_their_own_are_bounded_in_bytes(plans, monkeypatch):
     monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 80_000)  # each has its weights packed, and as they came
     net, x = Net(), noise(1, 64, 2, 2)

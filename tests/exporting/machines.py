@@ -1,6 +1,7 @@
 """Building C programs for each target, and running them on this machine or under emulation."""
 
 import platform
+import shutil
 import subprocess
 
 import numpy as np
@@ -43,6 +44,11 @@ def build(target, program, *files):
 
 def launcher(target, emulated=False):
     return () if target in usable_targets() and not emulated else _EMULATORS[target]
+
+
+def can_run_c(target):
+    programs = _COMPILERS[TARGETS[target].architecture.name], *launcher(target)[:1]
+    return platform.system() == "Linux" and all(map(shutil.which, programs))
 
 
 def run_sample(command, folder, inputs, like):

@@ -11,8 +11,12 @@ import lanewise
 from lanewise.importers import read_model
 from lanewise.settings import host_target
 from lanewise.tools.demo_network import mobilenet_v2
+from tests.exporting.fenced import FencedExport
 from tests.exporting.machines import build, call, launcher, run_sample
+from tests.support.detectors import yolo11n_nms
+from tests.support.guarded import assert_same_bits
 from tests.support.onnx_models import runtime_session
+from tests.support.tflite_models import LiteNet
 from tests.test_real_models import FLOAT_MODELS, IMAGENET, RAW, feeds_for, path_of, peer
 
 MODELS = ["mobilenet_v2", "yunet_n_320.onnx", "mp_selfie.tflite", "derived_deeplabv3_s2b.tflite"]
@@ -54,6 +58,58 @@ def test_a_quantised_export_gives_the_hosts_quantised_values(shared, target, tmp
     command = [*launcher(target, emulated=True), build(target, tmp_path / "program", main, code), "-t", "2"]
     (found,) = run_sample(command, tmp_path, feeds.values(), [expected])
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["aarch64", "armv7"])
+def test_the_text_detector_takes_a_range_of_sizes(shared, target, tmp_path):
+    path, case = path_of(shared, "ppocr_det.onnx"), FLOAT_MODELS["ppocr_det.onnx"]
+    shapes, oracle = {"x": (1, 3, range(32, 1601, 32), range(32, 1601, 32))}, peer(path)
+    source, rng, text = read_model(path, "error").interface, np.random.default_rng(0), 0
+    with (
+        FencedExport(path, tmp_path, target, shapes=shapes, threads=2) as exported,
+        Image.open(shared / "images/page.png") as page,
+    ):
+        for size, threads in [((32, 32), 1), ((192, 384), 2), ((32, 1600), 1), ((416, 64), 2)]:
+            feeds = feeds_for(source, case.values, (1, 3, *size), rng, page)
+            (found,), (expected,) = exported.run(feeds, threads), oracle(feeds).values()
+            limit = case.tolerance * expected.max() + case.peer_error
+            np.testing.assert_allclose(found, expected, rtol=0, atol=limit, strict=True)
+            text += (expected > 0.3).sum()
+    assert text > 10_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["aarch64", "armv7"])
+@pytest.mark.parametrize("sizes", [[(640, 640)], [(64, 96), (256, 192), (160, 416)]], ids=["fixed", "open"])
+def test_yolo_finds_the_same_boxes(tmp_path_factory, target, sizes, tmp_path):
+    path = yolo11n_nms(tmp_path_factory, is_open := len(sizes) > 1)
+    shapes = {"images": (1, 3, range(64, 641, 32), range(64, 641, 32))} if is_open else None
+    photo, oracle, counts = np.load(path.with_suffix(".npz"))["images"], peer(path), []
+    with FencedExport(path, tmp_path, target, shapes=shapes, threads=2) as exported:
+        for height, width in sizes:
+            feeds = {"images": photo[:, :, :: 640 // height, :: 640 // width][:, :, :height, :width]}
+            (found,), (expected,) = exported.run(feeds, threads=2), oracle(feeds).values()
+            np.testing.assert_allclose(found[..., :4], expected[..., :4], rtol=0, atol=0.02, strict=True)
+            np.testing.assert_allclose(found[..., 4:], expected[..., 4:], rtol=0, atol=1e-4)
+            counts.append((expected[..., 4] > 0).sum())
+    assert len(set(counts)) == len(sizes) and max(counts) > 5
+
+
+@pytest.mark.parametrize("target", [host_target().name, pytest.param("armv7", marks=pytest.mark.slow)])
+def test_a_wake_word_carries_its_state(shared, target, tmp_path):
+    """Noise scores zero, so its last ring buffer, which follows from all the others, is shown too."""
+    path, net = shared / "field/more/microwakeword_okay_nabu.lite", LiteNet()
+    net.file = net.schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    net.graph = net.file.subgraphs[0]
+    model, seen = net.model(*net.graph.outputs, 98), set()
+    stream = lanewise.load(model).stream()
+    with FencedExport(model, tmp_path, target, threads=1) as exported:
+        for sound in np.random.default_rng(0).integers(-128, 128, (40, 1, 3, 40), np.int8):
+            feeds = {"serving_default_input_audio:0": sound}
+            assert_same_bits(found := exported.run(feeds), stream.run(feeds).values())
+            seen.add(found[1].tobytes())
+    assert len(seen) > 20
 
 
 @pytest.mark.parametrize("target", ["avx2", "aarch64"])

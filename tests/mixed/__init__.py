@@ -10,5 +10,7 @@ Each node also has a bound (`bounds.py`): how far a right engine may be from the
 the result is determined to the bit. A step whose bound is large, such as a comparison near a tie, is taken
 back, so every output can be judged (`checking.py`).
 
+Some cases are also compiled to a file or exported, and must then agree with `load` (`ahead.py`).
+
 To add a feature, write a function in `rules/` and list it in that file's `RULES`.
 """

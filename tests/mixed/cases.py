@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 
 from lanewise.settings import usable_targets
+from tests.exporting.machines import can_run_c
 from tests.mixed import onnx_format, tflite_format
 from tests.mixed.builder import Builder
 from tests.mixed.graph import Graph
@@ -13,6 +14,7 @@ from tests.mixed.rules import FAMILIES, images
 FORMATS = (onnx_format, tflite_format)  # of even seeds, and of odd ones
 SMALL_CACHE = 1 << 10  # bytes; small tensors then go in strips and bands, and batches image by image
 SIDES = (1, 2, 4, 5, 6, 7, 8, 10, 12, 16, 19)
+_AHEAD = ("file", "export", "armv7", "file", "aarch64", *[None] * 14)
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Settings:
     precision: str
     target: str
     cache_bytes: int | None  # None for the target's own
+    ahead: str | None  # if it is also compiled ahead of time: "file", "export", or a target to export for
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Case:
 
 def generate(seed):
     rng, format = random.Random(seed), FORMATS[seed % 2]
-    settings = _settings(rng)
+    settings = _settings(rng, seed)
     # Each graph has only some of the families, so that any two of them often meet.
     families = rng.sample(FAMILIES, rng.choice((2, 3, 3, 4, len(FAMILIES))))
     if settings.precision == "fast":  # which changes little but convolutions
@@ -72,7 +75,7 @@ def pruned(graph):
     return replace(graph, inputs=[x for x in graph.inputs if x in reads])
 
 
-def _settings(rng):
+def _settings(rng, seed):
     """Mostly the best target, since each target compiles its own kernels."""
     targets, share = usable_targets(), rng.random()
     return Settings(
@@ -80,6 +83,16 @@ def _settings(rng):
         precision="fast" if rng.random() < 0.15 else "float32",
         target=targets[int(4 * share * len(targets))] if share < 0.25 else targets[0],
         cache_bytes=rng.choice((None, SMALL_CACHE, SMALL_CACHE, 16 * SMALL_CACHE)),
+        ahead=_ahead(seed),
+    )
+
+
+def _ahead(seed):
+    """An export needs a C compiler, and maybe an emulator, all of which CI has."""
+    route = _AHEAD[seed // 2 % len(_AHEAD)]
+    is_export = route not in (None, "file")
+    return (
+        "file" if is_export and not can_run_c(usable_targets()[0] if route == "export" else route) else route
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import lanewise
 from lanewise.runtime.memory import Workspace
 from lanewise.targets import TARGETS
+from tests.mixed.ahead import results_ahead_of_time
 
 POISON = 0x75  # as a float 3e32, which no maximum or Relu hides
 
@@ -44,15 +45,18 @@ def find_fault(case, expected):
                 case.format.write(case.graph), settings.threads, precision=settings.precision
             )
             given = [{name: array.copy() for name, array in feeds.items()} for feeds in case.feeds]
-            results = list(map(model.stream().run, given))
+            results = [[x[info.name] for info in model.outputs] for x in map(model.stream().run, given)]
+            ahead = results_ahead_of_time(case) if settings.ahead else []
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return f"{type(error).__name__}: {error} ({os.path.basename(place.filename)}:{place.lineno})"
     # Compared only now, so that a call which overwrites an earlier call's results shows too.
+    for route, calls in (("load", results), (settings.ahead, ahead)):
+        for call, outputs in enumerate(calls):
+            for y, found in zip(case.graph.outputs, outputs, strict=True):
+                if fault := difference(found, expected[call][y.name], y.samples[call].error):
+                    return f"{route}, call {call}: output {y.name} {fault}"
     for call, feeds in enumerate(case.feeds):
-        for y, info in zip(case.graph.outputs, model.outputs, strict=True):
-            if fault := difference(results[call][info.name], expected[call][y.name], y.samples[call].error):
-                return f"call {call}: output {y.name} {fault}"
         for name, array in feeds.items():
             if not np.array_equal(given[call][name], array):
                 return f"call {call}: input {name} was overwritten"

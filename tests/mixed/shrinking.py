@@ -23,7 +23,7 @@ def shrunk(case, fault):
 def _smaller_cases(case):
     for graph in _smaller_graphs(case.graph):
         yield replace(case, graph=pruned(graph))
-    for plain in ({"threads": 1}, {"precision": "float32"}, {"cache_bytes": None}):
+    for plain in ({"threads": 1}, {"precision": "float32"}, {"cache_bytes": None}, {"ahead": None}):
         if (settings := replace(case.settings, **plain)) != case.settings:
             yield replace(case, settings=settings)
 

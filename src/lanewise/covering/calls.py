@@ -21,6 +21,7 @@ from lanewise.shapes.algebra import Form
 from lanewise.shapes.recorder import Recorder
 
 _MOST_VARIANTS = 1024  # of one subgraph
+_MOST_BUCKETED = 64  # of them. Buckets multiply with each dimension, and are only for speed.
 _ENOUGH_TO_TELL = 16  # plans that each take one value of a variable with too many
 _MOST_COUNTS = 2  # in one extent. A sum of more becomes a variable, or the solver would try them all.
 
@@ -165,8 +166,10 @@ class CallCover:
         self, call: Call, inputs: Sequence[Symbolic], question: _Question, point: Point
     ) -> Variant:
         known = [self._space.known(tensor, point) for tensor in inputs]
+        is_bucketed = self._made[call.subgraph] < _MOST_BUCKETED
         recorder = Recorder(
-            current_origin, lambda i, value: self._space.bucket(question.dimensions[i], value)
+            current_origin,
+            lambda i, value: self._space.bucket(question.dimensions[i], value) if is_bucketed else None,
         )
         variant = Variant(
             self._compiler, call, self._subgraphs[call.subgraph], known, recorder, self._by_value
@@ -201,8 +204,11 @@ def _is_long(span: Between) -> bool:
 
 
 def _too_many(call: Call, variant: Variant) -> UnsupportedError:
-    because = ", ".join(filter(None, variant.specialising)) or ", ".join(map(repr, call.inputs))
+    if variant.specialising:
+        because = f"{', '.join(filter(None, variant.specialising)) or 'an operator'} needs one for each size"
+    else:
+        because = f"the open extents of {', '.join(map(repr, call.inputs))} combine in so many ways"
     return UnsupportedError(
-        f"it would take over {_MOST_VARIANTS} plans, one for each size, because of {because}; "
+        f"it would take over {_MOST_VARIANTS} plans, because {because}; "
         "narrow the ranges, or give them longer steps"
     )

@@ -148,7 +148,8 @@ class Recorder:
     def specialise(self, position: int) -> float:
         """The value in this call, with a guard that it is the same in every other."""
         self.holds("==", position, self.constant(self.notes[position].value))
-        self._specialised[position, self._asking()] = None
+        if not self.is_constant(position):
+            self._specialised[position, self._asking()] = None
         return self.notes[position].value
 
     def specialised_by(self, position: int) -> list[str]:

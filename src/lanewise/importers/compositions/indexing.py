@@ -13,7 +13,7 @@ from lanewise.graph.operators.tables import size_constant
 from lanewise.importers.compositions import shaping
 from lanewise.importers.compositions.decompositions import cast, where
 from lanewise.importers.dtypes import BOOL
-from lanewise.shapes.sizes import Dim, Shape, fixed, specialise
+from lanewise.shapes.sizes import Dim, Shape, fixed, holds_sizes, specialise
 
 
 class Places(NamedTuple):
@@ -120,7 +120,10 @@ def _in_int64(formula: Expression, *inputs: Node) -> Node:
 
 
 def gather(x: Node, axis: int, indices: Node, wraps: bool = True) -> Node:
-    """Indices that are known beforehand often make a mere view. A dynamic number of them never does."""
-    if indices.is_constant and fixed(math.prod(indices.shape)) is not None:
-        return shaping.gather(x, axis, indices)
+    """Indices that are known beforehand often make a mere view, unless several move with the shapes."""
+    if indices.is_constant and (count := fixed(math.prod(indices.shape))) is not None:
+        listed = shaping.integers(indices)
+        may_move = holds_sizes(listed) or (min(listed, default=0) < 0 and holds_sizes(x.shape[axis]))
+        if count == 1 or not may_move:
+            return shaping.gather(x, axis, indices)
     return slices(x, axis, indices).take(x, wraps)

@@ -154,7 +154,7 @@ def gather(x: Node, axis: int, indices: Node) -> Node:
         index = max(listed) if max(listed) >= extent else min(listed)
         raise ModelError(f"index {index} is not on axis {axis} of shape {x.shape}")
     places = tuple([index + extent if index < 0 else index for index in listed])
-    steps = set() if holds_sizes(places) else {b - a for a, b in pairwise(places)}
+    steps = {b - a for a, b in pairwise(places)}
     if fixed(count) == 1:
         taken = Slice(axis, places[0], 1)(x)
     elif fixed(count) and len(steps) == 1 and 0 not in steps:
