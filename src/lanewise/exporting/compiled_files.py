@@ -90,7 +90,8 @@ def compile(
 
 
 def _several(given: Any, name: str) -> list[Any]:
-    if isinstance(given, str) or not isinstance(given, Sequence):
+    given = given.tolist() if isinstance(given, np.ndarray) else given
+    if isinstance(given, str | bytes) or not isinstance(given, Sequence):
         return [] if given is None else [given]
     if not given:
         raise InputError(f"{name} must not be empty")
