@@ -6,7 +6,7 @@ import pytest
 
 from lanewise import settings
 from lanewise.compiler.checks import BrokenPlan
-from lanewise.runtime import calls, stops
+from lanewise.runtime import calls, finished, stops
 from lanewise.runtime.memory import new_array
 from lanewise.targets import TARGETS
 from tests.support.availability import SHARED, require
@@ -51,3 +51,9 @@ def scaling_host(monkeypatch):
     """Gives the host x86's 16-bit product, for which plain IR stands in elsewhere."""
     target = replace(settings.host_target(), products=("pmaddwd",))
     monkeypatch.setitem(TARGETS, target.name, target)
+
+
+@pytest.fixture
+def nothing_runs(monkeypatch):
+    """The test fails if the code of a compiled file is so much as loaded."""
+    monkeypatch.setattr(finished, "_placed", lambda code: pytest.fail("a compiled file's code was loaded"))

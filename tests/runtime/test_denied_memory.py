@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import lanewise
 from tests.support.availability import require
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prctl")
@@ -53,3 +54,11 @@ def test_the_error_names_the_cause_and_the_way_out(fixed, script, way):
     message, mapping = printed.splitlines()
     assert "MemoryDenyWriteExecute" in message and "lanewise export" in message
     assert mapping == "freed"
+
+
+def test_so_does_that_for_a_compiled_file(fixed, script, tmp_path):
+    compiled = lanewise.compile(fixed, tmp_path / "fixed.lanewise", threads=1)
+    program = _PRCTL + _DENIALS["seccomp"] + _LOAD.replace("lanewise.load(", "lanewise.load_compiled(")
+    printed = script(program, compiled)
+    require(printed != "unavailable\n", "needs seccomp")
+    assert "MemoryDenyWriteExecute" in printed and "lanewise export" in printed
