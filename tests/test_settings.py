@@ -4,6 +4,7 @@ import struct
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 
@@ -19,6 +20,8 @@ def test_threads(monkeypatch):
         monkeypatch.setenv("LANEWISE_THREADS", text)
         with pytest.raises(lanewise.InputError, match="LANEWISE_THREADS must be a whole number"):
             settings.thread_count()
+    with pytest.raises(lanewise.InputError, match="threads must be a whole number"):
+        settings.thread_count(np.array([1, 2]))
 
 
 def test_the_cache_switch(monkeypatch, tmp_path):

@@ -27,7 +27,8 @@ def thread_count(requested: int | None = None) -> int:
         if not text:
             return min(usable_cores(), MOST_THREADS)
         value = int(text) if text.isdecimal() else text
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value not in range(1, MOST_THREADS + 1):
+    is_whole = hasattr(value, "__index__") and not isinstance(value, bool) and not getattr(value, "ndim", 0)
+    if not is_whole or value not in range(1, MOST_THREADS + 1):
         raise InputError(f"{name} must be a whole number from 1 to {MOST_THREADS}, not {value!r}")
     return int(value)
 

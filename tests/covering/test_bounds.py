@@ -35,7 +35,7 @@ def recorded(inputs):
 
 
 @pytest.mark.parametrize("given", [dict, recorded])
-@pytest.mark.parametrize("seeds", [range(150), pytest.param(range(1000, 2000), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 1150), marks=pytest.mark.slow)])
 def test_no_need_is_above_the_bound(given, seeds):
     for seed in seeds:
         grid, is_possible = with_counts(seed)
@@ -68,7 +68,6 @@ def test_a_bound_follows_the_inputs_and_stops_at_the_limit():
     assert [Bounds(space, inputs).most(needs, 1000) for inputs in ({0: 1, 1: 2}, None)] == [1000] * 2
 
 
-@pytest.mark.xfail(raises=OverflowError, strict=True, reason="the quotient's ends are infinite in float32")
 def test_a_fraction_whose_divisor_may_have_either_sign():
     space, domain = Space(), {}
     space.up_to("count", space.extent_in("n", range(1, 6), domain), domain)

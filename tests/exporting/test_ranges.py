@@ -141,3 +141,14 @@ def test_the_sample_refuses_bad_shapes_and_files(sample, tmp_path, arguments, me
         (tmp_path / str(size)).write_bytes(bytes(size))
     done = subprocess.run([sample, *arguments.split()], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 1 and message in done.stderr
+
+
+def test_a_branch_that_the_target_cannot_run_at_any_shape_is_refused(tmp_path):
+    model = parsed("""(float[N] x, bool c) => (y) <float tiny = {0}> {
+        y = If (c) <
+            then_branch = t () => (p) { [small] s = Add (x, tiny) p = Log (s) },
+            else_branch = f () => (q) { q = Neg (x) }>
+    }""")
+    model.graph.initializer[0].float_data[0] = 1e-38  # which the parser takes for out of range
+    with pytest.raises(lanewise.UnsupportedError, match=r"'small'.* is zero on armv7"):
+        lanewise.export(model, tmp_path, target="armv7", shapes={"x": [range(1, 9)]})

@@ -15,8 +15,8 @@ import numpy as np
 import lanewise
 from tests.exporting.fenced import ExportError, FencedExport
 
-# The documented reasons for which a model cannot be compiled ahead of time.
-_REFUSALS = "only in Python|decide shapes, indices|shape of its state|combine in so many ways|zero on armv7"
+# The documented reasons for which a model cannot be compiled ahead of time. No node here should pin a size.
+_REFUSALS = "^(?!.*for each size).*(only in Python|decide shapes|of its state|vary too much|zero on armv7)"
 _MORE_CALLS = 6
 _MOST_OPEN = 6  # extents. Each may be 0, 1 or more, so their plans multiply.
 _LIMITS = lanewise.Limits(nodes=1000, memory_bytes=1 << 24)  # which bound an export's workspace

@@ -84,7 +84,7 @@ class _Lookahead:
             return self._unknown(call.outputs)
         key = call.subgraph, *[(known.shape, known.fixed, known.is_constant) for known in inputs]
         if key not in self._outputs:
-            template, graph, _ = self._compiler.template(call, self._subgraphs[call.subgraph], inputs)
+            template, graph, *_ = self._compiler.template(call, self._subgraphs[call.subgraph], inputs)
             self.templates.append(template)
             outputs = list(map(known_output, graph.outputs))
             for position, (name, node) in enumerate(zip(call.outputs, graph.outputs, strict=True)):

@@ -31,6 +31,7 @@ class PlannedCall(NamedTuple):
     template: Template
     graph: Graph  # as it was traced
     workspace_bytes: Dim
+    call_bytes: Dim  # which a guard holds to `Limits.memory_bytes`
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,14 @@ class Compiler:
             recorder = recorder or Recorder(current_origin)
             graph = traced(call, trace, inputs, recorder)
             plan = self.plan(graph, self.target, self.threads)
-            _check_plan(plan)
+            _check_plan(plan, call_bytes := _call_bytes(plan))
             by_value = [i for i, x in enumerate(inputs) if call.takes_value(call.inputs[i], x)]
             probes = Probes.of(inputs, by_value)
             words = plan_words(plan, list(map(known_output, graph.outputs)))
             template = self._template(call.subgraph, plan, words, probes, recorder)
         data = [inputs[i] for i in by_value if call.inputs[i] not in call.from_shapes]
         holds_data = not all(known.holds_dimensions for known in data)
-        return PlannedCall(replace(template, holds_data=holds_data), graph, plan.workspace_bytes)
+        return PlannedCall(replace(template, holds_data=holds_data), graph, plan.workspace_bytes, call_bytes)
 
     def _template(
         self, subgraph: int, plan: Plan, words: Sequence[Dim], probes: Probes, recorder: Recorder
@@ -96,10 +97,13 @@ def known_output(node: Node) -> KnownTensor:
     return KnownTensor(shape, node.dtype, fixed, is_constant=node.is_constant and not node.varies)
 
 
-def _check_plan(plan: Plan) -> None:
-    """Against the limits in force, before any memory is asked for."""
+def _call_bytes(plan: Plan) -> Dim:
     needed = plan.workspace_bytes + sum([buffer.size for buffer in plan.constants])
-    needed += sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])
-    require_within("memory_bytes", needed, "a call needs {} bytes for weights, arena and outputs")
+    return needed + sum([math.prod(shape) * dtype.itemsize for shape, dtype in plan.outputs])
+
+
+def _check_plan(plan: Plan, call_bytes: Dim) -> None:
+    """Against the limits in force, before any memory is asked for."""
+    require_within("memory_bytes", call_bytes, "a call needs {} bytes for weights, arena and outputs")
     if any(step.tasks > MOST_TASKS for step in plan.steps):
         raise ModelError(f"a step has more than {MOST_TASKS} tasks")

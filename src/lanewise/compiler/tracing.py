@@ -12,7 +12,7 @@ from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call
 from lanewise.program.source import Trace
 from lanewise.shapes.recorder import Recorder
-from lanewise.shapes.sizes import count_dimension, dimension
+from lanewise.shapes.sizes import count_dimension, dimension, given_dimension
 
 
 def traced(
@@ -30,6 +30,8 @@ def traced(
             return Input(name, tuple(extents), known.dtype)()
         assert known.value is not None
         if known.holds_dimensions and not known.is_constant:
+            if name not in call.counted + call.from_shapes:
+                size = partial(given_dimension, notes)
             return tensor_of(list(map(size, known.value.ravel().tolist())), known.shape, known.dtype)
         return constant(known.value.copy())
 

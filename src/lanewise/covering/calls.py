@@ -49,13 +49,19 @@ class CallCover:
         self._variants: dict[Hashable, list[Variant]] = defaultdict(list)
         self._answers: dict[_Question, list[tuple[Variant, Replayed]]] = {}
         self._made: dict[int, int] = defaultdict(int)
-        self.errors: dict[int, ModelError] = {}  # the first of each subgraph
+        self.errors: dict[int, ModelError] = {}  # one of each subgraph
 
     @property
     def templates(self) -> list[Template]:
         found = [x.template for variants in self._variants.values() for x in variants if x.template]
         distinct = {(x.subgraph, x.words.tobytes(), x.kernels, *map(id, x.constants)): x for x in found}
         return list(distinct.values())
+
+    @property
+    def blocking_errors(self) -> list[ModelError]:
+        """Of the subgraphs that can take no shape at all."""
+        planned = {template.subgraph for template in self.templates}
+        return [error for subgraph, error in self.errors.items() if subgraph not in planned]
 
     def arena_needs(self) -> Iterator[Need]:
         """The driver may pick any template that takes its inputs, whichever was planned for them."""
@@ -72,10 +78,7 @@ class CallCover:
             try:
                 self._answers[question] = self._cover(call, inputs, question)
             except Undecided:
-                names = ", ".join(map(repr, call.by_value or call.inputs))
-                raise UnsupportedError(
-                    f"cannot tell which plans {names} may need; narrow the ranges"
-                ) from None
+                raise self._too_hard(call, question, "cannot tell which plans it may need") from None
         found = []
         for variant, replayed in self._answers[question]:
             if variant.template and (within := narrowed(self._space, replayed.conditions, domain)):
@@ -125,7 +128,9 @@ class CallCover:
         variables = sorted(space.variables(*[form for tensor in inputs for form in tensor.forms]))
         spans = tuple([(variable, domain[variable]) for variable in variables])
         counts = [(x.numbers[0], x.ceiling) for x in inputs if x.numbers and x.ceiling is not None]
-        facts = [condition(space, "<=", *pair, is_whole=True) for pair in counts]
+        # A domain does not hold the guards that kept a difference, as of a slice's ends, from being negative.
+        extents = [((), n) for x in inputs for n in x.shape if space.span(n, domain).low < 0]
+        facts = [condition(space, "<=", a, b, is_whole=True) for a, b in (*counts, *extents)]
         conditions = tuple([fact for fact in facts if isinstance(fact, Condition)])
         return inputs, _Question((call.subgraph, *probed), tuple(dimensions), spans, conditions)
 
@@ -145,8 +150,10 @@ class CallCover:
             variant = variant or self._new_variant(call, inputs, question, point)
             if variant not in used:
                 replayed = variant.replayed(space, question.dimensions)
-                within = replayed and narrowed(space, replayed.conditions, domain)
-                assert replayed and within, "a plan's guards hold where it was made"
+                assert replayed, "a plan's guards hold where it was made"
+                # A call that meets the others but needs too much memory is refused, so needs no other plan.
+                within = narrowed(space, [x for x in replayed.conditions if x != replayed.fits], domain)
+                assert within
                 ends = [
                     (space.of_variable(x), span) for x, span in within.domain.items() if span != domain[x]
                 ]
@@ -157,7 +164,11 @@ class CallCover:
                 ]
                 one_value_each += bool(variant.specialising) and any(is_narrow)
             if one_value_each > _ENOUGH_TO_TELL or self._made[call.subgraph] > _MOST_VARIANTS:
-                raise _too_many(call, variant)
+                problem = f"it would take over {_MOST_VARIANTS} plans"
+                if variant.specialising:
+                    nodes = ", ".join(filter(None, variant.specialising)) or "an operator"
+                    problem += f", since {nodes} needs one for each size"
+                raise self._too_hard(call, question, problem)
             guards = used[variant][1]
             pieces += [[*piece, *guards[:i], guard.negated()] for i, guard in enumerate(guards)]
         return [(variant, replayed) for variant, (replayed, _) in used.items()]
@@ -176,11 +187,18 @@ class CallCover:
         )
         self._variants[question.probed].append(variant)
         self._made[call.subgraph] += 1
-        if isinstance(variant.error, UnsupportedError) and not question.spans:
-            raise variant.error
-        if variant.error:
+        if isinstance(variant.error, UnsupportedError):
+            self.errors[call.subgraph] = variant.error
+        elif variant.error:
             self.errors.setdefault(call.subgraph, variant.error)
         return variant
+
+    def _too_hard(self, call: Call, question: _Question, problem: str) -> UnsupportedError:
+        if call.by_value and any(map(self._space.follows_data, question.dimensions)):
+            cause = f"The values of {', '.join(map(repr, call.by_value))} decide shapes; make them constants"
+        else:
+            cause = f"The extents of {', '.join(map(repr, call.inputs))} vary too much; narrow the ranges"
+        return UnsupportedError(f"{problem}. {cause}")
 
     def _outcome(self, call: Call, replayed: Replayed, domain: dict[int, Between]) -> Ending:
         space, outputs = self._space, []
@@ -201,14 +219,3 @@ class CallCover:
 
 def _is_long(span: Between) -> bool:
     return span.high - span.low >= _MOST_VARIANTS
-
-
-def _too_many(call: Call, variant: Variant) -> UnsupportedError:
-    if variant.specialising:
-        because = f"{', '.join(filter(None, variant.specialising)) or 'an operator'} needs one for each size"
-    else:
-        because = f"the open extents of {', '.join(map(repr, call.inputs))} combine in so many ways"
-    return UnsupportedError(
-        f"it would take over {_MOST_VARIANTS} plans, because {because}; "
-        "narrow the ranges, or give them longer steps"
-    )

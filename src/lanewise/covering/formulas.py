@@ -25,7 +25,7 @@ Domain = Mapping[int, Between]  # by variable
 # Many at once, in float64, which is exact for any size that the limits let through.
 Intervals = tuple[Any, Any]
 
-_VAST = 1e300
+_VAST = 1e30  # beyond any size, yet finite in float32
 
 
 def hull(a: Domain, b: Domain) -> Domain:

@@ -68,8 +68,12 @@ def cover_model(
         inputs.append(Symbolic(tuple(forms), program.types[name], tuple(fixed)))
     while True:
         results = walk.block(program.body, dict(zip(program.inputs, inputs, strict=True)), domain)
+        for error in (blocking := walk.calls.blocking_errors):
+            if isinstance(error, UnsupportedError):  # the model is right, so it must not fail on that path
+                raise error
         if not results:
-            raise next(iter([*walk.calls.errors.values(), *walk.errors, ModelError("no call can finish")]))
+            errors = [*blocking, *walk.errors, *walk.calls.errors.values()]
+            raise errors[0] if errors else ModelError("no call can finish")
         if not _open_state(inputs, declared, len(ranges), results, domain, space):
             model = with_driver(program, walk.calls.templates, compiler)
             return Cover(model, declared, inputs, results, walk.needs, walk.calls)

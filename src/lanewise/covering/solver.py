@@ -1,8 +1,8 @@
 """Finds whole numbers that meet conditions, or proves that there are none, by branch and prune.
 
 Interval arithmetic rules out whole boxes of points. A box that it cannot decide is split, at worst down to
-single points, where the arithmetic is exact. If that takes long, as when two large products are always equal,
-the question is split into cases, and the formulas are simplified for each.
+single points, where the arithmetic is exact. If that takes long, `linear.py` looks for a contradiction.
+Failing that, the question is split into cases, and the formulas are simplified for each.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise.covering.conditions import Condition, condition, narrowed, normalised
 from lanewise.covering.formulas import Between, Domain, Formulas
+from lanewise.covering.linear import is_contradictory
 from lanewise.graph.node import Array
 from lanewise.shapes.algebra import Form
 
@@ -19,7 +20,8 @@ Point = dict[int, int]  # by variable
 
 _BATCH = 1 << 12  # boxes that are judged at once
 _MOST_BOXES = 1 << 18  # in one search
-_MOST_FAILURES = 256  # searches that are given up, for one question
+_GLANCES = 32  # short searches that take as long as that
+_MOST_FAILURES = 128 * _GLANCES  # short searches that are given up, for one question
 
 
 class Undecided(Exception):
@@ -84,8 +86,14 @@ class Solver:
 
     def _solve(self, conditions: Sequence[Condition], domain: Domain) -> Point | None:
         with suppress(Undecided):
-            return self._search(conditions, domain)
+            return self._search(conditions, domain, _MOST_BOXES // _GLANCES)
+        if is_contradictory(self._formulas, conditions, domain):
+            return None
         self._failures += 1
+        if not any(self._formulas.extremes([x.form for x in conditions])):
+            with suppress(Undecided):
+                return self._search(conditions, domain, _MOST_BOXES)
+            self._failures += _GLANCES
         if self._failures > _MOST_FAILURES:
             raise Undecided
         for added, chosen, part in self._cases(conditions, domain):
@@ -117,7 +125,7 @@ class Solver:
             for half in (Between(low, (low + high) // 2), Between((low + high) // 2 + 1, high)):
                 yield True, {}, {**domain, variable: half}
 
-    def _search(self, conditions: Sequence[Condition], domain: Domain) -> Point | None:
+    def _search(self, conditions: Sequence[Condition], domain: Domain, most_boxes: int) -> Point | None:
         forms, variables = [x.form for x in conditions], list(domain)
         reads = np.array([[v in self._formulas.variables(form) for v in variables] for form in forms])
         wanted = np.array([self._preferred(variable, domain[variable]) for variable in variables])
@@ -136,7 +144,7 @@ class Solver:
         pending, judged = [(ends[None, :, 0], ends[None, :, 1], 0)], 0
         while pending:
             low, high, depth = pending.pop()
-            if (judged := judged + len(low)) > _MOST_BOXES:
+            if (judged := judged + len(low)) > most_boxes:
                 raise Undecided
             holds, fails = verdicts(low, high)
             alive = ~fails.any(axis=0)

@@ -9,6 +9,7 @@ from lanewise.covering.conditions import Condition, condition
 from lanewise.covering.space import Space, Symbolic
 from lanewise.errors import ModelError, refusing
 from lanewise.executable.model import Template
+from lanewise.graph.limits import in_force
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Slice
 from lanewise.graph.operators.ranking import TruePositions
@@ -45,6 +46,7 @@ class Replayed(NamedTuple):
     outputs: Sequence[Symbolic]
     most_counts: Sequence[Form | None]
     workspace_bytes: Form
+    fits: Condition | bool  # the one on memory, among the conditions
 
 
 class Variant:
@@ -62,18 +64,23 @@ class Variant:
         self.error: ModelError | None = None
         self._recorder, self._outputs = recorder, list[_TracedOutput]()
         self._workspace_bytes: Dim = 0
+        self._call_bytes: Dim = 0
         try:
-            template, graph, workspace_bytes = compiler.template(call, trace, inputs, recorder)
+            template, graph, *amounts = compiler.template(call, trace, inputs, recorder)
             with refusing("the model cannot be compiled"):
                 self._outputs = [
                     _output(y, name in wanted) for name, y in zip(call.outputs, graph.outputs, strict=True)
                 ]
-            self.template, self._workspace_bytes = template, workspace_bytes
+            self.template, (self._workspace_bytes, self._call_bytes) = template, amounts
         except ModelError as error:
             if isinstance(error.__cause__, AssertionError | MemoryError | OSError):  # no guard says when
                 raise
             self.error = error.with_traceback(None)
-        sizes = [self._workspace_bytes, *[size for output in self._outputs for size in output.sizes]]
+        sizes = [
+            self._workspace_bytes,
+            self._call_bytes,
+            *[size for output in self._outputs for size in output.sizes],
+        ]
         self._calculations = recorder.calculations([position_in(recorder, size) for size in sizes])
         self.specialising = recorder.specialising
 
@@ -113,7 +120,9 @@ class Variant:
 
         counts = [None if y.most_count is None else form_of(y.most_count) for y in self._outputs]
         outputs = [_symbolic(y, form_of) for y in self._outputs]
-        return Replayed(conditions, outputs, counts, form_of(self._workspace_bytes))
+        most = space.constant(in_force().memory_bytes)
+        fits = condition(space, "<=", form_of(self._call_bytes), most, is_whole=True)
+        return Replayed(conditions, outputs, counts, form_of(self._workspace_bytes), fits)
 
 
 def _output(node: Node, is_wanted: bool) -> _TracedOutput:

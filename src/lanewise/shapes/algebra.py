@@ -43,7 +43,7 @@ class Algebra:
     def apply(self, function: str, left: Form, right: Form) -> Form:
         """For whole numbers. A divisor must not be zero."""
         if function in ("+", "-"):
-            form = _sum(left, right, 1 if function == "+" else -1)
+            form = plus(left, right, 1 if function == "+" else -1)
         elif function == "*":
             (a, left_factors), (b, right_factors) = self._factored(left), self._factored(right)
             form = self._product(a * b, tuple(sorted(left_factors + right_factors)))
@@ -53,6 +53,10 @@ class Algebra:
             form = self.opaque(function, left, right)
         is_long = len(form) > _LONGEST or any(len(factors) > _LONGEST for factors, _ in form)
         return self.opaque("long", form) if is_long else form
+
+    def factor(self, atom: int) -> Form:
+        """What an atom of a product stands for."""
+        return self._product(1, (atom,))
 
     def atoms_behind(self, forms: Iterable[Form]) -> list[tuple[int, AtomSpec]]:
         """All that these forms are made of, each after those in its own definition."""
@@ -83,7 +87,7 @@ class Algebra:
 
     def _product(self, coefficient: int, factors: Factors) -> Form:
         if len(factors) == 1 and factors[0] in self._sums:
-            return _sum((), self._sums[factors[0]], coefficient)
+            return plus((), self._sums[factors[0]], coefficient)
         return ((factors, coefficient),) if coefficient else ()
 
     def _quotient(self, left: Form, right: Form) -> Form:
@@ -95,11 +99,11 @@ class Algebra:
             remaining.remove(atom)
         left = self._product(coefficient, tuple(remaining))
         whole = tuple([(factors, n // divisor) for factors, n in left if n // divisor])
-        rest = _sum(left, whole, -divisor)
-        return whole if is_constant(rest) else _sum(whole, self.opaque("//", rest, constant_form(divisor)), 1)
+        rest = plus(left, whole, -divisor)
+        return whole if is_constant(rest) else plus(whole, self.opaque("//", rest, constant_form(divisor)), 1)
 
 
-def _sum(left: Form, right: Form, times: int) -> Form:
+def plus(left: Form, right: Form, times: int) -> Form:
     """left + times * right"""
     terms = dict(left)
     for factors, coefficient in right:

@@ -51,6 +51,7 @@ class Recorder:
         self._constants: dict[tuple[type, float], int] = {}
         self._bucketed: set[int] = set()
         self._counts: set[int] = set()
+        self._given: set[int] = set()
         self._at_usual_counts: list[float] = []  # the first notes' values
 
     def dimension(self, value: int) -> int:
@@ -64,6 +65,14 @@ class Recorder:
         self._counts.add(position)
         self._bucketed.add(position)
         return position
+
+    def given(self, value: int) -> int:
+        """A dimension that is a number in the caller's data, such as the edge of a crop."""
+        self._given.add(position := self.dimension(value))
+        return position
+
+    def follows_given(self, position: int) -> bool:
+        return bool(self._given & self._algebra.dimensions(self.notes[position].form))
 
     def follows_count(self, position: int) -> bool:
         return bool(self._counts and self._counts & self._algebra.dimensions(self.notes[position].form))

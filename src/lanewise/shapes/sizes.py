@@ -191,6 +191,17 @@ def count_dimension(recorder: Recorder, value: int) -> Size:
     return Size(value, recorder, recorder.count(value))
 
 
+def given_dimension(recorder: Recorder, value: int) -> Size:
+    """A number in the data, and not an extent."""
+    return Size(value, recorder, recorder.given(value))
+
+
+def follows_given(number: Real) -> bool:
+    if type(number) is Size and number._recorder:
+        return number._recorder.follows_given(number._position)
+    return False
+
+
 def follows_count(number: Real) -> bool:
     """A detector may have a count for each label, so a guard on one can mean a plan for each call."""
     if type(number) is Size and number._recorder:

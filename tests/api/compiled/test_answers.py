@@ -279,3 +279,32 @@ def test_a_profile_counts_for_the_shape_that_it_is_given(ranged):
     for height in (4, 16):
         steps = model.profile({"x": noise(1, 3, height, 5)})
         assert sum(step.flops for step in steps) == 2 * 3 * 3 * 9 * height * 5
+
+
+@pytest.mark.parametrize("axes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_crop_whose_edges_the_data_gives(tmp_path, axes):
+    graph = f"(float[h,w] x, int64[{axes}] a, int64[{axes}] b) => (y) {{ c = Slice (x, a, b) y = Relu (c) }}"
+    compared = Compared(parsed(graph), tmp_path, {"x": (range(1, 900), range(3, 900))})
+    random, edges = np.random.default_rng(0), [*range(-12, 13), -(2**31), 2**31 - 1]
+    for _ in range(300):
+        x = noise(random.integers(1, 10), random.integers(3, 10))
+        compared.run(x=x, a=random.choice(edges, axes), b=random.choice(edges, axes))
+
+
+def test_a_loop_that_shortens_a_tensor_by_differences(tmp_path):
+    """Where its extent, an end less a start, could be negative, nothing must be planned."""
+    model = parsed("""(float[2,n] x, int64 row) => (y, rows) <int64 three = {3}, int64[1] one = {1}> {
+        y, rows = Loop (three, "", x) <body = b (int64 i, bool c, p) => (c, q, r) {
+            start = Reshape (i, one)
+            end = Shape <start = 1> (x)
+            q = Slice (p, start, end, one)
+            is_near = Less (row, three)
+            picked = If (is_near) <
+                then_branch = t () => (u) { u = Gather (q, row) },
+                else_branch = f () => (v) { v = Gather (x, one) }>
+            r = ReduceSum <keepdims = 0> (picked)
+        }>
+    }""")
+    compared = Compared(model, tmp_path, {"x": (2, range(4, 12))})
+    for n, row in product(range(4, 12), (0, 1, 5)):
+        assert compared.run(x=noise(2, n), row=np.array(row))["y"].shape == (2, n - 3)

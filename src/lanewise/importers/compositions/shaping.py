@@ -19,6 +19,7 @@ from lanewise.shapes.sizes import (
     ceil_div,
     fixed,
     follows_count,
+    follows_given,
     holds_sizes,
     larger,
     smaller,
@@ -131,14 +132,18 @@ def sliced(x: Node, axis: int, start: Dim | None, stop: Dim | None, step: Dim = 
         step = extent + 1 if step > 0 else -1 - extent
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
+    # Where the data gives both ends, guards would take a plan for each way in which the two can be clamped.
+    is_free = start is not None and stop is not None and all(map(follows_given, (start, stop, stop - start)))
+    least, most = (smaller, larger) if is_free else (min, max)
+
     def position(index: Dim | None, omitted: Dim) -> Dim:
         if index is not None and step > 0 and follows_count(extent) and index > 0:
             return smaller(index, high)
-        return omitted if index is None else max(index + extent, low) if index < 0 else min(index, high)
+        return omitted if index is None else most(index + extent, low) if index < 0 else least(index, high)
 
     first, last = position(start, low if step > 0 else high), position(stop, high if step > 0 else low)
-    count = max(ceil_div(last - first, step) if step > 0 else ceil_div(first - last, -step), 0)
-    first = max(first, 0)
+    count = most(ceil_div(last - first, step) if step > 0 else ceil_div(first - last, -step), 0)
+    first = most(first, 0)
     if holds_sizes((start, stop, step, extent)):  # at other sizes, the bounds may be clamped otherwise
         count = unfixed(count)
     if not isinstance(count, Size) and count == extent and step == 1:
