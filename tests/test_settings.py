@@ -57,11 +57,11 @@ def test_the_default_follows_affinity(monkeypatch):
 
 
 @pytest.mark.portable
-@pytest.mark.skipif(sys.platform not in ("win32", "darwin"), reason="asks Windows or macOS")
 def test_the_system_gives_its_physical_cores(monkeypatch):
     physical = psutil.cpu_count(logical=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 1000)
-    assert usable_cores() == physical
+    least = 1 if sys.platform == "linux" else physical  # a container may have only some
+    assert least <= usable_cores() <= physical
 
 
 @pytest.mark.parametrize(("allowed", "cores"), [(0xFF, 4), (0b0011, 1), (0b0110, 2), (0, 4)])
