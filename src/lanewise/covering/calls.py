@@ -21,7 +21,7 @@ from lanewise.shapes.algebra import Form
 from lanewise.shapes.recorder import Recorder
 
 _MOST_VARIANTS = 1024  # of one subgraph
-_MOST_BUCKETED = 64  # of them. Buckets multiply with each dimension, and are only for speed.
+_MOST_BUCKETED = 128  # of them. Buckets multiply with each dimension, and are only for speed.
 _ENOUGH_TO_TELL = 16  # plans that each take one value of a variable with too many
 _MOST_COUNTS = 2  # in one extent. A sum of more becomes a variable, or the solver would try them all.
 
@@ -177,11 +177,13 @@ class CallCover:
         self, call: Call, inputs: Sequence[Symbolic], question: _Question, point: Point
     ) -> Variant:
         known = [self._space.known(tensor, point) for tensor in inputs]
-        is_bucketed = self._made[call.subgraph] < _MOST_BUCKETED
-        recorder = Recorder(
-            current_origin,
-            lambda i, value: self._space.bucket(question.dimensions[i], value) if is_bucketed else None,
-        )
+        ratio = self._space.bucket_ratio(inputs, dict(question.spans))
+
+        def bucket(dimension: int, value: int) -> tuple[int, int] | None:
+            is_bucketed = self._made[call.subgraph] < _MOST_BUCKETED
+            return self._space.bucket(question.dimensions[dimension], value, ratio) if is_bucketed else None
+
+        recorder = Recorder(current_origin, bucket)
         variant = Variant(
             self._compiler, call, self._subgraphs[call.subgraph], known, recorder, self._by_value
         )

@@ -15,6 +15,9 @@ from lanewise.shapes.algebra import Form, constant_form
 
 MOST_NUMBER = (1 << 31) - 1  # the size of any extent or index that only the data decides
 _USUAL_NUMBER = 64  # for which such a one is planned
+_REACH = 1.5  # how far a bucket goes above the size that is planned
+_BUCKET_RATIOS = _REACH**2, 4, 8, 32  # with the first, a plan is within 3% of one for the very size
+_MOST_BUCKETS = 32
 
 
 class Symbolic(NamedTuple):
@@ -105,17 +108,31 @@ class Space(Formulas):
             value = np.frombuffer(tensor.contents, tensor.dtype).reshape(shape)
         return KnownTensor(shape, tensor.dtype, tensor.fixed, value, tensor.is_constant)
 
-    def bucket(self, form: Form, value: int) -> tuple[int, int] | None:
+    def bucket_ratio(self, tensors: Sequence[Symbolic], domain: Domain) -> float:
+        """Of a bucket's two ends: the least with which no tensor has too many. Most vary together."""
+
+        def count(variable: int, ratio: float) -> int:
+            low, high = (self.ranges[variable][steps] for steps in domain[variable])
+            return max(2 - low, 0) + math.ceil(math.log(max(high / max(low, 2), 1.1), ratio))
+
+        opened = [self.variables(*tensor.shape).intersection(self.ranges) for tensor in tensors]
+        for ratio in _BUCKET_RATIOS:
+            if all(math.prod([count(x, ratio) for x in variables]) <= _MOST_BUCKETS for variables in opened):
+                break
+        return ratio
+
+    def bucket(self, form: Form, value: int, ratio: float) -> tuple[int, int] | None:
         """Narrower than a load's, because no call has shown what is usual. A lone image gets its own plan."""
         if self.follows_data(form):
             return None
-        return (value, value) if value < 2 else (max(-(-value // 4), 2), 2 * value)
+        top = math.floor(value * _REACH)
+        return (value, value) if value < 2 else (max(math.floor(top / ratio), 2), top)
 
     def _preferred(self, variable: int, span: Between) -> int:
         """For an input, the middle of what is left to cover, or else that whose bucket reaches the top."""
         wanted = _USUAL_NUMBER
         if extents := self.ranges.get(variable):
             low, high = extents[span.low], extents[span.high]
-            extent = max(math.isqrt(low * high), -(-high // 2))
+            extent = max(math.isqrt(low * high), math.ceil(high / _REACH))
             wanted = -((extents.start - extent) // extents.step)
         return min(max(wanted, span.low), span.high)
