@@ -7,11 +7,14 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from lanewise.errors import ModelError
+from lanewise.graph.node import Array
 
 VERSION = 1
 MAGIC = b"\x89LANEWISE\r\n\x1a"  # which a transfer as text would spoil
@@ -46,6 +49,14 @@ class FileWriter:
 
     def compressed(self, contents: bytes) -> FileSection:
         return self.section([zlib.compress(contents)])
+
+    def words(self, words: Array) -> tuple[FileSection, FileSection]:
+        """All as int16, and then the few that do not fit: their positions, and their values.
+
+        Tables are megabytes, which zlib would take longer to unpack than the rest of a load takes.
+        """
+        (wide,) = np.nonzero((narrow := words.astype("<i2")) != words)
+        return self.section([narrow]), self.compressed(np.array([wide, words[wide]], "<i8").tobytes())
 
     def file(self, header: object) -> bytes:
         text = json.dumps(header, separators=(",", ":")).encode()
@@ -91,6 +102,12 @@ class FileReader:
 
     def decompressed(self, section: FileSection) -> bytes:
         return zlib.decompress(self.section(section))
+
+    def words(self, sections: Sequence[FileSection]) -> Array:
+        words = np.frombuffer(self.section(sections[0]), "<i2").astype(np.int64)
+        positions, values = np.frombuffer(self.decompressed(sections[1]), "<i8").reshape(2, -1)
+        words[positions] = values
+        return words
 
 
 def checksum_of(file: IO[bytes], size: int) -> int:

@@ -165,9 +165,9 @@ def _program_entry(
     return {
         "drive": functions[model.drive],
         "serve": next((functions[x.serve] for x in model.templates if x.serve), None),
-        "tables": writer.compressed(image.tables.tobytes()),
+        "tables": writer.words(image.tables),
         "frame_words": image.frame_words,
-        "settings": writer.compressed(np.array(settings, np.int64).tobytes()),
+        "settings": writer.words(np.array(settings, np.int64).ravel()),
         "outputs": assembly.outputs,
         "only_subgraph": only_subgraph(model.program.body),
         "stops": [(position, stop._asdict()) for position, stop in assembly.stops.items()],

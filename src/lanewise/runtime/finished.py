@@ -41,9 +41,9 @@ class FinishedProgram(Shared):
         """Takes the program that is cut for the fewest threads that suffice, or else for the most."""
         reader, programs = file.reader, target["programs"]
         program = next((x for x in programs if x["threads"] >= threads), programs[-1])
-        self._tables = np.frombuffer(reader.decompressed(program["tables"]), np.int64).copy()
+        self._tables = reader.words(program["tables"])
         self._weights, self._frame_words = file.weights(), program["frame_words"]
-        self._settings = np.frombuffer(reader.decompressed(program["settings"]), np.int64).reshape(-1, 3).T
+        self._settings = reader.words(program["settings"]).reshape(-1, 3).T
         self._refusals = dict(program["refusals"])
         self._templates = [
             _StoredTemplate(min(x["threads"], threads), x["checks"], x["values"], reader.section(x["steps"]))
