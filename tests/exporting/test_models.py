@@ -31,10 +31,10 @@ RUNS = [
 def test_export_matches_the_peer_on_one_thread_and_two(name, target, request, tmp_path):
     if name in FLOAT_MODELS:
         model = path_of(request.getfixturevalue("shared"), name)
-        oracle, values = peer(model), FLOAT_MODELS[name].values
+        oracle, (values, tolerance, *_) = peer(model), FLOAT_MODELS[name]
     else:
         model = mobilenet_v2()
-        oracle, values = runtime_session(model), IMAGENET
+        oracle, values, tolerance = runtime_session(model), IMAGENET, 1e-4
     source = read_model(model, "error").interface
     feeds = feeds_for(source, values, None, np.random.default_rng(0))
     expected = list(map(oracle(feeds).get, [info.name for info in source.outputs]))
@@ -43,7 +43,7 @@ def test_export_matches_the_peer_on_one_thread_and_two(name, target, request, tm
     command = [*launcher(target, emulated), build(target, tmp_path / "program", main, code)]
     alone, shared = (run_sample([*command, "-t", n], tmp_path, feeds.values(), expected) for n in "12")
     for found, same, wanted in zip(alone, shared, expected, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-3 * abs(wanted).max() + 1e-6)
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * abs(wanted).max() + 1e-6)
         np.testing.assert_array_equal(found, same)
 
 
