@@ -115,6 +115,20 @@ def test_indices_from_the_end_do_not_take_a_plan_for_each_length(plans):
         model.run({x: noise(2, 6)})
 
 
+def test_the_largest_extent_as_a_float_does_not_take_a_plan_for_each_size(plans):
+    """torchvision pads a batch of images so."""
+    net = Net()
+    x = net.input(noise(9, 40), ["height", "width"])
+    largest = net.ReduceMax(net.Cast(net.Shape(x), to=1))
+    net.Expand(net.ReduceMin(x), net.Reshape(net.Cast(largest, to=7), ints(1)))
+    model = lanewise.load(net.model())
+    for height, width in zip(range(30, 50), range(50, 30, -1), strict=True):
+        np.testing.assert_array_equal(
+            model(feed := noise(height, width)), [[feed.min()] * max(height, width)]
+        )
+    assert len(plans) == 1
+
+
 def test_plans_with_weights_of_their_own_are_bounded_in_bytes(plans, monkeypatch):
     monkeypatch.setattr(plan_cache, "_KEPT_BYTES", 80_000)  # each has its weights packed, and as they came
     net, x = Net(), noise(1, 64, 2, 2)

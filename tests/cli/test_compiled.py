@@ -42,7 +42,7 @@ def file(source):
     ],
 )
 def test_a_range_includes_both_ends(cli, source, text, heights, widths):
-    assert cli("compile", source, "--shape", text, "-t", 1, "-o", "a.lanewise")[:2] == (0, "a.lanewise\n")
+    assert cli("compile", source, "--shape", text, "-t", 1, "-o", "a.lanewise")[:2] == (0, "")
     same = lanewise.compile(source, "b.lanewise", shapes={"x": (1, 3, heights, widths)}, threads=1)
     assert Path("a.lanewise").read_bytes() == same.read_bytes()
 
@@ -70,6 +70,17 @@ def test_a_range_includes_both_ends(cli, source, text, heights, widths):
 def test_a_bad_option_writes_nothing(cli, source, options, code, message):
     outcome = cli("compile", source, *options, "-o", "out/a.lanewise")
     assert (outcome.code, outcome.out, os.listdir()) == (code, "", []) and message in outcome.err
+
+
+def test_a_folder_is_not_taken_for_the_name_of_a_file(cli, net):
+    outcome = cli("compile", net, "-o", "dist/")
+    assert outcome.code == 1 and "names a folder" in outcome.err and not os.path.exists("dist")
+
+
+def test_noise_has_the_least_batch_of_the_range(cli, tmp_path):
+    model = saved(tmp_path / "neg.onnx", "g (float[n,3] x) => (float[n,3] y) { y = Neg (x) }")
+    assert cli("compile", model, "--shape", "2:8,3", "-t", 1, "-o", "a.lanewise").code == 0
+    assert "[2,3]" in "".join(cli("profile", "a.lanewise", "--json").out.split())
 
 
 def test_options_that_repeat(cli, net):

@@ -59,7 +59,7 @@ class FencedExport:
         for suffix, number in {"RANK": len(shape), **{f"DIM{i}": n for i, n in enumerate(shape)}}.items():
             assert int(said.get(suffix, number)) == number
         size = math.prod(shape) * dtype.itemsize
-        assert size <= room <= int(said.get("BYTES") or said["MOST_BYTES"])
+        assert size <= room <= int(said.get("BYTES") or said["CAPACITY"])
         self._send(size)
         return np.frombuffer(self._read(size), dtype).reshape(shape)
 

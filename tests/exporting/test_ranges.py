@@ -1,6 +1,7 @@
 """Exports that take a range of shapes, have counts or carry state."""
 
 import itertools
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from lanewise.settings import host_target
 from tests.exporting.fenced import ExportError, FencedExport
 from tests.exporting.machines import build, call, launcher
 from tests.support.guarded import assert_matches
-from tests.support.onnx_models import noise, parsed, runtime_session
+from tests.support.onnx_models import chained_difference, noise, parsed, runtime_session
 from tests.support.small_models import two_layers
 from tests.support.tflite_models import LiteNet
 
@@ -152,3 +153,42 @@ def test_a_branch_that_the_target_cannot_run_at_any_shape_is_refused(tmp_path):
     model.graph.initializer[0].float_data[0] = 1e-38  # which the parser takes for out of range
     with pytest.raises(lanewise.UnsupportedError, match=r"'small'.* is zero on armv7"):
         lanewise.export(model, tmp_path, target="armv7", shapes={"x": [range(1, 9)]})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Slice (x, zero, b)",
+        "y = Slice (x, a, far)",
+        "y = Slice (x, a, b)",
+        "y, i = TopK <axis = 0> (x, b)",
+    ],
+)
+def test_what_the_data_picks_from_an_input_needs_no_more_room_than_that(nodes, tmp_path):
+    constants = "<int64[1] zero = {0}, int64[1] far = {999}>"
+    model = parsed(f"(float[n, 3] x, int64[1] a, int64[1] b) => (y) {constants} {{ {nodes} }}")
+    oracle = runtime_session(model)
+    with FencedExport(model, tmp_path, HOST, shapes={"x": (range(1, 51), 3)}, threads=1) as exported:
+        assert int(exported.macros["OUTPUT_Y_CAPACITY"]) <= 2 * 50 * 12
+        assert int(exported.macros["MOST_WORKSPACE_BYTES"]) < 20_000
+        for rows, a in itertools.product((1, 7, 50), (-60, -1, 0, 3)):
+            for b in {1, rows // 2, rows}:
+                feeds = {"x": noise(rows, 3), "a": np.array([a]), "b": np.array([b])}
+                assert_matches(exported.run(feeds), oracle(feeds).values())
+
+
+def test_extents_that_many_inputs_share_must_be_equal(tmp_path):
+    model, shapes = chained_difference(5), {f"x{i}": (range(1, 99), 3) for i in range(5)}
+    with FencedExport(model, tmp_path, HOST, shapes=shapes, threads=1) as exported:
+        for n in (98, 1):
+            feeds = {name: noise(n, 3, seed=i) for i, name in enumerate(shapes)}
+            assert_matches(exported.run(feeds), runtime_session(model)(feeds).values())
+        with pytest.raises(ExportError, match="SHAPE"):
+            exported.run(feeds | {"x3": noise(98, 3)})
+
+
+def test_no_two_names_give_one_macro(tmp_path):
+    model = parsed("(float[n] x, float[2] u) => (a, a_most) { a = Neg (x) a_most = Neg (u) }")
+    _, header, _ = lanewise.export(model, tmp_path, target=HOST, shapes={"x": [range(1, 9)]}, threads=1)
+    names = re.findall(r"#define (\w+)", header.read_text())
+    assert len(set(names)) == len(names) > 20

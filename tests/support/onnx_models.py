@@ -72,6 +72,13 @@ def runtime_session(model, optimised=False):
     return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
 
 
+def chained_difference(count):
+    """Of so many inputs, x0, x1 and so on, whose first extents have one name."""
+    inputs = ", ".join(f"float[batch, 3] x{i}" for i in range(count))
+    nodes = " ".join(f"s{i} = Sub ({f's{i - 1}' if i > 1 else 'x0'}, x{i})" for i in range(1, count))
+    return parsed(f"({inputs}) => (s{count - 1}) {{ {nodes} }}")
+
+
 def parsed(graph, opset=17):
     """A model from ONNX's text form of a graph, without its name."""
     return parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> g {graph}')

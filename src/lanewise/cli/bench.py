@@ -49,7 +49,7 @@ def bench(
     if compare and is_compiled_path(path):
         raise typer.BadParameter("other engines cannot run a compiled file; give --compare the model itself")
     with load_runnable(path, threads, precision) as model:
-        feeds = chosen_feeds(model.inputs, inputs, shape)
+        feeds = chosen_feeds(model.interface, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
         stateful = has_state(model)
         report = {} if compare else measure(model, feeds, plans, rounds)

@@ -1,6 +1,5 @@
 """`lanewise compile`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,7 +16,7 @@ from lanewise.cli.options import (
     chosen_limits,
     chosen_ranges,
 )
-from lanewise.cli.terminal import progress, show
+from lanewise.cli.terminal import note, progress
 
 _TARGETS = "Repeatable. Default: this processor's."
 _THREADS = "The counts that it runs best on. Repeatable. Default: 1, 2, 4, 8 and 16."
@@ -25,7 +24,7 @@ _THREADS = "The counts that it runs best on. Repeatable. Default: 1, 2, 4, 8 and
 
 def compile(
     path: ModelPath,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Such as net.lanewise.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Such as net.lanewise.")],
     target: Annotated[list[str] | None, typer.Option(metavar="T", help=_TARGETS)] = None,
     shape: RangeOptions = None,
     signature: SignatureOption = None,
@@ -54,4 +53,4 @@ def compile(
             threads=threads or None,
             limits=chosen_limits(limit),
         )
-    show(output)
+    note(f"wrote {output}")  # not to standard output, which may be the file

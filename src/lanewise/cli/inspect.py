@@ -69,7 +69,7 @@ def inspect(
 
 
 def _graphs(source: Source, shapes: Sequence[str] | None) -> list[Graph]:
-    calls = Evaluation(source, chosen_feeds(source.interface.inputs, None, shapes)).calls()
+    calls = Evaluation(source, chosen_feeds(source.interface, None, shapes)).calls()
     return [graph for graph, _ in calls]
 
 

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
+from lanewise.cli.loading import local_file
 from lanewise.errors import InputError
 from lanewise.graph.limits import Limits
 from lanewise.graph.node import Array
 from lanewise.importers import read_model
-from lanewise.program.interface import TensorInfo
+from lanewise.program.interface import Interface, TensorInfo
 from lanewise.tools.comparing.feeds import sample_feeds
 from lanewise.tools.files.arrays import read_arrays
 
@@ -61,13 +62,18 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 def chosen_feeds(
-    inputs: Sequence[TensorInfo], paths: Sequence[Path] | None, shapes: Sequence[str] | None
+    interface: Interface, paths: Sequence[Path] | None, shapes: Sequence[str] | None
 ) -> dict[str, Array]:
     if paths and shapes:
         raise typer.BadParameter("give input files or --shape, not both")
     if paths:
-        return read_arrays(paths, inputs)
-    return sample_feeds(inputs, chosen_shapes(inputs, shapes))
+        return read_arrays(paths, interface.inputs)
+    least = {  # of a compiled file whose batch cannot be 1
+        name: [extents[0] for extents in ranges]
+        for name, ranges in interface.ranges.items()
+        if ranges and ranges[0][0] > 1 and all(len(extents) == 1 for extents in ranges[1:])
+    }
+    return sample_feeds(interface.inputs, least | chosen_shapes(interface.inputs, shapes))
 
 
 def chosen_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[str] | None) -> dict[str, list[int]]:
@@ -79,6 +85,7 @@ def chosen_ranges(
 ) -> dict[str, list[int | range]]:
     if not shapes:
         return {}
+    local_file(path)  # refuses a pipe
     inputs = read_model(path, "warn", signature).interface.inputs
     return {name: _ranges(text) for name, text in _by_input(inputs, shapes).items()}
 

@@ -66,7 +66,7 @@ def _measure(
     path: str, inputs: list[Path] | None, shapes: list[str] | None, threads: int | None, precision: str | None
 ) -> dict[str, Any]:
     with load_runnable(path, threads, precision) as model:
-        feeds = chosen_feeds(model.inputs, inputs, shapes)
+        feeds = chosen_feeds(model.interface, inputs, shapes)
         first_run(model, feeds)
         steps = model.profile(feeds)
         target, threads = model._loaded().target, model._loaded().threads

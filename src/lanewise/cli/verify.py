@@ -69,7 +69,7 @@ def verify(
         FAST_TOLERANCE if tolerance is None else tolerance,
     )
     with load(path, threads, "float32") as model:
-        feeds = chosen_feeds(model.inputs, inputs, shape)
+        feeds = chosen_feeds(model.interface, inputs, shape)
         names, plans = tuple(info.name for info in model.outputs), first_run(model, feeds)[1]
         job = Job(local_file(path), feeds, names, settings.thread_count(threads), has_state=has_state(model))
         quantised = tolerance is None and outline(job.path.read_bytes()).quantised

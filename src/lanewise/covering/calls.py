@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise.compiler.templates import Compiler
-from lanewise.covering.conditions import Condition, condition, narrowed
+from lanewise.covering.conditions import Condition, Narrowed, condition, narrowed, propagated
 from lanewise.covering.formulas import Between, Domain
 from lanewise.covering.solver import Point, Undecided
 from lanewise.covering.space import MOST_NUMBER, Ending, Space, Symbolic
@@ -22,7 +22,7 @@ from lanewise.shapes.recorder import Recorder
 
 _MOST_VARIANTS = 1024  # of one subgraph
 _MOST_BUCKETED = 128  # of them. Buckets multiply with each dimension, and are only for speed.
-_ENOUGH_TO_TELL = 16  # plans that each take one value of a variable with too many
+_ENOUGH_TO_TELL = 16  # plans that each take one value of variables with too many
 _MOST_COUNTS = 2  # in one extent. A sum of more becomes a variable, or the solver would try them all.
 
 
@@ -69,7 +69,7 @@ class CallCover:
             for variant in self._variants[question.probed]:
                 replayed = variant.replayed(self._space, question.dimensions) if variant.template else None
                 if replayed and (found := narrowed(self._space, replayed.conditions, dict(question.spans))):
-                    yield Need(replayed.workspace_bytes, found.domain)
+                    yield Need(replayed.workspace_bytes, self._with_data_bounded(found))
 
     def endings(self, call: Call, given: Sequence[Symbolic], domain: Domain) -> tuple[list[Ending], bool]:
         """And whether the call may fail for its inputs' shapes."""
@@ -82,7 +82,7 @@ class CallCover:
         found = []
         for variant, replayed in self._answers[question]:
             if variant.template and (within := narrowed(self._space, replayed.conditions, domain)):
-                found.append(self._outcome(call, replayed, dict(within.domain)))
+                found.append(self._outcome(call, replayed, self._with_data_bounded(within)))
         return found, any(variant.error for variant, _ in self._answers[question])
 
     def with_numbers(self, name: str, tensor: Symbolic, domain: dict[int, Between]) -> Symbolic:
@@ -159,10 +159,9 @@ class CallCover:
                 ]
                 guards = [Condition(form, *span) for form, span in ends]
                 used[variant] = replayed, guards + space.solver.may_fail(within.conditions, within.domain)
-                is_narrow = [
-                    span.low == span.high and _is_long(domain[x]) for x, span in within.domain.items()
-                ]
-                one_value_each += bool(variant.specialising) and any(is_narrow)
+                pinned = [domain[x] for x, span in within.domain.items() if span.low == span.high]
+                values_left = math.prod([high - low + 1 for low, high in pinned])
+                one_value_each += bool(variant.specialising) and values_left > _MOST_VARIANTS
             if one_value_each > _ENOUGH_TO_TELL or self._made[call.subgraph] > _MOST_VARIANTS:
                 problem = f"it would take over {_MOST_VARIANTS} plans"
                 if variant.specialising:
@@ -195,6 +194,10 @@ class CallCover:
             self.errors.setdefault(call.subgraph, variant.error)
         return variant
 
+    def _with_data_bounded(self, guarded: Narrowed) -> dict[int, Between]:
+        """A guard such as `k <= n` bounds what the data gives, and so the memory that it may need."""
+        return propagated(self._space, *guarded, guarded.domain.keys() - self._space.ranges.keys())
+
     def _too_hard(self, call: Call, question: _Question, problem: str) -> UnsupportedError:
         if call.by_value and any(map(self._space.follows_data, question.dimensions)):
             cause = f"The values of {', '.join(map(repr, call.by_value))} decide shapes; make them constants"
@@ -217,7 +220,3 @@ class CallCover:
                 )
             outputs.append(tensor._replace(shape=tuple(map(simple, tensor.shape))))
         return Ending(tuple(outputs), domain)
-
-
-def _is_long(span: Between) -> bool:
-    return span.high - span.low >= _MOST_VARIANTS

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from lanewise.covering.formulas import Between, Domain, Formulas, Intervals
 from lanewise.shapes.algebra import Form
 
+_FEW_TERMS = 3
+
 
 class Condition(NamedTuple):
     """The formula lies from `low` to `high`, or else outside."""
@@ -86,6 +88,22 @@ def narrowed(formulas: Formulas, conditions: Iterable[Condition], domain: Domain
             left.append(Condition(form, *span))
         left += holes
     return narrowed(formulas, left, spans) if left and spans != domain else Narrowed(left, spans)
+
+
+def propagated(
+    formulas: Formulas, conditions: Iterable[Condition], domain: Domain, variables: Iterable[int]
+) -> dict[int, Between]:
+    """Narrows each of these variables to what the other terms of a condition leave for it."""
+    spans, bare = dict(domain), {formulas.of_variable(x)[0][0]: x for x in variables}
+    short = [x for x in conditions if x.is_whole and x.is_inside and len(x.form) <= _FEW_TERMS]
+    for form, low, high, *_ in short * 2:
+        for term in form:
+            if term[0] in bare and abs(sign := term[1]) == 1:
+                rest, own = formulas.span(tuple([x for x in form if x != term]), spans), spans[bare[term[0]]]
+                ends = sorted([sign * (low - rest.high), sign * (high - rest.low)])
+                if (first := max(ends[0], own.low)) <= (last := min(ends[1], own.high)):
+                    spans[bare[term[0]]] = Between(int(first), int(last))
+    return spans
 
 
 def _trimmed(span: Between, conditions: Iterable[Condition]) -> tuple[Between, list[Condition]]:

@@ -32,11 +32,7 @@ class Cover:
     results: Sequence[Ending]
     tensors: Mapping[str, Sequence[Need]]
     calls: CallCover
-
-    @property
-    def refusals(self) -> dict[int, str]:
-        """By subgraph, one reason for which it may have no template."""
-        return {subgraph: str(error) for subgraph, error in self.calls.errors.items()}
+    refusals: Mapping[int, str]  # by subgraph, one reason for which it may have no template
 
     def result_shape(self, position: int, space: Space) -> tuple[int | None, ...] | None:
         """With None for each extent that may vary, and None as a whole if the rank may."""
@@ -76,7 +72,15 @@ def cover_model(
             raise errors[0] if errors else ModelError("no call can finish")
         if not _open_state(inputs, declared, len(ranges), results, domain, space):
             model = with_driver(program, walk.calls.templates, compiler)
-            return Cover(model, declared, inputs, results, walk.needs, walk.calls)
+            refusals = _refusals(program.body, walk.calls, space)
+            return Cover(model, declared, inputs, results, walk.needs, walk.calls, refusals)
+
+
+def _refusals(body: Block, calls: CallCover, space: Space) -> dict[int, str]:
+    if space.tied:
+        reason = f"the inputs' extents named {', '.join(map(repr, space.tied))} must be equal"
+        return {call.subgraph: reason for call in parts_of_kind(Call, body)}
+    return {subgraph: str(error) for subgraph, error in calls.errors.items()}
 
 
 def _whole(shape: DeclaredShape) -> list[int]:

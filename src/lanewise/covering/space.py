@@ -10,6 +10,7 @@ import numpy as np
 from lanewise.covering.formulas import Between, Domain, Formulas, hull
 from lanewise.covering.solver import Point, Solver
 from lanewise.graph.node import DType
+from lanewise.program.interface import DeclaredShape, Ranges
 from lanewise.program.known import KnownTensor
 from lanewise.shapes.algebra import Form, constant_form
 
@@ -18,6 +19,7 @@ _USUAL_NUMBER = 64  # for which such a one is planned
 _REACH = 1.5  # how far a bucket goes above the size that is planned
 _BUCKET_RATIOS = _REACH**2, 4, 8, 32  # with the first, a plan is within 3% of one for the very size
 _MOST_BUCKETS = 32
+_LEAST_TIED = 4  # inputs
 
 
 class Symbolic(NamedTuple):
@@ -68,7 +70,24 @@ class Space(Formulas):
             set
         )  # a variable is at most the greatest of its own
         self.whole_domain: Domain = {}  # every value that each variable has had
+        self.tied: list[str] = []  # names of extents
         self.solver = Solver(self, self._preferred)
+
+    def tie(self, ranges: Sequence[Ranges], shapes: Sequence[DeclaredShape]) -> None:
+        """Gives one variable to the extents of many inputs that have the same name and range.
+
+        ONNX says that they are equal, but names are often careless, so that is relied on only where it must
+        be: any of them might be 1 and broadcast, which doubles the plans with each input.
+        """
+        places: dict[tuple[str, range], list[tuple[int, int]]] = defaultdict(list)
+        for position, (extents, shape) in enumerate(zip(ranges, shapes, strict=True)):
+            for axis, name in enumerate(shape or ()):
+                if isinstance(name, str) and len(extents[axis]) > 1 and (shape or ()).count(name) == 1:
+                    places[name, extents[axis]].append((position, axis))
+        for (name, _), keys in places.items():
+            if len(keys) >= _LEAST_TIED:
+                self._variables.update(dict.fromkeys(keys, self.variable(keys[0])))
+                self.tied.append(name)
 
     def extent_in(self, key: Hashable, extents: range, domain: dict[int, Between]) -> Form:
         if len(extents) == 1:

@@ -89,12 +89,16 @@ class FileReader:
         if self.size != size:
             expected = f", not {size}" if len(prefix) == _PREFIX.size else ""
             raise ModelError(f"{name} is truncated or damaged: it has {self.size} bytes{expected}")
-        self.checksum = checksum_of(file, size)
-        if _CHECKSUM.pack(self.checksum) != file.read(_CHECKSUM.size):
+        self._checksum = _checksum_of(file, size)
+        if _CHECKSUM.pack(self._checksum) != file.read(_CHECKSUM.size):
             raise ModelError(f"{name} is damaged: its checksum does not match; copy or compile it again")
         file.seek(_PREFIX.size)
         self.header: dict[str, Any] = json.loads(file.read(header_size))
         self.start = _PREFIX.size + header_size  # of the sections
+
+    def vouches_for(self, contents: Any) -> bool:
+        """Whether this buffer holds what the file did."""
+        return zlib.crc32(memoryview(contents)[: -_CHECKSUM.size]) == self._checksum
 
     def section(self, section: FileSection) -> bytes:
         self._file.seek(self.start + section[0])
@@ -110,7 +114,7 @@ class FileReader:
         return words
 
 
-def checksum_of(file: IO[bytes], size: int) -> int:
+def _checksum_of(file: IO[bytes], size: int) -> int:
     """It reads in pieces and not through a mapping, so what the process does not use takes no memory."""
     file.seek(0)
     checksum, end = 0, size - _CHECKSUM.size

@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from os import PathLike
+from os import PathLike, fspath, sep
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +57,8 @@ def compile(
     """
     if not isinstance(path, str | PathLike):
         raise InputError(f"the compiled file needs a path, not {type(path).__name__}")
+    if fspath(path).endswith(("/", sep)):
+        raise InputError(f"{fspath(path)!r} names a folder; give a file, such as net.lanewise")
     if not isinstance(limits, Limits):
         raise InputError(f"limits must be a lanewise.Limits, not {type(limits).__name__}")
     targets = _targets(target, precision := settings.precision(precision))
@@ -66,6 +68,7 @@ def compile(
         file, external_data = find_model(model)
         source = parse_model(contents_of(file), external_data, "warn", signature)
         ranges, space = input_ranges(source.interface, shapes), Space()
+        space.tie(list(ranges.values()), [info.shape for info in source.interface.inputs])
         _refuse_foreign_types(source.interface)
         with prefixed("cannot compile the model ahead of time"):
             covers = {x: dict(_covers(source, ranges, x, counts, space)) for x in targets}

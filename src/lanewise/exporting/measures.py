@@ -76,7 +76,9 @@ class Measures:
             ]
             for position, (shape, extents) in enumerate(zip(self.shapes, ranges, strict=True)):
                 for axis, (size, allowed) in enumerate(zip(shape, extents, strict=True)):
-                    steps[space.variable((position, axis))] = _steps_along(size, allowed)
+                    along = _steps_along(size, allowed)
+                    if steps.setdefault(space.variable((position, axis)), along) != along:  # a guard too
+                        raise AssertionError("extents that are tied have one range")
             bounds = Bounds(space, steps if follows_shapes else None)
             self.memory = memory = Memory.of(programs, state_bytes, bounds, space, limits)
             types = [tensor.dtype for tensor in programs[0].cover.inputs]

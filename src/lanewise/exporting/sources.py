@@ -85,10 +85,11 @@ def _identifiers(tensors: Sequence[CArray]) -> list[str]:
 
 
 def _constants(stem: str, index: int, tensor: CArray) -> Iterator[str]:
+    """No suffix ends in another, or two tensors' names could give one macro."""
     kind = tensor.dtype.name  # an input that nothing reads can be of any type
     c_type = f"{kind}_t" if tensor.dtype.kind in "iu" else _C_TYPES.get(kind, "void")
     values: dict[str, object] = {"INDEX": index, "TYPE": c_type}
-    values["BYTES" if tensor.is_fixed else "MOST_BYTES"] = tensor.most_bytes
+    values["BYTES" if tensor.is_fixed else "CAPACITY"] = tensor.most_bytes
     if tensor.shape is not None:
         values["RANK"] = len(tensor.shape)
         values |= {f"DIM{axis}": size for axis, size in enumerate(tensor.shape) if size is not None}

@@ -10,14 +10,13 @@ from typing import IO
 import numpy as np
 
 from lanewise.errors import ModelError, refusing
-from lanewise.executable.container import FileReader, checksum_of
+from lanewise.executable.container import FileReader
 from lanewise.forking import lock_of
 from lanewise.graph.node import Array
 from lanewise.runtime.memory import pages
 
-_LEAST_MAPPED = (
-    1 << 18
-)  # bytes. A smaller file is read, which spares its short calls the checks of `guarded`.
+# Bytes. A smaller file is read, which spares its short calls the checks of `guarded`.
+_LEAST_MAPPED = 1 << 18
 
 
 class OpenFile:
@@ -68,8 +67,8 @@ class OpenFile:
         """Raises an error if the mapped file no longer holds what it did."""
         if self._mapping is None or (stamp := self._current_stamp()) == self._stamp:
             return
-        with lock_of(self):
-            if stamp[0] != self.reader.size or checksum_of(self._file, stamp[0]) != self.reader.checksum:
+        with lock_of(self):  # it reads the mapping, since forked processes share the file's position
+            if stamp[0] != self.reader.size or not self.reader.vouches_for(self._mapping):
                 raise ModelError(
                     f"{self.name} was overwritten while it was in use; load it again. "
                     "To replace a file that is in use, rename the new one over it"
@@ -77,5 +76,9 @@ class OpenFile:
             self._stamp = stamp
 
     def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
+        try:
+            status = os.fstat(self._file.fileno())
+        except OSError:
+            with refusing(f"the descriptor of {self.name} has been closed; load it again", OSError):
+                raise
         return status.st_size, status.st_ctime_ns if os.name == "posix" else status.st_mtime_ns

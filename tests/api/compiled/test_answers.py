@@ -9,11 +9,12 @@ import pytest
 import lanewise
 from lanewise import InputError, Limits, ModelError
 from lanewise.cli.loading import first_run
+from lanewise.compiler.templates import Compiler
 from tests.api import test_precision as precision
 from tests.api.compiled.models import bits, compiled, convolution, with_weights
 from tests.api.test_counts import BOXES, CLASSES, head_by_class
 from tests.importers.agreement import assert_same
-from tests.support.onnx_models import filters, ints, noise, parsed, runtime_session
+from tests.support.onnx_models import chained_difference, filters, ints, noise, parsed, runtime_session
 
 
 class Compared:
@@ -285,7 +286,7 @@ def test_a_profile_counts_for_the_shape_that_it_is_given(ranged):
 def test_a_crop_whose_edges_the_data_gives(tmp_path, axes):
     graph = f"(float[h,w] x, int64[{axes}] a, int64[{axes}] b) => (y) {{ c = Slice (x, a, b) y = Relu (c) }}"
     compared = Compared(parsed(graph), tmp_path, {"x": (range(1, 900), range(3, 900))})
-    random, edges = np.random.default_rng(0), [*range(-12, 13), -(2**31), 2**31 - 1]
+    random, edges = np.random.default_rng(0), [*range(-12, 13), -(2**31), 2**31 - 1, 2**63 - 1]
     for _ in range(300):
         x = noise(random.integers(1, 10), random.integers(3, 10))
         compared.run(x=x, a=random.choice(edges, axes), b=random.choice(edges, axes))
@@ -308,3 +309,25 @@ def test_a_loop_that_shortens_a_tensor_by_differences(tmp_path):
     compared = Compared(model, tmp_path, {"x": (2, range(4, 12))})
     for n, row in product(range(4, 12), (0, 1, 5)):
         assert compared.run(x=noise(2, n), row=np.array(row))["y"].shape == (2, n - 3)
+
+
+def test_three_inputs_of_one_batch_may_broadcast_and_more_must_agree(tmp_path):
+    shapes = {f"x{i}": (range(1, 9), 3) for i in range(12)}
+    few = Compared(chained_difference(3), tmp_path, dict(list(shapes.items())[:3]))
+    for batches in product((1, 5), repeat=3):
+        few.run(**{f"x{i}": noise(n, 3, seed=i) for i, n in enumerate(batches)})
+    many = Compared(chained_difference(12), tmp_path, shapes)
+    for n in range(1, 9):
+        many.run(**(feeds := {name: noise(n, 3, seed=i) for i, name in enumerate(shapes)}))
+    with pytest.raises(ModelError, match="extents named 'batch' must be equal"):
+        many.model.run(feeds | {"x4": noise(1, 3)})
+
+
+def test_a_node_that_pins_two_extents_is_named_after_a_few_plans(tmp_path, monkeypatch):
+    model = parsed("""(float[h,w] x) => (y) { s = Shape (x) d = Cast <to = 11> (s) [pin] r = Sqrt (d)
+        n = Cast <to = 7> (r) y = ConstantOfShape (n) }""")
+    made, make = [], Compiler.template
+    monkeypatch.setattr(Compiler, "template", lambda *given: made.append(1) or make(*given))
+    with pytest.raises(lanewise.UnsupportedError, match="needs one for each size"):
+        compiled(model, tmp_path, shapes={"x": (range(1, 100), range(1, 100))})
+    assert len(made) < 20

@@ -3,6 +3,8 @@
 import os
 import pickle
 import struct
+import subprocess
+import sys
 import time
 import zlib
 
@@ -12,6 +14,7 @@ import pytest
 import lanewise
 from lanewise import InputError, ModelError
 from tests.api.compiled.models import LARGE, compiled, shifting
+from tests.support.availability import require
 from tests.support.onnx_models import noise
 
 
@@ -109,6 +112,29 @@ def test_the_same_contents_or_new_times_do_no_harm(path, large_file):
     for change in (path.touch, lambda: path.write_bytes(large_file)):
         change()
         assert_adds(model, 0)
+
+
+_FORKED = """
+import os, sys, lanewise, numpy
+model = lanewise.load_compiled(sys.argv[1], 1)
+x = numpy.ones(model.inputs[0].shape, "float32")
+os.fork(), os.fork()
+for _ in range(300):
+    os.utime(sys.argv[1])
+    model(x)
+os.closerange(3, 100)
+try:
+    model(x)
+except lanewise.ModelError as error:
+    print(error)
+"""
+
+
+def test_forked_processes_check_a_file_at_once_and_a_closed_one_is_named(path, large_file):
+    require(hasattr(os, "fork"), "needs fork")
+    path.write_bytes(large_file)
+    done = subprocess.run([sys.executable, "-c", _FORKED, path], capture_output=True, text=True)
+    assert (done.stderr, done.stdout.count("has been closed")) == ("", 4)
 
 
 def test_compiling_over_an_open_file_leaves_it_running(path, large_file):

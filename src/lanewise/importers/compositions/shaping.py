@@ -133,7 +133,8 @@ def sliced(x: Node, axis: int, start: Dim | None, stop: Dim | None, step: Dim = 
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
     # Where the data gives both ends, guards would take a plan for each way in which the two can be clamped.
-    is_free = start is not None and stop is not None and all(map(follows_given, (start, stop, stop - start)))
+    given = [index for index in (start, stop) if index is not None and follows_given(index)]
+    is_free = len(given) == 2 and follows_given(given[1] - given[0])
     least, most = (smaller, larger) if is_free else (min, max)
 
     def position(index: Dim | None, omitted: Dim) -> Dim:

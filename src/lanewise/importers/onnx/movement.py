@@ -16,7 +16,7 @@ from lanewise.importers.compositions.shaping import axes_of, axis_of, integers
 from lanewise.importers.dtypes import INT64, NATIVE
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules, always
-from lanewise.shapes.sizes import Dim, Shape, ceil_div
+from lanewise.shapes.sizes import Dim, Shape, ceil_div, holds_sizes
 
 RULES = Rules()
 _moves = partial(RULES.add, types=NATIVE, folds=True)
@@ -106,13 +106,14 @@ def split(op: Operation, x: Node, sizes: Node | None = None) -> list[Node]:
     return shaping.split(x, axis, counts)
 
 
-def slice_bounds(start: Dim, stop: Dim, extent: Dim) -> tuple[Dim, Dim | None]:
+def slice_bounds(start: Dim, stop: Dim, step: Dim, extent: Dim) -> tuple[Dim, Dim | None]:
     """ONNX's bounds as Python's. They differ only when stepping back.
 
     A start before the axis is its first element. To ONNX Runtime, the largest integer as an end means
     "to the end" in either direction.
     """
-    return 0 if start < -extent else start, None if stop in _OPEN_ENDS else stop
+    is_open = (step < 0 or not holds_sizes(stop)) and stop in _OPEN_ENDS
+    return 0 if step < 0 and start < -extent else start, None if is_open else stop
 
 
 @_moves("Slice", needs_value=(1, 2, 3, 4))
@@ -130,7 +131,7 @@ def slice_axes(
     if not len(firsts) == len(stops) == len(chosen) == len(strides):
         raise ModelError("starts, ends, axes and steps differ in length")
     for axis, start, stop, step in zip(chosen, firsts, stops, strides, strict=True):
-        x = shaping.sliced(x, axis, *slice_bounds(start, stop, x.shape[axis]), step)
+        x = shaping.sliced(x, axis, *slice_bounds(start, stop, step, x.shape[axis]), step)
     return x
 
 

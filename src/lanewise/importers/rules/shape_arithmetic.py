@@ -80,6 +80,10 @@ def _elements(node: Node) -> Array:
         total = reduce(_TOTALS[op.kind], inputs[0].tolist()) if op.axes and inputs[0].size else -1
         if 0 <= total <= np.iinfo(node.dtype).max:
             return _objects([total], node)
+    if isinstance(op, Reduce) and op.kind in ("max", "min") and node.dtype == FLOAT and node.rank == 1:
+        numbers = inputs[0].tolist()
+        if op.axes and numbers and all(isinstance(x, Size) or math.isfinite(x) for x in numbers):
+            return _objects([reduce(_TOTALS[op.kind], numbers)], node)
     if isinstance(op, Map):
         operands = [np.broadcast_to(array, specialise(node.shape)).ravel().tolist() for array in inputs]
         return _objects([_element(node, numbers) for numbers in zip(*operands, strict=True)], node)

@@ -102,7 +102,7 @@ class Slice(OpRun):
         steps = [1] * len(starts) if steps is None else np.ravel(steps)
         slices = [slice(None)] * x.ndim
         for axis, start, end, step in zip(axes_of(axes, x.ndim), starts, ends, steps, strict=True):
-            slices[axis] = slice(*slice_bounds(start, end, x.shape[axis]), step)
+            slices[axis] = slice(*slice_bounds(start, end, step, x.shape[axis]), step)
         return (x[tuple(slices)],)
 
 
