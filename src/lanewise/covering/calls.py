@@ -141,7 +141,7 @@ class CallCover:
         space, domain = self._space, dict(question.spans)
         used: dict[Variant, tuple[Replayed, list[Condition]]] = {}
         pieces = [[*question.facts]]
-        one_value_each = 0
+        pinned = set[Hashable]()
         while pieces:
             if (point := space.solver.point(piece := pieces.pop(), domain)) is None:
                 continue
@@ -159,10 +159,12 @@ class CallCover:
                 ]
                 guards = [Condition(form, *span) for form, span in ends]
                 used[variant] = replayed, guards + space.solver.may_fail(within.conditions, within.domain)
-                pinned = [domain[x] for x, span in within.domain.items() if span.low == span.high]
-                values_left = math.prod([high - low + 1 for low, high in pinned])
-                one_value_each += bool(variant.specialising) and values_left > _MOST_VARIANTS
-            if one_value_each > _ENOUGH_TO_TELL or self._made[call.subgraph] > _MOST_VARIANTS:
+                # Extents of 0 and 1 have plans of their own anyway.
+                pins = {x: low for x, (low, high) in within.domain.items() if low == high not in (0, 1)}
+                combinations = math.prod([domain[x].high - domain[x].low + 1 for x in pins])
+                if variant.specialising and combinations > _MOST_VARIANTS:
+                    pinned.add(frozenset(pins.items()))
+            if len(pinned) > _ENOUGH_TO_TELL or self._made[call.subgraph] > _MOST_VARIANTS:
                 problem = f"it would take over {_MOST_VARIANTS} plans"
                 if variant.specialising:
                     nodes = ", ".join(filter(None, variant.specialising)) or "an operator"
