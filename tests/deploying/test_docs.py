@@ -1,43 +1,27 @@
 """The page Deploying, followed to the letter."""
 
-import os
 import re
 import shutil
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from lanewise.settings import usable_targets
 from tests.deploying.environments import ROOT
-from tests.exporting.machines import call
 from tests.support.availability import require, require_program
 from tests.support.onnx_models import runtime_session
-
-PAGE = ROOT / "docs/deploying.md"
+from tests.support.pages import follow
 
 
 @pytest.mark.slow
 def test_every_route_finds_the_text_that_onnx_runtime_does(shared, index, tmp_path):
-    """A `sh` block is run, and any other is saved under the name in its first line."""
     require("avx2" in usable_targets(), "needs a processor with AVX2")
     for program in ("cc", "aarch64-linux-gnu-gcc", "qemu-aarch64"):
         require_program(program)
     shutil.copy(shared / "models/onnx/ppocr_det.onnx", tmp_path / "text.onnx")
     shutil.copy(shared / "images/page.png", tmp_path)
     (tmp_path / "checkout").symlink_to(ROOT)
-    variables = os.environ | {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    }
-    shown = ""
-    for language, text in re.findall(r"^```(\w*)\n(.*?)^```", PAGE.read_text(encoding="utf-8"), re.M | re.S):
-        if language == "sh":
-            shown += call("sh", "-ec", text, cwd=tmp_path, env=variables).decode()
-        else:
-            named = re.match(r"(?:#|/\*) (\w+\.\w+)\b", text)
-            assert named, f"this block is neither run nor saved: {text}"
-            (tmp_path / named[1]).write_text(text)
+    shown = follow("deploying.md", tmp_path)
     page = np.fromfile(tmp_path / "page.bin", np.float32).reshape(1, 3, 192, 384)
     (expected,) = runtime_session(tmp_path / "text.onnx")({"x": page}).values()
     covered = (expected > 0.3).mean()
