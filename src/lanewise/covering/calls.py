@@ -154,16 +154,9 @@ class CallCover:
                 # A call that meets the others but needs too much memory is refused, so needs no other plan.
                 within = narrowed(space, [x for x in replayed.conditions if x != replayed.fits], domain)
                 assert within
-                ends = [
-                    (space.of_variable(x), span) for x, span in within.domain.items() if span != domain[x]
-                ]
-                guards = [Condition(form, *span) for form, span in ends]
-                used[variant] = replayed, guards + space.solver.may_fail(within.conditions, within.domain)
-                # Extents of 0 and 1 have plans of their own anyway.
-                pins = {x: low for x, (low, high) in within.domain.items() if low == high not in (0, 1)}
-                combinations = math.prod([domain[x].high - domain[x].low + 1 for x in pins])
-                if variant.specialising and combinations > _MOST_VARIANTS:
-                    pinned.add(frozenset(pins.items()))
+                used[variant] = replayed, self._guards_that_may_fail(within, domain)
+                if variant.specialising and (pins := _pins_of_many(within.domain, domain)):
+                    pinned.add(pins)
             if len(pinned) > _ENOUGH_TO_TELL or self._made[call.subgraph] > _MOST_VARIANTS:
                 problem = f"it would take over {_MOST_VARIANTS} plans"
                 if variant.specialising:
@@ -173,6 +166,11 @@ class CallCover:
             guards = used[variant][1]
             pieces += [[*piece, *guards[:i], guard.negated()] for i, guard in enumerate(guards)]
         return [(variant, replayed) for variant, (replayed, _) in used.items()]
+
+    def _guards_that_may_fail(self, within: Narrowed, domain: Domain) -> list[Condition]:
+        narrower = {x: span for x, span in within.domain.items() if span != domain[x]}
+        ends = [Condition(self._space.of_variable(x), *span) for x, span in narrower.items()]
+        return ends + self._space.solver.may_fail(within.conditions, within.domain)
 
     def _new_variant(
         self, call: Call, inputs: Sequence[Symbolic], question: _Question, point: Point
@@ -222,3 +220,13 @@ class CallCover:
                 )
             outputs.append(tensor._replace(shape=tuple(map(simple, tensor.shape))))
         return Ending(tuple(outputs), domain)
+
+
+def _pins_of_many(taken: Domain, domain: Domain) -> frozenset[tuple[int, int]] | None:
+    """The variables of which a plan takes one value, with it, if they have too many to plan for each.
+
+    Extents of 0 and 1 have plans of their own anyway.
+    """
+    pins = {x: low for x, (low, high) in taken.items() if low == high not in (0, 1)}
+    combinations = math.prod([domain[x].high - domain[x].low + 1 for x in pins])
+    return frozenset(pins.items()) if combinations > _MOST_VARIANTS else None

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.covering.formulas import Between, Domain, Formulas, hull
 from lanewise.covering.solver import Point, Solver
 from lanewise.graph.node import DType
-from lanewise.program.interface import DeclaredShape, Ranges
+from lanewise.program.interface import Ranges, TensorInfo
 from lanewise.program.known import KnownTensor
 from lanewise.shapes.algebra import Form, constant_form
 
@@ -66,23 +66,23 @@ class Space(Formulas):
     def __init__(self) -> None:
         super().__init__()
         self.ranges: dict[int, range] = {}  # of the inputs' variables
-        self.ceilings: dict[int, set[Form]] = defaultdict(
-            set
-        )  # a variable is at most the greatest of its own
+        # A variable is at most the greatest of its own.
+        self.ceilings: dict[int, set[Form]] = defaultdict(set)
         self.whole_domain: Domain = {}  # every value that each variable has had
         self.tied: list[str] = []  # names of extents
         self.solver = Solver(self, self._preferred)
 
-    def tie(self, ranges: Sequence[Ranges], shapes: Sequence[DeclaredShape]) -> None:
+    def tie(self, inputs: Sequence[TensorInfo], ranges: Mapping[str, Ranges]) -> None:
         """Gives one variable to the extents of many inputs that have the same name and range.
 
         ONNX says that they are equal, but names are often careless, so that is relied on only where it must
         be: any of them might be 1 and broadcast, which doubles the plans with each input.
         """
         places: dict[tuple[str, range], list[tuple[int, int]]] = defaultdict(list)
-        for position, (extents, shape) in enumerate(zip(ranges, shapes, strict=True)):
-            for axis, name in enumerate(shape or ()):
-                if isinstance(name, str) and len(extents[axis]) > 1 and (shape or ()).count(name) == 1:
+        for position, info in enumerate(inputs):
+            extents, shape = ranges[info.name], info.shape or ()
+            for axis, name in enumerate(shape):
+                if isinstance(name, str) and len(extents[axis]) > 1 and shape.count(name) == 1:
                     places[name, extents[axis]].append((position, axis))
         for (name, _), keys in places.items():
             if len(keys) >= _LEAST_TIED:

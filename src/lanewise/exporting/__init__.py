@@ -1,1 +1,1 @@
-"""A model as an object file, a C header and a sample program, for machines that have no Python."""
+"""A model compiled ahead of time: to a file for `load_compiled`, or to an object file and a C header."""

@@ -68,7 +68,7 @@ def compile(
         file, external_data = find_model(model)
         source = parse_model(contents_of(file), external_data, "warn", signature)
         ranges, space = input_ranges(source.interface, shapes), Space()
-        space.tie(list(ranges.values()), [info.shape for info in source.interface.inputs])
+        space.tie(source.interface.inputs, ranges)
         _refuse_foreign_types(source.interface)
         with prefixed("cannot compile the model ahead of time"):
             covers = {x: dict(_covers(source, ranges, x, counts, space)) for x in targets}

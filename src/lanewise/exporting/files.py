@@ -84,7 +84,7 @@ def export(
         if state == "reset":
             source = replace(source, interface=replace(source.interface, state=()))
         ranges = input_ranges(source.interface, shapes)
-        space.tie(list(ranges.values()), [info.shape for info in source.interface.inputs])
+        space.tie(source.interface.inputs, ranges)
         inputs = tuple([_input(info, ranges[info.name]) for info in source.interface.inputs])
         require_addressable(processor, *[tensor.most_bytes for tensor in inputs])
         covers = _covers(source, inputs, processor, list(dict.fromkeys([1, threads])), space)
