@@ -14,6 +14,7 @@ _PHOTOS = ("astronaut", "coffee", "cat")
 _TOKENS, _VOCABULARY = range(9, 49), range(1000, 30000)
 _PHONEMES, _PACE = 29, 1.7  # of the speech model whose durations set its output's length
 _HELD_FRAMES = 4  # of a stream, which are noisy copies of one spectrum
+_SOUND_FRAMES, _CACHED_TOKENS = 1500, 32  # that Whisper's decoder attends to
 _OPEN_SHAPES = {"crnn": (1, 3, 32, 320)}
 Feeds = dict[str, np.ndarray]
 
@@ -30,8 +31,13 @@ class Inputs:
         rng, first = np.random.default_rng(number), self.infos[0]
         name, _, length = self.model.partition("@")
         if name.startswith("minilm"):
-            tokens = rng.integers(_VOCABULARY.start, _VOCABULARY.stop, (1, rng.choice(_TOKENS)))
+            shape = tuple(map(int, length.split("x"))) if length else (1, rng.choice(_TOKENS))
+            tokens = rng.integers(_VOCABULARY.start, _VOCABULARY.stop, shape)
             return {"input_ids": tokens, "attention_mask": tokens * 0 + 1, "token_type_ids": tokens * 0}
+        if name == "whisper_encoder":
+            return {first.name: rng.uniform(-1, 1, (1, *first.shape[1:])).astype(np.float32)}
+        if name == "whisper_decoder":
+            return self._decoder_step(int(length), rng)
         if name == "silero_vad":
             shapes = (1, int(length or 576)), (2, 1, 128)
             sound, state = (rng.normal(0, 0.1, shape).astype(np.float32) for shape in shapes)
@@ -57,6 +63,23 @@ class Inputs:
             return {first.name: _crop(photo, *shape[1:3], rng)[None]}
         frames = np.array([_crop(photo, *shape[-2:], rng) for _ in range(math.prod(shape[2:-2]))])
         return {first.name: np.ascontiguousarray(np.moveaxis(frames, 3, 0).reshape(shape) / np.float32(255))}
+
+    def _decoder_step(self, batch: int, rng: np.random.Generator) -> Feeds:
+        """The text is new. The sound stays, as it does from one step to the next."""
+        tokens, *caches = self.infos
+        feeds = {tokens.name: rng.integers(_VOCABULARY.start, _VOCABULARY.stop, (batch, 1))}
+        for position, info in enumerate(caches):
+            _, heads, _, features = info.shape
+            if "encoder" in info.name:
+                feeds[info.name] = _lasting_noise(position, (batch, heads, _SOUND_FRAMES, features))
+            else:
+                feeds[info.name] = rng.standard_normal((batch, heads, _CACHED_TOKENS, features), np.float32)
+        return feeds
+
+
+@cache
+def _lasting_noise(seed: int, shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 @cache

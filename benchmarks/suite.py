@@ -39,6 +39,7 @@ _RECENT = [
 ]
 _WHOLE_EXPORTS = ["yolo11n_nms", "yolo26n_e2e", "crnn", "ssdlite", "faster_rcnn", "r3d_18", "rtdetr_r18"]
 _MINILM = {"minilm": "onnx/model.onnx", "minilm_int8": "onnx/model_quantized.onnx"}
+_WHISPER = ["whisper_encoder", "whisper_decoder"]
 # Timed as one long run of calls, each of which starts from the state that the last one left.
 STREAMS = ["microwakeword_okay_nabu", "dtln_int8_lstm", "tflite_stream_variables"]
 SUITES = {
@@ -79,8 +80,14 @@ SUITES = {
         "silero_vad@512",
         *STREAMS,
     ],
+    "text": [  # after the @ come the batch and, for MiniLM, the tokens of each text
+        *[f"{name}@{shape}" for name in _MINILM for shape in ("1x8", "8x8", "64x5", "32x32", "8x128")],
+        "whisper_encoder",
+        *[f"whisper_decoder@{batch}" for batch in (1, 5, 16)],
+    ],
 }
-NEW_INPUTS = [*SUITES["whole"], *SUITES["sequences"], *SUITES["programs"]]  # a new input at every call
+# These get a new input at every call.
+NEW_INPUTS = [name for key in ("whole", "sequences", "programs", "text") for name in SUITES[key]]
 # Width and height, where a file leaves them open and 640x640 is not its usual size.
 _SIZES = {"ppocr_rec": (320, 48), "unet": (256, 192)}
 
@@ -147,6 +154,9 @@ class ModelFiles:
             copyfile(
                 hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", _MINILM[name]), self.folder / f"{name}.onnx"
             )
+        elif name in _WHISPER:  # isolated, since this folder's modules would hide some that it imports
+            script = Path(__file__).with_name("export_whisper.py")
+            subprocess.run([self.exporter, "-I", script, self.folder], check=True)
         elif name in (*_RECENT, *_WHOLE_EXPORTS, "yolo11n_dyn"):
             self._run_tool("export_recent.py", self.folder, name, python=self.exporter)
         else:

@@ -100,7 +100,7 @@ def judge(
         return judge_run(found, expected, zero_points)
     if inputs.model in _RANKED:
         return _judge_rows(found[0], expected[0])
-    if inputs.model == "minilm_int8":  # tokens cannot be nudged, so its noise is its distance from floats
+    if inputs.model.startswith("minilm_int8"):  # tokens cannot be nudged, so floats show its noise
         ((exact,),) = latency.reference_answers(replace(job, path=files.path("minilm")), ())
         error = whole_rms_error(found[0][0], expected[0][0])
         return {"right": error < whole_rms_error(exact, expected[0][0]), "error": error}

@@ -5,7 +5,7 @@ crosses no lanes. One more block follows, the footer, which starts with the pixe
 group of channels has blocks and a footer of its own.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
@@ -15,6 +15,7 @@ from lanewise.graph.node import INT16, INT32
 from lanewise.kernels.arguments import Word
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import Epilogue, Image, ImageKernel, Layout, Output
+from lanewise.kernels.support.rows import across_lanes
 from lanewise.kernels.support.tiles import Tiling
 
 PIXEL_LENGTH = 32_700
@@ -127,19 +128,6 @@ class Quantising(ImageKernel):
 
 def _each_lane(vector: Vector, count: int) -> list[Vector]:
     return [vector.shuffle([lane] * vector.lanes) for lane in range(count)]
-
-
-def across_lanes(vectors: list[Vector], combine: Callable[[Vector, Vector], Vector]) -> Vector:
-    """All lanes of vector i combined, in lane i. Every position has the same order, and so rounds alike."""
-    lanes, distance = vectors[0].lanes, 1
-    vectors = vectors + vectors[-1:] * (lanes - len(vectors))
-    while distance < lanes:
-        own = [lanes + lane if lane & distance else lane for lane in range(lanes)]
-        across = [pick ^ distance for pick in own]
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [combine(a.shuffle(own, b), a.shuffle(across, b)) for a, b in pairs]
-        distance *= 2
-    return vectors[0]
 
 
 def _packed(values: Sequence[Vector]) -> Vector:

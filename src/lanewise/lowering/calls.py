@@ -24,6 +24,9 @@ class Sweep(NamedTuple):
     product: Product = FLOAT32
     flushes: bool = False  # it treats denormal numbers as zero
     origin: tuple[str, ...] = ()
+    other_axes: tuple[
+        Dim, ...
+    ] = ()  # extents of up to two more that tasks may share out, as images and groups
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -47,6 +50,7 @@ class Stage(NamedTuple):
     rows_per_count: int = 1  # output rows for each count of the kernel's `first` and `last`
     mixes_channels: bool = False  # an output channel may read any input channel of its group
     groups: int = 1  # that the operator itself has
+    passes: int = 1  # over its input channels; if several, its sums wait at the start of scratch
     multiply_adds: Dim = 0
     product: Product = FLOAT32  # by which it does them
     is_prologue: bool = False  # it only prepares the next one's input, so chains may be longer by it

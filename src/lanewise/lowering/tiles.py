@@ -1,6 +1,6 @@
 """The register tiles that fit a target, each with its cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,11 +12,20 @@ from lanewise.tuning import costs
 
 _WIDEST = 14
 _WIDEST_STRIDED = 6  # pixels a run-time stride apart need an address register each
+_WIDEST_EVERY_SIZE = 8  # the code grows with its square
 
 
 class PanelTile(NamedTuple):
     tiling: Tiling
     vectors: int
+
+
+class Rows(NamedTuple):
+    """The runs of pixels that tiles must cover."""
+
+    width: int | None
+    strided: bool  # the distance between pixels is read from the record
+    any_length: bool = False  # a call may as well get a few pixels as thousands
 
 
 def _tilings(most: int, width: int | None) -> Iterator[Tiling]:
@@ -28,21 +37,25 @@ def _tilings(most: int, width: int | None) -> Iterator[Tiling]:
 
 @lru_cache(maxsize=1024)
 def convolution_tiles(
-    target: Target,
-    format: Format,
-    channels: int,
-    width: int | None,
-    strided: bool,
-    near_weights: bool = False,
+    target: Target, format: Format, channels: int, rows: Rows, near_weights: bool = False
 ) -> dict[PanelTile, float]:
     """With `near_weights`, a panel is in the cache for nearly all of its tiles."""
+    width, strided, any_length = rows
     total, reloads = ceil_div(channels, target.lanes), near_weights and format.product.reloads_weights(target)
     widest = min(_WIDEST_STRIDED if strided else _WIDEST, target.registers - 4)
+
+    def tilings(vectors: int) -> Iterable[Tiling]:
+        most = min(format.most_pixels(target, vectors, width, reloads), widest)
+        if any_length and most > 0:
+            large = min(most, _WIDEST_EVERY_SIZE)
+            return [Tiling(large, large, every_size=True)]
+        return _tilings(most, width)
+
     return {
         PanelTile(tiling, vectors): costs.convolution_tile(tiling, vectors, total, width, reloads)
         for vectors in format.panel_widths(total)
         if vectors <= total
-        for tiling in _tilings(min(format.most_pixels(target, vectors, width, reloads), widest), width)
+        for tiling in tilings(vectors)
     }
 
 

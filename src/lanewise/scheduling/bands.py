@@ -1,12 +1,14 @@
 """A chain of stages goes a band of rows at a time, through buffers that hold only the rows in use."""
 
 import itertools
+from functools import reduce
 
 from lanewise.executable.table import ALIGNMENT, RowBuffer
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.views import Buffer, View, blocked_view
 from lanewise.scheduling.fusion import Chain
 from lanewise.shapes.sizes import Dim, ceil_div, larger, round_up, smaller
+from lanewise.tuning.footprints import Cut
 
 
 def band_rows(chain: Chain) -> Dim:
@@ -20,20 +22,34 @@ def band_rows(chain: Chain) -> Dim:
 
 
 def scratch_views(chain: Chain, band: Dim) -> tuple[list[View], Dim]:
-    """A buffer for the rows of each inner tensor that one band needs, and their total size in bytes."""
-    views: list[View] = []
-    size: Dim = 0
-    scratch, rows = Buffer("scratch", 0), band
+    """A buffer for the rows of each inner tensor that one band needs, and the size of scratch in bytes."""
+    heights = [band]  # that each stage computes at once
     for producer, consumer in reversed(list(itertools.pairwise(chain.stages))):
-        _, channels, height, width = producer.output.shape
-        rows = smaller((rows - 1) * consumer.rows.stride + consumer.rows.span, height)
+        needed = (heights[0] - 1) * consumer.rows.stride + consumer.rows.span
+        heights.insert(0, smaller(needed, producer.output.shape[2]))
+    waiting = [
+        _waiting_bytes(member, chain.cut, rows)
+        for stage, rows in zip(chain.stages, heights, strict=True)
+        for member in (stage, *stage.siblings)
+        if member.passes > 1
+    ]
+    size: Dim = round_up(reduce(larger, [0, *waiting]), ALIGNMENT)
+    scratch, views = Buffer("scratch", 0), []
+    for producer, rows in zip(chain.stages[:-1], heights, strict=False):
+        _, channels, _, width = producer.output.shape
         shape = (1, chain.cut.group_channels or channels, rows, width)
         view = blocked_view(shape, 1, producer.output.block, producer.output.dtype)
         _, block, _, pixel = view.strides
         strides = (0, block, width * pixel, pixel)  # every image uses the same buffer
-        views.insert(0, view._replace(buffer=scratch, offset=size // view.dtype.itemsize, strides=strides))
+        views.append(view._replace(buffer=scratch, offset=size // view.dtype.itemsize, strides=strides))
         size += round_up(view.buffer.size, ALIGNMENT)
     return views, size + (ALIGNMENT if views else 0)  # moving rows up may read that far past the last one
+
+
+def _waiting_bytes(stage: Stage, cut: Cut, rows: Dim) -> Dim:
+    """For the sums of a stage that goes in passes: two places, with whole vectors of any target."""
+    channels = cut.group_channels or stage.channels // stage.groups
+    return 2 * rows * stage.output.shape[3] * round_up(channels * stage.product.sum.itemsize, ALIGNMENT)
 
 
 def row_buffer(view: View, reader: Stage) -> RowBuffer[Dim]:

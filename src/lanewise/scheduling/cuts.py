@@ -16,7 +16,6 @@ from lanewise.tuning.footprints import Cut, Footprint, WorkingSet, working_set
 _GROUP_DIVISOR, _BAND_DIVISOR = 4, 2  # a band may fill the cache's size over this
 _STRIPS_PER_THREAD = 4
 _SPENT_ON_BALANCE = 0.03  # the share of the work that may be done twice to get that many
-_LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
 
 
 def footprint(stage: Stage) -> Footprint:
@@ -36,6 +35,7 @@ def footprint(stage: Stage) -> Footprint:
         channel_unit=stage.channel_unit,
         mixes_channels=stage.mixes_channels,
         groups=stage.groups,
+        passes=stage.passes,
     )
 
 
@@ -68,7 +68,7 @@ def _cut(chain: Sequence[Footprint], images: int, threads: int, cache: int, grou
     rows = ceil_div(last.height, strips)
     room = cache // (_GROUP_DIVISOR if group_channels else _BAND_DIVISOR)
     fitting = int((room - needs.halo_bytes) / needs.row_bytes) if needs.row_bytes else rows
-    most = max(fitting, ceil_div(_LEAST_BAND_PIXELS, last.width))
+    most = max(fitting, ceil_div(costs.LEAST_BAND_PIXELS, last.width))
     band = ceil_div(rows, ceil_div(rows, most))
     band_pixels = most * last.width if needs.row_bytes else 0
     return Cut(threads, group_channels, groups, strips, band, band_pixels)
@@ -85,6 +85,6 @@ def _strips_for_balance(
         budget = sum([stage.cycles for stage in chain]) * _SPENT_ON_BALANCE
         affordable = budget / (needs.halo_cycles + costs.CALL * len(chain))
         pixels = chain[-1].height * chain[-1].width
-        most = min(affordable, pixels / _LEAST_BAND_PIXELS, threads * _STRIPS_PER_THREAD)
+        most = min(affordable, pixels / costs.LEAST_BAND_PIXELS, threads * _STRIPS_PER_THREAD)
         strips *= max(int(most) // strips, 1)
     return strips

@@ -37,7 +37,9 @@ _SLOW_FUNCTIONS = frozenset(
 # Tiles, in issue slots.
 SUMS_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
 SHARING_MARGIN = 1.015  # a tile this near to the best will do, so that layers share kernels
-_LOAD = 0.1  # loads have their own units, but share the front end and the caches
+# Loads have their own units, but share the front end and the caches. Zen 5 does not notice them. On Ice Lake
+# the tiles with the fewest are 5% to 8% quicker, so those must win by more than the margin.
+_LOAD = 0.2
 _CROWDED_BROADCAST = 0.3  # more, where products take two instructions and leave the front end no slack
 _CHANNELWISE_TILE_SETUP = 1.5
 _LAST_PANEL_CODE, _SECOND_SIZE_CODE = 0.01, 0.05  # more code must win by this share
@@ -57,6 +59,7 @@ _NEAR_BYTE = 0.015  # what arithmetic does not hide of a byte from the core's ow
 _FAR_BYTE = 0.07  # from the shared cache or another core
 _MOVED_BYTE = 0.04  # to the top of a buffer
 _FIRST_LEVEL = 16  # the first-level cache is about this many times smaller than the second
+LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
 _TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
 
 
@@ -104,6 +107,12 @@ def convolution_tile(
     broadcast = _CROWDED_BROADCAST if crowded else 0
     cost = panels * (_pixel(tiling, width, vectors) + broadcast)
     return cost + _pixel(tiling, width, rest) + broadcast + _LAST_PANEL_CODE * cost if rest else cost
+
+
+def depth_passes(panel_bytes: int, pixel_bytes: int, cache: int) -> int:
+    """How many a product needs, for a panel, the next one and a band of pixels to stay in the cache."""
+    crowding = max(4 * panel_bytes, 2 * LEAST_BAND_PIXELS * pixel_bytes) / cache
+    return math.ceil(2 * crowding) if crowding > 1 else 1
 
 
 def channelwise_tile(tiling: Tiling, width: int | None) -> float:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_WAITING_BYTES = 4  # of a sum between two passes
+
 
 class Footprint(NamedTuple):
     """A stage, for one image."""
@@ -19,6 +21,7 @@ class Footprint(NamedTuple):
     channel_unit: int
     mixes_channels: bool
     groups: int
+    passes: int  # over the input channels
 
 
 class Cut(NamedTuple):
@@ -46,9 +49,11 @@ def working_set(chain: Sequence[Footprint], groups: int, by_channels: bool) -> W
             row_size = stage.output_bytes / stage.height / groups
             row_bytes += rows * row_size
             halo_bytes += halo * row_size
+        if stage.passes > 1:
+            row_bytes += rows * stage.channels * stage.width * _WAITING_BYTES / groups
         halo_cycles += halo * stage.cycles / stage.height
         rows *= stage.stride
         halo = halo * stage.stride + max(stage.span - stage.stride, 0)
     if chain[0].mixes_channels and not by_channels:  # every panel reads the band's input again
-        row_bytes += chain[0].input_bytes / chain[-1].height / groups
+        row_bytes += chain[0].input_bytes / chain[0].passes / chain[-1].height / groups
     return WorkingSet(row_bytes, halo_bytes, halo_cycles)

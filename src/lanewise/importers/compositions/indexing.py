@@ -61,9 +61,10 @@ def elements(x: Node, axis: int, indices: Node) -> Places:
     """Each index names one element, whose position on the other axes is the index's own."""
     if indices.rank != x.rank:
         raise ModelError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
-    return Places(
-        (axis,), tuple([None if i == axis else i for i in range(x.rank)]), indices.shape, (indices,)
-    )
+    along = tuple([None if i == axis else i for i in range(x.rank)])
+    # Exporters expand one index over a whole row, which can then move as vectors.
+    distinct = indices.inputs[0] if isinstance(indices.op, Broadcast) and indices.is_data else indices
+    return Places((axis,), along, indices.shape, (distinct,))
 
 
 def coordinates(x: Node, indices: Node, batch_axes: int = 0) -> Places:

@@ -1,25 +1,28 @@
 """ONNX's Attention, spelled out. A pass joins it again unless the model reads the scores."""
 
 import math
+from typing import NamedTuple
 
 from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y, call
-from lanewise.graph.node import FLOAT, Node, constant
-from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.node import FLOAT, INT32, INT64, Node, constant
+from lanewise.graph.operators.arithmetic import Map, Reduce, RunningSum
 from lanewise.graph.operators.movement import Broadcast, Concat, Pad, Reshape, Transpose
 from lanewise.graph.operators.rowwise import Softmax
-from lanewise.graph.operators.tables import folded, ramp
+from lanewise.graph.operators.tables import folded, ramp, tensor_of
 from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, matrix_product, swap_last
+from lanewise.importers.compositions.indexing import slices
 from lanewise.importers.dtypes import BOOL, FLOATS
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules, operand, type_of
-from lanewise.shapes.sizes import Dim, specialise
+from lanewise.shapes.sizes import Dim, fixed, specialise
 
 RULES = Rules()
 FIRST_PADDING_OPSET = 24  # a mask with too few keys hides the others; before, it must broadcast
 _HEADS_FIRST = Transpose((0, 2, 1, 3))
 _AS_BIAS = Map(call("where", X, 0, -math.inf))
 _UNLESS_MASKED = Map(call("where", call("equal", Y, -math.inf), 0, X))
+_UNLESS_BLIND = Map(call("where", Y, X, 0))
 
 
 @RULES.add(
@@ -58,12 +61,17 @@ def attention(
     scaled = MULTIPLY(matrix_product(queries, swap_last(_for_each_head(keys, heads))), scale)
     cap = op.number("softcap", 0.0)
     capped = Map(call("tanh", X / cap) * cap)(scaled) if cap > 0 else scaled
-    bias = _bias(op, mask, tokens, keys.shape[2], past_keys.shape[2] if past_keys else 0)
+    given = mask and _as_bias(op, mask, keys.shape[2])
+    reach = _Reach.of(op, tokens, keys.shape[2], past_keys.shape[2] if past_keys else 0)
+    bias = ADD(given, reach.bias()) if given and reach else reach.bias() if reach else given
     biased = ADD(capped, bias) if bias else capped
     if biased.shape != scaled.shape:
         raise ModelError(f"the mask does not broadcast over scores of shape {scaled.shape}")
     weights = Softmax((3,))(biased)
-    if bias:  # a query that may see no key gives zeros
+    # A query that may see no key gives zeros.
+    if reach and (not given or fixed((1, *given.shape)[-2]) == 1):
+        weights = reach.unless_blind(weights, given)
+    elif bias:
         weights = _UNLESS_MASKED(weights, Reduce("max", (bias.rank - 1,))(bias))
     result = matrix_product(weights, _for_each_head(values, heads))
     if rank == 3:
@@ -93,27 +101,55 @@ def _for_each_head(x: Node, heads: Dim) -> Node:
     return Reshape((batch, heads, *matrix))(repeated)
 
 
-def _bias(op: Operation, mask: Node | None, queries: Dim, keys: Dim, past: Dim) -> Node | None:
-    """The mask, causality and the window, as one term to add to the scores."""
-    bias = None
-    if mask:
-        bias = _AS_BIAS(mask) if mask.dtype == BOOL else mask
-        if not bias.rank:
-            bias = Reshape((1,))(bias)
-        elif op.version >= FIRST_PADDING_OPSET and bias.shape[-1] < keys:
-            bias = Pad((*[(0, 0)] * (bias.rank - 1), (0, keys - bias.shape[-1])), -math.inf)(bias)
-    behind, ahead = op.integer("left_window_size", -1), op.integer("right_window_size", -1)
-    if min(behind, ahead) < -1:
-        raise ModelError(f"a window size is {min(behind, ahead)}; expected -1 or more")
-    if op.integer("is_causal", 0):
-        ahead = 0
-    if behind == ahead == -1:
-        return bias
-    query_places = folded(ramp(past, 1, (queries, 1), FLOAT))
-    key_places = folded(ramp(0, 1, (keys,), FLOAT))
-    near_behind = call("less_equal", X - Y, behind if behind >= 0 else math.inf)
-    near_ahead = call("less_equal", Y - X, ahead if ahead >= 0 else math.inf)
-    window = Map(call("where", near_behind, call("where", near_ahead, 0, -math.inf), -math.inf))(
-        query_places, key_places
-    )
-    return ADD(bias, window) if bias else window
+def _as_bias(op: Operation, mask: Node, keys: Dim) -> Node:
+    """As a term to add to the scores."""
+    bias = _AS_BIAS(mask) if mask.dtype == BOOL else mask
+    if not bias.rank:
+        return Reshape((1,))(bias)
+    if op.version >= FIRST_PADDING_OPSET and bias.shape[-1] < keys:
+        return Pad((*[(0, 0)] * (bias.rank - 1), (0, keys - bias.shape[-1])), -math.inf)(bias)
+    return bias
+
+
+class _Reach(NamedTuple):
+    """The keys that causality and the window let each query see. None of this is as large as the scores."""
+
+    places: Node  # a column: of each query among the keys
+    keys: Dim
+    behind: float
+    ahead: float
+
+    @classmethod
+    def of(cls, op: Operation, queries: Dim, keys: Dim, past: Dim) -> "_Reach | None":
+        behind, ahead = op.integer("left_window_size", -1), op.integer("right_window_size", -1)
+        if min(behind, ahead) < -1:
+            raise ModelError(f"a window size is {min(behind, ahead)}; expected -1 or more")
+        if op.integer("is_causal", 0):
+            ahead = 0
+        if behind == ahead == -1:
+            return None
+        places = folded(ramp(past, 1, (queries, 1), FLOAT))
+        return cls(places, keys, *[math.inf if size == -1 else size for size in (behind, ahead)])
+
+    def bias(self) -> Node:
+        """The fused operator works this out for each score."""
+        near_behind, near_ahead = (
+            call("less_equal", X - Y, self.behind),
+            call("less_equal", Y - X, self.ahead),
+        )
+        formula = call("where", near_behind, call("where", near_ahead, 0, -math.inf), -math.inf)
+        return Map(formula)(self.places, folded(ramp(0, 1, (self.keys,), FLOAT)))
+
+    def unless_blind(self, weights: Node, bias: Node | None) -> Node:
+        """`bias` is the same for all queries. The keys that it leaves open are counted over each one's reach."""
+        if bias is None and self.behind == math.inf:  # every query sees the first key
+            return weights
+        is_open = Map(call("where", call("equal", X, -math.inf), 0, 1))(bias) if bias else constant(1, FLOAT)
+        batch = is_open.shape[:-2]
+        flags = Reshape((*batch, self.keys))(Broadcast((*batch, 1, self.keys))(is_open))
+        before = RunningSum(len(batch))(Pad((*[(0, 0)] * len(batch), (1, 0)))(flags))  # each key, and the end
+        within = Map(call("max", call("min", X, Y), 0), INT32)
+        edges = (Map(X + shift)(self.places) for shift in (-self.behind, self.ahead + 1))
+        last = tensor_of([self.keys], (), INT64)
+        counts = [slices(before, len(batch), within(edge, last)).take(before) for edge in edges]
+        return _UNLESS_BLIND(weights, Map(Y - X)(*counts))

@@ -20,9 +20,10 @@ from lanewise.graph.window import Window
 from lanewise.kernels.formats.dynamic_int16 import DynamicInt16
 from lanewise.kernels.formats.format import Overheads
 from lanewise.kernels.kernel import KernelBuilder
-from lanewise.kernels.quantising import PIXEL_LENGTH, Footers, Quantising, across_lanes
+from lanewise.kernels.quantising import PIXEL_LENGTH, Footers, Quantising
 from lanewise.kernels.support.multiply import Tap, broadcast_bundle, bundles, multiply_bundle
 from lanewise.kernels.support.panels import OutputTile
+from lanewise.kernels.support.rows import across_lanes
 from lanewise.shapes.sizes import round_up
 from lanewise.targets import Target
 

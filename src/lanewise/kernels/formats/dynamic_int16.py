@@ -5,6 +5,7 @@ of each tap and output, to at most `FILTER_LENGTH`. By Cauchy and Schwarz no sum
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -47,6 +48,11 @@ class DynamicInt16(Format):
             return f"that takes {SHALLOWEST} to {DEEPEST:,} input channels"
         return None if filters.fact(_are_finite) else "a weight is not finite"
 
+    def can_pause(self, window: Window) -> bool:
+        """It goes tap by tap, each through the whole depth."""
+        rows, columns = window
+        return rows.taps == columns.taps == 1 and not (rows.before or rows.after)
+
     def padded_depth(self, channels: int, lanes: int) -> int:
         """A last block of more than one vector is used whole."""
         return round_up(channels, 2 * lanes) if channels % (2 * lanes) > lanes else channels
@@ -82,25 +88,27 @@ class DynamicInt16(Format):
         """Each tap meets pixels with other scales, so its sums become floats at once."""
         held = k.local(most_sums * k.lanes)  # the registers are full of integer sums
         for work in tiles:
-            rows, columns = work.tile.window
-            if rows.taps == columns.taps == 1 and not (rows.before or rows.after):
-                ((sums, scales),) = self._sums_by_tap(work)
-                totals = [total * scale for total, scale in zip(sums, scales, strict=True)]
-            else:
-                places = [held + i * k.lanes for i in range(work.tile.size * work.vectors)]
-                for place in places:
-                    k.store(k.splat(0), place)
-                for sums, scales in self._sums_by_tap(work):
-                    for total, scale, place in zip(sums, scales, places, strict=True):
-                        k.store(total.multiply_add(scale, k.load(place)), place)
-                totals = [k.load(place) for place in places]
-            for i, total in enumerate(totals):
-                bias, scale = (work.header.load(row, i // work.tile.size, FLOAT) for row in (0, 1))
-                totals[i] = total.multiply_add(scale, bias)
-            work.store(totals)
+            if self.can_pause(work.tile.window):
+                for sums, footers in self._sums_by_tap(work):
+                    with work.finishing(sums):
+                        self._store(work, [total * scale for total, scale in _scaled(work, sums, footers)])
+                continue
+            places = [held + i * k.lanes for i in range(work.tile.size * work.vectors)]
+            for place in places:
+                k.store(k.splat(0), place)
+            for sums, footers in self._sums_by_tap(work):
+                for (total, scale), place in zip(_scaled(work, sums, footers), places, strict=True):
+                    k.store(total.multiply_add(scale, k.load(place)), place)
+            self._store(work, [k.load(place) for place in places])
 
-    def _sums_by_tap(self, work: OutputTile) -> Iterator[tuple[list[Vector], list[Vector]]]:
-        """Each tap's sums as floats, and the scale of the pixel that each belongs to."""
+    def _store(self, work: OutputTile, totals: list[Vector]) -> None:
+        for i, total in enumerate(totals):
+            bias, scale = (work.header.load(row, i // work.tile.size, FLOAT) for row in (0, 1))
+            totals[i] = total.multiply_add(scale, bias)
+        work.store(totals)
+
+    def _sums_by_tap(self, work: OutputTile) -> Iterator[tuple[list[Vector], list[Pointer]]]:
+        """Each tap's sums, and the footers of its pixels."""
         tile, k = work.tile, work.tile.k
 
         def pixels(row: Pointer, column: Index, block: Index) -> list[Pointer]:
@@ -109,18 +117,26 @@ class DynamicInt16(Format):
 
         for tap_row, row in tile.rows(0, []):
             for column in k.range(0, tile.window.columns.taps):
-                footers = pixels(row, column, work.block_count())
-                sums = self.first_tap_sums(work, footers, tap_row * tile.window.columns.taps + column)
+                footers, number = (
+                    pixels(row, column, work.block_count()),
+                    tap_row * tile.window.columns.taps + column,
+                )
+                sums = work.resumed(partial(self.first_tap_sums, footers=footers, tap=number))
                 for block, channels in work.blocks(sums):
                     weights = work.weights(block, channels, tap_row, column)
                     tap = Tap(pixels(row, column, block), weights, channels)
                     self.multiply(k, sums, tap)
-                    work.prefetch(tap)
-                scales = [k.broadcast(footer) for footer in footers]
-                yield [total.converted(FLOAT) for total in sums], scales * work.vectors
+                    work.prefetch(tap.pixels, block, tap_row, column)
+                yield sums, footers
 
     def first_tap_sums(self, work: OutputTile, footers: list[Pointer], tap: Index) -> list[Vector]:
         return [work.tile.k.splat(0, INT32)] * (work.tile.size * work.vectors)
+
+
+def _scaled(work: OutputTile, sums: list[Vector], footers: list[Pointer]) -> list[tuple[Vector, Vector]]:
+    """Each sum as a float, and the scale of its pixel."""
+    scales = [work.tile.k.broadcast(footer) for footer in footers] * work.vectors
+    return list(zip([total.converted(FLOAT) for total in sums], scales, strict=True))
 
 
 def _are_finite(weights: Array) -> bool:

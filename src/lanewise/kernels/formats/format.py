@@ -59,6 +59,10 @@ class Format:
         """Why it cannot take these filters."""
         return None
 
+    def can_pause(self, window: Window) -> bool:
+        """Whether a tile's sums are all that it needs to go on with the next block of input channels."""
+        return True
+
     def variant_for(self, filters: Node) -> "Format":
         return self
 
@@ -104,11 +108,11 @@ class Format:
     def compute(self, k: KernelBuilder, tiles: Iterator[OutputTile], most_sums: int) -> None:
         """Computes and stores each tile. None has more than `most_sums` vectors of sums."""
         for work in tiles:
-            sums = self.first_sums(work)
+            sums = work.resumed(self.first_sums)
             for tap in work.taps(sums):
                 self.multiply(k, sums, tap)
-                work.prefetch(tap)
-            work.store(sums)
+            with work.finishing(sums):
+                work.store(sums)
 
     def first_sums(self, work: OutputTile) -> list[Vector]:
         starts = [self.first_sum(work.header, j, work.tile, work.zero) for j in range(work.vectors)]

@@ -3,17 +3,21 @@
 A panel is its header, then [block][filter row][filter column][bundle][output channel][channel in bundle].
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple, TypeVar
 
 from lanewise.codegen.products import Product
-from lanewise.codegen.values import Index, Pointer, Vector
+from lanewise.codegen.values import Flag, Index, Pointer, Vector
 from lanewise.graph.node import DType
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import Output, Panel, ZeroPoint
 from lanewise.kernels.support.multiply import Tap, bundle_count
 from lanewise.kernels.support.tiles import Tile
+from lanewise.shapes.sizes import Dim
 from lanewise.targets import CACHE_LINE
+
+Count = TypeVar("Count", Dim, Index)
 
 _UNROLLED_BUNDLES = 10  # in a filter row
 
@@ -36,7 +40,37 @@ class BlockLoop(NamedTuple):
     # Channels left over after the whole blocks. With None, one loop over bundles serves every block.
     last_block: int | None
     has_whole_blocks: bool
-    prefetches: int  # cache lines of the next panel that a tile fetches with each block
+    # Cache lines of the next panel that a tile fetches with each tap. With None, that suits each call's pixels.
+    prefetches: int | None
+    fetches_pixels: bool = False  # it also fetches the next tile's
+    in_passes: bool = False  # see `DepthPass`
+
+    def trips(self, depth: Count, block: int) -> Count:
+        return (depth + (block - 1 if self.last_block is None else 0)) // block
+
+
+class DepthPass(NamedTuple):
+    """A run of blocks that all tiles and panels go through before any starts on the next.
+
+    A deep layer's panels and pixels would not stay in cache whole. The sums wait in scratch between passes and
+    then go on where they stopped, so passes change no bit. Tiles may overlap, hence two places to wait in.
+    """
+
+    first: Index
+    end: Index
+    is_last: Flag
+    earlier_sums: Pointer
+    later_sums: Pointer
+
+    def at(self, offset: Index) -> "DepthPass":
+        return self._replace(earlier_sums=self.earlier_sums + offset, later_sums=self.later_sums + offset)
+
+
+class NextPanel(NamedTuple):
+    """A tile's share of the panel that comes next, which it fetches while it multiplies."""
+
+    start: Pointer  # of bytes; where the share would start if the pass began with the first block
+    lines: Index  # with each tap
 
 
 class OutputTile(NamedTuple):
@@ -53,7 +87,8 @@ class OutputTile(NamedTuple):
     depth: Index  # input channels
     zero: ZeroPoint
     loop: BlockLoop
-    prefetch_distance: Index  # in bytes, from a weight to the one to fetch with it
+    next_panel: NextPanel
+    depth_pass: DepthPass | None  # None for the whole depth
 
     @property
     def vectors(self) -> int:
@@ -72,18 +107,42 @@ class OutputTile(NamedTuple):
                         own = tile.disguised(row, offset)
                         pixels = [tile.pixel(own, first, tile.column(i, offset)) for i in range(tile.size)]
                         yield Tap(pixels, self.weights(block, channels, tap_row, first + offset), channels)
+                        self.prefetch(pixels, block, tap_row, first + offset)
 
     def blocks(self, sums: list[Vector]) -> Iterator[tuple[Index, Index]]:
         """Each block of input channels, and how many it has."""
         k, size = self.tile.k, self.tile.input.layout.block
-        if self.loop.last_block is None:
-            for block in k.range(0, self.block_count(), carry=sums, nonempty=True):
-                yield block, k.min(self.depth - block * size, size)
-        elif self.loop.has_whole_blocks:
-            for block in k.range(0, self.depth // size, carry=sums, nonempty=True):
-                yield block, size
-        if self.loop.last_block:
-            yield self.depth // size, self.loop.last_block
+        part, rest = self.depth_pass, self.loop.last_block
+        first, end = (part.first, part.end) if part else (0, self.loop.trips(self.depth, size))
+        if self.loop.has_whole_blocks:
+            for block in k.range(first, end, carry=sums, nonempty=True):
+                yield block, k.min(self.depth - block * size, size) if rest is None else size
+        if rest:
+            with k.when(part.is_last, sums) if part else nullcontext():
+                yield self.depth // size, rest
+
+    def resumed(self, first_sums: Callable[["OutputTile"], list[Vector]]) -> list[Vector]:
+        """The sums that this pass starts from. `first_sums` gives those for the whole depth."""
+        if not (part := self.depth_pass):
+            return first_sums(self)
+        k, dtype = self.tile.k, self.product.sum
+        sums, is_first = [k.splat(0, dtype)] * (self.tile.size * self.vectors), k.scalar(part.first).equals(0)
+        with k.when(is_first, sums):
+            sums[:] = first_sums(self._replace(depth_pass=None))
+        with k.when(~is_first, sums):
+            sums[:] = [k.load(part.earlier_sums + i * k.lanes, dtype) for i in range(len(sums))]
+        return sums
+
+    @contextmanager
+    def finishing(self, sums: Sequence[Vector]) -> Iterator[None]:
+        """Its body runs after the last pass. After any other, the sums are put aside."""
+        k, part = self.tile.k, self.depth_pass
+        if part:
+            with k.when(~part.is_last):
+                for i, total in enumerate(sums):
+                    k.store(total, part.later_sums + i * k.lanes)
+        with k.when(part.is_last) if part else nullcontext():
+            yield
 
     def block_count(self) -> Index:
         size = self.tile.input.layout.block
@@ -97,9 +156,17 @@ class OutputTile(NamedTuple):
         start = self.filters + block * (rows * columns * self.tile.input.layout.block * width)
         return start + row * (columns * tap_size) + column * tap_size
 
-    def prefetch(self, tap: Tap) -> None:
-        for line in range(self.loop.prefetches):
-            self.tile.k.prefetch(tap.weights.to("i8") + self.prefetch_distance + line * CACHE_LINE)
+    def prefetch(self, pixels: Sequence[Pointer], block: Index, row: Index, column: Index) -> None:
+        """What goes with one tap, whose pixels these are."""
+        k, (start, lines), (rows, columns) = self.tile.k, self.next_panel, self.tile.window
+        place = start + ((block * rows.taps + row) * columns.taps + column) * (lines * CACHE_LINE)
+        for line in range(lines) if isinstance(lines, int) else k.range(0, lines):
+            k.prefetch(place + line * CACHE_LINE)
+        if self.loop.fetches_pixels:
+            layout = self.tile.input.layout
+            size = len(pixels) * layout.block * layout.dtype.itemsize
+            for offset in range(size, 2 * size, CACHE_LINE):
+                k.prefetch(pixels[0].to("i8") + offset)
 
     def store(self, results: Sequence[Vector]) -> None:
         size, first = self.tile.size, self.panel.first

@@ -32,6 +32,19 @@ def combined_lanes(kind: ReduceKind, value: Vector) -> Vector:
     return value
 
 
+def across_lanes(vectors: list[Vector], combine: Callable[[Vector, Vector], Vector]) -> Vector:
+    """All lanes of vector i combined, in lane i. Every position has the same order, and so rounds alike."""
+    lanes, distance = vectors[0].lanes, 1
+    vectors = vectors + vectors[-1:] * (lanes - len(vectors))
+    while distance < lanes:
+        own = [lanes + lane if lane & distance else lane for lane in range(lanes)]
+        across = [pick ^ distance for pick in own]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [combine(a.shuffle(own, b), a.shuffle(across, b)) for a, b in pairs]
+        distance *= 2
+    return vectors[0]
+
+
 class RowAxes(NamedTuple):
     """A nest has `kept` axes that tell rows apart, `reduced` axes along them, then one that fills vectors.
 

@@ -45,7 +45,11 @@ class StridedArgument(NamedTuple, Generic[Word]):
 
 
 class NestArgument(NamedTuple, Generic[Word]):
+    """Of its `image_axis`, a call does only the index `image - 1`, or all if `image` is 0. Likewise `group`."""
+
     split: Word  # the axis of which a call does only `first` to `last`
+    image_axis: Word
+    group_axis: Word
     extents: tuple[Word, ...]
 
 
@@ -124,9 +128,15 @@ class Nest:
     def __init__(self, k: KernelBuilder, nest: NestArgument[Scalar]) -> None:
         self.k = k
         self.bounds: list[tuple[Index, Index]] = []
+        image_axis, group_axis = (
+            k.select(part > 0, axis, -1)
+            for part, axis in ((k.image, nest.image_axis), (k.group, nest.group_axis))
+        )
         for axis, extent in enumerate(nest.extents):
-            is_split = nest.split.equals(axis)
-            self.bounds.append((k.select(is_split, k.first, 0), k.select(is_split, k.last, extent)))
+            is_split, is_image, is_group = (x.equals(axis) for x in (nest.split, image_axis, group_axis))
+            stop = k.select(is_image, k.image, k.select(is_group, k.group, extent))
+            start = k.select(is_image | is_group, stop - 1, 0)
+            self.bounds.append((k.select(is_split, k.first, start), k.select(is_split, k.last, stop)))
 
     def places(self, axes: Sequence[int], carry: Carried | None = None) -> Iterator[list[Index]]:
         if not axes:

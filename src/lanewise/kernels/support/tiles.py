@@ -26,9 +26,24 @@ class Tiling(NamedTuple):
     small: int
     singles: bool = True  # rows shorter than `small` go pixel by pixel
     short: int = 0  # a third size, for short rows and short ends of rows
+    every_size: bool = False  # up to `large`, in place of all those, so that no row is too short
 
     def runs(self, whole: Index) -> Iterator[TileRun]:
         """For a row of this width: an int for the cost model, a run-time value for the kernel."""
+        return self._exact_runs(whole) if self.every_size else self._overlapping_runs(whole)
+
+    def _exact_runs(self, width: Index) -> Iterator[TileRun]:
+        """Large tiles, and then two that share the rest evenly."""
+        rest = width % self.large
+        rest = choose(width < self.large, rest, choose(rest > 0, rest + self.large, 0))
+        second = choose(rest > self.large, rest // 2, 0)
+        start: Index = 0
+        for size in range(self.large, 0, -1):
+            stop = width - choose(rest - second < size, rest, choose(second < size, second, 0))
+            yield TileRun(size, start, stop, width)
+            start = stop
+
+    def _overlapping_runs(self, whole: Index) -> Iterator[TileRun]:
         width = whole  # what is left to the two main sizes
         if self.short:
             end = whole % self.large
@@ -48,7 +63,8 @@ class Tiling(NamedTuple):
         """Each tile's first pixel and size."""
         for run in self.runs(k.scalar(width)):
             for x in k.range(run.start, run.stop, run.size):
-                yield (x if run.size == 1 else k.min(x, run.end - run.size)), run.size
+                may_overlap = run.size > 1 and not self.every_size
+                yield (k.min(x, run.end - run.size) if may_overlap else x), run.size
 
 
 class Spot(NamedTuple):

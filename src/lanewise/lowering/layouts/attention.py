@@ -48,8 +48,8 @@ def _heads_side_by_side(shape: Shape, lanes: int) -> View:
     *outer, heads = batch
     if features % lanes:
         return plain_view(shape, order=(*range(len(outer)), len(batch), len(outer), len(batch) + 1))
-    joined = blocked_view((math.prod(outer), heads * features, tokens), 1, lanes)
-    image_stride, block_stride, token_stride = joined.strides
-    outer_strides = [stride * image_stride for stride in dense_strides(tuple(outer))]
+    joined = blocked_view((1, heads * features, math.prod(outer) * tokens), 1, lanes)
+    _, block_stride, token_stride = joined.strides
+    outer_strides = [stride * tokens * token_stride for stride in dense_strides(tuple(outer))]
     strides = (*outer_strides, features // lanes * block_stride, token_stride, block_stride)
     return joined._replace(shape=shape, strides=strides, blocked=len(shape) - 1)

@@ -7,7 +7,8 @@ from lanewise.codegen.products import FLOAT32
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.rowwise import Attention
 from lanewise.kernels.arguments import Address
-from lanewise.kernels.attention import AttentionArguments, FusedAttention, scratch_rows
+from lanewise.kernels.attention import FusedAttention, fewest_in_panels
+from lanewise.kernels.attention.spec import FEATURE_VECTORS, AttentionArguments, scratch_rows
 from lanewise.kernels.formats.plain import RunTimeMatrix
 from lanewise.kernels.support.strided import Access
 from lanewise.kernels.support.tiles import Tiling
@@ -15,7 +16,7 @@ from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.nests import Axis, LoopNest
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.sweeps import split_nest
-from lanewise.lowering.tiles import convolution_tiles
+from lanewise.lowering.tiles import Rows, convolution_tiles
 from lanewise.lowering.views import Buffer, View
 from lanewise.shapes.sizes import fixed, specialise
 from lanewise.tuning import costs
@@ -38,15 +39,16 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
         vectors=vectors,
         key_tiling=_tiling(placed, vectors, fixed(keys)),
         value_tiling=_tiling(placed, vectors, value_features),
-        last_key_features=key_features % lanes,
-        last_value_features=value_features % lanes,
+        last_key_features=key_features % (FEATURE_VECTORS * lanes),
+        last_value_features=value_features % (FEATURE_VECTORS * lanes),
+        has_few_queries=None if fixed(queries) is None else queries < fewest_in_panels(lanes),
     )
     views = (output, *matrices, *operands)
     strides = [(*view.strides[:-1], view.step(len(batch) + 1, lanes)) for view in (output, *matrices)]
     strides += [view.strides for view in operands]
     axes = list(map(Axis, (*batch, queries, keys), zip(*strides, strict=True)))
-    units = [*[1] * len(batch), vectors * lanes, 0]
-    split = split_nest(LoopNest([view.address for view in views], axes), units)
+    units = [*[1] * len(batch), lanes, 0]
+    split = split_nest(LoopNest([view.address for view in views], axes), units, len(batch))
 
     scratch_bytes = scratch_rows(keys, key_features, value_features) * vectors * lanes * FLOAT.itemsize
     arguments = AttentionArguments(
@@ -63,7 +65,7 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
     scores = math.prod((*batch, queries, keys))
     multiply_adds = scores * (key_features + value_features)
     cycles = (multiply_adds * FLOAT32.cycles + scores * costs.ROWWISE) / lanes
-    yield Sweep(kernel, arguments, views, split.items, split.unit, cycles, multiply_adds)
+    yield split.sweep(kernel, arguments, views, cycles)._replace(multiply_adds=multiply_adds)
 
 
 def _access(operand: View) -> Access:
@@ -76,6 +78,6 @@ def _access(operand: View) -> Access:
 def _tiling(placed: PlacedNode, vectors: int, rows: int | None) -> Tiling:
     """Rows of the product take the place of a convolution's pixels."""
     channels = vectors * placed.target.lanes
-    tiles = convolution_tiles(placed.target, RunTimeMatrix(FLOAT32), channels, rows, strided=True)
+    tiles = convolution_tiles(placed.target, RunTimeMatrix(FLOAT32), channels, Rows(rows, strided=True))
     tilings = {tile.tiling: cost for tile, cost in tiles.items() if tile.vectors == vectors}
     return placed.chooser.pick("tile", tilings, costs.SHARING_MARGIN)._replace(singles=rows is None)

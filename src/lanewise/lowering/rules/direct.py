@@ -1,24 +1,44 @@
 """The stage that multiplies: a convolution by the direct method, with its tile and its packed weights."""
 
 import math
+from typing import NamedTuple
 
 from lanewise.graph.window import POINTWISE, Window
-from lanewise.kernels.convolution import Convolution, ConvolutionArguments
+from lanewise.kernels.arguments import Address
+from lanewise.kernels.convolution import Convolution, ConvolutionArguments, PassArguments
 from lanewise.kernels.formats.format import Format
+from lanewise.kernels.support.image import Layout, WeightsArgument
 from lanewise.kernels.support.panels import BlockLoop
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.filters import Filters, panels
 from lanewise.lowering.images import layout_of, rows_follow_on
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
-from lanewise.lowering.tiles import convolution_tiles
-from lanewise.lowering.views import View, blocked_view
+from lanewise.lowering.tiles import PanelTile, Rows, convolution_tiles
+from lanewise.lowering.views import Buffer, View, blocked_view
 from lanewise.shapes.sizes import Dim, ceil_div, fixed, round_up, specialise
-from lanewise.targets import CACHE_LINE
+from lanewise.targets import CACHE_LINE, Target
 from lanewise.tuning import costs
 
 _PREFETCHING_PIXELS = 49  # a call seldom covers fewer, so the next panel is fetched within so many
 _UNROLLED_PRODUCTS = 96  # for a block of input channels; more would only take longer to compile
 _NEAR_TERMS = 1024  # in a filter, if a wide panel is to stay in the nearest caches
+_NARROW = 8  # pixels in a row; a task may get only a few such rows
+_NEVER_SPLIT = 14  # so few pixels are not shared out
+_FOLLOWED_BLOCKS = 8  # of an input, each a stream of addresses, that the hardware's prefetchers keep up with
+
+
+class ProductStage(NamedTuple):
+    """A stage that lacks only its weights, whose packing follows from the kernel."""
+
+    kernel: Convolution
+    stage: Stage
+    depth: Dim
+
+    def reading(self, weights: WeightsArgument[Dim], zero: Address[Dim] | None = None) -> Stage:
+        blocks = ceil_div(self.kernel.loop.trips(self.depth, self.kernel.input.block), self.stage.passes)
+        passes = (PassArguments(blocks, Address(Buffer("scratch", 0), 0)),) if self.stage.passes > 1 else ()
+        arguments = ConvolutionArguments(weights, self.depth, (zero,) if zero else (), passes)
+        return self.stage._replace(arguments=arguments)
 
 
 def direct(
@@ -30,13 +50,10 @@ def direct(
     filters: Filters,
 ) -> Stage:
     format, lanes = format.variant_for(filters.weights), placed.target.lanes
-    kernel, stage = product_stage(placed, format, input, destination, window, filters.depth, filters.groups)
-    arguments = ConvolutionArguments(
-        weights=panels(filters, format, kernel.window, kernel.input.block, lanes, kernel.vectors),
-        depth=format.padded_depth(filters.depth, lanes),
-        zero=(filters.zero,) if filters.zero else (),
-    )
-    return stage._replace(arguments=arguments)
+    product = product_stage(placed, format, input, destination, window, filters.depth, filters.groups)
+    kernel = product.kernel
+    weights = panels(filters, format, kernel.window, kernel.input.block, lanes, kernel.vectors)
+    return product.reading(weights, filters.zero)
 
 
 def product_stage(
@@ -48,10 +65,10 @@ def product_stage(
     depth: Dim,
     groups: int = 1,
     panel: int = 0,
-) -> tuple[Convolution, Stage]:
-    """Without its arguments. `panel` is the channels in each, if the weights are in panels already."""
-    lanes, output, product = placed.target.lanes, destination.view, format.product
-    _, channels, height, width = output.shape
+) -> ProductStage:
+    """`panel` is the channels in each, if the weights are in panels already."""
+    target, output, product = placed.target, destination.view, format.product
+    lanes, (_, channels, height, width) = target.lanes, output.shape
     terms = depth * window.rows.taps * window.columns.taps
     if isinstance(depth, int):  # only a run-time matrix has an open depth, and that is never padded
         depth = format.padded_depth(depth, lanes)
@@ -62,28 +79,30 @@ def product_stage(
     flat = window == POINTWISE and rows_follow_on([input, output, *destination.operands], width)
     run = fixed(width * height if flat else width)  # of pixels that tiles cover without a break
     outputs = channels // groups if epilogue.tail else round_up(channels // groups, lanes)
-    strided = layout.pixel_stride is None
     pixels = min(fixed(height * width) or _PREFETCHING_PIXELS, _PREFETCHING_PIXELS)
+    rows = Rows(
+        width=None if panel else run,
+        strided=layout.pixel_stride is None,
+        any_length=flat and (fixed(width) or math.inf) <= _NARROW and (run or math.inf) > _NEVER_SPLIT,
+    )
     if panel:
-        tiles = convolution_tiles(placed.target, format, panel, None, strided)
+        tiles = convolution_tiles(target, format, panel, rows)
         tiles = {tile: cost for tile, cost in tiles.items() if tile.vectors * lanes == panel}
     else:
         stays_near = terms <= _NEAR_TERMS and pixels == _PREFETCHING_PIXELS
-        tiles = convolution_tiles(placed.target, format, specialise(outputs), run, strided, stays_near)
-    tiling, vectors = placed.chooser.pick("tile", tiles, costs.SHARING_MARGIN)
+        tiles = convolution_tiles(target, format, specialise(outputs), rows, stays_near)
+    tiling, vectors = tile = placed.chooser.pick("tile", tiles, costs.SHARING_MARGIN)
     if not flat and run is not None:
         tiling = tiling._replace(singles=False)
 
-    lines = ceil_div(min(layout.block, depth) * vectors * lanes * product.weight.itemsize, CACHE_LINE)
-    products = ceil_div(min(layout.block, depth), product.depth) * tiling.large * vectors
-    unrolls = products <= _UNROLLED_PRODUCTS or format.must_unroll or placed.target.multiplies_by_lane
-    loop = BlockLoop(
-        last_block=specialise(depth % layout.block) if unrolls else None,
-        has_whole_blocks=not unrolls or depth >= layout.block,
-        prefetches=0
-        if run == 1 or layout.block == 1
-        else specialise(ceil_div(lines, ceil_div(pixels, tiling.large))),
-    )
+    passes = 1
+    if isinstance(terms, int) and pixels > tiling.large and format.can_pause(window_spec(window)):
+        panel_bytes = terms * vectors * lanes * product.weight.itemsize
+        wanted = costs.depth_passes(
+            panel_bytes, specialise(depth) * layout.dtype.itemsize, target.cache_bytes
+        )
+        passes = max(min(wanted, specialise(depth) // layout.block), 1)
+    loop = _block_loop(target, format, layout, depth, tile, pixels)
     kernel = Convolution(
         format=format,
         window=window_spec(window),
@@ -92,15 +111,37 @@ def product_stage(
         tiling=tiling,
         vectors=vectors,
         last_panel=specialise(outputs % (vectors * lanes)),
-        loop=loop,
+        loop=loop._replace(fetches_pixels=loop.fetches_pixels and window == POINTWISE, in_passes=passes > 1),
     )
     work = terms * format.cycles() / product.depth
-    return kernel, new_stage(kernel, input, destination, window, lanes, work)._replace(
+    stage = new_stage(kernel, input, destination, window, lanes, work)._replace(
         mixes_channels=True,
         groups=groups,
+        passes=passes,
         channel_unit=channel_unit(vectors * lanes, output, *destination.operands) if groups == 1 else 0,
         product=product,
         multiply_adds=math.prod(output.shape) * terms,
+    )
+    return ProductStage(kernel, stage, depth)
+
+
+def _block_loop(
+    target: Target, format: Format, input: Layout, depth: Dim, tile: PanelTile, pixels: int
+) -> BlockLoop:
+    """`pixels` are the fewest that a call will usually have."""
+    (tiling, vectors), product, block = tile, format.product, input.block
+    channels = min(block, specialise(depth)) if isinstance(depth, int) else block
+    products = ceil_div(channels, product.depth) * tiling.large * vectors
+    unrolls = products <= _UNROLLED_PRODUCTS or format.must_unroll or target.multiplies_by_lane
+    lines = ceil_div(channels * vectors * target.lanes * product.weight.itemsize, CACHE_LINE)
+    tiles = ceil_div(pixels, tiling.large)
+    streams = tiles == 1 or block == 1  # a lone tile reads the weights in order, which the hardware foresees
+    is_deep = input.pixel_stride == block and (fixed(depth) or 0) >= _FOLLOWED_BLOCKS * block
+    return BlockLoop(
+        last_block=specialise(depth % block) if unrolls else None,
+        has_whole_blocks=not unrolls or depth >= block,
+        prefetches=0 if streams else None if tiling.every_size else ceil_div(lines, tiles),
+        fetches_pixels=is_deep and not streams,
     )
 
 

@@ -82,4 +82,4 @@ def _sweeps(
         arguments = IndexedArguments(split.nest, value_argument, data_argument, tuple(listed), fault)
         cycles = vector_count(axes, columns, lanes if by_vectors else 1) * len(views) * costs.GATHERED_LANE
         shown = views if update is None else (data, values, *views[2:])
-        yield Sweep(kernel, arguments, shown, split.items, split.unit, cycles)
+        yield split.sweep(kernel, arguments, shown, cycles)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.window import POINTWISE
-from lanewise.kernels.convolution import ConvolutionArguments
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.rules.direct import product_stage
@@ -23,9 +22,10 @@ def matrix_product(placed: PlacedNode, op: MatMul) -> Iterator[Stage]:
     )
     assert placed.method
     destination, depth = placed.destination._replace(view=images), left.shape[1]
-    kernel, stage = product_stage(
+    product = product_stage(
         placed, placed.method.format, left, destination, POINTWISE, depth, panel=right.block
     )
     image_stride, panel_stride = (stride * right.dtype.itemsize for stride in right.strides[:2])
-    weights = WeightsArgument(right.address, panel_stride // kernel.vectors, image_stride)
-    yield stage._replace(arguments=ConvolutionArguments(weights, depth))
+    yield product.reading(
+        WeightsArgument(right.address, panel_stride // product.kernel.vectors, image_stride)
+    )

@@ -47,4 +47,4 @@ def sample(placed: PlacedNode, op: Sample) -> Iterator[Sweep]:
     crossings = smaller(rows.shape[1], _USUAL_TAPS) * smaller(columns.shape[1], _USUAL_TAPS)
     loads = estimate(batch * height * width * ceil_div(channels, lanes) * crossings)
     views = (output, *placed.views.inputs)
-    yield Sweep(kernel, arguments, views, split.items, split.unit, loads * costs.SAMPLED_TAP)
+    yield split.sweep(kernel, arguments, views, loads * costs.SAMPLED_TAP)

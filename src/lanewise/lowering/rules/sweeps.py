@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lanewise.graph.node import FLOAT, constant
 from lanewise.graph.operators.arithmetic import Reduce, RunningSum
 from lanewise.graph.operators.rowwise import Normalise, Rowwise, Softmax
 from lanewise.kernels.elementwise import Elementwise, ElementwiseArguments
+from lanewise.kernels.kernel import Kernel
 from lanewise.kernels.reduction import (
     Reduction,
     RowArguments,
@@ -48,7 +49,7 @@ from lanewise.lowering.rules.nests import (
 )
 from lanewise.lowering.rules.stages import Destination
 from lanewise.lowering.views import View
-from lanewise.shapes.sizes import Dim, Size, estimate, fixed, holds_sizes, smaller, unfixed
+from lanewise.shapes.sizes import Dim, Real, Size, estimate, fixed, holds_sizes, smaller, unfixed
 from lanewise.tuning import costs
 
 LEAST_RANK = 4  # shorter nests are padded to this, and share their code
@@ -62,25 +63,36 @@ class Lookup(NamedTuple):
 
 
 class _Split(NamedTuple):
-    """A nest's arguments, with the axis that tasks share out."""
+    """A nest's arguments, with the axes that tasks share out."""
 
     nest: NestArgument[Dim]
     operands: list[StridedArgument[Dim]]
     items: Dim
     unit: int
+    others: tuple[Dim, ...]
+
+    def sweep(
+        self, kernel: Kernel, arguments: tuple[Any, ...], views: tuple[View, ...], cycles: Real
+    ) -> Sweep:
+        return Sweep(kernel, arguments, views, self.items, self.unit, cycles, other_axes=self.others)
 
 
-def split_nest(nest: LoopNest, units: Sequence[int]) -> _Split:
-    """`units` has the least piece of each axis, or 0 if it cannot be shared out."""
+def split_nest(nest: LoopNest, units: Sequence[int], axis: int | None = None) -> _Split:
+    """`units` has the least piece of each axis, or 0 if it cannot be shared out. `axis` is the one to prefer."""
     extents = tuple([axis.extent for axis in nest.axes])
     pieces = [estimate(extent) // unit if unit else 0 for extent, unit in zip(extents, units, strict=True)]
-    axis = max(range(len(pieces)), key=lambda i: min(pieces[i], _ENOUGH_ITEMS))
+    if axis is None:
+        axis = max(range(len(pieces)), key=lambda i: min(pieces[i], _ENOUGH_ITEMS))
+    by_index = [i for i, unit in enumerate(units) if unit == 1 and i != axis and fixed(extents[i]) != 1]
+    others = sorted(sorted(by_index, key=lambda i: -pieces[i])[:2])
     strides = zip(*[axis.strides for axis in nest.axes], strict=True)
     operands = [StridedArgument(*pair) for pair in zip(nest.addresses, strides, strict=True)]
-    items = extents[axis] * smaller(
-        math.prod(extents[:axis] + extents[axis + 1 :]), 1
-    )  # none if any is empty
-    return _Split(NestArgument(axis, extents), operands, items, units[axis])
+    is_filled = smaller(math.prod(extents[:axis] + extents[axis + 1 :]), 1)
+    image_axis, group_axis, *_ = *others, -1, -1
+    argument = NestArgument[Dim](axis, image_axis, group_axis, extents)
+    return _Split(
+        argument, operands, extents[axis] * is_filled, units[axis], tuple([extents[i] for i in others])
+    )
 
 
 def vector_count(axes: Sequence[Axis], columns: Axis, lanes: int) -> float:
@@ -110,7 +122,7 @@ def elementwise(
         split = split_nest(LoopNest(addresses, axes), [*[1] * (len(axes) - 2), kernel.tile_rows, lanes])
         arguments = ElementwiseArguments(split.nest, split.operands[0], tuple(split.operands[1:]), tables)
         cycles = vector_count(axes, axes[-1], lanes) * (len(views) + costs.expression(expression))
-        yield Sweep(kernel, arguments, views, split.items, split.unit, cycles)
+        yield split.sweep(kernel, arguments, views, cycles)
 
 
 def _elementwise_kernel(
@@ -199,7 +211,7 @@ def resample_planes(
         output, source, *operands = split.operands
         arguments = PlaneResamplingArguments(split.nest, output, source, tuple(operands), tables)
         cycles = vector_count(axes, columns, lanes) * work
-        yield Sweep(kernel, arguments, views, split.items, split.unit, cycles)
+        yield split.sweep(kernel, arguments, views, cycles)
 
 
 def reduction(op: Reduce, output: View, input: View, lanes: int) -> Iterator[Sweep]:
@@ -253,4 +265,4 @@ def _row_sweeps(
             costs.REDUCTION if isinstance(op, Reduce) else costs.ROWWISE
         )
         arguments = RowArguments(split.nest, *split.operands)
-        yield Sweep(kernel, arguments, (output, input), split.items, split.unit, cycles)
+        yield split.sweep(kernel, arguments, (output, input), cycles)

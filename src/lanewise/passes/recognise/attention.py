@@ -22,6 +22,8 @@ from lanewise.shapes.matching import same_shape
 from lanewise.shapes.sizes import Shape, fixed
 
 _LONGEST_CHAIN = 8  # nodes on either side of the softmax, or before a product
+_DEEPEST_MASK = 3  # in Maps
+_CHEAP_AND_EXACT = frozenset({"argument", "literal", "add", "sub", "less", "less_equal", "equal", "where"})
 _SCALINGS = (Map(X * Y), Map(X / Y))
 
 
@@ -98,6 +100,8 @@ class _ScoreOperands:
         self.nodes: list[Node] = []
 
     def added(self, x: Node) -> Expression:
+        if isinstance(x.op, Map) and _is_outer_formula(x):
+            return x.op.expression.substitute(list(map(self.added, x.inputs)))
         if x not in self.nodes:
             self.nodes.append(x)
         return argument(1 + self.nodes.index(x))
@@ -121,6 +125,18 @@ class _ScoreOperands:
             return reshaped(x, matrix)
         whole = (*reader.shape[:-2], *matrix)
         return reshaped(x if x.shape == whole else Broadcast(whole)(x), (*self.batch, *matrix))
+
+
+def _is_outer_formula(x: Node, limit: int = _DEEPEST_MASK) -> bool:
+    """Whether each element follows cheaply from numbers of its query and of its key, as in a causal mask."""
+    if not (isinstance(x.op, Map) and limit and x.dtype == FLOAT) or _is_line(x):
+        return False
+    is_cheap = all(term.function in _CHEAP_AND_EXACT for term in x.op.expression.terms())
+    return is_cheap and all(_is_line(y) or _is_outer_formula(y, limit - 1) for y in x.inputs)
+
+
+def _is_line(x: Node) -> bool:
+    return x.dtype == FLOAT and 1 in map(fixed, (1, 1, *x.shape)[-2:])
 
 
 def _unscaled(
