@@ -39,7 +39,9 @@ class DecoderStep(torch.nn.Module):
         cache = EncoderDecoderCache(text, sound)
         unread = torch.zeros(1, 1, self.whisper.config.d_model)  # its keys and values are in the cache
         hidden = self.whisper.model.decoder(tokens, encoder_hidden_states=unread, past_key_values=cache)[0]
-        return self.whisper.proj_out(hidden), *[x for layer in text.layers for x in (layer.keys, layer.values)]
+        return self.whisper.proj_out(hidden), *[
+            x for layer in text.layers for x in (layer.keys, layer.values)
+        ]
 
 
 def export(net, path, inputs, outputs, open_axes):

@@ -11,11 +11,19 @@ from pathlib import Path
 
 from lanewise.errors import ignoring
 
-# Windows's SYSTEM_LOGICAL_PROCESSOR_INFORMATION: a mask of processors, what they share, and details.
-_PROCESSOR_RECORD, _SHARE_A_CORE = struct.Struct("NI2Q"), 0
+# The start of Windows's SYSTEM_CPU_SET_INFORMATION: its size, then the processor's group, its number and that
+# of its core in the group, and its class, which is higher for faster cores.
+_CPU_SET = struct.Struct("<I8xHBB2xB")
+_LITTLE = 0.7  # the slowest kind of core is little if it has under this share of the fastest's capacity
+
+
+def usable_processors() -> int:
+    """The logical ones, big and little: more threads than that could only take turns."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def usable_cores() -> int:
+    """The physical ones, without those of a little kind, which would hold up every step."""
     if sys.platform == "linux":
         cores = linux_cores(frozenset(os.sched_getaffinity(0)))
     elif sys.platform == "win32":
@@ -30,37 +38,57 @@ def usable_cores() -> int:
 if sys.platform == "win32":
 
     def _ask_windows() -> int:
-        """Both calls see only one processor group, which has up to 64. Zero if there is no answer."""
-        system, size = ctypes.windll.kernel32, ctypes.c_uint32()
-        system.GetLogicalProcessorInformation(None, ctypes.byref(size))
+        """Zero if there is no answer."""
+        system, size, this_process = ctypes.windll.kernel32, ctypes.c_uint32(), ctypes.c_void_p(-1)
+        system.GetSystemCpuSetInformation(None, 0, ctypes.byref(size), this_process, 0)
         records = ctypes.create_string_buffer(size.value)
-        if not system.GetLogicalProcessorInformation(records, ctypes.byref(size)):
+        if not system.GetSystemCpuSetInformation(records, size, ctypes.byref(size), this_process, 0):
             return 0
-        allowed, present, this_process = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p(-1)
+        allowed, present = ctypes.c_size_t(), ctypes.c_size_t()
         system.GetProcessAffinityMask(this_process, ctypes.byref(allowed), ctypes.byref(present))
         return windows_cores(records.raw[: size.value], allowed.value)
 
 
 def windows_cores(records: bytes, allowed: int) -> int:
-    """The physical cores that meet an affinity mask. A process that spans groups has a mask of zero."""
-    cores = [mask for mask, shared, *_ in _PROCESSOR_RECORD.iter_unpack(records) if shared == _SHARE_A_CORE]
-    return len([mask for mask in cores if mask & allowed or not allowed])
+    """Those of the first processor group that meet an affinity mask, which is zero if it spans groups."""
+    classes, position = {}, 0
+    while position < len(records):
+        size, group, processor, core, speed = _CPU_SET.unpack_from(records, position)
+        if group == 0 and (allowed >> processor & 1 or not allowed):
+            classes[core] = speed
+        position += size
+    return list(classes.values()).count(max(classes.values(), default=0))
 
 
 def _ask_macos() -> int:
-    """Zero if there is no answer."""
-    cores = ctypes.c_int32()
-    size, nothing = ctypes.c_size_t(ctypes.sizeof(cores)), ctypes.c_size_t(0)
-    ctypes.CDLL(None).sysctlbyname(b"hw.physicalcpu", ctypes.byref(cores), ctypes.byref(size), None, nothing)
+    """Zero if there is no answer. Only recent systems know of performance levels, of which 0 is the highest."""
+    cores, nothing = ctypes.c_int32(), ctypes.c_size_t(0)
+    for name in (b"hw.perflevel0.physicalcpu", b"hw.physicalcpu"):
+        size = ctypes.c_size_t(ctypes.sizeof(cores))
+        if ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(cores), ctypes.byref(size), None, nothing) == 0:
+            break
     return cores.value
 
 
 @lru_cache(8)
 def linux_cores(processors: Collection[int], root: Path = Path("/")) -> int:
-    """The physical cores among these logical ones, or as many whole cores as the cgroup quota pays for."""
+    """The big physical cores among these logical ones, or as many whole cores as the cgroup quota pays for."""
     cpus = root / "sys/devices/system/cpu"
-    cores = {_text(cpus / f"cpu{n}/topology/thread_siblings_list") or n for n in processors}
+    cores = {_text(cpus / f"cpu{n}/topology/thread_siblings_list") or n for n in _big(processors, root)}
     return max(min([len(cores), *_quotas(root)]), 1)
+
+
+def _big(processors: Collection[int], root: Path) -> Collection[int]:
+    """All of them if they are of one kind, as when the process is confined to the little ones."""
+    spans = [span.split("-") for span in _text(root / "sys/devices/cpu_core/cpus").strip().split(",") if span]
+    if intel := [n for n in processors if any(int(span[0]) <= n <= int(span[-1]) for span in spans)]:
+        return intel
+    capacities = {
+        n: int(_text(root / f"sys/devices/system/cpu/cpu{n}/cpu_capacity") or 0) for n in processors
+    }
+    least = min(capacities.values(), default=0)
+    has_little = 0 < least < _LITTLE * max(capacities.values(), default=0)
+    return [n for n in processors if capacities[n] > least] if has_little else processors
 
 
 def _quotas(root: Path) -> list[int]:

@@ -9,11 +9,11 @@ from typing import Any, Literal, cast, get_args
 
 from lanewise.cores import usable_cores
 from lanewise.errors import InputError
-from lanewise.executable.control import MOST_THREADS
 from lanewise.forking import imported
 from lanewise.runtime.cpu import can_run, has_spare_adders
 from lanewise.targets import TARGETS, Precision, Target, with_spare_adders
 
+MOST_THREADS = 256
 # For the random operators of models loaded from now on, if they have no seed of their own. See `set_seed`.
 default_seed: int | None = None
 

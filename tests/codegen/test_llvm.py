@@ -38,7 +38,7 @@ def test_only_another_architecture_brings_in_its_back_end(script):
     lines = """
         from llvmlite.binding import Target
         from lanewise.compiler.code import machine_code
-        from lanewise.driver.walker import Serve
+        from lanewise.driver.worker import Serve
         from lanewise.settings import usable_targets
         from lanewise.targets import TARGETS
         os.environ["LANEWISE_CACHE"], machines = "off", {}

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import lanewise
 from lanewise.compiler.code import machine_code, symbol_for
-from lanewise.driver.walker import Serve
+from lanewise.driver.worker import Serve
 from lanewise.executable.control import (
     BUSY,
     CURSOR_BITS,

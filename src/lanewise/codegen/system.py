@@ -45,6 +45,15 @@ class SystemBuilder(Builder):
         pair = self.function.result(f"cmpxchg {pointer.address()}, {expected}, {value} acquire monotonic")
         return Flag(self.function, "i1", self.function.result(f"extractvalue {{{value.type}, i1}} {pair}, 1"))
 
+    def bit(self, position: Scalar) -> Scalar:
+        """In 64 bits."""
+        return Scalar(self.function, "i64", self.function.pure(f"shl i64 1, {position.resized('i64').ref}"))
+
+    def lowest_bit(self, bits: Scalar) -> Scalar:
+        """The position of the first of 64 that is set, or 64."""
+        call = self.function.intrinsic("i64", "llvm.cttz.i64", ("i64", bits.ref), ("i1", "0"))
+        return bits.named(self.function.pure(call)).resized(self.word)
+
     def is_set(self, pointer: Pointer) -> Flag:
         return Flag(self.function, "i1", self.function.pure(f"icmp ne {pointer.address()}, null"))
 

@@ -80,6 +80,9 @@ class Scalar(Value):
     def __or__(self, other: "Index") -> "Scalar":
         return self._apply("or", other)
 
+    def __xor__(self, other: "Index") -> "Scalar":
+        return self._apply("xor", other)
+
     def __rshift__(self, bits: int) -> "Scalar":
         return self._apply("lshr", bits)
 

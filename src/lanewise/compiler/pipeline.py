@@ -9,6 +9,7 @@ from typing import Literal
 from lanewise.codegen.products import integer_products_of
 from lanewise.compiler.checks import check_calls, check_images, check_layouts
 from lanewise.compiler.tables import compute_tables
+from lanewise.executable.control import MOST_PLACES
 from lanewise.graph.node import DType, Graph, Node, made_from
 from lanewise.graph.traversal import computed_nodes
 from lanewise.kernels import winograd
@@ -27,8 +28,10 @@ from lanewise.passes.one_image import one_image
 from lanewise.scheduling.fusion import fuse
 from lanewise.scheduling.plan import Plan, assemble
 from lanewise.scheduling.steps import Step, chain_step, sweep_step
+from lanewise.scheduling.sweep_cuts import typical_cycles
 from lanewise.shapes.sizes import Dim, Shape, fixed, follows_count, larger
 from lanewise.targets import Target
+from lanewise.tuning import step_costs
 from lanewise.tuning.chooser import CHEAPEST, Chooser
 
 _MOST_BANDS = 64  # each takes milliseconds to plan
@@ -75,6 +78,8 @@ def lower(
 def schedule(
     calls: Sequence[KernelCall], target: Target, threads: int, chooser: Chooser = CHEAPEST
 ) -> list[Step]:
+    if threads > 2:
+        threads = step_costs.helpful_threads(min(threads, MOST_PLACES), sum(map(typical_cycles, calls)))
     return [
         sweep_step(work, threads) if isinstance(work, Sweep) else chain_step(work, target.lanes)
         for work in fuse(calls, threads, target.cache_bytes, chooser)

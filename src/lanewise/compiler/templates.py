@@ -12,7 +12,7 @@ from lanewise.compiler.pipeline import plan_by_images
 from lanewise.compiler.tracing import traced
 from lanewise.driver.tape import Evaluate
 from lanewise.driver.tasks import RunTask
-from lanewise.driver.walker import Serve
+from lanewise.driver.worker import Serve
 from lanewise.errors import ModelError, refusing
 from lanewise.executable.control import MOST_TASKS
 from lanewise.executable.model import Code, Template
@@ -105,5 +105,5 @@ def _call_bytes(plan: Plan) -> Dim:
 def _check_plan(plan: Plan, call_bytes: Dim) -> None:
     """Against the limits in force, before any memory is asked for."""
     require_within("memory_bytes", call_bytes, "a call needs {} bytes for weights, arena and outputs")
-    if any(step.tasks > MOST_TASKS for step in plan.steps):
-        raise ModelError(f"a step has more than {MOST_TASKS} tasks")
+    if sum([step.tasks for step in plan.steps]) > MOST_TASKS:
+        raise ModelError(f"a plan has more than {MOST_TASKS} tasks")

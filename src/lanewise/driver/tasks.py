@@ -32,8 +32,8 @@ _TOP, _END, _FIRST, _LAST = range(4)
 _STATE_WORDS = 4
 
 
-class StepJob(NamedTuple):
-    """One step of a plan, as the walker hands it to `RunTask`. Workers know only the first word."""
+class PlanJob(NamedTuple):
+    """A plan, as the walker hands it to `RunTask`. Workers know only the first word."""
 
     function: Pointer
     table: Pointer
@@ -49,7 +49,7 @@ class StepJob(NamedTuple):
         k.store_own(self.scratch_bytes, (place + (JOB_WORDS - 1)).to(k.word))
 
     @classmethod
-    def load(cls, k: SystemBuilder, place: Pointer) -> "StepJob":
+    def load(cls, k: SystemBuilder, place: Pointer) -> "PlanJob":
         function, table, kernels, bases, tasks, scratch = (
             k.load_pointer(place + i, element)
             for i, element in enumerate(("i8", k.word, "ptr", "ptr", k.word, "i8"))
@@ -58,7 +58,7 @@ class StepJob(NamedTuple):
         return cls(function, table, kernels, bases, tasks, scratch, scratch_bytes)
 
 
-JOB_WORDS = len(StepJob._fields)
+JOB_WORDS = len(PlanJob._fields)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class RunTask:
     def ir(self, target: Target, symbol: str) -> str:
         k = SystemBuilder(target)
         place, task, thread = k.pointer_parameter("ptr"), k.integer_parameter(), k.integer_parameter()
-        float_mode, job = FloatMode(k, k.pointer_parameter()), StepJob.load(k, place)
+        float_mode, job = FloatMode(k, k.pointer_parameter()), PlanJob.load(k, place)
         scratch, states = (
             job.scratch + thread * job.scratch_bytes,
             k.local(k.word, MOST_STAGES * _STATE_WORDS),

@@ -2,7 +2,7 @@
 
 from lanewise.codegen.linking import EntryBuilder
 from lanewise.codegen.values import Flag, Index, Pointer, Scalar
-from lanewise.executable.control import BUSY
+from lanewise.executable.control import WANTED
 from lanewise.executable.frame import (
     CONSTANT_BIT,
     HEADER_WORDS,
@@ -26,15 +26,14 @@ class DriverBuilder(EntryBuilder):
         super().__init__(target)
         self.frame, self.workspace, self.shapes, self.arrays = (self.pointer_parameter() for _ in range(4))
         self.control = self.pointer_parameter("i8")
-        # Workers stay awake until the driver returns, however long it takes between plans.
-        flag, unseen = (self.control + BUSY).to(self.word), self.local(self.word, 1)
-        self._busy = self.select_pointer(self.is_set(self.control), flag, unseen)
-        self.store_release(self.scalar(1), self._busy)
+        # Workers that a plan has asked for stay awake until the driver returns, however long that takes.
+        wanted, unseen = (self.control + WANTED).to(self.word), self.local(self.word, 1)
+        self._wanted = self.select_pointer(self.is_set(self.control), wanted, unseen)
         self.instructions = self.follow(self.frame + FrameField.INSTRUCTIONS)
         self.head = ProgramHead(*self.words(self.instructions, len(ProgramHead._fields)))
 
     def before_returning(self) -> None:
-        self.store_release(self.scalar(0), self._busy)
+        self.store_release(self.scalar(0), self._wanted)
 
     def words(self, place: Pointer, count: int) -> list[Scalar]:
         return [self.load_own(place + i) for i in range(count)]

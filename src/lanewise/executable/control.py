@@ -1,37 +1,62 @@
 """The control block through which threads share tasks. It is a stable part of the compiled file's format.
 
 A process's workers run the `serve` of whichever model came first, and take tasks from code of any release.
-So they may rely on this protocol alone. The block starts as zeros, and has one caller at a time: thread 0.
+So they may rely on this protocol alone. Each caller has a block to itself, and the blocks of a process lie
+BLOCK_BYTES apart. A block of zeros is a valid lone one. A field is a word unless it says otherwise.
 
-    JOB             a function's address, in the first word. The rest of the line is private to that function
-    FINISHED        a word: how many of the job's tasks are done
-    BUSY            a word: 1 while the caller may yet publish a job, so that workers stay awake, else 0
-    YIELD_FUNCTION  null, or the address of a `void f(void)` that a waiting thread calls to give up its core
-    CURSORS         a line for each thread, which starts with 64 bits: from the lowest, `front` and `back` of
-                    CURSOR_BITS each, then `threads`. The tasks from `front` to `back - 1` are unclaimed
+**Teams.** A block has numbered places. Its caller has place 0, and a worker may hold one other place in one
+block. It takes and leaves a place by a compare-and-swap of TAKEN, with acquire and release.
 
-The caller writes JOB, zeroes FINISHED and then stores, with release, the cursor of each thread below
-`threads`. Only a thread whose number is below a cursor's `threads` may claim from it, by a compare-and-swap
-with acquire: of its own cursor it takes `front` and raises that, and of another it lowers `back` and takes
-that. It reads JOB only while it holds a claim, and for each claim calls, in Linux's convention,
+    WANTED    the places that the caller can use, its own included. 0 once its call is over
+    LIMIT     what the caller may set WANTED to at most, or 0 for no limit
+    NUMBER    of this block, from 0
+    TAKEN     64 bits: the places that workers hold
 
-    void function(void *job, word task, word thread, word *is_flushing)
+**Workers** are numbered from 1. The first block has what they share:
 
-where `job` is the address of the JOB line. Before it waits again, it adds its count of tasks to FINISHED,
-with release. The job is over, and JOB free, once the caller reads the number of tasks there, with acquire.
+    LATER_BLOCKS    how many more are in use
+    CORES           the most callers and workers to be awake at once, or 0 for no limit
+    PATIENCE        the spins that a worker makes while it is not needed, before it sleeps
+    SLEEPING        64 bits, one for each worker. It sets its own and calls WAIT. Who clears it calls POST
+    YIELD, WAIT, POST   addresses of `void f(void)`, which may be null, `f(void *lock, 1)` and `f(void *lock)`
+    LOCK            in the line of the place with a worker's number: its lock. If null, `serve` returns instead
+
+**Tasks.** Each place has a line:
+
+    CURSOR    64 bits: from the lowest, `front` and `back` of CURSOR_BITS each, then `threads`. The tasks from
+              `front` to `back - 1` are unclaimed
+    DONE      how many tasks the holders of this place have ever finished. It wraps around
+
+JOB holds a function's address, and the rest of its line is private to that function. The caller writes it and
+then stores cursors, with release. Only a thread whose place is below a cursor's `threads` may claim from it, by a
+compare-and-swap with acquire: of its own cursor it takes `front` and raises that, and of another it lowers `back`
+and takes that. It reads JOB only while it holds a claim, and for each claim calls, in Linux's convention,
+
+    void function(void *job, word task, word place, word *is_flushing)
+
+where `job` is the address of JOB. Then it adds one to its DONE, with release. The caller takes whatever is left,
+and the tasks are over once it reads, with acquire, that the DONE words have together grown by their number.
 
 A task starts with rounding to nearest. `is_flushing` points to a word of its thread's: 1 if denormal inputs
 and results are now taken for zero (FTZ and DAZ on x86, FZ on ARM), else 0. An earlier task may have left
 either. A task may switch those bits, and no others, if it updates the word. The thread restores its own mode.
 """
 
-# Offsets in the control block. Each field has a pair of cache lines to itself.
+# Offsets in bytes. What different threads write lies in different pairs of cache lines.
 LINE = 128
-JOB, FINISHED, BUSY, YIELD_FUNCTION, CURSORS = range(0, 5 * LINE, LINE)
-CURSOR_BITS = 24  # for each of a cursor's front and back; the thread count lies above them
-MOST_TASKS = (1 << CURSOR_BITS) - 1  # in one step
-MOST_THREADS = 256
+JOB = 0
+WANTED, LIMIT, NUMBER, TAKEN = range(LINE, LINE + 32, 8)
+LATER_BLOCKS, CORES, PATIENCE, SLEEPING, YIELD, WAIT, POST = range(2 * LINE, 2 * LINE + 56, 8)
+PLACES = 3 * LINE
+CURSOR, DONE, LOCK = range(0, 24, 8)  # within the line of a place
+
+CURSOR_BITS = 28
+MOST_TASKS = (1 << CURSOR_BITS) - 1  # in one plan
+MOST_PLACES = 64  # so no call is shared among more threads
 
 
 def control_bytes(threads: int) -> int:
-    return CURSORS + threads * LINE
+    return PLACES + threads * LINE
+
+
+BLOCK_BYTES = control_bytes(MOST_PLACES)

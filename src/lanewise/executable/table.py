@@ -1,9 +1,8 @@
 """The table of words that one native function walks.
 
-    header   the position of each step
-    step     threads, then for each thread the position of its first task, then the end of the tasks
-    task     a `TaskEntry`
+    head     a `TableHead`, then a `StepEntry` for each step
     chain    a `ChainHead`, then a `Link` for each stage and for each sibling of the last stage
+    tasks    a `TaskEntry` for each, step by step
 
 A task goes through its rows a band at a time, so no size changes the table's length.
 
@@ -22,6 +21,17 @@ ALIGNMENT = 64  # bytes, of the arena, each thread's scratch and each constant
 # The arena starts with a note for each of the plan's checks, which is cleared before the walk. It is three
 # int64: whether the check has failed, the value, and its limit.
 NOTE_BYTES = 24
+
+
+class TableHead(NamedTuple, Generic[TableWord]):
+    threads: TableWord  # the most that any step has
+    tasks: TableWord  # their position
+
+
+class StepEntry(NamedTuple, Generic[TableWord]):
+    threads: TableWord  # the most that may share it
+    first_task: TableWord
+    end_task: TableWord
 
 
 class TaskEntry(NamedTuple, Generic[TableWord]):
@@ -70,5 +80,6 @@ class Link(NamedTuple, Generic[TableWord]):
     output: RowBuffer[TableWord]
 
 
+HEAD_WORDS, STEP_WORDS = len(TableHead._fields), len(StepEntry._fields)
 TASK_WORDS, CHAIN_WORDS = len(TaskEntry._fields), len(ChainHead._fields)
 LINK_WORDS = len(Link._fields) - 2 + len(Callee._fields) + len(RowBuffer._fields)

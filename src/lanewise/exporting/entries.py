@@ -88,8 +88,8 @@ class _CFunction:
             k.store_release(self._drive(linked, workspace, control) + 1, head + Head.DONE)
         with k.repeat([]) as again:
             if linked.serve:
-                with k.when(thread.within(linked.threads)):
-                    k.call(k.code(linked.serve), control, thread, 1)
+                with k.when((thread - 1).within(linked.threads - 1)):
+                    k.call(k.code(linked.serve), control, thread)
             k.spin_hint()
             done = k.load_acquire(head + Head.DONE)
             again.append(done.equals(0))

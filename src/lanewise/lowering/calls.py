@@ -7,6 +7,7 @@ from lanewise.graph.window import POINTWISE, Window, WindowAxis
 from lanewise.kernels.arguments import Address, NoArguments, flatten
 from lanewise.kernels.kernel import Kernel
 from lanewise.kernels.support.image import ImageKernel
+from lanewise.kernels.support.tiles import PanelTile
 from lanewise.lowering.views import Buffer, View
 from lanewise.shapes.sizes import Dim, Real, ceil_div
 
@@ -27,6 +28,7 @@ class Sweep(NamedTuple):
     other_axes: tuple[
         Dim, ...
     ] = ()  # extents of up to two more that tasks may share out, as images and groups
+    setup: float = 0  # what a call costs beyond its units, in units
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -51,6 +53,7 @@ class Stage(NamedTuple):
     mixes_channels: bool = False  # an output channel may read any input channel of its group
     groups: int = 1  # that the operator itself has
     passes: int = 1  # over its input channels; if several, its sums wait at the start of scratch
+    flat_tile: PanelTile | None = None  # of a product whose tiles span rows
     multiply_adds: Dim = 0
     product: Product = FLOAT32  # by which it does them
     is_prologue: bool = False  # it only prepares the next one's input, so chains may be longer by it

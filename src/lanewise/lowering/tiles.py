@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from lanewise.kernels.formats.format import Format
-from lanewise.kernels.support.tiles import Tiling
+from lanewise.kernels.support.tiles import PanelTile, Tiling
 from lanewise.shapes.sizes import ceil_div
 from lanewise.targets import Target
 from lanewise.tuning import costs
@@ -13,11 +13,6 @@ from lanewise.tuning import costs
 _WIDEST = 14
 _WIDEST_STRIDED = 6  # pixels a run-time stride apart need an address register each
 _WIDEST_EVERY_SIZE = 8  # the code grows with its square
-
-
-class PanelTile(NamedTuple):
-    tiling: Tiling
-    vectors: int
 
 
 class Rows(NamedTuple):

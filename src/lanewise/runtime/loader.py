@@ -31,6 +31,11 @@ _ADAPTER_END = bytes.fromhex(
     "440f285c2460 440f28642470 440f28ac2480000000 440f28b42490000000 440f28bc24a0000000"  # xmm11 to xmm15
     "4881c4b8000000 5e 5f c3"  # add rsp, 184; pop rsi; pop rdi; ret
 )
+# And one for the other way round.
+_CALLBACK_START = bytes.fromhex(
+    "4889f9 4889f2 4883ec28 48b8"
+)  # mov rcx, rdi; mov rdx, rsi; sub rsp, 40; mov rax,
+_CALLBACK_END = bytes.fromhex("ffd0 4883c428 c3")  # call rax; add rsp, 40; ret
 # The interpreter's build decides, not the machine: Windows on ARM also runs an x86 Python.
 _NEEDS_ADAPTER = sys.platform == "win32" and "AMD64" in sys.version.upper()
 
@@ -38,6 +43,16 @@ _NEEDS_ADAPTER = sys.platform == "win32" and "AMD64" in sys.version.upper()
 def native_function(address: int, restype: Any = None, *argtypes: Any) -> Callable[..., Any]:
     """Generated code as a function that releases the GIL. It may take up to seven integers or pointers."""
     return ctypes.CFUNCTYPE(restype, *argtypes)(_adapter(address) if _NEEDS_ADAPTER else address)
+
+
+def for_generated_code(function: Any) -> int:
+    """The address at which generated code can call a function of the system, with up to two arguments."""
+    address = ctypes.cast(function, ctypes.c_void_p).value or 0
+    return (
+        executable_copy(_CALLBACK_START + address.to_bytes(8, "little") + _CALLBACK_END)
+        if _NEEDS_ADAPTER
+        else address
+    )
 
 
 @cache

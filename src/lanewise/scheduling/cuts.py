@@ -5,17 +5,17 @@ channels apart. A strip is computed a band of rows at a time, so that what lies 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from lanewise.lowering.calls import Stage
 from lanewise.shapes.sizes import ceil_div, estimate, round_up
-from lanewise.tuning import costs
+from lanewise.tuning import costs, step_costs
 from lanewise.tuning.footprints import Cut, Footprint, WorkingSet, working_set
 
 _GROUP_DIVISOR, _BAND_DIVISOR = 4, 2  # a band may fill the cache's size over this
-_STRIPS_PER_THREAD = 4
-_SPENT_ON_BALANCE = 0.03  # the share of the work that may be done twice to get that many
+_STRIPS_PER_THREAD = (1, 2, 3, 4)
+_MOST_FEW_STRIPS = 16  # up to this, every number is tried beside groups of channels
 
 
 def footprint(stage: Stage) -> Footprint:
@@ -36,55 +36,67 @@ def footprint(stage: Stage) -> Footprint:
         mixes_channels=stage.mixes_channels,
         groups=stage.groups,
         passes=stage.passes,
+        tile=stage.flat_tile,
     )
 
 
 @lru_cache(maxsize=4096)
 def cuts(chain: tuple[Footprint, ...], images: int, threads: int, cache: int) -> dict[Cut, float]:
-    cycles = int(images * sum([stage.cycles for stage in chain]))
-    threads = max(min(threads, cycles // costs.LEAST_TASK), 1)
-    candidates = [_cut(chain, images, threads, cache, 0)]
-    unit = math.lcm(*[stage.channel_unit for stage in chain])  # 0 if any stage's is
-    if 0 < unit < chain[0].channels and not any(stage.mixes_channels for stage in chain[1:]):
-        candidates.append(_cut(chain, images, threads, cache, unit))
-    return {cut: costs.step(chain, cut, images, cache) for cut in candidates}
-
-
-def _cut(chain: Sequence[Footprint], images: int, threads: int, cache: int, group_channels: int) -> Cut:
+    """The best by rows, and the best by channels if the chain allows that."""
     head, last = chain[0], chain[-1]
-    if group_channels:
-        groups = ceil_div(head.channels, group_channels)
-    else:  # in a longer chain each call does all of an operator's own groups
-        groups = head.groups if len(chain) == 1 else 1
-    needs = working_set(chain, groups, group_channels > 0)
-    if group_channels and head.mixes_channels:
-        # Every group reads the strip's input, which must stay in cache.
-        strips = ceil_div(head.input_bytes, cache // 2)
-        strips = round_up(strips, threads) if strips > 1 else 1
-    else:
-        strips = _strips_for_balance(chain, needs, images, groups, threads, cache)
-    strips = min(max(strips, 1), last.height)
+    arithmetic, weights = (
+        sum(column) for column in zip(*[(x.cycles, x.weight_bytes) for x in chain], strict=True)
+    )
+    cycles = step_costs.memory_bound(
+        images * arithmetic, weights, images * (head.input_bytes + last.output_bytes)
+    )
+    unit = math.lcm(*[stage.channel_unit for stage in chain])  # 0 if any stage's is
+    has_groups = 0 < unit < head.channels and not any(stage.mixes_channels for stage in chain[1:])
+    best = {}
+    for group_unit in (0, unit) if has_groups else (0,):
+        candidates = {
+            cut: step_costs.chain_cycles(chain, cut, images, cache)
+            for count in step_costs.thread_counts(threads, cycles)
+            for cut in _candidates(chain, images, count, cache, group_unit)
+        }
+        cheapest = min(candidates, key=candidates.__getitem__)
+        best[cheapest] = candidates[cheapest]
+    return best
 
+
+def _candidates(
+    chain: Sequence[Footprint], images: int, threads: int, cache: int, unit: int
+) -> Iterator[Cut]:
+    """`unit` is the fewest channels in a group, or 0 for no groups."""
+    head, sizes = chain[0], {unit}
+    if unit and head.passes > 1:  # passes pay only if a call has several panels
+        sizes.add(round_up(ceil_div(head.channels, max(threads, 2)), unit))
+    for size in sorted(sizes):
+        # Without groups of channels, in a longer chain each call does all of an operator's own groups.
+        groups = ceil_div(head.channels, size) if size else head.groups if len(chain) == 1 else 1
+        counts = _strip_counts(images * groups, threads)
+        if size and head.mixes_channels:  # every group reads the strip's input, which should stay in cache
+            counts |= {(fitting := ceil_div(head.input_bytes, cache // 2) or 1), round_up(fitting, threads)}
+        needs = working_set(chain, groups, size > 0)
+        for strips in sorted({min(count, chain[-1].height) for count in counts}):
+            yield Cut(threads, size, groups, strips, *_band(chain[-1], needs, strips, size > 0, cache))
+
+
+def _strip_counts(pieces: int, threads: int) -> set[int]:
+    """Those to try for work that already falls into so many pieces."""
+    if threads == 1 or pieces >= step_costs.TASKS_PER_THREAD * threads:
+        return {1}
+    even = threads // math.gcd(threads, pieces)
+    counts = {1, *[even * count for count in _STRIPS_PER_THREAD]}
+    if pieces > 1:
+        counts.update(range(2, min(_STRIPS_PER_THREAD[-1] * threads // pieces, _MOST_FEW_STRIPS) + 1))
+    return counts
+
+
+def _band(last: Footprint, needs: WorkingSet, strips: int, by_channels: bool, cache: int) -> tuple[int, int]:
+    """Its rows, and the most pixels that it may have at other sizes."""
     rows = ceil_div(last.height, strips)
-    room = cache // (_GROUP_DIVISOR if group_channels else _BAND_DIVISOR)
+    room = cache // (_GROUP_DIVISOR if by_channels else _BAND_DIVISOR)
     fitting = int((room - needs.halo_bytes) / needs.row_bytes) if needs.row_bytes else rows
     most = max(fitting, ceil_div(costs.LEAST_BAND_PIXELS, last.width))
-    band = ceil_div(rows, ceil_div(rows, most))
-    band_pixels = most * last.width if needs.row_bytes else 0
-    return Cut(threads, group_channels, groups, strips, band, band_pixels)
-
-
-def _strips_for_balance(
-    chain: Sequence[Footprint], needs: WorkingSet, images: int, groups: int, threads: int, cache: int
-) -> int:
-    if images * groups >= _STRIPS_PER_THREAD * threads:
-        return 1
-    strips = threads // math.gcd(threads, images)
-    if threads > 1 and images * groups == 1 and sum([stage.weight_bytes for stage in chain]) < cache // 2:
-        # Cores differ in speed. With smaller strips, one that finishes early can help the others.
-        budget = sum([stage.cycles for stage in chain]) * _SPENT_ON_BALANCE
-        affordable = budget / (needs.halo_cycles + costs.CALL * len(chain))
-        pixels = chain[-1].height * chain[-1].width
-        most = min(affordable, pixels / costs.LEAST_BAND_PIXELS, threads * _STRIPS_PER_THREAD)
-        strips *= max(int(most) // strips, 1)
-    return strips
+    return ceil_div(rows, ceil_div(rows, most)), most * last.width if needs.row_bytes else 0

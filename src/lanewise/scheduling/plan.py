@@ -1,5 +1,6 @@
 """Writes the steps as the table that executable/table.py describes."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -9,13 +10,16 @@ from lanewise.executable.table import (
     ALIGNMENT,
     ARENA,
     FIRST_INPUT,
+    HEAD_WORDS,
     MOST_STAGES,
     NOTE_BYTES,
     SCRATCH,
-    TASK_WORDS,
+    STEP_WORDS,
     Callee,
     ChainHead,
     Link,
+    StepEntry,
+    TableHead,
     TaskEntry,
 )
 from lanewise.graph.node import DType
@@ -70,8 +74,9 @@ def assemble(
     first_bases = {"scratch": SCRATCH, "input": FIRST_INPUT, "output": FIRST_INPUT + len(inputs)}
     constants: dict[Hashable, tuple[int, Buffer]] = {}
     kernels: dict[Kernel, int] = {}
-    table: list[Dim] = [0] * len(steps)
-    most_threads = 1
+    table: list[Dim] = [0] * (HEAD_WORDS + len(steps) * STEP_WORDS)
+    entries: list[StepEntry[int]] = []
+    tasks: list[TaskEntry[Dim]] = []
 
     def address_words(buffer: Buffer, offset: Dim) -> tuple[Dim, Dim]:
         if buffer.kind in ("arena", "fault"):
@@ -89,20 +94,20 @@ def assemble(
         return Link(callee, int(call.flushes), call.groups, call.height, call.output)
 
     infos = []
-    for number, step in enumerate(steps):
+    for step in steps:
         assert len(step.stages) <= MOST_STAGES
         links = [link(call) for call in (*step.stages, *step.siblings)]
         chain = len(table)
         table += ChainHead(step.band, len(step.stages), len(step.siblings))
         for callee, flushes, groups, height, output in links:
             table += *callee, flushes, groups, height, *output
-        first_task, count = len(table), len(step.tasks)
-        for task in step.tasks:
-            table += TaskEntry(*task.images, *task.groups, *task.rows, chain)
-        table[number], threads = len(table), max(min(step.threads, count), 1)
-        table += threads, *[first_task + count * i // threads * TASK_WORDS for i in range(threads + 1)]
-        most_threads = max(most_threads, threads)
+        threads = max(min(step.threads, len(step.tasks)), 1)
+        entries.append(StepEntry(threads, len(tasks), len(tasks) + len(step.tasks)))
+        tasks += [TaskEntry(*task.images, *task.groups, *task.rows, chain) for task in step.tasks]
         infos.append(_describe(step, specialise([link.callee.kernel for link in links])))
+    head = TableHead(max([entry.threads for entry in entries], default=1), len(table))
+    table[: HEAD_WORDS + len(steps) * STEP_WORDS] = itertools.chain(head, *entries)
+    table += itertools.chain(*tasks)
     return Plan(
         target,
         table,
@@ -112,7 +117,7 @@ def assemble(
         tuple(outputs),
         arena_bytes,
         round_up(reduce(larger, [0, *[step.scratch_bytes for step in steps]]), ALIGNMENT),
-        most_threads,
+        head.threads,
         tuple(infos),
         checks=tuple(checks.values()),
     )

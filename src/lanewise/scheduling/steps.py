@@ -13,10 +13,10 @@ from lanewise.lowering.views import Buffer, View
 from lanewise.scheduling.bands import band_rows, row_buffer, scratch_views
 from lanewise.scheduling.fusion import Chain
 from lanewise.scheduling.records import stage_record
+from lanewise.scheduling.sweep_cuts import sweep_cut
 from lanewise.shapes.sizes import Dim, ceil_div, estimate, fixed, smaller
-from lanewise.tuning import costs
+from lanewise.tuning.step_costs import TASKS_PER_THREAD
 
-_TASKS_PER_THREAD = 8
 _NO_BUFFER = RowBuffer[Dim](*[0] * len(RowBuffer._fields))
 
 
@@ -65,17 +65,20 @@ def even_runs(count: Dim, pieces: int) -> list[Run]:
 
 
 def sweep_step(sweep: Sweep, threads: int) -> Step:
-    worthwhile = max(int(estimate(sweep.cycles)) // costs.LEAST_TASK, 1)
-    threads = min(threads, worthwhile)
-    pieces = threads * min(worthwhile // threads, _TASKS_PER_THREAD) if threads > 1 else 1
-    runs = even_runs(ceil_div(sweep.items, sweep.unit), pieces) if fixed(sweep.items) != 0 else []
+    cut = sweep_cut(sweep, threads)
+    runs = even_runs(ceil_div(sweep.items, sweep.unit), cut.runs) if fixed(sweep.items) != 0 else []
+    # To a sweep's kernel, image or group 0 stands for the whole axis.
+    images, groups, wanted = [Run(0, 1)], [Run(0, 1)], cut.threads * TASKS_PER_THREAD // cut.runs
+    for parts, extent in zip((images, groups), sweep.other_axes[: cut.other_axes], strict=False):
+        parts[:] = [Run(first + 1, end + 1) for first, end in even_runs(extent, wanted)]
+        wanted //= len(parts)
     items = [Run(run.first * sweep.unit, smaller(run.end * sweep.unit, sweep.items)) for run in runs]
     return Step(
         work=[sweep],
         stages=[TableCall(sweep.kernel, sweep.kernel.encode(sweep.arguments), sweep.items, sweep.flushes)],
         band=sweep.items,
-        tasks=[Task(Run(0, 1), Run(0, 1), run) for run in items],
-        threads=threads,
+        tasks=list(itertools.starmap(Task, itertools.product(images, groups, items))),
+        threads=cut.threads,
         views=sweep.views,
         buffers=[buffer for buffer in sweep.buffers if buffer.kind != "scratch"],
         scratch_bytes=sum([buffer.size for buffer in sweep.buffers if buffer.kind == "scratch"]),
@@ -116,7 +119,7 @@ def _tasks(chain: Chain) -> list[Task]:
     cut, head, last = chain.cut, chain.stages[0], chain.stages[-1]
     images, strips = last.output.shape[0], even_runs(last.height, cut.strips)
     groups = ceil_div(head.channels, cut.group_channels) if cut.group_channels else cut.groups
-    wanted = cut.threads * _TASKS_PER_THREAD if cut.threads > 1 else 1
+    wanted = cut.threads * TASKS_PER_THREAD if cut.threads > 1 else 1
     image_runs = even_runs(images, estimate(images) if len(strips) > 1 else wanted)
     group_runs = even_runs(groups, wanted // (len(image_runs) * len(strips)))
     return [Task(i, g, strip) for i, strip, g in itertools.product(image_runs, strips, group_runs)]

@@ -1,18 +1,16 @@
-"""Every estimate, in cycles of a core with two multiply-add units. They need only rank candidates.
+"""The estimates for kernels, in cycles of a core with two multiply-add units. They need only rank candidates.
 
 A number format brings its own rates.
 """
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 from lanewise.graph.expression import Expression
 from lanewise.graph.window import Window
 from lanewise.kernels.formats.format import Format
-from lanewise.kernels.support.tiles import Tiling
+from lanewise.kernels.support.tiles import PanelTile, Tiling
 from lanewise.shapes.sizes import Shape, ceil_div, fixed, specialise
-from lanewise.tuning.footprints import Cut, Footprint, working_set
 
 # Kernels, for each vector that they write.
 WIDENING = 0.6  # for each vector that is loaded
@@ -28,6 +26,7 @@ REDUCTION = 1.5  # for each vector that it reads
 ROWWISE = 10  # a softmax or a normalisation, as a sweep
 CHANNEL_NORMALISATION = 3
 PATCH_COPY = 2
+NARROW_ATTENTION = 0.4  # vectors of queries that a call's last, narrower panels waste
 TOURNAMENT_VECTOR, TAKEN_ELEMENT = 8, 120  # to enter a vector of keys, and to take one winner out
 _FUNCTION, _POLYNOMIAL = 0.5, 6
 _SLOW_FUNCTIONS = frozenset(
@@ -49,18 +48,9 @@ _TYPICAL_WIDTHS = (20, 50, 100)  # stand in for a width that is not known
 _TYPICAL_EXTENT = 40
 _WINOGRAD_PRODUCTS = 1.15  # short rows and many small matrices run below the peak
 _QUANTISED_LEFT, _QUANTISED_RIGHT = 20, 45  # each vector of a run-time matrix; the right is also transposed
-_WEIGHT_BYTES_PER_CYCLE = 5  # from main memory; small maps use each weight too few times to hide more
+WEIGHT_BYTES_PER_CYCLE = 5  # from main memory; small maps use each weight too few times to hide more
 
-# Steps.
-LEAST_TASK = 4000  # less is not worth handing to another core
-CALL = 80
-_BARRIER = 1500
-_NEAR_BYTE = 0.015  # what arithmetic does not hide of a byte from the core's own cache
-_FAR_BYTE = 0.07  # from the shared cache or another core
-_MOVED_BYTE = 0.04  # to the top of a buffer
-_FIRST_LEVEL = 16  # the first-level cache is about this many times smaller than the second
 LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
-_TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
 
 
 @lru_cache(maxsize=256)
@@ -82,7 +72,7 @@ def convolution_method(
     tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
     positions = (tile + 2) ** 2 if tile else rows.taps * columns.taps
     vector_bytes = lanes * product.depth * product.weight.itemsize
-    per_weight_vector = max(tiles * format.cycles(outputs), vector_bytes / _WEIGHT_BYTES_PER_CYCLE)
+    per_weight_vector = max(tiles * format.cycles(outputs), vector_bytes / WEIGHT_BYTES_PER_CYCLE)
     cycles = positions * ceil_div(depth, product.depth) * outputs * per_weight_vector
     if tile:
         cycles = cycles * _WINOGRAD_PRODUCTS + tiles * positions * (inputs + outputs) * WINOGRAD_TRANSFORM
@@ -132,35 +122,7 @@ def _pixel(tiling: Tiling, width: int | None, vectors: int, setup: float = 0) ->
     return cost
 
 
-def step(chain: Sequence[Footprint], cut: Cut, images: int, cache: int) -> float:
-    """The time of the busiest thread, for a chain of stages that is cut up like this."""
-    head, last = chain[0], chain[-1]
-    by_channels = cut.group_channels > 0
-    if by_channels and last.height >= _TALL * cut.threads and head.weight_bytes <= cache // _FIRST_LEVEL:
-        return math.inf
-    needs = working_set(chain, cut.groups, by_channels)
-    rows = ceil_div(last.height, cut.strips)
-    bands = ceil_div(rows, cut.band) * cut.strips
-    held = cut.band * needs.row_bytes + needs.halo_bytes
-
-    def per_byte(size: float) -> float:
-        return _NEAR_BYTE if size <= cache // 2 else _FAR_BYTE
-
-    cycles = sum([stage.cycles for stage in chain]) + CALL * len(chain) * bands * cut.groups
-    cycles += needs.halo_cycles * (cut.strips - 1)
-    cycles += needs.halo_bytes * cut.groups * (bands - cut.strips) * _MOVED_BYTE
-
-    outside = head.input_bytes + last.output_bytes
-    crosses_cores = by_channels and cut.threads > 1
-    cycles += outside * (_FAR_BYTE if crosses_cores else per_byte(outside * images / cut.threads))
-
-    weights, cores = sum([stage.weight_bytes for stage in chain]), min(cut.strips, cut.threads)
-    cycles += weights * (cores * _FAR_BYTE + (bands - cores) * per_byte((weights + held) / cut.groups))
-    if held > cache // _FIRST_LEVEL:
-        cycles += sum([stage.output_bytes for stage in chain[:-1]]) * per_byte(held)
-    if by_channels and head.mixes_channels:  # every group reads the whole input
-        other_cores = cut.threads - 1 if cut.strips == 1 else 0
-        cycles += head.input_bytes * (cut.groups * _NEAR_BYTE + other_cores * _FAR_BYTE)
-
-    busiest = rows / last.height / cut.groups * ceil_div(images * cut.strips * cut.groups, cut.threads)
-    return cycles * busiest + (_BARRIER if cut.threads > 1 else 0)
+@lru_cache(maxsize=4096)
+def flat_pixel(tile: PanelTile, pixels: int) -> float:
+    """The mean cost of one, in a call of so many."""
+    return _pixel(tile.tiling, pixels, tile.vectors)

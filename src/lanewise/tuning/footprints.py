@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lanewise.kernels.support.tiles import PanelTile
+
 _WAITING_BYTES = 4  # of a sum between two passes
 
 
@@ -22,6 +24,7 @@ class Footprint(NamedTuple):
     mixes_channels: bool
     groups: int
     passes: int  # over the input channels
+    tile: PanelTile | None  # of a product whose tiles span rows, and so depend on how those are cut
 
 
 class Cut(NamedTuple):
@@ -54,6 +57,7 @@ def working_set(chain: Sequence[Footprint], groups: int, by_channels: bool) -> W
         halo_cycles += halo * stage.cycles / stage.height
         rows *= stage.stride
         halo = halo * stage.stride + max(stage.span - stage.stride, 0)
-    if chain[0].mixes_channels and not by_channels:  # every panel reads the band's input again
-        row_bytes += chain[0].input_bytes / chain[0].passes / chain[-1].height / groups
+    head = chain[0]
+    if head.mixes_channels and (head.passes > 1 or not by_channels):  # every panel reads the input again
+        row_bytes += head.input_bytes / head.passes / chain[-1].height / (1 if by_channels else groups)
     return WorkingSet(row_bytes, halo_bytes, halo_cycles)

@@ -67,6 +67,11 @@ class Tiling(NamedTuple):
                 yield (k.min(x, run.end - run.size) if may_overlap else x), run.size
 
 
+class PanelTile(NamedTuple):
+    tiling: Tiling
+    vectors: int
+
+
 class Spot(NamedTuple):
     """One vector of channels at `size` adjacent output pixels."""
 

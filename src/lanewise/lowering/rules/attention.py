@@ -65,7 +65,9 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
     scores = math.prod((*batch, queries, keys))
     multiply_adds = scores * (key_features + value_features)
     cycles = (multiply_adds * FLOAT32.cycles + scores * costs.ROWWISE) / lanes
-    yield split.sweep(kernel, arguments, views, cycles)._replace(multiply_adds=multiply_adds)
+    yield split.sweep(kernel, arguments, views, cycles)._replace(
+        multiply_adds=multiply_adds, setup=costs.NARROW_ATTENTION
+    )
 
 
 def _access(operand: View) -> Access:

@@ -9,11 +9,12 @@ from lanewise.kernels.convolution import Convolution, ConvolutionArguments, Pass
 from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.image import Layout, WeightsArgument
 from lanewise.kernels.support.panels import BlockLoop
+from lanewise.kernels.support.tiles import PanelTile
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.filters import Filters, panels
 from lanewise.lowering.images import layout_of, rows_follow_on
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
-from lanewise.lowering.tiles import PanelTile, Rows, convolution_tiles
+from lanewise.lowering.tiles import Rows, convolution_tiles
 from lanewise.lowering.views import Buffer, View, blocked_view
 from lanewise.shapes.sizes import Dim, ceil_div, fixed, round_up, specialise
 from lanewise.targets import CACHE_LINE, Target
@@ -118,6 +119,7 @@ def product_stage(
         mixes_channels=True,
         groups=groups,
         passes=passes,
+        flat_tile=tile if flat else None,
         channel_unit=channel_unit(vectors * lanes, output, *destination.operands) if groups == 1 else 0,
         product=product,
         multiply_adds=math.prod(output.shape) * terms,
