@@ -59,6 +59,9 @@ class Target:
     fuses_multiply_add: bool = True  # otherwise a product needs a register of its own
     multiplies_by_lane: bool = False  # one lane of a register can be a factor, so scalars load as vectors
     multiplies_by_memory: bool = False  # a scalar in memory can be a factor, and takes no register
+    load_slots: float = (
+        0.1  # loads have their own units, but share the front end and the caches with products
+    )
     rounds: bool = True  # has vector instructions for floor and round
     spare_adders: bool = False  # twice as many units add as multiply, and there are the registers to use them
     precision: Precision = "float32"  # with "fast", float layers may use the 16-bit product
@@ -68,7 +71,10 @@ _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _VNNI = ("vpdpbusd", "vpdpwssd")
 
-_AVX512_ROW = Target("avx512", X86_64, "x86-64-v4", _AVX512, 16, 32, 1024 << 10, multiplies_by_memory=True)
+# On Ice Lake the tiles with the fewest loads make whole models 5% to 8% quicker. On Zen 5 they cost 2%.
+_AVX512_ROW = Target(
+    "avx512", X86_64, "x86-64-v4", _AVX512, 16, 32, 1024 << 10, multiplies_by_memory=True, load_slots=0.2
+)
 _AVX2_ROW = Target("avx2", X86_64, "x86-64-v3", _AVX2, 8, 16, 512 << 10)
 _NEON_ROW = Target(
     "aarch64", AARCH64, "generic", ("neon",), 4, 32, 256 << 10, ("smlal",), multiplies_by_lane=True
@@ -92,4 +98,8 @@ TARGETS = {
 
 def with_spare_adders(target: Target) -> Target:
     """For a core that has them. Other targets cannot use them, and stay alike on every core."""
-    return replace(target, spare_adders=True) if target.name == "avx512vnni" else target
+    return (
+        replace(target, spare_adders=True, load_slots=Target.load_slots)
+        if target.name == "avx512vnni"
+        else target
+    )

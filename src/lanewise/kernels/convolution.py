@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, NamedTuple
 
 from lanewise.codegen.values import Index, Scalar, element_type
@@ -25,7 +26,7 @@ from lanewise.kernels.support.tiles import Tile, Tiling
 from lanewise.shapes.sizes import ceil_div
 from lanewise.targets import CACHE_LINE
 
-_TILE_COUNTS = (2, 3, 4, 8, 16)  # steps that stand in for a division, which ARMv7 lacks
+_TILE_COUNTS = (2, 3, 4, 5, 6, 7, 8, 12, 24)  # steps that stand in for a division, which ARMv7 lacks
 
 
 class PassArguments(NamedTuple, Generic[Word]):
@@ -79,18 +80,17 @@ class Convolution(ImageKernel):
     ) -> Iterator[OutputTile]:
         k, weights, product = input.k, Weights(output, own.weights), self.format.product
         pixels = (k.last - k.first) * output.extents.width
-        lines, block = self._prefetched_lines(k, pixels), self.input.block
+        sharing, lines = self._prefetch_shares(k, pixels)
         for depth_pass in self._passes(output, own, pixels):
-            first, end = depth_pass[:2] if depth_pass else (0, (own.depth + (block - 1)) // block)
-            block_share = lines * (self._taps * CACHE_LINE)  # in bytes
             for panel in output.panels(self.vectors, self.last_panel):
                 header = Header(k, weights.at(panel.first).to(element_type(product.sum)), len(panel.counts))
                 filters = header.start + self.format.header_rows(self.window) * header.vectors * k.lanes
-                upcoming = filters.to("i8") + self._to_next_panel(output, weights, panel, first, end)
+                distance = self._to_next_panel(output, weights, panel, depth_pass)
                 for y, width in output.rows():
                     for x, size in self.tiling.walk(k, width):
                         pixel = (y - k.first) * width + x
-                        number = (pixel + self.tiling.large // 2) // self.tiling.large  # of the tile
+                        # Successive tiles fetch successive lines of each tap.
+                        turn = k.min((pixel + self.tiling.large // 2) // self.tiling.large, sharing - 1)
                         waiting = (panel.first * pixels + pixel * header.vectors) * k.lanes
                         yield OutputTile(
                             tile=Tile(input, self.window, output.extents, zero.padding, y, x, size),
@@ -104,9 +104,7 @@ class Convolution(ImageKernel):
                             depth=own.depth,
                             zero=zero,
                             loop=self.loop,
-                            next_panel=NextPanel(
-                                upcoming + (number * (end - first) - first) * block_share, lines
-                            ),
+                            next_panel=NextPanel(distance + turn * (lines * CACHE_LINE), lines),
                             depth_pass=depth_pass and depth_pass.at(waiting),
                         )
 
@@ -128,35 +126,26 @@ class Convolution(ImageKernel):
             yield DepthPass(first, end, end.equals(count), places + earlier[0], places + later)
             earlier[0] = later
 
-    @property
-    def _taps(self) -> int:
-        return self.window.rows.taps * self.window.columns.taps
-
     def _tap_bytes(self, k: KernelBuilder) -> int:
         """Of a panel's weights, for a whole block."""
         return self.input.block * self.vectors * k.lanes * self.format.product.weight.itemsize
 
-    def _prefetched_lines(self, k: KernelBuilder, pixels: Index) -> Index:
-        """The fewer tiles a call has, the more of the next panel each must fetch."""
-        if self.loop.prefetches is not None:
-            return self.loop.prefetches
-        lines = k.scalar(0)
+    def _prefetch_shares(self, k: KernelBuilder, pixels: Index) -> tuple[Index, Index]:
+        """Among how many tiles the next panel is divided, and each one's lines for a tap."""
+        tap_lines = ceil_div(self._tap_bytes(k), CACHE_LINE)
+        if (lines := self.loop.prefetches) is not None:
+            return ceil_div(tap_lines, lines or 1), lines
+        shares: list[Index] = [1, 0]
         for tiles in _TILE_COUNTS:
-            share = ceil_div(self._tap_bytes(k), tiles * CACHE_LINE)
-            lines = k.select(k.scalar(pixels) > (tiles - 1) * self.tiling.large, share, lines)
-        return lines
+            has_so_many = k.scalar(pixels) > (tiles - 1) * self.tiling.large
+            shares[:] = map(partial(k.select, has_so_many), (tiles, ceil_div(tap_lines, tiles)), shares)
+        return shares[0], shares[1]
 
-    def _to_next_panel(
-        self, output: Output, weights: Weights, panel: Panel, first: Index, end: Index
-    ) -> Index:
-        """In bytes, from this panel's weights to those that are used after its blocks from `first` to `end`."""
+    def _to_next_panel(self, output: Output, weights: Weights, panel: Panel, part: DepthPass | None) -> Index:
+        """In bytes. After a pass's last panel comes the first one, further on in depth."""
         k, onwards = output.k, weights.vector_stride * self.vectors
-        if not self.loop.in_passes:
+        if not part:
             return onwards
-        block_bytes, is_last = (
-            self._taps * self._tap_bytes(k),
-            output.channels < (panel.first + self.vectors) * k.lanes + 1,
-        )
-        return k.select(
-            is_last, end * block_bytes - panel.first * weights.vector_stride, first * block_bytes + onwards
-        )
+        block_bytes = self.window.rows.taps * self.window.columns.taps * self._tap_bytes(k)
+        back = (part.end - part.first) * block_bytes - panel.first * weights.vector_stride
+        return k.select(output.channels > (panel.first + self.vectors) * k.lanes, onwards, back)

@@ -46,12 +46,9 @@ def convolution_tiles(
             return [Tiling(large, large, every_size=True)]
         return _tilings(most, width)
 
-    return {
-        PanelTile(tiling, vectors): costs.convolution_tile(tiling, vectors, total, width, reloads)
-        for vectors in format.panel_widths(total)
-        if vectors <= total
-        for tiling in tilings(vectors)
-    }
+    widths = [vectors for vectors in format.panel_widths(total) if vectors <= total]
+    tiles = [PanelTile(tiling, vectors) for vectors in widths for tiling in tilings(vectors)]
+    return {tile: costs.convolution_tile(tile, total, width, reloads, target.load_slots) for tile in tiles}
 
 
 def fits_in_registers(target: Target, taps: int) -> bool:

@@ -18,7 +18,8 @@ class SweepCut(NamedTuple):
 def typical_cycles(call: KernelCall) -> float:
     """On one thread, whether arithmetic or memory bounds it."""
     if isinstance(call, Sweep):
-        return float(estimate(call.cycles))
+        moved = sum([estimate(view.stored_bytes) for view in call.views])
+        return step_costs.memory_bound(estimate(call.cycles), 0, moved)
     family = (call, *call.siblings)
     cycles, weights = (
         sum([estimate(x.cycles) for x in family]),

@@ -11,6 +11,7 @@ from lanewise.graph.window import Window
 from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.tiles import PanelTile, Tiling
 from lanewise.shapes.sizes import Shape, ceil_div, fixed, specialise
+from lanewise.targets import Target
 
 # Kernels, for each vector that they write.
 WIDENING = 0.6  # for each vector that is loaded
@@ -18,6 +19,7 @@ WINDOW_TAP = 0.6  # of a depthwise convolution or a pool
 STORE = 1
 PIXELWISE = 0.5
 SHUFFLES = 1.5  # of a repack or a selection
+TRANSPOSED = 4
 NEAREST, BILINEAR = 1, 4
 SAMPLED_TAP = 2
 GATHERED_LANE = 1  # for each element that is loaded by itself
@@ -36,9 +38,6 @@ _SLOW_FUNCTIONS = frozenset(
 # Tiles, in issue slots.
 SUMS_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
 SHARING_MARGIN = 1.015  # a tile this near to the best will do, so that layers share kernels
-# Loads have their own units, but share the front end and the caches. Zen 5 does not notice them. On Ice Lake
-# the tiles with the fewest are 5% to 8% quicker, so those must win by more than the margin.
-_LOAD = 0.2
 _CROWDED_BROADCAST = 0.3  # more, where products take two instructions and leave the front end no slack
 _CHANNELWISE_TILE_SETUP = 1.5
 _LAST_PANEL_CODE, _SECOND_SIZE_CODE = 0.01, 0.05  # more code must win by this share
@@ -91,12 +90,13 @@ def matrix_method(format: Format, shape: Shape, depth: int) -> float:
 
 
 def convolution_tile(
-    tiling: Tiling, vectors: int, total_vectors: int, width: int | None, crowded: bool
+    tile: PanelTile, total_vectors: int, width: int | None, crowded: bool, load: float
 ) -> float:
+    tiling, vectors = tile
     panels, rest = divmod(total_vectors, vectors)
     broadcast = _CROWDED_BROADCAST if crowded else 0
-    cost = panels * (_pixel(tiling, width, vectors) + broadcast)
-    return cost + _pixel(tiling, width, rest) + broadcast + _LAST_PANEL_CODE * cost if rest else cost
+    cost = panels * (_pixel(tiling, width, vectors, load) + broadcast)
+    return cost + _pixel(tiling, width, rest, load) + broadcast + _LAST_PANEL_CODE * cost if rest else cost
 
 
 def depth_passes(panel_bytes: int, pixel_bytes: int, cache: int) -> int:
@@ -106,18 +106,18 @@ def depth_passes(panel_bytes: int, pixel_bytes: int, cache: int) -> int:
 
 
 def channelwise_tile(tiling: Tiling, width: int | None) -> float:
-    cost = _pixel(tiling, width, 1, _CHANNELWISE_TILE_SETUP)
+    cost = _pixel(tiling, width, 1, Target.load_slots, _CHANNELWISE_TILE_SETUP)
     return cost if tiling.small == tiling.large else cost * (1 + _SECOND_SIZE_CODE)
 
 
-def _pixel(tiling: Tiling, width: int | None, vectors: int, setup: float = 0) -> float:
+def _pixel(tiling: Tiling, width: int | None, vectors: int, load: float, setup: float = 0) -> float:
     """One input channel of one pixel, as a mean over a row."""
     cost = 0.0
     for pixels in (width,) if width else _TYPICAL_WIDTHS:
         for size, start, stop, _ in tiling.runs(pixels):
             assert isinstance(start, int) and isinstance(stop, int)
             loads = size + vectors
-            tile = max(size * vectors, loads, SUMS_IN_FLIGHT) + _LOAD * loads + setup
+            tile = max(size * vectors, loads, SUMS_IN_FLIGHT) + load * loads + setup
             cost += len(range(start, stop, size)) * tile / pixels
     return cost
 
@@ -125,4 +125,4 @@ def _pixel(tiling: Tiling, width: int | None, vectors: int, setup: float = 0) ->
 @lru_cache(maxsize=4096)
 def flat_pixel(tile: PanelTile, pixels: int) -> float:
     """The mean cost of one, in a call of so many."""
-    return _pixel(tile.tiling, pixels, tile.vectors)
+    return _pixel(tile.tiling, pixels, tile.vectors, Target.load_slots)

@@ -17,7 +17,7 @@ _SLOW_CORE = 0.1  # cores differ in speed, so the others wait for about this sha
 _NEAR_BYTE = 0.015  # what arithmetic does not hide of a byte from the core's own cache
 _FAR_BYTE = 0.07  # from the shared cache or another core
 _MEMORY_BYTE = 0.1  # more, from main memory
-_MOVED_BYTE = 0.04  # to the top of a buffer
+_MOVED_BYTE = 0.04  # with no arithmetic to hide it
 _FIRST_LEVEL = 16  # the first-level cache is about this many times smaller than the second
 _SHARED_LEVEL = 12  # and one's part of the third about this many times larger
 _TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
@@ -25,7 +25,7 @@ _TALL = 16  # with this many rows for each thread, and small weights, rows are a
 
 def memory_bound(cycles: float, weight_bytes: float, tensor_bytes: float) -> float:
     """The time of work that also has to read and write so much."""
-    return max(cycles, weight_bytes / costs.WEIGHT_BYTES_PER_CYCLE + tensor_bytes * _NEAR_BYTE)
+    return max(cycles, weight_bytes / costs.WEIGHT_BYTES_PER_CYCLE + tensor_bytes * _MOVED_BYTE)
 
 
 def helpful_threads(threads: int, cycles: float) -> int:
@@ -60,13 +60,14 @@ def chain_cycles(chain: Sequence[Footprint], cut: Cut, images: int, cache: int) 
     needs = working_set(chain, cut.groups, by_channels)
     rows = ceil_div(last.height, cut.strips)
     bands = ceil_div(rows, cut.band) * cut.strips
+    cores = min(cut.strips, cut.threads)  # that each read all the weights
     held = cut.band * needs.row_bytes + needs.halo_bytes
 
     def per_byte(size: float) -> float:
         return _NEAR_BYTE if size <= cache // 2 else _FAR_BYTE
 
     cycles = (
-        sum([_in_bands(stage, bands, last.height) for stage in chain])
+        sum([_in_bands(stage, bands, last.height, cores) for stage in chain])
         + CALL * len(chain) * bands * cut.groups
     )
     cycles += needs.halo_cycles * (cut.strips - 1)
@@ -79,7 +80,7 @@ def chain_cycles(chain: Sequence[Footprint], cut: Cut, images: int, cache: int) 
     if outside * images > cache * _SHARED_LEVEL:
         cycles += outside * _MEMORY_BYTE
 
-    weights, cores = sum([stage.weight_bytes for stage in chain]), min(cut.strips, cut.threads)
+    weights = sum([stage.weight_bytes for stage in chain])
     cycles += weights * (cores * _FAR_BYTE + (bands - cores) * per_byte((weights + held) / cut.groups))
     if held > cache // _FIRST_LEVEL:
         cycles += sum([stage.output_bytes for stage in chain[:-1]]) * per_byte(held)
@@ -95,7 +96,7 @@ def chain_cycles(chain: Sequence[Footprint], cut: Cut, images: int, cache: int) 
     )
 
 
-def _in_bands(stage: Footprint, bands: int, height: int) -> float:
+def _in_bands(stage: Footprint, bands: int, height: int, cores: int) -> float:
     """A short band may not fill its tiles. Few pixels use the weights faster than those can arrive."""
     cycles = stage.cycles
     if stage.tile and bands > 1:
@@ -104,4 +105,4 @@ def _in_bands(stage: Footprint, bands: int, height: int) -> float:
         ]
         mean = sum([costs.flat_pixel(stage.tile, count * stage.width) for count in rows]) / len(rows)
         cycles *= mean / costs.flat_pixel(stage.tile, stage.height * stage.width)
-    return max(cycles, stage.weight_bytes / costs.WEIGHT_BYTES_PER_CYCLE)
+    return max(cycles, stage.weight_bytes * max(1 / costs.WEIGHT_BYTES_PER_CYCLE, cores * _MEMORY_BYTE))

@@ -126,7 +126,7 @@ class DynamicInt16(Format):
                     weights = work.weights(block, channels, tap_row, column)
                     tap = Tap(pixels(row, column, block), weights, channels)
                     self.multiply(k, sums, tap)
-                    work.prefetch(tap.pixels, block, tap_row, column)
+                    work.prefetch(tap)
                 yield sums, footers
 
     def first_tap_sums(self, work: OutputTile, footers: list[Pointer], tap: Index) -> list[Vector]:

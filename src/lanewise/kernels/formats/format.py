@@ -111,6 +111,7 @@ class Format:
             sums = work.resumed(self.first_sums)
             for tap in work.taps(sums):
                 self.multiply(k, sums, tap)
+                work.prefetch(tap)
             with work.finishing(sums):
                 work.store(sums)
 

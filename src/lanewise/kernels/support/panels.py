@@ -40,7 +40,7 @@ class BlockLoop(NamedTuple):
     # Channels left over after the whole blocks. With None, one loop over bundles serves every block.
     last_block: int | None
     has_whole_blocks: bool
-    # Cache lines of the next panel that a tile fetches with each tap. With None, that suits each call's pixels.
+    # Cache lines of the next panel that a tile fetches with each tap; None if each call works that out.
     prefetches: int | None
     fetches_pixels: bool = False  # it also fetches the next tile's
     in_passes: bool = False  # see `DepthPass`
@@ -52,8 +52,8 @@ class BlockLoop(NamedTuple):
 class DepthPass(NamedTuple):
     """A run of blocks that all tiles and panels go through before any starts on the next.
 
-    A deep layer's panels and pixels would not stay in cache whole. The sums wait in scratch between passes and
-    then go on where they stopped, so passes change no bit. Tiles may overlap, hence two places to wait in.
+    A deep layer's panels and pixels would not stay in cache whole. The sums wait in scratch between passes,
+    and then go on where they stopped, so no bit changes. Tiles may overlap, hence two places to wait in.
     """
 
     first: Index
@@ -69,8 +69,8 @@ class DepthPass(NamedTuple):
 class NextPanel(NamedTuple):
     """A tile's share of the panel that comes next, which it fetches while it multiplies."""
 
-    start: Pointer  # of bytes; where the share would start if the pass began with the first block
-    lines: Index  # with each tap
+    distance: Index  # in bytes, from the weights of a tap to the first line to fetch with them
+    lines: Index
 
 
 class OutputTile(NamedTuple):
@@ -107,7 +107,6 @@ class OutputTile(NamedTuple):
                         own = tile.disguised(row, offset)
                         pixels = [tile.pixel(own, first, tile.column(i, offset)) for i in range(tile.size)]
                         yield Tap(pixels, self.weights(block, channels, tap_row, first + offset), channels)
-                        self.prefetch(pixels, block, tap_row, first + offset)
 
     def blocks(self, sums: list[Vector]) -> Iterator[tuple[Index, Index]]:
         """Each block of input channels, and how many it has."""
@@ -156,17 +155,15 @@ class OutputTile(NamedTuple):
         start = self.filters + block * (rows * columns * self.tile.input.layout.block * width)
         return start + row * (columns * tap_size) + column * tap_size
 
-    def prefetch(self, pixels: Sequence[Pointer], block: Index, row: Index, column: Index) -> None:
-        """What goes with one tap, whose pixels these are."""
-        k, (start, lines), (rows, columns) = self.tile.k, self.next_panel, self.tile.window
-        place = start + ((block * rows.taps + row) * columns.taps + column) * (lines * CACHE_LINE)
+    def prefetch(self, tap: Tap) -> None:
+        k, (distance, lines) = self.tile.k, self.next_panel
         for line in range(lines) if isinstance(lines, int) else k.range(0, lines):
-            k.prefetch(place + line * CACHE_LINE)
+            k.prefetch(tap.weights.to("i8") + distance + line * CACHE_LINE)
         if self.loop.fetches_pixels:
             layout = self.tile.input.layout
-            size = len(pixels) * layout.block * layout.dtype.itemsize
+            size = len(tap.pixels) * layout.block * layout.dtype.itemsize
             for offset in range(size, 2 * size, CACHE_LINE):
-                k.prefetch(pixels[0].to("i8") + offset)
+                k.prefetch(tap.pixels[0].to("i8") + offset)
 
     def store(self, results: Sequence[Vector]) -> None:
         size, first = self.tile.size, self.panel.first

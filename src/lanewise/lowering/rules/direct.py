@@ -103,6 +103,7 @@ def product_stage(
             panel_bytes, specialise(depth) * layout.dtype.itemsize, target.cache_bytes
         )
         passes = max(min(wanted, specialise(depth) // layout.block), 1)
+    may_be_far = window == POINTWISE and (fixed(input.stored_bytes) or math.inf) > target.cache_bytes // 2
     loop = _block_loop(target, format, layout, depth, tile, pixels)
     kernel = Convolution(
         format=format,
@@ -112,7 +113,7 @@ def product_stage(
         tiling=tiling,
         vectors=vectors,
         last_panel=specialise(outputs % (vectors * lanes)),
-        loop=loop._replace(fetches_pixels=loop.fetches_pixels and window == POINTWISE, in_passes=passes > 1),
+        loop=loop._replace(fetches_pixels=loop.fetches_pixels and may_be_far, in_passes=passes > 1),
     )
     work = terms * format.cycles() / product.depth
     stage = new_stage(kernel, input, destination, window, lanes, work)._replace(

@@ -121,8 +121,16 @@ def elementwise(
         kernel, axes = _elementwise_kernel(expression, views, axes, lanes, spare)
         split = split_nest(LoopNest(addresses, axes), [*[1] * (len(axes) - 2), kernel.tile_rows, lanes])
         arguments = ElementwiseArguments(split.nest, split.operands[0], tuple(split.operands[1:]), tables)
-        cycles = vector_count(axes, axes[-1], lanes) * (len(views) + costs.expression(expression))
+        cycles = vector_count(axes, axes[-1], lanes) * (
+            _access_cycles(kernel, lanes) + costs.expression(expression)
+        )
         yield split.sweep(kernel, arguments, views, cycles)
+
+
+def _access_cycles(kernel: Elementwise, lanes: int) -> float:
+    """For a vector of results."""
+    strided = costs.TRANSPOSED if kernel.tile_rows > 1 else lanes * costs.GATHERED_LANE
+    return sum([1 if access.lane_stride in (0, 1) else strided for access in (kernel.output, *kernel.inputs)])
 
 
 def _elementwise_kernel(

@@ -1,7 +1,10 @@
 """The kernel calls of operators on tensors of any rank."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
+from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.arithmetic import Map, Reduce, RunningSum
 from lanewise.graph.operators.fused import Pick
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
@@ -11,8 +14,12 @@ from lanewise.lowering.emptiness import nothing_to_copy
 from lanewise.lowering.layouts.joins import pad_sections
 from lanewise.lowering.rules import images, sweeps
 from lanewise.lowering.rules.stages import Destination, PlacedNode
-from lanewise.lowering.views import View
+from lanewise.lowering.views import View, blocked_view, plain_view
 from lanewise.shapes.sizes import fixed, specialise
+
+_FEW_TOTALS = 8  # vectors
+_LARGE_REDUCTION = 1 << 16  # elements
+_TYPICAL_EXTENT = 64
 
 
 def copy(output: View, input: View, lanes: int) -> Iterator[KernelCall]:
@@ -38,7 +45,26 @@ def reduction(placed: PlacedNode, op: Reduce) -> Iterator[KernelCall]:
     (input,), output, lanes = placed.views.inputs, placed.views.output, placed.target.lanes
     if 0 in input.shape:
         return sweeps.fill(output, op.identity(output.dtype), lanes)
-    return sweeps.reduction(op, output, input, lanes)
+    if (axis := _first_to_reduce(op, input, lanes)) is None:
+        return sweeps.reduction(op, output, input, lanes)
+    shape = (*input.shape[:axis], 1, *input.shape[axis + 1 :])
+    partial = plain_view(shape) if input.blocked is None else blocked_view(shape, input.blocked, input.block)
+    first = sweeps.reduction(Reduce(op.kind, (axis,)), partial, input, lanes)
+    return itertools.chain(first, sweeps.reduction(op, output, partial, lanes))
+
+
+def _first_to_reduce(op: Reduce, input: View, lanes: int) -> int | None:
+    """Threads never share a total. So a large tensor with few totals is first reduced along one axis alone."""
+    if op.kind not in ("sum", "min", "max") or input.dtype != FLOAT:
+        return None
+    axes = [axis for axis in sorted(op.axes) if fixed(input.shape[axis]) != 1]
+    totals = math.prod([fixed(n) or 1 for axis, n in enumerate(input.shape) if axis not in op.axes])
+    is_large = (
+        totals * math.prod([fixed(input.shape[axis]) or _TYPICAL_EXTENT for axis in axes]) >= _LARGE_REDUCTION
+    )
+    if len(axes) < 2 or totals > _FEW_TOTALS * lanes or not is_large:
+        return None
+    return [axis for axis in axes if axis != input.blocked][-1]
 
 
 def running_sum(placed: PlacedNode, op: RunningSum) -> Iterator[KernelCall]:

@@ -6,7 +6,7 @@ from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.passes.support.movement import reshaped, transposed
 from lanewise.shapes.matching import same_shape
-from lanewise.shapes.sizes import Shape, fixed
+from lanewise.shapes.sizes import Shape
 
 
 def rows_as_pixels(x: Node) -> Node:
@@ -22,9 +22,8 @@ def rows_as_pixels(x: Node) -> Node:
     if isinstance(image.op, Reshape):
         source = image.inputs[0]
         if source.rank == 4 and same_shape(source.shape[:2], image.shape[:2]):
-            image = source
-    is_one_image = x.rank == 4 and fixed(leading[0]) == 1
-    return image if is_one_image or not isinstance(image.op, Transpose | Reshape) else column
+            return source
+    return column if isinstance(image.op, Transpose | Reshape) else image
 
 
 def _as_image(x: Node, channels_last: Shape) -> Node:
