@@ -10,6 +10,7 @@ from lanewise.runtime import calls, finished, stops
 from lanewise.runtime.memory import new_array
 from lanewise.targets import TARGETS
 from tests.support.availability import SHARED, require
+from tests.support.threads import with_processors
 
 _MOST_POISONED = 64 << 20  # bytes; the tests of vast tensors count on pages that are never touched
 
@@ -24,6 +25,12 @@ def _private_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ.setdefault("LANEWISE_CACHE_DIR", str(folder / "compile-cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _real_workers():
+    with with_processors():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -64,18 +64,30 @@ def test_the_system_gives_its_physical_cores(monkeypatch):
     assert least <= usable_cores() <= physical
 
 
-@pytest.mark.parametrize(("allowed", "cores"), [(0xFF, 4), (0b0011, 1), (0b0110, 2), (0, 4)])
-def test_windows_counts_the_cores_that_meet_the_mask(allowed, cores):
-    core, cache, package = 0, 2, 3
-    records = [(0b11 << 2 * n, shared) for n in range(4) for shared in (core, cache)] + [(0xFF, package)]
-    assert windows_cores(b"".join(struct.pack("<QI20x", *record) for record in records), allowed) == cores
+@pytest.mark.parametrize(
+    ("little", "allowed", "cores"),
+    [(0, 0xFF, 4), (0, 0b0011, 1), (0, 0b0110, 2), (0, 0, 4), (3, 0xFF, 1), (1, 0, 3), (2, 0b1111, 2)],
+)
+def test_windows_counts_the_big_cores_that_meet_the_mask(little, allowed, cores):
+    """The first cores are the little ones. Each has two processors, and a second group does not count."""
+    records = [(32, 0, 256 + n, n // 8, n % 8, n % 8 // 2 * 2, 0, 0, n // 2 >= little) for n in range(10)]
+    assert windows_cores(b"".join(struct.pack("<IIIH5B13x", *record) for record in records), allowed) == cores
 
 
-@pytest.mark.parametrize(("system", "answer", "cores"), [("darwin", 6, 6), ("darwin", 0, 12), ("aix", 6, 12)])
-def test_other_systems_fall_back_on_logical_cores(monkeypatch, system, answer, cores):
+@pytest.mark.parametrize(
+    ("system", "answers", "cores"),
+    [
+        ("darwin", {b"hw.physicalcpu": 10, b"hw.perflevel0.physicalcpu": 6}, 6),
+        ("darwin", {b"hw.physicalcpu": 10}, 10),
+        ("darwin", {}, 12),
+        ("aix", {b"hw.physicalcpu": 6}, 12),
+    ],
+)
+def test_macos_gives_its_big_cores_and_others_fall_back_on_logical_ones(monkeypatch, system, answers, cores):
     def sysctlbyname(name, value, size, *new):
-        assert (name, size._obj.value) == (b"hw.physicalcpu", 4)
-        value._obj.value = answer
+        assert size._obj.value == 4
+        value._obj.value = answers.get(name, 0)
+        return 0 if name in answers else -1
 
     with monkeypatch.context() as patch:
         patch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(sysctlbyname=sysctlbyname))
@@ -88,6 +100,10 @@ def test_other_systems_fall_back_on_logical_cores(monkeypatch, system, answer, c
 _PAIRS = {
     f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)
 }
+
+
+def _capacities(*values):
+    return {f"sys/devices/system/cpu/cpu{n}/cpu_capacity": f"{value}\n" for n, value in enumerate(values)}
 
 
 def _unified(path, **quotas):
@@ -119,6 +135,13 @@ def _legacy(quota, controllers="cpu,cpuacct", mount="cpu,cpuacct"):
         (range(8), _legacy(300_000, controllers="cpuacct,cpu"), 3),
         (range(8), _legacy(300_000, mount="cpu"), 3),
         (range(8), _legacy(-1), 8),
+        (range(8), _capacities(*[414] * 4, *[1024] * 4), 4),
+        (range(8), _capacities(*[160] * 4, 498, 498, 1024, 1024), 4),
+        (range(8), _capacities(*[765] * 6, 1024, 1024), 8),
+        (range(3), _capacities(*[414] * 4, *[1024] * 4), 3),
+        (range(8), _capacities(1024), 8),
+        (range(8), _PAIRS | {"sys/devices/cpu_core/cpus": "0-1,4,5\n"}, 2),
+        ((2, 3, 6), {"sys/devices/cpu_core/cpus": "0-1\n"}, 3),
     ],
 )
 def test_the_default_follows_physical_cores_and_the_quota(tmp_path, processors, files, cores):

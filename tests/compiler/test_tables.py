@@ -100,8 +100,11 @@ def test_a_table_is_computed_once_however_many_read_it():
 def test_a_mask_is_written_once_in_the_layout_that_attention_reads():
     net = Net(23)
     x = net.input(noise(1, 2, 8, 16), [1, 2, "tokens", 16])
+    places = net.Range(np.int64(0), net.Squeeze(net.Shape(x, start=2, end=3)), np.int64(1))
+    mask = net.LessOrEqual(places, net.Unsqueeze(places, ints(1)))
+    bias = net.Where(mask, np.float32(0), np.float32(-99))
     for _ in range(3):
-        x = net.Attention(x, x, x, is_causal=1)
+        x = net.MatMul(net.Softmax(net.Add(net.MatMul(x, net.Transpose(x, perm=[0, 1, 3, 2])), bias)), x)
     (graph,) = traced(net.model(), (1, 2, 37, 16))
     steps = plan_graph(graph, on_host("avx2"), 1).steps
     assert {step.label for step in steps if step.shape[-2:] == (37, 37)} == {"elementwise"}

@@ -383,6 +383,16 @@ def attention(lanes):
     for mask in ((2, 1, 1, 13), (3, lanes + 2, 13)):
         inputs = tokens((2, 3), unfixed(lanes + 2), unfixed(13), 4, 5)
         yield graph_of(masked, *inputs, tensor(*mask, dtype=np.bool_))
+    # Few queries go one by one, with whole and partial vectors of keys, and runs of features.
+    for queries, keys, features in (
+        (1, 1, 3),
+        (1, 3 * lanes, 4 * lanes),
+        (lanes // 2 - 1, lanes + 1, 9 * lanes + 1),
+    ):
+        yield graph_of(attend, *tokens((2, 3), queries, unfixed(keys), features, features + lanes))
+    for mask in ((2, 1, 1, lanes + 3), (3, lanes // 2 - 1, 1), (lanes // 2 - 1, lanes + 3)):
+        inputs = tokens((2, 3), unfixed(lanes // 2 - 1), unfixed(lanes + 3), 4, 5)
+        yield graph_of(masked, *inputs, tensor(*mask, dtype=np.bool_))
     yield graph_of(attend, tensor(2, 3, 9, 4), tensor(2, 1, 7, 4), tensor(7, 2))
     for channels in (2 * lanes, 2 * lanes + 2):
         yield on_images(between_products, (1, channels, 5, 7))

@@ -17,6 +17,9 @@ SIDES = (1, 2, 4, 5, 6, 7, 8, 10, 12, 16, 19)
 _AHEAD = ("file", "export", "armv7", "file", "aarch64", *[None] * 14)
 
 
+MANY_THREADS = 16  # which share every step, however small
+
+
 @dataclass(frozen=True)
 class Settings:
     threads: int
@@ -79,7 +82,7 @@ def _settings(rng, seed):
     """Mostly the best target, since each target compiles its own kernels."""
     targets, share = usable_targets(), rng.random()
     return Settings(
-        threads=rng.choice((1, 1, 2, 3)),
+        threads=rng.choice((1, 2, 3, MANY_THREADS)),
         precision="fast" if rng.random() < 0.15 else "float32",
         target=targets[int(4 * share * len(targets))] if share < 0.25 else targets[0],
         cache_bytes=rng.choice((None, SMALL_CACHE, SMALL_CACHE, 16 * SMALL_CACHE)),

@@ -3,7 +3,7 @@
 import os
 import traceback
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from unittest import mock
 
@@ -13,6 +13,8 @@ import lanewise
 from lanewise.runtime.memory import Workspace
 from lanewise.targets import TARGETS
 from tests.mixed.ahead import results_ahead_of_time
+from tests.mixed.cases import MANY_THREADS
+from tests.support.threads import sharing_eagerly, with_processors
 
 POISON = 0x75  # as a float 3e32, which no maximum or Relu hides
 
@@ -87,6 +89,8 @@ def _machine(settings):
     with (
         mock.patch.dict(TARGETS, {target.name: target}),
         mock.patch.dict(os.environ, LANEWISE_TARGET=target.name),
+        with_processors(),
+        sharing_eagerly() if settings.threads == MANY_THREADS else nullcontext(),
     ):
         yield
 

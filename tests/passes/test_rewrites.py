@@ -65,7 +65,7 @@ CASES = {
     ),
     "linear layer": (
         lambda x: relu(Map(X + Y)(MatMul()(x, weights(8, 5)), weights(5))),
-        "Transpose Fused Transpose",
+        "Reshape Transpose Fused Transpose Reshape",
     ),
     "large pool": (lambda x: Pool("max", square(9))(x), "Pool Pool"),
     "shuffle": (lambda x: Slice(1, 3, 9)(shuffled(Concat(1)(x, relu(x)))), "Map Select"),

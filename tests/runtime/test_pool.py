@@ -11,24 +11,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lanewise
-from lanewise.compiler.code import machine_code, symbol_for
-from lanewise.driver.worker import Serve
-from lanewise.executable.control import (
-    BUSY,
-    CURSOR_BITS,
-    CURSORS,
-    FINISHED,
-    JOB,
-    LINE,
-    YIELD_FUNCTION,
-    control_bytes,
-)
+from lanewise.executable.control import WANTED
 from lanewise.executable.frame import ChoiceField
-from lanewise.runtime.linked_code import load_code
 from lanewise.runtime.loader import native_function
-from lanewise.runtime.memory import address_of, pages
 from lanewise.runtime.pool import process_pool
-from lanewise.settings import host_target
 from tests.support.generated import callback
 from tests.support.graphs import fixed_plan, plans_of
 from tests.support.onnx_models import Net, noise
@@ -80,27 +66,6 @@ def test_every_worker_takes_tasks(threads):
     while len(takers) < threads and time.monotonic() < deadline:
         model(x)
     assert len(takers) == threads
-
-
-@pytest.mark.portable
-def test_a_worker_runs_a_job_that_is_no_plan():
-    """Files of other releases count on these numbers, and on a worker's reading only the job's first word."""
-    assert (JOB, FINISHED, BUSY, YIELD_FUNCTION, CURSORS) == (0, 128, 256, 384, 512)
-    assert (LINE, CURSOR_BITS) == (128, 24)
-    control, calls, symbol = pages(control_bytes(2)), [], symbol_for(Serve(), host_target())
-    address, words = address_of(control), control.view(np.int64)
-
-    def run(job, task, thread, is_flushing):
-        calls.append((job, task, thread, ctypes.c_ssize_t.from_address(is_flushing).value))
-        return 0
-
-    words[: LINE // 8] = callback(run, 4), *[-1] * (LINE // 8 - 1)
-    for thread, (front, back) in enumerate([(1, 3), (3, 5)]):
-        words[(CURSORS + thread * LINE) // 8] = front | back << CURSOR_BITS | 2 << 2 * CURSOR_BITS
-    serve = load_code(machine_code({symbol: Serve()}, host_target()))[symbol]
-    native_function(serve, None, *[ctypes.c_void_p] * 3)(address, 1, 1)
-    assert calls == [(address + JOB, task, 1, 0) for task in (3, 4, 2, 1)]
-    assert words[FINISHED // 8] == 4
 
 
 def test_closing_under_running_calls(fixed, x):
@@ -236,7 +201,7 @@ def test_ctrl_c_at_any_moment_leaves_the_model_usable(dynamic, script):
                     model(x[:, :, attempt % 40 :])
             except KeyboardInterrupt:
                 assert np.array_equal(model(x), expected)
-        print(process_pool()._owner._is_owned())
+        print(process_pool()._blocks[0].owner._is_owned())
     """
     assert script(code, dynamic) == "False\n"
 
@@ -259,7 +224,7 @@ def test_ctrl_c_at_each_moment_of_a_call_frees_the_pool(either, script):
                 return True
         moment = 0
         while interrupted(moment):
-            assert not process_pool()._owner._is_owned(), f"the pool stays taken after moment {moment}"
+            assert not process_pool()._blocks[0].owner._is_owned(), f"the pool stays taken after moment {moment}"
             assert np.array_equal(model(x), expected)
             moment += 1
         print(moment)
@@ -281,12 +246,25 @@ def test_exit_with_calls_under_way(fixed, script):
     assert script(code, fixed) == "(1, 8, 48, 48)\n"
 
 
-def test_workers_are_kept_awake_between_plans(dynamic, x):
+def test_a_thread_that_is_only_green_never_serves(fixed, script):
+    """Under gevent a thread runs on its starter's own stack, which a sleeping worker would never give back."""
+    code = """
+        threading.Thread.start = threading.Thread.run
+        print(np.array_equal(lanewise.load(path, 2)(x), lanewise.load(path, 1)(x)))
+    """
+    assert script(code, fixed) == "True\n"
+
+
+def test_workers_are_kept_awake_between_plans(x):
     """A tape is evaluated outside any plan, so its interpreter is the place to look from."""
-    model, seen = lanewise.load(dynamic, 2), []
-    record = plans_of(model, {"x0": x})[0].frame.sites[0].last_used._record
+    net = Net()
+    y = net.Conv(net.input(x, [1, 3, "height", "width"]), noise(32, 3, 3, 3))
+    net.Neg(net.Cast(net.NonZero(net.Relu(y)), to=1))
+    model, seen = lanewise.load(net.model(), 2), []
+    last = plans_of(model, {"x0": x})[-1]
+    record = last.frame.sites[last.subgraph].last_used._record
     evaluate = native_function(int(record[ChoiceField.EVALUATE]), ctypes.c_int, *[ctypes.c_void_p] * 3)
-    busy = process_pool()._control[BUSY:][:1]
-    record[ChoiceField.EVALUATE] = callback(lambda *words: seen.append(busy[0]) or evaluate(*words), 3)
-    model(x[..., :40])
-    assert seen == [1] and busy[0] == 0
+    wanted = process_pool()._memory[WANTED:][:1]
+    record[ChoiceField.EVALUATE] = callback(lambda *words: seen.append(wanted[0]) or evaluate(*words), 3)
+    model(-x)
+    assert seen == [2] and wanted[0] == 0

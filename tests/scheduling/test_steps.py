@@ -1,45 +1,69 @@
-"""How a sweep is shared out among threads."""
-
-import itertools
+"""How steps are shared out among threads."""
 
 import pytest
 
 from lanewise.compiler.pipeline import plan_graph
-from lanewise.executable.table import TASK_WORDS, TaskEntry
-from lanewise.settings import host_target
+from lanewise.executable.table import HEAD_WORDS, STEP_WORDS, TASK_WORDS, StepEntry, TableHead, TaskEntry
+from lanewise.graph.expression import X
+from lanewise.graph.operators.arithmetic import MatMul, Reduce
+from lanewise.graph.operators.rowwise import Attention, Softmax
 from lanewise.shapes.sizes import specialise
-from tests.support.graphs import traced
-from tests.support.onnx_models import Net, noise
+from lanewise.targets import TARGETS
+from tests.support.graphs import conv, graph_of, on_images, tensor, weights
+
+TARGET = TARGETS["avx512"]
 
 
-def softmax_plan(rows, threads):
-    net = Net()
-    net.Softmax(net.input(noise(rows, 256)))
-    (graph,) = traced(net.model(), (rows, 256))
-    return plan_graph(graph, host_target(), threads)
-
-
-def tasks_by_thread(plan):
-    """Of the only step, as the walker finds them in the table."""
-    table = list(specialise(plan.words))
-    threads, *starts = table[table[0] :]
-    return [
-        [TaskEntry(*table[at : at + TASK_WORDS]) for at in range(start, end, TASK_WORDS)]
-        for start, end in itertools.pairwise(starts[: threads + 1])
+def steps_of(graph, threads):
+    """The threads and the tasks of each, as the walker finds them in the table."""
+    table = list(specialise(plan_graph(graph, TARGET, threads).words))
+    tasks = [
+        TaskEntry(*table[at : at + TASK_WORDS])
+        for at in range(TableHead(*table[:HEAD_WORDS]).tasks, len(table), TASK_WORDS)
     ]
+    steps = [StepEntry(*table[HEAD_WORDS:][:STEP_WORDS])]
+    while steps[-1].end_task < len(tasks):
+        steps.append(StepEntry(*table[HEAD_WORDS + len(steps) * STEP_WORDS :][:STEP_WORDS]))
+    return [(step.threads, tasks[step.first_task : step.end_task]) for step in steps]
 
 
-@pytest.mark.parametrize("threads", [2, 3])
+def softmax(*shape):
+    return graph_of(Softmax((len(shape) - 1,)), tensor(*shape))
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
 def test_a_large_sweep_gives_each_thread_several_tasks(threads):
-    plan, (alone,) = softmax_plan(4096, threads), tasks_by_thread(softmax_plan(4096, 1))
-    shares = tasks_by_thread(plan)
-    assert len(plan.steps) == len(alone) == 1
-    assert plan.threads == threads and [len(share) for share in shares] == [8] * threads
-    tasks = list(itertools.chain(*shares))
+    ((shared, tasks),), ((_, (alone,)),) = (steps_of(softmax(4096, 256), count) for count in (threads, 1))
+    assert shared == threads and len(tasks) >= 3 * threads
     assert [task.first_row for task in tasks] == [0, *[task.end_row for task in tasks[:-1]]]
-    assert tasks[-1].end_row == alone[0].end_row
+    assert tasks[-1].end_row == alone.end_row
 
 
 def test_a_small_sweep_is_one_task():
-    plan = softmax_plan(2, threads=3)
-    assert plan.threads == 1 and [step.tasks for step in plan.steps] == [1]
+    assert [(threads, len(tasks)) for threads, tasks in steps_of(softmax(2, 256), 3)] == [(1, 1)]
+
+
+def test_a_small_model_takes_only_some_of_the_threads():
+    assert 1 < plan_graph(softmax(256, 256), TARGET, 32).threads < 8
+
+
+def test_attention_with_few_heads_is_shared_by_heads_and_queries():
+    ((threads, tasks),) = steps_of(graph_of(Attention(X, X), *[tensor(1, 3, 197, 64) for _ in range(3)]), 16)
+    assert threads >= 15 and len({task.first_image for task in tasks}) == 3
+
+
+def test_a_small_map_with_few_panels_is_shared_by_rows_and_channels():
+    threads, tasks = steps_of(on_images(lambda x: conv(x, 320), (1, 960, 7, 7), channels_last=True), 16)[-1]
+    assert threads > 7 and all(len({getattr(x, end) for x in tasks}) > 1 for end in ("end_row", "end_group"))
+
+
+def test_a_product_that_waits_for_memory_is_shared():
+    """A classifier has too little arithmetic to be worth it."""
+    ((threads, _),) = steps_of(graph_of(lambda x: MatMul()(x, weights(192, 1000)), tensor(1, 192)), 4)
+    assert threads == 4
+
+
+@pytest.mark.parametrize("kind", ["sum", "max"])
+def test_a_large_reduction_to_few_totals_is_shared(kind):
+    graph = graph_of(Reduce(kind, (2, 3)), tensor(1, 2, 1024, 1024))
+    assert steps_of(graph, 8)[0][0] == 8

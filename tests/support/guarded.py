@@ -19,6 +19,7 @@ from lanewise.settings import host_target
 from lanewise.shapes.sizes import specialise
 from lanewise.targets import TARGETS, with_spare_adders
 from lanewise.tuning.chooser import CHEAPEST
+from tests.support.threads import sharing_eagerly
 
 ONE_OF_EACH_WIDTH = ("aarch64", "avx2", "avx512")
 # The others differ from one of these only in their integer products.
@@ -166,8 +167,9 @@ def check_on_threads(graph, target, arrays, expected):
 
 
 def check(graph, target, arrays=None, chooser=CHEAPEST):
-    """Right at both fences, and the same bits on one thread as on three."""
+    """Right at both fences, and the same bits on one thread as on seven that share every step."""
     arrays = seeded_inputs(graph) if arrays is None else arrays
     alone = run_guarded(graph, arrays, target, chooser=chooser)
     assert_matches(alone, graph.evaluate(*arrays))
-    assert_same_bits(run_guarded(graph, arrays, target, threads=3, at_end=False, chooser=chooser), alone)
+    with sharing_eagerly():
+        assert_same_bits(run_guarded(graph, arrays, target, threads=7, at_end=False, chooser=chooser), alone)

@@ -15,7 +15,7 @@ _WIDEST_STRIDED = 6  # pixels a run-time stride apart need an address register e
 _WIDEST_EVERY_SIZE = 8  # the code grows with its square
 
 
-class Rows(NamedTuple):
+class PixelRuns(NamedTuple):
     """The runs of pixels that tiles must cover."""
 
     width: int | None
@@ -32,7 +32,7 @@ def _tilings(most: int, width: int | None) -> Iterator[Tiling]:
 
 @lru_cache(maxsize=1024)
 def convolution_tiles(
-    target: Target, format: Format, channels: int, rows: Rows, near_weights: bool = False
+    target: Target, format: Format, channels: int, rows: PixelRuns, near_weights: bool = False
 ) -> dict[PanelTile, float]:
     """With `near_weights`, a panel is in the cache for nearly all of its tiles."""
     width, strided, any_length = rows

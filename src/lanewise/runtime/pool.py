@@ -34,7 +34,7 @@ _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 )
 
 
-class _Block:
+class _ControlBlock:
     """A control block, which one caller owns at a time."""
 
     def __init__(self, memory: np.ndarray, number: int) -> None:
@@ -53,7 +53,7 @@ class ThreadPool:
     def __init__(self) -> None:
         # The workers keep the pool, and so this memory, alive.
         self._memory = pages(control.MOST_PLACES * control.BLOCK_BYTES)
-        self._blocks = [_Block(self._memory, 0)]
+        self._blocks = [_ControlBlock(self._memory, 0)]
         self._growing, self._threads = threading.RLock(), 1  # a caller and the workers
         self._patience, self._last_call = 0, 0.0
         first = self._blocks[0]
@@ -103,7 +103,9 @@ class ThreadPool:
             self._patience = self._patience or _spins_in(_SPIN_SECONDS, function)
             self._blocks[0].write(control.CORES, processors)
             # With a caller on every processor, a further one would find no worker awake.
-            self._blocks += [_Block(self._memory, number) for number in range(len(self._blocks), processors)]
+            self._blocks += [
+                _ControlBlock(self._memory, number) for number in range(len(self._blocks), processors)
+            ]
             while self._threads < threads:
                 worker, self._threads = self._threads, self._threads + 1
                 _acquire(lock := _new_lock(), 0)
@@ -120,7 +122,7 @@ class ThreadPool:
 
 def _spins_in(seconds: float, serve: Callable[..., None]) -> int:
     """A spin takes from a few cycles to over a hundred, depending on the processor."""
-    spins, durations, block = 2000, [], _Block(pages(control.BLOCK_BYTES), 0)
+    spins, durations, block = 2000, [], _ControlBlock(pages(control.BLOCK_BYTES), 0)
     block.write(control.PATIENCE, spins)
     for _ in range(3):
         start = time.perf_counter()

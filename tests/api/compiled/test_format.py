@@ -109,9 +109,18 @@ def test_the_numbers_of_the_frame():
 
 
 def test_the_numbers_of_the_control_block():
-    offsets = control.JOB, control.FINISHED, control.BUSY, control.YIELD_FUNCTION, control.CURSORS
-    assert offsets == (0, 128, 256, 384, 512)
-    assert (control.control_bytes(3), control.CURSOR_BITS, control.MOST_THREADS) == (896, 24, 256)
+    lines = {
+        0: "JOB",
+        128: "WANTED LIMIT NUMBER TAKEN",
+        256: "LATER_BLOCKS CORES PATIENCE SLEEPING YIELD WAIT POST",
+        384: "PLACES",
+    }
+    for start, names in lines.items():
+        assert [getattr(control, name) for name in names.split()] == [*range(start, start + 64, 8)][
+            : len(names.split())
+        ]
+    assert (control.CURSOR, control.DONE, control.LOCK, control.CURSOR_BITS) == (0, 8, 16, 28)
+    assert (control.control_bytes(3), control.BLOCK_BYTES, control.MOST_PLACES) == (768, 8576, 64)
 
 
 def test_the_container_can_be_read_without_lanewise(small_file):

@@ -47,6 +47,19 @@ def scatter(g):
     return g.add("DYNAMIC_UPDATE_SLICE", x, updates, g.ints([rows[0]] + [0] * (x.rank - 1)))
 
 
+def scatter_rows(g):
+    """As exporters assign to whole rows: each row's index is expanded over its elements."""
+    need(g.is_onnx)
+    x = g.pick(ranks=range(2, 5))
+    need(x.least(0))
+    rows = g.rng.sample(range(x.least(0)), g.rng.randint(1, min(x.least(0), 3)))
+    updates = g.operand([(len(rows), *shape[1:]) for shape in x.shapes], x.dtype, x.grid)
+    column = (len(rows), *[1] * (x.rank - 1))
+    zeros = g.add("Mul", g.operand([column] * g.calls, INT64), g.ints(0), bound=bounds.exact)
+    indices = g.add("Add", zeros, g.ints(np.reshape(rows, column)), bound=bounds.exact)
+    return g.add("ScatterElements", x, g.add("Expand", indices, g.shape_of(updates)), updates)
+
+
 def nonzero(g):
     """The coordinates, or the elements or rows of a tensor that lie at them."""
     x = g.pick(ranks=range(1, 5))
@@ -96,4 +109,15 @@ def one_hot(g):
     return g.add("ONE_HOT", indices, g.ints(5), *values, dtype=FLOAT, options="OneHot", axis=-1)
 
 
-RULES = (gather, gather, gather_elements, scatter, nonzero, nonzero, top_k, arg_extreme, one_hot)
+RULES = (
+    gather,
+    gather,
+    gather_elements,
+    scatter,
+    scatter_rows,
+    nonzero,
+    nonzero,
+    top_k,
+    arg_extreme,
+    one_hot,
+)

@@ -79,7 +79,7 @@ def attention(g):
     if g.is_onnx and query.rank == 4 and g.chance(0.5):
         need(all(query.least(axis) for axis in range(4)))
         mask = g.operand(mask_shapes, BOOL) if g.chance(0.3) else None
-        is_causal = int(mask is None and g.chance(0.3))
+        is_causal = int(g.chance(0.4))
         return g.add("Attention", query, key, value, mask, bound=bounds.attention, is_causal=is_causal)
     scores = g.arithmetic("Mul", multiply(g, query, swapped(g, key)), np.float32(0.25))
     if g.chance(0.3):

@@ -62,7 +62,7 @@ def attention(
     cap = op.number("softcap", 0.0)
     capped = Map(call("tanh", X / cap) * cap)(scaled) if cap > 0 else scaled
     given = mask and _as_bias(op, mask, keys.shape[2])
-    reach = _Reach.of(op, tokens, keys.shape[2], past_keys.shape[2] if past_keys else 0)
+    reach = _KeyWindow.of(op, tokens, keys.shape[2], past_keys.shape[2] if past_keys else 0)
     bias = ADD(given, reach.bias()) if given and reach else reach.bias() if reach else given
     biased = ADD(capped, bias) if bias else capped
     if biased.shape != scaled.shape:
@@ -111,7 +111,7 @@ def _as_bias(op: Operation, mask: Node, keys: Dim) -> Node:
     return bias
 
 
-class _Reach(NamedTuple):
+class _KeyWindow(NamedTuple):
     """The keys that causality and the window let each query see. None of this is as large as the scores."""
 
     places: Node  # a column: of each query among the keys
@@ -120,7 +120,7 @@ class _Reach(NamedTuple):
     ahead: float
 
     @classmethod
-    def of(cls, op: Operation, queries: Dim, keys: Dim, past: Dim) -> "_Reach | None":
+    def of(cls, op: Operation, queries: Dim, keys: Dim, past: Dim) -> "_KeyWindow | None":
         behind, ahead = op.integer("left_window_size", -1), op.integer("right_window_size", -1)
         if min(behind, ahead) < -1:
             raise ModelError(f"a window size is {min(behind, ahead)}; expected -1 or more")

@@ -129,7 +129,7 @@ class OutputTile(NamedTuple):
         with k.when(is_first, sums):
             sums[:] = first_sums(self._replace(depth_pass=None))
         with k.when(~is_first, sums):
-            sums[:] = [k.load(part.earlier_sums + i * k.lanes, dtype) for i in range(len(sums))]
+            sums[:] = [k.load(place, dtype) for place in self._waiting_places(part.earlier_sums)]
         return sums
 
     @contextmanager
@@ -138,10 +138,15 @@ class OutputTile(NamedTuple):
         k, part = self.tile.k, self.depth_pass
         if part:
             with k.when(~part.is_last):
-                for i, total in enumerate(sums):
-                    k.store(total, part.later_sums + i * k.lanes)
+                for total, place in zip(sums, self._waiting_places(part.later_sums), strict=True):
+                    k.store(total, place)
         with k.when(part.is_last) if part else nullcontext():
             yield
+
+    def _waiting_places(self, start: Pointer) -> list[Pointer]:
+        """Pixel by pixel, so that tiles which overlap agree."""
+        lanes, pixels = self.tile.k.lanes, range(self.tile.size)
+        return [start + (i * self.vectors + j) * lanes for j in range(self.vectors) for i in pixels]
 
     def block_count(self) -> Index:
         size = self.tile.input.layout.block

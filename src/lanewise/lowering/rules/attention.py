@@ -16,7 +16,7 @@ from lanewise.lowering.calls import Sweep
 from lanewise.lowering.rules.nests import Axis, LoopNest
 from lanewise.lowering.rules.stages import PlacedNode
 from lanewise.lowering.rules.sweeps import split_nest
-from lanewise.lowering.tiles import Rows, convolution_tiles
+from lanewise.lowering.tiles import PixelRuns, convolution_tiles
 from lanewise.lowering.views import Buffer, View
 from lanewise.shapes.sizes import fixed, specialise
 from lanewise.tuning import costs
@@ -80,6 +80,6 @@ def _access(operand: View) -> Access:
 def _tiling(placed: PlacedNode, vectors: int, rows: int | None) -> Tiling:
     """Rows of the product take the place of a convolution's pixels."""
     channels = vectors * placed.target.lanes
-    tiles = convolution_tiles(placed.target, RunTimeMatrix(FLOAT32), channels, Rows(rows, strided=True))
+    tiles = convolution_tiles(placed.target, RunTimeMatrix(FLOAT32), channels, PixelRuns(rows, strided=True))
     tilings = {tile.tiling: cost for tile, cost in tiles.items() if tile.vectors == vectors}
     return placed.chooser.pick("tile", tilings, costs.SHARING_MARGIN)._replace(singles=rows is None)

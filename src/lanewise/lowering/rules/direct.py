@@ -14,7 +14,7 @@ from lanewise.lowering.calls import Stage
 from lanewise.lowering.filters import Filters, panels
 from lanewise.lowering.images import layout_of, rows_follow_on
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
-from lanewise.lowering.tiles import Rows, convolution_tiles
+from lanewise.lowering.tiles import PixelRuns, convolution_tiles
 from lanewise.lowering.views import Buffer, View, blocked_view
 from lanewise.shapes.sizes import Dim, ceil_div, fixed, round_up, specialise
 from lanewise.targets import CACHE_LINE, Target
@@ -23,6 +23,7 @@ from lanewise.tuning import costs
 _PREFETCHING_PIXELS = 49  # a call seldom covers fewer, so the next panel is fetched within so many
 _UNROLLED_PRODUCTS = 96  # for a block of input channels; more would only take longer to compile
 _NEAR_TERMS = 1024  # in a filter, if a wide panel is to stay in the nearest caches
+_FEW_LINES = 8  # of weights for a block; too few to be worth a loop that fetches them
 _NARROW = 8  # pixels in a row; a task may get only a few such rows
 _NEVER_SPLIT = 14  # so few pixels are not shared out
 _FOLLOWED_BLOCKS = 8  # of an input, each a stream of addresses, that the hardware's prefetchers keep up with
@@ -81,7 +82,7 @@ def product_stage(
     run = fixed(width * height if flat else width)  # of pixels that tiles cover without a break
     outputs = channels // groups if epilogue.tail else round_up(channels // groups, lanes)
     pixels = min(fixed(height * width) or _PREFETCHING_PIXELS, _PREFETCHING_PIXELS)
-    rows = Rows(
+    rows = PixelRuns(
         width=None if panel else run,
         strided=layout.pixel_stride is None,
         any_length=flat and (fixed(width) or math.inf) <= _NARROW and (run or math.inf) > _NEVER_SPLIT,
@@ -139,12 +140,16 @@ def _block_loop(
     lines = ceil_div(channels * vectors * target.lanes * product.weight.itemsize, CACHE_LINE)
     tiles = ceil_div(pixels, tiling.large)
     streams = tiles == 1 or block == 1  # a lone tile reads the weights in order, which the hardware foresees
+    prefetches: int | None = 0 if streams else ceil_div(lines, tiles)
+    if tiling.every_size and not streams:  # a call may have only two tiles
+        prefetches = None if lines > _FEW_LINES else ceil_div(lines, 2)
     is_deep = input.pixel_stride == block and (fixed(depth) or 0) >= _FOLLOWED_BLOCKS * block
+    fills_a_line = tiling.large * block * input.dtype.itemsize >= CACHE_LINE
     return BlockLoop(
         last_block=specialise(depth % block) if unrolls else None,
         has_whole_blocks=not unrolls or depth >= block,
-        prefetches=0 if streams else None if tiling.every_size else ceil_div(lines, tiles),
-        fetches_pixels=is_deep and not streams,
+        prefetches=prefetches,
+        fetches_pixels=is_deep and fills_a_line and not streams,
     )
 
 
