@@ -61,7 +61,7 @@ static void *help(void *workspace) {
 }
 
 static int run(model_tensor *inputs, model_tensor *outputs, void *state, size_t threads) {
-    pthread_t helpers[8];
+    pthread_t helpers[16];
     size_t size;
     void *workspace;
     int status = model_bounds(inputs, outputs, &size);

@@ -40,7 +40,7 @@ def graphs(lanes):
         "rows": graph_of(lambda x: MatMul()(x, weights(deep, wide)), tensor(unfixed(5), unfixed(7), deep)),
         "overlapping tiles": on_images(lambda x: conv(x, wide, square(3, 2)), dynamic(2, deep, 7, 33), True),
         "in a chain": on_images(
-            lambda x: depthwise(conv(conv(x, deep), wide), square(3)), (1, 4, 9, 17), True
+            lambda x: depthwise(conv(depthwise(x, square(3)), wide), square(3)), (1, deep, 9, 17), True
         ),
         "groups": on_images(lambda x: conv(x, 4 * lanes, POINTWISE, 2), (1, 18 * lanes, 3, 17), True),
         "transposed": on_images(lambda x: conv_transpose(x, wide, square(3, 2)), (1, deep, 3, 17), True),
