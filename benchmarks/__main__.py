@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Collection, Iterator
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Annotated
@@ -15,6 +16,7 @@ from llvmlite.binding import get_host_cpu_name
 from benchmarks import (
     changing,
     compiling,
+    cores,
     deploying,
     driver,
     exports,
@@ -22,6 +24,7 @@ from benchmarks import (
     large_models,
     latency,
     ocr,
+    products,
     report,
     scaling,
     startup,
@@ -32,6 +35,8 @@ from benchmarks.entrants import ENTRANTS, PEERS, from_checkout
 from benchmarks.ratios import Ratio, mean_ratio, peers_for, ranked, speed_up
 from benchmarks.results import Results, Row
 from benchmarks.suite import NEW_INPUTS, SUITES, ModelFiles
+from lanewise.cores import usable_processors
+from lanewise.settings import MOST_THREADS
 from lanewise.tools.comparing.engines import ENGINES, EngineAdapter
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -39,6 +44,8 @@ PARTS = (
     "prepare",
     "race",
     "two-threads",
+    "cores",
+    "products",
     "startup",
     "compiling",
     "large-models",
@@ -73,7 +80,7 @@ def main(
         typer.Option(help=f"Another checkout, for {', '.join(AGAINST_BASELINE)}. No results are kept."),
     ] = None,
     threads: Annotated[
-        list[int] | None, typer.Option("--threads", "-t", min=1, max=2, help="Default: both.")
+        list[int] | None, typer.Option("--threads", "-t", min=1, help="Default: 1 and 2.")
     ] = None,
     rounds: Annotated[int, typer.Option(min=2, help="Bursts for each engine.")] = 10,
     repeats: Annotated[int, typer.Option(min=1, help="Fresh processes for each load time.")] = 3,
@@ -123,6 +130,12 @@ def main(
     if "two-threads" in parts:
         for name in model or SUITES["classic"]:
             _keep(results, latency.by_threads(files, name, rounds), "two-threads", name)
+    if "cores" in parts:
+        _simulate_cores(files, results, model or SUITES["cores"], rounds)
+    if "products" in parts:
+        for count, arithmetic, rows in product(counts, products.ARITHMETICS, products.SPLITS):
+            times = products.measure(arithmetic, rows, count, rounds)
+            _keep(results, times, "products", arithmetic, str(rows), str(count))
     if "startup" in parts:
         for name in loaded:
             _keep(results, startup.measure(files.job(name, counts[0]), repeats), "startup", name)
@@ -189,6 +202,17 @@ def _machine() -> dict[str, str]:
 def _keep(results: Results, values: dict, *keys: str) -> None:
     results.merge(values, *keys)
     print(*keys, values)
+
+
+def _simulate_cores(files: ModelFiles, results: Results, models: list[str], rounds: int) -> None:
+    if usable_processors() < 2:
+        raise typer.BadParameter("cores: measuring a barrier takes two processors")
+    _keep(results, {"seconds": (barrier := cores.barrier_seconds(rounds))}, "barrier")
+    crowd = usable_processors(), min(cores.CROWDING * usable_processors(), MOST_THREADS)
+    for name in models:
+        _keep(results, cores.measure(files, name, barrier, rounds), "cores", name)
+        results.merge(latency.by_threads(files, name, rounds, crowd), "crowded", name)
+    print(tables.sections(results)["Many cores"])
 
 
 def _driver_costs(

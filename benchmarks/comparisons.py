@@ -43,6 +43,7 @@ COMPARISONS = (
     Comparison("quantised", "int8"),
     Comparison("whole", "as stored"),
     Comparison("sequences", "as stored"),
+    Comparison("text", "as stored"),
     Comparison("programs", "as stored"),
 )
 

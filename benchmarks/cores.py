@@ -29,6 +29,7 @@ from lanewise.settings import host_target
 from lanewise.targets import Target
 
 COUNTS = (4, 8, 16, 32)
+CROWDING = 8  # threads for each real processor, in the race that shows what too many cost
 _RUNS_PER_ROUND = 3
 _MOST_TASKS = 1 << 16
 _REAL, _CLOCK, _TABLE, _TIMES = range(4)  # words of the log
@@ -117,7 +118,7 @@ class _TaskClock(Watcher):
 def task_times(
     files: ModelFiles, name: str, counts: tuple[int, ...], rounds: int
 ) -> dict[int, list[TimedStep]]:
-    """The least time of each task, in the plan for each count. The plans take turns, as the machine drifts."""
+    """The least time of each task, in the plan for each count. The plans take turns, as speed drifts."""
     job = files.job(name, 1)
     models = {count: lanewise.load(job.path, count) for count in counts}
     runs: dict[int, list[list[TimedStep]]] = {count: [] for count in counts}

@@ -63,10 +63,10 @@ def measure(
     return row
 
 
-def by_threads(files: ModelFiles, model: str, rounds: int) -> Row:
-    """lanewise at one thread against itself at two, in one race."""
+def by_threads(files: ModelFiles, model: str, rounds: int, counts: tuple[int, int] = (1, 2)) -> Row:
+    """lanewise at one count of threads against itself at another, in one race."""
     job = files.job(model, 1)
-    entrants = {str(count): Entrant(ENTRANTS["lanewise"], replace(job, threads=count)) for count in (1, 2)}
+    entrants = {str(count): Entrant(ENTRANTS["lanewise"], replace(job, threads=count)) for count in counts}
     return timings(race(entrants, rounds))
 
 

@@ -8,7 +8,6 @@ import onnx
 import onnx.parser
 
 import lanewise
-from benchmarks.results import Row
 from lanewise.tools.comparing.race import typical
 
 DEPTH, OUTPUTS = 768, 3072
@@ -55,7 +54,7 @@ def _model(nodes: str, leading: tuple[int, ...], is_open: bool) -> bytes:
     return model.SerializeToString()
 
 
-def measure(arithmetic: str, rows: int, threads: int, rounds: int) -> Row:
+def measure(arithmetic: str, rows: int, threads: int, rounds: int) -> dict[str, float]:
     """The milliseconds of each split. They take turns in one process, and must all give the same answer."""
     (nodes, precision), x = (
         ARITHMETICS[arithmetic],

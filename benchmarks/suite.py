@@ -80,6 +80,16 @@ SUITES = {
         "silero_vad@512",
         *STREAMS,
     ],
+    "cores": [
+        "mobilenetv2_100",
+        "mobilenetv2_100_qdq",
+        "efficientnet_b0",
+        "resnet50",
+        "yolo11n",
+        "deit_tiny",
+        "mp_face_short",
+        "ppocr_det",
+    ],
     "text": [  # after the @ come the batch and, for MiniLM, the tokens of each text
         *[f"{name}@{shape}" for name in _MINILM for shape in ("1x8", "8x8", "64x5", "32x32", "8x128")],
         "whisper_encoder",

@@ -22,9 +22,12 @@ def sections(results: Results) -> dict[str, str]:
         "Quantised files": [_latency(results, "quantised")],
         "Whole models": [_latency(results, "whole")],
         "Sequences": [_latency(results, "sequences")],
+        "Text": [_latency(results, "text")],
+        "Products": [_products(results)],
         "Programs": [_latency(results, "programs")],
         "The driver": [_driver(results)],
         "Two threads": [_two_threads(results)],
+        "Many cores": [_simulated(results), _crowded(results)],
         "Few channels": [_few_channels(results)],
         "Dynamic shapes": [_changing(results), _scaling(results), _ocr(results)],
         "Loading": [_load(results), _compiling(results)],
@@ -129,6 +132,39 @@ def _two_threads(results: Results) -> str:
     races = results.get("two-threads")
     rows = [[model, str(ratio_of_times(row["1"], row["2"]))] for model, row in races.items()]
     return table(["model", "two threads over one"], rows)
+
+
+def _products(results: Results) -> str:
+    lines = []
+    for arithmetic, by_rows in results.get("products").items():
+        for rows, by_threads in by_rows.items():
+            for threads, times in by_threads.items():
+                best, slowest = min(times.values()), max(times, key=times.get)
+                lines.append(
+                    [arithmetic, rows, threads, f"{best:.3g}", _times(times[slowest] / best), slowest]
+                )
+    return table(["arithmetic", "rows", "threads", "best split, ms", "slowest over best", "slowest"], lines)
+
+
+def _simulated(results: Results) -> str:
+    if not (models := results.get("cores")):
+        return ""
+    counts = list(next(iter(models.values())))
+    rows = [
+        [name, *[f"{_times(row[n]['speed-up'])} ({row[n]['work']:.2f})" for n in counts]]
+        for name, row in models.items()
+    ]
+    rows.append(["geometric mean", *[_mean(row[n]["speed-up"] for row in models.values()) for n in counts]])
+    corner = f"simulated speed-up (work), with barriers of {results.get('barrier')['seconds'] * 1e9:.0f} ns"
+    return table([corner, *[f"{n} cores" for n in counts]], rows)
+
+
+def _crowded(results: Results) -> str:
+    rows = []
+    for model, row in results.get("crowded").items():
+        few, many = sorted(row, key=int)
+        rows.append([model, f"{many} over {few}", str(ratio_of_times(row[many], row[few]))])
+    return table(["with more threads than cores", "threads", "time"], rows)
 
 
 def _few_channels(results: Results) -> str:

@@ -61,7 +61,7 @@ def windows_cores(records: bytes, allowed: int) -> int:
 
 
 def _ask_macos() -> int:
-    """Zero if there is no answer. Only recent systems know of performance levels, of which 0 is the highest."""
+    """Zero if there is no answer. Only recent systems have performance levels, of which 0 is highest."""
     cores, nothing = ctypes.c_int32(), ctypes.c_size_t(0)
     for name in (b"hw.perflevel0.physicalcpu", b"hw.physicalcpu"):
         size = ctypes.c_size_t(ctypes.sizeof(cores))
@@ -72,7 +72,7 @@ def _ask_macos() -> int:
 
 @lru_cache(8)
 def linux_cores(processors: Collection[int], root: Path = Path("/")) -> int:
-    """The big physical cores among these logical ones, or as many whole cores as the cgroup quota pays for."""
+    """The big physical cores among these logical ones, or as many whole cores as the quota pays for."""
     cpus = root / "sys/devices/system/cpu"
     cores = {_text(cpus / f"cpu{n}/topology/thread_siblings_list") or n for n in _big(processors, root)}
     return max(min([len(cores), *_quotas(root)]), 1)

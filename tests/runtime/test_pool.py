@@ -224,7 +224,7 @@ def test_ctrl_c_at_each_moment_of_a_call_frees_the_pool(either, script):
                 return True
         moment = 0
         while interrupted(moment):
-            assert not process_pool()._blocks[0].owner._is_owned(), f"the pool stays taken after moment {moment}"
+            assert not process_pool()._blocks[0].owner._is_owned(), f"still taken after moment {moment}"
             assert np.array_equal(model(x), expected)
             moment += 1
         print(moment)
@@ -247,7 +247,7 @@ def test_exit_with_calls_under_way(fixed, script):
 
 
 def test_a_thread_that_is_only_green_never_serves(fixed, script):
-    """Under gevent a thread runs on its starter's own stack, which a sleeping worker would never give back."""
+    """Under gevent a thread runs on its starter's, which a sleeping worker would never give back."""
     code = """
         threading.Thread.start = threading.Thread.run
         print(np.array_equal(lanewise.load(path, 2)(x), lanewise.load(path, 1)(x)))

@@ -1,4 +1,4 @@
-"""How callers and workers find each other. The tasks here are Python functions, so they can wait and count."""
+"""How callers and workers find each other. The tasks are Python functions, which can wait and count."""
 
 import ctypes
 import threading

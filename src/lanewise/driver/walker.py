@@ -3,14 +3,14 @@
     void walk(word *table, void **kernels, void **bases, word scratch_bytes, word first, word end,
               void *control)
 
-`control` is the caller's block of executable/control.py, or null to work alone. For each step the caller deals
-the tasks evenly among the threads that are there, by giving each a cursor. A thread takes tasks from the front of
-its own cursor, then from the back of others', and the caller from all. So one that is late, slow or gone costs
-only time. A cursor holds all that a claim depends on, and a worker looks at the job only while it holds a claim:
-a late worker can take a task of a newer step, but never a stale one.
+`control` is the caller's block of executable/control.py, or null to work alone. For each step the caller
+deals the tasks evenly among the threads that are there, by giving each a cursor. A thread takes tasks from
+the front of its own cursor, then from the back of others', and the caller from all. So one that is late, slow
+or gone costs only time. A cursor holds all that a claim depends on, and a worker looks at the job only while
+it holds a claim: a late worker can take a task of a newer step, but never a stale one.
 
-No two threads write the same word to finish a step, so the barrier takes a few transfers of a cache line, which
-overlap, however many threads there are.
+No two threads write the same word to finish a step, so the barrier takes a few transfers of a cache line,
+which overlap, however many threads there are.
 """
 
 from dataclasses import dataclass

@@ -2,9 +2,9 @@
 
     void serve(void *first_control_block, word worker)
 
-Between tasks it looks at all the callers. It moves to any vacant place that has a lower number than its own, so
-callers end up with even shares of the workers. It wakes those that are needed, and they wake more. When it has
-not been needed for a while it sleeps, and none of this takes the GIL.
+Between tasks it looks at all the callers. It moves to any vacant place that has a lower number than its own,
+so callers end up with even shares of the workers. It wakes those that are needed, and they wake more. When it
+has not been needed for a while it sleeps, and none of this takes the GIL.
 """
 
 from collections.abc import Iterator

@@ -19,7 +19,7 @@ block. It takes and leaves a place by a compare-and-swap of TAKEN, with acquire 
     PATIENCE        the spins that a worker makes while it is not needed, before it sleeps
     SLEEPING        64 bits, one for each worker. It sets its own and calls WAIT. Who clears it calls POST
     YIELD, WAIT, POST   addresses of `void f(void)`, which may be null, `f(void *lock, 1)` and `f(void *lock)`
-    LOCK            in the line of the place with a worker's number: its lock. If null, `serve` returns instead
+    LOCK            in the line of the place with a worker's number: its lock. Without one, `serve` returns
 
 **Tasks.** Each place has a line:
 
@@ -28,14 +28,16 @@ block. It takes and leaves a place by a compare-and-swap of TAKEN, with acquire 
     DONE      how many tasks the holders of this place have ever finished. It wraps around
 
 JOB holds a function's address, and the rest of its line is private to that function. The caller writes it and
-then stores cursors, with release. Only a thread whose place is below a cursor's `threads` may claim from it, by a
-compare-and-swap with acquire: of its own cursor it takes `front` and raises that, and of another it lowers `back`
-and takes that. It reads JOB only while it holds a claim, and for each claim calls, in Linux's convention,
+then stores cursors, with release. Only a thread whose place is below a cursor's `threads` may claim from it,
+by a compare-and-swap with acquire: of its own cursor it takes `front` and raises that, and of another it
+lowers `back` and takes that. It reads JOB only while it holds a claim, and for each claim calls, in Linux's
+convention,
 
     void function(void *job, word task, word place, word *is_flushing)
 
-where `job` is the address of JOB. Then it adds one to its DONE, with release. The caller takes whatever is left,
-and the tasks are over once it reads, with acquire, that the DONE words have together grown by their number.
+where `job` is the address of JOB. Then it adds one to its DONE, with release. The caller takes whatever is
+left, and the tasks are over once it reads, with acquire, that the DONE words have together grown by their
+number.
 
 A task starts with rounding to nearest. `is_flushing` points to a word of its thread's: 1 if denormal inputs
 and results are now taken for zero (FTZ and DAZ on x86, FZ on ARM), else 0. An earlier task may have left

@@ -34,7 +34,7 @@ class Expectation:
         outputs: Sequence[ArrayType | None],
         threads: int | None,
     ) -> None:
-        """`threads` are those to wake: 0 for the most that a template needs, and None before any call."""
+        """`threads` are the most to use: 0 for the most that a template needs, and None before any call."""
         self._shared, self._drive, self._threads = shared, shared.drive, threads
         self._frames, self._workspaces = shared.idle_frames, shared.workspaces.idle
         self.inputs, self.headers = inputs, headers
@@ -86,7 +86,7 @@ class Expectation:
     def _finish(self, status: int, call: StoppedCall) -> "Outcome":
         try:
             outputs = call.finish(status)
-            # If the shapes alone choose the plan, a small input need not wake any workers.
+            # If the shapes alone choose the plan, a small input need not go through the pool.
             subgraph = self._shared.only_subgraph
             threads = 0 if subgraph is None else self._shared.template(call.frame, subgraph).threads
         finally:

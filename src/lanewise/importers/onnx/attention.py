@@ -141,7 +141,7 @@ class _KeyWindow(NamedTuple):
         return Map(formula)(self.places, folded(ramp(0, 1, (self.keys,), FLOAT)))
 
     def unless_blind(self, weights: Node, bias: Node | None) -> Node:
-        """`bias` is the same for all queries. The keys that it leaves open are counted over each one's reach."""
+        """`bias` is the same for all queries. Counts the keys that it leaves open in each one's window."""
         if bias is None and self.behind == math.inf:  # every query sees the first key
             return weights
         is_open = Map(call("where", call("equal", X, -math.inf), 0, 1))(bias) if bias else constant(1, FLOAT)

@@ -45,7 +45,7 @@ class StridedArgument(NamedTuple, Generic[Word]):
 
 
 class NestArgument(NamedTuple, Generic[Word]):
-    """Of its `image_axis`, a call does only the index `image - 1`, or all if `image` is 0. Likewise `group`."""
+    """A call does only index `image - 1` of `image_axis`, or all if `image` is 0. Likewise for `group`."""
 
     split: Word  # the axis of which a call does only `first` to `last`
     image_axis: Word

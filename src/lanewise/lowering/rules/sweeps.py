@@ -78,7 +78,7 @@ class _Split(NamedTuple):
 
 
 def split_nest(nest: LoopNest, units: Sequence[int], axis: int | None = None) -> _Split:
-    """`units` has the least piece of each axis, or 0 if it cannot be shared out. `axis` is the one to prefer."""
+    """`units` has the least piece of each axis, or 0 if it cannot be shared out. `axis` is cut finest."""
     extents = tuple([axis.extent for axis in nest.axes])
     pieces = [estimate(extent) // unit if unit else 0 for extent, unit in zip(extents, units, strict=True)]
     if axis is None:

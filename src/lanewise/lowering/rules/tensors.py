@@ -54,7 +54,7 @@ def reduction(placed: PlacedNode, op: Reduce) -> Iterator[KernelCall]:
 
 
 def _first_to_reduce(op: Reduce, input: View, lanes: int) -> int | None:
-    """Threads never share a total. So a large tensor with few totals is first reduced along one axis alone."""
+    """Threads never share a total. So a large tensor with few totals is first reduced along one axis."""
     if op.kind not in ("sum", "min", "max") or input.dtype != FLOAT:
         return None
     axes = [axis for axis in sorted(op.axes) if fixed(input.shape[axis]) != 1]
