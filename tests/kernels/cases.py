@@ -391,7 +391,7 @@ def attention(lanes):
     ):
         yield graph_of(attend, *tokens((2, 3), queries, unfixed(keys), features, features + lanes))
     for mask in ((2, 1, 1, lanes + 3), (3, lanes // 2 - 1, 1), (lanes // 2 - 1, lanes + 3)):
-        inputs = tokens((2, 3), unfixed(lanes // 2 - 1), unfixed(lanes + 3), 4, 5)
+        inputs = tokens((2, 3), unfixed(lanes // 2 - 1), unfixed(lanes + 3), 4, 4 * lanes)
         yield graph_of(masked, *inputs, tensor(*mask, dtype=np.bool_))
     yield graph_of(attend, tensor(2, 3, 9, 4), tensor(2, 1, 7, 4), tensor(7, 2))
     for channels in (2 * lanes, 2 * lanes + 2):

@@ -1,9 +1,12 @@
 """What makes kernels fast and leaves their answers alone, so that no other test would miss it."""
 
+import itertools
+
 import pytest
 
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.graph.operators.arithmetic import MatMul
+from lanewise.graph.operators.rowwise import Normalise
 from lanewise.kernels.support.tiles import Tiling
 from lanewise.shapes.sizes import specialise, unfixed
 from lanewise.targets import CACHE_LINE, TARGETS
@@ -42,6 +45,16 @@ def test_all_leading_axes_of_a_product_are_the_rows_of_one_image(shape, target):
     plan = plan_graph(graph, target, 1)
     assert [specialise(step.shape) for step in plan.steps] == [(1, 128, 320, 1)]
     assert plan.kernels[0].tiling.every_size
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3, 4])
+def test_open_leading_axes_that_happen_to_be_one_need_no_other_kernel(rank):
+    def build(x):
+        return MatMul()(Normalise((rank,), 1e-5)(MatMul()(x, weights(32, 48))), weights(48, 32))
+
+    shapes = itertools.product((1, 3), repeat=rank)
+    graphs = [graph_of(build, tensor(*map(unfixed, shape), 32)) for shape in shapes]
+    assert len({frozenset(plan_graph(graph, TARGETS["avx2"], 1).kernels) for graph in graphs}) == 1
 
 
 @pytest.mark.parametrize("large", [1, 2, 5, 8])

@@ -7,7 +7,7 @@ from lanewise.executable.table import HEAD_WORDS, STEP_WORDS, TASK_WORDS, StepEn
 from lanewise.graph.expression import X
 from lanewise.graph.operators.arithmetic import MatMul, Reduce
 from lanewise.graph.operators.rowwise import Attention, Softmax
-from lanewise.shapes.sizes import specialise
+from lanewise.shapes.sizes import specialise, unfixed
 from lanewise.targets import TARGETS
 from tests.support.graphs import conv, graph_of, on_images, tensor, weights
 
@@ -67,3 +67,10 @@ def test_a_product_that_waits_for_memory_is_shared():
 def test_a_large_reduction_to_few_totals_is_shared(kind):
     graph = graph_of(Reduce(kind, (2, 3)), tensor(1, 2, 1024, 1024))
     assert steps_of(graph, 8)[0][0] == 8
+
+
+@pytest.mark.parametrize(
+    "shape", [(720, 1280, 3), (100_000, 2), tuple(map(unfixed, (300, 300, 300)))], ids=str
+)
+def test_a_reduction_stays_whole_if_its_rows_may_be_short(shape):
+    assert len(steps_of(graph_of(Reduce("max", tuple(range(len(shape)))), tensor(*shape)), 8)) == 1

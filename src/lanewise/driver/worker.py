@@ -18,6 +18,7 @@ from lanewise.driver.team import Cursor, Team
 from lanewise.executable.control import MOST_PLACES, PATIENCE, SLEEPING, TAKEN, WAIT, WANTED
 from lanewise.targets import Target
 
+_SPINS_PER_SEARCH = 256
 _BLOCK, _PLACE, _UNNEEDED, _SPINS = range(4)  # of a worker's state. Place 0 stands for none
 
 
@@ -31,14 +32,14 @@ class Serve:
         state: Carried = [k.scalar(0)] * 4
         with own_float_mode(k) as is_flushing, k.repeat(state) as again:
             worker = _Worker(crew, number, state, is_flushing)
-            is_idle = ~worker.works()
+            is_idle = ~worker.take_own_tasks()
             with k.when(is_idle, state):
-                worker.looks_around()
+                worker.look_around()
             is_tired, has_lock = state[_UNNEEDED] > crew.read(PATIENCE), k.is_set(crew.lock(number))
             with k.when(is_tired, state):
-                worker.leaves()
+                worker.leave()
                 with k.when(has_lock, state):
-                    worker.sleeps()
+                    worker.sleep()
             again.append(has_lock | ~is_tired)
         return k.finish(symbol)
 
@@ -57,14 +58,14 @@ class _Worker:
     def team(self) -> Team:
         return self.crew.neighbour(self.state[_BLOCK])
 
-    def works(self) -> Flag:
-        """If it has been dealt any tasks."""
+    def take_own_tasks(self) -> Flag:
+        """Returns whether it was dealt any."""
         k, team, place = self.k, self.team, self.state[_PLACE]
         front, back, threads = Cursor.unpacked(k, k.load_acquire(team.cursor(place)))
         has_tasks: Flag = (front < back) & (place > 0)
         with k.when(has_tasks, self.state):
             team.take_tasks(place, self._partners(threads), self.is_flushing)
-            self.state[_UNNEEDED] = self.state[_SPINS] = k.scalar(0)
+            self.state[_UNNEEDED], self.state[_SPINS] = k.scalar(0), k.scalar(1)
         return has_tasks
 
     def _partners(self, threads: Scalar) -> Iterator[Index]:
@@ -76,7 +77,7 @@ class _Worker:
             bit[0] = k.scalar(k.max(bit[0] * 2, 1))
             again.append(bit[0] < threads)
 
-    def looks_around(self) -> None:
+    def look_around(self) -> None:
         k, state, survey = self.k, self.state, self.crew.survey()
         with k.repeat([]) as again:
             again.append(self.crew.wake_one(survey.needed))
@@ -84,27 +85,29 @@ class _Worker:
         own = k.select((place > 0) & (place < self.team.read(WANTED)), place, MOST_PLACES)
         moves = is_needed & (survey.vacancy < own)
         with k.when(moves | (~is_needed & (survey.callers > 0)), state):
-            self.leaves()
+            self.leave()
         with k.when(moves, state):
-            self._joins(survey.block, survey.vacancy)
+            self._join(survey.block, survey.vacancy)
+        # One that has just joined, or joined just as a step was dealt, has no tasks but those of others.
+        with k.when((state[_PLACE] > 0) & k.scalar(state[_SPINS] % _SPINS_PER_SEARCH).equals(0)):
+            self.team.take_tasks(state[_PLACE], k.range(0, self.team.read(WANTED)), self.is_flushing)
         self.crew.spin(state[_SPINS])
         state[_UNNEEDED], state[_SPINS] = k.select(is_needed, 0, state[_UNNEEDED] + 1), state[_SPINS] + 1
 
-    def _joins(self, block: Scalar, place: Scalar) -> None:
-        """Unless another is quicker. It was dealt nothing of the step that is under way, so it helps all."""
+    def _join(self, block: Scalar, place: Scalar) -> None:
+        """Unless another is quicker."""
         k, team = self.k, self.crew.neighbour(block)
         taken, bit = k.load_acquire(team.mask(TAKEN)), k.bit(place)
         with k.when(k.exchange_if(team.mask(TAKEN), taken & (bit ^ -1), taken | bit), self.state):
-            self.state[_BLOCK], self.state[_PLACE] = block, place
-            team.take_tasks(place, k.range(0, team.read(WANTED)), self.is_flushing)
+            self.state[_BLOCK], self.state[_PLACE], self.state[_SPINS] = block, place, k.scalar(0)
 
-    def leaves(self) -> None:
+    def leave(self) -> None:
         k, place = self.k, self.state[_PLACE]
         with k.when(place > 0):
             k.add_release(0 - k.bit(place), self.team.mask(TAKEN))
         self.state[_PLACE] = k.scalar(0)
 
-    def sleeps(self) -> None:
+    def sleep(self) -> None:
         k, crew = self.k, self.crew
         k.add_release(k.bit(self.number), crew.mask(SLEEPING))
         crew.wake_one(crew.survey().needed)  # itself, if a call has just begun and did not see it asleep

@@ -8,7 +8,17 @@ from typing import Literal, NamedTuple
 from lanewise.graph.node import FLOAT, Array, DType
 from lanewise.kernels.arguments import Address
 from lanewise.shapes.matching import kept_axis, same_shape
-from lanewise.shapes.sizes import Dim, Shape, Size, always_equal, ceil_div, estimate, fixed, follows_count
+from lanewise.shapes.sizes import (
+    Dim,
+    Shape,
+    Size,
+    always_equal,
+    ceil_div,
+    estimate,
+    fixed,
+    follows_count,
+    holds_sizes,
+)
 from lanewise.targets import CACHE_LINE
 
 
@@ -154,6 +164,8 @@ def _with(sizes: Shape, axis: int, size: Dim) -> Shape:
 
 
 def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
+    if holds_sizes((shape, strides, new)) and (unit := _even_stride(shape, strides)) is not None:
+        return tuple([stride * unit for stride in dense_strides(new)])
     if any(map(follows_count, (*shape, *strides, *new))):
         return _restrided_unguarded(shape, strides, new)
     axes = [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent != 1]
@@ -174,12 +186,17 @@ def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
     return tuple(reversed(result))
 
 
+def _even_stride(shape: Shape, strides: Shape) -> Dim | None:
+    """From each element to the next, if that is the same throughout at every size."""
+    axes = [axis for axis, extent in enumerate(shape) if fixed(extent) != 1]
+    unit, dense = strides[axes[-1]] if axes else 1, dense_strides(shape)
+    return unit if all(always_equal(strides[axis], dense[axis] * unit) for axis in axes) else None
+
+
 def _restrided_unguarded(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
-    """Right at every size, zero included: the axes must be one even run, or stay as they are."""
+    """Right at every size, zero included, as the axes stay as they are."""
     old = [axis for axis, extent in enumerate(shape) if fixed(extent) != 1]
-    unit, dense = strides[old[-1]] if old else 1, dense_strides(shape)
-    if all(always_equal(strides[axis], dense[axis] * unit) for axis in old):
-        return tuple([stride * unit for stride in dense_strides(new)])
+    unit = strides[old[-1]] if old else 1
     kept = [axis for axis, extent in enumerate(new) if fixed(extent) != 1]
     if len(kept) != len(old) or not all(
         always_equal(shape[a], new[b]) for a, b in zip(old, kept, strict=True)

@@ -44,6 +44,7 @@ _LAST_PANEL_CODE, _SECOND_SIZE_CODE = 0.01, 0.05  # more code must win by this s
 _TYPICAL_WIDTHS = (20, 50, 100)  # stand in for a width that is not known
 
 # Methods.
+_FEATURES_PER_LONE_QUERY = 8
 _TYPICAL_EXTENT = 40
 _WINOGRAD_PRODUCTS = 1.15  # short rows and many small matrices run below the peak
 _QUANTISED_LEFT, _QUANTISED_RIGHT = 20, 45  # each vector of a run-time matrix; the right is also transposed
@@ -103,6 +104,11 @@ def depth_passes(panel_bytes: int, pixel_bytes: int, cache: int) -> int:
     """How many a product needs, for a panel, the next one and a band of pixels to stay in the cache."""
     crowding = max(4 * panel_bytes, 2 * LEAST_BAND_PIXELS * pixel_bytes) / cache
     return math.ceil(2 * crowding) if crowding > 1 else 1
+
+
+def fewest_in_panels(features: int, lanes: int) -> int:
+    """Of attention's queries. A panel's time grows with the features, and a lone query's hardly does."""
+    return max(min(1 + features // _FEATURES_PER_LONE_QUERY, lanes // 2), 2)
 
 
 def channelwise_tile(tiling: Tiling, width: int | None) -> float:

@@ -44,6 +44,14 @@ def test_a_query_sees_only_the_keys_in_its_reach(reach, mask):
         np.testing.assert_allclose(found, defined(*arrays, visible, 0, **reach), atol=1e-5)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_number_in_the_mask_shows_even_beyond_the_window(bad):
+    net, x, mask = Net(25), noise(1, 1, 2, 4), np.float32([[-np.inf, bad]])
+    tokens = net.input(x)
+    net.Attention(tokens, tokens, tokens, net.input(mask), is_causal=1)
+    assert np.isnan(lanewise.load(net.model())(x, mask)).all()
+
+
 def test_places_count_from_the_end_of_the_past():
     net, reach = Net(25), {"is_causal": 1, "left_window_size": 4}
     new, past, visible = noise(1, 2, 2, 8), noise(1, 2, 9, 8, seed=1), np.arange(11) % 4 == 1

@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 from lanewise.errors import ModelError
-from lanewise.graph.expression import X, Y, call
+from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.node import FLOAT, INT32, INT64, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce, RunningSum
-from lanewise.graph.operators.movement import Broadcast, Concat, Pad, Reshape, Transpose
+from lanewise.graph.operators.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Softmax
 from lanewise.graph.operators.tables import folded, ramp, tensor_of
 from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, matrix_product, swap_last
@@ -144,7 +144,11 @@ class _KeyWindow(NamedTuple):
         """`bias` is the same for all queries. Counts the keys that it leaves open in each one's window."""
         if bias is None and self.behind == math.inf:  # every query sees the first key
             return weights
-        is_open = Map(call("where", call("equal", X, -math.inf), 0, 1))(bias) if bias else constant(1, FLOAT)
+        is_open = (
+            Map(call("where", call("equal", X, -math.inf), 0, X * 0 + 1))(bias)
+            if bias
+            else constant(1, FLOAT)
+        )
         batch = is_open.shape[:-2]
         flags = Reshape((*batch, self.keys))(Broadcast((*batch, 1, self.keys))(is_open))
         before = RunningSum(len(batch))(Pad((*[(0, 0)] * len(batch), (1, 0)))(flags))  # each key, and the end
@@ -152,4 +156,6 @@ class _KeyWindow(NamedTuple):
         edges = (Map(X + shift)(self.places) for shift in (-self.behind, self.ahead + 1))
         last = tensor_of([self.keys], (), INT64)
         counts = [slices(before, len(batch), within(edge, last)).take(before) for edge in edges]
-        return _UNLESS_BLIND(weights, Map(Y - X)(*counts))
+        # NaN or infinity anywhere in the mask makes the whole count NaN, and every query's result.
+        whole = Reshape((*batch, 1, 1))(Slice(len(batch), self.keys, 1)(before))
+        return _UNLESS_BLIND(weights, Map(Y - X + Z * 0)(*counts, whole))

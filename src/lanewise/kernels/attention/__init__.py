@@ -19,10 +19,6 @@ from lanewise.kernels.support.strided import Access, Nest, Strided
 _TOKENS = Access(FLOAT, lane_stride=None)
 
 
-def fewest_in_panels(lanes: int) -> int:
-    return lanes // 2
-
-
 @dataclass(frozen=True, kw_only=True)
 class FusedAttention(AttentionSpec, Kernel):
     Arguments = AttentionArguments
@@ -48,7 +44,7 @@ class FusedAttention(AttentionSpec, Kernel):
             operands=[Strided(k, *pair) for pair in zip(self.operands, own.operands, strict=True)],
             scratch=k.pointer(own.scratch, FLOAT),
         )
-        are_few = own.nest.extents[-2] < fewest_in_panels(k.lanes)
+        are_few = own.nest.extents[-2] < self.fewest_in_panels
         for batch in nest.places(range(self.rank - 2)):
             if self.has_few_queries is not False:
                 with nullcontext() if self.has_few_queries else k.when(are_few):

@@ -48,7 +48,8 @@ class AttentionSpec:
     value_tiling: Tiling  # of the values' features
     last_key_features: int  # left over after the whole runs of FEATURE_VECTORS
     last_value_features: int
-    has_few_queries: bool | None  # so that they go one by one; None if each call must tell
+    fewest_in_panels: int  # queries; any fewer go one by one
+    has_few_queries: bool | None  # None if each call must tell
 
     @property
     def power(self) -> Expression:

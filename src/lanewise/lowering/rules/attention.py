@@ -7,7 +7,7 @@ from lanewise.codegen.products import FLOAT32
 from lanewise.graph.node import FLOAT
 from lanewise.graph.operators.rowwise import Attention
 from lanewise.kernels.arguments import Address
-from lanewise.kernels.attention import FusedAttention, fewest_in_panels
+from lanewise.kernels.attention import FusedAttention
 from lanewise.kernels.attention.spec import FEATURE_VECTORS, AttentionArguments, scratch_rows
 from lanewise.kernels.formats.plain import RunTimeMatrix
 from lanewise.kernels.support.strided import Access
@@ -30,6 +30,7 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
     keys, key_features = matrices[1].shape[-2:]
     key_features, value_features = specialise((key_features, value_features))
     lanes, vectors = placed.target.lanes, placed.target.registers // _REGISTERS_PER_VECTOR
+    fewest = costs.fewest_in_panels(key_features + value_features, lanes)
 
     kernel = FusedAttention(
         operator=op,
@@ -41,7 +42,8 @@ def attention(placed: PlacedNode, op: Attention) -> Iterator[Sweep]:
         value_tiling=_tiling(placed, vectors, value_features),
         last_key_features=key_features % (FEATURE_VECTORS * lanes),
         last_value_features=value_features % (FEATURE_VECTORS * lanes),
-        has_few_queries=None if fixed(queries) is None else queries < fewest_in_panels(lanes),
+        fewest_in_panels=fewest,
+        has_few_queries=None if fixed(queries) is None else queries < fewest,
     )
     views = (output, *matrices, *operands)
     strides = [(*view.strides[:-1], view.step(len(batch) + 1, lanes)) for view in (output, *matrices)]

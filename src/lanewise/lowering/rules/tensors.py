@@ -19,7 +19,8 @@ from lanewise.shapes.sizes import fixed, specialise
 
 _FEW_TOTALS = 8  # vectors
 _LARGE_REDUCTION = 1 << 16  # elements
-_TYPICAL_EXTENT = 64
+_LONG_ROW = 24  # vectors
+_TYPICAL_EXTENT = 256
 
 
 def copy(output: View, input: View, lanes: int) -> Iterator[KernelCall]:
@@ -54,17 +55,21 @@ def reduction(placed: PlacedNode, op: Reduce) -> Iterator[KernelCall]:
 
 
 def _first_to_reduce(op: Reduce, input: View, lanes: int) -> int | None:
-    """Threads never share a total. So a large tensor with few totals is first reduced along one axis."""
-    if op.kind not in ("sum", "min", "max") or input.dtype != FLOAT:
-        return None
+    """Threads never share a total. So a large tensor with few totals is first reduced along one axis.
+
+    That must leave little for the second step, at every size.
+    """
     axes = [axis for axis in sorted(op.axes) if fixed(input.shape[axis]) != 1]
-    totals = math.prod([fixed(n) or 1 for axis, n in enumerate(input.shape) if axis not in op.axes])
-    is_large = (
-        totals * math.prod([fixed(input.shape[axis]) or _TYPICAL_EXTENT for axis in axes]) >= _LARGE_REDUCTION
-    )
-    if len(axes) < 2 or totals > _FEW_TOTALS * lanes or not is_large:
+    if op.kind not in ("sum", "min", "max") or input.dtype != FLOAT or len(axes) < 2:
         return None
-    return [axis for axis in axes if axis != input.blocked][-1]
+    totals = math.prod([fixed(n) or 1 for axis, n in enumerate(input.shape) if axis not in op.axes])
+    size = totals * math.prod([fixed(input.shape[axis]) or _TYPICAL_EXTENT for axis in axes])
+    *others, last = [axis for axis in axes if axis != input.blocked]
+    leaves_channels = input.blocked in axes and not others
+    loads = (fixed(input.shape[last]) or 0) // (lanes if fixed(input.strides[last]) == 1 else 1)
+    fills_vectors = input.blocked is not None or fixed(input.strides[last]) == 1
+    pays = leaves_channels or (fills_vectors and loads >= _LONG_ROW)
+    return last if pays and totals <= _FEW_TOTALS * lanes and size >= _LARGE_REDUCTION else None
 
 
 def running_sum(placed: PlacedNode, op: RunningSum) -> Iterator[KernelCall]:

@@ -5,7 +5,7 @@ import math
 from lanewise.graph.node import Node
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.shapes.matching import equal_unless_counted
-from lanewise.shapes.sizes import Dim, Shape, fixed
+from lanewise.shapes.sizes import Dim, Shape, always_equal, fixed
 
 
 def transposed(x: Node, order: tuple[int, ...]) -> Node:
@@ -36,11 +36,18 @@ def _moves(shape: Shape, transpose: Transpose) -> list[tuple[int, Dim]]:
 
 def reshaped(x: Node, shape: Shape) -> Node:
     def has_shape(node: Node) -> bool:
-        return node.rank == len(shape) and all(map(equal_unless_counted, node.shape, shape))
+        is_alike = node.rank == len(shape) and not _regroups(node.shape, shape)
+        return is_alike and all(map(equal_unless_counted, node.shape, shape))
 
     if isinstance(x.op, Reshape) and not has_shape(x):
         x = x.inputs[0]
     return x if has_shape(x) else Reshape(shape)(x)
+
+
+def _regroups(a: Shape, b: Shape) -> bool:
+    """Whether open extents move between axes. Where they happen to be one, the kernels must stay the same."""
+    changed = [(x, y) for x, y in zip(a, b, strict=True) if not always_equal(x, y)]
+    return len(changed) > 1 and any(1 in (fixed(x), fixed(y)) for x, y in changed)
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:
