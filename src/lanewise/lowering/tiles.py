@@ -12,6 +12,7 @@ from lanewise.tuning import costs
 
 _WIDEST = 14
 _WIDEST_STRIDED = 6  # pixels a run-time stride apart need an address register each
+_LEAST_WHOLE_ROW = 5  # pixels, that make a good tile by themselves
 _WIDEST_EVERY_SIZE = 8  # the code grows with its square
 
 
@@ -20,7 +21,7 @@ class PixelRuns(NamedTuple):
 
     width: int | None
     strided: bool  # the distance between pixels is read from the record
-    any_length: bool = False  # a call may as well get a few pixels as thousands
+    unit: int = 0  # if threads may cut a run into short multiples of so many pixels
 
 
 def _tilings(most: int, width: int | None) -> Iterator[Tiling]:
@@ -35,16 +36,18 @@ def convolution_tiles(
     target: Target, format: Format, channels: int, rows: PixelRuns, near_weights: bool = False
 ) -> dict[PanelTile, float]:
     """With `near_weights`, a panel is in the cache for nearly all of its tiles."""
-    width, strided, any_length = rows
+    width, strided, unit = rows
     total, reloads = ceil_div(channels, target.lanes), near_weights and format.product.reloads_weights(target)
     widest = min(_WIDEST_STRIDED if strided else _WIDEST, target.registers - 4)
 
     def tilings(vectors: int) -> Iterable[Tiling]:
         most = min(format.most_pixels(target, vectors, width, reloads), widest)
-        if any_length and most > 0:
-            large = min(most, _WIDEST_EVERY_SIZE)
-            return [Tiling(large, large, every_size=True)]
-        return _tilings(most, width)
+        if not unit or most < 1:
+            return _tilings(most, width)
+        if _LEAST_WHOLE_ROW <= unit <= most:
+            return [Tiling(large, unit, singles=False) for large in (2 * unit, unit) if large <= most]
+        large = min(most, _WIDEST_EVERY_SIZE)
+        return [Tiling(large, large, every_size=True)]
 
     widths = [vectors for vectors in format.panel_widths(total) if vectors <= total]
     tiles = [PanelTile(tiling, vectors) for vectors in widths for tiling in tilings(vectors)]

@@ -18,17 +18,19 @@ _STRIPS_PER_THREAD = (1, 2, 3, 4)
 _MOST_FEW_STRIPS = 16  # up to this, every number is tried beside groups of channels
 
 
-def footprint(stage: Stage) -> Footprint:
+def footprint(stage: Stage, weights_stay: bool) -> Footprint:
     """At typical sizes, so that one cut serves a whole bucket of them."""
     batch, channels, height, width = map(estimate, stage.output.shape)
     family = (stage, *stage.siblings)
+    weight_bytes = sum([estimate(member.weight_bytes) for member in family])
     return Footprint(
         cycles=sum([estimate(member.cycles) for member in family]) / batch,
         height=estimate(stage.height),
         width=width,
         input_bytes=estimate(stage.input.stored_bytes) // batch,
         output_bytes=channels * height * width * stage.output.dtype.itemsize * len(family),
-        weight_bytes=sum([estimate(member.weight_bytes) for member in family]),
+        weight_bytes=weight_bytes,
+        far_bytes=0 if weights_stay else weight_bytes,
         span=estimate(stage.rows.span),
         stride=stage.rows.stride,
         channels=estimate(stage.channels),
@@ -42,14 +44,11 @@ def footprint(stage: Stage) -> Footprint:
 
 @lru_cache(maxsize=4096)
 def cuts(chain: tuple[Footprint, ...], images: int, threads: int, cache: int) -> dict[Cut, float]:
-    """The best by rows, and the best by channels if the chain allows that."""
+    """The best by rows, and by channels if the chain allows that, each with the least cost of its kind."""
     head, last = chain[0], chain[-1]
-    arithmetic, weights = (
-        sum(column) for column in zip(*[(x.cycles, x.weight_bytes) for x in chain], strict=True)
-    )
-    cycles = step_costs.memory_bound(
-        images * arithmetic, weights, images * (head.input_bytes + last.output_bytes)
-    )
+    arithmetic, far_bytes = sum([x.cycles for x in chain]), sum([x.far_bytes for x in chain])
+    tensor_bytes = head.input_bytes + last.output_bytes
+    cycles = step_costs.memory_bound(images * arithmetic, far_bytes, images * tensor_bytes)
     unit = math.lcm(*[stage.channel_unit for stage in chain])  # 0 if any stage's is
     has_groups = 0 < unit < head.channels and not any(stage.mixes_channels for stage in chain[1:])
     best = {}
@@ -59,8 +58,11 @@ def cuts(chain: tuple[Footprint, ...], images: int, threads: int, cache: int) ->
             for count in step_costs.thread_counts(threads, cycles)
             for cut in _candidates(chain, images, count, cache, group_unit)
         }
-        cheapest = min(candidates, key=candidates.__getitem__)
-        best[cheapest] = candidates[cheapest]
+        ranks = {
+            cut: step_costs.on_uneven_cores(cost, images * cut.strips * cut.groups, cut.threads)
+            for cut, cost in candidates.items()
+        }
+        best[min(ranks, key=ranks.__getitem__)] = min(candidates.values())
     return best
 
 

@@ -26,10 +26,11 @@ class Chain(NamedTuple):
 
 def fuse(calls: Sequence[KernelCall], threads: int, cache: int, chooser: Chooser) -> Iterator[Chain | Sweep]:
     uses = Counter([buffer for call in calls for buffer in call.buffers])
+    weights_stay = sum([estimate(call.weight_bytes) for call in calls if isinstance(call, Stage)]) <= cache
     run: list[Stage] = []
     for call in (*calls, None):
         if run and not (isinstance(call, Stage) and _can_fuse(run[-1], call, uses)):
-            yield from _divide(run, threads, cache, chooser)
+            yield from _divide(run, threads, cache, weights_stay, chooser)
             run = []
         if isinstance(call, Stage):
             run.append(call)
@@ -46,14 +47,17 @@ def _can_fuse(producer: Stage, consumer: Stage, uses: Counter[Buffer]) -> bool:
     return is_private and is_blocked and goes_by_rows and not producer.siblings and not consumer.siblings
 
 
-def _divide(stages: Sequence[Stage], threads: int, cache: int, chooser: Chooser) -> list[Chain]:
+def _divide(
+    stages: Sequence[Stage], threads: int, cache: int, weights_stay: bool, chooser: Chooser
+) -> list[Chain]:
     """Divides a run of stages that could all be fused into chains, by dynamic programming."""
     batch = stages[0].output.shape[0]
     images = fixed(batch) or estimate(batch) | 1  # odd, as the next batch may not divide evenly
 
     @functools.cache
     def cuts_of(start: int, end: int) -> dict[Cut, float]:
-        return cuts(tuple(map(footprint, widened(stages[start:end]))), images, threads, cache)
+        chain = tuple([footprint(stage, weights_stay) for stage in widened(stages[start:end])])
+        return cuts(chain, images, threads, cache)
 
     # For the stages before each position: their cost, by where their last chain starts.
     endings: list[dict[int, float]] = [{0: 0}]

@@ -48,7 +48,8 @@ def _cheapest(
             for runs in sorted({min(max(share // indices, 1), units) for share in shares}):
                 total = cycles * (1 + setup * (runs - 1) / units) + indices * runs * step_costs.CALL
                 largest = ceil_div(units, runs) / units / indices
-                candidates[SweepCut(threads, runs, axes)] = step_costs.makespan(
-                    total, indices * runs, largest, threads
+                time = step_costs.makespan(total, indices * runs, largest, threads)
+                candidates[SweepCut(threads, runs, axes)] = step_costs.on_uneven_cores(
+                    time, indices * runs, threads
                 )
     return min(candidates, key=candidates.__getitem__)

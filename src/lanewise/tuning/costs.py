@@ -40,7 +40,7 @@ SUMS_IN_FLIGHT = 8  # independent sums that hide the latency of a multiply-add
 SHARING_MARGIN = 1.015  # a tile this near to the best will do, so that layers share kernels
 _CROWDED_BROADCAST = 0.3  # more, where products take two instructions and leave the front end no slack
 _CHANNELWISE_TILE_SETUP = 1.5
-_LAST_PANEL_CODE, _SECOND_SIZE_CODE = 0.01, 0.05  # more code must win by this share
+_LAST_PANEL_CODE, _SECOND_SIZE_CODE, _EVERY_SIZE_CODE = 0.01, 0.05, 0.03  # more code must win by this share
 _TYPICAL_WIDTHS = (20, 50, 100)  # stand in for a width that is not known
 
 # Methods.
@@ -97,6 +97,8 @@ def convolution_tile(
     panels, rest = divmod(total_vectors, vectors)
     broadcast = _CROWDED_BROADCAST if crowded else 0
     cost = panels * (_pixel(tiling, width, vectors, load) + broadcast)
+    if tiling.every_size:
+        cost *= 1 + _EVERY_SIZE_CODE
     return cost + _pixel(tiling, width, rest, load) + broadcast + _LAST_PANEL_CODE * cost if rest else cost
 
 

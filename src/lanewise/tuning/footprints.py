@@ -17,6 +17,7 @@ class Footprint(NamedTuple):
     input_bytes: int
     output_bytes: int
     weight_bytes: int
+    far_bytes: int  # of those, which have left the core's cache since the last call
     span: int  # of the window, in rows
     stride: int
     channels: int

@@ -13,13 +13,14 @@ _LEAST_SHARED = 8000  # less is not worth handing to another core
 _WORTH_WAKING = 40_000  # of a plan, for each thread beyond the second
 _BARRIER, _BARRIER_PER_THREAD = 1300, 100
 _TASK = 120  # to claim one, and to read its records
-_SLOW_CORE = 0.1  # cores differ in speed, so the others wait for about this share of a task
+_SLOW_CORE = 0.05  # the share of a task by which cores differ in speed
 _NEAR_BYTE = 0.015  # what arithmetic does not hide of a byte from the core's own cache
 _FAR_BYTE = 0.07  # from the shared cache or another core
 _MEMORY_BYTE = 0.1  # more, from main memory
 _MOVED_BYTE = 0.04  # with no arithmetic to hide it
 _FIRST_LEVEL = 16  # the first-level cache is about this many times smaller than the second
 _SHARED_LEVEL = 12  # and one's part of the third about this many times larger
+_FETCHING_PIXELS = 24
 _TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
 
 
@@ -46,9 +47,16 @@ def makespan(cycles: float, pieces: int, largest: float, threads: int) -> float:
     if threads == 1:
         return cycles
     rounds = ceil_div(pieces, threads)
-    tasks = min(rounds, TASKS_PER_THREAD)
     busiest = cycles * ((rounds - 1) / pieces + largest)
-    return busiest * (1 + _SLOW_CORE / tasks) + tasks * _TASK + _BARRIER + threads * _BARRIER_PER_THREAD
+    return busiest + min(rounds, TASKS_PER_THREAD) * _TASK + _BARRIER + threads * _BARRIER_PER_THREAD
+
+
+def on_uneven_cores(cycles: float, pieces: int, threads: int) -> float:
+    """With the wait for a slow core, which others can help only if it has several tasks.
+
+    That ranks the cuts of one kind. Between kinds it would favour those that move data between cores.
+    """
+    return cycles * (1 + _SLOW_CORE * (threads > 1) / min(ceil_div(pieces, threads), TASKS_PER_THREAD))
 
 
 def chain_cycles(chain: Sequence[Footprint], cut: Cut, images: int, cache: int) -> float:
@@ -105,4 +113,7 @@ def _in_bands(stage: Footprint, bands: int, height: int, cores: int) -> float:
         ]
         mean = sum([costs.flat_pixel(stage.tile, count * stage.width) for count in rows]) / len(rows)
         cycles *= mean / costs.flat_pixel(stage.tile, stage.height * stage.width)
-    return max(cycles, stage.weight_bytes * max(1 / costs.WEIGHT_BYTES_PER_CYCLE, cores * _MEMORY_BYTE))
+    arriving = stage.far_bytes / costs.WEIGHT_BYTES_PER_CYCLE
+    if cores > 1:  # each waits for all the weights, unless it has the tiles to fetch them ahead
+        cycles += cores * arriving * max(1 - stage.height * stage.width / bands / _FETCHING_PIXELS, 0)
+    return max(cycles, arriving, cores * stage.far_bytes * _MEMORY_BYTE)

@@ -45,7 +45,7 @@ class StridedArgument(NamedTuple, Generic[Word]):
 
 
 class NestArgument(NamedTuple, Generic[Word]):
-    """A call does only index `image - 1` of `image_axis`, or all if `image` is 0. Likewise for `group`."""
+    """Unless `image` is 0, a call does only index `image - 1` of `image_axis`, and likewise for `group`."""
 
     split: Word  # the axis of which a call does only `first` to `last`
     image_axis: Word
@@ -127,16 +127,23 @@ class Nest:
 
     def __init__(self, k: KernelBuilder, nest: NestArgument[Scalar]) -> None:
         self.k = k
-        self.bounds: list[tuple[Index, Index]] = []
-        image_axis, group_axis = (
-            k.select(part > 0, axis, -1)
-            for part, axis in ((k.image, nest.image_axis), (k.group, nest.group_axis))
-        )
+        edges: list[Index] = []
         for axis, extent in enumerate(nest.extents):
-            is_split, is_image, is_group = (x.equals(axis) for x in (nest.split, image_axis, group_axis))
-            stop = k.select(is_image, k.image, k.select(is_group, k.group, extent))
-            start = k.select(is_image | is_group, stop - 1, 0)
-            self.bounds.append((k.select(is_split, k.first, start), k.select(is_split, k.last, stop)))
+            is_split = nest.split.equals(axis)
+            edges += k.select(is_split, k.first, 0), k.select(is_split, k.last, extent)
+        with k.when(k.image > 0, edges):  # a branch, as the small sweeps that would notice never take it
+            for part, chosen in (
+                (k.image, nest.image_axis),
+                (k.group, k.select(k.group > 0, nest.group_axis, -1)),
+            ):
+                for axis in range(len(nest.extents)):
+                    start, stop = edges[2 * axis : 2 * axis + 2]
+                    here = chosen.equals(axis)
+                    edges[2 * axis : 2 * axis + 2] = (
+                        k.select(here, part - 1, start),
+                        k.select(here, part, stop),
+                    )
+        self.bounds = list(zip(edges[::2], edges[1::2], strict=True))
 
     def places(self, axes: Sequence[int], carry: Carried | None = None) -> Iterator[list[Index]]:
         if not axes:

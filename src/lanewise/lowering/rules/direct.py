@@ -82,10 +82,11 @@ def product_stage(
     run = fixed(width * height if flat else width)  # of pixels that tiles cover without a break
     outputs = channels // groups if epilogue.tail else round_up(channels // groups, lanes)
     pixels = min(fixed(height * width) or _PREFETCHING_PIXELS, _PREFETCHING_PIXELS)
+    is_narrow = (fixed(width) or math.inf) <= _NARROW
     rows = PixelRuns(
         width=None if panel else run,
         strided=layout.pixel_stride is None,
-        any_length=flat and (fixed(width) or math.inf) <= _NARROW and (run or math.inf) > _NEVER_SPLIT,
+        unit=specialise(width) if flat and is_narrow and (run or math.inf) > _NEVER_SPLIT else 0,
     )
     if panel:
         tiles = convolution_tiles(target, format, panel, rows)
