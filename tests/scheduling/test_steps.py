@@ -1,5 +1,7 @@
 """How steps are shared out among threads."""
 
+from dataclasses import replace
+
 import pytest
 
 from lanewise.compiler.pipeline import plan_graph
@@ -14,9 +16,9 @@ from tests.support.graphs import conv, graph_of, on_images, tensor, weights
 TARGET = TARGETS["avx512"]
 
 
-def steps_of(graph, threads):
+def steps_of(graph, threads, target=TARGET):
     """The threads and the tasks of each, as the walker finds them in the table."""
-    table = list(specialise(plan_graph(graph, TARGET, threads).words))
+    table = list(specialise(plan_graph(graph, target, threads).words))
     tasks = [
         TaskEntry(*table[at : at + TASK_WORDS])
         for at in range(TableHead(*table[:HEAD_WORDS]).tasks, len(table), TASK_WORDS)
@@ -53,14 +55,15 @@ def test_attention_with_few_heads_is_shared_by_heads_and_queries():
 
 
 def test_a_small_map_with_few_panels_is_shared_by_rows_and_channels():
-    threads, tasks = steps_of(on_images(lambda x: conv(x, 320), (1, 960, 7, 7), channels_last=True), 16)[-1]
+    threads, tasks = steps_of(on_images(lambda x: conv(x, 192), (1, 4096, 7, 7), channels_last=True), 16)[-1]
     assert threads > 7 and all(len({getattr(x, end) for x in tasks}) > 1 for end in ("end_row", "end_group"))
 
 
 def test_a_product_that_waits_for_memory_is_shared():
-    """A classifier has too little arithmetic to be worth it."""
-    ((threads, _),) = steps_of(graph_of(lambda x: MatMul()(x, weights(192, 1000)), tensor(1, 192)), 4)
-    assert threads == 4
+    """A classifier has too little arithmetic to be worth it, so it is not while its weights stay in cache."""
+    graph = graph_of(lambda x: MatMul()(x, weights(192, 1000)), tensor(1, 192))
+    caches = [replace(TARGET, cache_bytes=size) for size in (512 << 10, 1024 << 10)]
+    assert [steps_of(graph, 4, target)[0][0] for target in caches] == [4, 1]
 
 
 @pytest.mark.parametrize("kind", ["sum", "max"])

@@ -44,8 +44,11 @@ def convolution_tiles(
         most = min(format.most_pixels(target, vectors, width, reloads), widest)
         if not unit or most < 1:
             return _tilings(most, width)
-        if _LEAST_WHOLE_ROW <= unit <= most:
-            return [Tiling(large, unit, singles=False) for large in (2 * unit, unit) if large <= most]
+        # Where a lane can be a factor, pixels load in fours, which an odd row would spoil.
+        if unit >= _LEAST_WHOLE_ROW and not target.multiplies_by_lane:
+            for large in (2 * unit, unit):
+                if large <= most and large * vectors > target.registers // 2:
+                    return [Tiling(large, unit, singles=False)]
         large = min(most, _WIDEST_EVERY_SIZE)
         return [Tiling(large, large, every_size=True)]
 
