@@ -33,7 +33,7 @@ CROWDING = 8  # threads for each real processor, in the race that shows what too
 _RUNS_PER_ROUND = 3
 _MOST_TASKS = 1 << 16
 _REAL, _CLOCK, _TABLE, _TIMES = range(4)  # words of the log
-_BARRIER_STEPS, _BARRIER_TASK_SPINS = 500, 200
+_BARRIER_STEPS, _BARRIER_TASK_SPINS, _BARRIER_RUNS_PER_ROUND = 500, 100, 50
 
 
 class TimedStep(NamedTuple):
@@ -156,8 +156,8 @@ def barrier_seconds(rounds: int) -> float:
         process_pool().run(walk, arguments, _address(Serve()), threads)
         return time.perf_counter() - start
 
-    alone, shared = np.median([(seconds(1), seconds(2)) for _ in range(rounds * _RUNS_PER_ROUND)], axis=0)
-    return float(shared - alone / 2) / _BARRIER_STEPS
+    excess = [seconds(2) - seconds(1) / 2 for _ in range(rounds * _BARRIER_RUNS_PER_ROUND)]
+    return float(np.median(excess)) / _BARRIER_STEPS
 
 
 def measure(files: ModelFiles, name: str, barrier: float, rounds: int) -> dict[str, dict[str, float]]:

@@ -55,7 +55,7 @@ def test_attention_with_few_heads_is_shared_by_heads_and_queries():
 
 
 def test_a_small_map_with_few_panels_is_shared_by_rows_and_channels():
-    threads, tasks = steps_of(on_images(lambda x: conv(x, 192), (1, 4096, 7, 7), channels_last=True), 16)[-1]
+    threads, tasks = steps_of(on_images(lambda x: conv(x, 128), (1, 2048, 7, 7), channels_last=True), 16)[-1]
     assert threads > 7 and all(len({getattr(x, end) for x in tasks}) > 1 for end in ("end_row", "end_group"))
 
 

@@ -146,11 +146,12 @@ def _block_loop(
         prefetches = None if lines > _FEW_LINES else ceil_div(lines, 2)
     is_deep = input.pixel_stride == block and (fixed(depth) or 0) >= _FOLLOWED_BLOCKS * block
     fills_a_line = tiling.large * block * input.dtype.itemsize >= CACHE_LINE
+    # After a prologue, the pixels have only just been written.
     return BlockLoop(
         last_block=specialise(depth % block) if unrolls else None,
         has_whole_blocks=not unrolls or depth >= block,
         prefetches=prefetches,
-        fetches_pixels=is_deep and fills_a_line and not streams,
+        fetches_pixels=is_deep and fills_a_line and not (streams or format.has_prologue),
     )
 
 
