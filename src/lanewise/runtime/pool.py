@@ -76,9 +76,8 @@ class ThreadPool:
                     if shared[_LATER_BLOCKS] < block.number:
                         shared[_LATER_BLOCKS] = block.number
                     in_a_burst = time.perf_counter() - self._last_call < _BURST_SECONDS
-                    if shared[_PATIENCE] != (
-                        patience := self._patience if in_a_burst else self._patience // 8
-                    ):
+                    patience = self._patience if in_a_burst else self._patience // 8
+                    if shared[_PATIENCE] != patience:  # a write would take the line from every worker
                         shared[_PATIENCE] = patience
                     result = walk(*arguments, block.argument)
                     self._last_call = time.perf_counter()

@@ -20,7 +20,7 @@ _MEMORY_BYTE = 0.1  # more, from main memory
 _MOVED_BYTE = 0.04  # with no arithmetic to hide it
 _FIRST_LEVEL = 16  # the first-level cache is about this many times smaller than the second
 _SHARED_LEVEL = 12  # and one's part of the third about this many times larger
-_FETCHING_PIXELS = 24
+_FETCHING_PIXELS = 24  # in a call; so many hide the fetching of the next panel
 _TALL = 16  # with this many rows for each thread, and small weights, rows are always the better cut
 
 
