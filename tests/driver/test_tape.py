@@ -11,20 +11,18 @@ import numpy as np
 import pytest
 
 from lanewise.codegen.llvm import linked_object, object_code
-from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.driver.tape import Evaluate
 from lanewise.executable.elf import ElfObject
 from lanewise.exporting.objects import words
-from lanewise.runtime.linked_code import load_code
 from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of, as_argument
-from lanewise.settings import host_target
 from lanewise.shapes.functions import float64_bits
 from lanewise.shapes.recorder import Recorder
 from lanewise.shapes.sizes import ceil_div, dimension, float_bits, larger, smaller, tape_of, to_float32
 from lanewise.shapes.tape import Tape, TapeEntry, TapeOp
 from lanewise.targets import TARGETS
 from tests.exporting.machines import build, call, launcher
+from tests.support.generated import address_of_function
 
 OPERATIONS = [
     operator.add,
@@ -72,9 +70,7 @@ def or_none(program, dimensions):
 
 def on_the_host(tape, calls):
     """For each call the tape's values, or None if it is turned away."""
-    symbol = symbol_for(Evaluate(), host_target())
-    address = load_code(machine_code({symbol: Evaluate()}, host_target()))[symbol]
-    evaluate, code = native_function(address, ctypes.c_int), words_of(tape)
+    evaluate, code = native_function(address_of_function(Evaluate()), ctypes.c_int), words_of(tape)
     for values in rooms_for(tape, calls):
         addresses = address_of(code), address_of(code) + code.nbytes, address_of(values)
         yield None if evaluate(*map(as_argument, addresses)) else values.tolist()

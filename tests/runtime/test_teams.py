@@ -5,31 +5,21 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import numpy as np
 import pytest
 
-from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.driver.walker import Walk
 from lanewise.driver.worker import Serve
 from lanewise.executable import control
-from lanewise.runtime.linked_code import load_code
 from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of, pages
 from lanewise.runtime.pool import ThreadPool
-from lanewise.settings import host_target
-from tests.support.generated import callback
+from tests.support.generated import address_of_function, callback
 from tests.support.threads import with_processors
 
 pytestmark = pytest.mark.portable
 PATIENCE = 20  # seconds
-
-
-@cache
-def address(function):
-    symbol = symbol_for(function, host_target())
-    return load_code(machine_code({symbol: function}, host_target()))[symbol]
 
 
 def run(pool, threads, steps, task):
@@ -38,14 +28,14 @@ def run(pool, threads, steps, task):
     entries = [(shared, end - count, end) for (shared, count), end in zip(steps, ends, strict=True)]
     table = np.array([threads, 0, *np.ravel(entries)], np.intp)
     kernels = np.array([callback(lambda job, number, place, mode: task(number or 0, place or 0) or 0, 4)])
-    walk = native_function(address(Walk()), None, *[ctypes.c_void_p] * 7)
+    walk = native_function(address_of_function(Walk()), None, *[ctypes.c_void_p] * 7)
 
     def drive(block):
         walk(address_of(table), address_of(kernels), address_of(kernels), 0, 0, len(steps), block)
         if block:
             ctypes.c_size_t.from_address(ctypes.cast(block, ctypes.c_void_p).value + control.WANTED).value = 0
 
-    pool.run(drive, (), address(Serve()), threads)
+    pool.run(drive, (), address_of_function(Serve()), threads)
 
 
 def until(condition):
@@ -73,7 +63,7 @@ def test_a_worker_runs_a_job_that_is_no_plan():
     words[control.WANTED // 8] = 2
     for line, (front, back) in zip(lines, [(1, 3), (3, 5)], strict=True):
         words[line // 8] = front | back << control.CURSOR_BITS | 2 << 2 * control.CURSOR_BITS
-    native_function(address(Serve()), None, *[ctypes.c_void_p] * 2)(address_of(block), 1)
+    native_function(address_of_function(Serve()), None, *[ctypes.c_void_p] * 2)(address_of(block), 1)
     assert calls == [(address_of(block), number, 1, 0) for number in (2, 1, 3, 4)]
     assert (words[(lines[1] + control.DONE) // 8], words[control.TAKEN // 8]) == (4, 0)
 

@@ -3,12 +3,14 @@
 import ctypes
 import itertools
 import sys
+from functools import cache
 
 import numpy as np
 
 from lanewise.codegen.llvm import object_code
 from lanewise.codegen.values import element_type
 from lanewise.codegen.vectors import VectorBuilder
+from lanewise.compiler.code import machine_code, symbol_for
 from lanewise.runtime.linked_code import load_code
 from lanewise.runtime.loader import native_function
 from lanewise.settings import host_target
@@ -31,6 +33,13 @@ def generated(emit, *parameters):
     code = object_code(k.finish(symbol, None if result is None else k.scalar(result)), k.target)
     types = [ctypes.c_ssize_t if kind is int else np.ctypeslib.ndpointer(kind) for kind in parameters]
     return native_function(load_code({symbol: code})[symbol], ctypes.c_ssize_t, *types)
+
+
+@cache
+def address_of_function(generator):
+    """Loads one of the driver's functions, as it is compiled for the host."""
+    symbol = symbol_for(generator, host_target())
+    return load_code(machine_code({symbol: generator}, host_target()))[symbol]
 
 
 def address_of_ir(ir):

@@ -164,15 +164,18 @@ def _with(sizes: Shape, axis: int, size: Dim) -> Shape:
 
 
 def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
-    if holds_sizes((shape, strides, new)) and (unit := _even_stride(shape, strides)) is not None:
-        return tuple([stride * unit for stride in dense_strides(new)])
+    old = [axis for axis, extent in enumerate(shape) if fixed(extent) != 1]
+    unit = strides[old[-1]] if old else 1
+    if holds_sizes((shape, strides, new)):
+        dense = dense_strides(shape)
+        if all(always_equal(strides[axis], dense[axis] * unit) for axis in old):  # one even run at every size
+            return tuple([stride * unit for stride in dense_strides(new)])
     if any(map(follows_count, (*shape, *strides, *new))):
-        return _restrided_unguarded(shape, strides, new)
+        return _restrided_unguarded(shape, strides, new, old, unit)
     axes = [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent != 1]
-    marked = [stride for extent, stride in zip(shape, strides, strict=True) if fixed(extent) != 1]
     result: list[Dim] = []
     left: Dim = 1  # what remains of the run of old axes that is being cut up
-    stride = marked[-1] if marked else 1
+    stride = unit
     for extent in reversed(new):
         if extent != 1 and left == 1:
             left, stride = axes.pop()
@@ -186,17 +189,8 @@ def _restrided(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
     return tuple(reversed(result))
 
 
-def _even_stride(shape: Shape, strides: Shape) -> Dim | None:
-    """From each element to the next, if that is the same throughout at every size."""
-    axes = [axis for axis, extent in enumerate(shape) if fixed(extent) != 1]
-    unit, dense = strides[axes[-1]] if axes else 1, dense_strides(shape)
-    return unit if all(always_equal(strides[axis], dense[axis] * unit) for axis in axes) else None
-
-
-def _restrided_unguarded(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
-    """Right at every size, zero included, as the axes stay as they are."""
-    old = [axis for axis, extent in enumerate(shape) if fixed(extent) != 1]
-    unit = strides[old[-1]] if old else 1
+def _restrided_unguarded(shape: Shape, strides: Shape, new: Shape, old: list[int], unit: Dim) -> Shape | None:
+    """Right at every size, zero included, as the `old` axes, which are not fixed at one, stay as they are."""
     kept = [axis for axis, extent in enumerate(new) if fixed(extent) != 1]
     if len(kept) != len(old) or not all(
         always_equal(shape[a], new[b]) for a, b in zip(old, kept, strict=True)

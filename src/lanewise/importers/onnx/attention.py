@@ -63,7 +63,8 @@ def attention(
     capped = Map(call("tanh", X / cap) * cap)(scaled) if cap > 0 else scaled
     given = mask and _as_bias(op, mask, keys.shape[2])
     reach = _KeyWindow.of(op, tokens, keys.shape[2], past_keys.shape[2] if past_keys else 0)
-    bias = ADD(given, reach.bias()) if given and reach else reach.bias() if reach else given
+    window = reach.bias() if reach else None
+    bias = ADD(given, window) if given and window else given or window
     biased = ADD(capped, bias) if bias else capped
     if biased.shape != scaled.shape:
         raise ModelError(f"the mask does not broadcast over scores of shape {scaled.shape}")
