@@ -3,28 +3,38 @@
 from lanewise.importers.onnx import (
     attention,
     choosing,
+    einsum,
     elementwise,
+    fourier,
     fused,
     movement,
+    narrow,
     quantised,
+    randomness,
     recurrent,
     reductions,
     resizing,
     sampling,
     spatial,
+    transformers,
 )
 from lanewise.importers.rules.registry import Rules
 
 RULES = Rules(
     attention.RULES
     | choosing.RULES
+    | einsum.RULES
     | elementwise.RULES
+    | fourier.RULES
     | fused.RULES
     | movement.RULES
+    | narrow.RULES
     | quantised.RULES
+    | randomness.RULES
     | recurrent.RULES
     | reductions.RULES
     | resizing.RULES
     | sampling.RULES
     | spatial.RULES
+    | transformers.RULES
 )

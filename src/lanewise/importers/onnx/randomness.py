@@ -1,0 +1,5 @@
+"""Random operators."""
+
+from lanewise.importers.rules.registry import Rules
+
+RULES = Rules()

@@ -1,0 +1,5 @@
+"""ONNX Runtime's fused operators for transformers."""
+
+from lanewise.importers.rules.registry import Rules
+
+RULES = Rules()

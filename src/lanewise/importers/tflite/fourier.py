@@ -1,0 +1,5 @@
+"""Fourier transforms and complex numbers."""
+
+from lanewise.importers.rules.registry import Rules
+
+RULES = Rules()

@@ -1,0 +1,3 @@
+"""Weights in a few bits, with float activations."""
+
+RULES = ()

@@ -1,0 +1,3 @@
+"""The StableHLO operators that converters write."""
+
+RULES = ()

@@ -1,0 +1,3 @@
+"""ONNX Runtime's fused operators for transformers."""
+
+RULES = ()
