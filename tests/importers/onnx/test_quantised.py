@@ -4,9 +4,9 @@ import pytest
 from lanewise.graph.node import Graph, Input
 from lanewise.graph.traversal import computed_nodes
 from lanewise.passes import optimise
-from tests.importers.agreement import assert_matches_onnx_runtime
+from tests.importers.agreement import assert_gives, assert_matches_onnx_runtime
 from tests.support.graphs import only_subgraph
-from tests.support.onnx_models import Net, ints, noise
+from tests.support.onnx_models import Net, ints, noise, runtime_session
 
 F = np.float32
 MICROSOFT = {"domain": "com.microsoft"}
@@ -56,6 +56,29 @@ def test_onnx_runtimes_unary_operators(kind, attributes):
     assert_matches_onnx_runtime(net, step=1)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_an_omitted_zero_point_is_a_zero_of_the_inputs_type(dtype):
+    """ONNX Runtime's type inference refuses some omissions that its schemas allow, so it is given zeros."""
+
+    def model(zero):
+        net = Net()
+        x, scale = net.QuantizeLinear(net.input(noise(2, 5, 4, 6)), F(0.021), dtype(9)), F(0.031)
+        x = net.Max(x, net.Transpose(x, perm=[0, 1, 2, 3]))  # held as float32, of no type that can be traced
+        last = [] if zero is None else [zero]
+        outputs = [
+            net.QLinearSigmoid(x, scale, zero, F(0.009), zero, **MICROSOFT),
+            net.QLinearLeakyRelu(x, scale, dtype(20), F(0.023), *last, alpha=0.3, **MICROSOFT),
+            net.QLinearAveragePool(x, scale, zero, F(0.0211), dtype(5), kernel_shape=[2, 3], **MICROSOFT),
+            net.QLinearSoftmax(x, scale, zero, F(1 / 256), dtype(0), opset=13, **MICROSOFT),
+            net.QLinearAdd(x, scale, zero, x, F(0.017), dtype(7), F(0.053), *last, **MICROSOFT),
+            net.QLinearMul(x, scale, dtype(7), x, F(0.017), zero, F(0.053), zero, **MICROSOFT),
+        ]
+        return net.model(*outputs), net.feeds
+
+    explicit, feeds = model(dtype(0))
+    assert_gives(*model(None), runtime_session(explicit)(feeds), step=1)
+
+
 @pytest.mark.parametrize("options", [{"opset": 11}, {"opset": 13}, {"opset": 11, "axis": 1}])
 def test_a_quantised_softmax_is_along_the_last_axis_by_default(options):
     net = Net()
@@ -73,6 +96,12 @@ def test_a_quantised_average_pool_counts_what_ceil_mode_adds_as_padding(rank, co
     options = {"ceil_mode": 1, "count_include_pad": counts_padding, **window}
     net.QLinearAveragePool(x, *grid(0.03), *grid(0.0211), **options, **MICROSOFT)
     assert_matches_onnx_runtime(net, step=1)
+
+
+def test_a_product_with_a_scale_but_no_zero_point_for_its_result_is_not_rounded():
+    net, weights = Net(), (random_integers(6, 5), *grid(0.01))
+    net.QGemm(net.input(random_integers(4, 6)), *grid(0.03), *weights, None, F(0.3), **MICROSOFT)
+    assert_matches_onnx_runtime(net)
 
 
 def test_onnx_runtimes_operators_of_several_inputs():

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import filled
+from lanewise.graph.expression import X, Y
 from lanewise.graph.node import FLOAT, INT8, INT16, INT32, UINT8, DType, Node, Operator, constant
-from lanewise.graph.operators.arithmetic import MatMul
+from lanewise.graph.operators.arithmetic import Map, MatMul
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.quantised import Integer
 from lanewise.importers.compositions import decompositions, shaping
@@ -165,10 +166,12 @@ def general_product(
     y = reductions.general_product(
         op, _single(a_scale, a_zero).dequantised(a), b, _real_bias(c, a_scale, b_scale)
     )
+    if scale and not zero:  # the result is then float32, in units of the scale
+        return Map(X / Y)(y, _single(scale, None).scale)
     return _requantised(y, scale, zero) if scale else y
 
 
-@RULES.add("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", types=_QUANTISED)
+@RULES.add("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", types=_QUANTISED, zero_points=(2, 5, 7))
 def binary(
     op: Operation,
     a: Node,
@@ -210,6 +213,7 @@ _PREFIX = "com.microsoft.QLinear"
 @RULES.add(
     *[_PREFIX + kind for kind in _UNARY],
     types=_QUANTISED,
+    zero_points=(2, 4),
     limits={"channels_last": lambda op, operands: op.integer("channels_last", 0)},
 )
 def unary(op: Operation, x: Node, x_scale: Node, x_zero: Node, scale: Node, zero: Node) -> Node:

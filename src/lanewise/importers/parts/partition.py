@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from lanewise.errors import ModelError, refusing
-from lanewise.graph.node import Array, DType, made_from
+from lanewise.graph.node import Array, DType, constant, made_from
 from lanewise.importers.parts import branches, loops
 from lanewise.importers.parts.ordering import running_order
 from lanewise.importers.parts.parsed import ParsedModel
@@ -80,6 +80,8 @@ class Partition:
                 self.refused.setdefault(_printable(operation.kind), operation.label)
             self.skip(operation)
             return None
+        if rule and rule.zero_points:
+            operation = self._with_zero_points(operation, rule)
         operands = self._operands_of(operation)
         if operation.sides:
             return branches.place(self, operation)
@@ -99,6 +101,17 @@ class Partition:
             operation = replace(operation, inputs=self._counting(operation, rule, results))
             results, rule = rule.counted.results(operation, operands), rule.counted
         return self.native(operation, rule, results)
+
+    def _with_zero_points(self, operation: Operation, rule: ImportRule) -> Operation:
+        """A rule cannot make them itself, since it may be given its integers as float32."""
+        names = [*operation.inputs, *[""] * (max(rule.zero_points) + 1 - len(operation.inputs))]
+        main = self.operands.get(names[rule.main])
+        for position in rule.zero_points:
+            if main and not names[position]:
+                names[position] = name = f"\0zero of {main.dtype}"
+                self.constants[name] = constant(0, main.dtype)
+                self.operands[name] = OperandInfo.of_constant(self.constants[name])
+        return replace(operation, inputs=tuple(names))
 
     def _counting(self, operation: Operation, rule: ImportRule, results: Sequence[DType]) -> tuple[str, ...]:
         """An operation such as NonZero runs in two halves. This places the first, which gives the count.

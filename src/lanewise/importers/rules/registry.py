@@ -43,6 +43,7 @@ class ImportRule:
     # Those of `needs_value` that, for this operation, may be run-time data after all.
     may_be_dynamic: Callable[[Operation, Operands], Collection[int]] = lambda operation, operands: ()
     needs_shape: Collection[int] = ()  # inputs of which it needs only the shape or type
+    zero_points: Collection[int] = ()  # inputs that, if omitted, are a zero of the main input's type
     types: frozenset[DType] = FLOATS  # of the run-time data that it takes
     folds: bool = False  # whether it takes other types too, when no input is run-time data
     exact_types: bool = False  # whether it needs integers in their own type, never held as float32
