@@ -264,11 +264,15 @@ def test_a_map_over_three_sequences():
         "scan_output_directions = [1]",
     ],
 )
-def test_a_scan_along_any_axis_in_either_direction(options):
-    text = f"""main (float[3] first, float[3, 3] a, float[3, 3] b) => (float[3] last, float[3, 3] all) {{
-        last, all = Scan(first, a, b) <num_scan_inputs = 2, {options},
-            body = f (float[3] s, float[3] p, float[3] q) => (float[3] t, float[3] u) {{
-                scaled = Mul(s, p)  t = Add(scaled, q)  u = Neg(t) }}> }}"""
+def test_a_scan_inside_a_map_goes_along_any_axis_in_either_direction(options):
+    text = f"""main (float[3] first, float[3, 3] a, float[3, 3] b) => (float[?, 3] y) {{
+        items = SequenceConstruct(a, b)
+        mapped = SequenceMap(items, first, b) <body = m (float[3, 3] c, float[3] start, float[3, 3] d)
+                => (float[3, 3] all) {{
+            last, all = Scan(start, c, d) <num_scan_inputs = 2, {options},
+                body = f (float[3] s, float[3] p, float[3] q) => (float[3] t, float[3] u) {{
+                    scaled = Mul(s, p)  t = Add(scaled, q)  u = Neg(t) }}> }}>
+        y = ConcatFromSequence<axis=0>(mapped) }}"""
     assert_text_matches(text, first=noise(3), a=noise(3, 3), b=noise(3, 3, seed=1))
 
 

@@ -1,4 +1,4 @@
-"""If and Loop. The tensors of their graphs join the model's own, under names that no other has."""
+"""If, Loop and Scan. The tensors of their graphs join the model's own, under names that no other has."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,11 +7,14 @@ from functools import cached_property
 from lanewise.errors import ModelError
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import made_from
+from lanewise.importers.onnx import scans
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.subgraphs import own_names, rename
 from lanewise.importers.parts import branches
 from lanewise.importers.parts.loops import looping
 from lanewise.importers.rules.operation import Body, Operation
+
+CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 @dataclass
@@ -30,7 +33,10 @@ class ControlFlow:
         require_within("nodes", self._nodes, "the model has {} nodes")
         found: list[Operation] = []
         for op in self.read(graph):
-            if op.kind in ("If", "Loop"):
+            if op.kind == "Scan":
+                with made_from(op.label):
+                    found += scans.as_loop(op, self._body(op, "body"), self._unused)
+            elif op.kind in CONTROL_FLOW:
                 with made_from(op.label):
                     found.append(self._if(op) if op.kind == "If" else self._loop(op))
             else:

@@ -16,7 +16,7 @@ from lanewise.graph.limits import require_within
 from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.importers.dtypes import INT64
 from lanewise.importers.locations import ExternalData
-from lanewise.importers.onnx.control import ControlFlow
+from lanewise.importers.onnx.control import CONTROL_FLOW, ControlFlow
 from lanewise.importers.onnx.half_casts import with_half_casts
 from lanewise.importers.onnx.messages import messages
 from lanewise.importers.onnx.rules import RULES
@@ -168,7 +168,7 @@ def _operations(
                     attributes[attribute.name] = read(attribute, external_data)
                 else:
                     attributes[attribute.name] = attribute
-                    if kind not in ("If", "Loop"):  # whose graphs become operations themselves
+                    if kind not in CONTROL_FLOW:  # whose graphs become operations themselves
                         inputs += captured_names(attribute)
             if kind == "Constant" and len(attributes) == 1 and attributes.keys() <= _CONSTANT_TYPES.keys():
                 if len(outputs) != 1 or outputs[0] in constants:
