@@ -83,7 +83,7 @@ def test_run_node():
 
 def test_devices_and_compatibility():
     net = Net()
-    net.Sinh(net.input(noise(3)))
+    net.Det(net.input(noise(3, 3)))
     assert backend.is_compatible(net.model())
     assert not backend.is_compatible(net.model(), fallback="error")
     assert not backend.is_compatible(net.model(), "CUDA")

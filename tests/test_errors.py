@@ -35,7 +35,7 @@ def restore_handler():
 @pytest.fixture
 def run_model(tmp_path, empty_cache):
     net, path = Net(), tmp_path / "net.onnx"
-    net.Sinh(net.Transpose(net.input(noise(2, 3))))
+    net.Det(net.Transpose(net.input(noise(3, 3))))
     path.write_bytes(net.model().SerializeToString())
     return lambda: lanewise.load(path).run(net.feeds)
 

@@ -8,6 +8,8 @@ import pytest
 from lanewise.graph import activations
 from lanewise.graph.expression import X, Y, call
 from lanewise.graph.operators.arithmetic import Map
+from lanewise.importers.compositions.trigonometry import atan2
+from lanewise.importers.onnx.elementwise import ACTIVATIONS
 from lanewise.settings import usable_targets
 from lanewise.targets import TARGETS
 from tests.support.graphs import graph_of, tensor
@@ -43,6 +45,48 @@ def test_relative_error(name, lanes):
     with np.errstate(all="ignore"):
         expected = exact(VALUES.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(computed(expression, lanes, VALUES), expected, rtol=tolerance, atol=1e-35)
+
+
+TRIGONOMETRY = {
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Tan": np.tan,
+    "Asin": np.arcsin,
+    "Acos": np.arccos,
+    "Atan": np.arctan,
+    "Sinh": np.sinh,
+    "Cosh": np.cosh,
+    "Asinh": np.arcsinh,
+    "Acosh": np.arccosh,
+    "Atanh": np.arctanh,
+}
+
+
+def assert_within_ulps(found, exact, ulps):
+    """Infinities, NaN and the sign of each zero must be right too."""
+    expected = exact.astype(np.float32)
+    is_finite, is_number = np.isfinite(expected), ~np.isnan(expected)
+    np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
+    np.testing.assert_array_equal(np.signbit(found[is_number]), np.signbit(expected[is_number]))
+    assert np.max(abs(found - exact)[is_finite] / np.spacing(abs(expected[is_finite]))) <= ulps
+
+
+@pytest.mark.parametrize("lanes", [pytest.param(4, marks=pytest.mark.slow), 8])
+@pytest.mark.parametrize("kind", TRIGONOMETRY)
+def test_trigonometry_is_within_a_few_ulps(kind, lanes):
+    near_one = 1 + np.geomspace(1e-7, 0.9, 500) * [[-1], [1]]
+    quarter_turns = np.pi / 2 * np.geomspace(1, 1e7, 2000).round()  # as the phases of a vocoder
+    sizes = [SIZES, TINY, *near_one, quarter_turns, np.linspace(0, 3, 3001), np.linspace(88, 90, 200)]
+    x = (np.concatenate(sizes) * [[1], [-1]]).ravel().astype(np.float32)
+    with np.errstate(all="ignore"):
+        found = computed(ACTIVATIONS[kind][0](), lanes, x)
+        assert_within_ulps(found, TRIGONOMETRY[kind](x.astype(np.float64)), 4)
+
+
+def test_the_angle_of_a_point_in_every_quadrant_and_on_every_axis():
+    sizes = np.concatenate([np.geomspace(1e-44, 3e38, 40), np.linspace(0, 3, 31), [np.inf, np.nan]])
+    y, x = (axis.ravel().astype(np.float32) for axis in np.meshgrid([*sizes, *-sizes], [*sizes, *-sizes]))
+    assert_within_ulps(computed(atan2(X, Y), 8, y, x), np.arctan2(y, x, dtype=np.float64), 4)
 
 
 TINY = np.geomspace(1e-45, 1e-36, 500).astype(np.float32)

@@ -131,8 +131,8 @@ def test_dead_tensors_give_their_memory_to_later_ones(workspace_sizes):
     net = Net()
     x = net.input(noise(1 << 14))
     for _ in range(12):
-        x = net.Neg(net.Sinh(x))
-    with pytest.warns(match="Sinh"):
+        x = net.Neg(net.Det(net.Reshape(x, np.int64([-1, 1, 1]))))
+    with pytest.warns(match="Det"):
         lanewise.load(net.model(), 1)(np.zeros(1 << 14, np.float32))
     assert max(workspace_sizes) <= 8 << 16
 

@@ -48,7 +48,7 @@ def _onnx_nets():
     x = net.Concat(a, net.Slice(b, ints(9), ints(0), ints(1), ints(-2)), axis=1)
     x = net.Reshape(x, net.Concat(net.Mul(net.Shape(x, end=1), ints(2)), ints(-1), axis=0))
     ramp = net.Cast(net.Range(np.int64(0), np.int64(4), np.int64(1)), to=TensorProto.FLOAT)
-    x = net.Add(net.Transpose(x, perm=[1, 0]), net.Sinh(net.Expand(ramp, ints(1, 4))))
+    x = net.Add(net.Transpose(x, perm=[1, 0]), net.Det(net.Expand(ramp, ints(1, 4, 4, 4))))
     x = net.DequantizeLinear(
         net.QuantizeLinear(x, floats(1, 2, 3, 4), np.int8([0] * 4), axis=1), np.float32(2)
     )

@@ -54,10 +54,10 @@ def test_a_bad_node_is_named(kind, inputs, attributes, message):
         lanewise.load(net.model())
 
 
-@pytest.mark.parametrize("kind", ["Sinh", "ReduceSum"])
+@pytest.mark.parametrize("kind", ["Det", "ReduceSum"])
 def test_a_vast_constant_is_refused_before_it_is_made(kind):
     net = Net()
-    net.Add(net.input(noise(1)), net.add(kind, net.Expand(noise(4), ints(2**36, 4))))
+    net.Add(net.input(noise(1)), net.add(kind, net.Expand(noise(4), ints(2**34, 4, 4))))
     with pytest.raises(ModelError):
         lanewise.load(net.model())
 

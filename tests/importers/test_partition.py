@@ -25,17 +25,17 @@ def test_other_operators_fold_on_constants_and_shapes():
     net = Net()
     x = net.input(noise(2, 3), ["n", 3])
     extents = net.Cast(net.CumSum(net.Shape(x), np.int64(0)), to=TensorProto.FLOAT)
-    net.Mul(net.Add(x, net.Sinh(noise(3))), net.ReduceMax(extents))
+    net.Mul(net.Add(x, net.Det(noise(3, 2, 2))), net.ReduceMax(extents))
     assert outline(net) == [set()]
     assert_matches_onnx_runtime(net)
 
 
 def test_parallel_fallbacks_share_one_cut_and_shapes_cross_it():
     net = Net()
-    x = net.Relu(net.input(noise(2, 6)))
+    x = net.Relu(net.input(noise(6, 6)))
     extents = net.Shape(x)
-    net.Reshape(net.Transpose(net.Add(net.Sinh(x), net.Cosh(x))), extents)
-    assert outline(net) == [set(), "Sinh", "Cosh", {extents}]
+    net.Reshape(net.Transpose(net.Add(net.Det(x), net.EyeLike(x))), extents)
+    assert outline(net) == [set(), "Det", "EyeLike", {extents}]
     assert_matches_onnx_runtime(net, fallback="warn")
 
 
@@ -70,13 +70,13 @@ def test_arithmetic_that_float32_would_spoil_falls_back(array):
 
 def test_one_warning_or_one_error_names_every_operator():
     net = Net()
-    x = net.Sinh(net.Sinh(net.input(noise(1, 1, 2, 2, 2, 2))))
-    net.Cosh(net.MaxPool(x, kernel_shape=[2] * 4))
+    x = net.Det(net.input(noise(1, 1, *[2] * 6)))
+    net.EyeLike(net.Det(net.Det(net.MaxPool(x, kernel_shape=[2] * 4))))
     with warnings.catch_warnings(record=True, action="always") as caught:
         lanewise.load(net.model())
     (warning,) = caught
-    assert "Cosh, MaxPool with four or more spatial axes, Sinh" in str(warning.message)
-    with pytest.raises(UnsupportedError, match=r"Sinh \(first at Sinh 'n0'\); MaxPool with four .*; Cosh"):
+    assert "Det, EyeLike, MaxPool with four or more spatial axes" in str(warning.message)
+    with pytest.raises(UnsupportedError, match=r"Det \(first at Det 'n0'\); MaxPool with four .*; EyeLike"):
         lanewise.load(net.model(), fallback="error")
 
 
@@ -84,7 +84,7 @@ def test_unknown_operators_are_listed_together_unless_unused():
     net = Net()
     x = net.input(noise(3))
     net.Unused(x, domain="acme")
-    net.Second(net.Sinh(net.Relu(net.First(x, domain="acme"))))
+    net.Second(net.Det(net.Relu(net.First(x, domain="acme"))))
     with pytest.raises(UnsupportedError, match=r"operators: acme.First \([^;]*; Second \([^;]*$"):
         lanewise.load(net.model())
     lite = LiteNet()
@@ -93,9 +93,9 @@ def test_unknown_operators_are_listed_together_unless_unused():
         lanewise.load(lite.model())
 
 
-def test_random_operators_are_not_frozen():
+def test_random_operators_in_the_fallback_are_not_frozen():
     net = Net()
-    net.Add(net.input(noise(8)), net.RandomUniform(shape=[8]))
+    net.Add(net.input(noise(8)), net.Cast(net.RandomUniform(shape=[8], dtype=TensorProto.DOUBLE), to=1))
     with pytest.warns(match="RandomUniform"):
         model = lanewise.load(net.model())
     assert not np.array_equal(model(noise(8)), model(noise(8)))

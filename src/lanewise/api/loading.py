@@ -23,6 +23,7 @@ from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call, Fallback, Program, parts_of_kind
 from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, new_array, trim_heap
+from lanewise.runtime.randomness import RandomGenerator
 from lanewise.runtime.watching import ReadyPlan, Watcher
 from lanewise.targets import Precision
 
@@ -77,7 +78,7 @@ class LoadedModel(OpenModel):
         compiled_for = replace(options, threads=threads, state=None)
         stored = StoredModel(origin, (cache.SOURCE_STAMP, origin.digests[None], target, compiled_for))
         self._lazy = LazyCompiler(origin, options, target, threads, stored)
-        self._workspaces = Workspaces()
+        self._workspaces, self._generator = Workspaces(), RandomGenerator()
         self._executors: dict[frozenset[str], Executor] = {}
         with applying(options.limits):
             if compiled := stored.read():
@@ -169,7 +170,7 @@ class LoadedModel(OpenModel):
     def _new_executor(self, optional: frozenset[str], model: CompiledModel) -> Executor:
         host = SourceHost(self._lazy, optional)
         declared = self.interface.shapes_of(model.program.inputs)
-        return Executor(model, declared, host, self.options.limits, self._workspaces)
+        return Executor(model, declared, host, self.options.limits, self._workspaces, self._generator)
 
 
 class _Planned(Exception):

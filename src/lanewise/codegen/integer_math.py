@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.codegen.values import Vector
+from lanewise.graph.expression import SPLIT_MIX_ROUNDS, SPLIT_MIX_STEP
 from lanewise.graph.node import FLOAT, INT32, INT64
 from lanewise.targets import Target
 
@@ -55,6 +56,13 @@ def _power(base: Vector, exponent: Vector) -> Vector:
     return power.replaced((exponent < 0) & _magnitude(base).compare("ne", 1), 0)
 
 
+def _split_mix(seed: Vector, position: Vector) -> Vector:
+    bits = (seed + position * SPLIT_MIX_STEP).bitcast(np.dtype(np.uint64))
+    for shift, factor in SPLIT_MIX_ROUNDS:
+        bits = (bits ^ bits >> shift) * factor
+    return bits.bitcast(INT64)
+
+
 def wide_to_float(x: Vector) -> Vector:
     """int64 by way of int32, correctly rounded: the last bit that is kept stands for all that are dropped."""
     size = _magnitude(x).bitcast(np.dtype(np.uint64))
@@ -94,5 +102,6 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "and": Vector.__and__,
     "or": Vector.__or__,
     "xor": Vector.__xor__,
+    "split_mix": _split_mix,
 }
 COMPARISONS = {"less": "slt", "less_equal": "sle", "equal": "eq"}

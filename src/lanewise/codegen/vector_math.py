@@ -192,7 +192,40 @@ def _sine(x: Vector, quarter_turns: int) -> Vector:
     angle = (turns - halves * 0.5) * (2 * math.pi)
     sine = angle * _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
     is_odd = (halves * 0.5).rounded().compare("one", halves * 0.5)
-    return sine.replaced(is_odd, sine * -1.0).floats()
+    result = sine.replaced(is_odd, sine * -1.0).floats()
+    return result if quarter_turns else result.replaced(x.compare("oeq", 0.0), x)  # which keeps a zero's sign
+
+
+def _atan(x: Vector) -> Vector:
+    """The angle is measured from the nearest multiple of an eighth of a turn."""
+    size, bound = x.call("fabs"), math.tan(math.pi / 8)
+    is_steep, is_flat = size > 1 / bound, size < bound
+    rise = (size - 1.0).replaced(is_steep, -1.0).replaced(is_flat, size)
+    slope = rise / (size + 1.0).replaced(is_steep, size).replaced(is_flat, 1.0)
+    square = slope * slope
+    series = _polynomial(square, [(-1) ** n / (2 * n + 1) for n in range(1, 9)])
+    nearest = x.like(math.pi / 4).replaced(is_steep, math.pi / 2).replaced(is_flat, 0.0)
+    return (nearest + (slope * square).multiply_add(series, slope)).call("copysign", x)
+
+
+def _sinh(x: Vector) -> Vector:
+    """Half of exp(x) is finite a little further than exp(x), so one of its factors is halved."""
+    size = x.call("fabs")
+    rest, factor = _split_exponent(size.at_most(90.0), step=2)
+    half = _polynomial(rest, _EXP_P) * (factor * 0.5) * factor
+    series = _polynomial(size * size, [1 / math.factorial(n) for n in range(3, 13, 2)])
+    near_zero = (size * size * size).multiply_add(series, size)
+    return (half - x.like(0.25) / half).replaced(size < 1.0, near_zero).call("copysign", x)
+
+
+def _asinh(x: Vector) -> Vector:
+    """log(1 + t), plus what the rounding of 1 + t has lost. Where x * x could overflow, log(2x)."""
+    size = x.call("fabs")
+    is_large, square = size > 2.0**12, size * size
+    t = size + square / ((square + 1.0).call("sqrt") + 1.0)
+    rounded = t + 1.0
+    addend = ((t - (rounded - 1.0)) / rounded).replaced(is_large, math.log(2))
+    return (_log(rounded.replaced(is_large, size)) + addend).call("copysign", x)
 
 
 def _pow(base: Vector, exponent: Vector) -> Vector:
@@ -231,6 +264,10 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "sigmoid": _sigmoid,
     "sin": lambda x: _sine(x, 0),
     "cos": lambda x: _sine(x, 1),
+    "atan": _atan,
+    "sinh": _sinh,
+    "asinh": _asinh,
+    "copysign": lambda size, sign: size.call("copysign", sign),
     "floor": _floor,
     "round": _round,
     "round_to_half": _round_to_half,

@@ -16,7 +16,7 @@ from lanewise.errors import ModelError, refusing
 from lanewise.executable.model import CompiledModel, Template
 from lanewise.graph.node import INT64
 from lanewise.program.known import KnownTensor
-from lanewise.program.parts import Block, Call, If, Loop, Program, parts_of_kind
+from lanewise.program.parts import DRAW, KNOWN_DRAW, Block, Call, If, Loop, Program, parts_of_kind
 from lanewise.program.source import Definition
 
 MaybeKnown = KnownTensor | None  # None if the data decides its shape
@@ -32,7 +32,7 @@ class Compilation:
 
 def compile_model(definition: Definition, inputs: Sequence[KnownTensor], compiler: Compiler) -> Compilation:
     program, walk = definition.program, _Lookahead(definition, compiler)
-    results = walk.block(program.body, dict(zip(program.inputs, inputs, strict=True)))
+    results = walk.block(program.body, {DRAW: KNOWN_DRAW, **dict(zip(program.inputs, inputs, strict=True))})
     return Compilation(with_driver(program, walk.templates, compiler), results, walk.is_complete)
 
 

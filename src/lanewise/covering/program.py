@@ -18,7 +18,7 @@ from lanewise.covering.space import MOST_NUMBER, Ending, Space, Symbolic, merged
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.executable.model import CompiledModel
 from lanewise.program.interface import DeclaredShape, Ranges
-from lanewise.program.parts import Block, Call, Fallback, If, Loop, Part, parts_of_kind
+from lanewise.program.parts import DRAW, KNOWN_DRAW, Block, Call, Fallback, If, Loop, Part, parts_of_kind
 from lanewise.program.source import Definition
 
 _MOST_VISITS = 100_000  # of a part, with tensors of some shapes
@@ -62,8 +62,9 @@ def cover_model(
         fixed = [bool(shape and isinstance(shape[axis], int)) for axis in range(len(extents))]
         forms = [space.extent_in((position, axis), span, domain) for axis, span in enumerate(extents)]
         inputs.append(Symbolic(tuple(forms), program.types[name], tuple(fixed)))
+    draw = {DRAW: Symbolic.of_shape(KNOWN_DRAW.shape, KNOWN_DRAW.dtype, True)} if program.draws else {}
     while True:
-        results = walk.block(program.body, dict(zip(program.inputs, inputs, strict=True)), domain)
+        results = walk.block(program.body, dict(zip(program.inputs, inputs, strict=True)) | draw, domain)
         for error in (blocking := walk.calls.blocking_errors):
             if isinstance(error, UnsupportedError):  # the model is right, so it must not fail on that path
                 raise error

@@ -103,6 +103,7 @@ class _Handlers:
             Opcode.JUMP: lambda: self._operand(0),
             Opcode.JUMP_IF_ROWS: self._jump_if_rows,
             Opcode.DECLARE: self._declare,
+            Opcode.DRAW: self._draw,
         }
 
     def _operand(self, number: int) -> Scalar:
@@ -142,6 +143,14 @@ class _Handlers:
         data = k.reserve(self._operand(0), k.load_own(tensor + TensorField.BYTES))
         k.store_own(k.scalar(0).resized("i64"), data.to("i64"))
         return self._first + 1 + length
+
+    def _draw(self) -> Index:
+        """Calls that overlap get different counts. A 32-bit target counts in the lower half only."""
+        k, generator = self.k, self.k.follow(self.k.frame + FrameField.GENERATOR, "i64")
+        output = k.follow(self._tensor(0) + TensorField.DATA, "i64")
+        k.store_own(k.load_own(generator), output)
+        k.store_own(k.add_release(k.scalar(1), (generator + 1).to(k.word)).resized("i64"), output + 1)
+        return self._first + 1
 
     def _jump_unless(self) -> Index:
         k = self.k

@@ -8,7 +8,7 @@ from lanewise.executable.frame import REGISTER_WORDS, FrameField, SiteField, Sta
 from lanewise.executable.instructions import OTHERWISE, Appending, Opcode, ProgramHead
 from lanewise.graph.limits import Limits
 from lanewise.graph.node import INT64
-from lanewise.program.parts import Block, Call, Fallback, If, Loop, Program, parts_of_kind
+from lanewise.program.parts import DRAW, KNOWN_DRAW, Block, Call, Fallback, If, Loop, Program, parts_of_kind
 
 Registers = MutableMapping[str, int]
 
@@ -50,6 +50,10 @@ class _Assembler:
         outputs = [self._register(name) for name in results]
         end_of_outputs = self._end_of_registers
 
+        if program.draws:
+            draw = registers[DRAW] = self._register(DRAW)
+            self._emit(Opcode.DECLARE, draw, *header_of(KNOWN_DRAW.shape, KNOWN_DRAW.dtype, KNOWN_DRAW.shape))
+            self._emit(Opcode.DRAW, draw)
         self._block(program.body, registers, dict(zip(results, outputs, strict=True)))
         for name, output in zip(results, outputs, strict=True):
             if registers[name] != output:
@@ -209,6 +213,8 @@ class _Assembler:
                 Opcode.BEGIN_TRIP, counter, most, 0, stop=Stop(loop.label, (most,), is_trip_count=True)
             )
         )
+        if DRAW in loop.inputs:
+            self._emit(Opcode.DRAW, registers[DRAW])
         exits += self._trip(loop, ChainMap({}, inner), outputs + scans)
         self._emit(Opcode.END_TRIP, counter, top)
         self._land(*exits)

@@ -64,6 +64,7 @@ class FrameField(IntEnum):
     INSTRUCTIONS = auto()
     WALK = auto()  # the walker's address
     WEIGHTS = auto()  # the address that constants' offsets count from
+    GENERATOR = auto()  # points to the model's random generator: see `Base`
     IS_COMPLETE = auto()  # 1 if no template can be added
     IS_RESERVED = auto()  # 1 if the caller gives every register its buffer before each call
     # And these are of the call under way.
@@ -111,6 +112,8 @@ class Base(IntEnum):
     CODE = auto()
     TABLES = auto()
     WEIGHTS = auto()
+    # Two int64 that all frames of a model share: the seed of its random operators, and a count of draws.
+    GENERATOR = auto()
 
 
 class Stop(NamedTuple):

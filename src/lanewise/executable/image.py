@@ -53,6 +53,7 @@ class ProgramImage:
             Setting(FrameField.INSTRUCTIONS, Base.TABLES, self._table(assembly.words)),
             Setting(FrameField.WALK, model.walk),
             Setting(FrameField.WEIGHTS, Base.WEIGHTS),
+            Setting(FrameField.GENERATOR, Base.GENERATOR),
         ]
         self._kernels: dict[tuple[str, ...], int] = {}
         choices = [self._choice(number, template, weights) for number, template in enumerate(model.templates)]

@@ -32,6 +32,7 @@ class Opcode(IntEnum):
     JUMP = auto()  # target
     JUMP_IF_ROWS = auto()  # tensor, target
     DECLARE = auto()  # output, then a header. It gets memory, whose first 8 bytes are zero.
+    DRAW = auto()  # output, which is declared. It gets the generator's two numbers, whose count then rises.
     STOP = auto()  # a `Status`. To go on, the caller moves past it.
     FINISH = auto()
 

@@ -41,6 +41,8 @@ class Entries:
         }
         if self.interface.is_shaped:
             bodies |= {"bounds": _CFunction.bounds, "reset": _CFunction.reset}
+        if self.interface.draws:
+            bodies["seed"] = _CFunction.seed
         found = {}
         for function, body in bodies.items():
             entry, symbol = _CFunction(self), f"{self.interface.name}_{function}"
@@ -115,6 +117,14 @@ class _CFunction:
             k.copy_bytes(state, k.data(INITIAL_STATE), k.scalar(size))
         return None
 
+    def seed(self) -> Scalar | None:
+        k, state, seed = self.k, self.k.pointer_parameter("i8"), self.k.integer_parameter()
+        k.require(k.is_aligned(state, STATE_ALIGNMENT), ERROR_ARGUMENT)
+        generator = (state + self._interface.state_offsets[-2]).to("i64")
+        for position, number in enumerate((seed, k.scalar(0))):
+            k.store_own(number.resized("i64"), generator + position)
+        return None
+
     def _tensors(self, array: Pointer, count: int) -> Iterator[Pointer]:
         """Each starts with the address of its data, whether it is a NAME_tensor or only that."""
         stride = self._interface.tensor_words if self._interface.is_shaped else 1
@@ -164,7 +174,7 @@ class _CFunction:
                 k.require(k.is_aligned(state, STATE_ALIGNMENT), ERROR_ARGUMENT)
             k.put(head + Head.OUTPUTS, outputs)
             k.put(head + Head.STATE, state)
-        offsets = interface.state_offsets[:-1]
+        offsets = interface.state_offsets[: len(interface.variables)]
         addresses = [
             *self._addresses(inputs, is_output=False),
             *[state + offset for offset in offsets if state is not None],
@@ -176,7 +186,16 @@ class _CFunction:
         for position, word in enumerate(self._headers()):
             k.put((workspace + linked.shapes_start).to(k.word) + position, self._amount(word))
         self._set_up_frame(linked, workspace, memory.registers[program])
+        if state is not None and interface.draws:
+            self._take_generator(linked, workspace, state)
         return workspace
+
+    def _take_generator(self, linked: Linked, workspace: Pointer, state: Pointer) -> None:
+        """The driver counts in a copy, which lies in the next state."""
+        k, (start, end) = self.k, self._interface.state_offsets[-2:]
+        generator = workspace + linked.memory_start + start
+        k.copy_bytes(generator, state + start, k.scalar(end - start))
+        k.put((workspace + linked.frame_start).to(k.word) + FrameField.GENERATOR, generator)
 
     def _addresses(self, array: Pointer, is_output: bool) -> Iterator[Pointer]:
         k, interface, measures = self.k, self._interface, self._measures
@@ -199,7 +218,7 @@ class _CFunction:
                 [extent_bit(axis) for axis, extent in enumerate(shape) if not isinstance(extent, Size)]
             )
             yield from (bits, size, len(shape), *shape)
-        for array in self._interface.state:
+        for array in self._interface.variables:
             yield from header_of(array.shape, array.dtype, array.shape)
         for size in self._measures.memory.outputs:
             yield from (0, size, 0)

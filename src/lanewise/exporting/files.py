@@ -8,6 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from lanewise import settings
 from lanewise.api.state import check_state
 from lanewise.compiler.templates import Compiler
@@ -28,6 +30,7 @@ from lanewise.graph.limits import Limits, applying
 from lanewise.importers import read_model
 from lanewise.importers.compositions.decompositions import computed_type
 from lanewise.program.interface import Ranges, TensorInfo
+from lanewise.program.parts import KNOWN_DRAW
 from lanewise.program.source import Source
 from lanewise.shapes.sizes import specialise
 from lanewise.targets import TARGETS, Precision, Target
@@ -95,6 +98,8 @@ def export(
         Linked(x, weights, bounded, word_bytes, f"lanewise.{number}") for number, x in enumerate(covers)
     ]
     initial = [variable.initial for variable in source.interface.state]
+    if draws := covers[0].model.program.draws:
+        initial.append(np.zeros(KNOWN_DRAW.shape, KNOWN_DRAW.dtype))
     measures = Measures(list(ranges.values()), programs, state_offsets(initial)[-1], space, limits)
     workspace_bytes, *most_bytes = specialise([measures.most.workspace, *measures.most.outputs])
     _require_bounded(processor, workspace_bytes, *most_bytes)
@@ -113,7 +118,7 @@ def export(
     )
     ranks = [len(x.shape) for tensors, _ in covers[0].results for x in (*covers[0].inputs, *tensors)]
     interface = CInterface(
-        name, processor, os, threads, limits.nodes, inputs, outputs, max(1, *ranks), initial
+        name, processor, os, threads, limits.nodes, inputs, outputs, max(1, *ranks), initial, draws
     )
     code = model_object(Entries(interface, programs, measures), weights)
     header, sample = c_sources(interface, workspace_bytes)

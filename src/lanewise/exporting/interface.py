@@ -53,11 +53,16 @@ class CInterface:
     outputs: tuple[CArray, ...]
     most_rank: int
     state: Sequence[Array]  # as it starts
+    draws: bool  # whether the last of those is the random generator, and not a variable
 
     @property
     def is_shaped(self) -> bool:
         """Whether its functions take shapes and a state, or bare pointers."""
         return bool(self.state) or not all(tensor.is_fixed for tensor in self.inputs + self.outputs)
+
+    @property
+    def variables(self) -> Sequence[Array]:
+        return self.state[: len(self.state) - self.draws]
 
     @property
     def suffix(self) -> str:

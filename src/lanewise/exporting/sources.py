@@ -55,6 +55,7 @@ def c_sources(interface: CInterface, workspace_bytes: int) -> tuple[str, str]:
         "sizes": "\n".join(f"    {stem}_BYTES," for stem in stems),
         "reports": "\n".join(f"    SHOW_LARGEST({stem});" for stem in stems[len(interface.inputs) :]),
     }
+    fields["seeding"] = _filled("seed.h.in", fields) if interface.draws else ""
     kind = "shaped" if interface.is_shaped else "fixed"
     fields |= {"functions": _filled(f"{kind}.h.in", fields), "program": _filled(f"{kind}.c.in", fields)}
     return _filled("model.h.in", fields), _filled("main.c.in", fields)

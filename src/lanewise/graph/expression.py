@@ -9,6 +9,10 @@ import numpy as np
 
 T = TypeVar("T")
 
+# The generator SplitMix64: the step of its state, and each shift and factor that then mixes that.
+SPLIT_MIX_STEP = 0x9E3779B97F4A7C15
+SPLIT_MIX_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+
 
 def _sigmoid(x: Any) -> Any:
     return np.exp(-np.logaddexp(np.zeros_like(x), -x))
@@ -34,6 +38,13 @@ def whole_power(base: Any, exponent: Any) -> Any:
     """Rounded towards zero, so a negative exponent leaves only the powers of 1 and -1."""
     power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)
+
+
+def _split_mix(seed: Any, position: Any) -> Any:
+    bits = seed.astype(np.uint64) + position.astype(np.uint64) * np.uint64(SPLIT_MIX_STEP)
+    for shift, factor in SPLIT_MIX_ROUNDS:
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return np.asarray(bits).astype(np.int64)
 
 
 # Each primitive's NumPy meaning. `max` and `min` pass on a NaN in their first operand only, as x86 does
@@ -64,6 +75,10 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "sigmoid": _sigmoid,
     "sin": np.sin,
     "cos": np.cos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "asinh": np.arcsinh,
+    "copysign": np.copysign,
     "floor": np.floor,
     "round": np.rint,
     "round_to_half": _round_to_half,  # the nearest float16
@@ -78,7 +93,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 }
 # Those whose result can jump when an operand moves by its last bit, and whether one such place is zero.
 # A power jumps too: a negative base has one only if the exponent is whole.
-JUMPING = dict.fromkeys(("floor", "floor_div", "mod", "pow", "less", "less_equal", "equal"), True)
+JUMPING = dict.fromkeys(("floor", "floor_div", "mod", "pow", "less", "less_equal", "equal", "copysign"), True)
 JUMPING |= {"round": False, "round_to_half": False}
 # The same arithmetic, but each result is rounded by itself: none may be fused, reordered or approximated.
 STRICT = {name: f"strict_{name}" for name in ("add", "sub", "mul", "div")}
@@ -99,6 +114,9 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
 INTEGER_PRIMITIVES: dict[str, tuple[str, np.dtype[Any]]] = {
     f"{kind}_{name}": (name, np.dtype(kind)) for kind in ("int32", "int64") for name in _ON_INTEGERS
 }
+# The 64 random bits at a position of a seed's sequence.
+_ON_INTEGERS["split_mix"] = _split_mix
+INTEGER_PRIMITIVES["int64_split_mix"] = "split_mix", np.dtype(np.int64)
 
 
 class Expression:

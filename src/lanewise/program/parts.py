@@ -8,8 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from lanewise.graph.node import DType
+from lanewise.graph.node import INT64, DType
 from lanewise.program.known import KnownTensor
+
+# The tensor from which random operators make their numbers: the seed and the count of the model's generator.
+# No part gives it. The driver draws it anew for each call, and for each trip of a loop that reads it.
+DRAW = "\0draw"
+KNOWN_DRAW = KnownTensor((2,), INT64, (True,))
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,11 @@ class Program:
     body: Block
     types: Mapping[str, DType]  # of every tensor. Strings, sequences and optionals are objects.
     has_state: bool = False
+
+    @property
+    def draws(self) -> bool:
+        """Whether it has a random operator."""
+        return DRAW in self.types
 
 
 def blocks_of(part: Part) -> tuple[Block, ...]:

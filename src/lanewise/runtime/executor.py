@@ -21,7 +21,8 @@ from lanewise.program.source import FallbackFunction
 from lanewise.runtime.calls import Calls
 from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.linked_code import load_code
-from lanewise.runtime.memory import Workspaces
+from lanewise.runtime.memory import Workspaces, address_of
+from lanewise.runtime.randomness import RandomGenerator
 from lanewise.runtime.stops import ProgramResult, Shared, StoppedCall, drive_function
 from lanewise.runtime.templates import HostedFrame, Templates
 
@@ -44,16 +45,23 @@ class Executor(Calls):
         host: Host | None = None,
         limits: Limits = Limits(),  # noqa: B008
         workspaces: Workspaces | None = None,
+        generator: RandomGenerator | None = None,
     ) -> None:
         types = [model.program.types[name] for name in model.program.inputs]
-        shared = _Hosted(model, host, limits, workspaces or Workspaces())
+        shared = _Hosted(model, host, limits, workspaces or Workspaces(), generator or RandomGenerator())
         super().__init__(shared, types, declared or [None] * len(types))
 
 
 class _Hosted(Shared):
     def __init__(
-        self, model: CompiledModel, host: Host | None, limits: Limits, workspaces: Workspaces
+        self,
+        model: CompiledModel,
+        host: Host | None,
+        limits: Limits,
+        workspaces: Workspaces,
+        generator: RandomGenerator,
     ) -> None:
+        self._generator = generator
         program, addresses = model.program, load_code(model.code)
         self._assembly = assembly = assemble(program, limits)
         self._instructions, self._walk = np.array(assembly.words, np.intp), addresses[model.walk]
@@ -71,7 +79,9 @@ class _Hosted(Shared):
         )
 
     def new_frame(self) -> CallFrame:
-        frame = HostedFrame(self._assembly, self._instructions, self._walk)
+        frame = HostedFrame(
+            self._assembly, self._instructions, self._walk, address_of(self._generator.numbers)
+        )
         for subgraph in self._assembly.sites:
             frame.install(subgraph, self._templates.of(subgraph))
         return frame

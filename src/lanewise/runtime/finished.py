@@ -17,6 +17,7 @@ from lanewise.runtime.frames import CallFrame
 from lanewise.runtime.loader import executable_copy
 from lanewise.runtime.mapping import OpenFile
 from lanewise.runtime.memory import Workspaces, address_of
+from lanewise.runtime.randomness import RandomGenerator
 from lanewise.runtime.stops import ProgramResult, Shared, StoppedCall, drive_function
 
 _placed = cache(lambda code: executable_copy(zlib.decompress(code)))  # code is never unloaded
@@ -44,7 +45,7 @@ class FinishedProgram(Shared):
         self._tables = reader.words(program["tables"])
         self._weights, self._frame_words = file.weights(), program["frame_words"]
         self._settings = reader.words(program["settings"]).reshape(-1, 3).T
-        self._refusals = dict(program["refusals"])
+        self._refusals, self._generator = dict(program["refusals"]), RandomGenerator()
         self._templates = [
             _StoredTemplate(min(x["threads"], threads), x["checks"], x["values"], reader.section(x["steps"]))
             for x in program["templates"]
@@ -69,7 +70,7 @@ class FinishedProgram(Shared):
     def new_frame(self) -> CallFrame:
         memory, (positions, bases, offsets) = np.zeros(self._frame_words, np.intp), self._settings
         addresses = np.zeros(len(Base), np.intp)
-        addresses[Base.CODE] = self._code
+        addresses[Base.CODE], addresses[Base.GENERATOR] = self._code, address_of(self._generator.numbers)
         for base, array in ((Base.FRAME, memory), (Base.TABLES, self._tables), (Base.WEIGHTS, self._weights)):
             addresses[base] = address_of(array)
         memory[positions] = addresses[bases] + offsets

@@ -58,9 +58,10 @@ class CallSite:
 class HostedFrame(CallFrame):
     """One whose templates can be replaced between two instructions."""
 
-    def __init__(self, assembly: Assembly, instructions: Array, walk: int) -> None:
+    def __init__(self, assembly: Assembly, instructions: Array, walk: int, generator: int) -> None:
         super().__init__(np.zeros(assembly.frame_words, np.intp))
         self.words[FrameField.INSTRUCTIONS], self.words[FrameField.WALK] = address_of(instructions), walk
+        self.words[FrameField.GENERATOR] = generator
         self._site_offsets = assembly.sites
         self.sites: dict[int, CallSite] = {}
 

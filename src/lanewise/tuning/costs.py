@@ -33,6 +33,7 @@ TOURNAMENT_VECTOR, TAKEN_ELEMENT = 8, 120  # to enter a vector of keys, and to t
 _FUNCTION, _POLYNOMIAL = 0.5, 6
 _SLOW_FUNCTIONS = frozenset(
     {"sigmoid", "exp", "normal_exp", "tanh", "erf", "gelu", "log", "pow", "sqrt", "div"}
+    | {"sin", "cos", "atan", "sinh", "asinh", "int64_split_mix"}
 )
 
 # Tiles, in issue slots.

@@ -98,7 +98,7 @@ def test_the_numbers_of_the_frame():
     assert members(TensorField) == numbered("BUFFER CAPACITY DATA FIXED BYTES RANK EXTENTS")
     assert members(Status) == numbered("""DONE OTHER_SHAPES WASTEFUL NEEDS_MEMORY NEEDS_TEMPLATE
         NEEDS_FALLBACK WATCHED BAD_VALUE CANNOT_RUN NOT_SINGLE TOO_MANY_TRIPS ROWS_DIFFER ROWS_TOO_LARGE""")
-    assert members(Base) == numbered("ZERO FRAME CODE TABLES WEIGHTS")
+    assert members(Base) == numbered("ZERO FRAME CODE TABLES WEIGHTS GENERATOR")
     assert (frame.REGISTER_WORDS, frame.CONSTANT_BIT, frame.UNKNOWN_HEADER, NOTE_BYTES) == (
         38,
         1,

@@ -49,7 +49,7 @@ def test_the_interface_is_as_the_file_declares_it():
 
 def test_the_callers_model_is_left_alone():
     net = Net()
-    net.Add(net.input(noise(2).astype(np.float16)), net.Sinh(noise(2).astype(np.float16)))
+    net.Add(net.input(noise(2).astype(np.float16)), net.Det(noise(2, 3, 3).astype(np.float16)))
     model = net.model()
     before = model.SerializeToString()
     read_model(model, "error")

@@ -26,6 +26,8 @@ FUNCTIONS = (
     ("LeakyRelu", None, bounds.smooth(1)),
     ("Erf", None, bounds.smooth(1.2)),
     ("Sin", "SIN", bounds.smooth(1)),
+    ("Atan", None, bounds.smooth(1)),
+    ("Asinh", None, bounds.smooth(1)),
 )
 COMPARISONS = (("Less", "LESS"), ("GreaterOrEqual", "GREATER_EQUAL"), ("Equal", "EQUAL"))
 
@@ -57,6 +59,17 @@ def positive_function(g):
     x = g.either("Max", "MAXIMUM", g.pick([FLOAT], ANY_RANK), np.float32(0.5))
     kinds = g.one_of(("Sqrt", "SQRT"), ("Log", "LOG"), ("Reciprocal", "RSQRT"))
     return g.either(*kinds, x, bound=bounds.smooth(4))
+
+
+def trigonometry(g):
+    """Away from the poles and the ends of the domains, where the functions are steep."""
+    x = g.pick([FLOAT], ANY_RANK)
+    if not g.is_onnx:
+        run = g.add("MAXIMUM", g.operand(x.shapes, FLOAT), np.float32(1))
+        return g.add("ATAN2", x, run, bound=lambda result, y, x: bounds.smooth(1)(result, y) + x.error)
+    kind = g.one_of("Tan", "Asin", "Acos", "Sinh", "Cosh", "Acosh", "Atanh")
+    ends = np.float32([1.25, 6] if kind == "Acosh" else [-0.75, 0.75])
+    return g.add(kind, g.add("Clip", x, *ends), bound=bounds.smooth(2.5))
 
 
 def gate(g):
@@ -122,15 +135,25 @@ def through_float16(g):
 
 def fallback(g):
     """An operator that lanewise runs in NumPy, between two native parts."""
-    x = g.pick([FLOAT])
-    if g.is_onnx:
-        return g.add(g.one_of("Atan", "Asinh"), x, bound=bounds.smooth(1))
-    ones = g.add("FILL", g.shape_of(x), np.float32(1), dtype=FLOAT)
-    return g.add("ATAN2", x, ones, bound=bounds.smooth(1))
+    need(g.is_onnx)
+    matrices = g.add("Unsqueeze", g.pick([FLOAT], range(1, 4)), g.ints([-1, -2]))
+    return g.add("Det", matrices, bound=bounds.smooth(1))
 
 
 RULES = (
     *[function, arithmetic] * 4,
     *[cast] * 2,
-    *[positive_function, gate, clip, divide, extreme, compare, logic, select, through_float16, fallback],
+    *[
+        positive_function,
+        trigonometry,
+        gate,
+        clip,
+        divide,
+        extreme,
+        compare,
+        logic,
+        select,
+        through_float16,
+        fallback,
+    ],
 )

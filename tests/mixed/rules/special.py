@@ -1,4 +1,4 @@
-"""Values at the ends of float32: tiny guards, NaN, infinity and marks for no data."""
+"""Values at the ends of float32: tiny guards, NaN, infinity and marks for no data. And random ones."""
 
 import math
 
@@ -48,6 +48,20 @@ def no_data(g):
     return _where(g, _compared(g, ("Greater", "GREATER"), counts, zero), zero, spoilt)
 
 
+def drawn(g):
+    """Engines draw different numbers, so a draw is compared only with a bound that it must keep."""
+    x = g.pick([FLOAT], where=lambda x: all(array.size for array in x.arrays))
+    is_normal = g.chance(0.5)
+    if g.is_onnx:
+        draws = g.add("RandomNormalLike" if is_normal else "RandomUniformLike", x, is_judged=False)
+    else:
+        kind = "RANDOM_STANDARD_NORMAL" if is_normal else "RANDOM_UNIFORM"
+        draws = g.add(kind, g.shape_of(x), dtype=FLOAT, is_judged=False, options="Random")
+    limit = np.float32(9 if is_normal else 1)
+    is_within = g.either("Less", "LESS", draws, limit, bound=lambda *_: 0, dtype=BOOL)
+    return _where(g, is_within, x, g.either("Neg", "NEG", x))
+
+
 def _compared(g, kinds, a, b):
     return g.either(*kinds, a, b, bound=bounds.compared, dtype=BOOL)
 
@@ -58,4 +72,4 @@ def _where(g, condition, yes, no, **keywords):
     return g.either("Where", "SELECT_V2", condition, yes, no, dtype=FLOAT, **keywords)
 
 
-RULES = (guarded_log, no_data, no_data)
+RULES = (guarded_log, no_data, no_data, drawn)

@@ -8,10 +8,9 @@ import numpy as np
 
 from lanewise.graph import activations
 from lanewise.graph.expression import Expression, X, Y, call, truncated_quotient
-from lanewise.graph.node import FLOAT, Array, DType, Node, constant
+from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.operators.movement import Broadcast
-from lanewise.importers.compositions import decompositions
+from lanewise.importers.compositions import decompositions, trigonometry
 from lanewise.importers.compositions.decompositions import (
     arithmetic,
     cast,
@@ -24,7 +23,7 @@ from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NATIVE, NUMBER
 from lanewise.importers.onnx.half_casts import HALF
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.rules.operation import Operation
-from lanewise.importers.rules.registry import Operands, Rules, always, operand, type_of
+from lanewise.importers.rules.registry import Rules, always, type_of
 
 RULES = Rules()
 _computes = partial(RULES.add, types=ARITHMETIC, folds=True, exact_types=True)
@@ -36,9 +35,16 @@ def _softplus(exp: str) -> Expression:
 
 # Each activation's formula, and the default of each attribute that it takes.
 ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
+    "Acos": (lambda: trigonometry.ACOS, {}),
+    "Acosh": (lambda: trigonometry.ACOSH, {}),
+    "Asin": (lambda: trigonometry.ASIN, {}),
+    "Asinh": (lambda: call("asinh", X), {}),
+    "Atan": (lambda: call("atan", X), {}),
+    "Atanh": (lambda: trigonometry.ATANH, {}),
     "Ceil": (lambda: decompositions.CEIL, {}),
     "Celu": (lambda alpha: decompositions.elu(alpha, X / alpha), {"alpha": 1.0}),
     "Cos": (lambda: call("cos", X), {}),
+    "Cosh": (lambda: trigonometry.COSH, {}),
     "Elu": (decompositions.elu, {"alpha": 1.0}),
     "Erf": (lambda: call("erf", X), {}),
     "Exp": (lambda: call("exp", X), {}),
@@ -60,10 +66,12 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Expression], dict[str, float]]] = {
     ),
     "Sigmoid": (lambda: activations.sigmoid(X), {}),
     "Sin": (lambda: call("sin", X), {}),
+    "Sinh": (lambda: call("sinh", X), {}),
     "Softplus": (lambda: _softplus("exp"), {}),
     "Softsign": (lambda: X / (call("abs", X) + 1), {}),
     "Sqrt": (lambda: call("sqrt", X), {}),
     "Swish": (lambda alpha: X * activations.sigmoid(X if alpha == 1 else X * alpha), {"alpha": 1.0}),
+    "Tan": (lambda: trigonometry.TAN, {}),
     "Tanh": (lambda: activations.tanh(X), {}),
     "ThresholdedRelu": (lambda alpha: call("where", call("less", alpha, X), X, 0), {"alpha": 1.0}),
 }
@@ -236,18 +244,3 @@ def cast_like(op: Operation, x: Node, like: Node) -> Node:
 @RULES.add("Identity", types=NATIVE, folds=True)
 def identity(op: Operation, x: Node) -> Node:
     return x
-
-
-def _may_train(op: Operation, operands: Operands) -> bool:
-    training = operand(operands, 2)
-    return training is not None and (training.constant is None or scalar(training.constant) != 0)
-
-
-@RULES.add(
-    "Dropout",
-    needs_shape=(1,),
-    results=lambda op, operands: (FLOAT, BOOL if op.version >= 10 else FLOAT),
-    limits={"training_mode": _may_train},
-)
-def dropout(op: Operation, x: Node, ratio: Node | None = None, training: Node | None = None) -> list[Node]:
-    return [x, Broadcast(x.shape)(constant(True))]

@@ -10,9 +10,10 @@ from lanewise.importers.compositions.decompositions import computed_type
 from lanewise.importers.parts.ordering import running_order
 from lanewise.importers.parts.parsed import UNDECLARED, ParsedModel
 from lanewise.importers.parts.partition import Division, Partition
+from lanewise.importers.rules.drawing import with_draws
 from lanewise.importers.rules.registry import OperandInfo
 from lanewise.program.interface import Interface, TensorInfo
-from lanewise.program.parts import Program
+from lanewise.program.parts import DRAW, KNOWN_DRAW, Program
 from lanewise.program.source import Definition, Source
 
 
@@ -55,11 +56,12 @@ def _definition(
     }
     tensors |= {variable.input: OperandInfo(variable.initial.dtype) for variable in state}
     given = {name: OperandInfo.of_constant(node) for name, node in constants.items()} | tensors
+    given[DRAW] = OperandInfo(KNOWN_DRAW.dtype)
     results = [info.name for info in parsed.outputs] + [variable.output for variable in state]
 
     division = Division(parsed, may_fall_back, types={name: x.dtype for name, x in tensors.items()})
     partition = Partition(division, given, ())
-    partition.place_all(running_order(parsed.operations, given, results))
+    partition.place_all(running_order(with_draws(parsed.operations, parsed.rules, given), given, results))
     if partition.refused:
         listed = "; ".join([f"{what} (first at {where})" for what, where in partition.refused.items()])
         raise UnsupportedError(f"unsupported operators: {listed}")

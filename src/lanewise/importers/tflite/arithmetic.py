@@ -13,7 +13,7 @@ from lanewise.graph.node import FLOAT, INT8, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce, ReduceKind
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.rowwise import Softmax
-from lanewise.importers.compositions import decompositions
+from lanewise.importers.compositions import decompositions, trigonometry
 from lanewise.importers.compositions.decompositions import (
     arithmetic,
     average,
@@ -129,6 +129,12 @@ def leaky_relu(op: Operation, x: Node) -> Node:
 def parametric_relu(op: Operation, x: Node, slope: Node) -> Node:
     check_same_type(x, slope)
     return _PRELU(x, slope)
+
+
+@RULES.add("ATAN2")
+def angle(op: Operation, y: Node, x: Node) -> Node:
+    check_same_type(y, x)
+    return Map(trigonometry.atan2(X, Y))(y, x)
 
 
 @RULES.add("GELU")

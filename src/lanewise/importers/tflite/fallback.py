@@ -48,7 +48,6 @@ def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 FUNCTIONS = {
-    "ATAN2": NumPyFunction(_elementwise(np.arctan2), 2, frozenset({FLOAT})),
     "BITWISE_XOR": NumPyFunction(_elementwise(np.bitwise_xor), 2, frozenset({np.dtype(np.uint32)})),
     "COMPLEX_ABS": NumPyFunction(_elementwise(np.abs), 1, frozenset({COMPLEX}), FLOAT),
     "IMAG": NumPyFunction(_elementwise(np.imag), 1, frozenset({COMPLEX}), FLOAT),

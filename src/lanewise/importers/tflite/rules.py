@@ -8,6 +8,7 @@ from lanewise.importers.tflite import (
     fourier,
     mediapipe,
     movement,
+    randomness,
     recurrent,
     spatial,
     stablehlo,
@@ -20,6 +21,7 @@ RULES = Rules(
     | fourier.RULES
     | mediapipe.RULES
     | movement.RULES
+    | randomness.RULES
     | recurrent.RULES
     | spatial.RULES
     | stablehlo.RULES

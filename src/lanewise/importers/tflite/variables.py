@@ -19,6 +19,7 @@ from lanewise.importers.compositions.decompositions import cast, computed_type
 from lanewise.importers.parts.ordering import running_order
 from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.importers.parts.partition import Division, Partition
+from lanewise.importers.rules.drawing import DrawingRule
 from lanewise.importers.rules.operation import Body, Operation
 from lanewise.importers.rules.registry import OperandInfo
 from lanewise.importers.tflite import calls
@@ -37,6 +38,9 @@ def with_state(
 
     Any other variable is state only if a call reads what the call before has assigned.
     """
+    for op in calls.everywhere(initialising):
+        if isinstance(parsed.rules.of(op), DrawingRule):
+            raise UnsupportedError(f"{CALL_ONCE} must give variables constant values, but uses {op.kind}")
     inherited = set(_read_before_assigned(parsed.operations, set()))
     assigned = _assigned(parsed.operations)
     kept = [name for name in variables if name in exposed or (name in inherited and name in assigned)]
