@@ -26,6 +26,7 @@ Fact = TypeVar("Fact")
 
 _LARGEST_KEY = 256  # nodes
 _LARGEST_GROWTH = 1 << 27  # elements of a derived constant, beyond those that it is derived from
+_MOST_IN_A_BYTE = 4  # elements, if they are packed
 _origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 
 
@@ -113,7 +114,8 @@ class Node:
     def check_effort(self) -> None:
         """A few bytes of a file can describe a vast constant, which must be refused before it is made."""
         order = topological_order([self])
-        stored = sum([node.op.array.size for node in order if isinstance(node.op, Constant)])
+        arrays = [node.op.array for node in order if isinstance(node.op, Constant)]
+        stored = sum([array.size * (_MOST_IN_A_BYTE if array.dtype == UINT8 else 1) for array in arrays])
         for node in order:
             if node.op.effort(node) > _LARGEST_GROWTH + stored:
                 raise ModelError(f"a constant of shape {node.shape} is too large to fold")

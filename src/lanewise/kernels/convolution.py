@@ -23,6 +23,7 @@ from lanewise.kernels.support.image import (
 )
 from lanewise.kernels.support.panels import BlockLoop, DepthPass, Header, NextPanel, OutputTile
 from lanewise.kernels.support.tiles import Tile, Tiling
+from lanewise.kernels.support.weight_only import Dequantiser, WeightStorage
 from lanewise.shapes.sizes import ceil_div
 from lanewise.targets import CACHE_LINE
 
@@ -39,6 +40,9 @@ class ConvolutionArguments(NamedTuple, Generic[Word]):
     depth: Word  # input channels
     zero: tuple[Address[Word], ...] = ()  # the input's zero point, if the format reads one
     passes: tuple[PassArguments[Word], ...] = ()  # if the loop is in passes
+    dequantised: tuple[
+        Address[Word], ...
+    ] = ()  # scratch for one pass of a panel, if the matrix is weight-only
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,17 +62,20 @@ class Convolution(ImageKernel):
     vectors: int  # in a panel
     last_panel: int  # channels left over after the whole panels
     loop: BlockLoop
+    storage: WeightStorage | None = None  # of a weight-only matrix
 
     @property
     def label(self) -> str:
         size = f"{self.window.rows.taps}x{self.window.columns.taps}"
-        return f"conv {size} tile {self.tiling.large}x{self.vectors}"
+        bits = f" {self.storage.bits}-bit weights" if self.storage else ""
+        return f"conv {size}{bits} tile {self.tiling.large}x{self.vectors}"
 
     def lengths(self) -> Mapping[str, int]:
         return {
             **super().lengths(),
             "zero": int(self.format.reads_zero_point),
             "passes": int(self.loop.in_passes),
+            "dequantised": int(self.storage is not None),
         }
 
     def emit(self, k: KernelBuilder, input: Image, output: Output, own: ConvolutionArguments[Scalar]) -> None:
@@ -92,6 +99,17 @@ class Convolution(ImageKernel):
                         # Successive tiles fetch successive lines of each tap.
                         turn = k.min((pixel + self.tiling.large // 2) // self.tiling.large, sharing - 1)
                         waiting = (panel.first * pixels + pixel * header.vectors) * k.lanes
+                        dequantiser = self.storage and Dequantiser(
+                            k=k,
+                            storage=self.storage,
+                            as_bundles=self.format.dequantised,
+                            records=filters.to("i8"),
+                            vectors=header.vectors,
+                            scratch=k.pointer(own.dequantised[0], product.weight),
+                            first_block=depth_pass.first if depth_pass else 0,
+                            is_first_tile=k.scalar(pixel).equals(0),
+                            is_only_tile=k.scalar(pixels).equals(size),
+                        )
                         yield OutputTile(
                             tile=Tile(input, self.window, output.extents, zero.padding, y, x, size),
                             output=output,
@@ -106,6 +124,7 @@ class Convolution(ImageKernel):
                             loop=self.loop,
                             next_panel=NextPanel(distance + turn * (lines * CACHE_LINE), lines),
                             depth_pass=depth_pass and depth_pass.at(waiting),
+                            dequantiser=dequantiser,
                         )
 
     def _passes(
@@ -126,13 +145,13 @@ class Convolution(ImageKernel):
             yield DepthPass(first, end, end.equals(count), places + earlier[0], places + later)
             earlier[0] = later
 
-    def _tap_bytes(self, k: KernelBuilder) -> int:
+    def tap_bytes(self, lanes: int) -> int:
         """Of a panel's weights, for a whole block."""
-        return self.input.block * self.vectors * k.lanes * self.format.product.weight.itemsize
+        return self.input.block * self.vectors * lanes * self.format.product.weight.itemsize
 
     def _prefetch_shares(self, k: KernelBuilder, pixels: Index) -> tuple[Index, Index]:
         """Among how many tiles the next panel is divided, and each one's lines for a tap."""
-        tap_lines = ceil_div(self._tap_bytes(k), CACHE_LINE)
+        tap_lines = ceil_div(self.tap_bytes(k.lanes), CACHE_LINE)
         if (lines := self.loop.prefetches) is not None:
             return ceil_div(tap_lines, lines or 1), lines
         shares: list[Index] = [1, 0]
@@ -146,6 +165,6 @@ class Convolution(ImageKernel):
         k, onwards = output.k, weights.vector_stride * self.vectors
         if not part:
             return onwards
-        block_bytes = self.window.rows.taps * self.window.columns.taps * self._tap_bytes(k)
+        block_bytes = self.window.rows.taps * self.window.columns.taps * self.tap_bytes(k.lanes)
         back = (part.end - part.first) * block_bytes - panel.first * weights.vector_stride
         return k.select(output.channels > (panel.first + self.vectors) * k.lanes, onwards, back)

@@ -52,7 +52,9 @@ class Stage(NamedTuple):
     rows_per_count: int = 1  # output rows for each count of the kernel's `first` and `last`
     mixes_channels: bool = False  # an output channel may read any input channel of its group
     groups: int = 1  # that the operator itself has
-    passes: int = 1  # over its input channels; if several, its sums wait at the start of scratch
+    passes: int = 1  # over its input channels; if several, its sums wait in scratch
+    scratch_bytes: Dim = 0  # that it needs at the start of scratch, before those sums
+    band_cycles: float = 0  # beyond its `cycles`, for each band of all its channels
     flat_tile: PanelTile | None = None  # of a product whose tiles span rows
     multiply_adds: Dim = 0
     product: Product = FLOAT32  # by which it does them

@@ -15,6 +15,7 @@ from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.winograd import transforms
 from lanewise.lowering.pieces import in_pieces
 from lanewise.lowering.views import Buffer
+from lanewise.passes.support.weight_only import BlockQuantised
 from lanewise.shapes.sizes import Dim, Shape, ceil_div, round_up, specialise
 
 
@@ -23,13 +24,14 @@ class Filters(NamedTuple):
     bias: Node
     groups: int
     zero: Address[Dim] | None = None  # of the input's zero point, where the format reads one
+    weight_only: BlockQuantised | None = None  # the same weights, if they are to stay quantised
 
     @property
     def depth(self) -> int:
         return specialise(self.weights.shape[1])
 
 
-def _padded(array: Array, axis: int, unit: int) -> Array:
+def padded(array: Array, axis: int, unit: int) -> Array:
     if array.shape[axis] % unit == 0:
         return array
     spare = [-extent % unit if i == axis else extent for i, extent in enumerate(array.shape)]
@@ -43,7 +45,7 @@ def panels(
 
     A last, narrower panel is padded only to whole vectors.
     """
-    weights, bias, groups, _ = filters
+    weights, bias, groups, *_ = filters
     outputs, taps = specialise((weights.shape[0] // groups, math.prod(weights.shape[2:])))
     product, header_rows = format.product, format.header_rows(window)
     bundles = ceil_div(format.padded_depth(filters.depth, lanes), product.depth)
@@ -64,19 +66,19 @@ def panels(
         """Some whole panels of a lone group, or some whole groups."""
         groups, outputs = len(packed), len(piece) // len(packed)
         header, values = format.pack(piece, biases, window, lanes)
-        rows = _padded(np.stack(header, axis=1).reshape(groups, outputs, -1), 1, lanes)
-        values = _padded(_padded(values.reshape(groups, outputs, -1, taps), 1, lanes), 2, product.depth)
+        rows = padded(np.stack(header, axis=1).reshape(groups, outputs, -1), 1, lanes)
+        values = padded(padded(values.reshape(groups, outputs, -1, taps), 1, lanes), 2, product.depth)
         if product.depth > 1:
             by_bundle = values.reshape(groups, -1, bundles, product.depth, taps).swapaxes(3, 4)
             values = np.ascontiguousarray(by_bundle).view(bundle)[..., 0]
-        for channels, width in _equal_pieces(values.shape[1], vectors * lanes):
+        for channels, width in equal_pieces(values.shape[1], vectors * lanes):
             part = packed[:, channels.start * filter_bytes : channels.stop * filter_bytes]
             part = part.reshape(groups, -1, filter_bytes * width)
             shape = part.shape[:2]
             top = part[:, :, : header_bytes * width].view(product.sum).reshape(*shape, -1, width)
             top[...] = rows[:, channels].reshape(*shape, width, -1).swapaxes(2, 3)
             body = part[:, :, header_bytes * width :].view(values.dtype).reshape(*shape, -1, width)
-            for inputs, run in _equal_pieces(bundles, block // product.depth):
+            for inputs, run in equal_pieces(bundles, block // product.depth):
                 piece = values[:, channels, inputs].reshape(*shape, width, -1, run, taps)
                 place = body[:, :, inputs.start * taps : inputs.stop * taps]
                 place.reshape(*shape, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
@@ -86,7 +88,7 @@ def panels(
     return WeightsArgument(Address(buffer, 0), vector_stride=lanes * filter_bytes, image_stride=0)
 
 
-def _equal_pieces(extent: int, size: int) -> Iterator[tuple[slice, int]]:
+def equal_pieces(extent: int, size: int) -> Iterator[tuple[slice, int]]:
     """The span of the whole pieces of `size`, then that of the rest, each with the size of its pieces."""
     whole = extent // size * size
     if whole:

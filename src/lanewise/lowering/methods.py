@@ -1,6 +1,7 @@
 """First phase: by which method each convolution and matrix product is computed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from lanewise.kernels.formats.plain import Float32, RunTimeMatrix
 from lanewise.kernels.formats.table import FORMATS, formats_for
 from lanewise.kernels.winograd import SIZES, exact_bits
 from lanewise.passes.support.hand_made import hand_made, has_exact_sums
+from lanewise.passes.support.weight_only import BlockQuantised, weight_only_matrix
 from lanewise.shapes.sizes import ceil_div, fixed, specialise
 from lanewise.targets import Target
 from lanewise.tuning import costs
@@ -29,6 +31,7 @@ class Method(NamedTuple):
     format: Format
     winograd: int = 0  # the size of its tiles; 0 for the direct method
     notes: tuple[str, ...] = ()  # for people: why a method or a rewrite was ruled out
+    weight_only: BlockQuantised | None = None  # the weights, if they stay quantised
 
 
 def choose_methods(nodes: Sequence[Node], target: Target, chooser: Chooser) -> dict[Node, Method]:
@@ -61,7 +64,12 @@ def quantises_matrices(target: Target, chooser: Chooser, node: Node) -> bool:
 
 def _float_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> list[Method]:
     input, weights, *_ = node.inputs
-    filters, (plain, *others) = op.filters(weights), formats_for(FLOAT, target)
+    filters, matrix = op.filters(weights), weight_only_matrix(op, weights)
+    if matrix and matrix.allows_rounding:
+        target = replace(target, precision="fast")
+    plain, *others = formats_for(FLOAT, target)
+    if matrix:
+        others = [x for x in others if x.can_dequantise(specialise(filters.shape[1]), target.lanes)]
     formats, sizes, notes = [plain], (0, *SIZES) if _suits_winograd(op) else (0,), []
     for format in [] if op.is_depthwise(input.shape) else others:
         if refusal := format.refusal(filters):
@@ -73,7 +81,7 @@ def _float_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> list
         notes.append(f"only the direct method in float32, as a filter {evidence} and may be hand-made")
     if Fused.of(node).expression != IDENTITY and has_exact_sums(weights):
         notes.append("no scale is folded into its weights, as they are multiples of 1/256")
-    return [Method(format, size, tuple(notes)) for format in formats for size in sizes]
+    return [Method(format, size, tuple(notes), matrix) for format in formats for size in sizes]
 
 
 def _integer_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> Iterator[Method]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from lanewise.graph.node import Array, Node
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.operators.movement import Reshape, Transpose
-from lanewise.graph.operators.quantised import Conversion
+from lanewise.graph.operators.movement import Reshape, Slice, Transpose
+from lanewise.graph.operators.quantised import Conversion, Unpack
 from lanewise.shapes.sizes import ceil_div, round_up, specialise
 from lanewise.snapshots import PIECE_BYTES, release_pages
 
@@ -69,6 +69,11 @@ def _derivation_of(node: Node, axis: int) -> _Derivation | None:
     op, shape = node.op, specialise(node.shape)
     if isinstance(op, Transpose):
         return _Derivation(node.inputs[0], op.order[axis], lambda piece, _: op.evaluate(piece))
+    keeps_axis = (isinstance(op, Slice) and op.axis != axis) or (
+        isinstance(op, Unpack) and axis < node.rank - 1
+    )
+    if keeps_axis:
+        return _Derivation(node.inputs[0], axis, lambda piece, _: op.evaluate(piece))
     if isinstance(op, Reshape):
         source, extents = node.inputs[0], (*shape[:axis], -1, *shape[axis + 1 :])
         for same, extent in enumerate(source.shape):

@@ -6,6 +6,7 @@ from types import UnionType
 
 from lanewise.graph.node import INT16, DType, Graph, Node
 from lanewise.graph.operators.arithmetic import Map, MatMul
+from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Gather, Reshape, Slice, Transpose
 from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
@@ -21,6 +22,7 @@ from lanewise.passes.simplify.fill_lanes import fill_lanes
 from lanewise.passes.simplify.fold_padding import fold_padding
 from lanewise.passes.simplify.fold_scales import fold_scales
 from lanewise.passes.simplify.fold_space_to_depth import fold_space_to_depth
+from lanewise.passes.simplify.gather_quantised import gather_quantised
 from lanewise.passes.simplify.hoist_slices import hoist_slices
 from lanewise.passes.simplify.join_heads import join_heads
 from lanewise.passes.simplify.merge_maps import merge_maps
@@ -41,6 +43,7 @@ RECOGNISERS: tuple[RuleGroup, ...] = ({recognise_rowwise: Map | Softmax}, {recog
 PIPELINE: tuple[RuleGroup, ...] = (
     {
         weights_as_convolution: MatMul,
+        gather_quantised: Take,
         normalise_channels: Normalise,
         separate_pools: Pool,
         multiply_by_shares: Map,

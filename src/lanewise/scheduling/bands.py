@@ -27,13 +27,12 @@ def scratch_views(chain: Chain, band: Dim) -> tuple[list[View], Dim]:
     for producer, consumer in reversed(list(itertools.pairwise(chain.stages))):
         needed = (heights[0] - 1) * consumer.rows.stride + consumer.rows.span
         heights.insert(0, smaller(needed, producer.output.shape[2]))
-    waiting = [
-        _waiting_bytes(member, chain.cut, rows)
+    own = [
+        member.scratch_bytes + (_waiting_bytes(member, chain.cut, rows) if member.passes > 1 else 0)
         for stage, rows in zip(chain.stages, heights, strict=True)
         for member in (stage, *stage.siblings)
-        if member.passes > 1
     ]
-    size: Dim = round_up(reduce(larger, [0, *waiting]), ALIGNMENT)
+    size: Dim = round_up(reduce(larger, own), ALIGNMENT)
     scratch, views = Buffer("scratch", 0), []
     for producer, rows in zip(chain.stages[:-1], heights, strict=False):
         _, channels, _, width = producer.output.shape

@@ -25,6 +25,7 @@ def footprint(stage: Stage, weights_stay: bool) -> Footprint:
     weight_bytes = sum([estimate(member.weight_bytes) for member in family])
     return Footprint(
         cycles=sum([estimate(member.cycles) for member in family]) / batch,
+        band_cycles=stage.band_cycles,
         height=estimate(stage.height),
         width=width,
         input_bytes=estimate(stage.input.stored_bytes) // batch,
@@ -46,7 +47,7 @@ def footprint(stage: Stage, weights_stay: bool) -> Footprint:
 def cuts(chain: tuple[Footprint, ...], images: int, threads: int, cache: int) -> dict[Cut, float]:
     """The best by rows, and by channels if the chain allows that, each with the least cost of its kind."""
     head, last = chain[0], chain[-1]
-    arithmetic, far_bytes = sum([x.cycles for x in chain]), sum([x.far_bytes for x in chain])
+    arithmetic, far_bytes = sum([x.cycles + x.band_cycles for x in chain]), sum([x.far_bytes for x in chain])
     tensor_bytes = head.input_bytes + last.output_bytes
     cycles = step_costs.memory_bound(images * arithmetic, far_bytes, images * tensor_bytes)
     unit = math.lcm(*[stage.channel_unit for stage in chain])  # 0 if any stage's is

@@ -12,6 +12,7 @@ class Footprint(NamedTuple):
     """A stage, for one image."""
 
     cycles: float
+    band_cycles: float  # more, for each band
     height: int  # of the output
     width: int
     input_bytes: int

@@ -113,6 +113,7 @@ def _in_bands(stage: Footprint, bands: int, height: int, cores: int) -> float:
         ]
         mean = sum([costs.flat_pixel(stage.tile, count * stage.width) for count in rows]) / len(rows)
         cycles *= mean / costs.flat_pixel(stage.tile, stage.height * stage.width)
+    cycles += bands * stage.band_cycles
     arriving = stage.far_bytes / costs.WEIGHT_BYTES_PER_CYCLE
     if cores > 1:  # each waits for all the weights, unless it has the tiles to fetch them ahead
         cycles += cores * arriving * max(1 - stage.height * stage.width / bands / _FETCHING_PIXELS, 0)

@@ -11,7 +11,6 @@ from tests.mixed.rules import (
     images,
     indexing,
     movement,
-    narrow,
     products,
     quantised,
     rows,
@@ -22,6 +21,7 @@ from tests.mixed.rules import (
     stablehlo,
     state,
     transformers,
+    weight_only,
 )
 
 FAMILIES = (
@@ -32,7 +32,6 @@ FAMILIES = (
     images,
     indexing,
     movement,
-    narrow,
     products,
     quantised,
     rows,
@@ -43,4 +42,5 @@ FAMILIES = (
     stablehlo,
     state,
     transformers,
+    weight_only,
 )

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lanewise.graph.node import FLOAT, INT32, Array, DType, Node, Operator
+from lanewise.errors import ModelError
+from lanewise.graph.node import FLOAT, INT32, UINT8, Array, DType, Node, Operator
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.movement import broadcast_shapes
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
@@ -42,11 +43,36 @@ class Quantise(Conversion):
 @dataclass(frozen=True)
 class Dequantise(Conversion):
     centred_on: float | None = None  # the zero point that was taken off the values when they were stored
+    allows_rounding: bool = False  # the file lets a product with these weights quantise its other factor
 
     def evaluate(self, *inputs: Array) -> Array:
         quantised, scale, zero = (array.astype(FLOAT, copy=False) for array in inputs)
         with np.errstate(all="ignore"):
             return np.asarray((quantised - zero) * scale)
+
+
+@dataclass(frozen=True)
+class Unpack(Operator):
+    """Each byte of a constant's last axis as the values that it holds, lowest bits first."""
+
+    bits: int
+    element: DType  # int8 or uint8
+
+    def shape(self, *inputs: Node) -> Shape:
+        (x,) = inputs
+        if not (x.is_constant and x.rank and x.dtype == UINT8):
+            raise ModelError(f"expected a constant of packed bytes, found {x.dtype} {x.shape}")
+        return *x.shape[:-1], x.shape[-1] * (8 // self.bits)
+
+    def dtype(self, *inputs: Node) -> DType:
+        return self.element
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (packed,), rest = inputs, 8 - self.bits
+        values = np.empty((*packed.shape[:-1], packed.shape[-1] * (8 // self.bits)), self.element)
+        for position, shift in enumerate(range(rest, -1, -self.bits)):
+            values[..., position :: 8 // self.bits] = (packed << shift).view(self.element) >> rest
+        return values
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The parameters of a quantised tensor, and the conversions between it and its real values."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -8,12 +10,12 @@ from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y, call
 from lanewise.graph.node import FLOAT, INT8, INT32, UINT8, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
-from lanewise.graph.operators.movement import Reshape, Slice
+from lanewise.graph.operators.movement import Pad, Reshape, Slice
 from lanewise.graph.operators.quantised import Dequantise, Quantise
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.importers.compositions.decompositions import cast
-from lanewise.importers.compositions.shaping import axis_of, repeat
-from lanewise.shapes.sizes import Dim, Shape
+from lanewise.importers.compositions.shaping import axis_of
+from lanewise.shapes.sizes import Dim, Shape, ceil_div, fixed
 
 _CAST = Map(X)
 
@@ -28,6 +30,7 @@ class QuantParams:
     scale: Node
     zero: Node
     dtype: DType
+    allows_rounding: bool = False  # see `Dequantise`
 
     def along(self, axis: int, shape: Shape) -> "QuantParams":
         """Per-channel parameters, reshaped to broadcast along `axis` of a tensor of this shape."""
@@ -42,15 +45,41 @@ class QuantParams:
 
         return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
 
-    def in_blocks(self, axis: int, block: int, extent: Dim) -> "QuantParams":
-        """Blockwise parameters, each repeated `block` times along an axis of `extent` values."""
+    def in_blocks(
+        self, x: Node, block: Sequence[int], convert: Callable[["QuantParams", Node], Node]
+    ) -> Node:
+        """`x`, converted with parameters that have an element for each block. The last may be cut short.
+
+        Each such axis is split in two for that, so the parameters are never repeated.
+        """
+        counts = tuple(map(ceil_div, x.shape, block))
+        sizes = [x.shape[axis] if fixed(count) == 1 else block[axis] for axis, count in enumerate(counts)]
+        splits = [fixed(size) != 1 and fixed(count) != 1 for size, count in zip(sizes, counts, strict=True)]
+
+        def split(outer: Shape, inner: Sequence[Dim]) -> Reshape:
+            axes = [
+                (a, b) if is_split else (a * b,) for a, b, is_split in zip(outer, inner, splits, strict=True)
+            ]
+            return Reshape(tuple(chain.from_iterable(axes)))
 
         def spread(values: Node) -> Node:
-            if not values.shape:
-                return values
-            return Slice(axis, 0, extent)(repeat(values, axis, block, whole=False))
+            if values.shape in ((), (1,)) and values.shape != counts:
+                return Reshape(())(values)
+            if values.shape != counts:
+                raise ModelError(
+                    f"shape {x.shape} in blocks of {tuple(block)} needs scales and zero points "
+                    f"of shape {counts}, not {values.shape}"
+                )
+            return split(counts, [1] * x.rank)(values)
 
-        return QuantParams(spread(self.scale), spread(self.zero), self.dtype)
+        spare = tuple([(0, count * size - n) for count, size, n in zip(counts, sizes, x.shape, strict=True)])
+        cut_short = [axis for axis, (_, after) in enumerate(spare) if splits[axis] and fixed(after) != 0]
+        whole = Pad(spare)(x) if cut_short else x
+        params = replace(self, scale=spread(self.scale), zero=spread(self.zero))
+        result = Reshape(whole.shape)(convert(params, split(counts, sizes)(whole)))
+        for axis in cut_short:
+            result = Slice(axis, 0, x.shape[axis])(result)
+        return result
 
     def quantised(self, x: Node, divides: bool = False) -> Node:
         """They are held as float32."""
@@ -64,7 +93,9 @@ class QuantParams:
                 zero > limits.max
             ):  # they are then too far from it for 9 bits
                 dtype = INT32
-        return Dequantise(dtype)(quantised, self.scale, cast(self.zero, FLOAT))
+        return Dequantise(dtype, allows_rounding=self.allows_rounding)(
+            quantised, self.scale, cast(self.zero, FLOAT)
+        )
 
 
 def _type_in_file(quantised: Node) -> DType:

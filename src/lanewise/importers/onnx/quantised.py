@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from lanewise.errors import ModelError
 from lanewise.graph.compositions import filled
@@ -14,7 +15,7 @@ from lanewise.importers.compositions import decompositions, shaping
 from lanewise.importers.compositions.quantisation import QuantParams, fitted_to_range
 from lanewise.importers.dtypes import BOOL, FLOATS, NARROW
 from lanewise.importers.onnx import elementwise, reductions, spatial
-from lanewise.importers.onnx.tensors import element_type
+from lanewise.importers.onnx.tensors import element_type, one_in_each_byte
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Operands, Rules, always, type_of
 
@@ -34,12 +35,16 @@ def _single(scale: Node, zero: Node | None) -> QuantParams:
     return _params(scale, zero).along(0, ())
 
 
-def _laid_over(op: Operation, x: Node, params: QuantParams) -> QuantParams:
-    block = op.integer("block_size", 0)
-    if not block:
-        return params.along(op.integer("axis", 1), x.shape)
+def _converted(
+    op: Operation, x: Node, params: QuantParams, convert: Callable[[QuantParams, Node], Node]
+) -> Node:
+    size = op.integer("block_size", 0)
+    if size < 0:
+        raise ModelError(f"block_size is {size}")
+    if not size:
+        return convert(params.along(op.integer("axis", 1), x.shape), x)
     axis = shaping.axis_of(op.integer("axis", 1), x.rank)
-    return params.in_blocks(axis, block, x.shape[axis])
+    return params.in_blocks(x, [size if i == axis else 1 for i in range(x.rank)], convert)
 
 
 def _file_type(op: Operation, operands: Operands) -> list[DType]:
@@ -56,7 +61,7 @@ def _file_type(op: Operation, operands: Operands) -> list[DType]:
 )
 def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
     params = _params(scale, zero, None if zero else _file_type(op, ())[0])
-    return _laid_over(op, x, params).quantised(x, divides=True)
+    return _converted(op, x, params, partial(QuantParams.quantised, divides=True))
 
 
 @RULES.add(
@@ -67,7 +72,7 @@ def quantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> N
     results=always(FLOAT),
 )
 def dequantize(op: Operation, x: Node, scale: Node, zero: Node | None = None) -> Node:
-    return _laid_over(op, x, _params(scale, zero)).dequantised(x)
+    return _converted(op, one_in_each_byte(x), _params(scale, zero), QuantParams.dequantised)
 
 
 @RULES.add("DynamicQuantizeLinear", results=always(UINT8, FLOAT, UINT8))

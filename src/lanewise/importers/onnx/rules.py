@@ -8,7 +8,6 @@ from lanewise.importers.onnx import (
     fourier,
     fused,
     movement,
-    narrow,
     quantised,
     randomness,
     recurrent,
@@ -17,6 +16,7 @@ from lanewise.importers.onnx import (
     sampling,
     spatial,
     transformers,
+    weight_only,
 )
 from lanewise.importers.rules.registry import Rules
 
@@ -28,7 +28,6 @@ RULES = Rules(
     | fourier.RULES
     | fused.RULES
     | movement.RULES
-    | narrow.RULES
     | quantised.RULES
     | randomness.RULES
     | recurrent.RULES
@@ -37,4 +36,5 @@ RULES = Rules(
     | sampling.RULES
     | spatial.RULES
     | transformers.RULES
+    | weight_only.RULES
 )

@@ -7,12 +7,17 @@ import numpy as np
 
 from lanewise.errors import ModelError, refusing
 from lanewise.forking import imported
+from lanewise.graph.expression import IDENTITY
 from lanewise.graph.limits import check_shape
-from lanewise.graph.node import Array, Constant, DType, Node
+from lanewise.graph.node import INT8, UINT8, Array, Constant, DType, Node
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.movement import Reshape, Slice
+from lanewise.graph.operators.quantised import Unpack
 from lanewise.importers.compositions.decompositions import cast, computed_type
 from lanewise.importers.dtypes import NUMBERS
 from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx.messages import messages
+from lanewise.shapes.sizes import ceil_div
 
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
 _TYPES: dict[int, DType] = {
@@ -24,6 +29,12 @@ _LISTS: dict[DType, str] = {
     np.dtype(np.int64): "int64_data",
     np.dtype(np.uint32): "uint64_data",
     np.dtype(np.uint64): "uint64_data",
+}
+PACKED_TYPES = {
+    "int2": Unpack(2, INT8),
+    "uint2": Unpack(2, UINT8),
+    "int4": Unpack(4, INT8),
+    "uint4": Unpack(4, UINT8),
 }
 _LARGEST_SPARSE = 1 << 28
 _WIDENED_AT_ONCE = 1 << 16  # elements
@@ -46,7 +57,9 @@ def read_tensor(tensor: messages.TensorProto, external_data: ExternalData) -> Ar
 
 
 def read_weights(tensor: messages.TensorProto, external_data: ExternalData) -> Node:
-    """Large ones in float16 are widened only when they are packed."""
+    """Large ones in float16 or in less than a byte are widened only when they are packed."""
+    if packed := _packed(tensor, external_data):
+        return packed
     stored = _stored(tensor, external_data)
     dtype = computed_type(stored.dtype)
     if stored.size <= _WIDENED_AT_ONCE:
@@ -54,15 +67,44 @@ def read_weights(tensor: messages.TensorProto, external_data: ExternalData) -> N
     return cast(Constant(stored)(), dtype)
 
 
+def one_in_each_byte(x: Node) -> Node:
+    """Integers of less than a byte as int8 or uint8. Any other tensor stays as it is."""
+    if x.dtype.name not in PACKED_TYPES:
+        return x
+    element = PACKED_TYPES[x.dtype.name].element
+    return (
+        x.inputs[0] if x.op == Map(IDENTITY, x.dtype) and x.inputs[0].dtype == element else cast(x, element)
+    )
+
+
+def _packed(tensor: messages.TensorProto, external_data: ExternalData) -> Node | None:
+    dtype, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
+    unpack, count = PACKED_TYPES.get(dtype.name), math.prod(shape)
+    if not unpack or count <= _WIDENED_AT_ONCE or min(shape) < 0 or tensor.int32_data:
+        return None
+    check_shape(shape, dtype.itemsize)
+    data = np.frombuffer(_raw(tensor, external_data), np.uint8)
+    if len(data) != ceil_div(count * unpack.bits, 8):
+        raise ModelError(f"tensor {tensor.name!r} has {len(data)} bytes, which is not {dtype}{list(shape)}")
+    if shape[-1] * unpack.bits % 8:
+        return cast(Reshape(shape)(Slice(0, 0, count)(unpack(Constant(data)()))), dtype)
+    return cast(unpack(Constant(data.reshape(*shape[:-1], -1))()), dtype)
+
+
+def _raw(tensor: messages.TensorProto, external_data: ExternalData) -> bytes | memoryview:
+    return (
+        _external_bytes(tensor, external_data) if tensor.data_location == tensor.EXTERNAL else tensor.raw_data
+    )
+
+
 def _stored(tensor: messages.TensorProto, external_data: ExternalData) -> Array:
     dtype, shape = element_type(tensor.data_type), tuple(tensor.dims[:])
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {tensor.name!r} has shape {shape}")
     check_shape(shape, dtype.itemsize)
-    external = tensor.data_location == tensor.EXTERNAL
-    raw = _external_bytes(tensor, external_data) if external else tensor.raw_data
+    raw = _raw(tensor, external_data)
     if dtype not in NUMBERS:
-        if external:
+        if tensor.data_location == tensor.EXTERNAL:
             tensor = messages.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(raw))
         with refusing(f"the data of tensor {tensor.name!r} is not {dtype}{list(shape)}"):
             return np.asarray(imported("onnx.numpy_helper").to_array(tensor))

@@ -36,11 +36,7 @@ def blockwise_values(table: tflite.Tensor, quantised: Node, stored: Callable[[in
     is_left_out = index == 0 and (zeros is None or zeros.dtype.kind == "f" or zeros.shape != counts)
     zero = constant(0, FLOAT) if index == -1 or is_left_out else for_each_block("zero points", zeros)
 
-    params = QuantParams(scale, zero, quantised.dtype)
-    for axis, (size, count) in enumerate(zip(block, counts, strict=True)):
-        if size > 1 and count > 1:
-            params = params.in_blocks(axis, size, quantised.shape[axis])
-    return params.dequantised(quantised)
+    return QuantParams(scale, zero, quantised.dtype).in_blocks(quantised, block, QuantParams.dequantised)
 
 
 def _block_shape(details: Table, shape: FixedShape) -> FixedShape:

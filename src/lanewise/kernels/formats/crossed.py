@@ -74,6 +74,9 @@ class CrossedInt16(DynamicInt16):
     def products(cls, input: DType, target: Target) -> list[Product]:
         return [_PRODUCT] if target.spare_adders and _PRODUCT in super().products(input, target) else []
 
+    def can_dequantise(self, depth: int, lanes: int) -> bool:
+        return False
+
     def cycles(self, output_vectors: float = math.inf) -> float:
         """A lone vector of outputs takes a load for each bundle, which leaves crossing nothing to gain."""
         return max(_CYCLES, _LOAD_CYCLES / output_vectors)

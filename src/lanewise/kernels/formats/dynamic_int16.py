@@ -4,7 +4,7 @@ Each pixel's channels are scaled to a Euclidean length of `PIXEL_LENGTH` and rou
 of each tap and output, to at most `FILTER_LENGTH`. By Cauchy and Schwarz no sum can then overflow 32 bits.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import ClassVar
 
@@ -20,12 +20,14 @@ from lanewise.kernels.quantising import LEAST_SCALE, Quantising, QuantisingArgum
 from lanewise.kernels.support.image import Epilogue, Layout
 from lanewise.kernels.support.multiply import Tap
 from lanewise.kernels.support.panels import OutputTile
+from lanewise.kernels.support.weight_only import Factors
 from lanewise.shapes.sizes import ceil_div, round_up
 from lanewise.targets import Target
 
 # Times `PIXEL_LENGTH` it is 1% below 2**31, which is room for the rounding of up to `DEEPEST` channels.
 FILTER_LENGTH, DEEPEST = 65_000, 1 << 16
 SHALLOWEST = 12  # input channels that are worth quantising
+_ROUNDING = 1.5 * 2**23  # added to a small number, it leaves the nearest integer in the low bits
 
 
 class DynamicInt16(Format):
@@ -48,6 +50,10 @@ class DynamicInt16(Format):
             return f"that takes {SHALLOWEST} to {DEEPEST:,} input channels"
         return None if filters.fact(_are_finite) else "a weight is not finite"
 
+    def can_dequantise(self, depth: int, lanes: int) -> bool:
+        """A last, partial block has its channels in another order."""
+        return depth % (2 * lanes) == 0
+
     def can_pause(self, window: Window) -> bool:
         """It goes tap by tap, each through the whole depth."""
         rows, columns = window
@@ -62,21 +68,37 @@ class DynamicInt16(Format):
 
     def pack(self, weights: Array, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Array]:
         """The input channels come in the order of a quantised image."""
-        largest = np.maximum(weights.max(axis=(1, 2, 3)), -weights.min(axis=(1, 2, 3)))
-        largest = np.maximum(largest, np.float32(LEAST_SCALE))[:, None, None, None]
-        unit = weights / largest  # whose squares neither overflow nor vanish
-        longest = np.sqrt(np.einsum("oirc,oirc->orc", unit, unit).max(axis=(1, 2)))
-        unit_scales = np.maximum(longest / FILTER_LENGTH, 1 / self.largest_weight)
-        scales = np.maximum(largest.ravel() * unit_scales, LEAST_SCALE)
-        unit *= largest / scales[:, None, None, None]
-
+        scales = self._filter_scales(weights)
         outputs, depth, *taps = weights.shape
         values = np.zeros((outputs, self.padded_depth(depth, lanes), *taps), INT16)
-        values[:, :depth] = np.rint(unit, out=unit)
+        values[:, :depth] = np.rint(weights / scales[:, None, None, None])
         paired = values.shape[1] // (2 * lanes) * 2 * lanes
         blocks = values[:, :paired].reshape(outputs, -1, 2, lanes, *taps)
         values[:, :paired] = blocks.swapaxes(2, 3).reshape(outputs, paired, *taps)
-        return [row.astype(FLOAT).view(INT32) for row in (bias, scales)], values
+        return _header(bias, scales), values
+
+    def pack_scales(
+        self, weights: Callable[[], Array], bias: Array, scales: Array
+    ) -> tuple[list[Array], Array]:
+        own = self._filter_scales(weights())
+        with np.errstate(over="ignore"):  # only a block of zeros can have so large a scale
+            return _header(bias, own), np.nan_to_num(scales / own[:, None])
+
+    def _filter_scales(self, weights: Array) -> Array:
+        largest = np.maximum(weights.max(axis=(1, 2, 3)), -weights.min(axis=(1, 2, 3)))
+        largest = np.maximum(largest, np.float32(LEAST_SCALE))
+        unit = weights / largest[:, None, None, None]  # whose squares neither overflow nor vanish
+        longest = np.sqrt(np.einsum("oirc,oirc->orc", unit, unit).max(axis=(1, 2)))
+        unit_scales = np.maximum(longest / FILTER_LENGTH, 1 / self.largest_weight)
+        return np.asarray(np.maximum(largest * unit_scales, LEAST_SCALE))
+
+    def dequantised(self, factors: Factors, channels: int) -> Iterator[Vector]:
+        def in_low_bits(channel: int) -> Vector:
+            centred, scale = factors(channel)
+            return centred.multiply_add(scale, _ROUNDING).bitcast(INT32)
+
+        for channel in range(channels // 2):
+            yield (in_low_bits(channel) & 0xFFFF) | (in_low_bits(channel + channels // 2) << 16)
 
     def prologue(self, input: Layout, channels: int, lanes: int) -> Prologue:
         block = 2 * lanes
@@ -131,6 +153,10 @@ class DynamicInt16(Format):
 
     def first_tap_sums(self, work: OutputTile, footers: list[Pointer], tap: Index) -> list[Vector]:
         return [work.tile.k.splat(0, INT32)] * (work.tile.size * work.vectors)
+
+
+def _header(bias: Array, scales: Array) -> list[Array]:
+    return [row.astype(FLOAT).view(INT32) for row in (bias, scales)]
 
 
 def _scaled(work: OutputTile, sums: list[Vector], footers: list[Pointer]) -> list[tuple[Vector, Vector]]:

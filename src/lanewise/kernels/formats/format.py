@@ -1,7 +1,7 @@
 """What a number format decides. The defaults are for factors that the product takes just as they are."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +14,7 @@ from lanewise.kernels.support.image import ImageKernel, Layout, ZeroPoint
 from lanewise.kernels.support.multiply import Tap, multiply_accumulate
 from lanewise.kernels.support.panels import Header, OutputTile
 from lanewise.kernels.support.tiles import Tile
+from lanewise.kernels.support.weight_only import Factors
 from lanewise.targets import Target
 
 _PANELS = (2, 3, 4, 1, 6, 8)
@@ -59,6 +60,10 @@ class Format:
         """Why it cannot take these filters."""
         return None
 
+    def can_dequantise(self, depth: int, lanes: int) -> bool:
+        """Whether it can make its weights from a weight-only matrix as it goes."""
+        return True
+
     def can_pause(self, window: Window) -> bool:
         """Whether a tile's sums are all that it needs to go on with the next block of input channels."""
         return True
@@ -100,7 +105,19 @@ class Format:
         """The rows of the header in the type of the sums, and the weights as the product takes them."""
         return [bias.astype(self.product.sum)], weights.astype(self.product.weight, copy=False)
 
+    def pack_scales(
+        self, weights: Callable[[], Array], bias: Array, scales: Array
+    ) -> tuple[list[Array], Array]:
+        """For a weight-only matrix: the header's rows, and each block's scale as `dequantised` takes it."""
+        return [bias], scales
+
     # Code.
+
+    def dequantised(self, factors: Factors, channels: int) -> Iterator[Vector]:
+        """A vector of a weight-only matrix, for each bundle in a block of so many input channels."""
+        for channel in range(channels):
+            centred, scale = factors(channel)
+            yield centred * scale
 
     def prologue(self, input: Layout, channels: int, lanes: int) -> Prologue:
         raise NotImplementedError("only a format that `has_prologue` is asked for one")

@@ -14,6 +14,7 @@ from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import Output, Panel, ZeroPoint
 from lanewise.kernels.support.multiply import Tap, bundle_count
 from lanewise.kernels.support.tiles import Tile
+from lanewise.kernels.support.weight_only import Dequantiser
 from lanewise.shapes.sizes import Dim
 from lanewise.targets import CACHE_LINE
 
@@ -89,6 +90,7 @@ class OutputTile(NamedTuple):
     loop: BlockLoop
     next_panel: NextPanel
     depth_pass: DepthPass | None  # None for the whole depth
+    dequantiser: Dequantiser | None  # of a weight-only matrix
 
     @property
     def vectors(self) -> int:
@@ -154,6 +156,8 @@ class OutputTile(NamedTuple):
 
     def weights(self, block: Index, channels: Index, row: Index, column: Index) -> Pointer:
         """Of one tap, for a block of so many channels."""
+        if self.dequantiser:
+            return self.dequantiser.weights(block)
         rows, columns = self.tile.window.rows.taps, self.tile.window.columns.taps
         width = self.vectors * self.tile.k.lanes
         tap_size = bundle_count(channels, self.product) * (self.product.depth * width)

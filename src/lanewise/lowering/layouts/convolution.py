@@ -14,7 +14,7 @@ def convolution(site: Site, op: Conv | ConvTranspose) -> NodeViews:
     zero = [site.view(site.node.inputs[3])] if input.dtype.itemsize == 1 else []  # int16 is centred
     if site.method.winograd or op.is_depthwise(input.shape):
         return NodeViews(output, (site.with_vectors(input), *zero), operands)
-    if site.method.format.has_prologue:
+    if site.method.format.has_prologue or site.method.weight_only:
         input = site.with_vectors(input)
     else:
         input = _readable(site, input, op.groups, site.method.format.product.depth)

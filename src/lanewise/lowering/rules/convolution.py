@@ -31,7 +31,9 @@ def convolution(placed: PlacedNode, op: Conv | ConvTranspose) -> Iterator[Stage]
 def _stages(placed: PlacedNode, method: Method, op: Conv | ConvTranspose) -> Iterator[Stage]:
     (input, *zero), destination, format = placed.views.inputs, placed.destination, method.format
     _, weights, bias, *_ = placed.node.inputs
-    filters = Filters(op.filters(weights), bias, op.groups, zero[0].address if zero else None)
+    filters = Filters(
+        op.filters(weights), bias, op.groups, zero[0].address if zero else None, method.weight_only
+    )
     if method.winograd:
         yield from winograd(placed, method, op.window, filters)
         return

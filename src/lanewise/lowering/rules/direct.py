@@ -1,8 +1,10 @@
 """The stage that multiplies: a convolution by the direct method, with its tile and its packed weights."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
+from lanewise.graph.node import Node
 from lanewise.graph.window import POINTWISE, Window
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.convolution import Convolution, ConvolutionArguments, PassArguments
@@ -10,12 +12,15 @@ from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.image import Layout, WeightsArgument
 from lanewise.kernels.support.panels import BlockLoop
 from lanewise.kernels.support.tiles import PanelTile
+from lanewise.kernels.support.weight_only import DEQUANTISING_CYCLES
 from lanewise.lowering.calls import Stage
 from lanewise.lowering.filters import Filters, panels
 from lanewise.lowering.images import layout_of, rows_follow_on
 from lanewise.lowering.rules.stages import Destination, PlacedNode, channel_unit, new_stage, window_spec
 from lanewise.lowering.tiles import PixelRuns, convolution_tiles
 from lanewise.lowering.views import Buffer, View, blocked_view
+from lanewise.lowering.weight_only import storage_of, weight_only_panels
+from lanewise.passes.support.weight_only import BlockQuantised
 from lanewise.shapes.sizes import Dim, ceil_div, fixed, round_up, specialise
 from lanewise.targets import CACHE_LINE, Target
 from lanewise.tuning import costs
@@ -35,12 +40,21 @@ class ProductStage(NamedTuple):
     kernel: Convolution
     stage: Stage
     depth: Dim
+    lanes: int
 
     def reading(self, weights: WeightsArgument[Dim], zero: Address[Dim] | None = None) -> Stage:
-        blocks = ceil_div(self.kernel.loop.trips(self.depth, self.kernel.input.block), self.stage.passes)
-        passes = (PassArguments(blocks, Address(Buffer("scratch", 0), 0)),) if self.stage.passes > 1 else ()
-        arguments = ConvolutionArguments(weights, self.depth, (zero,) if zero else (), passes)
-        return self.stage._replace(arguments=arguments)
+        kernel, stage, scratch = self.kernel, self.stage, Buffer("scratch", 0)
+        blocks = ceil_div(kernel.loop.trips(self.depth, kernel.input.block), stage.passes)
+        # Any pass may end with the partial block.
+        panel_bytes = (blocks + 1) * kernel.tap_bytes(self.lanes) if kernel.storage else 0
+        arguments = ConvolutionArguments(
+            weights=weights,
+            depth=self.depth,
+            zero=(zero,) if zero else (),
+            passes=(PassArguments(blocks, Address(scratch, panel_bytes)),) if stage.passes > 1 else (),
+            dequantised=(Address(scratch, 0),) if kernel.storage else (),
+        )
+        return stage._replace(arguments=arguments, scratch_bytes=panel_bytes)
 
 
 def direct(
@@ -54,8 +68,20 @@ def direct(
     format, lanes = format.variant_for(filters.weights), placed.target.lanes
     product = product_stage(placed, format, input, destination, window, filters.depth, filters.groups)
     kernel = product.kernel
+    if filters.weight_only:
+        return _dequantising(product, filters.weight_only, filters.bias)
     weights = panels(filters, format, kernel.window, kernel.input.block, lanes, kernel.vectors)
     return product.reading(weights, filters.zero)
+
+
+def _dequantising(product: ProductStage, matrix: BlockQuantised, bias: Node) -> Stage:
+    """Such a kernel fetches its own weights ahead, and not the next panel."""
+    storage, lanes = storage_of(matrix, product.kernel.input.block), product.lanes
+    kernel = replace(product.kernel, storage=storage, loop=product.kernel.loop._replace(prefetches=0))
+    cycles = math.prod(specialise(matrix.values.shape)) / lanes * DEQUANTISING_CYCLES
+    stage = product.stage._replace(kernel=kernel, band_cycles=cycles)
+    weights = weight_only_panels(matrix, bias, kernel.format, storage, lanes, kernel.vectors)
+    return product._replace(kernel=kernel, stage=stage).reading(weights)
 
 
 def product_stage(
@@ -127,7 +153,7 @@ def product_stage(
         product=product,
         multiply_adds=math.prod(output.shape) * terms,
     )
-    return ProductStage(kernel, stage, depth)
+    return ProductStage(kernel, stage, depth, lanes)
 
 
 def _block_loop(

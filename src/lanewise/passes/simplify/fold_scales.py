@@ -15,6 +15,7 @@ from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import Readers
 from lanewise.passes.support.hand_made import has_exact_sums
 from lanewise.passes.support.rewriting import standing_for
+from lanewise.passes.support.weight_only import weight_only_matrix
 from lanewise.shapes.sizes import Dim
 
 # A larger scale makes a mask, and could overflow in the weights or magnify their rounding.
@@ -30,6 +31,8 @@ def fold_scales(node: Node, op: Map, readers: Readers) -> Node | None:
         return None
     linear = _linear_part(op.expression, argument(computed[0]))
     if linear is None or conv.shape != node.shape:
+        return None
+    if linear.function != "argument" and weight_only_matrix(conv.op, conv.inputs[1]):
         return None
     shapes = [(1, 1, 1, 1, *x.shape)[-4:] for x in node.inputs if x is not conv]
     if any(shape not in ((1, 1, 1, 1), (1, conv.shape[1], 1, 1)) for shape in shapes):

@@ -11,6 +11,7 @@ from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
 from lanewise.passes.support.rewriting import standing_for
+from lanewise.passes.support.weight_only import weight_only_matrix
 from lanewise.shapes.sizes import Dim
 
 _POINTWISE = Conv(Window())
@@ -24,6 +25,8 @@ def merge_pointwise(node: Node, op: Conv, readers: Readers) -> Node | None:
     x, first_weights, first_bias = first.inputs
     outputs, (middle, depth) = weights.shape[0], first_weights.shape[:2]
     if outputs * depth >= middle * (depth + outputs) or outputs * middle * depth > _MOST_WORK:
+        return None
+    if weight_only_matrix(op, weights) or weight_only_matrix(op, first_weights):
         return None
 
     def after_second(constants: Node, columns: Dim) -> Node:
