@@ -115,10 +115,10 @@ def _divisor(x: Node) -> Node:
     if scalar(x):
         return x
     is_zero = Map(in_type(NOT, x.dtype), INT32)(x)
-    return _checked(x, is_zero, "integer division by zero")
+    return checked(x, is_zero, "integer division by zero")
 
 
-def _checked(x: Node, is_bad: Node, complaint: str) -> Node:
+def checked(x: Node, is_bad: Node, complaint: str) -> Node:
     """A copy of `x`, whose call fails with the `complaint` if `is_bad` is 1 anywhere.
 
     Elementwise kernels cannot report errors, but a gather reports an index that is out of range. So `x` gets
