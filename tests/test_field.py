@@ -34,11 +34,6 @@ def chirp(samples, pitch):
     return np.float32(0.3 * np.sin(2 * np.pi * pitch * seconds * (1 + seconds))) + noise(samples) / 100
 
 
-def with_fourier_fallback(path):
-    with pytest.warns(match="in NumPy: COMPLEX_ABS, RFFT2D$"):
-        return lanewise.load(path)
-
-
 def natively(path, x):
     """The feeds of a model of one input, and its outputs."""
     with lanewise.load(path, fallback="error") as model:
@@ -51,17 +46,28 @@ def test_every_case_gives_its_peers_answer(shared, subtests):
     assert len(paths) > len(_WITH_OPTIONS)
     for path in [path for path in paths if path.stem not in _WITH_OPTIONS]:
         with subtests.test(path.stem):
-            feeds, expected = case(path)
-            if "spectrogram" in path.stem:
-                assert_same(with_fourier_fallback(path).run(feeds), expected)
-            else:
-                assert_gives(path, feeds, expected)
+            assert_gives(path, *case(path))
 
 
 @pytest.mark.parametrize("name", ["int8_product_transposed_left", "static_int8_map_attention"])
 def test_quantised_attention_gives_its_peers_answer(shared, name):
     path = shared / "field/more" / f"{name}.onnx"
     assert_gives(path, *case(path))
+
+
+def test_a_spectrogram_of_a_signal_of_rank_2(shared):
+    path = shared / "field/more/stft_signal_of_rank_2.onnx"
+    assert_gives(path, *case(path))
+
+
+def test_nemos_front_end_gives_onnx_runtimes_features(shared):
+    """They are normalised logarithms, in which both engines' rounding of the quietest bins shows."""
+    path = shared / "field/more/asr_nemo_mel.onnx"
+    model, oracle = lanewise.load(path, fallback="error"), runtime_session(path)
+    for samples in (16000, 23456):
+        waves = np.stack([chirp(samples, 150), chirp(samples, 900)])
+        feeds = {"waveforms": waves, "waveforms_lens": np.int64([samples, 9000])}
+        assert_same(model.run(feeds), oracle(feeds), atol=1e-3)
 
 
 def test_ssd_finds_what_litert_finds(shared):
@@ -165,7 +171,7 @@ def test_denoiser_streams_do_not_drift_from_litert(shared):
 
 def test_yamnet_hears_what_litert_does(shared):
     path = shared / "field/models/yamnet.tflite"
-    model, peer = with_fourier_fallback(path), litert_session(path, "AUTO")
+    model, peer = lanewise.load(path, fallback="error"), litert_session(path, "AUTO")
     for pitch in (90, 220, 440, 1000, 3000):
         feeds = {model.inputs[0].name: chirp(15600, pitch)}
         (ours,), (theirs,) = model.run(feeds).values(), peer(feeds).values()

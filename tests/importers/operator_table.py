@@ -9,7 +9,6 @@ from onnx.reference.ops import load_op
 from lanewise.importers.dtypes import EXACT, NARROW, NATIVE
 from lanewise.importers.onnx.rules import RULES as ONNX_RULES
 from lanewise.importers.onnx.sequences.history import EDITS, READERS, STARTS
-from lanewise.importers.tflite.fallback import FUNCTIONS
 from lanewise.importers.tflite.operation import Inserted
 from lanewise.importers.tflite.rules import RULES as TFLITE_RULES
 
@@ -69,8 +68,8 @@ Quantised tensors count as float32.
 
 ### Fallback
 
-{tflite_fallback} run in NumPy.
-So does an operator that only moves complex64 elements.
+A complex64 tensor is held as its real and imaginary parts, so the operators that only move elements take it
+natively. NumPy splits or joins one that enters or leaves a model, a branch, a loop or a variable.
 
 ### Refused
 
@@ -124,7 +123,6 @@ def page():
         fallback=textwrap.fill(_quoted(fallback) + " run through `onnx.reference`.", 110),
         refused=_quoted(others - fallback),
         opset=_OPSET,
-        tflite_fallback=_quoted(FUNCTIONS),
         tflite_native=_table(TFLITE_RULES),
     )
 

@@ -14,7 +14,7 @@ from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
-from lanewise.importers.tflite import calls, fallback
+from lanewise.importers.tflite import calls, fallback, fourier
 from lanewise.importers.tflite.blockwise import blockwise_values
 from lanewise.importers.tflite.dilations import fold_dilations
 from lanewise.importers.tflite.handles import FileVariable, HandleResolver, tensor_variable, without_call_once
@@ -69,6 +69,7 @@ class _Reader:
         for index in subgraphs:
             initialising += self.main.called_afresh(index)
         constants = self._constants([*initialising, *operations], inputs)
+        constants |= fourier.parts_of(constants)
         handles = HandleResolver(self.tensors, self.file.variable_tensors)
         initialising, operations = handles.resolved(initialising), handles.resolved(operations)
 
@@ -80,7 +81,7 @@ class _Reader:
             operations = [calls.with_subgraphs_changed(operation, rewritten) for operation in operations]
             operations = [with_real_bias(operation, self.tensors, constants) for operation in operations]
             rounded = with_roundings(fold_dilations(operations), self.tensors, inputs, outputs)
-            return list(fallback.reshape_as_reals(list(rounded)))
+            return list(fourier.in_parts(rounded, self.tensors))
 
         parsed = ParsedModel(
             operations=rewritten(operations, inputs, zip(body.outputs, outputs, strict=True)),

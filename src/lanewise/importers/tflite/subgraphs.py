@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import made_from
 from lanewise.importers.rules.operation import Body, Operation
-from lanewise.importers.tflite import calls, fallback, handles, recurrent
+from lanewise.importers.tflite import calls, handles, recurrent
 from lanewise.importers.tflite.operation import LiteOperation
 from lanewise.importers.tflite.options import kind_of, options_of
 from lanewise.importers.tflite.quantised import with_signed_weights
@@ -18,7 +18,7 @@ from lanewise.importers.tflite.rules import RULES
 from lanewise.importers.tflite.tensors import TensorEntry, listed, name_of
 
 # The operators whose options matter.
-_HAS_OPTIONS = {*RULES, *calls.CALLS, *fallback.FUNCTIONS, handles.HANDLE, handles.CALL_ONCE} - {"DEQUANTIZE"}
+_HAS_OPTIONS = {*RULES, *calls.CALLS, handles.HANDLE, handles.CALL_ONCE} - {"DEQUANTIZE"}
 
 
 @dataclass

@@ -5,8 +5,9 @@ A model may rely on the exact results of such weights, and never on those of tra
 
 import numpy as np
 
-from lanewise.graph.node import Array, Constant, Node
+from lanewise.graph.node import Array, Constant, Node, topological_order
 from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.tables import Tabulated
 
 _UNIT = 2.0**-8  # its multiples, like a blur's sixteenths, give exact sums of small integers
 _SAMPLE = 64  # weights
@@ -26,6 +27,8 @@ def hand_made(filters: Node) -> str | None:
     It reads every weight, and often mistakes a small trained filter, so the passes do not ask it.
     A scale that was folded into the weights would hide what they are, yet leaves a zero sum zero.
     """
+    if any(isinstance(node.op, Tabulated) for node in topological_order([filters])):
+        return "follows from a formula"  # as a Fourier transform's does, whose quiet bins need every bit
     unscaled = filters
     while isinstance(unscaled.op, Map):
         alike = [x for x in unscaled.inputs if (x.shape, x.dtype) == (filters.shape, filters.dtype)]
