@@ -10,6 +10,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from lanewise import InputError, LanewiseError, UnsupportedError, backend
 from lanewise.importers.onnx.rules import RULES
+from tests.support.distributions import assert_chance
 from tests.support.onnx_models import Net, noise
 
 _SHARDS = 8
@@ -43,6 +44,36 @@ def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
+def _check_values(case, model, inputs, outputs):
+    for found, expected in zip(model.run(inputs), outputs, strict=True):
+        np.testing.assert_allclose(found, expected, case.rtol, case.atol, strict=True)
+
+
+def _many_runs(model, inputs, outputs):
+    """Each output of all runs, stacked."""
+    stacks = list(map(np.stack, zip(*[model.run(inputs) for _ in range(2000)], strict=True)))
+    assert [(y.shape[1:], y.dtype) for y in stacks] == [(y.shape, y.dtype) for y in outputs]
+    return stacks
+
+
+def _check_bernoulli(case, model, inputs, outputs):
+    (outcomes,) = _many_runs(model, inputs, outputs)
+    for position, chance in np.ndenumerate(inputs[0]):
+        assert_chance(outcomes[:, *position], float(chance))
+
+
+def _check_dropout(case, model, inputs, outputs):
+    if len(inputs) < 3 or not (inputs[1] and inputs[2]):
+        return _check_values(case, model, inputs, outputs)
+    (x, ratio, _), (y, *masks) = inputs, _many_runs(model, inputs, outputs)
+    kept = masks[0] if masks else y != 0
+    np.testing.assert_allclose(y, x * kept / (1 - ratio), case.rtol, case.atol)
+    return assert_chance(kept, 1 - float(ratio))
+
+
+_BY_DISTRIBUTION = {"Bernoulli": _check_bernoulli, "Dropout": _check_dropout}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("shard", range(_SHARDS))
 def test_node_tests_pass_or_are_refused_by_name(node_tests, shard):
@@ -56,8 +87,8 @@ def test_node_tests_pass_or_are_refused_by_name(node_tests, shard):
             continue
         try:
             for inputs, outputs in case.data_sets:
-                for found, expected in zip(model.run([*map(as_array, inputs)]), outputs, strict=True):
-                    np.testing.assert_allclose(found, as_array(expected), case.rtol, case.atol, strict=True)
+                check = _BY_DISTRIBUTION.get(case.model.graph.node[0].op_type, _check_values)
+                check(case, model, [*map(as_array, inputs)], [*map(as_array, outputs)])
         except (AssertionError, LanewiseError) as error:
             failures[case.name] = str(error)[:300]
     assert not failures
