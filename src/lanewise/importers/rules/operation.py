@@ -37,6 +37,9 @@ class Operation:
     def integers(self, name: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:
         return self._attribute(name, tuple, default)
 
+    def text(self, name: str) -> str:
+        return self._attribute(name, str, None)
+
     def texts(self, name: str, default: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(self._attribute(name, list, list(default)))
 
