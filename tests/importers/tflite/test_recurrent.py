@@ -6,9 +6,15 @@ import numpy as np
 import pytest
 
 import lanewise
-from tests.importers.agreement import assert_matches_litert, assert_same, assert_streams_match_litert
+from tests.importers.agreement import (
+    assert_gives,
+    assert_matches_litert,
+    assert_same,
+    assert_streams_match_litert,
+)
 from tests.support.onnx_models import noise
 from tests.support.tflite_models import LiteNet, litert_session
+from tests.test_field import case
 
 
 def lstm(coupled=False, peepholes=False, projection=False, **options):
@@ -77,6 +83,47 @@ def test_an_integer_layer_carries_the_integers_that_litert_does():
     np.testing.assert_equal((hidden, cell), whole[1:])
 
 
+def hybrid_lstm(x, is_stored_as_int8, coupled=False, grid=None, **options):
+    """Or else the float layer with the same weights, among which is -128."""
+    net, random = LiteNet(), np.random.default_rng(0)
+
+    def weights(gate, *shape):
+        stored, scale = random.integers(-128, 128, shape, np.int8), np.float32(0.001 * (gate + 1))
+        stored.flat[0] = -128
+        if coupled and not gate:
+            return None
+        return net.constant(stored, grid or (scale, 0)) if is_stored_as_int8 else stored * scale
+
+    inputs = [net.input(x), *[weights(gate, 10, depth) for depth in (5, 10) for gate in range(4)]]
+    inputs += [weights(gate, 10) for gate in range(3)]
+    inputs += [None if coupled and not gate else noise(10, seed=gate) for gate in range(4)]
+    inputs += [None, None, net.variable((3, 10)), net.variable((3, 10)), *[None] * 4]
+    options |= {"options": "UnidirectionalSequenceLSTM", "fusedActivationFunction": 4}
+    net.add("UNIDIRECTIONAL_SEQUENCE_LSTM", *inputs, **options)
+    return net
+
+
+@pytest.mark.parametrize(
+    "options", [{"asymmetricQuantizeInputs": True}, {"coupled": True, "timeMajor": True, "cellClip": 0.7}]
+)
+def test_a_hybrid_layer_rounds_each_row_of_its_input(options):
+    """So it is the float layer on rounded rows. LiteRT's also rounds the hidden state."""
+    x = noise(3, 3, 5) * np.float32([0.1, 1, 5])[:, None]
+    if options.get("asymmetricQuantizeInputs"):
+        step = (x.max(2, keepdims=True, initial=0) - x.min(2, keepdims=True, initial=0)) / 255
+    else:
+        step = abs(x).max(2, keepdims=True) / 127
+    hybrid, plain = hybrid_lstm(x, True, **options), hybrid_lstm(np.round(x / step) * step, False, **options)
+    (expected,) = litert_session(plain.model())(plain.feeds).values()
+    np.testing.assert_allclose(lanewise.load(hybrid.model(), fallback="error")(x), expected, atol=1e-5)
+    assert_streams_match_litert(hybrid.model(), hybrid.varied_feeds(8), atol=3e-3)
+
+
+def test_the_hybrid_layer_that_keras_writes(shared):
+    path = shared / "field/more/tflite_hybrid_lstm.lite"
+    assert_gives(path, *case(path), atol=1e-3)
+
+
 def test_every_call_can_start_from_zero():
     net, _ = lstm(fusedActivationFunction=4)
     model, expected = lanewise.load(net.model(), state="reset"), litert_session(net.model())(net.feeds)
@@ -87,3 +134,5 @@ def test_every_call_can_start_from_zero():
 def test_refusals():
     with pytest.raises(lanewise.UnsupportedError, match="LSTM with a projection"):
         lanewise.load(lstm(projection=True)[0].model())
+    with pytest.raises(lanewise.UnsupportedError, match="LSTM with other quantisation"):
+        lanewise.load(hybrid_lstm(noise(3, 3, 5), True, grid=(0.01, 3)).model())

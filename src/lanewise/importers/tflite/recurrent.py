@@ -16,7 +16,7 @@ from lanewise.graph.operators.recurrent import Cell, Recurrence, Substep
 from lanewise.graph.operators.tables import tensor_of
 from lanewise.importers.compositions import cells
 from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, matrix_product, swap_last
-from lanewise.importers.compositions.quantisation import QuantParams
+from lanewise.importers.compositions.quantisation import QuantParams, fitted_to_range
 from lanewise.importers.compositions.shaping import reshape
 from lanewise.importers.rules.registry import Operands, Rules
 from lanewise.importers.tflite.operation import LiteOperation
@@ -39,9 +39,18 @@ _ACTIVATIONS: dict[int, cells.GateFunction] = {
 _SUM_SCALE, _GATE_SCALE = 2.0**-12, 2.0**-15  # of the 16-bit numbers before and after a gate's activation
 
 
+def _is_hybrid(op: LiteOperation) -> bool:
+    """Whether it has float inputs and states, and int8 weights with one scale each and no zero point."""
+    positions = [position for position in (*_WEIGHTS, *_RECURRENT) if op.inputs[position]]
+    return not any(map(op.input_params, (0, _STATE, _MEMORY))) and all(
+        params and params.dtype == INT8 and not params.scale.shape and not params.zero.value().any()
+        for params in map(op.input_params, positions)
+    )
+
+
 def _is_mixed(op: LiteOperation, operands: Operands) -> bool:
     types = [params and params.dtype for params in map(op.input_params, (0, 2, _STATE, _MEMORY))]
-    if all(dtype is None for dtype in types):
+    if all(dtype is None for dtype in types) or _is_hybrid(op):
         return False
     return any(dtype is None for dtype in types) or types != [INT8, INT8, INT8, INT16] or bool(operands[10])
 
@@ -68,10 +77,9 @@ def _integer_cell(state: QuantParams, memory: QuantParams, coupled: bool, limit:
     return Cell((Substep(0, 4, ((0, output), (1, new))),), states=2)
 
 
-def _with_row_scales(weights: Node, gates: Sequence[QuantParams], units: Dim) -> Node:
+def _with_row_scales(weights: Node, scales: Sequence[Node], units: Dim) -> Node:
     """The same values as one quantised matrix, so that their product can run on integers."""
-    scales = Concat(0)(*[Broadcast((units, 1))(gate.scale) for gate in gates])
-    joined = QuantParams(scales, constant(0, FLOAT), INT8)
+    joined = QuantParams(Concat(0)(*map(Broadcast((units, 1)), scales)), constant(0, FLOAT), INT8)
     return joined.dequantised(joined.quantised(weights))
 
 
@@ -85,7 +93,7 @@ def _with_row_scales(weights: Node, gates: Sequence[QuantParams], units: Dim) ->
             op.integer("FusedActivationFunction", 0) not in _ACTIVATIONS
         ),
         "diagonal weights": lambda op, operands: op.integer("DiagonalRecurrentTensors", 0),
-        "other quantisation than int8 throughout, without peepholes": _is_mixed,
+        "other quantisation than int8 weights, or int8 throughout without peepholes": _is_mixed,
     },
 )
 def lstm(op: LiteOperation, x: Node, *others: Node | None) -> list[Node]:
@@ -128,8 +136,11 @@ def lstm(op: LiteOperation, x: Node, *others: Node | None) -> list[Node]:
             firsts += signed([given(position) for position in gates(_PEEPHOLES)])
     w, r = [Concat(0)(*signed([given(p) for p in gates(group)])) for group in (_WEIGHTS, _RECURRENT)]
     bias, units = Concat(0)(*signed(biases)), r.shape[-1]
-    if is_integer:
-        w = _with_row_scales(w, [params(position) for position in gates(_WEIGHTS)], units)
+    if is_integer or _is_hybrid(op):
+        w = _with_row_scales(w, signed([params(position).scale for position in gates(_WEIGHTS)]), units)
+    if _is_hybrid(op):  # LiteRT rounds the hidden state too, but here its product is in float32
+        fitted = fitted_to_range(x, (2,), symmetric=not op.integer("AsymmetricQuantizeInputs", 0))
+        x = fitted.dequantised(fitted.quantised(x))
 
     order = Transpose((0, 1, 2) if op.integer("TimeMajor", 0) else (1, 0, 2))
     x = order(ADD(matrix_product(x, swap_last(w)), bias))
