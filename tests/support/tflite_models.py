@@ -68,10 +68,14 @@ class LiteNet:
         operator.inputs = [-1 if x is None else x if isinstance(x, int) else self.constant(x) for x in inputs]
         operator.outputs = [self.tensor((), dtype, grid) for _ in range(outputs)]
         if options:
-            operator.builtinOptionsType = getattr(self.schema.BuiltinOptions, f"{options}Options")
-            operator.builtinOptions = getattr(self.schema, f"{options}OptionsT")()
-            assert fields.keys() <= vars(operator.builtinOptions).keys()
-            vars(operator.builtinOptions).update(fields)
+            table, name = getattr(self.schema, f"{options}OptionsT")(), f"{options}Options"
+            assert fields.keys() <= vars(table).keys()
+            vars(table).update(fields)
+            if number := getattr(self.schema.BuiltinOptions, name, None):
+                operator.builtinOptionsType, operator.builtinOptions = number, table
+            else:
+                operator.builtinOptions2Type = getattr(self.schema.BuiltinOptions2, name)
+                operator.builtinOptions2 = table
         self.file.operatorCodes.append(code)
         self.graph.operators.append(operator)
         return operator.outputs[0] if outputs == 1 else operator.outputs

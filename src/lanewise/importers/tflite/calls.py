@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-import tflite
-
 from lanewise.errors import ModelError
 from lanewise.graph.node import made_from
 from lanewise.importers.parts import branches
@@ -28,7 +26,7 @@ class Subgraphs(Protocol):
         """The positions at which a subgraph's output is its input."""
 
 
-def inlined(op: Operation, operator: tflite.Operator, file: Subgraphs, name: str) -> Iterator[Operation]:
+def inlined(op: Operation, file: Subgraphs, name: str) -> Iterator[Operation]:
     """New tensors have names that start with `name`."""
     if not all(op.inputs + op.outputs):
         raise ModelError("an input or output is missing")
@@ -41,17 +39,9 @@ def inlined(op: Operation, operator: tflite.Operator, file: Subgraphs, name: str
     elif op.kind == "WHILE":
         yield from _while(op, file, name)
     else:
-        body = file.called(_decomposition(operator), op.inputs)
+        body = file.called(op.integer("DecompositionSubgraphIndex"), op.inputs)
         yield from body.operations
         yield from _copies(op.label, body.outputs, op.outputs)
-
-
-def _decomposition(operator: tflite.Operator) -> int:
-    stored, options = operator.BuiltinOptions2(), tflite.StableHLOCompositeOptions()
-    if stored is None or operator.BuiltinOptions2Type() != tflite.BuiltinOptions2.StableHLOCompositeOptions:
-        raise ModelError("does not name its decomposition")
-    options.Init(stored.Bytes, stored.Pos)
-    return int(options.DecompositionSubgraphIndex())
 
 
 def _check_count(sources: Sequence[str], targets: Sequence[str]) -> None:

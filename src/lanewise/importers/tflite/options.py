@@ -11,14 +11,17 @@ from lanewise.graph.limits import MOST_AXES
 from lanewise.importers.tflite.tensors import listed
 
 _BUILTIN_CODE_SLOT = 10
-_OPTION_TABLES = {
-    code: name for name, code in vars(tflite.BuiltinOptions).items() if name.endswith("Options")
-}
+# The schema keeps the options of newer operators in a second union.
+_OPTION_TABLES, _NEWER_OPTION_TABLES = [
+    {code: name for name, code in vars(union).items() if name.endswith("Options")}
+    for union in (tflite.BuiltinOptions, tflite.BuiltinOptions2)
+]
+_UNREAD = "CompositeAttributes"  # of any length, and of no use to a decomposition
 
 
 @cache
-def _option_getters(code: int) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
-    table = getattr(tflite, _OPTION_TABLES[code])
+def _option_getters(table_name: str) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
+    table = getattr(tflite, table_name)
     getters: dict[str, Callable[..., Any]] = {}
     for name, member in vars(table).items():
         if name.endswith("AsNumpy"):
@@ -27,6 +30,7 @@ def _option_getters(code: int) -> tuple[Any, dict[str, Callable[[Any], Any]]]:
             is_scalar_field = member.__code__.co_argcount == 1
             if is_scalar_field:
                 getters[name] = member
+    getters.pop(_UNREAD, None)
     return table, getters
 
 
@@ -35,11 +39,14 @@ def _listed_option(read: Callable[[Any], Any], options: Any) -> tuple[Any, ...]:
 
 
 def options_of(operator: tflite.Operator) -> dict[str, Any]:
-    code, stored = operator.BuiltinOptionsType(), operator.BuiltinOptions()
-    if stored is None or code not in _OPTION_TABLES:
+    table_name, stored = _OPTION_TABLES.get(operator.BuiltinOptionsType()), operator.BuiltinOptions()
+    if table_name is None:
+        table_name = _NEWER_OPTION_TABLES.get(operator.BuiltinOptions2Type())
+        stored = table_name and operator.BuiltinOptions2()
+    if stored is None or table_name is None:
         custom = operator.CustomOptionsAsNumpy()
         return {} if isinstance(custom, int) else {"custom": custom}
-    table, getters = _option_getters(code)
+    table, getters = _option_getters(table_name)
     options = table()
     options.Init(stored.Bytes, stored.Pos)
     return {name: read(options) for name, read in getters.items()}

@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.limits import require_within
 from lanewise.graph.node import made_from
 from lanewise.importers.rules.operation import Body, Operation
-from lanewise.importers.tflite import calls, handles, recurrent
+from lanewise.importers.tflite import calls, handles, recurrent, stablehlo
 from lanewise.importers.tflite.operation import LiteOperation
 from lanewise.importers.tflite.options import kind_of, options_of
 from lanewise.importers.tflite.quantised import with_signed_weights
@@ -138,17 +138,23 @@ class SubgraphReader:
                 input_tensors=tuple(map(self._tensors.get, inputs)),
                 output_tensors=tuple(map(self._tensors.get, outputs)),
             )
+            if kind in stablehlo.BODY_OPTIONS:
+                op = self._with_body(op)
             yield from reads
-            yield from (
-                self._call(op, operator) if kind in calls.CALLS else [with_signed_weights(op, self._tensors)]
-            )
+            yield from (self._call(op) if kind in calls.CALLS else [with_signed_weights(op, self._tensors)])
             yield from assignments
 
-    def _call(self, op: Operation, operator: tflite.Operator) -> list[Operation]:
+    def _with_body(self, op: LiteOperation) -> LiteOperation:
+        """The body takes an old and a new value for each result."""
+        with made_from(op.label):
+            body = self.called(op.integer(stablehlo.BODY_OPTIONS[op.kind]), [None] * 2 * len(op.outputs))
+        return replace(op, attributes={**op.attributes, **stablehlo.body_options(body)})
+
+    def _call(self, op: Operation) -> list[Operation]:
         """LiteRT frees a subgraph's tensors after each IF, WHILE or composite, which resets variable ones."""
         self._callees = []
         with made_from(op.label):
-            operations = list(calls.inlined(op, operator, self, f"#call {self._file.number()}"))
+            operations = list(calls.inlined(op, self, f"#call {self._file.number()}"))
         return [reset for callee in self._callees for reset in callee.resets()] + operations
 
     def _updated(self, kind: str, inputs: Sequence[int]) -> list[int]:
