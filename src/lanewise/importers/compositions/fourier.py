@@ -22,6 +22,10 @@ _LONGEST = 1 << 22  # samples
 _LONGEST_PRODUCT = 512  # samples, or half as many from complex to complex: about 1 MB of matrix
 _LONGEST_OPEN_PRODUCT = 64  # each call computes the matrix for an open length
 _WIDEST_VECTOR = 16  # lanes
+# The first and the middle bin of a real signal are real. If one is negative, PyTorch gives it a phase of pi,
+# but the atan2 that it exports gives -pi unless the imaginary part is above zero. ONNX Runtime leaves rounding
+# errors there, except at powers of two. At such lengths this lag, far below rounding, gives PyTorch's phase.
+_LAG = 2.0**-34  # of 1 / length turns
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -32,13 +36,15 @@ class _Transform(NamedTuple):
     sign: int
     bins: Dim  # only the first so many are computed
     parts: int = 2  # 1 for the real part alone
+    lag: float = 0
 
 
 def transform(x: Node, length: Dim, one_sided: bool = False, window: Node | None = None) -> Node:
     """The spectrum of a signal that is cut, or padded with zeros, to `length`."""
     _check_length(length)
     bins = length // 2 + 1 if one_sided else length
-    return _transformed(_first(x, length), _Transform(length, -1, bins), window)
+    lags = x.shape[-2] == 1 and (fixed(length) or 1).bit_count() > 1
+    return _transformed(_first(x, length), _Transform(length, -1, bins, lag=_LAG * lags), window)
 
 
 def inverse_transform(x: Node, length: Dim, one_sided: bool = False) -> Node:
@@ -124,9 +130,8 @@ def _as_one_product(x: Node, wanted: _Transform, gains: Node | None) -> Node:
 
     def block(source: int, target: int) -> Node:
         """From one part of the signal to one of the result."""
-        sines = cast(
-            _sines(ROW * COLUMN * wanted.sign, samples, bins, wanted.length, 1 + source - target), FLOAT
-        )
+        phase = ROW * COLUMN * wanted.sign - wanted.lag
+        sines = cast(_sines(phase, samples, bins, wanted.length, quarters=1 + source - target), FLOAT)
         return MULTIPLY(sines, Reshape((samples, 1))(gains)) if gains else sines
 
     rows = [Concat(1)(*[block(i, j) for j in range(wanted.parts)]) for i in range(specialise(parts))]
@@ -180,9 +185,9 @@ def _phasors(phase: Expression, rows: Dim, columns: Dim, period: Dim) -> Node:
 
 
 def _sines(phase: Expression, rows: Dim, columns: Dim, period: Dim, quarters: int) -> Node:
-    """A table of sin(2 pi * (phase / period + quarters / 4)), for phases that are whole numbers.
+    """A table of sin(2 pi * (phase / period + quarters / 4)).
 
-    Angles are folded to within a right angle of zero while they are still whole, so zeros and ones are exact.
+    Phases are folded to within a quarter turn of zero before any rounding, so zeros and ones are exact.
     The table is float64, unless a kernel must compute it.
     """
     (quarter,) = parameters(1)
