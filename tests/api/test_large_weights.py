@@ -17,6 +17,7 @@ from lanewise.importers.onnx.wire import without_weights
 from lanewise.lowering import pieces
 from tests.support.onnx_models import Net, filters, noise, runtime_session
 from tests.support.tflite_models import LiteNet
+from tests.support.weight_only import MS, Blocks
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -55,11 +56,16 @@ def quantised(net):
     net.MatMul(net.input(noise(3, 70)), net.DequantizeLinear(stored, np.abs(noise(300)) / 300, axis=1))
 
 
+def four_bits(net):
+    operands, attributes = Blocks((300, 70), (1, 32)).matmul_nbits()
+    net.MatMulNBits(net.input(noise(3, 70)), *operands, **attributes, **MS)
+
+
 def operand(net):
     net.Add(net.input(noise(90, 70)), net.Transpose(noise(70, 90)))
 
 
-@pytest.mark.parametrize("build", [dense, half, normalised, grouped, quantised, operand])
+@pytest.mark.parametrize("build", [dense, half, normalised, grouped, quantised, four_bits, operand])
 def test_constants_are_packed_in_pieces(build, monkeypatch, empty_cache):
     gathered, gather = [], pieces._gathered
     monkeypatch.setattr(pieces, "PIECE_BYTES", 10_000)

@@ -23,6 +23,7 @@ from lanewise.shapes.sizes import specialise, unfixed
 from tests.kernels.index_cases import gathers, integer_arithmetic, running_sums, scatters
 from tests.kernels.integer_cases import integer_convolution, integer_matrices
 from tests.kernels.ranking_cases import suppression, top_positions, true_positions
+from tests.kernels.weight_only_cases import weight_only_products, weight_only_rows
 from tests.support.graphs import (
     conv,
     conv_transpose,
@@ -427,6 +428,8 @@ def recurrence(lanes):
 FAMILIES = (
     integer_convolution,
     integer_matrices,
+    weight_only_products,
+    weight_only_rows,
     depthwise_convolution,
     dense_convolution,
     winograd_convolution,

@@ -9,6 +9,7 @@ from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.window import POINTWISE
 from tests.kernels.integer_cases import layer
+from tests.kernels.weight_only_cases import product_of, stored
 from tests.support.graphs import (
     conv,
     conv_transpose,
@@ -45,6 +46,8 @@ def graphs(lanes):
         "groups": on_images(lambda x: conv(x, 4 * lanes, POINTWISE, 2), (1, 18 * lanes, 3, 17), True),
         "transposed": on_images(lambda x: conv_transpose(x, wide, square(3, 2)), (1, deep, 3, 17), True),
         "two tensors": graph_of(MatMul(), tensor(2, 23, deep), tensor(2, deep, wide)),
+        "weight-only": product_of(unfixed(35), stored((wide, deep), (1, 4 * lanes))),
+        "weight-only, in whole blocks": product_of(unfixed(35), stored((wide, 10 * lanes), (1, lanes), 8)),
         "bytes": on_images(layer(Conv(square(3, 2)), deep, wide, 2), (1, deep, 7, 33), True),
         "offset bytes": on_images(layer(Conv(POINTWISE), deep, wide, 1), (1, deep, 3, 17), True),
     }
@@ -70,7 +73,8 @@ def test_passes_change_no_bit(name, target):
 
 
 @pytest.mark.parametrize("target", ["avx2", "crossed"])
-def test_nor_do_they_with_16_bit_products(target):
+@pytest.mark.parametrize("name", ["rows", "weight-only, in whole blocks"])
+def test_nor_do_they_with_16_bit_products(name, target):
     machine = on_host(target, precision="fast")
-    (found,), (exact,) = check_passes(graphs(machine.lanes)["rows"], machine)
-    assert 0 < abs(found - exact).max() < 1e-3 * abs(exact).max()
+    (found,), (exact,) = check_passes(graphs(machine.lanes)[name], machine)
+    assert 1e-5 < abs(found - exact).max() / abs(exact).max() < 1e-3

@@ -6,6 +6,7 @@ import pytest
 import lanewise
 from tests.importers.agreement import assert_gives, assert_matches_litert
 from tests.support.tflite_models import LiteNet, litert_session
+from tests.support.weight_only import packed_bytes
 
 _BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
 
@@ -78,6 +79,17 @@ def test_blockwise_four_bit_weights(block, zero_points):
     net.add("FULLY_CONNECTED", x, weights, None, options="FullyConnected")
     model = net.model()
     assert_gives(model, net.feeds, litert_session(model, "AUTO")(net.feeds))
+    assert packed_bytes(model) < 1.25 * len(model)
+
+
+@pytest.mark.parametrize("kind", _BITS)
+def test_a_quantised_embedding_table_stays_so(kind):
+    net = LiteNet()
+    table = packed(net, kind, random_integers(kind, 100, 256), (random_scales(100), [0] * 100))
+    result = net.add("EMBEDDING_LOOKUP", net.input(np.int32([2, 0, 99])), table)
+    real = random_integers(kind, 100, 256) * np.float32(random_scales(100, 1))
+    assert_gives(net.model(), net.feeds, {f"t{result}": real[[2, 0, 99]].astype(np.float32)})
+    assert packed_bytes(net.model()) < 1.25 * len(net.model())
 
 
 @pytest.mark.parametrize("kind", _BITS)
