@@ -10,10 +10,11 @@ from lanewise.errors import ModelError
 from lanewise.graph.compositions import filled
 from lanewise.graph.coordinates import Coordinates, Filter, ResizeAxis, Rounding, coordinate_table
 from lanewise.graph.node import INT32, Node, constant
-from lanewise.graph.operators.movement import Reshape, Transpose
+from lanewise.graph.operators.movement import Reshape, Slice, Transpose
 from lanewise.graph.operators.sampling import Sample
 from lanewise.graph.operators.spatial import Resample
 from lanewise.graph.operators.tables import folded
+from lanewise.importers.compositions.indexing import slices
 from lanewise.importers.compositions.shaping import check_table
 from lanewise.shapes.sizes import fixed
 
@@ -36,6 +37,10 @@ class Resizing:
         changed = {position for position, axis in enumerate(axes) if axis.changes}
         if not changed and None not in map(fixed, x.shape[1:]):
             return x
+        if x.dtype == INT32 and self.rounding:  # the kernel for images would round it to float32
+            for position in sorted(changed):
+                x = slices(x, position, self._nearest(axes[position])).take(x)
+            return x
         # A dynamic axis is taken for rows, even if they happen to have the wanted size already.
         if x.rank == 4 and changed <= {1, 2} and (1 in changed or fixed(x.shape[1]) is None):
             return TO_NHWC(self.image(TO_NCHW(x), axes[1], axes[2]))
@@ -50,6 +55,9 @@ class Resizing:
 
     def image(self, x: Node, rows: ResizeAxis, columns: ResizeAxis) -> Node:
         return Resample(linear=self.rounding is None)(x, self._table(rows), self._table(columns))
+
+    def _nearest(self, axis: ResizeAxis) -> Node:
+        return Reshape((axis.size,))(Slice(1, 0, 1)(self._table(axis)))
 
     def _table(self, axis: ResizeAxis) -> Node:
         _check(axis)

@@ -49,20 +49,20 @@ def attention(
             f"expected ranks of 3 or of 4, found {queries.shape}, {keys.shape} and {values.shape}"
         )
     if rank == 3:
-        queries = _split_heads(queries, op.integer("q_num_heads"))
-        keys, values = (_split_heads(x, op.integer("kv_num_heads")) for x in (keys, values))
+        queries = split_heads(queries, op.integer("q_num_heads"))
+        keys, values = (split_heads(x, op.integer("kv_num_heads")) for x in (keys, values))
     if past_keys and past_values:
         keys, values = Concat(2)(past_keys, keys), Concat(2)(past_values, values)
     elif past_keys or past_values:
         raise ModelError("past_key and past_value must be given together")
-    batch, heads, tokens, features = queries.shape
+    _, heads, tokens, features = queries.shape
 
     scale = constant(op.number("scale", 1 / math.sqrt(specialise(features))), FLOAT)
     scaled = MULTIPLY(matrix_product(queries, swap_last(_for_each_head(keys, heads))), scale)
     cap = op.number("softcap", 0.0)
     capped = Map(call("tanh", X / cap) * cap)(scaled) if cap > 0 else scaled
     given = mask and _as_bias(op, mask, keys.shape[2])
-    reach = _KeyWindow.of(op, tokens, keys.shape[2], past_keys.shape[2] if past_keys else 0)
+    reach = KeyWindow.of(op, tokens, keys.shape[2], past_keys.shape[2] if past_keys else 0)
     window = reach.bias() if reach else None
     bias = ADD(given, window) if given and window else given or window
     biased = ADD(capped, bias) if bias else capped
@@ -76,7 +76,7 @@ def attention(
         weights = _UNLESS_MASKED(weights, Reduce("max", (bias.rank - 1,))(bias))
     result = matrix_product(weights, _for_each_head(values, heads))
     if rank == 3:
-        result = Reshape((batch, tokens, heads * result.shape[3]))(_HEADS_FIRST(result))
+        result = joined_heads(result)
 
     stages = dict(enumerate([scaled, capped, biased, weights]))
     if (mode := op.integer("qk_matmul_output_mode", 0)) not in stages:
@@ -84,11 +84,19 @@ def attention(
     return [result, keys, values, stages[mode]]
 
 
-def _split_heads(x: Node, heads: int) -> Node:
+def split_heads(x: Node, heads: int) -> Node:
+    """From (batch, tokens, features) to (batch, heads, tokens, features of a head)."""
+    if x.rank != 3:
+        raise ModelError(f"expected a shape of (batch, tokens, features), found {x.shape}")
     batch, tokens, features = x.shape
     if heads < 1 or features % heads:
         raise ModelError(f"{features} features do not divide into {heads} heads")
     return _HEADS_FIRST(Reshape((batch, tokens, heads, features // heads))(x))
+
+
+def joined_heads(x: Node) -> Node:
+    batch, heads, tokens, features = x.shape
+    return Reshape((batch, tokens, heads * features))(_HEADS_FIRST(x))
 
 
 def _for_each_head(x: Node, heads: Dim) -> Node:
@@ -112,7 +120,7 @@ def _as_bias(op: Operation, mask: Node, keys: Dim) -> Node:
     return bias
 
 
-class _KeyWindow(NamedTuple):
+class KeyWindow(NamedTuple):
     """The keys that causality and the window let each query see. None of this is as large as the scores."""
 
     places: Node  # a column: of each query among the keys
@@ -121,7 +129,7 @@ class _KeyWindow(NamedTuple):
     ahead: float
 
     @classmethod
-    def of(cls, op: Operation, queries: Dim, keys: Dim, past: Dim) -> "_KeyWindow | None":
+    def of(cls, op: Operation, queries: Dim, keys: Dim, past: Dim) -> "KeyWindow | None":
         behind, ahead = op.integer("left_window_size", -1), op.integer("right_window_size", -1)
         if min(behind, ahead) < -1:
             raise ModelError(f"a window size is {min(behind, ahead)}; expected -1 or more")

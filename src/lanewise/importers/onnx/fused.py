@@ -5,14 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.errors import ModelError
-from lanewise.graph.node import FLOAT, Node
-from lanewise.graph.operators.movement import Transpose
-from lanewise.importers.compositions.decompositions import ADD, matrix_product, swap_last
-from lanewise.importers.onnx import elementwise, reductions, spatial
+from lanewise.graph.compositions import filled
+from lanewise.graph.expression import X, call, in_type
+from lanewise.graph.node import FLOAT, INT8, INT32, UINT8, Node
+from lanewise.graph.operators.arithmetic import Map, Reduce
+from lanewise.graph.operators.movement import Reshape, Slice, Transpose
+from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, cast, matrix_product, swap_last
+from lanewise.importers.compositions.indexing import slices
+from lanewise.importers.dtypes import FLOATS
+from lanewise.importers.onnx import elementwise, quantised, reductions, spatial
 from lanewise.importers.rules.operation import Operation
-from lanewise.importers.rules.registry import Rules
+from lanewise.importers.rules.registry import Rules, always
 
 RULES = Rules()
+BYTES_AND_FLOATS = FLOATS | {INT8, UINT8}
 # The attributes that a FusedConv's `activation_params` stand for.
 _ACTIVATION_PARAMS = {
     "": (),
@@ -86,10 +92,103 @@ def biased_gelu(op: Operation, x: Node, bias: Node | None = None) -> Node:
     return elementwise.gelu(replace(op, attributes=attributes), _same_shape_sum(x, bias))
 
 
+def _as_plain_norm(op: Operation) -> Operation:
+    return replace(op, attributes={"epsilon": op.number("epsilon", 1e-12)})
+
+
 @RULES.add("com.microsoft.SkipLayerNormalization")
 def skip_layer_norm(
     op: Operation, x: Node, skip: Node, scale: Node, shift: Node | None = None, bias: Node | None = None
 ) -> list[Node]:
-    total = _same_shape_sum(_same_shape_sum(x, skip), bias)
-    plain = replace(op, attributes={"epsilon": op.number("epsilon", 1e-12)})
-    return [*reductions.layer_norm(plain, total, scale, shift), total]
+    total = _same_shape_sum(_same_shape_sum(x, bias), skip)
+    return [*reductions.layer_norm(_as_plain_norm(op), total, scale, shift), total]
+
+
+@RULES.add("com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_root_mean_square_norm(
+    op: Operation, x: Node, skip: Node, scale: Node, bias: Node | None = None
+) -> list[Node]:
+    total = _same_shape_sum(_same_shape_sum(x, bias), skip)
+    y, inverse = reductions.root_mean_square_norm(_as_plain_norm(op), total, scale)
+    return [y, filled(inverse.shape, 0), inverse, total]
+
+
+@RULES.add(
+    "com.microsoft.EmbedLayerNormalization",
+    types=FLOATS | {INT32},
+    exact_types=True,
+    results=always(FLOAT, INT32, FLOAT),
+)
+def embed_layer_norm(
+    op: Operation,
+    word_ids: Node,
+    segment_ids: Node | None = None,
+    words: Node | None = None,
+    positions: Node | None = None,
+    segments: Node | None = None,
+    scale: Node | None = None,
+    shift: Node | None = None,
+    mask: Node | None = None,
+    position_ids: Node | None = None,
+) -> list[Node]:
+    """The second result counts the ones in each row of the mask."""
+    if not (words and positions and scale and shift):
+        raise ModelError("needs word and position embeddings, gamma and beta")
+    if word_ids.rank != 2 or (mask and mask.shape != word_ids.shape):
+        shapes = " and ".join([str(x.shape) for x in (word_ids, mask) if x])
+        raise ModelError(f"expected ids and any mask to have one shape of rank 2, found {shapes}")
+    batch, tokens = word_ids.shape
+    if not position_ids and tokens > positions.shape[0]:
+        raise ModelError(f"there are {tokens} tokens, but embeddings for {positions.shape[0]} positions")
+    placed = _rows(positions, position_ids) if position_ids else Slice(0, 0, tokens)(positions)
+    total = _same_shape_sum(_rows(words, word_ids), placed)
+    if segment_ids:
+        if not segments:
+            raise ModelError("has segment ids, but no segment embeddings")
+        total = _same_shape_sum(total, _rows(segments, segment_ids))
+    lengths = filled((batch,), 0, INT32)
+    if mask:
+        lengths = Reshape((batch,))(
+            Reduce("sum", (1,))(Map(in_type(call("equal", X, 1), INT32), INT32)(mask))
+        )
+    return [reductions.layer_norm(_as_plain_norm(op), total, scale, shift)[0], lengths, total]
+
+
+def _rows(table: Node, ids: Node) -> Node:
+    if table.rank != 2:
+        raise ModelError(f"expected a matrix of embeddings, found shape {table.shape}")
+    return slices(table, 0, ids).take(table, wraps=False)
+
+
+@RULES.add("com.microsoft.MatMulIntegerToFloat", types=BYTES_AND_FLOATS, results=always(FLOAT))
+def scaled_integer_product(
+    op: Operation,
+    a: Node,
+    b: Node,
+    a_scale: Node,
+    b_scale: Node,
+    a_zero: Node | None = None,
+    b_zero: Node | None = None,
+    bias: Node | None = None,
+) -> Node:
+    sums = quantised.integer_product(
+        op, a, b, *[zero and _scalar_if_single(zero) for zero in (a_zero, b_zero)]
+    )
+    y = MULTIPLY(cast(sums, FLOAT), MULTIPLY(_scalar_if_single(a_scale), _scalar_if_single(b_scale)))
+    if y.shape != sums.shape:
+        raise ModelError(
+            f"scales of shapes {a_scale.shape} and {b_scale.shape} do not fit shape {sums.shape}"
+        )
+    return _same_shape_sum(y, bias)
+
+
+@RULES.add("com.microsoft.DynamicQuantizeMatMul", types=BYTES_AND_FLOATS, results=always(FLOAT))
+def dynamically_quantised_product(
+    op: Operation, x: Node, b: Node, b_scale: Node, b_zero: Node | None = None, bias: Node | None = None
+) -> Node:
+    a, a_scale, a_zero = quantised.quantize_to_range(op, x)
+    return scaled_integer_product(op, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+def _scalar_if_single(x: Node) -> Node:
+    return Reshape(())(x) if x.shape == (1,) else x

@@ -18,6 +18,7 @@ from lanewise.importers.compositions import decompositions
 from lanewise.importers.compositions.decompositions import ADD, MULTIPLY, SQUARE, SUBTRACT, reduced, swap_last
 from lanewise.importers.compositions.shaping import (
     axis_of,
+    counting,
     distinct_axes,
     integers,
     running_sum,
@@ -93,11 +94,28 @@ def global_pool(op: Operation, x: Node) -> Node:
     return mean(x, axes) if op.kind == "GlobalAveragePool" else Reduce("max", axes)(x)
 
 
+def _row_axes(op: Operation, x: Node) -> tuple[int, ...]:
+    """Before opset 13, a row spans the axis and all that follow it."""
+    axis = axis_of(op.integer("axis", -1 if op.version >= 13 else 1), x.rank)
+    return (axis,) if op.version >= 13 else tuple(range(axis, x.rank))
+
+
 @RULES.add("Softmax", "LogSoftmax")
 def normalised_exponential(op: Operation, x: Node) -> Node:
-    axis = axis_of(op.integer("axis", -1 if op.version >= 13 else 1), x.rank)
-    axes = (axis,) if op.version >= 13 else tuple(range(axis, x.rank))
+    axes = _row_axes(op, x)
     return Softmax(axes)(x) if op.kind == "Softmax" else decompositions.log_softmax(x, axes)
+
+
+@RULES.add("Hardmax")
+def mark_best(op: Operation, x: Node) -> Node:
+    """One at the first of each row's largest elements, and zero elsewhere."""
+    if 0 in x.shape:
+        return x
+    axes = _row_axes(op, x)
+    before, length, after = x.shape[: axes[0]], math.prod([x.shape[i] for i in axes]), x.shape[axes[-1] + 1 :]
+    best = Reduce("argmax", (len(before),))(Reshape((*before, length, *after))(x))
+    is_best = Map(in_type(call("equal", X, Y), INT64))(best, counting(length, len(after)))
+    return Reshape(x.shape)(is_best)
 
 
 def _per_channel(values: Node, x: Node) -> Node:
@@ -155,10 +173,12 @@ def layer_norm(op: Operation, x: Node, scale: Node, bias: Node | None = None) ->
     return [_AFFINE(normal, scale, bias) if bias else MULTIPLY(normal, scale), centre, inverse]
 
 
-@RULES.add("RMSNormalization")
-def root_mean_square_norm(op: Operation, x: Node, scale: Node) -> Node:
-    normalise = Normalise(_trailing_axes(op, x), op.number("epsilon", 1e-5), centred=False)
-    return MULTIPLY(normalise(x), scale)
+@RULES.add("RMSNormalization", "SimplifiedLayerNormalization")
+def root_mean_square_norm(op: Operation, x: Node, scale: Node) -> list[Node]:
+    """The second name is ONNX Runtime's, in the default domain. Only it has the second result."""
+    axes, epsilon = _trailing_axes(op, x), op.number("epsilon", 1e-5)
+    inverse = Map(1 / call("sqrt", X + epsilon))(mean(SQUARE(x), axes))
+    return [MULTIPLY(Normalise(axes, epsilon, centred=False)(x), scale), inverse]
 
 
 @RULES.add("LpNormalization")

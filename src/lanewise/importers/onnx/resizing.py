@@ -10,7 +10,7 @@ from lanewise.errors import ModelError
 from lanewise.graph import coordinates
 from lanewise.graph.coordinates import Coordinates, Filter, ResizeAxis, Rounding
 from lanewise.graph.expression import X, call
-from lanewise.graph.node import FLOAT, DType, Node, constant
+from lanewise.graph.node import FLOAT, INT32, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.tables import ceil, floor
 from lanewise.importers.compositions.decompositions import cast
@@ -18,7 +18,7 @@ from lanewise.importers.compositions.resizing import Resizing, filtered
 from lanewise.importers.compositions.shaping import axes_of, integers, numbers
 from lanewise.importers.dtypes import FLOATS, NARROW
 from lanewise.importers.rules.operation import Operation
-from lanewise.importers.rules.registry import Rules
+from lanewise.importers.rules.registry import Rules, type_of
 from lanewise.shapes.sizes import Dim, Real, larger, smaller, to_float32
 
 RULES = Rules()
@@ -72,6 +72,10 @@ def _whole(x: Node, dtype: DType) -> Node:
     return Map(call("saturate", call("floor", X + 0.5), limits.min, limits.max), dtype)(x)
 
 
+def _has_filter(op: Operation) -> bool:
+    return op.attributes.get("mode") == "cubic" or bool(op.integer("antialias", 0))
+
+
 def _filtered(op: Operation, x: Node, axes: Sequence[ResizeAxis], convention: Coordinates) -> Node:
     """As in Pillow and ONNX Runtime, antialiased integers go columns first, and each axis rounds."""
     cubic = op.number("cubic_coeff_a", -0.75) if op.attributes["mode"] == "cubic" else None
@@ -90,12 +94,13 @@ def _filtered(op: Operation, x: Node, axes: Sequence[ResizeAxis], convention: Co
     "Resize",
     "Upsample",
     needs_value=(1, 2, 3),
-    types=FLOATS | NARROW,
+    types=FLOATS | NARROW | {INT32},
     exact_types=True,
     limits={
         "tf_crop_and_resize": lambda op, operands: (
             op.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
         ),
+        "cubic or antialiased int32": lambda op, operands: type_of(operands, 0) == INT32 and _has_filter(op),
     },
 )
 def resize(
@@ -116,8 +121,11 @@ def resize(
         convention = _COORDINATES[op.choice("coordinate_transformation_mode", *_COORDINATES)]
         if mode == "nearest":
             return Resizing(convention, _ROUNDINGS[op.choice("nearest_mode", *_ROUNDINGS)])(x, axes)
-    if mode == "cubic" or op.integer("antialias", 0):
+    if _has_filter(op):
         return _filtered(op, x, axes, convention)
     if x.dtype.itemsize == 1 and x.rank == 4 and axes[1].changes:
         convention = coordinates.in_fixed_point(convention)
+    if x.dtype == INT32:
+        changes = any(axis.changes for axis in axes)
+        return cast(Resizing(convention, None)(cast(x, FLOAT), axes), INT32) if changes else x
     return cast(Resizing(convention, None)(x, axes), x.dtype)

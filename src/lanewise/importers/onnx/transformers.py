@@ -1,5 +1,0 @@
-"""ONNX Runtime's fused operators for transformers."""
-
-from lanewise.importers.rules.registry import Rules
-
-RULES = Rules()
