@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 import lanewise
+from tests.litert.test_handing_over import refused
+from tests.onnxruntime.test_handing_over import REFUSED, parsed
 from tests.support.availability import require_module
 from tests.support.small_models import two_layers
 
@@ -175,3 +178,50 @@ spec.loader.exec_module(taken)
 print(taken.__version__ == sys.modules["{alias}"].__version__)
 """
     assert printed_by(code, file) == ["True"]
+
+
+HANDS_OVER = """
+import multiprocessing, sys, warnings, numpy
+
+def hand_over(folder):
+    import ai_edge_litert.interpreter, onnxruntime
+    from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+    with warnings.catch_warnings(record=True) as warned:
+        session = onnxruntime.InferenceSession(f"{{folder}}/net.onnx")
+        interpreter = ai_edge_litert.interpreter.Interpreter(f"{{folder}}/net.tflite")
+        y = interpreter.get_signature_runner()(x=numpy.float32([[-2, 0.5, 2]]))["y"]
+    assert y.tolist() == [[0, 2, 3]]
+    assert session.run(None, {{"x": numpy.eye(2, dtype="float32") / 2}})[0].tolist() == [[5, 4], [3, 6]]
+    try:
+        session.run(None, {{"x": numpy.eye(2)}})
+    except InvalidArgument:
+        import onnxruntime.capi.onnxruntime_pybind11_state as state, ai_edge_litert.interpreter as module
+        assert state.InferenceSession is type(session) and module.Interpreter is type(interpreter)
+        print(type(session).__module__, type(interpreter).__module__, len(warned), flush=True)
+
+if __name__ == "__main__":
+    import lanewise.litert, lanewise.onnxruntime
+    {start}
+    hand_over(sys.argv[1])
+"""
+INSTALL = "lanewise.litert.install(); lanewise.onnxruntime.install()"
+STARTS = {
+    "install": INSTALL,
+    "after the real ones": f"import ai_edge_litert.interpreter, onnxruntime; {INSTALL}",
+    "the sys.modules line": 'lanewise.litert.install(); sys.modules["onnxruntime"] = lanewise.onnxruntime',
+    "the command": "lanewise.litert.install()",
+    "a spawned worker": f"{INSTALL}; "
+    "worker = multiprocessing.get_context('spawn').Process(target=hand_over, args=sys.argv[1:]); "
+    "worker.start(); worker.join(); sys.exit(worker.exitcode)",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", STARTS)
+def test_the_real_engines_are_found_though_ours_have_their_names(tmp_path, start):
+    onnx.save(parsed(REFUSED), tmp_path / "net.onnx")
+    (tmp_path / "net.tflite").write_bytes(refused().model())
+    (script := tmp_path / "script.py").write_text(HANDS_OVER.format(start=STARTS[start]))
+    result = python(*["-m", "lanewise.onnxruntime"] * (start == "the command"), script, tmp_path, timeout=120)
+    assert not result.returncode, result.stderr
+    assert result.stdout.split() == ["lanewise.onnxruntime.session", "lanewise.litert.interpreter", "2"]

@@ -29,6 +29,11 @@ def imported(name: str) -> ModuleType:
             gc.enable()
 
 
+def importing() -> "threading.RLock":
+    """The lock of `imported`, for code that loads a module by itself."""
+    return _import_lock
+
+
 def after_fork(function: Callable[[], object]) -> None:
     """Has every forked child call the function."""
     if _CAN_FORK:

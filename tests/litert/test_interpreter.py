@@ -266,15 +266,8 @@ def test_mistakes_in_making_one(arguments):
     Twins(litert, require_module("ai_edge_litert.interpreter")).refuse("Interpreter", **arguments)
 
 
-def test_what_cannot_be_honoured_says_so():
-    model = convolution()
-    with pytest.raises(ValueError, match=r"libedgetpu\.so\.1"):
-        litert.load_delegate("libedgetpu.so.1")
-    with pytest.raises(ValueError, match="accelerator"):
-        litert.Interpreter(model_content=model, experimental_delegates=["accelerator"])
-    with pytest.raises(ValueError, match="no inner tensors"):
-        litert.Interpreter(model_content=model, experimental_preserve_all_tensors=True)
-    interpreter = litert.Interpreter(model_content=model)
+def test_inner_tensors_are_not_kept():
+    interpreter = litert.Interpreter(model_content=convolution())
     interpreter.allocate_tensors()
     with pytest.raises(ValueError, match="keeps no other"):
         interpreter.get_tensor(1)

@@ -9,13 +9,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
 import lanewise
 import lanewise.onnxruntime as ort
-from lanewise import InputError, LanewiseError, UnsupportedError
+from lanewise import InputError, LanewiseError
 from tests.support.onnx_models import Net, ints, noise
 from tests.support.small_models import saved, two_layers
 
@@ -185,21 +186,12 @@ def test_set_seed_makes_later_sessions_repeatable(module, monkeypatch):
     assert draws(1) == draws(1) and len({*draws(1), *draws(-100)}) == 8
 
 
-def test_what_cannot_be_honoured_says_so(tmp_path):
+def test_the_optimised_file_is_a_copy(tmp_path):
     options, path = ort.SessionOptions(), two_layers(tmp_path / "net.onnx")
-    with pytest.raises(UnsupportedError, match="weights"):
-        options.add_initializer("first", ort.OrtValue.ortvalue_from_numpy(X))
-    with pytest.raises(UnsupportedError, match=r"custom\.so"):
-        options.register_custom_ops_library("custom.so")
-    with pytest.raises(UnsupportedError, match="LoRA"):
-        ort.RunOptions().add_active_adapter(None)
     options.optimized_model_filepath = str(tmp_path / "saved.onnx")
     with pytest.warns(match="not optimised"):
         ort.InferenceSession(path, options)
     assert (tmp_path / "saved.onnx").read_bytes() == path.read_bytes()
-    options.optimized_model_filepath = str(tmp_path / "saved.ort")
-    with pytest.raises(UnsupportedError, match=r"\.ort"):
-        ort.InferenceSession(path, options)
 
 
 @pytest.mark.filterwarnings("ignore:.*not optimised")
@@ -237,3 +229,40 @@ def test_the_fallback_switch(tmp_path, monkeypatch):
     monkeypatch.setenv("LANEWISE_FALLBACK", "error")
     with pytest.raises(ort.capi._pybind_state.NotImplemented, match="Det"):
         loading("g (float[3,3] x) => (float y) { y = Det(x) }")(ort, tmp_path)
+
+
+SCALARS = """g (int64[3] x, int64 k) => (int64[3] y, int64 z, int64 picked, int64[N] ramp) {
+    y = Add(x, k)  z = Neg(k)  picked = Gather(x, k)  ramp = Range(z, k, k) }"""
+SCALAR_SUM = "g (int64 k) => (int64 y) { y = Add(k, k) }"
+PARSE = "g (string[2] x) => (float[2] y) { y = Cast<to = 1>(x) }"
+
+
+@pytest.mark.filterwarnings("error", "ignore:these operators run slowly")
+@pytest.mark.parametrize(
+    ("text", "feeds"),
+    [
+        (SCALARS, {"x": ints(4, 5, 6), "k": ints(2)}),
+        (SCALAR_SUM, {"k": [[1, 2], [3, 4]]}),
+        (SCALAR_SUM, {"k": np.array(3), "unknown": None}),
+        (PARSE, {"x": np.array(["1.5", "-20"])}),
+        (PARSE, {"x": ["1.5", "-20"]}),
+    ],
+)
+def test_feeds_that_onnx_runtime_takes(tmp_path, text, feeds):
+    theirs, ours = [loading(text)(module, tmp_path).run(None, feeds) for module in (onnxruntime, ort)]
+    for found, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("module", [ort, onnxruntime])
+def test_options_that_onnx_runtime_takes(tmp_path, module):
+    net, options = Net(), module.SessionOptions()
+    net.Add(net.input(X), X)
+    onnx.save(net.model(), tmp_path / "net.onnx", save_as_external_data=True, size_threshold=0)
+    options.intra_op_num_threads = 257 if module is ort else 1
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
+    session = module.InferenceSession((tmp_path / "net.onnx").read_bytes(), options)
+    np.testing.assert_array_equal(session.run(None, net.feeds)[0], X + X)
+    assert len({options, module.RunOptions(), session.get_inputs()[0], session.get_modelmeta()}) == 4
+    assert options != module.SessionOptions()

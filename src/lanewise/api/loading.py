@@ -62,9 +62,13 @@ def load(
 def load_origin(origin: Origin, options: LoadOptions) -> "LoadedModel":
     """`load`, for a model that has been found."""
     loaded = LoadedModel(origin, options)
-    if slow := sorted({part.operator for part in parts_of_kind(Fallback, loaded.program.body)}):
-        warnings.warn(f"these operators run slowly, in NumPy: {', '.join(slow)}", stacklevel=3)
+    warn_of_fallbacks(loaded)
     return loaded
+
+
+def warn_of_fallbacks(loaded: "LoadedModel") -> None:
+    if slow := sorted({part.operator for part in parts_of_kind(Fallback, loaded.program.body)}):
+        warnings.warn(f"these operators run slowly, in NumPy: {', '.join(slow)}", stacklevel=4)
 
 
 class LoadedModel(OpenModel):

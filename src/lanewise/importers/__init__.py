@@ -8,6 +8,7 @@ from lanewise.errors import InputError, ModelError, refusing
 from lanewise.executable.container import is_compiled
 from lanewise.forking import imported
 from lanewise.importers.locations import ExternalData, locate, nowhere, reading
+from lanewise.importers.recognising import is_tflite, refuse_other_kinds
 from lanewise.program.interface import DeclaredShapes
 from lanewise.program.source import Source
 from lanewise.snapshots import Contents, snapshot
@@ -72,7 +73,8 @@ def parse_model(
     if not isinstance(signature, str | None):
         raise InputError(f"signature must be a str, not {type(signature).__name__}")
     with refusing("the model is damaged"):
-        if model[4:8] == b"TFL3":
+        refuse_other_kinds(model)
+        if is_tflite(model):
             reader = imported(f"{__name__}.tflite.reader")
             return cast(
                 Source,

@@ -21,11 +21,16 @@ def locate(address: str) -> tuple[Path, ExternalData]:
     return _download(address) if address.startswith("hf://") else _local(Path(address))
 
 
+def inside(folder: str) -> ExternalData:
+    """For a model in memory whose weights are in this folder."""
+    return _local(Path(folder, "model"))[1]
+
+
 def reading(file: object) -> AbstractContextManager[None]:
     return refusing(f"cannot read the model {str(file)!r}", OSError, ValueError, MemoryError)
 
 
-def _check_inside(location: str) -> None:
+def check_inside(location: str) -> None:
     either_spelling = PureWindowsPath(location)
     if either_spelling.anchor or ".." in either_spelling.parts:
         raise ModelError(f"external data {location!r} is outside the model's folder")
@@ -45,7 +50,7 @@ def _local(path: Path) -> tuple[Path, ExternalData]:
     path = path.absolute()
 
     def external_data(location: str) -> Path:
-        _check_inside(location)
+        check_inside(location)
         found = (path.parent / location).resolve()
         if not any(map(found.is_relative_to, _data_folders(path))):
             raise ModelError(f"external data {location!r} is a link to outside the model's folder")
@@ -67,7 +72,7 @@ def _download(address: str) -> tuple[Path, ExternalData]:
 
     @cache
     def external_data(location: str) -> Path:
-        _check_inside(location)
+        check_inside(location)
         file = posixpath.normpath(posixpath.join(folder, location))
         with refusing(f"cannot download {file!r} from {uri.id!r}"):
             return Path(hf_hub_download(uri.id, file, repo_type=uri.type, revision=uri.revision))

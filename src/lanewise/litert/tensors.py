@@ -58,8 +58,8 @@ class SubgraphTensors:
             if signature
             else {unique_name(self._declared[index].name, taken): index for index in self.inputs}
         )
-        self._subgraph = signature.subgraph if signature else 0
-        self._load, self._variables = load, variables
+        self.subgraph = signature.subgraph if signature else 0
+        self._graph, self._load, self._variables = graph, load, variables
         self._model: LoadedModel | None = None
         self._variable_inputs: dict[
             int, int
@@ -106,7 +106,7 @@ class SubgraphTensors:
         self._variable_inputs = {
             index: state[name]
             for index in self.inputs
-            if (name := tensor_variable(self._subgraph, index)) in state
+            if (name := tensor_variable(self.subgraph, index)) in state
         }
         for index, info in zip(self.outputs, model.interface.outputs, strict=True):
             self._shapes[index] = planned.get(info.name, self._shapes[index])
@@ -168,6 +168,21 @@ class SubgraphTensors:
         for index, position in self._variable_inputs.items():
             initial = variables[position].initial
             self._arrays[index][...] = initial.flat[0] if initial.size else 0
+
+    def input_shapes(self) -> dict[int, tuple[int, ...]]:
+        return {index: self._shapes[index] for index in self.inputs}
+
+    def values(self) -> dict[int, Array]:
+        """What another interpreter needs to go on from here: inputs, outputs and variable tensors."""
+        known = self._arrays if self._last_outputs else self._arrays.keys() & self.inputs
+        values = {index: x for index in known if (x := self._arrays[index]).shape == self._shapes[index]}
+        if self._model and self._is_allocated:  # allocating would reset them
+            names = [variable.name for variable in self._model.interface.state]
+            state = dict(zip(names, self._variables.state_for(self._model), strict=True))
+            for index in range(self._graph.TensorsLength()):
+                if (name := tensor_variable(self.subgraph, index)) in state and index not in values:
+                    values[index] = state[name].astype(DeclaredTensor.read(self._graph, index).dtype)
+        return values
 
     def _feeds(self) -> dict[str, Array]:
         return {name: self._arrays[index] for name, index in self._input_indices.items()}

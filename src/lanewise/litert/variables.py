@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from lanewise.api.carrying import Carrier
 from lanewise.api.loading import LoadedModel
 from lanewise.errors import ModelError
@@ -14,6 +16,7 @@ class Variables:
         self._values: dict[str, Array] = {}  # by name. One that is missing has its initial value.
         self._carrier: Carrier | None = None  # of the last call, whose values are newer
         self._types: dict[str, DType] = {}
+        self._resources: dict[str, Array] = {}  # the initial value of each resource variable
 
     def declare(self, variables: Iterable[Variable]) -> None:
         """Generated code trusts the type of the state that it is given."""
@@ -21,6 +24,13 @@ class Variables:
             dtype = self._types.setdefault(variable.name, variable.initial.dtype)
             if dtype != variable.initial.dtype:
                 raise ModelError(f"variable {variable.name} is both {dtype} and {variable.initial.dtype}")
+            if variable.is_resource:
+                self._resources.setdefault(variable.name, variable.initial)
+
+    def changed_resources(self) -> list[str]:
+        self._take_back()
+        initial = self._resources
+        return [x for x in initial if x in self._values and not np.array_equal(self._values[x], initial[x])]
 
     def carrier_for(self, model: LoadedModel) -> Carrier:
         """What its calls make of the variables is seen by those of any later carrier."""

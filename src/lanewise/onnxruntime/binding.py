@@ -1,5 +1,6 @@
 """`IOBinding`. Bound inputs are read where they lie, and results are copied to bound outputs."""
 
+import copy
 import ctypes
 import math
 from collections.abc import Sequence
@@ -42,7 +43,7 @@ class IOBinding:
         self.bind_cpu_input(name, _array_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.bind_cpu_input(name, ortvalue.numpy())
+        self.bind_cpu_input(name, ortvalue.content)
 
     def bind_output(
         self,
@@ -69,7 +70,7 @@ class IOBinding:
         return [OrtValue(array) for array in self._results]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        return [array.copy() for array in self._results]
+        return [copy.deepcopy(result) for result in self._results]
 
     def clear_binding_inputs(self) -> None:
         self._inputs = {}

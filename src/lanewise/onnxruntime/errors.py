@@ -5,6 +5,7 @@ each other, so that an `except` written for it catches ours.
 """
 
 from lanewise.errors import InputError, LanewiseError, ModelError, UnsupportedError
+from lanewise.importers.recognising import NotAModel
 
 
 class InvalidArgument(InputError, ValueError):
@@ -43,8 +44,37 @@ class BadSource(InvalidArgument, TypeError):
     """The model is neither a path nor bytes."""
 
 
+_BY_NAME: dict[str, type[LanewiseError]] = {
+    kind.__name__: kind
+    for kind in (
+        InvalidArgument,
+        Fail,
+        NoSuchFile,
+        InvalidProtobuf,
+        InvalidGraph,
+        NotImplemented,
+        RuntimeException,
+    )
+}
+
+
+class OtherFailure(Fail):
+    """Faults of devices, providers and stages of loading, which only a model that was handed over has."""
+
+
+def counterpart(error: Exception) -> type[LanewiseError] | None:
+    """Our class for an error of the real ONNX Runtime. A built-in error has none, and needs none."""
+    if not type(error).__module__.endswith("onnxruntime_pybind11_state"):
+        return None
+    return _BY_NAME.get(type(error).__name__, OtherFailure)
+
+
 def load_error(error: LanewiseError) -> LanewiseError:
     """What ONNX Runtime would raise in place of an error of `load`."""
+    if isinstance(error, Fail | InvalidArgument):
+        return type(error)(*error.args)
+    if isinstance(error, NotAModel):
+        return InvalidProtobuf(*error.args)
     if isinstance(error.__cause__, FileNotFoundError):
         return NoSuchFile(*error.args)
     if isinstance(error.__cause__, OSError) or type(error.__cause__).__name__ == "DecodeError":

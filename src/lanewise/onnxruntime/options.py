@@ -1,10 +1,18 @@
-"""Options of a session and of a run. Those that only tune ONNX Runtime are kept, and have no effect."""
+"""Options of a session and of a run. Those that only tune ONNX Runtime are kept for a model that it gets."""
 
+import copy
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NoReturn
+from types import ModuleType
+from typing import Any, Self
 
 from lanewise.onnxruntime import errors
+from lanewise.onnxruntime.values import OrtValue
+
+EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
+_FILES_IN_MEMORY = "add_external_initializers_from_files_in_memory"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -26,7 +34,7 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class SessionOptions:
     intra_op_num_threads: int = 0  # zero for the default
     inter_op_num_threads: int = 0
@@ -46,6 +54,8 @@ class SessionOptions:
     use_per_session_threads: bool = True
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _dimensions: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    # Calls of methods that only the real options can honour, with their arguments.
+    _for_peer: tuple[tuple[str, tuple[Any, ...]], ...] = field(default=(), init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -57,18 +67,63 @@ class SessionOptions:
         self._dimensions[name] = value
 
     def add_free_dimension_override_by_denotation(self, denotation: str, value: int) -> None:
-        """Does nothing: the dimension stays free, and takes this size among others."""
+        """On lanewise the dimension stays free, and takes this size among others."""
+        self._for_peer += (("add_free_dimension_override_by_denotation", (denotation, value)),)
 
-    def add_initializer(self, *arguments: object) -> NoReturn:
-        raise errors.NotImplemented("a session's options cannot replace weights; put them in the model")
+    def register_custom_ops_library(self, path: str) -> None:
+        """The library is loaded only for a model that lanewise refuses."""
+        self._for_peer += (("register_custom_ops_library", (os.fspath(path),)),)
 
-    add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        self._for_peer += (("add_initializer", (name, value)),)
 
-    def register_custom_ops_library(self, path: str) -> NoReturn:
-        raise errors.NotImplemented(f"lanewise cannot run the custom operators of {path!r}")
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        self._for_peer += (("add_external_initializers", (list(names), list(values))),)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        files = [
+            bytes(memoryview(data).cast("B")[:size]) for data, size in zip(buffers, lengths, strict=True)
+        ]
+        self._for_peer += ((_FILES_IN_MEMORY, (list(names), files, list(map(len, files)))),)
+
+    def replaces_weights(self) -> bool:
+        return any("initializer" in method for method, _ in self._for_peer)
+
+    def external_weights(self) -> set[str]:
+        calls = [arguments for method, arguments in self._for_peer if method == "add_external_initializers"]
+        return {name for names, _ in calls for name in names}
+
+    def files_in_memory(self) -> dict[str, bytes]:
+        calls = [arguments for method, arguments in self._for_peer if method == _FILES_IN_MEMORY]
+        return {name: data for names, files, _ in calls for name, data in zip(names, files, strict=True)}
+
+    def copy(self) -> Self:
+        """A program may change its options once a session has them."""
+        copied = copy.copy(self)
+        copied._entries, copied._dimensions = dict(self._entries), dict(self._dimensions)
+        return copied
 
 
-@dataclass
+class LoraAdapter:
+    """A run that uses one is handed over."""
+
+    def __init__(self) -> None:
+        self._path, self._loaded = "", None
+
+    def Load(self, file_path: str | os.PathLike[str]) -> None:
+        self._path, self._loaded = os.path.abspath(file_path), None
+
+    def loaded_by(self, peer: ModuleType) -> Any:
+        if self._loaded is None:
+            adapter = peer.LoraAdapter()
+            adapter.Load(self._path)
+            self._loaded = adapter
+        return self._loaded
+
+
+@dataclass(eq=False)
 class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
@@ -76,6 +131,7 @@ class RunOptions:
     only_execute_path_to_fetches: bool = False
     terminate: bool = False  # stops calls that have not yet begun
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _adapters: tuple[LoraAdapter, ...] = field(default=(), init=False, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -83,8 +139,8 @@ class RunOptions:
     def get_run_config_entry(self, key: str) -> str:
         return _config_entry(self._entries, key)
 
-    def add_active_adapter(self, adapter: object) -> NoReturn:
-        raise errors.NotImplemented("lanewise has no LoRA adapters; merge the adapter into the model")
+    def add_active_adapter(self, adapter: LoraAdapter) -> None:
+        self._adapters += (adapter,)
 
 
 def _config_entry(entries: dict[str, str], key: str) -> str:

@@ -19,9 +19,9 @@ class CallLog:
         self._stem = f"{prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
         self._events: list[dict[str, Any]] = []
 
-    def timed(self, run: Callable[[Any], Any], feeds: Any) -> Any:
+    def timed(self, run: Callable[[], list[Any]]) -> list[Any]:
         start = self._microseconds()
-        outputs = run(feeds)
+        outputs = run()
         times = {"ts": start, "dur": self._microseconds() - start}
         caller = {"pid": os.getpid(), "tid": threading.get_native_id()}
         self._events.append({"cat": "Session", "name": "model_run", "ph": "X", "args": {}} | times | caller)

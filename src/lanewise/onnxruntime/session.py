@@ -1,38 +1,37 @@
-"""`InferenceSession`, as a front for a lanewise Model."""
+"""`InferenceSession`, as a front for a lanewise Model, or for the real session of one that is refused."""
 
 import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from lanewise import settings
 from lanewise.api.feeds import checked_shapes
-from lanewise.api.loading import LoadedModel, load_origin
+from lanewise.api.loading import LoadedModel
 from lanewise.api.model import Model
-from lanewise.api.options import LoadOptions
-from lanewise.api.origin import Origin
-from lanewise.errors import LanewiseError, ignoring
-from lanewise.graph.limits import Limits
+from lanewise.errors import BadValueError, InputError, LanewiseError, UnsupportedError
+from lanewise.forking import lock_of
 from lanewise.graph.node import Array
-from lanewise.importers import find_model
 from lanewise.onnxruntime import errors
 from lanewise.onnxruntime.binding import IOBinding
 from lanewise.onnxruntime.environment import PROVIDER
+from lanewise.onnxruntime.feeds import as_taken_there, ranks_of_scalars
+from lanewise.onnxruntime.opening import find_origin, opened
 from lanewise.onnxruntime.options import RunOptions, SessionOptions
+from lanewise.onnxruntime.peer import ONNX_RUNTIME, PeerSession, SessionRequest
 from lanewise.onnxruntime.profiling import CallLog
 from lanewise.onnxruntime.values import OrtValue, type_name
 from lanewise.program.interface import TensorInfo
 from lanewise.targets import Precision
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
-
-_ONNX_START = b"\x08"  # the tag of `ir_version`, which is a model's first field
+ProviderOptions = Sequence[Mapping[str, Any]] | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,9 @@ class NodeArg:
     name: str
     type: str
     shape: list[int | str | None]
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,25 @@ class ModelMetadata:
     graph_description: str = ""
     version: int = 0
 
+    def __hash__(self) -> int:
+        return hash(self.graph_name)
+
 
 class InferenceSession:
-    _call_log: CallLog | None = None  # a default of the class, since older pickles lack it
+    """It has a `_model`, a `_peer`, or both if a run was refused. The peer then gets every later run."""
+
+    # Defaults of the class, since older pickles lack them.
+    _call_log: CallLog | None = None
+    _peer: PeerSession | None = None
+    _request: SessionRequest | None = None
+    _reranked: tuple[object, Model] | None = None  # the model for scalars that are given with axes
 
     def __init__(
         self,
         path_or_bytes: str | os.PathLike[str] | bytes,
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        provider_options: ProviderOptions = None,
         *,
         precision: Precision | None = None,
         **kwargs: Any,
@@ -69,22 +80,24 @@ class InferenceSession:
         is_proto = hasattr(path_or_bytes, "SerializeToString")
         if not is_proto and not isinstance(path_or_bytes, str | os.PathLike | bytes | bytearray | memoryview):
             raise errors.BadSource(f"expected a path or bytes, not {type(path_or_bytes).__name__}")
-        _warn_of_other_providers(providers)
         self._options = options = sess_options or SessionOptions()
+        request = SessionRequest(options.copy(), _paired(providers, provider_options), kwargs)
         try:
-            loaded = _loaded(path_or_bytes, options, precision)
+            origin = find_origin(path_or_bytes, options)
+            engine = opened(origin, request, precision)
         except LanewiseError as error:
             raise errors.load_error(error) from error
-        self._model = Model(loaded)
-        if options.optimized_model_filepath:
-            _save_unoptimised(loaded.origin, Path(options.optimized_model_filepath))
+        if isinstance(engine, PeerSession):
+            self._use_peer(engine, origin.path)
+        else:
+            self._model, self._request = Model(engine), request.writing_nothing()
+        self._note_providers(request.providers)
         if options.enable_profiling:
             self._call_log = CallLog(options.profile_file_prefix)
 
         # ONNX Runtime's private attributes, which libraries read.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
-        self._providers, self._provider_options = [PROVIDER], self.get_provider_options()
         self._sess_options = options
 
     def run(
@@ -97,17 +110,73 @@ class InferenceSession:
         if run_options is not None and run_options.terminate:
             raise errors.Fail("the call was not made, since its options have `terminate` set")
         output_names = [output_names] if isinstance(output_names, str) else output_names
+        if log := self._call_log:
+            return log.timed(partial(self._run, output_names, input_feed, run_options))
+        return self._run(output_names, input_feed, run_options)
+
+    def _run(
+        self, names: Sequence[str] | None, feeds: Mapping[str, ArrayLike], options: RunOptions | None
+    ) -> list[Array]:
+        if (peer := self._peer) is None:
+            try:
+                return self._run_model(names, feeds, options)
+            except UnsupportedError as refusal:
+                peer = self._hand_over(str(refusal))
+            except LanewiseError as error:
+                raise errors.run_error(error) from error
+        return peer.run(names, feeds, options)
+
+    def _run_model(
+        self, names: Sequence[str] | None, feeds: Mapping[str, ArrayLike], options: RunOptions | None
+    ) -> list[Array]:
         known = [info.name for info in self._model.outputs]
-        if unknown := [name for name in output_names or () if name not in known]:
-            raise errors.InvalidArgument(f"the model has no outputs {unknown}; it has {known}")
-        if isinstance(input_feed, Mapping) and list in map(type, input_feed.values()):
-            input_feed = {name: self._typed(name, value) for name, value in input_feed.items()}
+        if unknown := [name for name in names or () if name not in known]:
+            raise InputError(f"the model has no outputs {unknown}; it has {known}")
+        if options is not None and options._adapters:
+            raise UnsupportedError("lanewise has no LoRA adapters; merge the adapter into the model")
         try:
-            log = self._call_log
-            outputs = log.timed(self._model.run, input_feed) if log else self._model.run(input_feed)
-        except LanewiseError as error:
-            raise errors.run_error(error) from error
-        return [outputs[name] for name in output_names or known]
+            outputs = self._model.run(feeds)
+        except InputError as error:
+            if isinstance(error, BadValueError) or not isinstance(feeds, Mapping):
+                raise
+            # Only now, so that the usual call pays nothing for ONNX Runtime's leniency.
+            feeds = as_taken_there(self._model.interface, feeds)
+            outputs = self._model_for(ranks_of_scalars(self._model.interface, feeds)).run(feeds)
+        return [outputs[name] for name in names or known]
+
+    def _model_for(self, ranks: tuple[tuple[str, int], ...]) -> Model:
+        if not ranks:
+            return self._model
+        with lock_of(self):
+            if self._reranked is None or self._reranked[0] != ranks:
+                loaded = self._loaded()
+                shapes = {**(loaded.options.shapes or {}), **{name: (None,) * rank for name, rank in ranks}}
+                options = replace(loaded.options, shapes=checked_shapes(shapes))
+                self._reranked = ranks, Model(LoadedModel(loaded.origin, options))
+            return self._reranked[1]
+
+    def _loaded(self) -> LoadedModel:
+        loaded = self._model._loaded()
+        assert isinstance(loaded, LoadedModel)
+        return loaded
+
+    def _hand_over(self, cause: str) -> PeerSession:
+        with lock_of(self):
+            if (peer := self._peer) is None:
+                loaded = self._loaded()
+                try:
+                    peer = PeerSession(
+                        loaded.origin, self._request or SessionRequest(self._options, (), {}), cause
+                    )
+                except LanewiseError as error:
+                    raise errors.load_error(error) from error
+                self._use_peer(peer, loaded.origin.path)
+                self._note_providers(())
+            return peer
+
+    def _use_peer(self, peer: PeerSession, path: Path | None) -> None:
+        ONNX_RUNTIME.warn(path, peer.cause)  # first, for a program whose warnings are errors
+        self._peer = peer
 
     def run_async(
         self,
@@ -150,81 +219,62 @@ class InferenceSession:
     def get_profiling_start_time_ns(self) -> int:
         return self._call_log.started_ns if self._call_log else 0
 
-    def _typed(self, name: str, value: ArrayLike) -> ArrayLike:
-        """As in ONNX Runtime, a list takes its input's type. The model names whatever does not fit."""
-        for info in (*self._model.inputs, *self._model.interface.optional_inputs):
-            if info.name == name and isinstance(value, list):
-                with ignoring(ValueError, TypeError, OverflowError):
-                    return np.array(value, info.dtype)
-        return value
-
     def get_inputs(self) -> list[NodeArg]:
-        return _described(self._model.inputs)
+        return _copied(self._peer.session.get_inputs()) if self._peer else _described(self._model.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _described(self._model.outputs)
+        return _copied(self._peer.session.get_outputs()) if self._peer else _described(self._model.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
+        if self._peer:
+            return _copied(self._peer.session.get_overridable_initializers())
         return _described(self._model.interface.optional_inputs)
 
     def get_modelmeta(self) -> ModelMetadata:
+        if self._peer:
+            theirs = self._peer.session.get_modelmeta()
+            return ModelMetadata(*[getattr(theirs, field.name) for field in fields(ModelMetadata)])
         return ModelMetadata(self._model.metadata, **self._model.interface.provenance)
 
     def get_session_options(self) -> SessionOptions:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return list(self._peer.session.get_providers()) if self._peer else [PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        return dict(self._peer.session.get_provider_options()) if self._peer else {PROVIDER: {}}
 
-    def set_providers(
-        self, providers: Providers = None, provider_options: Sequence[Mapping[str, Any]] | None = None
-    ) -> None:
-        _warn_of_other_providers(providers)
+    def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
+        asked = _paired(providers, provider_options)
+        if self._peer:
+            self._peer = self._peer.with_providers(asked)
+        elif self._request:
+            self._request = replace(self._request, providers=asked)
+        self._note_providers(asked)
 
     def disable_fallback(self) -> None:
         """Does nothing: there is no other provider to fall back to."""
 
     enable_fallback = disable_fallback
 
-
-def _loaded(source: Any, options: SessionOptions, precision: Precision | None) -> LoadedModel:
-    threads, sizes = max(options.intra_op_num_threads, 0) or None, options._dimensions
-    origin, usual = (
-        Origin(*find_model(source)),
-        LoadOptions(threads, settings.fallback(), Limits(), precision),
-    )
-    model = load_origin(origin, usual)  # compiles nothing while a dimension is open
-    shapes = {
-        info.name: [sizes.get(extent, extent) if isinstance(extent, str) else extent for extent in info.shape]
-        for info in model.interface.inputs
-        if info.shape and not sizes.keys().isdisjoint(info.shape)
-    }
-    return load_origin(origin, replace(usual, shapes=checked_shapes(shapes))) if shapes else model
+    def _note_providers(self, asked: Sequence[tuple[str, object]]) -> None:
+        """As in ONNX Runtime, a provider that is not available costs only a warning."""
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
+        if missing := [name for name, _ in asked if name not in self._providers]:
+            warnings.warn(
+                f"providers {missing} are not available; the model runs on {self._providers}", stacklevel=3
+            )
 
 
-def _save_unoptimised(origin: Origin, path: Path) -> None:
-    """Callers load that file later. The model itself will do, since compiled code has its own cache."""
-    files = origin.files()
-    if len(files) > 1 or path.suffix == ".ort":
-        raise errors.NotImplemented("optimized_model_filepath cannot write a .ort file or external data")
-    existing = path.read_bytes() if path.is_file() else b""
-    is_there = existing == files[None]  # perhaps as the session's own file, which a failed write would ruin
-    if existing and not is_there and not existing.startswith(_ONNX_START):
-        raise errors.Fail(f"optimized_model_filepath would replace {str(path)!r}, which is not an ONNX model")
-    warnings.warn(f"{str(path)!r} gets a copy of the model, which is not optimised", stacklevel=3)
-    if not is_there:
-        path.write_bytes(files[None])
-
-
-def _warn_of_other_providers(providers: Providers) -> None:
-    """As in ONNX Runtime, a provider that is not available costs only a warning."""
-    names = [provider if isinstance(provider, str) else provider[0] for provider in providers or ()]
-    if missing := [name for name in names if name != PROVIDER]:
-        warnings.warn(f"providers {missing} are not available; lanewise runs on the CPU", stacklevel=3)
+def _paired(providers: Providers, options: ProviderOptions) -> list[tuple[str, Mapping[str, Any]]]:
+    pairs = zip(providers or (), chain(options or (), repeat({})), strict=False)
+    return [(name, given) if isinstance(name, str) else (name[0], name[1]) for name, given in pairs]
 
 
 def _described(infos: Sequence[TensorInfo]) -> list[NodeArg]:
     return [NodeArg(info.name, type_name(info.dtype), list(info.shape or ())) for info in infos]
+
+
+def _copied(arguments: Sequence[Any]) -> list[NodeArg]:
+    return [NodeArg(argument.name, argument.type, argument.shape) for argument in arguments]

@@ -31,7 +31,12 @@ def require_cpu(device_type: str) -> None:
 
 class OrtValue:
     def __init__(self, array: Array) -> None:
+        """A model that was handed over can also give a sequence or a map."""
         self._array = array
+
+    @property
+    def content(self) -> Any:
+        return self._array
 
     @classmethod
     def ortvalue_from_numpy(
@@ -86,13 +91,17 @@ class OrtValue:
     def tensor_size_in_bytes(self) -> int:
         return self._array.nbytes
 
+    def has_value(self) -> bool:
+        return self.content is not None
+
     def is_tensor(self) -> bool:
-        return True
+        return isinstance(self.content, np.ndarray)
+
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self.content, list) and all(isinstance(item, np.ndarray) for item in self.content)
 
     def is_sparse_tensor(self) -> bool:
         return False
-
-    has_value, is_tensor_sequence = is_tensor, is_sparse_tensor
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype, copy=copy)

@@ -11,6 +11,7 @@ import tflite
 from onnx import TensorProto, helper, load_model_from_string
 
 from lanewise.errors import refusing
+from lanewise.importers.recognising import is_tflite, refuse_other_kinds
 from lanewise.importers.tflite.signatures import Signature, signatures_of
 from lanewise.importers.tflite.tensors import TensorEntry, listed, name_of
 from lanewise.program.interface import TensorInfo
@@ -29,7 +30,8 @@ class Outline:
 
 def outline(data: bytes) -> Outline:
     with refusing("the model is damaged"):
-        return _tflite(data) if data[4:8] == b"TFL3" else _onnx(data)
+        refuse_other_kinds(data)
+        return _tflite(data) if is_tflite(data) else _onnx(data)
 
 
 def _onnx(data: bytes) -> Outline:

@@ -17,7 +17,7 @@ from lanewise.graph.node import Array, DType
 from lanewise.importers.compositions.decompositions import computed_type
 from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx import corrections
-from lanewise.importers.onnx.corrections import randomness
+from lanewise.importers.onnx.corrections import classical, randomness
 from lanewise.importers.onnx.subgraphs import subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.rules.by_meaning import by_meaning
@@ -155,8 +155,11 @@ class ReferenceInterpreter:
         for value in self._inferred(graph).output:
             kind = value.type.WhichOneof("value")
             if kind is None:
-                return None
-            if kind == "tensor_type":
+                first = graph.input[0].type.tensor_type.elem_type if graph.input else 0
+                if not (element := classical.result_type(node, first)):
+                    return None
+                types[value.name] = computed_type(element_type(element))
+            elif kind == "tensor_type":
                 types[value.name] = computed_type(element_type(value.type.tensor_type.elem_type))
             else:
                 types[value.name], self._types[value.name] = _NOT_A_TENSOR, value.type

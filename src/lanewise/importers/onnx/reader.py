@@ -33,6 +33,7 @@ from lanewise.program.source import Source
 from lanewise.snapshots import Contents
 
 OLDEST_OPSET = 7
+_NCHWC = "com.microsoft.nchwc"
 
 _ATTRIBUTES: dict[int, Callable[[messages.AttributeProto, ExternalData], Any]] = {
     messages.AttributeProto.INT: lambda a, _: a.i,
@@ -116,8 +117,6 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
 
 def _parse(model: Contents) -> messages.ModelProto:
     data = without_weights(model)
-    if data.startswith(b"version https://git-lfs"):
-        raise ModelError("this is a Git LFS pointer, not a model; fetch the file with `git lfs pull`")
     proto = messages.ModelProto()
     try:
         proto.ParseFromString(data)
@@ -163,6 +162,11 @@ def _operations(
         with made_from(label):
             if domain not in opsets:
                 raise ModelError(f"the model does not import the opset of domain {domain!r}")
+            if domain == _NCHWC:
+                raise UnsupportedError(
+                    "ONNX Runtime's optimiser wrote this file for one processor's layout (nchwc); "
+                    "use the original model, or save it at the level ORT_ENABLE_EXTENDED or below"
+                )
             for attribute in node.attribute:
                 if read := _ATTRIBUTES.get(attribute.type):
                     attributes[attribute.name] = read(attribute, external_data)

@@ -16,6 +16,7 @@ from lanewise.onnxruntime.errors import (
     InvalidProtobuf,
     NoSuchFile,
     NotImplemented,
+    OtherFailure,
     RuntimeException,
 )
 from lanewise.onnxruntime.options import (
@@ -62,10 +63,5 @@ __all__ = [
     "set_seed",
 ]
 
-
-class _NeverRaised(Fail):
-    """For faults of devices, providers and stages of loading that lanewise does not have."""
-
-
-DeviceReset = EngineError = EPFail = NoModel = NotFound = _NeverRaised
-ModelLoadCanceled = ModelLoaded = ModelRequiresCompilation = _NeverRaised
+DeviceReset = EngineError = EPFail = NoModel = NotFound = OtherFailure
+ModelLoadCanceled = ModelLoaded = ModelRequiresCompilation = OtherFailure

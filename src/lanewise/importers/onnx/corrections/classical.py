@@ -4,9 +4,25 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import numpy_helper
 
 _MIN, _MAX = 2, 3  # TreeEnsemble's aggregate functions
+_GIVE_FLOATS = {
+    "FeatureVectorizer",
+    "LinearRegressor",
+    "Normalizer",
+    "SVMRegressor",
+    "Scaler",
+    "TreeEnsembleRegressor",
+}
+
+
+def result_type(node: onnx.NodeProto, first_input: int) -> int | None:
+    """The element type, for the operators that have no type inference."""
+    if node.op_type == "Imputer":
+        return first_input
+    return onnx.TensorProto.FLOAT if node.op_type in _GIVE_FLOATS else None
 
 
 def wrong_case(kind: str, given: Mapping[str, Any]) -> str | None:
