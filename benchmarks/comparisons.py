@@ -44,6 +44,7 @@ COMPARISONS = (
     Comparison("whole", "as stored"),
     Comparison("sequences", "as stored"),
     Comparison("text", "as stored"),
+    Comparison("tools", "as stored"),
     Comparison("programs", "as stored"),
 )
 

@@ -15,6 +15,7 @@ _TOKENS, _VOCABULARY = range(9, 49), range(1000, 30000)
 _PHONEMES, _PACE = 29, 1.7  # of the speech model whose durations set its output's length
 _HELD_FRAMES = 4  # of a stream, which are noisy copies of one spectrum
 _SOUND_FRAMES, _CACHED_TOKENS = 1500, 32  # that Whisper's decoder attends to
+_SAMPLE_RATE = 16000
 _OPEN_SHAPES = {"crnn": (1, 3, 32, 320)}
 Feeds = dict[str, np.ndarray]
 
@@ -38,10 +39,13 @@ class Inputs:
             return {first.name: rng.uniform(-1, 1, (1, *first.shape[1:])).astype(np.float32)}
         if name == "whisper_decoder":
             return self._decoder_step(int(length), rng)
+        if name == "asr_nemo_mel":
+            sound = rng.normal(0, 0.1, (1, int(length) * _SAMPLE_RATE)).astype(np.float32)
+            return {"waveforms": sound, "waveforms_lens": np.array(sound.shape[1:])}
         if name == "silero_vad":
             shapes = (1, int(length or 576)), (2, 1, 128)
             sound, state = (rng.normal(0, 0.1, shape).astype(np.float32) for shape in shapes)
-            return {"input": sound, "state": state, "sr": np.array(16000)}
+            return {"input": sound, "state": state, "sr": np.array(_SAMPLE_RATE)}
         if name == "tflite_gru_open_length":
             return {first.name: rng.standard_normal((1, int(length), first.shape[2]), np.float32)}
         if name == "scripted_viterbi_loops":

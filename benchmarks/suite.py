@@ -9,6 +9,7 @@ from shutil import copyfile
 
 import onnx
 
+from benchmarks.rewritten import REWRITES
 from lanewise.importers import read_model
 from lanewise.tools.comparing.engines import Job
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
@@ -95,9 +96,13 @@ SUITES = {
         "whisper_encoder",
         *[f"whisper_decoder@{batch}" for batch in (1, 5, 16)],
     ],
+    "tools": [  # after the @ come MiniLM's texts and tokens, or seconds of sound
+        *[f"minilm_{form}@1x{tokens}" for form in ("4bit", "o2", "o2_4bit", "level4") for tokens in (8, 128)],
+        *[f"asr_nemo_mel@{seconds}" for seconds in (1, 10, 30)],
+    ],
 }
 # These get a new input at every call.
-NEW_INPUTS = [name for key in ("whole", "sequences", "programs", "text") for name in SUITES[key]]
+NEW_INPUTS = [name for key in ("whole", "sequences", "programs", "text", "tools") for name in SUITES[key]]
 # Width and height, where a file leaves them open and 640x640 is not its usual size.
 _SIZES = {"ppocr_rec": (320, 48), "unet": (256, 192)}
 
@@ -159,6 +164,8 @@ class ModelFiles:
             self._run_tool("quantise.py", self.folder, self.path(original))
         elif form == "dynamic":
             self._run_tool("quantise.py", self.folder, f"{self.path(original)}:dynamic")
+        elif form in REWRITES:
+            REWRITES[form](onnx.load(self.path(original)), self.folder / f"{name}.onnx")
         elif name in _MINILM:
             hub = import_module("huggingface_hub")
             copyfile(

@@ -23,6 +23,7 @@ def sections(results: Results) -> dict[str, str]:
         "Whole models": [_latency(results, "whole")],
         "Sequences": [_latency(results, "sequences")],
         "Text": [_latency(results, "text")],
+        "What tools write": [_latency(results, "tools")],
         "Products": [_products(results)],
         "Programs": [_latency(results, "programs")],
         "The driver": [_driver(results)],
