@@ -53,7 +53,7 @@ class CompiledFileModel(OpenModel):
             + [(x.name, x.initial.dtype) for x in interface.state]
             for ends in (interface.inputs, interface.outputs)
         )
-        program = FinishedProgram(self._file, chosen, count, outputs)
+        program = FinishedProgram(self._file, chosen, count, outputs, settings.default_seed)
         self._calls = Calls(program, [dtype for _, dtype in inputs], declared)
 
     def executor(self, optional: frozenset[str], arrays: Sequence[Array]) -> Calls:

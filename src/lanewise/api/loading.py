@@ -82,7 +82,7 @@ class LoadedModel(OpenModel):
         compiled_for = replace(options, threads=threads, state=None)
         stored = StoredModel(origin, (cache.SOURCE_STAMP, origin.digests[None], target, compiled_for))
         self._lazy = LazyCompiler(origin, options, target, threads, stored)
-        self._workspaces, self._generator = Workspaces(), RandomGenerator()
+        self._workspaces, self._generator = Workspaces(), RandomGenerator(settings.default_seed)
         self._executors: dict[frozenset[str], Executor] = {}
         with applying(options.limits):
             if compiled := stored.read():

@@ -37,7 +37,12 @@ class _StoredTemplate:
 
 class FinishedProgram(Shared):
     def __init__(
-        self, file: OpenFile, target: Mapping[str, Any], threads: int, results: Sequence[tuple[str, DType]]
+        self,
+        file: OpenFile,
+        target: Mapping[str, Any],
+        threads: int,
+        results: Sequence[tuple[str, DType]],
+        seed: int | None,
     ) -> None:
         """Takes the program that is cut for the fewest threads that suffice, or else for the most."""
         reader, programs = file.reader, target["programs"]
@@ -45,7 +50,7 @@ class FinishedProgram(Shared):
         self._tables = reader.words(program["tables"])
         self._weights, self._frame_words = file.weights(), program["frame_words"]
         self._settings = reader.words(program["settings"]).reshape(-1, 3).T
-        self._refusals, self._generator = dict(program["refusals"]), RandomGenerator()
+        self._refusals, self._generator = dict(program["refusals"]), RandomGenerator(seed)
         self._templates = [
             _StoredTemplate(min(x["threads"], threads), x["checks"], x["values"], reader.section(x["steps"]))
             for x in program["templates"]

@@ -5,20 +5,19 @@ import weakref
 
 import numpy as np
 
-from lanewise import settings
 from lanewise.forking import after_fork
 
 
 class RandomGenerator:
     """`numbers` are the seed and the count, as `Base.GENERATOR` in executable/frame.py describes them."""
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int | None = None) -> None:
         self.numbers = np.zeros(2, np.uint64)
-        if settings.default_seed is None:
+        if seed is None:
             self.seed_anew()
             _unseeded.add(self)
         else:
-            self.numbers[0] = settings.default_seed % 2**64
+            self.numbers[0] = seed % 2**64
 
     def seed_anew(self) -> None:
         self.numbers[0] = int.from_bytes(os.urandom(8))

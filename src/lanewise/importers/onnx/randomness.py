@@ -77,8 +77,8 @@ def multinomial(op: Operation, logits: Node, draw: Node) -> Node:
 def _may_train(operands: Operands) -> bool:
     if len(operands) < 3:
         return False
-    training = operands[2] and operands[2].constant
-    return training is None or scalar(training) != 0
+    training = operands[2]
+    return training is None or training.constant is None or scalar(training.constant) != 0
 
 
 @_draws(
