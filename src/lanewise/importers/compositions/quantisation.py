@@ -1,5 +1,6 @@
 """The parameters of a quantised tensor, and the conversions between it and its real values."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -8,14 +9,14 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y, call
-from lanewise.graph.node import FLOAT, INT8, INT32, UINT8, DType, Node, constant
+from lanewise.graph.node import FLOAT, INT8, INT32, UINT8, Array, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Pad, Reshape, Slice
-from lanewise.graph.operators.quantised import Dequantise, Quantise
+from lanewise.graph.operators.quantised import Dequantise, Quantise, Unpack
 from lanewise.graph.operators.spatial import Pool, Resample
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.compositions.shaping import axis_of
-from lanewise.shapes.sizes import Dim, Shape, ceil_div, fixed
+from lanewise.shapes.sizes import Dim, FixedShape, Shape, ceil_div, fixed
 
 _CAST = Map(X)
 
@@ -107,6 +108,16 @@ def _type_in_file(quantised: Node) -> DType:
     if isinstance(quantised.op, Quantise):
         return quantised.op.file_type
     return quantised.dtype if quantised.dtype.kind in "iu" else INT32
+
+
+def unpacked(data: Array, unpack: Unpack, shape: FixedShape) -> Node:
+    """A tensor whose elements share bytes, even across rows. It stays packed until it is read."""
+    count = math.prod(shape)
+    if len(data) != ceil_div(count * unpack.bits, 8):
+        raise ModelError(f"{len(data)} bytes of data are not {list(shape)} elements of {unpack.bits} bits")
+    if shape and shape[-1] * unpack.bits % 8 == 0:
+        return unpack(constant(data.reshape(*shape[:-1], shape[-1] * unpack.bits // 8)))
+    return Reshape(shape)(Slice(0, 0, count)(unpack(constant(data))))
 
 
 def fitted_to_range(x: Node, axes: tuple[int, ...], symmetric: bool = False) -> QuantParams:

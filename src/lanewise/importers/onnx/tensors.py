@@ -9,15 +9,14 @@ from lanewise.errors import ModelError, refusing
 from lanewise.forking import imported
 from lanewise.graph.expression import IDENTITY
 from lanewise.graph.limits import check_shape
-from lanewise.graph.node import INT8, UINT8, Array, Constant, DType, Node
+from lanewise.graph.node import INT8, UINT8, Array, Constant, DType, Node, made_from
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.graph.operators.movement import Reshape, Slice
 from lanewise.graph.operators.quantised import Unpack
 from lanewise.importers.compositions.decompositions import cast, computed_type
+from lanewise.importers.compositions.quantisation import unpacked
 from lanewise.importers.dtypes import NUMBERS
 from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx.messages import messages
-from lanewise.shapes.sizes import ceil_div
 
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
 _TYPES: dict[int, DType] = {
@@ -83,12 +82,8 @@ def _packed(tensor: messages.TensorProto, external_data: ExternalData) -> Node |
     if not unpack or count <= _WIDENED_AT_ONCE or min(shape) < 0 or tensor.int32_data:
         return None
     check_shape(shape, dtype.itemsize)
-    data = np.frombuffer(_raw(tensor, external_data), np.uint8)
-    if len(data) != ceil_div(count * unpack.bits, 8):
-        raise ModelError(f"tensor {tensor.name!r} has {len(data)} bytes, which is not {dtype}{list(shape)}")
-    if shape[-1] * unpack.bits % 8:
-        return cast(Reshape(shape)(Slice(0, 0, count)(unpack(Constant(data)()))), dtype)
-    return cast(unpack(Constant(data.reshape(*shape[:-1], -1))()), dtype)
+    with made_from(f"tensor {tensor.name!r}"):
+        return cast(unpacked(np.frombuffer(_raw(tensor, external_data), np.uint8), unpack, shape), dtype)
 
 
 def _raw(tensor: messages.TensorProto, external_data: ExternalData) -> bytes | memoryview:

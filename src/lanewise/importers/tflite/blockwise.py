@@ -9,7 +9,7 @@ from flatbuffers.table import Table
 
 from lanewise.errors import ModelError
 from lanewise.graph.limits import MOST_AXES
-from lanewise.graph.node import FLOAT, Array, Node, constant
+from lanewise.graph.node import FLOAT, Node, constant
 from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.tflite.tensors import listed
 from lanewise.shapes.sizes import FixedShape, ceil_div, specialise
@@ -18,16 +18,16 @@ from lanewise.shapes.sizes import FixedShape, ceil_div, specialise
 _SCALES_SLOT, _ZERO_POINTS_SLOT, _BLOCK_SIZE_SLOT, _BLOCK_SHAPE_SLOT = 4, 6, 8, 10
 
 
-def blockwise_values(table: tflite.Tensor, quantised: Node, stored: Callable[[int], Array | None]) -> Node:
+def blockwise_values(table: tflite.Tensor, quantised: Node, stored: Callable[[int], Node | None]) -> Node:
     """The real values of a tensor. `stored` gives the elements of the tensor at an index, if it has any."""
     details = table.Quantization().Details()
     block = _block_shape(details, specialise(quantised.shape))
     counts = tuple(map(ceil_div, specialise(quantised.shape), block))
 
-    def for_each_block(what: str, elements: Array | None) -> Node:
-        if elements is None or elements.size != math.prod(counts):
+    def for_each_block(what: str, elements: Node | None) -> Node:
+        if elements is None or math.prod(elements.shape) != math.prod(counts):
             raise ModelError(f"shape {quantised.shape} in blocks of {block} needs {math.prod(counts)} {what}")
-        return constant(elements.reshape(counts), FLOAT)
+        return constant(elements.value().reshape(counts), FLOAT)
 
     scale = for_each_block("scales", stored(details.GetSlot(_SCALES_SLOT, 0, Int32Flags)))
     index = details.GetSlot(_ZERO_POINTS_SLOT, 0, Int32Flags)

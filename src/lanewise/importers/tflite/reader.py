@@ -9,7 +9,7 @@ import tflite
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES
-from lanewise.graph.node import Array, Constant, Node, made_from
+from lanewise.graph.node import Array, Node, made_from
 from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.importers.rules.operation import Operation
@@ -167,15 +167,14 @@ class _Reader:
             )
         return np.frombuffer(self.data, np.uint8, size if offset > 1 else 0, offset)
 
-    def _elements(self, tensor: TensorEntry) -> Array | None:
+    def _elements(self, tensor: TensorEntry) -> Node | None:
         data = self._bytes(tensor.table.Buffer())
         if len(data) or 0 in shape_of(tensor.table):
             return tensor.elements(data)
         return None
 
     def _constant(self, tensor: TensorEntry) -> Node | None:
-        if (elements := self._elements(tensor)) is not None:
-            node = Constant(elements)()
+        if node := self._elements(tensor):
             if is_blockwise(tensor.table):
                 return blockwise_values(
                     tensor.table, node, lambda index: self._elements(self.main.entry(index))

@@ -11,10 +11,11 @@ from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES, check_shape
 from lanewise.graph.node import FLOAT, INT8, Array, DType, Node, constant
 from lanewise.graph.operators.movement import Broadcast
+from lanewise.graph.operators.quantised import Unpack
 from lanewise.importers.compositions.decompositions import cast, computed_type
-from lanewise.importers.compositions.quantisation import QuantParams
+from lanewise.importers.compositions.quantisation import QuantParams, unpacked
 from lanewise.importers.dtypes import NARROW
-from lanewise.shapes.sizes import FixedShape, ceil_div
+from lanewise.shapes.sizes import FixedShape
 
 _NUMBERS = ("float16", "float32", "float64", "complex64", "bool", "int8", "int16", "int32", "int64")
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -78,19 +79,21 @@ class TensorEntry:
         """Whether several elements share a byte."""
         return self.table.Type() in _PACKED_BITS
 
-    def elements(self, data: Array) -> Array:
+    def elements(self, data: Array) -> Node:
         """The elements of a constant, given its bytes. Those of a quantised one are not scaled."""
         shape, sparsity = shape_of(self.table), self.table.Sparsity()
         if self.dtype.hasobject:
             raise UnsupportedError(f"tensor type {self.table.Type()} is not supported")
-        count = math.prod(shape)
         if self.is_packed:
-            data = _unpacked(data, _PACKED_BITS[self.table.Type()], self.dtype, count)
-        has_every_element = len(data) == count * self.dtype.itemsize
+            unpack = Unpack(_PACKED_BITS[self.table.Type()], self.dtype)
+            if not sparsity:
+                return unpacked(data, unpack, shape)
+            data = unpack.evaluate(data)
+        has_every_element = len(data) == math.prod(shape) * self.dtype.itemsize
         if len(data) % self.dtype.itemsize or not (sparsity or has_every_element):
             raise ModelError(f"{len(data)} bytes of data are not {self.dtype}{list(shape)}")
         elements = data != 0 if self.dtype.kind == "b" else data.view(self.dtype)
-        return _dense(elements, shape, sparsity) if sparsity else elements.reshape(shape)
+        return constant(_dense(elements, shape, sparsity) if sparsity else elements.reshape(shape))
 
     def zeros(self) -> Node:
         """The elements of a variable that has been reset. LiteRT heeds the zero point only for int8."""
@@ -119,15 +122,6 @@ def _params(table: tflite.Tensor, dtype: DType) -> QuantParams | None:
         raise ModelError(f"invalid quantisation: {len(zeros)} zero points, and scales from {scales.min()}")
     scale, zero = [constant(values.reshape(()) if len(values) == 1 else values) for values in (scales, zeros)]
     return QuantParams(scale, zero, dtype)
-
-
-def _unpacked(data: Array, bits: int, dtype: DType, count: int) -> Array:
-    """A byte for each of `count` elements. The first element of a packed byte is in its lowest bits."""
-    at_top = np.stack([data << shift for shift in range(8 - bits, -1, -bits)], axis=1)
-    elements: Array = (at_top.view(dtype) >> (8 - bits)).ravel()  # the shift extends the sign
-    if len(data) == ceil_div(count * bits, 8):
-        return elements[:count]
-    return elements  # sparse, or of a wrong size that the caller reports
 
 
 def _index_vector(kind: int, table: Any) -> Array:
