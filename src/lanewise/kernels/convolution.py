@@ -138,6 +138,9 @@ class Convolution(ImageKernel):
             self.loop.trips(own.depth, self.input.block),
             k.pointer(address, self.format.product.sum),
         )
+        if self.tiling.every_size:  # a lone tile meets each weight once, and so best reads them in order
+            is_lone = (output.extents.flat > 0) & (k.scalar(pixels) < self.tiling.large + 1)
+            blocks = k.select(is_lone, count, blocks)
         size = pixels * ((output.channels + (k.lanes - 1)) // k.lanes * k.lanes)
         earlier = [k.scalar(0)]  # which of the two places
         for first in k.range(0, count, blocks, earlier, nonempty=True):
