@@ -7,11 +7,21 @@ from onnx.reference.op_run import OpRun
 from lanewise.errors import UnsupportedError
 from lanewise.graph.node import Array
 from lanewise.importers.compositions.decompositions import LARGEST_FOLD
-from lanewise.importers.onnx.corrections import classical, control, pools, randomness, tensors
+from lanewise.importers.onnx.corrections import (
+    classical,
+    control,
+    features,
+    pools,
+    predictors,
+    randomness,
+    tensors,
+)
 
 OPERATORS: list[type[OpRun]] = [
     *control.OPERATORS,
+    *features.OPERATORS,
     *pools.OPERATORS,
+    *predictors.OPERATORS,
     *randomness.OPERATORS,
     *tensors.OPERATORS,
 ]
