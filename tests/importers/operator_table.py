@@ -7,6 +7,7 @@ import onnx
 from onnx.reference.ops import load_op
 
 from lanewise.importers.dtypes import EXACT, NARROW, NATIVE
+from lanewise.importers.onnx.control import CONTROL_FLOW
 from lanewise.importers.onnx.rules import RULES as ONNX_RULES
 from lanewise.importers.onnx.sequences.history import EDITS, READERS, STARTS
 from lanewise.importers.tflite.operation import Inserted
@@ -32,7 +33,7 @@ while planning, and needs no fallback.
 
 {onnx_native}
 
-`If` and `Loop` run native bodies. These are native on float32, bool and integers, in
+`If`, `Loop` and `Scan` run native bodies. These are native on float32, bool and integers, in
 [most uses of a sequence](models.md#sequences):
 {sequences}.
 
@@ -47,6 +48,7 @@ tree ensembles.
 ### Refused
 
 - {refused}, and the operators of other domains that are not listed above.
+- Opset 8's `Scan` with `sequence_lens`.
 - Where they are not native, the cases that `onnx.reference` gets wrong: a grouped `ConvTranspose`; `Softmax`,
   `LogSoftmax` or `Hardmax` before opset 13; `Resize` before opset 11; `Scan` before opset 9; a cubic
   `GridSample` with border padding; `RNN`, `GRU` or `LSTM` with `clip`, `input_forget`, other activations than
@@ -113,8 +115,7 @@ def page():
         *ONNX_RULES,
         *_SEQUENCES,
         "Constant",
-        "If",
-        "Loop",
+        *CONTROL_FLOW,
     }
     fallback = set(filter(_has_reference, others))
     return _TEMPLATE.format(

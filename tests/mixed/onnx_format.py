@@ -39,6 +39,9 @@ def _node(node, constants):
         name: _graph(value, constants) if isinstance(value, Graph) else value
         for name, value in node.attributes.items()
     }
+    if kind == "Scan":  # ONNX Runtime needs the ranks of its results
+        for info, y in zip(attributes["body"].output, node.attributes["body"].outputs, strict=True):
+            info.CopyFrom(helper.make_tensor_value_info(y.name, element_type(y.dtype), [None] * y.rank))
     if "value" in attributes:
         attributes["value"] = numpy_helper.from_array(attributes["value"])
     inputs, outputs = [x.name if x else "" for x in node.inputs], [y.name for y in node.outputs]

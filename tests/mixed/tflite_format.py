@@ -106,6 +106,9 @@ def _add_nodes(net, nodes, indices):
             }
             net.add(node.kind, *inputs, outputs=0, **fields)
         net.graph.operators[-1].outputs = [indices[y] for y in node.outputs]
+        if node.kind == "STABLEHLO_GATHER" and not node.outputs[0].samples:  # LiteRT trusts the declared rank
+            rank = node.inputs[1].rank - 1 + len(node.attributes["offsetDims"])
+            net.graph.tensors[indices[node.outputs[0]]].shape = [1] * rank
 
 
 def _add_variable(net, node, indices):

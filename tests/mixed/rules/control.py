@@ -39,7 +39,7 @@ def _newest_like(g, x, may_resize):
     return next(filter(suits, reversed(g.pool)), None)
 
 
-def _next_state(g, state):
+def next_state(g, state):
     y = _newest_like(g, state, may_resize=g.is_onnx and g.chance(0.2))
     return elementwise.arithmetic(g, state) if y is state and y.dtype in NUMBERS and g.chance(0.8) else y
 
@@ -58,7 +58,7 @@ def _odd_state(g, state, others):
     return g.rng.choice(alike or [state])
 
 
-def _grow_body(g, steps):
+def grow_body(g, steps):
     """Now and then with a count or a fallback, which ends a subgraph."""
     if g.chance(0.2):
         g.step(g.one_of(indexing.nonzero, elementwise.fallback))
@@ -76,7 +76,7 @@ def _folded(nodes):
     return folded
 
 
-def _body(g, inputs, outputs):
+def as_body(g, inputs, outputs):
     """Outputs are copied where ONNX demands it, or where LiteRT would get them wrong or crash."""
     if g.is_onnx:
         unfit = set(outputs) - {y for node in g.nodes for y in node.outputs} - set(inputs * g.chance(0.7))
@@ -93,11 +93,11 @@ def _captured(*bodies):
     return list(dict.fromkeys([x for body in bodies for x in body.captured if not x.is_stored]))
 
 
-def _blank(g, tensors):
-    return [_parameter(g, replace(x, samples=[]), "t") for x in tensors]
+def blanks(g, tensors):
+    return [parameter(g, replace(x, samples=[]), "t") for x in tensors]
 
 
-def _parameter(g, x, prefix="p"):
+def parameter(g, x, prefix="p"):
     """An input of a body, which is `x` in the first trip."""
     if isinstance(x, TensorList):
         return sequences.blank(g, x.dtype, x.samples)
@@ -107,14 +107,14 @@ def _parameter(g, x, prefix="p"):
 def _copy(g, x):
     if not isinstance(x, TensorList):
         return g.either("Identity", "CAST", x)
-    return g.append(Node("Identity", [x], _blank(g, [x]), {}, lambda values: [values[x]]))[0]
+    return g.append(Node("Identity", [x], blanks(g, [x]), {}, lambda values: [values[x]]))[0]
 
 
 def branch(g):
     need(g.depth < DEEPEST)
     condition, first, second = _condition(g), g.inner(), g.inner()
-    _grow_body(first, g.one_of(1, 2, 3))
-    _grow_body(second, g.one_of(0, 1, 2))
+    grow_body(first, g.one_of(1, 2, 3))
+    grow_body(second, g.one_of(0, 1, 2))
     results, may_resize = first.pool[-g.one_of(1, 1, 2) :], g.chance(0.3)
     need(results)
     results += [g.rng.choice(results + g.pool)] * g.chance(0.25)
@@ -122,7 +122,7 @@ def branch(g):
         _newest_like(second, y, may_resize) or second.operand(y.shapes, y.dtype, y.grid) for y in results
     ]
     need(all(a.grid == b.grid for a, b in zip(results, others, strict=True)))
-    return _choice(g, condition, *g.rng.sample([_body(first, [], results), _body(second, [], others)], 2))
+    return _choice(g, condition, *g.rng.sample([as_body(first, [], results), as_body(second, [], others)], 2))
 
 
 def _choice(g, condition, *bodies):
@@ -137,7 +137,7 @@ def _choice(g, condition, *bodies):
         kind, attributes = "If", {"then_branch": then, "else_branch": otherwise}
     else:
         kind, attributes = "IF", {"options": "If", "thenSubgraphIndex": then, "elseSubgraphIndex": otherwise}
-    return g.append(Node(kind, [condition, *passed], _blank(g, then.outputs), attributes, evaluate))
+    return g.append(Node(kind, [condition, *passed], blanks(g, then.outputs), attributes, evaluate))
 
 
 def guarded(g):
@@ -164,7 +164,7 @@ def guarded(g):
     y = first.pool[-1]
     other = _newest_like(second, y, may_resize=True) or second.operand(y.shapes, y.dtype, y.grid)
     need(other.grid == y.grid)
-    return _choice(g, condition, _body(first, [], [y]), _body(second, [], [other]))
+    return _choice(g, condition, as_body(first, [], [y]), as_body(second, [], [other]))
 
 
 def _trip_count(g):
@@ -177,7 +177,7 @@ def _trip_count(g):
 
 def _trip_number(g, inner):
     """The body may compute with it, or cut a tensor there."""
-    number = _parameter(g, g.ints(0))
+    number = parameter(g, g.ints(0))
     # ONNX Runtime counts in place, which would spoil a result that is the number itself.
     inner.pool += [inner.arithmetic("Add", number, g.ints(1))] * g.chance(0.2)
     inner.pool += [inner.cast(number, FLOAT)] * g.chance(0.3)
@@ -196,25 +196,25 @@ def loop(g):
         x = starts[-1]
         starts.append(g.operand(x.shapes, x.dtype, x.grid) if g.chance(0.5) else g.pick(ranks=range(5)))
     trips, inner = _trip_count(g), g.inner()
-    states = [_parameter(g, x) for x in starts]
+    states = [parameter(g, x) for x in starts]
     inner.pool += states
     number = _trip_number(g, inner)
-    _grow_body(inner, g.one_of(0, 1, 2, 3))
+    grow_body(inner, g.one_of(0, 1, 2, 3))
     results = []
     for x in states:
         others = [y for y in states + results if y is not x]
-        results.append(_odd_state(inner, x, others) if g.chance(0.45) else _next_state(inner, x))
+        results.append(_odd_state(inner, x, others) if g.chance(0.45) else next_state(inner, x))
     finish = _onnx_loop if g.is_onnx else _tflite_loop
     return finish(g, inner, trips, number, starts, states, results)
 
 
 def _onnx_loop(g, inner, trips, number, starts, states, results):
     true = g.stored(True)
-    going = _parameter(g, true)
+    going = parameter(g, true)
     begins = g.reshape(_condition(g), []) if g.chance(0.1) else true
     scanned = [inner.pick(ranks=range(4)) for _ in range(g.one_of(0, 0, 0, 1, 1, 2))]
     goes_on = inner.reshape(_condition(inner), []) if g.chance(0.25) else going
-    body = _body(inner, [number, going, *states], [goes_on, *results, *scanned])
+    body = as_body(inner, [number, going, *states], [goes_on, *results, *scanned])
     # After no trips, the spec leaves the shape of a scan output open, so it is then judged only as a vector.
     may_be_empty = not all(array.item() > 0 for array in trips.arrays + begins.arrays) or g.depth
 
@@ -226,7 +226,7 @@ def _onnx_loop(g, inner, trips, number, starts, states, results):
             carried, rows = given[: len(starts)], [*rows, given[len(starts) :]]
         return [*carried, *[_stacked(x, [row[i] for row in rows]) for i, x in enumerate(scanned)]]
 
-    node = Node("Loop", [trips, begins, *starts], _blank(g, starts + scanned), {"body": body}, evaluate)
+    node = Node("Loop", [trips, begins, *starts], blanks(g, starts + scanned), {"body": body}, evaluate)
     outputs = g.append(node)
     for position in range(len(starts), len(outputs)) if may_be_empty else ():
         outputs[position].is_judged = False
@@ -244,8 +244,8 @@ def _stacked(x, rows):
 def _tflite_loop(g, inner, trips, number, starts, states, results):
     """Carries the counter, the states, and unchanged whatever the two subgraphs read from outside."""
     tester = g.inner()
-    test = _body(tester, [number, *states], [tester.add("LESS", number, trips, dtype=BOOL)])
-    body = _body(inner, [number, *states], [inner.arithmetic("Add", number, g.ints(1)), *results])
+    test = as_body(tester, [number, *states], [tester.add("LESS", number, trips, dtype=BOOL)])
+    body = as_body(inner, [number, *states], [inner.arithmetic("Add", number, g.ints(1)), *results])
     passed = _captured(test, body)
     test = replace(test, inputs=test.inputs + passed)
     body = replace(body, inputs=body.inputs + passed, outputs=body.outputs + passed)
@@ -258,7 +258,7 @@ def _tflite_loop(g, inner, trips, number, starts, states, results):
         return carried
 
     attributes = {"options": "While", "condSubgraphIndex": test, "bodySubgraphIndex": body}
-    return g.append(Node("WHILE", inputs, _blank(g, inputs), attributes, evaluate))[1 : 1 + len(starts)]
+    return g.append(Node("WHILE", inputs, blanks(g, inputs), attributes, evaluate))[1 : 1 + len(starts)]
 
 
 def _changed(g, items, like, times):
@@ -275,17 +275,17 @@ def _changed(g, items, like, times):
 
 def _through_branch(g, items, like):
     condition, sides = _condition(g), (g.inner(), g.inner())
-    bodies = [_body(side, [], [_changed(side, items, like, g.one_of(0, 1, 1, 2))]) for side in sides]
+    bodies = [as_body(side, [], [_changed(side, items, like, g.one_of(0, 1, 1, 2))]) for side in sides]
     return _choice(g, condition, *bodies)[0]
 
 
 def _through_loop(g, items, like):
     trips, inner = _trip_count(g), g.inner()
-    states = [_parameter(g, items), _parameter(g, like)]
+    states = [parameter(g, items), parameter(g, like)]
     inner.pool.append(states[1])
     number = _trip_number(g, inner)
-    _grow_body(inner, g.one_of(0, 0, 1))
-    results = [_changed(inner, states[0], like, g.one_of(1, 1, 2, 3)), _next_state(inner, states[1])]
+    grow_body(inner, g.one_of(0, 0, 1))
+    results = [_changed(inner, states[0], like, g.one_of(1, 1, 2, 3)), next_state(inner, states[1])]
     items, *others = _onnx_loop(g, inner, trips, number, [items, like], states, results)
     g.pool += others
     return items

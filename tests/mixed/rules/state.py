@@ -67,18 +67,31 @@ def ring_buffer(g):
     return _variable(g, initial, inner, old, new, [joined])
 
 
-def _lstm_weights(g, x, units):
+def _lstm_weights(g, x, units, is_hybrid):
     """The weights on the state are small, so that an error does not grow from one time step to the next."""
     depth = x.shape[2]
     weights = [g.filters((units, depth), depth) for _ in range(4)]
     weights += [g.filters((units, units), 64 * units**2) for _ in range(4)]
     biases = [g.random((units,)) for _ in range(4)]
-    if not x.grid:
+    if not (x.grid or is_hybrid):
         return list(map(g.stored, weights + biases))
     grid = Grid(np.float32(2.0**-6), 0)
-    sums = Grid(x.grid.scale * grid.scale, 0)
     weights = [g.stored(np.round(w / grid.scale).clip(-127, 127).astype(INT8), grid) for w in weights]
+    if is_hybrid:
+        return weights + list(map(g.stored, biases))
+    sums = Grid(x.grid.scale * grid.scale, 0)
     return weights + [g.stored(np.round(bias / sums.scale).astype(INT32), sums) for bias in biases]
+
+
+def _hybrid_error(x, weights, options):
+    """An input on a tie may round either way. Only LiteRT rounds the hidden state, which is below one."""
+    low, high = x.min(2, keepdims=True, initial=0), x.max(2, keepdims=True, initial=0)
+    is_asymmetric = options["asymmetricQuantizeInputs"]
+    step = (high - low) / 255 if is_asymmetric else np.maximum(high, -low) / 127
+    codes = np.concatenate([x, low], 2) / np.where(step, step, 1)
+    ties = (abs(codes % 1 - 0.5) < 1e-3).sum(2, keepdims=True)
+    real = [abs(w.arrays[0] * w.grid.scale) for w in weights]
+    return 8 * (np.max(ties * step) * np.max(real[:4]) + np.sum(real[4:], 2).max() / 254) + 64 * bounds.ULP
 
 
 def lstm(g):
@@ -87,8 +100,10 @@ def lstm(g):
     need(not g.is_onnx and g.calls > 1 and not g.depth and is_steady)
     x = g.pick([FLOAT, INT8], [3], lambda x: all(x.shape) and x.is_exact)
     y = g.tensor([], x.dtype, x.grid and Grid(np.float32(2.0**-7), g.one_of(0, -7)))
-    inputs = [x, *_lstm_weights(g, x, g.one_of(3, 8, 17))]
-    node, peers = Node(tflite_format.LSTM, inputs, [y], {"timeMajor": g.chance(0.3)}), []
+    is_hybrid = not x.grid and g.chance(0.4)
+    inputs = [x, *_lstm_weights(g, x, g.one_of(3, 8, 17), is_hybrid)]
+    options = {"timeMajor": g.chance(0.3), "asymmetricQuantizeInputs": is_hybrid and g.chance(0.5)}
+    node, peers = Node(tflite_format.LSTM, inputs, [y], options), []
     model = tflite_format.write(Graph([] if x.is_stored else [x], [node], [y]))
 
     def evaluate(values):
@@ -96,6 +111,8 @@ def lstm(g):
         result = peers[0]({x.name: values[x].array})[y.name]
         if x.grid:
             return [Sample(result, 2.0)]
+        if is_hybrid:
+            return [Sample(result, _hybrid_error(values[x].array, inputs[1:9], options))]
         gates = max(bounds.product(g.is_fast, 2, 1)(result, values[x], values[w]) for w in inputs[1:5])
         return [Sample(result, 8 * gates + 64 * bounds.ULP)]
 
