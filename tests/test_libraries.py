@@ -32,7 +32,27 @@ PROGRAMS = {
     "silero_vad": lambda answer: answer["speech"],
     "fastembed": lambda answer: answer["vectors"].shape == (2, 384),
     "insightface": lambda answer: answer["vectors"].shape == (3, 16),
+    "skl2onnx": lambda answer: answer["accuracy"] > 0.9 and list(answer["chances"][0]) == [0, 1, 2],
 }
+TRANSFORMERS_PROGRAMS = {
+    "whisper": lambda answer: (
+        answer["has_cache"] and answer["decoders"] == 1 and len(set(answer["tokens"])) > 7
+    ),
+    "whisper_with_two_decoders": lambda answer: answer["has_cache"] and answer["decoders"] == 2,
+    "sentence_transformers": lambda answer: answer["vectors"].shape == (3, 384),
+    "sentence_transformers_o2": lambda answer: answer["vectors"].shape == (3, 384),
+}
+HANDED_OVER = {"skl2onnx"}
+EXPORT = """
+from optimum.exporters.onnx import main_export
+from sentence_transformers import SentenceTransformer, export_optimized_onnx_model
+
+main_export("openai/whisper-tiny", "whisper", "automatic-speech-recognition-with-past", do_validation=False)
+name = "sentence-transformers/all-MiniLM-L6-v2"
+model = SentenceTransformer(name, backend="onnx", model_kwargs={"export": True})
+model.save_pretrained("sentences")
+export_optimized_onnx_model(model, "O2", "sentences")
+"""
 QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
@@ -129,28 +149,51 @@ def test_the_answers_are_the_same(shared, tmp_path, subtests):
     save_segmenter(shared, tmp_path / "segmenter.tflite")
     save_torchvision(tmp_path)
 
-    paths = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment = (
+    assert_same_on_both(PROGRAMS, tmp_path, environment_with(tmp_path, tmp_path), subtests)
+
+
+def test_the_answers_of_hugging_faces_libraries_are_the_same(tmp_path, subtests):
+    """optimum needs older releases of some packages than the other tests, so it has a folder of its own."""
+    packages = os.environ.get("TRANSFORMERS_FOLDER")
+    require(packages, "needs TRANSFORMERS_FOLDER, with the packages of .ci/requirements-transformers.txt")
+    environment = environment_with(packages, tmp_path)
+    np.save(tmp_path / "sound.npy", vowels())
+    online = environment | {"HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0")}
+    subprocess.run([sys.executable, "-c", EXPORT], env=online, cwd=tmp_path, check=True)
+    assert_same_on_both(TRANSFORMERS_PROGRAMS, tmp_path, environment, subtests)
+
+
+def environment_with(packages, folder):
+    paths = os.pathsep.join([str(packages), *filter(None, [os.environ.get("PYTHONPATH")])])
+    return (
         os.environ
         | QUIET
-        | {"PYTHONPATH": paths, "YOLO_CONFIG_DIR": str(tmp_path), "MPLCONFIGDIR": str(tmp_path)}
+        | {"PYTHONPATH": paths, "YOLO_CONFIG_DIR": str(folder), "MPLCONFIGDIR": str(folder)}
     )
+
+
+def assert_same_on_both(programs, folder, environment, subtests):
     theirs, ours = [
         pickle.loads(
             subprocess.check_output(
-                [sys.executable, *launcher, library_programs.__file__, tmp_path, *PROGRAMS],
+                [sys.executable, *launcher, library_programs.__file__, folder, *programs],
                 env=environment,
-                cwd=tmp_path,
+                cwd=folder,
             )
         )
         for launcher in ([], ["-c", ON_LANEWISE])
     ]
     assert theirs["engines"] == ["onnxruntime", "ai_edge_litert.interpreter"]
     assert ours["engines"] == ["lanewise.onnxruntime", "lanewise.litert.interpreter"]
-    for name, is_meaningful in PROGRAMS.items():
+    for name, is_meaningful in programs.items():
         with subtests.test(name):
-            assert_same(ours[name], theirs[name])
-            assert is_meaningful(theirs[name]), theirs[name]
+            (answer, warnings), (expected, _) = ours[name], theirs[name]
+            assert_same(answer, expected)
+            assert is_meaningful(expected), expected
+            hand_overs = [warning for warning in warnings if "not on lanewise" in warning]
+            assert len(hand_overs) == (name in HANDED_OVER), hand_overs
+            if name in TRANSFORMERS_PROGRAMS:
+                assert not [warning for warning in warnings if "slowly, in NumPy" in warning]
 
 
 def assert_same(ours, theirs):

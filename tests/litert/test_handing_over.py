@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -146,6 +147,16 @@ def test_inner_tensors_can_be_asked_for():
     interpreter.set_tensor(0, X)
     interpreter.invoke()
     np.testing.assert_array_equal(interpreter.get_tensor(inner), -X)
+
+
+def test_only_a_refused_model_needs_the_registerers_of_custom_operators():
+    resolvers = []
+    make = partial(litert.interpreter.InterpreterWithCustomOps, [resolvers.append])
+    make(model_content=convolution()).allocate_tensors()
+    assert not resolvers
+    with handing_over():
+        make(model_content=refused().model()).allocate_tensors()
+    assert len(resolvers) == 1
 
 
 def test_what_litert_refuses_too_is_reported_with_both_causes():

@@ -16,6 +16,7 @@ import lanewise
 import lanewise.onnxruntime as ort
 from lanewise import ModelError, UnsupportedError
 from lanewise.onnxruntime.capi import _pybind_state as state
+from tests.support.availability import require
 from tests.support.onnx_models import noise
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -161,7 +162,7 @@ def test_an_ort_file(tmp_path, as_bytes):
 def test_a_file_with_nchwc_operators(tmp_path):
     path, feeds = optimised(tmp_path / "net.onnx"), {"x": noise(1, 16, 8, 8)}
     if not any(node.domain.endswith("nchwc") for node in onnx.load(path).graph.node):
-        return  # ONNX Runtime has that layout only on some processors
+        require(False, "needs a processor for which ONNX Runtime writes nchwc operators")
     session = handed_over(path, cause="ORT_ENABLE_EXTENDED")
     np.testing.assert_array_equal(session.run(None, feeds), expected(CONVOLUTION, feeds))
 

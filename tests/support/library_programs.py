@@ -1,13 +1,14 @@
 """Programs that use published libraries, as their own manuals show. None of them knows of lanewise.
 
 `python library_programs.py FOLDER NAME...` runs those programs on the files in FOLDER, and pickles what
-each returned, or else its traceback, to standard output.
+each returned, or else its traceback, and its warnings to standard output.
 """
 
 import contextlib
 import pickle
 import sys
 import traceback
+import warnings
 from importlib.resources import files
 from pathlib import Path
 
@@ -116,16 +117,76 @@ def insightface(folder):
     }
 
 
+def whisper(folder, **options):
+    """The vowels are no words, so the length is fixed. Each token after the first uses the cache."""
+    from optimum.onnxruntime import ORTModelForSpeechSeq2Seq
+    from transformers import AutoProcessor
+
+    model = ORTModelForSpeechSeq2Seq.from_pretrained(folder / "whisper", **options)
+    processor = AutoProcessor.from_pretrained(folder / "whisper")
+    features = processor(np.load(folder / "sound.npy"), sampling_rate=16000, return_tensors="pt")
+    result = model.generate(
+        features.input_features,
+        language="en",
+        min_new_tokens=12,
+        max_new_tokens=12,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    return {
+        "tokens": result.sequences[0].tolist(),
+        "chances": np.array([logits.softmax(-1).numpy() for logits in result.logits]),
+        "decoders": sum([part is not None for part in (model.decoder, model.decoder_with_past)]),
+        "has_cache": model.can_use_cache,
+    }
+
+
+def whisper_with_two_decoders(folder):
+    return whisper(folder, use_merged=False)
+
+
+def sentence_transformers(folder, file="model.onnx"):
+    from sentence_transformers import SentenceTransformer
+
+    arguments = {"file_name": f"onnx/{file}"}
+    model = SentenceTransformer(str(folder / "sentences"), backend="onnx", model_kwargs=arguments)
+    return {"vectors": model.encode(["A cat sleeps on the sofa.", "Vector code is quick.", "Yes."])}
+
+
+def sentence_transformers_o2(folder):
+    return sentence_transformers(folder, "model_O2.onnx")
+
+
+def skl2onnx(folder):
+    import onnxruntime
+    from skl2onnx import to_onnx
+    from sklearn.datasets import load_iris
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    flowers, kinds = load_iris(return_X_y=True)
+    flowers = flowers.astype(np.float32)
+    pipeline = make_pipeline(StandardScaler(), RandomForestClassifier(10, random_state=0)).fit(flowers, kinds)
+    model = to_onnx(pipeline, flowers[:1]).SerializeToString()
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    labels, chances = session.run(None, {session.get_inputs()[0].name: flowers})
+    return {"labels": labels.tolist(), "chances": chances, "accuracy": (labels == kinds).mean()}
+
+
 def _stay_offline(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"):
         raise OSError(f"a test may not use the network: {event}")
 
 
 def _outcome(name, folder):
-    try:
-        return globals()[name](folder)
-    except Exception:
-        return traceback.format_exc()
+    """With the warnings, which libraries would otherwise hide or show only once."""
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        try:
+            outcome = globals()[name](folder)
+        except Exception:
+            outcome = traceback.format_exc()
+    return outcome, [str(warning.message) for warning in warned]
 
 
 if __name__ == "__main__":

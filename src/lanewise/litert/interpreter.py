@@ -114,6 +114,8 @@ class SignatureRunner:
 class Interpreter:
     """Reads a TFLite file. `allocate_tensors` compiles it. One thread at a time may use it."""
 
+    _registerers: Sequence[object] = ()
+
     def __init__(
         self,
         model_path: str | os.PathLike[str] | None = None,
@@ -137,6 +139,8 @@ class Interpreter:
             "experimental_op_resolver_type": experimental_op_resolver_type,
             "experimental_preserve_all_tensors": experimental_preserve_all_tensors,
         }
+        if self._registerers:
+            self._arguments["custom_op_registerers"] = list(self._registerers)
         self._variables = Variables()
         self._by_signature: dict[str | None, SubgraphTensors] = {}  # None has the interpreter's own
         with raising(ValueError):
@@ -290,6 +294,14 @@ class Interpreter:
             return self._main
         graph = self._file.Subgraphs(signature.subgraph)
         return SubgraphTensors(graph, signature, partial(self._load, key), self._variables)
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """The registerers are called only for a model that is handed over."""
+
+    def __init__(self, custom_op_registerers: Sequence[object] | None = None, **kwargs: Any) -> None:
+        self._registerers = custom_op_registerers or ()
+        super().__init__(**kwargs)
 
 
 def _load(origin: Origin, threads: int | None, signature: str | None, shapes: DeclaredShapes) -> LoadedModel:

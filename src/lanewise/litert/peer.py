@@ -30,7 +30,8 @@ def handed_over(
         for name, value in arguments.items()
     }
     with refusing(LITERT.also_refuses(cause), ValueError, RuntimeError, raising=UnsupportedError):
-        peer = module.Interpreter(model_content=bytes(data), **theirs)
+        kind = module.InterpreterWithCustomOps if "custom_op_registerers" in theirs else module.Interpreter
+        peer = kind(model_content=bytes(data), **theirs)
         for tensors in subgraphs:
             _restore(peer._interpreter, tensors)
         return peer, call(peer)

@@ -35,10 +35,10 @@ def screen_onnx(data: Contents, external_data: ExternalData, supplied: Collectio
         require_within("nodes", inlined_size(model), "the model has {} nodes")
         for function in model.functions:  # even one that nothing calls may name a file
             attributes = [*function.attribute_proto, *[a for node in function.node for a in node.attribute]]
-            _check_weights(_attribute_weights(attributes), external_data, ())
+            _check_weights(_attribute_weights(attributes), external_data)
         if model.functions:
             model = inliner.inline_local_functions(model)
-        _check_weights(_weights(model.graph), external_data, supplied)
+        _check_weights(_weights(model.graph, supplied), external_data)
         _check_graph(model.graph, ())
         _check_sizes(model.graph)
         _check_sizes(_with_inferred_shapes(model))
@@ -47,8 +47,8 @@ def screen_onnx(data: Contents, external_data: ExternalData, supplied: Collectio
 _StoredTensor = onnx.TensorProto | onnx.SparseTensorProto
 
 
-def _weights(graph: onnx.GraphProto) -> Iterator[_StoredTensor]:
-    yield from graph.initializer
+def _weights(graph: onnx.GraphProto, supplied: Collection[str] = ()) -> Iterator[_StoredTensor]:
+    yield from [tensor for tensor in graph.initializer if tensor.name not in supplied]
     yield from graph.sparse_initializer
     for node in graph.node:
         yield from _attribute_weights(node.attribute)
@@ -63,9 +63,7 @@ def _attribute_weights(attributes: Iterable[onnx.AttributeProto]) -> Iterator[_S
             yield from _weights(graph)
 
 
-def _check_weights(
-    weights: Iterable[_StoredTensor], external_data: ExternalData, supplied: Collection[str]
-) -> None:
+def _check_weights(weights: Iterable[_StoredTensor], external_data: ExternalData) -> None:
     total = 0
     for tensor in weights:
         check_shape(tensor.dims)
@@ -73,7 +71,7 @@ def _check_weights(
         require_within("memory_bytes", total, "the weights have {} elements or more")
         if isinstance(tensor, onnx.SparseTensorProto):
             read_sparse_tensor(tensor, external_data)
-        elif tensor.name not in supplied:
+        else:
             array = read_tensor(tensor, external_data)
             if tensor.data_location == tensor.EXTERNAL and array.size <= 2 * MOST_AXES:
                 # Its values may decide a shape, and shape inference reads no files.
