@@ -185,6 +185,7 @@ def assert_matches_in_float32(kind, *inputs, opset=21, **attributes):
 TF_IDF = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 0, "ngram_counts": [0, 3]}
 TF_IDF |= {"ngram_indexes": [4, 1, 2, 0, 3], "pool_int64s": [1, 2, 3, 1, 2, 2, 1], "mode": "TFIDF"}
 WITH_NAN = np.where(np.arange(42).reshape(1, 1, 6, 7) == 8, np.nan, noise(1, 1, 6, 7))
+CROP = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
 CORNERS = {
     "a grid of one row": ("AffineGrid", noise(2, 2, 3), ints(2, 1, 1, 4), {"align_corners": 1}),
     "a grid of one slice": ("AffineGrid", noise(1, 3, 4), ints(1, 1, 1, 3, 2), {"align_corners": 1}),
@@ -192,7 +193,14 @@ CORNERS = {
     "a long condition": ("Compress", noise(3, 4), np.array([True, False] * 9), {"axis": 1}),
     "a pool of NaN": ("LpPool", WITH_NAN, {"kernel_shape": [3, 2], "p": 3, "pads": [1, 0, 2, 1]}),
     "a large mean": ("MeanVarianceNormalization", noise(2, 3, 4, 5) + 100, {}),
-    "integers": ("Resize", np.int32([[[[0, 3, -8]]]]), None, floats(1, 1, 1, 2), {"mode": "linear"}),
+    "integers": (
+        "Resize",
+        np.int32([[[[0, 3, -8]]]]),
+        floats(*[0] * 4, *[1] * 4),
+        None,
+        ints(1, 1, 1, 5),
+        CROP,
+    ),
     "weights": ("TfIdfVectorizer", ints(1, 2, 1, 3, 2), TF_IDF | {"weights": [0.5, 2.0, 3.0, 4.0, 5.0]}),
     "no weights": ("TfIdfVectorizer", ints(1, 2, 1, 3, 2), TF_IDF),
 }

@@ -189,12 +189,18 @@ def test_grouped_attention(case):
 
 
 @pytest.mark.parametrize(
-    ("lengths", "tokens", "cached", "total"), [([0], 1, 6, 7), ([8], 1, 9, 7), ([7], 1, 3, 7), ([2], 3, 4, 7)]
+    ("lengths", "tokens", "cached", "total"), [([0], 1, 6, 7), ([8], 1, 9, 7), ([4], 3, 9, 3), ([2], 3, 4, 7)]
 )
 def test_a_length_that_does_not_fit_the_cache_is_an_error(lengths, tokens, cached, total):
     net = grouped(lengths, tokens, cached, total)
     with pytest.raises(LanewiseError, match="seqlens_k does not fit"):
         lanewise.load(net.model()).run(net.feeds)
+
+
+@slow
+def test_an_export_bounds_the_cache_though_the_total_is_data(tmp_path):
+    _, header, _ = lanewise.export(grouped([6], 1, 11).model().SerializeToString(), tmp_path, target="avx2")
+    assert f"#define MODEL_OUTPUT_T0_1_CAPACITY {2 * 12 * 16 * 4}\n" in header.read_text()
 
 
 @pytest.fixture
@@ -268,17 +274,16 @@ def test_the_scores_are_never_stored(name):
     assert sum(step.label.startswith("attention") for step in plan.steps) == 1
 
 
-def rotary_cases():
-    positions = ints(3, 0, 9, 4, 4, 1).reshape(2, 3)
-    return {
-        "heads from the table": (noise(2, 3, 32), positions, 8, {}),
-        "an offset": (noise(2, 3, 32), ints(5), 4, {"interleaved": 1, "scale": 2.0}),
-        "by head": (noise(2, 4, 3, 6), positions, 3, {"is_packed_batching": 1}),
-        "a part": (noise(2, 3, 32), positions, 3, {"num_heads": 2, "rotary_embedding_dim": 6}),
-    }
+POSITIONS = ints(3, 0, 9, 4, 4, 1).reshape(2, 3)
+ROTARY = {
+    "heads from the table": (noise(2, 3, 32), POSITIONS, 8, {}),
+    "an offset": (noise(2, 3, 32), ints(5), 4, {"interleaved": 1, "scale": 2.0}),
+    "by head": (noise(2, 4, 3, 6), POSITIONS, 3, {"is_packed_batching": 1}),
+    "a part": (noise(2, 3, 32), POSITIONS, 3, {"num_heads": 2, "rotary_embedding_dim": 6}),
+}
 
 
-@pytest.mark.parametrize("case", cases(rotary_cases(), ["an offset", "a part"]))
+@pytest.mark.parametrize("case", cases(ROTARY, ["an offset", "a part"]))
 def test_rotary_embedding(case):
     net, (x, positions, pairs, attributes) = Net(), case
     add(net, "RotaryEmbedding", *fed(net, x, positions), *angles(10, pairs), **attributes)
@@ -300,6 +305,17 @@ def self_attention(*rest, **attributes):
     return net
 
 
+def with_past_alone():
+    net = Net()
+    add(
+        net,
+        "MultiHeadAttention",
+        *fed(net, *noise(3, 1, 2, 8), *[None] * 3, *noise(2, 1, 2, 3, 4)),
+        num_heads=2,
+    )
+    return net
+
+
 @pytest.mark.parametrize(
     ("net", "error", "cause"),
     [
@@ -312,6 +328,7 @@ def self_attention(*rest, **attributes):
         (self_attention(None, None, noise(2, 2, 1, 5)), ModelError, "attention_bias"),
         (self_attention(num_heads=5), ModelError, "5 heads"),
         (self_attention(qkv_hidden_sizes=[20, 12, 16]), ModelError, "cannot make queries"),
+        (with_past_alone(), UnsupportedError, "a past but no present"),
         (grouped([5], 5, 0, causal=0), UnsupportedError, "with causal=0"),
         (grouped([5], 5, 0, qk_output=1), UnsupportedError, "with qk_output"),
         (grouped([5], 5, 0, sliding_window_cache=1), UnsupportedError, "with sliding_window_cache"),
@@ -320,6 +337,7 @@ def self_attention(*rest, **attributes):
         (grouped([5], 5, 0, extras=[None] * 7 + [I32([5])]), UnsupportedError, "query_seqlens"),
         (grouped([5], 5, 0, extras=[None] * 8 + [I32([5])]), UnsupportedError, "newer than"),
         (grouped([5], 5, 0, total=4), ModelError, "total_sequence_length is 4"),
+        (grouped([7], 1, 3), ModelError, "a past of 3"),
         (grouped([5], 5, 0, pairs=9), ModelError, "do not fit heads"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

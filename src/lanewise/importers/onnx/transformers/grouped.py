@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.compositions import filled
-from lanewise.graph.expression import X, Y, Z, argument, call, in_type
+from lanewise.graph.expression import X, Y, Z, call, in_type
 from lanewise.graph.node import FLOAT, INT32, INT64, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Pad, Reshape, Slice
@@ -28,23 +28,17 @@ from lanewise.importers.onnx.transformers.scores import (
 )
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
-from lanewise.shapes.sizes import Dim, larger
+from lanewise.shapes.sizes import Dim, larger, smaller
 
 RULES = Rules()
 _ATTRIBUTES = (
     *("num_heads", "kv_num_heads", "scale", "softcap", "smooth_softmax", "causal", "local_window_size"),
     *("do_rotary", "rotary_interleaved", "qk_output", "sliding_window_cache"),
     # These matter only with an input that is refused.
-    *(
-        "k_quant_type",
-        "v_quant_type",
-        "kv_cache_bit_width",
-        "q_norm_epsilon",
-        "k_norm_epsilon",
-        "qk_norm_epsilon",
-    ),
+    *("k_quant_type", "v_quant_type", "kv_cache_bit_width"),
+    *("q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon"),
 )
-_BAD_LENGTH = "seqlens_k does not fit total_sequence_length, the past and the number of new tokens"
+_BAD_LENGTH = "seqlens_k does not fit total_sequence_length and the number of new tokens"
 
 
 @dataclass(frozen=True)
@@ -60,14 +54,17 @@ class _Lengths:
         """Only a prompt, which is as long as the total, may end in padding. Nothing comes before it."""
         if math.prod(last.shape) != batch:
             raise ModelError(f"expected seqlens_k of shape ({batch},), found {last.shape}")
-        if total < tokens:
-            raise ModelError(f"total_sequence_length is {total}, but there are {tokens} new tokens")
+        if not tokens <= total <= cached + tokens:
+            raise ModelError(
+                f"total_sequence_length is {total}, for {tokens} new tokens and a past of {cached}"
+            )
+        total = smaller(total, cached + tokens)  # the same, but an export can tell that it is bounded
         last = Reshape((batch, 1))(cast(last, INT64))
-        sizes = [tensor_of([size], (), INT64) for size in (tokens, total, cached)]
-        past = Map(in_type(call("where", call("equal", Y, Z), 0, X + 1 - Y), INT64), INT64)(last, *sizes[:2])
-        is_negative = call("less", call("min", X, Y), 0)
-        is_large = call("max", call("less_equal", Z, X), call("less", argument(3), Y))
-        is_bad = Map(in_type(call("max", is_negative, is_large), INT64), INT32)(last, past, *sizes[1:])
+        new, limit = (tensor_of([size], (), INT64) for size in (tokens, total))
+        before = call("where", call("equal", Y, Z), 0, X + 1 - Y)
+        past = Map(in_type(before, INT64), INT64)(last, new, limit)
+        is_outside = call("max", call("less", call("min", X, Y), 0), call("less_equal", Z, X))
+        is_bad = Map(in_type(is_outside, INT64), INT32)(last, past, limit)
         return cls(total, checked(past, is_bad, _BAD_LENGTH), last)
 
 
