@@ -238,6 +238,7 @@ def bad_scatter(updates=(2, 4), **fields):
     ("build", "message"),
     [
         (bad_window(windowStrides=[1, 0]), "must be positive"),
+        (bad_window(windowStrides=[2**62, 1]), "a stride or dilation is"),
         (bad_window(windowStrides=[1]), "WindowStrides has 1 entries"),
         (bad_window(baseDilations=[0, 1]), "with gaps of"),
         (bad_window(baseDilations=[2**60, 1]), "too large"),
