@@ -20,11 +20,11 @@ from lanewise.importers.compositions.shaping import pad_with, unsqueeze
 from lanewise.importers.dtypes import BOOL
 from lanewise.shapes.sizes import Dim, fixed, larger, smaller
 
-Reduction = Literal["sum", "prod", "max", "min"]
+WindowFunction = Literal["sum", "prod", "max", "min"]
 _NEGATE = Map(-X)
 
 
-def combined(kind: Reduction, a: Node, b: Node) -> Node:
+def combined(kind: WindowFunction, a: Node, b: Node) -> Node:
     """Element by element. For booleans, a sum is an "or" and a product is an "and"."""
     if a.dtype == b.dtype == BOOL:
         return compare("or" if kind in ("sum", "max") else "and", a, b)
@@ -56,7 +56,7 @@ def spaced(x: Node, gaps: Sequence[Dim], widths: Sequence[tuple[Dim, Dim]], fill
 
 
 def reduce_windows(
-    kind: Reduction, x: Node, initial: Node, axes: Sequence[WindowAxis], gaps: Sequence[Dim]
+    kind: WindowFunction, x: Node, initial: Node, axes: Sequence[WindowAxis], gaps: Sequence[Dim]
 ) -> Node:
     """Each result starts from the scalar `initial`, which also fills the gaps and the padding."""
     for axis in axes:
@@ -86,7 +86,7 @@ def reduce_windows(
     return x if is_neutral else combined(kind, x, initial)
 
 
-def _pooled(kind: Reduction, x: Node, sliding: dict[int, WindowAxis]) -> Node:
+def _pooled(kind: WindowFunction, x: Node, sliding: dict[int, WindowAxis]) -> Node:
     """Two axes at a time are the rows and columns of images, whose channels are the last other axis."""
     waiting = list(sliding)
     while waiting:
@@ -108,7 +108,7 @@ def _pooled(kind: Reduction, x: Node, sliding: dict[int, WindowAxis]) -> Node:
     return x
 
 
-def _by_doubling(kind: Reduction, x: Node, position: int, axis: WindowAxis) -> Node:
+def _by_doubling(kind: WindowFunction, x: Node, position: int, axis: WindowAxis) -> Node:
     """Runs of 1, 2, 4 and more taps are each made from two shorter ones. A window is a few such runs."""
     count, runs, covered = axis.outputs(x.shape[position]), [], 0
     for bit in range(axis.taps.bit_length()):

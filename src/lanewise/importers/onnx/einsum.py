@@ -37,7 +37,7 @@ _MOST_COMPARED = 16  # factors among which the next pair is sought
 _FEW_ROWS = 16  # too few to pay for packing a matrix
 
 
-class _Factor(NamedTuple):
+class _Labelled(NamedTuple):
     """A tensor, with a label for each axis."""
 
     node: Node
@@ -60,15 +60,15 @@ class _Factor(NamedTuple):
             return x
         return Reshape(tuple([math.prod([extents.get(label, 1) for label in group]) for group in groups]))(x)
 
-    def without(self, labels: Collection[str]) -> "_Factor":
+    def without(self, labels: Collection[str]) -> "_Labelled":
         """Their extents must be one."""
         if not (axes := [axis for axis, label in enumerate(self.labels) if label in labels]):
             return self
-        return _Factor(squeeze(self.node, axes), [label for label in self.labels if label not in labels])
+        return _Labelled(squeeze(self.node, axes), [label for label in self.labels if label not in labels])
 
-    def summed(self, labels: Collection[str]) -> "_Factor":
+    def summed(self, labels: Collection[str]) -> "_Labelled":
         axes = tuple([axis for axis, label in enumerate(self.labels) if label in labels])
-        return _Factor(reduced("sum", self.node, axes), self.labels).without(labels) if axes else self
+        return _Labelled(reduced("sum", self.node, axes), self.labels).without(labels) if axes else self
 
 
 @RULES.add("Einsum", types=ARITHMETIC, exact_types=True)
@@ -93,7 +93,7 @@ def _apart(labels: Labels) -> list[Labels]:
     return [[label] for label in labels]
 
 
-def _parsed(equation: str, tensors: Sequence[Node]) -> tuple[list[_Factor], Labels]:
+def _parsed(equation: str, tensors: Sequence[Node]) -> tuple[list[_Labelled], Labels]:
     """The inputs, and the output's labels."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
@@ -104,7 +104,7 @@ def _parsed(equation: str, tensors: Sequence[Node]) -> tuple[list[_Factor], Labe
     factors, widest = [], 0
     for term, x in zip(terms, tensors, strict=True):
         unnamed = x.rank - len(term.replace("...", ""))
-        factors.append(_Factor(x, _labels(term, unnamed)))
+        factors.append(_Labelled(x, _labels(term, unnamed)))
         if len(factors[-1].labels) != x.rank:
             raise ModelError(f"the term {term!r} does not fit shape {x.shape}")
         widest = max(widest, unnamed)
@@ -123,7 +123,7 @@ def _labels(term: str, unnamed: int) -> Labels:
     return [*before, *[f"...{distance}" for distance in range(unnamed, 0, -1) if ellipsis], *after]
 
 
-def _diagonal(factor: _Factor) -> _Factor:
+def _diagonal(factor: _Labelled) -> _Labelled:
     """With no label twice. Two axes with one label are merged, and every (n + 1)th element is kept."""
     x, labels = factor.node, list(factor.labels)
     while repeated := [label for label in labels if labels.count(label) > 1]:
@@ -134,10 +134,10 @@ def _diagonal(factor: _Factor) -> _Factor:
         merged = Reshape((extent * extent, *[x.shape[axis] for axis in others]))
         x = Slice(0, 0, extent, extent + 1)(merged(Transpose((*pair, *others))(x)))
         labels = [repeated[0], *[labels[axis] for axis in others]]
-    return _Factor(x, labels)
+    return _Labelled(x, labels)
 
 
-def _without_broadcasts(factors: Sequence[_Factor]) -> tuple[list[_Factor], dict[str, Dim]]:
+def _without_broadcasts(factors: Sequence[_Labelled]) -> tuple[list[_Labelled], dict[str, Dim]]:
     """Drops each axis of extent one whose label is longer elsewhere. Also gives each label's extent."""
     extents: dict[str, Dim] = {}
     for factor in factors:
@@ -160,7 +160,7 @@ def _usual(extent: Dim) -> int:
     return extent if isinstance(extent, int) else _OPEN_EXTENT
 
 
-def _cheapest_pair(factors: Sequence[_Factor], extents: Mapping[str, Dim]) -> tuple[int, int]:
+def _cheapest_pair(factors: Sequence[_Labelled], extents: Mapping[str, Dim]) -> tuple[int, int]:
     """That with the fewest multiplications. An outer product only makes later ones dearer, so it waits."""
 
     def cost(pair: tuple[int, int]) -> tuple[bool, int]:
@@ -170,7 +170,7 @@ def _cheapest_pair(factors: Sequence[_Factor], extents: Mapping[str, Dim]) -> tu
     return min(combinations(range(len(factors)), 2), key=cost)
 
 
-def _product(a: _Factor, b: _Factor, summed: Labels, output: Labels) -> _Factor:
+def _product(a: _Labelled, b: _Labelled, summed: Labels, output: Labels) -> _Labelled:
     """Where there is a choice, the axes are put in the order of the `output`."""
     extents = a.extents | b.extents
     check_shape(tuple([extent for label, extent in extents.items() if label not in summed]))
@@ -181,10 +181,10 @@ def _product(a: _Factor, b: _Factor, summed: Labels, output: Labels) -> _Factor:
     labels = [*[x for x in output if x in extents], *[x for x in extents if x not in output]]
     check_shape(tuple(extents.values()), a.node.dtype.itemsize)
     terms = arithmetic(X * Y, np.multiply, a.arranged(_apart(labels)), b.arranged(_apart(labels)))
-    return _Factor(terms, labels).summed(summed)
+    return _Labelled(terms, labels).summed(summed)
 
 
-def _matrix_product(left: _Factor, right: _Factor, summed: Labels, output: Labels) -> _Factor:
+def _matrix_product(left: _Labelled, right: _Labelled, summed: Labels, output: Labels) -> _Labelled:
     """The scores of attention must get no transpose and keep their rows, or it would not be recognised."""
     extents = left.extents | right.extents
     depth = [label for label in left.labels if label in summed]
@@ -201,4 +201,4 @@ def _matrix_product(left: _Factor, right: _Factor, summed: Labels, output: Label
     product = matrix_product(left.arranged([*stack, rows, depth]), right.arranged([*stack, depth, columns]))
     if len(rows) != 1 or len(columns) != 1:
         product = Reshape(tuple([extents[label] for label in labels]))(product)
-    return _Factor(product, labels)
+    return _Labelled(product, labels)

@@ -24,7 +24,7 @@ from lanewise.importers.rules.registry import ImportRule, Synthesised, always, t
 NewName = Callable[[str], str]  # gives one that no tensor has yet
 
 
-class _Walk(NamedTuple):
+class _ScanAxis(NamedTuple):
     """How a tensor's rows are taken, or stacked."""
 
     axis: int = 0
@@ -65,21 +65,21 @@ def as_loop(op: Operation, body: Body, new_name: NewName) -> list[Operation]:
     inner = _loop(replace(op, inputs=inputs, outputs=outputs), body, taken, stacked, new_name)
     declared = [(0,) * (i >= states) + body.shapes[name] for i, name in enumerate(body.outputs)]
     one_item = Body(inner, inputs, outputs, dict(zip(outputs, declared, strict=True)))
-    return _loop(op, one_item, [_Walk()] * len(inputs), [_Walk()] * len(outputs), new_name)
+    return _loop(op, one_item, [_ScanAxis()] * len(inputs), [_ScanAxis()] * len(outputs), new_name)
 
 
-def _walks(op: Operation, axes_name: str, directions_name: str, count: int) -> list[_Walk]:
+def _walks(op: Operation, axes_name: str, directions_name: str, count: int) -> list[_ScanAxis]:
     axes, directions = [op.integers(name, ()) or (0,) * count for name in (axes_name, directions_name)]
     for name, values in ((axes_name, axes), (directions_name, directions)):
         if len(values) != count:
             raise ModelError(f"{name} has {len(values)} entries, but there are {count} such tensors")
     if not set(directions) <= {0, 1}:
         raise ModelError(f"{directions_name} is {directions}; each must be 0 or 1")
-    return [_Walk(axis, bool(direction)) for axis, direction in zip(axes, directions, strict=True)]
+    return [_ScanAxis(axis, bool(direction)) for axis, direction in zip(axes, directions, strict=True)]
 
 
 def _loop(
-    op: Operation, body: Body, taken: Sequence[_Walk], stacked: Sequence[_Walk], new_name: NewName
+    op: Operation, body: Body, taken: Sequence[_ScanAxis], stacked: Sequence[_ScanAxis], new_name: NewName
 ) -> list[Operation]:
     states = len(op.inputs) - len(taken)
     length, trip, true = map(new_name, ("length", "trip", "true"))
@@ -89,7 +89,7 @@ def _loop(
     ]
     outputs, arranging = list(op.outputs[:states]), []
     for walk, name in zip(stacked, op.outputs[states:], strict=False):
-        if name and walk != _Walk():
+        if name and walk != _ScanAxis():
             outputs.append(new_name(name))
             arranging.append(_moving(op, walk.arranged, (outputs[-1],), name))
         else:
@@ -115,7 +115,7 @@ def _moving(op: Operation, move: Callable[..., Node], inputs: tuple[str, ...], o
     return Synthesised(op.kind, op.label, inputs, (output,), rule=rule)
 
 
-def _measuring(op: Operation, inputs: tuple[str, ...], walks: Sequence[_Walk], output: str) -> Operation:
+def _measuring(op: Operation, inputs: tuple[str, ...], walks: Sequence[_ScanAxis], output: str) -> Operation:
     def length(op: Operation, *tensors: Node) -> Node:
         lengths = [x.shape[axis_of(walk.axis, x.rank)] for x, walk in zip(tensors, walks, strict=True)]
         if any(other != lengths[0] for other in lengths[1:]):

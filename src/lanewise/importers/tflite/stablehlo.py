@@ -15,7 +15,7 @@ from lanewise.graph.window import WindowAxis
 from lanewise.importers.compositions.decompositions import check_same_type
 from lanewise.importers.compositions.shaping import integers
 from lanewise.importers.compositions.slices import SliceAxes
-from lanewise.importers.compositions.windows import Reduction, combined, reduce_windows, spaced
+from lanewise.importers.compositions.windows import WindowFunction, combined, reduce_windows, spaced
 from lanewise.importers.dtypes import BOOL, NATIVE
 from lanewise.importers.rules.operation import Body, Operation
 from lanewise.importers.rules.registry import Limit, Operands, Rules, type_of
@@ -30,22 +30,22 @@ BODY_OPTIONS = {
     "STABLEHLO_REDUCE_WINDOW": "BodySubgraphIndex",
     "STABLEHLO_SCATTER": "UpdateComputationSubgraphIndex",
 }
-_ARITHMETIC: dict[str, Reduction] = {
+_ARITHMETIC: dict[str, WindowFunction] = {
     "STABLEHLO_ADD": "sum",
     "STABLEHLO_MULTIPLY": "prod",
     "STABLEHLO_MAXIMUM": "max",
     "STABLEHLO_MINIMUM": "min",
 }
-_LOGIC: dict[str, Reduction] = {
+_LOGIC: dict[str, WindowFunction] = {
     "STABLEHLO_AND": "min",
     "STABLEHLO_OR": "max",
     "LOGICAL_AND": "min",
     "LOGICAL_OR": "max",
 }
-_BODIES: dict[str, Reduction] = {"ADD": "sum", "MUL": "prod", "MAXIMUM": "max", "MINIMUM": "min"}
+_BODIES: dict[str, WindowFunction] = {"ADD": "sum", "MUL": "prod", "MAXIMUM": "max", "MINIMUM": "min"}
 _BODIES |= _ARITHMETIC | _LOGIC
 _REPLACING = "the second argument"
-_COMBINE: dict[Reduction, Combine] = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+_COMBINE: dict[WindowFunction, Combine] = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 _FUNCTIONS = {
     tflite.ReduceWindowFunction.ADD: "ADD",
     tflite.ReduceWindowFunction.MUL: "MUL",
