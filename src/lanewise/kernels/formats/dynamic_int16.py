@@ -20,7 +20,7 @@ from lanewise.kernels.quantising import LEAST_SCALE, Quantising, QuantisingArgum
 from lanewise.kernels.support.image import Epilogue, Layout
 from lanewise.kernels.support.multiply import Tap
 from lanewise.kernels.support.panels import OutputTile
-from lanewise.kernels.support.weight_only import Factors
+from lanewise.kernels.support.weight_only import WeightFactors
 from lanewise.shapes.sizes import ceil_div, round_up
 from lanewise.targets import Target
 
@@ -92,7 +92,7 @@ class DynamicInt16(Format):
         unit_scales = np.maximum(longest / FILTER_LENGTH, 1 / self.largest_weight)
         return np.asarray(np.maximum(largest * unit_scales, LEAST_SCALE))
 
-    def dequantised(self, factors: Factors, channels: int) -> Iterator[Vector]:
+    def dequantised(self, factors: WeightFactors, channels: int) -> Iterator[Vector]:
         def in_low_bits(channel: int) -> Vector:
             centred, scale = factors(channel)
             return centred.multiply_add(scale, _ROUNDING).bitcast(INT32)

@@ -14,7 +14,7 @@ from lanewise.kernels.support.image import ImageKernel, Layout, ZeroPoint
 from lanewise.kernels.support.multiply import Tap, multiply_accumulate
 from lanewise.kernels.support.panels import Header, OutputTile
 from lanewise.kernels.support.tiles import Tile
-from lanewise.kernels.support.weight_only import Factors
+from lanewise.kernels.support.weight_only import WeightFactors
 from lanewise.targets import Target
 
 _PANELS = (2, 3, 4, 1, 6, 8)
@@ -113,7 +113,7 @@ class Format:
 
     # Code.
 
-    def dequantised(self, factors: Factors, channels: int) -> Iterator[Vector]:
+    def dequantised(self, factors: WeightFactors, channels: int) -> Iterator[Vector]:
         """A vector of a weight-only matrix, for each bundle in a block of so many input channels."""
         for channel in range(channels):
             centred, scale = factors(channel)

@@ -22,7 +22,7 @@ _WHOLE_BITS = int(np.float32(_WHOLE).view(INT32))
 _FETCHED_AHEAD = 2048  # bytes
 
 # An input channel's weights less their zero points, and their scales.
-Factors = Callable[[int], tuple[Vector, Vector]]
+WeightFactors = Callable[[int], tuple[Vector, Vector]]
 
 
 class WeightStorage(NamedTuple):
@@ -61,7 +61,7 @@ class Dequantiser(NamedTuple):
 
     k: KernelBuilder
     storage: WeightStorage
-    as_bundles: Callable[[Factors, int], Iterator[Vector]]  # see `Format.dequantised`
+    as_bundles: Callable[[WeightFactors, int], Iterator[Vector]]  # see `Format.dequantised`
     records: Pointer
     vectors: int  # in the panel
     scratch: Pointer
@@ -92,7 +92,7 @@ class Dequantiser(NamedTuple):
             for row, weights in enumerate(bundles):
                 k.store(weights, place.to(element_type(FLOAT)) + column + row * width)
 
-    def _factors(self, parameters: Pointer, fields: Pointer, column: Index) -> Factors:
+    def _factors(self, parameters: Pointer, fields: Pointer, column: Index) -> WeightFactors:
         k, storage, width = self.k, self.storage, self.vectors * self.k.lanes
         zeros = parameters + storage.groups_in_record * width * FLOAT.itemsize
 
