@@ -12,7 +12,7 @@ from tests.support.availability import require_module
 from tests.support.pages import follow
 from tests.test_libraries import copy_text_model
 
-# Each quantised file, an operator that it must have, and the most that its median output may move, in per cent.
+# Each quantised file, an operator that it must have, and the most per cent that its median output may move.
 EXPECTED = {
     "net_int8.onnx": ("QuantizeLinear", 10),
     "text_int8.onnx": ("MatMulInteger", 25),

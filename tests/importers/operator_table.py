@@ -41,9 +41,8 @@ while planning, and needs no fallback.
 
 {fallback}
 
-So do operators newer than opset {opset}, if `onnx.reference` has them. Of `ai.onnx.ml`, so do
-`ArrayFeatureExtractor`, `Binarizer`, `LabelEncoder`, `LinearClassifier` and, from that domain's opset 3, the
-tree ensembles.
+So do operators newer than opset {opset}, if `onnx.reference` has them. So do those of `ai.onnx.ml`,
+except `CastMap`, `CategoryMapper`, `DictVectorizer` and `ZipMap`.
 
 ### Refused
 
@@ -53,9 +52,15 @@ tree ensembles.
   `LogSoftmax` or `Hardmax` before opset 13; `Resize` before opset 11; `Scan` before opset 9; a cubic
   `GridSample` with border padding; `RNN`, `GRU` or `LSTM` with `clip`, `input_forget`, other activations than
   the default, or `sequence_lens` shorter than the input.
-- For the same reason: a `LabelEncoder` with a key of NaN; a `TreeEnsemble` with a `post_transform`, or with
-  the minimum or maximum of several targets; a classifier with one score for two classes, unless it is a logit
-  with the `LOGISTIC` transform, or a probability from trees with no transform.
+- For the same reason, these of `ai.onnx.ml`:
+  - a `LabelEncoder` with a key of NaN;
+  - a regressor or a `TreeEnsemble` with a `post_transform`;
+  - a `TreeEnsemble` with a shared node, or with the extremes of several targets;
+  - trees that can leave a class or a target without a score, where that changes the answer;
+  - a classifier of one class, and an `SVMClassifier` without support vectors;
+  - a classifier of two classes, unless it is linear with two scores, a logit with the `LOGISTIC` transform,
+    a probability from trees with no transform, or an `SVMClassifier` that gives probabilities or a margin
+    from coefficients of both signs.
 
 ## TFLite
 

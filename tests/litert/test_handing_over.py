@@ -192,6 +192,7 @@ def short_weights(net):
 FAULTS = {
     "Limits.tensor_bytes": lambda net: net.tensor([1 << 16, 1 << 16], np.float32),
     "Limits.stride": lambda net: net.add("MAX_POOL_2D", 0, options="Pool2D", strideH=9999),
+    "Limits.filter_size": lambda net: net.add("CONV_2D", 0, noise(1, 1, 5000, 1), options="Conv2D"),
     "12 bytes of data": short_weights,
     "no tensor 99": lambda net: net.add("NEG", 99),
     "nothing produces": lambda net: net.add("NEG", net.tensor([3], np.float32)),

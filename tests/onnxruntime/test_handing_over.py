@@ -269,6 +269,12 @@ def in_function(tensor):
     return model
 
 
+def with_vast_filter():
+    model = with_nodes("a = Conv(x, k)")
+    model.graph.initializer.append(numpy_helper.from_array(noise(1, 1, 5000), "k"))
+    return model
+
+
 AFTER = "g (float[2,2] x) => (float[?,?] y) <float[2,2] i> {{ i = com.microsoft.Inverse(x)  {} }}"
 OUTSIDE = stored_in("../secret")
 FAULTY = {
@@ -293,6 +299,7 @@ FAULTY = {
         parsed(AFTER.format("y = MaxPool<kernel_shape = [1], strides = [9999]>(i)")),
         "Limits.stride",
     ),
+    "a vast filter": (with_vast_filter(), "Limits.filter_size"),
     "shapes that clash": (
         parsed(AFTER.format("c = Constant<value_floats = [1.0, 2.0, 3.0]>()  y = Add(i, c)")),
         "inconsistent",

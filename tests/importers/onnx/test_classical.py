@@ -264,7 +264,7 @@ def is_run(kind, *rest):
         (labels, 0),
         (linear_models, 26),
         (regression_trees, 10),
-        (newer_trees, 6),
+        (newer_trees, 2),
         pytest.param(machines, 20, marks=pytest.mark.slow),
         pytest.param(classifying_trees, 148, marks=pytest.mark.slow),
     ],

@@ -25,6 +25,7 @@ _WINDOW_LIMITS = {
     "dilations": ("stride", "a stride or dilation is {}"),
     "pads": ("padding", "the padding is {}"),
 }
+_FILTERS = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "FusedConv": 1, "QLinearConv": 3}  # which input
 _INFERRED_TOO_STRICTLY = {"DFT", "STFT"}  # exporters leave out the last axis of a real signal
 
 
@@ -81,13 +82,16 @@ def _check_weights(weights: Iterable[_StoredTensor], external_data: ExternalData
 
 def _check_graph(graph: onnx.GraphProto, outer: Iterable[str]) -> None:
     """Also puts the nodes in an order in which they can run."""
-    operations = []
+    operations, shapes = [], {tensor.name: tensor.dims for tensor in graph.initializer}
     for node in graph.node:
         label = f"{node.op_type!r} {node.name or next(iter(node.output), '')!r}"
         captured = [name for attribute in node.attribute for name in captured_names(attribute)]
         operations.append(Operation(node.op_type, label, (*node.input, *captured), tuple(node.output)))
-        for attribute in node.attribute:
-            with made_from(label):
+        with made_from(label):
+            if (position := _FILTERS.get(node.op_type)) and node.input[position:]:
+                limit, what = _WINDOW_LIMITS["kernel_shape"]
+                require_within(limit, max(shapes.get(node.input[position], ())[2:], default=0), what)
+            for attribute in node.attribute:
                 if attribute.name in _WINDOW_LIMITS and node.op_type != "Pad":
                     limit, what = _WINDOW_LIMITS[attribute.name]
                     require_within(limit, max(map(abs, attribute.ints), default=0), what)

@@ -75,10 +75,14 @@ def _check_operator(
 ) -> None:
     if (code := operator.OpcodeIndex()) >= model.OperatorCodesLength():
         raise ModelError(f"there is no operator code {code}; the model has {model.OperatorCodesLength()}")
-    if missing := set(_indices(graph, operator.InputsAsNumpy())) - have_values:
+    inputs = _indices(graph, operator.InputsAsNumpy())
+    if missing := set(inputs) - have_values:
         raise ModelError(f"nothing produces tensor #{min(missing)} before it is read")
     have_values.update(_indices(graph, operator.OutputsAsNumpy()))
-    for name, value in options_of(operator).items():
+    options = options_of(operator)
+    if "StrideH" in options and inputs[1:] and inputs[1] != -1:  # a convolution, whose filters come second
+        options["Filter"] = max(shape_of(graph.Tensors(inputs[1]))[1:3], default=0)
+    for name, value in options.items():
         if name.endswith("SubgraphIndex") and not 0 <= value < model.SubgraphsLength():
             raise ModelError(f"there is no subgraph {value}; the model has {model.SubgraphsLength()}")
         for start, (limit, what) in _WINDOW_LIMITS.items():

@@ -53,9 +53,6 @@ def _wrong_ensemble(given: Mapping[str, Any]) -> str | None:
         return "with a post_transform"
     if given.get("aggregate_function") in (_MIN, _MAX) and given.get("n_targets") != 1:
         return "that takes the extremes of several targets"
-    members = _floats(given, "", "membership_values")  # each set ends with a NaN
-    if np.isnan(members).sum() > 1 or 0 in members:
-        return "with several sets, or with zero in a set"
     children = [
         child
         for side in ("true", "false")

@@ -17,6 +17,7 @@ from onnx.reference.ops.aionnxml import _op_list as reference
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array
 
+_IS_MEMBER = 6  # among TreeEnsemble's modes
 _LEAST_CHANCE = 1e-7  # as in LIBSVM
 _TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": np.asarray,
@@ -104,7 +105,32 @@ class TreeEnsembleClassifier(reference.TreeEnsembleClassifier):
 class TreeEnsemble(reference.TreeEnsemble):
     def _run(self, x: Array, **given: Any) -> Any:
         check_shape((len(x), given["n_targets"]), x.itemsize)
+        if given["membership_values"] is not None:
+            given["membership_values"] = _sets_as_visited(given)
         return _even_if_empty(super()._run, x, given)
+
+
+class _SetMember(float):
+    """The reference ends a set at the first member that is false, as zero would be."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _sets_as_visited(given: dict[str, Any]) -> list[float]:
+    """The file's sets are in the nodes' order, each ended by a NaN. The reference takes them depth first."""
+    values = given["membership_values"]
+    nodes = np.flatnonzero(given["nodes_modes"] == _IS_MEMBER).tolist()
+    sets = dict(zip(nodes, np.split(values, np.flatnonzero(np.isnan(values)) + 1)[:-1], strict=True))
+    members: list[float] = []
+    waiting = given["tree_roots"][::-1]
+    for _ in given["nodes_modes"]:  # a tree has each node once
+        if waiting:
+            node = waiting.pop()
+            members += map(_SetMember, sets.get(node, ()))
+            sides = [side for side in ("false", "true") if not given[f"nodes_{side}leafs"][node]]
+            waiting += [given[f"nodes_{side}nodeids"][node] for side in sides]
+    return members
 
 
 def _plain_trees(given: dict[str, Any], scored: str) -> dict[str, Any]:
