@@ -15,7 +15,7 @@ FAST_SHARE = 3e-4  # the same with precision="fast", from docs/precision.md
 
 
 def largest(array):
-    return float(np.abs(array.astype(np.float64)).max(initial=0))
+    return float(np.abs(array.astype(np.result_type(array, np.float64))).max(initial=0))
 
 
 def step_of(array):

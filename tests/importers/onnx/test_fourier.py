@@ -5,6 +5,8 @@ import pytest
 from onnx import TensorProto
 
 import lanewise
+from lanewise.settings import host_target
+from tests.exporting.fenced import FencedExport
 from tests.importers.agreement import assert_gives, assert_matches_onnx_runtime
 from tests.support.onnx_models import Net, noise
 
@@ -159,7 +161,7 @@ def test_nan_reaches_only_the_frames_that_hold_it():
     assert np.flatnonzero(spoiled).tolist() == [3, 4, 5]
 
 
-@pytest.mark.parametrize("length", [512, pytest.param(4096, marks=slow)])
+@pytest.mark.parametrize("length", [256, 512, pytest.param(4096, marks=slow)])
 def test_quiet_bins_beside_a_loud_tone_are_kept_even_when_fast(length):
     """The noise is 80 dB below the tone. Blackman's window is negative at its ends, by rounding."""
     x = np.float32(np.sin(np.arange(40 * length) * 0.3))[None, :, None] + noise(1, 40 * length, 1) / 10_000
@@ -219,3 +221,35 @@ def test_a_window_of_another_type_is_left_to_the_fallback():
 def test_broken_models(net, message):
     with pytest.raises(lanewise.ModelError, match=message):
         run(net)
+
+
+def test_a_negative_real_bin_lies_just_above_the_axis_unless_the_length_is_a_power_of_two():
+    """That is where the atan2 that PyTorch exports needs it, to give the phase that PyTorch does."""
+    for length, sign in ((20, 1), (1200, 1), (16, 0)):
+        x = np.resize(np.float32([-3, -1]), (1, length, 1))
+        assert np.sign(run(dft(x, onesided=1))[0, [0, -1]]).tolist() == [[-1, sign]] * 2
+
+
+@slow
+@pytest.mark.parametrize(
+    ("net", "expected", "samples"),
+    [
+        (stft(noise(1, 400, 1), 160, noise(400)), lambda x: numpy_stft(x, 160, noise(400)), range(400, 4000)),
+        (
+            stft(noise(1, 1024, 1), 441, noise(1024)),
+            lambda x: numpy_stft(x, 441, noise(1024)),
+            range(1024, 5000),
+        ),
+        (dft(noise(1, 9, 1), shape=("batch", "samples", 1)), numpy_dft, range(40, 150)),
+    ],
+)
+def test_a_range_of_lengths_is_compiled_and_exported(net, expected, samples, tmp_path):
+    shapes = {"x0": (range(1, 3), samples, 1)}
+    compiled = lanewise.load_compiled(
+        lanewise.compile(net.model(), tmp_path / "net.lanewise", shapes=shapes, threads=1)
+    )
+    with FencedExport(net.model(), tmp_path, host_target().name, shapes=shapes) as exported:
+        for batch, count in ((1, samples[0]), (2, samples[len(samples) // 2]), (1, samples[-1])):
+            x = noise(batch, count, 1)
+            for found in (compiled(x), *exported.run({"x0": x})):
+                assert_close(found, expected(x))

@@ -19,7 +19,7 @@ from lanewise.importers.compositions.decompositions import MULTIPLY, cast, matri
 from lanewise.shapes.sizes import Dim, Size, ceil_div, fixed, round_up, smaller, specialise
 
 _LONGEST = 1 << 22  # samples
-_LONGEST_PRODUCT = 512  # samples, or half as many from complex to complex: about 1 MB of matrix
+_LONGEST_PRODUCT = 256  # samples, or half as many from complex to complex; two products are then quicker
 _LONGEST_OPEN_PRODUCT = 64  # each call computes the matrix for an open length
 _WIDEST_VECTOR = 16  # lanes
 # The first and the middle bin of a real signal are real. If one is negative, PyTorch gives it a phase of pi,
@@ -139,9 +139,9 @@ def _as_one_product(x: Node, wanted: _Transform, gains: Node | None) -> Node:
     return Slice(x.rank - 1, 0, wanted.bins)(Reshape((*leading, wanted.parts, bins))(product))
 
 
-def _cooley_tukey(x: Node, wanted: _Transform, height: int) -> Node:
+def _cooley_tukey(x: Node, wanted: _Transform, width: int) -> Node:
     """Each signal is a matrix. Its columns are transformed, then twiddled, and then its rows."""
-    (batch, parts, _), width = x.shape, wanted.length // height
+    (batch, parts, _), height = x.shape, wanted.length // width
     columns = Transpose((0, 3, 1, 2))(Reshape((batch, parts, height, width))(_padded(x, wanted.length)))
     columns = _transformed(columns, _Transform(height, wanted.sign, height))
     twiddled = _multiplied(columns, _phasors(ROW * COLUMN * wanted.sign, width, height, wanted.length))
