@@ -128,7 +128,7 @@ def exact_phases(tone):
 
 
 def test_kokoro_as_published_differs_little_more_than_rounding_makes_it(kokoro_oracle, kokoro_given_phases):
-    """ONNX Runtime's own sound moves if the style changes in its fifth digit, and more if its STFT is exact."""
+    """ONNX Runtime's sound moves if the style changes in its fifth digit, and more if its STFT is exact."""
     given_phases, distances = runtime_session(kokoro_given_phases, optimised=True), []
     with lanewise.load(downloaded(*KOKORO), fallback="error") as model:
         for feeds in map(kokoro_feeds, range(len(SENTENCES))):

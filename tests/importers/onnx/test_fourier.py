@@ -145,6 +145,10 @@ def test_a_signal_of_rank_2_with_no_window(length):
     assert_close(run(stft(x, 3, None, length)), numpy_stft(x[..., None], 3, np.ones(length or 40)))
 
 
+def test_a_signal_of_rank_2_in_float64_takes_the_fallback():
+    assert_matches_onnx_runtime(stft(noise(2, 40).astype(float), 3, np.hanning(16)), fallback="warn")
+
+
 def test_the_step_and_the_window_may_be_data():
     net, x = Net(), noise(1, 60, 1)
     net.STFT(net.input(x), net.input(np.array(4)), net.input(noise(16)))

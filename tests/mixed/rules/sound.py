@@ -26,7 +26,7 @@ def _transformed(count_of):
 
 
 def _signal(g, ranks):
-    """ONNX Runtime cannot take an empty one. A flat one may be a fill, whose transform folds for each size."""
+    """ONNX Runtime cannot take an empty one. A flat one may be a fill, which is folded for each size."""
     return g.pick([FLOAT], ranks, lambda x: all(array.size and np.ptp(array) for array in x.arrays))
 
 

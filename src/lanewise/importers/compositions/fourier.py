@@ -23,8 +23,8 @@ _LONGEST_PRODUCT = 256  # samples, or half as many from complex to complex; two 
 _LONGEST_OPEN_PRODUCT = 64  # each call computes the matrix for an open length
 _WIDEST_VECTOR = 16  # lanes
 # The first and the middle bin of a real signal are real. If one is negative, PyTorch gives it a phase of pi,
-# but the atan2 that it exports gives -pi unless the imaginary part is above zero. ONNX Runtime leaves rounding
-# errors there, except at powers of two. At such lengths this lag, far below rounding, gives PyTorch's phase.
+# but the atan2 that it exports gives -pi unless the imaginary part is above zero. Unless the length is
+# a power of two, ONNX Runtime leaves rounding errors there, and we leave this lag, which gives pi.
 _LAG = 2.0**-34  # of 1 / length turns
 _DOUBLE = np.dtype(np.float64)
 

@@ -11,6 +11,7 @@ from onnx.reference.ops import (
     op_cum_sum,
     op_one_hot,
     op_resize,
+    op_stft,
 )
 
 from lanewise.graph.node import Array
@@ -106,6 +107,14 @@ class Slice(OpRun):
         return (x[tuple(slices)],)
 
 
+class STFT(op_stft.STFT):
+    """The reference's takes no signal of rank 2, which PyTorch's exporter writes."""
+
+    def _run(self, x: Array, *others: Any, **given: Any) -> Any:
+        signal = x[..., None] if x.ndim == 2 else x
+        return super()._run(signal, *others, **given)  # type: ignore[no-untyped-call]
+
+
 class Unsqueeze(OpRun):
     """Before opset 13, the reference's inserts the axes one by one, which needs them in order."""
 
@@ -124,5 +133,6 @@ OPERATORS: list[type[OpRun]] = [
     OneHot,
     Resize,
     Slice,
+    STFT,
     Unsqueeze,
 ]
