@@ -16,6 +16,7 @@ SSD, MOVENET = "ssd_mobilenet_v1_u8.tflite", "movenet_lightning_int8.tflite"
 _HEADS = ("topk_end_to_end_head.onnx", "ssd_postprocess_regular_nms.tflite")
 # These need a signature or a shape, and are tested with those options.
 _WITH_OPTIONS = ("tflite_fixed_size_resized", "tflite_shuffled_outputs", "tflite_two_signatures")
+_TOLERANCES = {"tflite_hybrid_lstm": 1e-3}  # LiteRT rounds its hidden state to 8 bits
 
 
 def case(path):
@@ -41,23 +42,14 @@ def natively(path, x):
         return feeds, model.run(feeds)
 
 
-def test_every_case_gives_its_peers_answer(shared, subtests):
-    paths = [path for path in sorted((shared / "field/cases").iterdir()) if path.suffix != ".npz"]
+@pytest.mark.parametrize("folder", ["cases", "more"])
+def test_every_case_gives_its_peers_answer(shared, subtests, folder):
+    models = [path for path in sorted((shared / "field" / folder).iterdir()) if path.suffix != ".npz"]
+    paths = [path for path in models if path.with_suffix(".npz").exists() and path.stem not in _WITH_OPTIONS]
     assert len(paths) > len(_WITH_OPTIONS)
-    for path in [path for path in paths if path.stem not in _WITH_OPTIONS]:
+    for path in paths:
         with subtests.test(path.stem):
-            assert_gives(path, *case(path))
-
-
-@pytest.mark.parametrize("name", ["int8_product_transposed_left", "static_int8_map_attention"])
-def test_quantised_attention_gives_its_peers_answer(shared, name):
-    path = shared / "field/more" / f"{name}.onnx"
-    assert_gives(path, *case(path))
-
-
-def test_a_spectrogram_of_a_signal_of_rank_2(shared):
-    path = shared / "field/more/stft_signal_of_rank_2.onnx"
-    assert_gives(path, *case(path))
+            assert_gives(path, *case(path), atol=_TOLERANCES.get(path.stem, 1e-5))
 
 
 def test_nemos_front_end_gives_onnx_runtimes_features(shared):

@@ -130,6 +130,7 @@ def _choice(g, condition, *bodies):
     then, otherwise = (replace(body, inputs=passed) for body in bodies)
 
     def evaluate(values):
+        need(values[condition].array.size == 1, "has no single condition")  # as on a later trip of a loop
         taken = then if values[condition].array.item() else otherwise
         return taken.evaluate(values, [values[x] for x in passed])
 
