@@ -1,13 +1,16 @@
 from contextlib import nullcontext
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 from lanewise.cli import verify
 from lanewise.graph.operators.spatial import Pool
 from tests.support.availability import require_module
+from tests.support.onnx_models import Net, noise
 from tests.support.small_models import saved
+from tests.support.weight_only import MS, Blocks
 
 
 def test_against_onnx_runtime(cli, net):
@@ -76,3 +79,28 @@ def test_a_small_bias_in_a_quantised_model_is_not_noise(cli, monkeypatch):
     outcome = cli("verify", "m.onnx", "--numpy", "--json")
     assert outcome.code == 1 and outcome.json["divergence"]["nodes"] == ["MaxPool 'culprit'"]
     assert cli("verify", "m.onnx", "--numpy", "--tolerance", 0.02).code == 0
+
+
+@pytest.mark.parametrize("form", ["MatMulNBits", "DequantizeLinear"])
+def test_weight_only_matrices_are_judged_without_the_peers_rounding(cli, form):
+    net, blocks = Net(21), Blocks((64, 128), (1, 32))
+    x = net.input(noise(40, 128))
+    if form == "MatMulNBits":
+        operands, attributes = blocks.matmul_nbits()
+        net.MatMulNBits(x, *operands, accuracy_level=4, **attributes, **MS)
+    else:
+        net.MatMul(x, net.DequantizeLinear(*Blocks((128, 64), (32, 1)).typed(), axis=0, block_size=32))
+    onnx.save(net.model(), "m.onnx", save_as_external_data=True)
+    report = cli("verify", "m.onnx", "--json").json
+    assert report["match"] and report["reference"].startswith("ONNX Runtime")
+
+
+def test_a_model_of_tokens_is_judged_by_nudging_its_biases(cli, monkeypatch):
+    """Every value lies on a tie, and another engine might as well round each the other way."""
+    net, ties = Net(), np.arange(40, dtype=np.float32) + 0.5
+    x = net.Add(net.Gather(np.zeros((3, 40), np.float32), net.input(np.int64([0, 1, 2]))), ties)
+    net.DequantizeLinear(net.QuantizeLinear(x, np.float32(1)), np.float32(1))
+    onnx.save(net.model(), "m.onnx")
+    for answer, matches in ((np.floor(ties), True), (ties + 9, False)):
+        monkeypatch.setattr("lanewise.Model.run", lambda _, feeds, y=answer: {"t3_0": np.tile(y, (3, 1))})
+        assert cli("verify", "m.onnx", "--json").json["match"] == matches

@@ -24,7 +24,7 @@ from lanewise.importers import read_model
 from lanewise.runtime.watching import ReadyPlan
 from lanewise.tools.comparing.divergence import Divergence, first_divergence
 from lanewise.tools.comparing.engines import Arrays, Job
-from lanewise.tools.comparing.feeds import nudged_feeds
+from lanewise.tools.comparing.feeds import can_be_nudged, nudged_feeds
 from lanewise.tools.comparing.match import (
     FAST_TOLERANCE,
     MOST_SPREADS,
@@ -33,7 +33,7 @@ from lanewise.tools.comparing.match import (
     check_output,
     rms_error,
 )
-from lanewise.tools.comparing.references import reference
+from lanewise.tools.comparing.references import reference, with_nudged_weights
 from lanewise.tools.comparing.rounding import rounding_errors
 from lanewise.tools.meaning import Evaluation
 from lanewise.tools.outline import outline
@@ -79,6 +79,8 @@ def verify(
         found = [[outputs[name] for name in names] for outputs in map(model.run, samples)]
     with reference(job, note, numpy) as (title, run):
         expected = [run(sample) for sample in samples]
+    if quantised and job.format == "onnx" and not any(map(can_be_nudged, feeds.values())):
+        expected[1:] = with_nudged_weights(job, NUDGES, numpy)
     checks = {
         info.name: check_output(
             [arrays[i] for arrays in found],
@@ -157,7 +159,7 @@ def _show(report: Any) -> None:
     verdict, style = ("Matches", "green") if report["match"] else ("Does not match", "red")
     limit = f"{report['tolerance']:g} of the largest magnitude in each part of an output"
     if quantised:
-        limit = f"{MOST_SPREADS} spreads. A spread is how far it moves itself when the input is nudged"
+        limit = f"{MOST_SPREADS} spreads. A spread is how far it moves itself when it is nudged"
     show(f"{verdict} {report['reference']} within {limit}.", style)
     if found := report.get("divergence"):
         step = "a view" if found["step"] is None else f"step {found['step']} ({found['kernel']})"

@@ -132,6 +132,14 @@ def test_activations_in_blocks_along_an_open_axis():
         model(noise(3, 25))
 
 
+def test_weights_that_have_been_scaled_and_shifted_in_float():
+    net = Net()
+    y = net.Conv(net.input(noise(1, 8, 3, 3)), noise(8, 8, 1, 1))
+    y = net.BatchNormalization(y, noise(8), noise(8, seed=1), noise(8, seed=2), noise(8) ** 2 + 1)
+    net.Conv(net.Relu(y), noise(4, 8, 1, 1))
+    assert_matches_onnx_runtime(net)
+
+
 def blocked(net, x):
     weights = net.DequantizeLinear(*Blocks((DEPTH, ROWS), (32, 1)).typed(), axis=0, block_size=32)
     net.MatMul(x, weights)

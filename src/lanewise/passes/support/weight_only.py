@@ -79,9 +79,9 @@ def _dequantised(node: Node) -> BlockQuantised | None:
     else:
         values = node
         if values.op == Map(X * Y):
-            scale, values = sorted(values.inputs, key=lambda x: math.prod(specialise(x.shape)))
+            scale, values = sorted(values.inputs[:2], key=lambda x: math.prod(specialise(x.shape)))
         if values.op == Map(X - Y):
-            values, zero = values.inputs
+            values, zero, *_ = values.inputs
     if values.op == Map(IDENTITY):
         values = values.inputs[0]
     if values.dtype not in (INT8, UINT8) or values.shape != node.shape:

@@ -17,6 +17,13 @@ from numpy.typing import NDArray
 Arrays = Sequence[NDArray[Any]]
 Inference = Callable[[], Arrays]  # one inference, from NumPy to NumPy, with outputs in the model's order
 
+_ACCURACY_LEVEL = "accuracy_level"  # an attribute of ONNX Runtime's MatMulNBits
+_EXTERNAL_FOLDER = "session.model_external_initializers_file_folder_path"
+_EXACT_SETTINGS = {
+    "session.x64quantprecision": "1",  # or its 8-bit products saturate on x86 processors without VNNI
+    "session.qdq_matmulnbits_accuracy_level": "1",  # or it rounds the float input of a weight-only matrix
+}
+
 
 @dataclass(frozen=True)
 class Job:
@@ -72,11 +79,29 @@ def _lanewise(lanewise: Any, job: Job) -> Inference:
 def _onnxruntime(onnxruntime: Any, job: Job) -> Inference:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
-    if job.exact:  # its fast 8-bit products saturate on x86 processors without VNNI
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(job.path, options, providers=["CPUExecutionProvider"])
+    source: Path | bytes = job.path
+    if job.exact:
+        for key, value in _EXACT_SETTINGS.items():
+            options.add_session_config_entry(key, value)
+        if _ACCURACY_LEVEL.encode() in job.path.read_bytes():
+            options.add_session_config_entry(_EXTERNAL_FOLDER, str(job.path.parent))
+            source = _at_full_accuracy(job.path)
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     names = list(job.outputs)
     return lambda: session.run(names, job.feeds)
+
+
+def _at_full_accuracy(path: Path) -> bytes:
+    """Without the leave to round activations to 8 bits, whose error would hide a fault."""
+    model = import_module("onnx").load(path, load_external_data=False)
+    graphs = [model.graph]
+    for graph in graphs:
+        for attribute in [attribute for node in graph.node for attribute in node.attribute]:
+            if attribute.name == _ACCURACY_LEVEL:
+                attribute.i = 0
+            if attribute.HasField("g"):
+                graphs.append(attribute.g)
+    return bytes(model.SerializeToString())
 
 
 def _openvino(openvino: Any, job: Job, float32: bool = True) -> Inference:

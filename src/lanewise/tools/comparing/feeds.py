@@ -30,12 +30,17 @@ def sample_feeds(inputs: Sequence[TensorInfo], shapes: Mapping[str, Sequence[int
     return feeds
 
 
+def can_be_nudged(array: Array) -> bool:
+    """Wider integers may be indices."""
+    return array.size > 0 and (array.dtype.kind == "f" or array.dtype in (np.int8, np.uint8, np.int16))
+
+
 def nudged_feeds(feeds: Mapping[str, Array], count: int) -> list[dict[str, Array]]:
-    """Copies in which a few elements move by one 8-bit step. Wider integers may be indices, and stay."""
+    """Copies in which a few elements move by one 8-bit step."""
     random = np.random.default_rng(0)
 
     def nudged(array: Array) -> Array:
-        if not array.size or not (array.dtype.kind == "f" or array.dtype in (np.int8, np.uint8, np.int16)):
+        if not can_be_nudged(array):
             return array
         low, high = float(array.min()), float(array.max())
         steps = random.choice([-1, 0, 1], array.shape, p=[_NUDGED / 2, 1 - _NUDGED, _NUDGED / 2])
