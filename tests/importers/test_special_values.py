@@ -5,9 +5,10 @@ import onnx
 import pytest
 from onnx import TensorProto
 
+import lanewise
 from tests.importers.agreement import assert_gives, assert_matches_onnx_runtime
 from tests.importers.test_rounding import assert_equal_bits
-from tests.support.onnx_models import Net, floats
+from tests.support.onnx_models import Net, floats, noise
 from tests.support.tflite_models import LiteNet
 
 F = np.float32
@@ -56,6 +57,36 @@ def test_a_cast_like_half_rounds_in_a_branch():
                        else_branch = b () => (float[12] w) { w = Identity(x) }> }""")
     feeds = {"x": AWKWARD, "like": np.float16([0]), "c": np.array(True)}
     assert_gives(model, feeds, {"y": through_half(AWKWARD)}, atol=0)
+
+
+BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_cast_to_bfloat16_rounds_to_even_and_keeps_nan(stored):
+    """Every bfloat16 of either sign, with the bits at and around each tie."""
+    lower = np.uint32([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])
+    x = (np.arange(1 << 16, dtype=np.uint32)[:, None] << 16 | lower).view(F)
+    net = Net()
+    y = net.Cast(net.Cast(x if stored else net.input(x), to=TensorProto.BFLOAT16), to=TensorProto.FLOAT)
+    with np.errstate(invalid="ignore"):
+        expected = x.astype(BFLOAT16).astype(F)
+    found = lanewise.load(net.model(), fallback="error").run(net.feeds)[y]
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(x))
+
+
+@pytest.mark.parametrize("rows", [3, 2000])  # large weights are widened later than small ones
+def test_bfloat16_inputs_weights_and_outputs(rows):
+    net, x, weights = Net(), noise(2, rows).astype(BFLOAT16), noise(rows, 40).astype(BFLOAT16)
+    product = net.MatMul(net.input(x), weights)
+    rounded = net.Cast(net.CastLike(net.input(AWKWARD), product), to=TensorProto.FLOAT)
+    model = net.model(product, rounded)
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.BFLOAT16
+    y, z = lanewise.load(model, fallback="error")(x, AWKWARD)
+    assert y.dtype == BFLOAT16
+    np.testing.assert_allclose(y.astype(F), x.astype(float) @ weights.astype(float), rtol=2**-8, atol=1e-4)
+    np.testing.assert_array_equal(z, AWKWARD.astype(BFLOAT16).astype(F))
 
 
 def test_a_tflite_cast_to_half_rounds():

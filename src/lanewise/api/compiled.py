@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
-
 from lanewise import settings
 from lanewise.api.model import Model
 from lanewise.api.running import OpenModel
 from lanewise.api.state import check_state
 from lanewise.errors import InputError, ModelError
 from lanewise.executable.header import read_interface
-from lanewise.graph.node import FLOAT, Array
+from lanewise.graph.node import Array
+from lanewise.program.interface import computed_type
 from lanewise.runtime.calls import Calls
 from lanewise.runtime.finished import FinishedProgram
 from lanewise.runtime.mapping import OpenFile
@@ -47,9 +46,8 @@ class CompiledFileModel(OpenModel):
         chosen = _best_target(self._file)
         target = replace(TARGETS[chosen["name"]], precision=self._file.reader.header["precision"])
         super().__init__(interface, target, count, state)
-        # The program has float32 where the model's ends have float16.
         inputs, outputs = (
-            [(x.name, FLOAT if x.dtype == np.float16 else x.dtype) for x in ends]
+            [(x.name, computed_type(x.dtype)) for x in ends]
             + [(x.name, x.initial.dtype) for x in interface.state]
             for ends in (interface.inputs, interface.outputs)
         )

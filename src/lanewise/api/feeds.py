@@ -7,12 +7,20 @@ from typing import Any
 import numpy as np
 
 from lanewise.errors import InputError, refusing
-from lanewise.graph.node import FLOAT, Array
-from lanewise.program.interface import DeclaredShapes, Interface, Ranges, TensorInfo, fits, ranges_text
+from lanewise.graph.node import Array
+from lanewise.program.interface import (
+    DeclaredShapes,
+    Interface,
+    Ranges,
+    TensorInfo,
+    computed_type,
+    fits,
+    ranges_text,
+)
 
 
 def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
-    """Aligned arrays in C order, with float16 as float32."""
+    """Aligned arrays in C order, with 16-bit floats as float32."""
     inputs = interface.inputs
     if not isinstance(feeds, Mapping):
         raise InputError(f"expected a dict of arrays for {_names(inputs)}, not {type(feeds).__name__}")
@@ -74,7 +82,7 @@ def _checked(info: TensorInfo, value: Any, ranges: Ranges | None) -> Array:
         raise InputError(
             f"input {info.name!r} must have shape {info.shape}, not {array.shape}{_hint(array, info.shape)}"
         )
-    flags, wanted = array.flags, FLOAT if dtype.type is np.float16 else info.dtype
+    flags, wanted = array.flags, computed_type(info.dtype)
     if flags.c_contiguous and flags.aligned and dtype == wanted:
         return array
     return np.array(array, wanted, order="C")

@@ -10,7 +10,7 @@ from lanewise.api.feeds import checked_feeds
 from lanewise.api.state import SingleCall
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
-from lanewise.program.interface import Interface
+from lanewise.program.interface import Interface, computed_type
 from lanewise.runtime.calls import Calls, PreparedCall
 from lanewise.runtime.watching import Watcher
 from lanewise.targets import Target
@@ -30,7 +30,9 @@ class OpenModel:
         self.output_names = [info.name for info in interface.outputs]
         self.numbered_outputs = list(enumerate(self.output_names))
         ends = interface.inputs + interface.outputs
-        self._is_plain = not any(info.dtype == np.float16 or info.dtype.hasobject for info in ends)
+        self._is_plain = not any(
+            computed_type(info.dtype) != info.dtype or info.dtype.hasobject for info in ends
+        )
 
     @abstractmethod
     def executor(self, optional: frozenset[str], arrays: Sequence[Array]) -> Calls:

@@ -10,7 +10,7 @@ from lanewise.codegen import integer_math
 from lanewise.codegen.doubles import Doubles
 from lanewise.codegen.values import Flag, Vector, splat_text
 from lanewise.graph.expression import INTEGER_PRIMITIVES, Expression, call
-from lanewise.graph.node import FLOAT, DType
+from lanewise.graph.node import FLOAT, INT32, DType
 from lanewise.targets import Target
 
 Lanes = TypeVar("Lanes", Vector, Doubles)
@@ -149,6 +149,13 @@ def _round_to_half(x: Vector) -> Vector:
     return size.replaced(size > _LARGEST_HALF, math.inf).call("copysign", x)
 
 
+def _round_to_bfloat(x: Vector) -> Vector:
+    """The upper half of the bits, with ties to even. A carry would spoil a NaN."""
+    bits = x.bitcast(INT32)
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) & -0x10000
+    return rounded.bitcast(FLOAT).replaced(x.compare("uno", x), x)
+
+
 def _floor(x: Vector) -> Vector:
     nearest = _round(x)
     return nearest.replaced(nearest > x, nearest - 1.0)
@@ -271,6 +278,7 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "floor": _floor,
     "round": _round,
     "round_to_half": _round_to_half,
+    "round_to_bfloat": _round_to_bfloat,
     "saturate": lambda x, low, high: (low.at_least(x).at_most(high) + _ROUNDER) - _ROUNDER,
     "piecewise": lambda x, knot, below, above: above.replaced(x < knot, below),
     "strict_add": Vector.__add__,

@@ -30,6 +30,12 @@ def _round_to_half(x: Any) -> Any:
     return np.asarray(x).astype(np.float16).astype(np.result_type(x))
 
 
+def _round_to_bfloat(x: Any) -> Any:
+    bits = np.asarray(x, np.float32).view(np.uint32)
+    rounded = (bits + np.uint32(0x7FFF) + (bits >> np.uint32(16) & np.uint32(1))) & np.uint32(0xFFFF0000)
+    return np.where(np.isnan(x), x, np.asarray(rounded).view(np.float32))
+
+
 def truncated_quotient(a: Any, b: Any) -> Any:
     return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
 
@@ -82,6 +88,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "round": np.rint,
     "round_to_half": _round_to_half,  # the nearest float16
+    "round_to_bfloat": _round_to_bfloat,  # the nearest bfloat16
     # Rounded, and within whole bounds below 2**22. NaN gives the lower one.
     "saturate": lambda x, low, high: np.rint(np.minimum(np.fmax(x, low), high)),
     "less": np.less,
@@ -94,7 +101,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 # Those whose result can jump when an operand moves by its last bit, and whether one such place is zero.
 # A power jumps too: a negative base has one only if the exponent is whole.
 JUMPING = dict.fromkeys(("floor", "floor_div", "mod", "pow", "less", "less_equal", "equal", "copysign"), True)
-JUMPING |= {"round": False, "round_to_half": False}
+JUMPING |= {"round": False, "round_to_half": False, "round_to_bfloat": False}
 # The same arithmetic, but each result is rounded by itself: none may be fused, reordered or approximated.
 STRICT = {name: f"strict_{name}" for name in ("add", "sub", "mul", "div")}
 PRIMITIVES |= {strict: PRIMITIVES[name] for name, strict in STRICT.items()}

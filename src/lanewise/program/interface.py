@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from lanewise.graph.node import Array, DType
+from lanewise.graph.node import FLOAT, Array, DType
 
 DeclaredShape = tuple[int | str | None, ...] | None  # None where the file does not even give the rank
 DeclaredShapes = Mapping[str, tuple[int | str | None, ...]]  # by the name of an input
@@ -21,6 +21,11 @@ class TensorInfo:
     dtype: DType
     scale: float | None = None
     zero_point: int | None = None
+
+
+def computed_type(dtype: DType) -> DType:
+    """A program holds both 16-bit floats as float32. bfloat16 goes by its name, as NumPy alone lacks it."""
+    return FLOAT if dtype.type.__name__ in ("float16", "bfloat16") else dtype
 
 
 def fits(shape: tuple[int | str | None, ...], declared: tuple[int | str | None, ...]) -> bool:

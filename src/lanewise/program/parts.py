@@ -113,7 +113,7 @@ Kind = TypeVar("Kind", Call, Fallback, If, Loop)
 class Program:
     """Its inputs are the model's, then the optional ones that are fed, then the state.
 
-    Its results are the model's outputs, then the state. It has float32 where the model's ends have float16.
+    Its results are the model's outputs, then the state. Its ends have the `computed_type` of the model's.
     """
 
     inputs: tuple[str, ...]

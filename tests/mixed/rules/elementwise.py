@@ -1,10 +1,11 @@
 """Arithmetic, logic and casts. Scalars come from a small set, since each may cost a new kernel."""
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from tests.mixed import bounds
 from tests.mixed.builder import BOOL, EIGHT_BIT, FLOAT, INT32, NUMBERS, TYPES
-from tests.mixed.graph import need
+from tests.mixed.graph import Node, Sample, need
 
 ANY_RANK = range(5)
 
@@ -133,6 +134,25 @@ def through_float16(g):
     return g.cast(g.cast(g.pick([FLOAT]), np.float16), FLOAT)
 
 
+def through_bfloat16(g):
+    """ONNX Runtime cannot give NumPy a bfloat16 array, so NumPy stands in for it on each node alone."""
+    need(g.is_onnx)
+    x = g.pick([FLOAT], where=lambda x: x.is_exact)
+    narrow = _cast_by_numpy(g, x, TensorProto.BFLOAT16)
+    narrow.is_judged = False
+    return _cast_by_numpy(g, narrow, TensorProto.FLOAT)
+
+
+def _cast_by_numpy(g, x, to):
+    y = g.tensor([], helper.tensor_dtype_to_np_dtype(to))
+
+    def evaluate(values):
+        need(not values[x].error, "cannot be judged")
+        return [Sample(values[x].array.astype(y.dtype))]
+
+    return g.append(Node("Cast", [x], [y], {"to": to}, evaluate))[0]
+
+
 def fallback(g):
     """An operator that lanewise runs in NumPy, between two native parts."""
     need(g.is_onnx)
@@ -143,17 +163,6 @@ def fallback(g):
 RULES = (
     *[function, arithmetic] * 4,
     *[cast] * 2,
-    *[
-        positive_function,
-        trigonometry,
-        gate,
-        clip,
-        divide,
-        extreme,
-        compare,
-        logic,
-        select,
-        through_float16,
-        fallback,
-    ],
+    *[positive_function, trigonometry, gate, clip, divide, extreme, compare, logic, select, fallback],
+    *[through_float16, through_bfloat16],
 )

@@ -17,6 +17,7 @@ from lanewise.graph.operators.tables import size_constant, unfixed_constant
 from lanewise.importers.dtypes import BOOL, EXACT, FLOAT16, INTEGERS, NARROW, NATIVE, NUMBERS
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Limit, Operands, type_of
+from lanewise.program.interface import computed_type as computed_type
 from lanewise.shapes.sizes import larger
 
 ADD, SUBTRACT, MULTIPLY, SQUARE = Map(X + Y), Map(X - Y), Map(X * Y), Map(X * X)
@@ -36,10 +37,6 @@ COMPARISONS = {
 }
 LARGEST_FOLD = 1 << 24
 _LARGEST_INSPECTED = 1 << 16  # elements of a constant that is searched for NaN
-
-
-def computed_type(dtype: DType) -> DType:
-    return FLOAT if dtype == np.float16 else dtype
 
 
 def cast(x: Node, dtype: DType) -> Node:

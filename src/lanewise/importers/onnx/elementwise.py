@@ -20,7 +20,7 @@ from lanewise.importers.compositions.decompositions import (
     scalar,
 )
 from lanewise.importers.dtypes import ARITHMETIC, BOOL, INTEGERS, NATIVE, NUMBERS
-from lanewise.importers.onnx.half_casts import HALF
+from lanewise.importers.onnx.half_casts import BFLOAT, HALF
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules, always, type_of
@@ -221,6 +221,8 @@ def _target(op: Operation) -> DType:
 
 @RULES.add("Cast", types=NATIVE, folds=True, results=lambda op, _: [_target(op)], limits=cast_limits(_target))
 def cast_to(op: Operation, x: Node) -> Node:
+    if op.integer("to") == BFLOAT:
+        return Map(call("round_to_bfloat", X))(cast(x, FLOAT))
     return decompositions.cast_to_half(x) if op.integer("to") == HALF else cast(x, _target(op))
 
 
