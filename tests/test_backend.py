@@ -32,7 +32,7 @@ def node_tests():
     return [
         case
         for case in cases
-        if [node.op_type in {*RULES, "Loop"} for node in case.model.graph.node] == [True]
+        if [node.op_type in {*RULES, "Loop", "Scan"} for node in case.model.graph.node] == [True]
         and "_expanded" not in case.name
         and case.name != _DISPUTED
         and (TensorProto.FLOAT in _types(case) or _types(case) <= _WHOLE)
@@ -47,6 +47,15 @@ def as_array(value):
 def _check_values(case, model, inputs, outputs):
     for found, expected in zip(model.run(inputs), outputs, strict=True):
         np.testing.assert_allclose(found, expected, case.rtol, case.atol, strict=True)
+
+
+def _check_transform(case, model, inputs, outputs):
+    """Two expect an FFT's rounding errors, which exceed their own tolerance. They get the exact values."""
+    if case.name in ("test_dft_inverse", "test_dft_inverse_opset19"):
+        exact = np.fft.ifft(np.float64(inputs[0]) @ [1, 1j], axis=1)
+        np.testing.assert_allclose(outputs[0] @ [1, 1j], exact, atol=1e-5)
+        outputs = [np.float32(np.stack([exact.real, exact.imag], axis=-1))]
+    _check_values(case, model, inputs, outputs)
 
 
 def _many_runs(model, inputs, outputs):
@@ -71,7 +80,7 @@ def _check_dropout(case, model, inputs, outputs):
     return assert_chance(kept, 1 - float(ratio))
 
 
-_BY_DISTRIBUTION = {"Bernoulli": _check_bernoulli, "Dropout": _check_dropout}
+_CHECKS = {"Bernoulli": _check_bernoulli, "DFT": _check_transform, "Dropout": _check_dropout}
 
 
 @pytest.mark.slow
@@ -87,7 +96,7 @@ def test_node_tests_pass_or_are_refused_by_name(node_tests, shard):
             continue
         try:
             for inputs, outputs in case.data_sets:
-                check = _BY_DISTRIBUTION.get(case.model.graph.node[0].op_type, _check_values)
+                check = _CHECKS.get(case.model.graph.node[0].op_type, _check_values)
                 check(case, model, [*map(as_array, inputs)], [*map(as_array, outputs)])
         except (AssertionError, LanewiseError) as error:
             failures[case.name] = str(error)[:300]

@@ -104,3 +104,9 @@ def test_a_model_of_tokens_is_judged_by_nudging_its_biases(cli, monkeypatch):
     for answer, matches in ((np.floor(ties), True), (ties + 9, False)):
         monkeypatch.setattr("lanewise.Model.run", lambda _, feeds, y=answer: {"t3_0": np.tile(y, (3, 1))})
         assert cli("verify", "m.onnx", "--json").json["match"] == matches
+
+
+def test_a_random_operator_is_named_as_the_cause(cli):
+    saved("m.onnx", "g (float[9] x) => (float[9] y) { y = RandomNormalLike (x) }")
+    code, out, _ = cli("verify", "m.onnx")
+    assert code == 1 and "random operators" in out

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import parser
 
-from tests.importers.tflite import test_calls, test_fallback, test_recurrent
+from tests.importers.tflite import test_calls, test_fourier, test_recurrent
 from tests.support.onnx_models import Net, ints, noise
 
 
@@ -37,4 +37,4 @@ def _control_flow():
 def sequence_nets():
     lstm, _ = test_recurrent.lstm(peepholes=True, fusedActivationFunction=4)
     calls = test_calls.composites(), test_calls.branching(), test_calls.looping()
-    return [_recurrent(), _control_flow(), *calls, test_fallback.spectrogram(), lstm]
+    return [_recurrent(), _control_flow(), *calls, test_fourier.spectrogram((1, 16)), lstm]

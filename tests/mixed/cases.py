@@ -53,7 +53,7 @@ def generate(seed):
     families = rng.sample(FAMILIES, rng.choice((2, 3, 3, 4, len(FAMILIES))))
     if settings.precision == "fast":  # which changes little but convolutions
         families += [images] * 2
-    rules = [rng.choice(family.RULES) for family in families if family.RULES for _ in range(30)]
+    rules = [rng.choice(family.RULES) for family in families for _ in range(30)]
     builder = Builder(rng, format, rules, settings.precision == "fast", *_sizes(rng))
     steps = rng.randint(2, 8)
     while True:

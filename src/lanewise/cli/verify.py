@@ -99,7 +99,8 @@ def verify(
         "outputs": checks,
     }
     if not matches:
-        report["divergence"] = _divergence(job, samples[:3], plans, tolerance)
+        report["random"] = is_random = read_model(job.path, "warn").definition.program.draws
+        report["divergence"] = None if is_random else _divergence(job, samples[:3], plans, tolerance)
     if is_fast:
         report["fast"] = _fast_report(path, job, found[0], fast_tolerance)
     (show_json if as_json else _show)(report)
@@ -165,6 +166,8 @@ def _show(report: Any) -> None:
         step = "a view" if found["step"] is None else f"step {found['step']} ({found['kernel']})"
         nodes = ", ".join(found["nodes"])
         show(f"First to diverge from NumPy: {step}, at {nodes}, by {found['difference']:.1e}.")
+    elif report.get("random"):
+        show("The model has random operators, and no two engines draw the same numbers.")
     elif not report["match"]:
         show("No step diverges from the NumPy meaning: the engines read an operator, or round, differently.")
     if "fast" in report:
