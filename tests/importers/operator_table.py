@@ -22,9 +22,9 @@ _TEMPLATE = """\
 
 This page is generated from the importers by `python -m tests.importers.operator_table`.
 
-A **native** operator runs as generated code, on the types listed; float16 and bfloat16 count as float32. On other
-types, or in an excepted case, an ONNX operator takes the [fallback](models.md#the-fallback) and a TFLite one
-is refused by name. Whatever reads only constants and shapes, such as integer arithmetic on a shape, is folded
+A **native** operator runs as generated code, on the types listed; float16 and bfloat16 count as float32.
+On other types, or in an excepted case, an ONNX operator takes the [fallback](models.md#the-fallback) and a
+TFLite one is refused by name. Whatever reads only constants and shapes, as shape arithmetic does, is folded
 while planning, and needs no fallback.
 
 ## ONNX

@@ -1,5 +1,6 @@
 """For each kernel family, graphs whose sizes lie below, at and above every tile and vector size."""
 
+import inspect
 import itertools
 from functools import partial
 
@@ -283,28 +284,10 @@ def elementwise(lanes):
         yield graph_of(Map(X * Y + Z), *[tensor(*shape) for shape in shapes])
     special = {"where": (call("less", X, Y), X, Y), "piecewise": (X, Y, X, Y), "pow": (call("abs", X), Y)}
     special["saturate"] = (X * 9, -3, 4)
-    for name in PRIMITIVES:
-        operands = special.get(name, (X, Y))
-        unary = name in (
-            "neg",
-            "abs",
-            "sqrt",
-            "exp",
-            "normal_exp",
-            "log",
-            "erf",
-            "gelu",
-            "tanh",
-            "sigmoid",
-            "sin",
-            "cos",
-            "floor",
-            "round",
-            "round_to_half",
-        )
-        yield graph_of(
-            Map(call(name, *operands[: 1 if unary else None])), tensor(3 * lanes + 1), tensor(3 * lanes + 1)
-        )
+    for name, meaning in PRIMITIVES.items():
+        arity = meaning.nin if isinstance(meaning, np.ufunc) else len(inspect.signature(meaning).parameters)
+        operands = special.get(name, (X, Y)[:arity])
+        yield graph_of(Map(call(name, *operands)), tensor(3 * lanes + 1), tensor(3 * lanes + 1))
     for dtype in map(np.dtype, (np.uint8, np.int8, np.int16, np.int32, np.int64, np.bool_)):
         yield graph_of(Map(call("abs", X) * 0.5 + Y), tensor(lanes + 3, dtype=dtype), tensor(1))
         yield graph_of(Map(call("abs", X) * 9, dtype), tensor(lanes + 3))
