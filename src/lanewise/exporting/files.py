@@ -23,7 +23,7 @@ from lanewise.exporting.interface import CArray, CInterface, state_offsets
 from lanewise.exporting.linked import Linked
 from lanewise.exporting.measures import Measures
 from lanewise.exporting.model_files import model_files
-from lanewise.exporting.objects import ir_modules, model_object, require_addressable
+from lanewise.exporting.objects import IrModules, model_object, require_addressable
 from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.exporting.sources import c_sources
 from lanewise.graph.limits import Limits, applying
@@ -136,7 +136,7 @@ def _covers(
     source: Source, inputs: Sequence[CArray], target: Target, thread_counts: Sequence[int], space: Space
 ) -> list[Cover]:
     """One for each count. They share their weights."""
-    definition, compiler = source.definition, Compiler(target, 1, generate=ir_modules)
+    definition, compiler = source.definition, Compiler(target, 1, generate=IrModules())
     ranges = [tensor.ranges for tensor in inputs]
     declared = [*[tensor.shape for tensor in inputs], *[x.initial.shape for x in source.interface.state]]
     with prefixed("cannot export the model"):

@@ -24,8 +24,13 @@ from lanewise.targets import Target
 _MOST_WEIGHT_BYTES = 1 << 30  # linkers reach two gigabytes, and the rest of the program needs room
 
 
-def ir_modules(generators: Mapping[str, Generator], target: Target) -> dict[str, bytes]:
-    return {symbol: generator.ir(target, symbol).encode() for symbol, generator in generators.items()}
+class IrModules(dict[str, bytes]):
+    """A compiler's `generate`. The templates of one export share most kernels, so each is written once."""
+
+    def __call__(self, generators: Mapping[str, Generator], target: Target) -> dict[str, bytes]:
+        for symbol in generators.keys() - self.keys():
+            self[symbol] = generators[symbol].ir(target, symbol).encode()
+        return {symbol: self[symbol] for symbol in generators}
 
 
 def model_object(entries: Entries, weights: StoredWeights) -> bytes:
