@@ -19,6 +19,7 @@ from lanewise.kernels.formats.format import Format
 from lanewise.kernels.formats.plain import Float32, RunTimeMatrix
 from lanewise.kernels.formats.table import FORMATS, formats_for
 from lanewise.kernels.winograd import SIZES, exact_bits
+from lanewise.lowering.weight_only import first_filters, is_finite
 from lanewise.passes.support.hand_made import hand_made, has_exact_sums
 from lanewise.passes.support.weight_only import BlockQuantised, weight_only_matrix
 from lanewise.shapes.sizes import ceil_div, fixed, specialise
@@ -69,7 +70,9 @@ def _float_methods(node: Node, op: Conv | ConvTranspose, target: Target) -> list
         target = replace(target, precision="fast")
     plain, *others = formats_for(FLOAT, target)
     if matrix:
-        others = [x for x in others if x.can_dequantise(specialise(filters.shape[1]), target.lanes)]
+        depth = specialise(filters.shape[1])
+        others = [x for x in others if x.can_dequantise(depth, target.lanes) and is_finite(matrix)]
+        filters = first_filters(matrix) if others else filters
     formats, sizes, notes = [plain], (0, *SIZES) if _suits_winograd(op) else (0,), []
     for format in [] if op.is_depthwise(input.shape) else others:
         if refusal := format.refusal(filters):

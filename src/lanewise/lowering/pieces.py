@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.graph.node import Array, Node
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Reshape, Slice, Transpose
-from lanewise.graph.operators.quantised import Conversion, Unpack
+from lanewise.graph.operators.quantised import Conversion, FoldRows, Unpack
 from lanewise.shapes.sizes import ceil_div, round_up, specialise
 from lanewise.snapshots import PIECE_BYTES, release_pages
 
@@ -30,19 +30,30 @@ def in_pieces(node: Node, unit: int = 1) -> Iterator[tuple[slice, Array]]:
     if count <= 1 or node.varies:
         yield slice(0, None), np.atleast_1d(node.value())
         return
+    extent, rows = specialise(node.shape[0]), rows_of(node)
+    length = round_up(ceil_div(extent, count), unit)
+    for start in range(0, extent, length):
+        span = slice(start, start + length)
+        yield span, rows(span)
+        release_pages()
+
+
+def rows_of(node: Node) -> Callable[[slice], Array]:
+    """Gives any span of a constant's first axis."""
     node.check_effort()
-    extent, axis, derivations = specialise(node.shape[0]), 0, []
+    axis, derivations = 0, []
     while derivation := _derivation_of(node, axis):
         derivations.append(derivation)
         node, axis = derivation.source, derivation.axis
-    whole, length = node.value(), round_up(ceil_div(extent, count), unit)
-    for start in range(0, extent, length):
-        span = slice(start, start + length)
+    whole = node.value()
+
+    def rows(span: slice) -> Array:
         piece = _gathered(whole, axis, span)
         for derivation in reversed(derivations):
             piece = derivation.apply(piece, span)
-        yield span, piece
-        release_pages()
+        return piece
+
+    return rows
 
 
 def _size(node: Node) -> int:
@@ -70,7 +81,7 @@ def _derivation_of(node: Node, axis: int) -> _Derivation | None:
     if isinstance(op, Transpose):
         return _Derivation(node.inputs[0], op.order[axis], lambda piece, _: op.evaluate(piece))
     keeps_axis = (isinstance(op, Slice) and op.axis != axis) or (
-        isinstance(op, Unpack) and axis < node.rank - 1
+        isinstance(op, Unpack | FoldRows) and axis < node.rank - 1
     )
     if keeps_axis:
         return _Derivation(node.inputs[0], axis, lambda piece, _: op.evaluate(piece))

@@ -1,20 +1,24 @@
 """Weight-only matrices, packed as kernels/support/weight_only.py describes."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from lanewise.graph.node import UINT8, Array, Node
+from lanewise.graph.node import FLOAT, UINT8, Array, Node, constant
+from lanewise.graph.operators.quantised import unsigned
 from lanewise.graph.window import POINTWISE
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.support.weight_only import WeightStorage
 from lanewise.lowering.filters import equal_pieces, padded
-from lanewise.lowering.pieces import in_pieces
+from lanewise.lowering.pieces import in_pieces, rows_of
 from lanewise.lowering.views import Buffer
-from lanewise.passes.support.weight_only import BlockQuantised, unsigned
+from lanewise.passes.support.weight_only import BlockQuantised
 from lanewise.shapes.sizes import Dim, ceil_div, round_up, specialise
+
+_SAMPLED_FILTERS = 32
 
 
 def storage_of(matrix: BlockQuantised, block: int) -> WeightStorage:
@@ -23,6 +27,30 @@ def storage_of(matrix: BlockQuantised, block: int) -> WeightStorage:
     return WeightStorage(
         matrix.bits, block, math.gcd(group, block) if group % block else group, matrix.zero_type()
     )
+
+
+def first_filters(matrix: BlockQuantised) -> Node:
+    """A sample from which to choose a method, so that the whole matrix is never in float32."""
+    values = rows_of(matrix.values)(slice(0, _SAMPLED_FILTERS))[:, :, 0, 0]
+    rows = np.arange(len(values)) // matrix.block[0]
+    scales, zeros = (rows_of(x)(slice(0, len(values)))[rows, :, 0, 0] for x in (matrix.scale, matrix.zero))
+    return constant(_real(values, scales, zeros, matrix.block[1]))
+
+
+def is_finite(matrix: BlockQuantised) -> bool:
+    most = (matrix.zero.fact(_largest) + (1 << matrix.bits)) * matrix.scale.fact(_largest)
+    return most <= float(np.finfo(FLOAT).max)
+
+
+def _largest(values: Array) -> float:
+    return float(np.abs(values).max())
+
+
+def _real(values: Array, scales: Array, zeros: Array, block: int) -> Array:
+    """As filters."""
+    zero, scale = (np.repeat(x, block, axis=1)[:, : values.shape[1]] for x in (zeros, scales))
+    with np.errstate(all="ignore"):
+        return np.asarray((values - zero) * scale)[:, :, None, None]
 
 
 def weight_only_panels(
@@ -46,11 +74,7 @@ def weight_only_panels(
 
     def pack(values: Array, biases: Array, scales: Array, zeros: Array) -> list[Array]:
         """The header and the parts of each record, as (output channel, row)."""
-
-        def real_weights() -> Array:
-            zero, scale = (np.repeat(x, matrix.block[1], axis=1)[:, :depth] for x in (zeros, scales))
-            return np.asarray((values - zero) * scale)[:, :, None, None]
-
+        real_weights = partial(_real, values, scales, zeros, matrix.block[1])
         header, own_scales = format.pack_scales(real_weights, biases, scales)
         parameters = [own_scales, zeros.astype(storage.zero)] if storage.zero else [own_scales]
         fields = _fields(padded(values, 1, storage.block), storage)

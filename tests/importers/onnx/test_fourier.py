@@ -197,6 +197,13 @@ def test_mel_weights(numbers):
     assert_matches_onnx_runtime(net)
 
 
+@pytest.mark.parametrize("numbers", [(80, 799, 16000, 20, 7600), (40, 799, 16000, 300, 7600)])
+def test_mel_weights_whose_edge_falls_on_a_bin(numbers):
+    net, matrix = mel(*numbers)
+    net.Mul(net.input(noise(1)), matrix)
+    assert_matches_onnx_runtime(net)
+
+
 def test_a_window_of_another_type_is_left_to_the_fallback():
     net = Net()
     net.HannWindow(net.input(np.array(8)), output_datatype=TensorProto.DOUBLE)

@@ -11,7 +11,7 @@ from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import computed_nodes
 from lanewise.graph.window import Window
 from lanewise.passes import optimise
-from tests.importers.agreement import assert_matches_onnx_runtime
+from tests.importers.agreement import assert_gives, assert_matches_onnx_runtime
 from tests.support.graphs import only_subgraph
 from tests.support.onnx_models import Net, noise, runtime_session
 
@@ -79,6 +79,26 @@ def test_embeddings():
     net, ids = Net(), [[8, 0, 3], [1, 1, 5]]
     full = embedding(net, ids, [[0, 0, 1], [1, 0, 1]], [[1, 0, 1], [1, 2, 0]], epsilon=0.1, outputs=3)
     assert_matches_onnx_runtime(net, *full, *embedding(net, ids, position_ids=[[3, 0, 2]], outputs=2))
+
+
+@pytest.mark.parametrize("has_segments", [True, False])
+def test_quantised_embeddings(has_segments):
+    net, random = Net(), np.random.default_rng(0)
+    ids, segment_ids, mask = (net.input(random.integers(0, n, (2, 3), np.int32)) for n in (400, 2, 2))
+    stored = [random.integers(0, 256, shape, np.uint8) for shape in ((400, 12), (4, 12), (2, 12), 12, 12)]
+    scales, zeros = list(np.float32([1, 2, 3, 4, 5]) / 300), list(np.uint8([120, 130, 7, 100, 128]))
+    if not has_segments:
+        segment_ids = stored[2] = scales[2] = zeros[2] = None
+    add(net, "QEmbedLayerNormalization", ids, segment_ids, *stored, mask, *scales, *zeros, outputs=2)
+    assert_matches_onnx_runtime(net)
+
+
+def test_the_optimisers_domain_need_not_be_imported():
+    net = Net()
+    add(net, "Gelu", net.input(noise(5)))
+    model = net.model()
+    del model.opset_import[1:]
+    assert_gives(model, net.feeds, runtime_session(model)(net.feeds))
 
 
 @pytest.mark.parametrize(("ids", "cause"), [([-1], "index -1"), ([9], "index 9"), ([0] * 5, "4 positions")])

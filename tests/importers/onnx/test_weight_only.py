@@ -140,6 +140,13 @@ def test_weights_that_have_been_scaled_and_shifted_in_float():
     assert_matches_onnx_runtime(net)
 
 
+def test_a_scale_that_is_not_finite_keeps_a_layer_in_float32():
+    net, blocks, x = Net(), Blocks((64, 256), (1, 32)), noise(40, 256)
+    blocks.scales[63, 2] = np.nan
+    nbits(net, net.input(x), blocks, accuracy_level=4)
+    np.testing.assert_allclose(lanewise.load(net.model())(x), x @ blocks.real.T, atol=1e-5)
+
+
 def blocked(net, x):
     weights = net.DequantizeLinear(*Blocks((DEPTH, ROWS), (32, 1)).typed(), axis=0, block_size=32)
     net.MatMul(x, weights)
@@ -184,6 +191,17 @@ def convolution(net, x):
     net.Conv(net.Reshape(x, ints(1, DEPTH, 3, 1)), net.DequantizeLinear(values, scales.ravel(), axis=0))
 
 
+def strided(net, x):
+    values, scales, _ = Blocks((ROWS, DEPTH // 4, 1, 1), (1, DEPTH, 1, 1), 8, "none").typed()
+    weights = net.DequantizeLinear(values, scales.ravel(), axis=0)
+    net.Conv(net.Reshape(x, ints(1, DEPTH // 4, 4, 3)), weights, strides=[2, 2])
+
+
+def on_the_left(net, x):
+    weights = net.DequantizeLinear(*Blocks((ROWS, DEPTH // 2), (1, 32)).typed(), axis=1, block_size=32)
+    net.MatMul(weights, net.Reshape(x, ints(2, DEPTH // 2, 3)))
+
+
 def table(net, x):
     values, *parameters = Blocks((DEPTH, ROWS), (1, 32)).typed()
     net.GatherBlockQuantized(values, net.ArgMax(x, axis=1), *parameters, block_size=32, **MS)
@@ -206,6 +224,8 @@ def byte_table(net, x):
         two_in_a_row,
         shuffled,
         convolution,
+        strided,
+        on_the_left,
         table,
         byte_table,
     ],

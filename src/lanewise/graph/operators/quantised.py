@@ -9,7 +9,7 @@ from lanewise.graph.node import FLOAT, INT32, UINT8, Array, DType, Node, Operato
 from lanewise.graph.operators.arithmetic import MatMul
 from lanewise.graph.operators.movement import broadcast_shapes
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
-from lanewise.shapes.sizes import Dim, Shape
+from lanewise.shapes.sizes import Dim, Shape, ceil_div
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,29 @@ class Unpack(Operator):
 
 
 @dataclass(frozen=True)
+class FoldRows(Operator):
+    """A constant's rows, each padded to `width` and cut into the parts that share bytes, lowest first."""
+
+    bits: int
+    lowest: int
+    width: int
+
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[0].shape[0], ceil_div(self.width * self.bits, 8)
+
+    def dtype(self, *inputs: Node) -> DType:
+        return UINT8
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (values,), length = inputs, ceil_div(self.width * self.bits, 8)
+        folded = np.zeros((len(values), length), UINT8)
+        for position, start in enumerate(range(0, values.shape[1], length)):
+            part = unsigned(values[:, start : start + length], self.lowest)
+            folded[:, : part.shape[1]] |= part << position * self.bits
+        return folded
+
+
+@dataclass(frozen=True)
 class Integer(Operator):
     """A product of 8-bit values less their zero points, as exact int32 sums. They may be held in any type.
 
@@ -108,3 +131,8 @@ class Integer(Operator):
 def largest_total(filters: Array) -> int:
     """The largest sum of the magnitudes of a filter's weights. No 8-bit sum is above 255 times that."""
     return int(np.abs(filters.reshape(len(filters), -1)).sum(axis=1, dtype=np.int64).max())
+
+
+def unsigned(stored: Array, lowest: int) -> Array:
+    """Values from `lowest` upwards, counted from zero."""
+    return np.asarray(stored.view(UINT8) + np.uint8(-lowest))

@@ -113,9 +113,10 @@ def mel_weights(
     if len(hertz) != 2 or not 0 <= hertz[0] <= hertz[1] < bins * rate / (length + 1):
         raise ModelError(f"the edges {hertz} are not a range of frequencies from 0 to {rate / 2} Hz")
 
-    lowest, highest = np.log1p(np.divide(hertz, 700))
+    # An edge can fall exactly on a bin, so this keeps the standard's own order of rounding.
+    lowest, highest = 2595 * np.log10(1 + np.divide(hertz, 700))
     mels = np.linspace(lowest, highest, count + 2, endpoint=False)
-    corners = (length + 1) * 700 * np.expm1(mels) // rate
+    corners = np.floor((length + 1) * (700 * (10 ** (mels / 2595) - 1)) / rate)
     left, peak, right, places = corners[:-2], corners[1:-1], corners[2:], np.arange(bins)[:, None]
     rising, falling = (
         (places - left) / np.maximum(peak - left, 1),

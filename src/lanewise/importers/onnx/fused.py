@@ -154,6 +154,25 @@ def embed_layer_norm(
     return [reductions.layer_norm(_as_plain_norm(op), total, scale, shift)[0], lengths, total]
 
 
+@RULES.add(
+    "com.microsoft.QEmbedLayerNormalization",
+    types=BYTES_AND_FLOATS | {INT32},
+    exact_types=True,
+    results=always(FLOAT, INT32),
+)
+def quantised_embed_layer_norm(op: Operation, word_ids: Node, *others: Node | None) -> list[Node]:
+    """After the mask come the scales, and then the zero points, of the five tensors before it."""
+    if len(others) != 17:
+        raise ModelError(f"takes 18 inputs, but has {len(others) + 1}")
+    segment_ids, stored, mask, scales, zeros = others[0], others[1:6], others[6], others[7:12], others[12:]
+
+    def real(x: Node | None, scale: Node | None, zero: Node | None) -> Node | None:
+        return quantised.per_tensor(scale, zero).dequantised(x) if x and scale else None
+
+    words, positions, segments, gamma, beta = map(real, stored, scales, zeros)
+    return embed_layer_norm(op, word_ids, segment_ids, words, positions, segments, gamma, beta, mask)[:2]
+
+
 def _rows(table: Node, ids: Node) -> Node:
     if table.rank != 2:
         raise ModelError(f"expected a matrix of embeddings, found shape {table.shape}")

@@ -10,7 +10,10 @@ from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["messages"]
+__all__ = ["IMPLIED_OPSETS", "messages"]
+
+# ONNX Runtime's optimiser lists its own domain only when it saves a file, and its engine does not ask for it.
+IMPLIED_OPSETS = {"com.microsoft": 1}
 
 
 def _load() -> ModuleType:

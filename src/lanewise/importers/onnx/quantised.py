@@ -29,7 +29,7 @@ def _params(scale: Node, zero: Node | None, dtype: DType | None = None) -> Quant
     return QuantParams(scale, zero or _ZERO, dtype or (zero or _ZERO).dtype)
 
 
-def _single(scale: Node, zero: Node | None) -> QuantParams:
+def per_tensor(scale: Node, zero: Node | None) -> QuantParams:
     if scale.shape not in ((), (1,)) or (zero and zero.shape not in ((), (1,))):
         raise ModelError(f"expected one scale and one zero point, found scales of shape {scale.shape}")
     return _params(scale, zero).along(0, ())
@@ -85,7 +85,7 @@ def quantize_to_range(op: Operation, x: Node) -> list[Node]:
 def _requantised(y: Node, scale: Node, zero: Node | None) -> Node:
     if zero is None or zero.dtype not in NARROW:
         raise ModelError("the output's zero point must be an 8- or 16-bit integer")
-    return _single(scale, zero).quantised(y)
+    return per_tensor(scale, zero).quantised(y)
 
 
 def _real_bias(bias: Node | None, input_scale: Node, weight_scale: Node) -> Node | None:
@@ -106,7 +106,7 @@ def convolution(
     bias: Node | None = None,
 ) -> Node:
     weight = _params(weight_scale, weight_zero).along(0, weight.shape).dequantised(weight)
-    x = _single(x_scale, x_zero).dequantised(x)
+    x = per_tensor(x_scale, x_zero).dequantised(x)
     return _requantised(
         spatial.convolution(op, x, weight, _real_bias(bias, x_scale, weight_scale)), y_scale, y_zero
     )
@@ -118,7 +118,7 @@ def integer_convolution(
 ) -> Node:
     weight = _params(_ONE, weight_zero).along(0, weight.shape).dequantised(weight)
     conv, bias = Integer(spatial.convolution_of(op, x, weight)), filled(weight.shape[:1], 0, INT32)
-    image, filters = spatial.as_image(_single(_ONE, x_zero).dequantised(x)), spatial.as_image(weight)
+    image, filters = spatial.as_image(per_tensor(_ONE, x_zero).dequantised(x)), spatial.as_image(weight)
     return spatial.shaped_like(x, conv(image, decompositions.cast(filters, INT16), bias, filled((), 0)))
 
 
@@ -169,10 +169,10 @@ def general_product(
     b = _params(b_scale, b_zero).along(0 if op.integer("transB", 0) else 1, b.shape).dequantised(b)
     op = replace(op, attributes={**op.attributes, "beta": op.number("alpha", 1.0)})
     y = reductions.general_product(
-        op, _single(a_scale, a_zero).dequantised(a), b, _real_bias(c, a_scale, b_scale)
+        op, per_tensor(a_scale, a_zero).dequantised(a), b, _real_bias(c, a_scale, b_scale)
     )
     if scale and not zero:  # the result is then float32, in units of the scale
-        return Map(X / Y)(y, _single(scale, None).scale)
+        return Map(X / Y)(y, per_tensor(scale, None).scale)
     return _requantised(y, scale, zero) if scale else y
 
 
@@ -190,7 +190,9 @@ def binary(
 ) -> Node:
     combine = decompositions.ADD if op.kind.endswith("Add") else decompositions.MULTIPLY
     return _requantised(
-        combine(_single(a_scale, a_zero).dequantised(a), _single(b_scale, b_zero).dequantised(b)), scale, zero
+        combine(per_tensor(a_scale, a_zero).dequantised(a), per_tensor(b_scale, b_zero).dequantised(b)),
+        scale,
+        zero,
     )
 
 
@@ -223,13 +225,13 @@ _PREFIX = "com.microsoft.QLinear"
 )
 def unary(op: Operation, x: Node, x_scale: Node, x_zero: Node, scale: Node, zero: Node) -> Node:
     plain = replace(op, kind=op.kind.removeprefix(_PREFIX), version=op.integer("opset", 13))
-    return _requantised(_UNARY[plain.kind](plain, _single(x_scale, x_zero).dequantised(x)), scale, zero)
+    return _requantised(_UNARY[plain.kind](plain, per_tensor(x_scale, x_zero).dequantised(x)), scale, zero)
 
 
 @RULES.add("com.microsoft.QLinearConcat", types=_QUANTISED, main=1)
 def concat(op: Operation, scale: Node, zero: Node, *triples: Node) -> Node:
     parts = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
-    joined = shaping.concat([_single(s, z).dequantised(x) for x, s, z in parts], op.integer("axis"))
+    joined = shaping.concat([per_tensor(s, z).dequantised(x) for x, s, z in parts], op.integer("axis"))
     return _requantised(joined, scale, zero)
 
 
@@ -246,5 +248,8 @@ def where(
     scale: Node,
     zero: Node,
 ) -> Node:
-    choices = _single(a_scale, a_zero).dequantised(a), _single(b_scale, b_zero).dequantised(b)
+    choices = (
+        per_tensor(a_scale, a_zero).dequantised(a),
+        per_tensor(b_scale, b_zero).dequantised(b),
+    )
     return _requantised(elementwise.where(op, condition, *choices), scale, zero)

@@ -18,7 +18,7 @@ from lanewise.importers.dtypes import INT64
 from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx.control import CONTROL_FLOW, ControlFlow
 from lanewise.importers.onnx.half_casts import with_half_casts
-from lanewise.importers.onnx.messages import messages
+from lanewise.importers.onnx.messages import IMPLIED_OPSETS, messages
 from lanewise.importers.onnx.rules import RULES
 from lanewise.importers.onnx.sequences.rewriting import without_sequences
 from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
@@ -76,6 +76,7 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
         proto = imported("onnx.inliner").inline_local_functions(proto)
         opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
 
+    opsets = IMPLIED_OPSETS | opsets
     graph = with_half_casts(proto).graph
     constants: dict[str, Node] = {}
     nodes: dict[str, bytes] = {}  # serialised, because a message would keep the whole parsed file alive

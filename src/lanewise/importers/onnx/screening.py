@@ -13,6 +13,7 @@ from lanewise.errors import ModelError, refusing
 from lanewise.graph.limits import MOST_AXES, check_shape, require_within
 from lanewise.graph.node import made_from
 from lanewise.importers.locations import ExternalData
+from lanewise.importers.onnx.messages import IMPLIED_OPSETS
 from lanewise.importers.onnx.subgraphs import captured_names, inlined_size, subgraphs
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
 from lanewise.importers.parts.ordering import running_order
@@ -110,7 +111,8 @@ def _given(graph: onnx.GraphProto) -> set[str]:
 
 def _with_inferred_shapes(model: onnx.ModelProto) -> onnx.GraphProto:
     """Inference overlooks every fault after an operator that it does not know, so those are cut out first."""
-    graph, opsets = model.graph, {entry.domain: entry.version for entry in model.opset_import}
+    graph = model.graph
+    opsets = IMPLIED_OPSETS | {entry.domain: entry.version for entry in model.opset_import}
     declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
     typed, nodes, inputs = (
         _given(graph) - {x.values.name for x in graph.sparse_initializer},

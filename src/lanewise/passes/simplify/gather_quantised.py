@@ -4,45 +4,23 @@ Take(Dequantise(table), indices)   becomes   Dequantise(Take(table, indices)), w
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from lanewise.graph.expression import X, Y, Z, call, in_type
-from lanewise.graph.node import FLOAT, INT64, UINT8, Array, DType, Node, Operator, constant
+from lanewise.graph.node import FLOAT, INT64, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Reshape, Slice
+from lanewise.graph.operators.quantised import FoldRows
 from lanewise.graph.traversal import Readers
-from lanewise.passes.support.weight_only import BlockQuantised, block_quantised, unsigned
-from lanewise.shapes.sizes import Shape, ceil_div, fixed, specialise
+from lanewise.passes.support.weight_only import BlockQuantised, block_quantised
+from lanewise.shapes.sizes import fixed, specialise
 
 _LEAST_TABLE = 4096  # elements; a smaller one is not worth the further steps
 _LEAST_BLOCK = 4  # elements
 _DEQUANTISED = Map(call("strict_mul", call("strict_sub", X, Z), Y))
-
-
-@dataclass(frozen=True)
-class _Folded(Operator):
-    """Each row, filled up to `width` and cut into as many parts as share a byte. The first is lowest."""
-
-    bits: int
-    lowest: int
-    width: int
-
-    def shape(self, *inputs: Node) -> Shape:
-        return inputs[0].shape[0], ceil_div(self.width * self.bits, 8)
-
-    def dtype(self, *inputs: Node) -> DType:
-        return UINT8
-
-    def evaluate(self, *inputs: Array) -> Array:
-        (values,), length = inputs, ceil_div(self.width * self.bits, 8)
-        folded = np.zeros((len(values), length), UINT8)
-        for position, start in enumerate(range(0, values.shape[1], length)):
-            part = unsigned(values[:, start : start + length], self.lowest)
-            folded[:, : part.shape[1]] |= part << position * self.bits
-        return folded
 
 
 def gather_quantised(node: Node, op: Take, readers: Readers) -> Node | None:
@@ -63,7 +41,7 @@ def gather_quantised(node: Node, op: Take, readers: Readers) -> Node | None:
             return Reshape((rows.shape[1], 1))(rows)
         return Reshape((*leading, groups, 1))(taken(rows, _block_index(table, index)))
 
-    folded = taken(_Folded(table.bits, table.lowest, groups * size)(table.values), index)
+    folded = taken(FoldRows(table.bits, table.lowest, groups * size)(table.values), index)
     values = Reshape((*leading, groups, size))(_first(_unfolded(folded, table.bits), groups * size))
     zero_type = table.zero_type()
     zero = parameters(table.unsigned_zero(zero_type)) if zero_type else constant(1 << table.bits - 1, FLOAT)

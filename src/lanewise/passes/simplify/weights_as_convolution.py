@@ -14,12 +14,23 @@ from lanewise.graph.operators.quantised import Integer
 from lanewise.graph.operators.spatial import Conv
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import Window
+from lanewise.passes.support.movement import transposed
 from lanewise.passes.support.tokens import pixels_as_rows, rows_as_pixels
+from lanewise.passes.support.weight_only import block_quantised
 
 
 def weights_as_convolution(node: Node, op: MatMul | Integer, readers: Readers) -> Node | None:
     if 0 in node.shape or not isinstance(op.core, MatMul):
         return None
+    x, weights = node.inputs
+    if x.rank == 2 and block_quantised(x) and isinstance(op, MatMul):  # only a convolution keeps it quantised
+        swap = (*range(node.rank - 2), node.rank - 1, node.rank - 2)
+        swapped = op(transposed(weights, swap), transposed(x, (1, 0)))
+        return transposed(_as_convolution(swapped, op) or swapped, swap)
+    return _as_convolution(node, op)
+
+
+def _as_convolution(node: Node, op: MatMul | Integer) -> Node | None:
     x, weights = node.inputs
     depth, outputs = weights.shape[-2:]
     if not weights.is_constant or weights.varies or math.prod(weights.shape[:-2]) != 1:

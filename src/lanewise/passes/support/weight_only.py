@@ -12,8 +12,7 @@ from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Reshape, Slice, Transpose, broadcast_shapes
 from lanewise.graph.operators.quantised import Dequantise, Unpack
 from lanewise.graph.operators.spatial import Conv
-from lanewise.graph.window import POINTWISE
-from lanewise.shapes.sizes import FixedShape, ceil_div, specialise
+from lanewise.shapes.sizes import FixedShape, ceil_div, fixed, specialise
 
 _ZERO, _ONE = constant(0, FLOAT), constant(1, FLOAT)
 _BLOCK_UNIT = 4  # the fewest lanes of any target. Other blocks would need their scales once for each weight.
@@ -52,7 +51,11 @@ class BlockQuantised(NamedTuple):
 
 def weight_only_matrix(op: Operator, weights: Node) -> BlockQuantised | None:
     """The weights of a convolution, if it is a matrix product that can keep them quantised."""
-    found = block_quantised(weights) if op == Conv(POINTWISE) else None
+    if not isinstance(op, Conv) or op.groups != 1:
+        return None
+    if any((axis.taps, fixed(axis.before), fixed(axis.after)) != (1, 0, 0) for axis in op.window):
+        return None
+    found = block_quantised(weights)
     if found and (found.scale.shape[1] == 1 or found.block[1] % _BLOCK_UNIT == 0):
         return found
     return None
@@ -168,8 +171,3 @@ def _block_of_run(run: int, shape: FixedShape) -> FixedShape | None:
         block.insert(0, size)
         run //= size
     return tuple(block)
-
-
-def unsigned(stored: Array, lowest: int) -> Array:
-    """Values from `lowest` upwards, counted from zero."""
-    return np.asarray(stored.view(UINT8) + np.uint8(-lowest))
