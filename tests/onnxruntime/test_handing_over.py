@@ -269,9 +269,9 @@ def in_function(tensor):
     return model
 
 
-def with_vast_filter():
-    model = with_nodes("a = Conv(x, k)")
-    model.graph.initializer.append(numpy_helper.from_array(noise(1, 1, 5000), "k"))
+def with_vast_filter(nodes, dtype):
+    model = with_nodes(nodes)
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((1, 1, 5000), dtype), "k"))
     return model
 
 
@@ -299,7 +299,21 @@ FAULTY = {
         parsed(AFTER.format("y = MaxPool<kernel_shape = [1], strides = [9999]>(i)")),
         "Limits.stride",
     ),
-    "a vast filter": (with_vast_filter(), "Limits.filter_size"),
+    "a vast filter": (with_vast_filter("a = Conv(x, k)", np.float32), "Limits.filter_size"),
+    "a vast quantised filter": (
+        with_vast_filter(
+            "s = Constant<value_float = 1.0>()  f = DequantizeLinear(k, s)  a = Conv(x, f)", np.int8
+        ),
+        "Limits.filter_size",
+    ),
+    "a vast result in a branch": (
+        with_nodes(
+            """c = Cast<to = 9>(x)  a = If<else_branch = e () => (float[] p) { p = Neg(x) }, then_branch =
+            t () => (float[] q) { s = Constant<value_ints = [9999999999, 2]>()  q = ConstantOfShape(s)
+            }>(c)"""
+        ),
+        "Limits.tensor_bytes",
+    ),
     "shapes that clash": (
         parsed(AFTER.format("c = Constant<value_floats = [1.0, 2.0, 3.0]>()  y = Add(i, c)")),
         "inconsistent",
@@ -324,6 +338,47 @@ def test_a_refusal_hides_no_fault(tmp_path, nothing_is_handed_over, fault):
     with pytest.raises(ModelError, match=message) as caught:
         ort.InferenceSession(path)
     assert not isinstance(caught.value, UnsupportedError)
+
+
+SOUND = {
+    "a result that inference gives no type": """g (float[N,2] x) => (float[N,2] y) {
+        label, scores = ai.onnx.ml.TreeEnsembleClassifier<classlabels_int64s = [0, 1], class_ids = [0, 1],
+            class_nodeids = [0, 0], class_treeids = [0, 0], class_weights = [0.25, 0.75],
+            nodes_falsenodeids = [0], nodes_truenodeids = [0], nodes_featureids = [0], nodes_nodeids = [0],
+            nodes_treeids = [0], nodes_values = [0.0], nodes_modes = ["LEAF"]>(x)
+        i = com.microsoft.Inverse(x)  s = Mul(scores, w)  y = Add(s, i) }""",
+    "a shape that a call replaces": """g (float[2,2] x, int64[2] s) => (float[] y) <int64[2] s = {1, 4}> {
+        i = com.microsoft.Inverse(x)  r = Reshape(x, s)  a = Add(r, x)  y = Add(a, i) }""",
+}
+
+
+@pytest.mark.parametrize("text", SOUND.values(), ids=SOUND)
+def test_the_check_turns_no_sound_file_away(text):
+    feeds = {"x": X} | ({"s": np.int64([2, 2])} if "int64[2] s" in text else {})
+    session = handed_over(parsed(text).SerializeToString())
+    np.testing.assert_equal(session.run(None, feeds, onnxruntime.RunOptions()), expected(text, feeds))
+
+
+def test_nor_one_that_does_not_import_onnx_runtimes_domain():
+    model = parsed(REFUSED)
+    del model.opset_import[1:]
+    np.testing.assert_equal(
+        handed_over(model.SerializeToString()).run(None, {"x": X}), expected(REFUSED, {"x": X})
+    )
+
+
+def test_values_that_numpy_lacks_reach_the_peer_and_come_back():
+    text = "g (bfloat16[2] x) => (seq(float[]) y) { f = Cast<to = 1>(x)  y = SplitToSequence(f) }"
+    session, bits = (
+        handed_over(parsed(text).SerializeToString(), cause="tensors"),
+        np.uint16([0x3F80, 0x4000]),
+    )
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, TensorProto.BFLOAT16, [2], bits.ctypes.data)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert binding.get_outputs()[0].data_type() == "seq(tensor(float))"
+    np.testing.assert_equal(binding.copy_outputs_to_cpu(), [[[1], [2]]])
 
 
 def test_a_faulty_ort_file_is_not_handed_over(tmp_path, request):

@@ -74,7 +74,9 @@ def warn_of_fallbacks(loaded: "LoadedModel") -> None:
 class LoadedModel(OpenModel):
     program: Program  # for a call that feeds no optional input
 
-    def __init__(self, origin: Origin, options: LoadOptions) -> None:
+    def __init__(
+        self, origin: Origin, options: LoadOptions, generator: RandomGenerator | None = None
+    ) -> None:
         precision = settings.precision(options.precision)
         options = replace(options, precision=precision)  # so that a pickle's answers are the same anywhere
         self.origin, self.options = origin, options
@@ -82,7 +84,7 @@ class LoadedModel(OpenModel):
         compiled_for = replace(options, threads=threads, state=None)
         stored = StoredModel(origin, (cache.SOURCE_STAMP, origin.digests[None], target, compiled_for))
         self._lazy = LazyCompiler(origin, options, target, threads, stored)
-        self._workspaces, self._generator = Workspaces(), RandomGenerator(settings.default_seed)
+        self._workspaces, self.generator = Workspaces(), generator or RandomGenerator(settings.default_seed)
         self._executors: dict[frozenset[str], Executor] = {}
         with applying(options.limits):
             if compiled := stored.read():
@@ -174,7 +176,7 @@ class LoadedModel(OpenModel):
     def _new_executor(self, optional: frozenset[str], model: CompiledModel) -> Executor:
         host = SourceHost(self._lazy, optional)
         declared = self.interface.shapes_of(model.program.inputs)
-        return Executor(model, declared, host, self.options.limits, self._workspaces, self._generator)
+        return Executor(model, declared, host, self.options.limits, self._workspaces, self.generator)
 
 
 class _Planned(Exception):

@@ -9,7 +9,7 @@ from lanewise.api.feeds import checked_shapes
 from lanewise.api.loading import LoadedModel, warn_of_fallbacks
 from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
-from lanewise.errors import UnsupportedError, ignoring
+from lanewise.errors import ModelError, UnsupportedError, ignoring
 from lanewise.graph.limits import Limits
 from lanewise.importers import find_model
 from lanewise.importers.locations import inside, nowhere
@@ -52,7 +52,7 @@ def opened(origin: Origin, request: SessionRequest, precision: Precision | None)
         return PeerSession(origin, request, str(refusal))
     slow = {part.operator for part in parts_of_kind(Fallback, model.program.body)} & _BETTER_HANDED_OVER
     if slow:
-        with ignoring(UnsupportedError, errors.Fail):
+        with ignoring(ModelError, errors.Fail):
             return PeerSession(origin, request, f"lanewise has no kernels for {', '.join(sorted(slow))}")
     warn_of_fallbacks(model)
     if saved:

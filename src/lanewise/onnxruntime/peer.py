@@ -9,6 +9,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lanewise.api.handing_over import Peer
 from lanewise.api.origin import Origin
 from lanewise.errors import LanewiseError, UnsupportedError
@@ -66,9 +68,7 @@ class PeerSession:
     def run(
         self, names: Sequence[str] | None, feeds: Mapping[str, Any], options: RunOptions | None
     ) -> list[Any]:
-        feeds = {
-            name: value.content if isinstance(value, OrtValue) else value for name, value in feeds.items()
-        }
+        feeds = {name: self._fed(value) for name, value in feeds.items()}
         try:
             return list(self.session.run(names, feeds, options and self._run_options(options)))
         except Exception as error:
@@ -116,7 +116,18 @@ class PeerSession:
             getattr(theirs, method)(*arguments)
         return theirs
 
-    def _run_options(self, options: RunOptions) -> Any:
+    def _fed(self, value: Any) -> Any:
+        content = value.content if isinstance(value, OrtValue) else value
+        if isinstance(content, np.ndarray) and content.dtype.name == "bfloat16":  # which it takes only so
+            bits = np.ascontiguousarray(content).view(np.uint16).reshape(content.shape)
+            return self._module.OrtValue.ortvalue_from_numpy_with_onnx_type(
+                bits, OrtValue(content).element_type()
+            )
+        return content
+
+    def _run_options(self, options: Any) -> Any:
+        if not isinstance(options, RunOptions):  # a program may have the real engine's own
+            return options
         theirs = self._copied(options, self._module.RunOptions())
         for key, value in options._entries.items():
             theirs.add_run_config_entry(key, value)

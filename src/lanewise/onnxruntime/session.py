@@ -132,7 +132,7 @@ class InferenceSession:
         known = [info.name for info in self._model.outputs]
         if unknown := [name for name in names or () if name not in known]:
             raise InputError(f"the model has no outputs {unknown}; it has {known}")
-        if options is not None and options._adapters:
+        if isinstance(options, RunOptions) and options._adapters:
             raise UnsupportedError("lanewise has no LoRA adapters; merge the adapter into the model")
         try:
             outputs = self._model.run(feeds)
@@ -152,7 +152,7 @@ class InferenceSession:
                 loaded = self._loaded()
                 shapes = {**(loaded.options.shapes or {}), **{name: (None,) * rank for name, rank in ranks}}
                 options = replace(loaded.options, shapes=checked_shapes(shapes))
-                self._reranked = ranks, Model(LoadedModel(loaded.origin, options))
+                self._reranked = ranks, Model(LoadedModel(loaded.origin, options, loaded.generator))
             return self._reranked[1]
 
     def _loaded(self) -> LoadedModel:

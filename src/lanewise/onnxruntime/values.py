@@ -83,6 +83,8 @@ class OrtValue:
         return list(self._array.shape)
 
     def data_type(self) -> str:
+        if self.is_tensor_sequence() and self.content:
+            return f"seq({type_name(self.content[0].dtype)})"
         return type_name(self._array.dtype)
 
     def element_type(self) -> int:

@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import lanewise
+import lanewise.onnxruntime
 from lanewise.graph.expression import X, Y, call
 from lanewise.settings import usable_targets
 from tests.support.availability import require
@@ -19,7 +21,7 @@ from tests.support.distributions import (
     normal_cdf,
 )
 from tests.support.meaning import run_meaning
-from tests.support.onnx_models import floats, noise, parsed
+from tests.support.onnx_models import Net, floats, noise, parsed
 from tests.support.threads import sharing_eagerly, with_processors
 
 HALVES = np.full(64, 0.5, np.float32)
@@ -248,3 +250,20 @@ def test_a_forked_process_draws_anew_unless_there_is_a_seed(seed, monkeypatch):
         theirs = pipe.read()
     os.waitpid(child, 0)
     assert len(theirs) == HALVES.nbytes and (theirs == model(HALVES).tobytes()) == (seed is not None)
+
+
+@pytest.mark.parametrize("element", [TensorProto.FLOAT16, TensorProto.BFLOAT16])
+def test_sixteen_bit_draws_stay_below_the_upper_end(element):
+    net = Net(22)
+    net.Cast(net.RandomUniform(shape=[50_000], dtype=element), to=element)
+    (draws,) = lanewise.load(net.model(), fallback="error").run({}).values()
+    assert 0.99 < draws.max() < 1
+
+
+def test_a_scalar_that_is_fed_with_axes_does_not_restart_the_draws():
+    model = parsed(
+        "(float x) => (float[1] y, float z) { y = RandomUniform<shape=[1], seed=1.0>() z = Relu(x) }"
+    )
+    session = lanewise.onnxruntime.InferenceSession(model.SerializeToString())
+    draws = [session.run(None, {"x": np.ones(shape, np.float32)})[0][0] for shape in ((), (1,), (1, 1), (1,))]
+    assert len(set(draws)) == 4

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.expression import Expression, X, Y, Z, argument, call
-from lanewise.graph.node import INT32, INT64, DType, Node, constant
+from lanewise.graph.node import FLOAT, INT32, INT64, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Reshape
 from lanewise.graph.operators.tables import ramp
@@ -59,13 +59,13 @@ class RandomSource:
         positions = ramp(unfixed(0), 1, (math.prod(shape),), INT32)
         return Reshape(shape)(Map(formula)(positions, self.key, *[constant(np.float32(x)) for x in numbers]))
 
-    def uniform(self, shape: Shape, low: float = 0.0, high: float = 1.0) -> Node:
-        """Without `high` itself, to which the last few might round."""
-        if (low, high) == (0, 1):
+    def uniform(self, shape: Shape, low: float = 0.0, high: float = 1.0, dtype: DType = FLOAT) -> Node:
+        """Without `high` itself, to which the last few might round in `dtype`."""
+        if (low, high, dtype) == (0, 1, FLOAT):
             return self._tensor(_UNIFORM, shape)
         half = _UNIFORM * argument(3)  # float32 may not hold the whole width
         formula = call("min" if low <= high else "max", Z + half + half, argument(4))
-        last = float(np.nextafter(np.float32(high), np.float32(low)))
+        last = float(np.nextafter(dtype.type(high), dtype.type(low)))
         return self._tensor(formula, shape, low, (high - low) / 2, last)
 
     def normal(self, shape: Shape, mean: float = 0.0, scale: float = 1.0) -> Node:

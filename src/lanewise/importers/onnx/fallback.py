@@ -18,7 +18,7 @@ from lanewise.importers.compositions.decompositions import computed_type
 from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx import corrections
 from lanewise.importers.onnx.corrections import classical, randomness
-from lanewise.importers.onnx.subgraphs import subgraphs
+from lanewise.importers.onnx.subgraphs import subgraphs, with_bodies
 from lanewise.importers.onnx.tensors import element_type, read_tensor
 from lanewise.importers.rules.by_meaning import by_meaning
 from lanewise.importers.rules.interpreting import Interpreted
@@ -29,16 +29,8 @@ _NOT_A_TENSOR: DType = np.dtype(object)
 _RANDOM = {operator.__name__ for operator in randomness.OPERATORS}
 
 
-def _with_bodies(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    yield node
-    for attribute in node.attribute:
-        for graph in subgraphs(attribute):
-            for inner in graph.node:
-                yield from _with_bodies(inner)
-
-
 def _tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:
-    for inner in _with_bodies(node):
+    for inner in with_bodies([node]):
         for attribute in inner.attribute:
             if attribute.HasField("t"):
                 yield attribute.t
@@ -80,7 +72,7 @@ class ReferenceInterpreter:
             return None
         if len(operands) != len(operation.inputs):
             return Interpreted(lambda arrays: (), (), foldable=False)
-        for inner in _with_bodies(node):
+        for inner in with_bodies([node]):
             if case := corrections.wrong_case(inner, version):
                 fault = f"onnx.reference gets {case} wrong"
                 return Interpreted(lambda arrays: (), (), foldable=False, fault=fault)
@@ -102,14 +94,14 @@ class ReferenceInterpreter:
         results = self._result_types(graph, node)
         if results is None:
             return None
-        for inner in _with_bodies(graph.node[0]):
+        for inner in with_bodies(graph.node):
             corrections.mend(inner, version)
         evaluator = None
         with ignoring(RuntimeError):  # the reference lacks this operator or this case
             evaluator = ReferenceEvaluator(graph, opsets=self._opsets, new_ops=corrections.OPERATORS)
         if evaluator is None:
             return None
-        if any(inner.op_type in _RANDOM for inner in _with_bodies(node)):
+        if any(inner.op_type in _RANDOM for inner in with_bodies([node])):
             evaluator = self._drawing.setdefault(operation.outputs, evaluator)
 
         def run(arrays: Sequence[Array | None]) -> list[Any]:

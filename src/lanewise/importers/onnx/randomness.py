@@ -40,7 +40,8 @@ def _giving(types: frozenset[DType]) -> dict[str, Limit]:
 def _numbers(op: Operation, shape: Shape, draw: Node) -> Node:
     if op.kind.startswith("RandomNormal"):
         return _source(op, draw).normal(shape, op.number("mean", 0.0), op.number("scale", 1.0))
-    return _source(op, draw).uniform(shape, op.number("low", 0.0), op.number("high", 1.0))
+    dtype = element_type(op.integer("dtype", messages.TensorProto.FLOAT))
+    return _source(op, draw).uniform(shape, op.number("low", 0.0), op.number("high", 1.0), dtype)
 
 
 @_draws("RandomNormal", "RandomUniform", results=_results, limits=_giving(FLOATS))

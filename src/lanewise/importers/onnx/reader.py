@@ -17,11 +17,12 @@ from lanewise.graph.node import FLOAT, Constant, Node, made_from
 from lanewise.importers.dtypes import INT64
 from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx.control import CONTROL_FLOW, ControlFlow
+from lanewise.importers.onnx.functions import inlined
 from lanewise.importers.onnx.half_casts import with_half_casts
 from lanewise.importers.onnx.messages import IMPLIED_OPSETS, messages
 from lanewise.importers.onnx.rules import RULES
 from lanewise.importers.onnx.sequences.rewriting import without_sequences
-from lanewise.importers.onnx.subgraphs import captured_names, inlined_size
+from lanewise.importers.onnx.subgraphs import captured_names
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor, read_weights
 from lanewise.importers.onnx.wire import ITSELF, without_weights
 from lanewise.importers.parts.defining import source_of
@@ -71,12 +72,9 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
             "onnx.version_converter can raise it"
         )
     require_within("nodes", len(proto.graph.node), "the model has {} nodes")
-    if proto.functions:
-        require_within("nodes", inlined_size(proto), "with its functions inlined the model has {} nodes")
-        proto = imported("onnx.inliner").inline_local_functions(proto)
-        opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
+    proto = inlined(proto)
+    opsets = IMPLIED_OPSETS | {_domain(entry.domain): entry.version for entry in proto.opset_import} | opsets
 
-    opsets = IMPLIED_OPSETS | opsets
     graph = with_half_casts(proto).graph
     constants: dict[str, Node] = {}
     nodes: dict[str, bytes] = {}  # serialised, because a message would keep the whole parsed file alive

@@ -4,17 +4,18 @@ The reader stops at the first thing that it cannot run. A file must pass this be
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import onnx
-from onnx import helper, inliner, numpy_helper
+from onnx import helper, numpy_helper
 
 from lanewise.errors import ModelError, refusing
 from lanewise.graph.limits import MOST_AXES, check_shape, require_within
 from lanewise.graph.node import made_from
 from lanewise.importers.locations import ExternalData
+from lanewise.importers.onnx.functions import inlined
 from lanewise.importers.onnx.messages import IMPLIED_OPSETS
-from lanewise.importers.onnx.subgraphs import captured_names, inlined_size, subgraphs
+from lanewise.importers.onnx.subgraphs import captured_names, subgraphs, with_bodies
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
 from lanewise.importers.parts.ordering import running_order
 from lanewise.importers.rules.operation import Operation
@@ -34,16 +35,19 @@ def screen_onnx(data: Contents, external_data: ExternalData, supplied: Collectio
     """`supplied` names the weights that the caller has in memory, so that their files need not exist."""
     with refusing("the model is damaged"):
         model = onnx.ModelProto.FromString(bytes(data))
-        require_within("nodes", inlined_size(model), "the model has {} nodes")
         for function in model.functions:  # even one that nothing calls may name a file
             attributes = [*function.attribute_proto, *[a for node in function.node for a in node.attribute]]
             _check_weights(_attribute_weights(attributes), external_data)
-        if model.functions:
-            model = inliner.inline_local_functions(model)
+        model = inlined(model)
+        for domain in IMPLIED_OPSETS.keys() - {entry.domain for entry in model.opset_import}:
+            model.opset_import.add(domain=domain, version=IMPLIED_OPSETS[domain])
+        require_within("nodes", sum(1 for _ in with_bodies(model.graph.node)), "the model has {} nodes")
         _check_weights(_weights(model.graph, supplied), external_data)
         _check_graph(model.graph, ())
-        _check_sizes(model.graph)
-        _check_sizes(_with_inferred_shapes(model))
+        _check_sizes(model.graph, {})
+        _leave_out_data(model)
+        _check_sizes(onnx.shape_inference.infer_shapes(model, data_prop=True).graph, {})
+        _check_sizes(_with_inferred_shapes(model), {})
 
 
 _StoredTensor = onnx.TensorProto | onnx.SparseTensorProto
@@ -83,15 +87,12 @@ def _check_weights(weights: Iterable[_StoredTensor], external_data: ExternalData
 
 def _check_graph(graph: onnx.GraphProto, outer: Iterable[str]) -> None:
     """Also puts the nodes in an order in which they can run."""
-    operations, shapes = [], {tensor.name: tensor.dims for tensor in graph.initializer}
+    operations = []
     for node in graph.node:
-        label = f"{node.op_type!r} {node.name or next(iter(node.output), '')!r}"
+        label = _label(node)
         captured = [name for attribute in node.attribute for name in captured_names(attribute)]
         operations.append(Operation(node.op_type, label, (*node.input, *captured), tuple(node.output)))
         with made_from(label):
-            if (position := _FILTERS.get(node.op_type)) and node.input[position:]:
-                limit, what = _WINDOW_LIMITS["kernel_shape"]
-                require_within(limit, max(shapes.get(node.input[position], ())[2:], default=0), what)
             for attribute in node.attribute:
                 if attribute.name in _WINDOW_LIMITS and node.op_type != "Pad":
                     limit, what = _WINDOW_LIMITS[attribute.name]
@@ -112,7 +113,7 @@ def _given(graph: onnx.GraphProto) -> set[str]:
 def _with_inferred_shapes(model: onnx.ModelProto) -> onnx.GraphProto:
     """Inference overlooks every fault after an operator that it does not know, so those are cut out first."""
     graph = model.graph
-    opsets = IMPLIED_OPSETS | {entry.domain: entry.version for entry in model.opset_import}
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
     declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
     typed, nodes, inputs = (
         _given(graph) - {x.values.name for x in graph.sparse_initializer},
@@ -130,14 +131,22 @@ def _with_inferred_shapes(model: onnx.ModelProto) -> onnx.GraphProto:
                 typed.add(name)
     for axis in [axis for value in inputs for axis in value.type.tensor_type.shape.dim if axis.dim_value < 0]:
         axis.Clear()  # some exporters write -1 for an open size
-    stored = [x if math.prod(x.dims) <= 2 * MOST_AXES else _without_data(x) for x in graph.initializer]
-    # The outputs are left out: runtimes forgive a declared shape that is wrong.
-    known = helper.make_graph(nodes, "known", inputs, [], stored)
+
+    def inferred(nodes: list[onnx.NodeProto], strict: bool) -> onnx.GraphProto:
+        # The outputs are left out: runtimes forgive a declared shape that is wrong.
+        known = helper.make_graph(nodes, "known", inputs, [], graph.initializer)
+        cut_out = helper.make_model(known, opset_imports=model.opset_import)
+        return onnx.shape_inference.infer_shapes(cut_out, strict_mode=strict).graph
+
+    # Some operators, such as tree ensembles, leave a result without a type. Its readers must go too.
+    has_type = {value.name for value in inferred(nodes, strict=False).value_info if value.type.ByteSize()}
+    typed, checked = {*[x.name for x in inputs], *[x.name for x in graph.initializer]}, []
+    for node in nodes:
+        if typed.issuperset(filter(None, node.input)):
+            checked.append(node)
+            typed.update(has_type.intersection(node.output))
     with refusing("the model is inconsistent", onnx.shape_inference.InferenceError):
-        inferred = onnx.shape_inference.infer_shapes(
-            helper.make_model(known, opset_imports=model.opset_import), strict_mode=True
-        )
-    return inferred.graph
+        return inferred(checked, strict=True)
 
 
 def _is_known(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
@@ -154,15 +163,32 @@ def _is_known(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
     )
 
 
-def _without_data(tensor: onnx.TensorProto) -> onnx.TensorProto:
-    return onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+def _leave_out_data(model: onnx.ModelProto) -> None:
+    """Only a small tensor can decide a shape, and only if a call cannot replace it."""
+    replaceable = {value.name for value in model.graph.input} if model.ir_version > 3 else set()
+    kept = [tensor for tensor in model.graph.initializer if tensor.name not in replaceable]
+    for tensor in kept:
+        if math.prod(tensor.dims) > 2 * MOST_AXES:
+            tensor.CopyFrom(onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
+    del model.graph.initializer[:]
+    model.graph.initializer.extend(kept)
 
 
-def _check_sizes(graph: onnx.GraphProto) -> None:
+def _check_sizes(graph: onnx.GraphProto, outer: Mapping[str, list[int]]) -> None:
+    shapes = {**outer, **{tensor.name: list(tensor.dims) for tensor in graph.initializer}}
     for value in (*graph.input, *graph.output, *graph.value_info):
         if (tensor := value.type.tensor_type).elem_type:
             with made_from(f"tensor {value.name!r}"):
-                shape = [max(axis.dim_value, 1) for axis in tensor.shape.dim]
-                check_shape(shape, element_type(tensor.elem_type).itemsize)
-    for inner in [inner for node in graph.node for a in node.attribute for inner in subgraphs(a)]:
-        _check_sizes(inner)
+                shapes[value.name] = [max(axis.dim_value, 1) for axis in tensor.shape.dim]
+                check_shape(shapes[value.name], element_type(tensor.elem_type).itemsize)
+    for node in graph.node:
+        if (position := _FILTERS.get(node.op_type)) and node.input[position:]:
+            limit, what = _WINDOW_LIMITS["kernel_shape"]
+            with made_from(_label(node)):
+                require_within(limit, max(shapes.get(node.input[position], [])[2:], default=0), what)
+        for inner in [inner for attribute in node.attribute for inner in subgraphs(attribute)]:
+            _check_sizes(inner, shapes)
+
+
+def _label(node: onnx.NodeProto) -> str:
+    return f"{node.op_type!r} {node.name or next(iter(node.output), '')!r}"
