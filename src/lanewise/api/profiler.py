@@ -74,7 +74,8 @@ class _Stopwatch(Watcher):
     def seconds(self) -> dict[Hashable, float]:
         """By part and step, summed over the trips of a loop."""
         found: dict[Hashable, float] = defaultdict(float)
-        for plan, (*times, call) in self.plans:
+        for plan, (*times, empty) in self.plans:
+            call = min([empty, *times])  # a large last step leaves the caches cold for the empty one
             for number, seconds in enumerate(times):
                 found[plan.subgraph, number] += plan.images * (seconds - call)
         for fallback, _, seconds in self.fallbacks:

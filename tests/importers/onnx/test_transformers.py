@@ -163,6 +163,14 @@ def grouped(lengths, tokens, cached, total=None, packed=False, pairs=0, extras=(
     return net
 
 
+def test_grouped_attention_is_one_step_even_if_the_cache_has_open_features():
+    net = grouped([7], 1, 6)
+    for past in net.inputs[3:5]:
+        past.type.tensor_type.shape.dim[3].dim_param = "features"
+    steps = lanewise.load(net.model(), fallback="error").profile(net.feeds)
+    assert sum(step.kernel.startswith("attention") for step in steps) == 1
+
+
 GROUPED = {
     "prompt": ([5], 5, None, {}),
     "padded prompts": ([5, 2, 1], 5, 0, {"pairs": 8, "packed": True}),

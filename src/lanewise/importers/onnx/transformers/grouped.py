@@ -166,7 +166,10 @@ def _cached(past: Node | None, new: Node, places: Node, lengths: _Lengths) -> No
     batch, groups, _, features = new.shape
     if past:
         cached = past.shape[2]
-        check_shape("a past", past, (batch, groups, cached, features))
+        check_shape("a past", past, shape := (batch, groups, cached, features))
+        past = Reshape(shape)(
+            past
+        )  # a file may leave its features open, and fused attention needs them fixed
         is_kept = Map(call("less", X, Y))(
             folded(ramp(0, 1, (cached, 1), FLOAT)), unsqueeze(lengths.past, (1, 2))
         )
