@@ -264,3 +264,9 @@ def test_a_range_of_lengths_is_compiled_and_exported(net, expected, samples, tmp
             x = noise(batch, count, 1)
             for found in (compiled(x), *exported.run({"x0": x})):
                 assert_close(found, expected(x))
+
+
+def test_a_single_bin_gives_a_real_signal_of_no_samples():
+    net = Net(20)
+    net.DFT(net.input(noise(3, 1, 2)), inverse=1, onesided=1)
+    assert_matches_onnx_runtime(net)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from lanewise.errors import ModelError
+from lanewise.graph.compositions import filled
 from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.tables import elements_of
@@ -45,6 +46,8 @@ def transform(op: Operation, x: Node, dft_length: Node | None = None, given_axis
     _check_parts(x, (1,) if one_sided and not inverse else (1, 2))
     whole = 2 * (x.shape[axis] - 1) if inverse and one_sided else x.shape[axis]
     length = _only(dft_length, "dft_length") if dft_length else whole
+    if inverse and one_sided and not dft_length and whole == 0:  # from a single bin
+        return filled((*x.shape[:axis], 0, *x.shape[axis + 1 : -1], 1), 0)
     samples_last = Transpose((*[other for other in range(x.rank) if other != axis], axis))
     function = fourier.inverse_transform if inverse else fourier.transform
     return samples_last.inverse()(function(samples_last(_with_fixed_parts(x)), length, one_sided))
