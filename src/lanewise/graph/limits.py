@@ -14,6 +14,11 @@ MOST_AXES = 32
 # Past these, NumPy's arrays or a plan's 64-bit words would not do.
 _CEILINGS = {"rank": MOST_AXES, "filter_size": 1 << 24, "stride": 1 << 24, "padding": 1 << 24}
 _CEILING = 1 << 48
+_WINDOW_COMPLAINTS = {
+    "filter_size": "the filter has {} taps along one axis",
+    "stride": "a stride or dilation is {}",
+    "padding": "the padding is {}",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +72,13 @@ def check_shape(shape: Sequence[Dim], itemsize: int = 1) -> None:
         require_within("tensor_bytes", size, f"a tensor of shape {tuple(shape)} is too large")
 
 
+def check_window_size(limit: str, size: Dim) -> None:
+    """`limit` is the name of one that bounds a window."""
+    require_within(limit, size, _WINDOW_COMPLAINTS[limit])
+
+
 def check_window(window: Window) -> None:
     for axis in (window.rows, window.columns):
-        require_within("filter_size", axis.taps, "the filter has {} taps along one axis")
-        require_within("stride", max(axis.stride, axis.dilation), "a stride or dilation is {}")
-        require_within("padding", larger(abs(axis.before), abs(axis.after)), "the padding is {}")
+        check_window_size("filter_size", axis.taps)
+        check_window_size("stride", max(axis.stride, axis.dilation))
+        check_window_size("padding", larger(abs(axis.before), abs(axis.after)))

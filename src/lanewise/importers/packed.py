@@ -6,16 +6,16 @@ A compiled file has both in its header.
 import ast
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tflite
-from flatbuffers.table import Table
+from flatbuffers.number_types import Float32Flags, Uint8Flags
 
 from lanewise.errors import ignoring, refusing
 from lanewise.executable.container import FileReader, is_compiled
+from lanewise.importers.flat_tables import child, children, integer, numbers, root_of
 
 Numbers = tuple[float, ...]
 
@@ -78,32 +78,13 @@ def _compiled_header(model: Path) -> dict[str, Any]:
 
 
 def _normalisation(data: bytes) -> tuple[Numbers, Numbers] | None:
-    table = Table(data, int.from_bytes(data[:4], "little"))
+    table = root_of(data)
     for field in (_SUBGRAPH_METADATA, _INPUT_TENSOR_METADATA):
-        if (table := next(_tables(table, field), None)) is None:
+        if (table := next(children(table, field), None)) is None:
             return None
-    for unit in _tables(table, _PROCESS_UNITS):
-        kind = _offset(unit, _OPTIONS_TYPE)
-        if kind and data[unit.Pos + kind] == _NORMALIZATION_OPTIONS:
-            options = Table(data, unit.Indirect(unit.Pos + _offset(unit, _OPTIONS)))
-            return _floats(options, _MEAN), _floats(options, _STD)
+    for unit in children(table, _PROCESS_UNITS):
+        if integer(unit, _OPTIONS_TYPE, Uint8Flags) == _NORMALIZATION_OPTIONS:
+            (options,) = child(unit, _OPTIONS)
+            mean, std = (tuple(numbers(options, field, Float32Flags).tolist()) for field in (_MEAN, _STD))
+            return mean, std
     return None
-
-
-def _offset(table: Table, field: int) -> int:
-    """From the start of the table, or 0 if the field is absent."""
-    return int(table.Offset(4 + 2 * field))
-
-
-def _tables(table: Table, field: int) -> Iterator[Table]:
-    if offset := _offset(table, field):
-        for index in range(table.VectorLen(offset)):
-            yield Table(table.Bytes, table.Indirect(table.Vector(offset) + 4 * index))
-
-
-def _floats(table: Table, field: int) -> Numbers:
-    if offset := _offset(table, field):
-        return tuple(
-            np.frombuffer(table.Bytes, "<f4", table.VectorLen(offset), table.Vector(offset)).tolist()
-        )
-    return ()

@@ -40,9 +40,7 @@ class ConvolutionArguments(NamedTuple, Generic[Word]):
     depth: Word  # input channels
     zero: tuple[Address[Word], ...] = ()  # the input's zero point, if the format reads one
     passes: tuple[PassArguments[Word], ...] = ()  # if the loop is in passes
-    dequantised: tuple[
-        Address[Word], ...
-    ] = ()  # scratch for one pass of a panel, if the matrix is weight-only
+    dequantised: tuple[Address[Word], ...] = ()  # scratch for one pass of a weight-only panel
 
 
 @dataclass(frozen=True, kw_only=True)

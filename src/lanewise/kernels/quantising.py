@@ -21,7 +21,7 @@ from lanewise.kernels.support.tiles import Tiling
 PIXEL_LENGTH = 32_700
 LEAST_SCALE = 2.0**-126  # a smaller one would be flushed to zero, as smaller inputs are
 _SAFE_SQUARES = 2.0**80  # sums of squares beyond this and its reciprocal may have overflowed or underflowed
-_ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which lands in the low bits
+ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which lands in the low bits
 
 
 class QuantisingArguments(NamedTuple, Generic[Word]):
@@ -65,7 +65,7 @@ class Quantising(ImageKernel):
                 for block, pixels in self._blocks(input, own.blocks, y, x, size, footers.carried):
                     first = image.at(y, x) + block * image.place.block_stride
                     for i, vectors in enumerate(pixels):
-                        values = _packed([vector.multiply_add(factors[i], _ROUNDER) for vector in vectors])
+                        values = _packed([vector.multiply_add(factors[i], ROUNDER) for vector in vectors])
                         k.store(values, first + i * image.pixel_stride)
                         footers.include(i, values)
                 first = image.at(y, x) + (own.blocks + int(self.rest > 0)) * image.place.block_stride

@@ -12,6 +12,7 @@ from lanewise.graph.operators.rowwise import Normalise, Softmax
 from lanewise.graph.operators.spatial import Conv, ConvTranspose, Pool
 from lanewise.passes.keep_rounding import keep_rounding
 from lanewise.passes.quantised import lower_quantisation
+from lanewise.passes.quantised.gather_quantised import gather_quantised
 from lanewise.passes.quantised.quantise_matrices import quantise_matrices
 from lanewise.passes.recognise.attention import recognise_attention
 from lanewise.passes.recognise.gelu import recognise_gelu
@@ -22,7 +23,6 @@ from lanewise.passes.simplify.fill_lanes import fill_lanes
 from lanewise.passes.simplify.fold_padding import fold_padding
 from lanewise.passes.simplify.fold_scales import fold_scales
 from lanewise.passes.simplify.fold_space_to_depth import fold_space_to_depth
-from lanewise.passes.simplify.gather_quantised import gather_quantised
 from lanewise.passes.simplify.hoist_slices import hoist_slices
 from lanewise.passes.simplify.join_heads import join_heads
 from lanewise.passes.simplify.merge_maps import merge_maps

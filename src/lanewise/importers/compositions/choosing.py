@@ -19,9 +19,9 @@ from lanewise.shapes.sizes import Dim, Shape, fixed
 COUNT_AND_POSITIONS = (INT32, INT32)  # the types of what `true_positions` gives
 
 
-def one_integer(x: Node) -> Dim:
+def one_integer(x: Node, what: str = "an input") -> Dim:
     if math.prod(x.shape) != 1:
-        raise ModelError(f"expected one integer, found shape {x.shape}")
+        raise ModelError(f"{what} must be one number; found shape {x.shape}")
     return integers(x)[0]
 
 

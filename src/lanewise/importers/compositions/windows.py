@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.errors import ModelError
 from lanewise.graph.expression import X, Y
-from lanewise.graph.limits import check_shape, require_within
+from lanewise.graph.limits import check_shape, check_window_size
 from lanewise.graph.node import FLOAT, Node
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.movement import Broadcast, Reshape, Slice, Transpose
@@ -61,7 +61,7 @@ def reduce_windows(
     """Each result starts from the scalar `initial`, which also fills the gaps and the padding."""
     for axis in axes:
         axis.check()
-        require_within("stride", max(axis.stride, axis.dilation), "a stride or dilation is {}")
+        check_window_size("stride", max(axis.stride, axis.dilation))
     is_neutral = x.dtype == FLOAT and scalar(initial) == Reduce(kind, ()).identity()
     is_pool = x.dtype == FLOAT and kind != "prod"
     # A pool skips its padding, which is right unless each cell of that would add to a sum.

@@ -1,6 +1,5 @@
 """Fourier transforms and their windows."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,22 +11,17 @@ from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.graph.operators.tables import elements_of
 from lanewise.importers.compositions import fourier
+from lanewise.importers.compositions.choosing import one_integer
 from lanewise.importers.compositions.decompositions import LARGEST_FOLD, cast, computed_type, swap_last
-from lanewise.importers.compositions.shaping import axis_of, integers
+from lanewise.importers.compositions.shaping import axis_of
 from lanewise.importers.dtypes import NUMBERS
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Operands, Rules
-from lanewise.shapes.sizes import Dim, specialise
+from lanewise.shapes.sizes import specialise
 
 RULES = Rules()
 _FLOAT_CODE = 1  # in TensorProto.DataType
-
-
-def _only(x: Node, what: str) -> Dim:
-    if math.prod(x.shape) != 1:
-        raise ModelError(f"{what} must be one number; found shape {x.shape}")
-    return integers(x)[0]
 
 
 def _check_parts(x: Node, takes: Sequence[int]) -> None:
@@ -39,13 +33,17 @@ def _check_parts(x: Node, takes: Sequence[int]) -> None:
 @RULES.add("DFT", needs_value=(1, 2))
 def transform(op: Operation, x: Node, dft_length: Node | None = None, given_axis: Node | None = None) -> Node:
     inverse, one_sided = bool(op.integer("inverse", 0)), bool(op.integer("onesided", 0))
-    named = _only(given_axis, "the axis") if given_axis else op.integer("axis", 1 if op.version < 20 else -2)
+    named = (
+        one_integer(given_axis, "the axis")
+        if given_axis
+        else op.integer("axis", 1 if op.version < 20 else -2)
+    )
     axis = axis_of(named, x.rank)
     if axis == x.rank - 1:
         raise ModelError(f"axis {named} of shape {x.shape} holds the real and imaginary parts")
     _check_parts(x, (1,) if one_sided and not inverse else (1, 2))
     whole = 2 * (x.shape[axis] - 1) if inverse and one_sided else x.shape[axis]
-    length = _only(dft_length, "dft_length") if dft_length else whole
+    length = one_integer(dft_length, "dft_length") if dft_length else whole
     if inverse and one_sided and not dft_length and whole == 0:  # from a single bin
         return filled((*x.shape[:axis], 0, *x.shape[axis + 1 : -1], 1), 0)
     samples_last = Transpose((*[other for other in range(x.rank) if other != axis], axis))
@@ -63,12 +61,12 @@ def short_time_transform(
     if x.rank != 3 or (window and window.rank != 1):
         raise ModelError(f"cannot take a signal of shape {x.shape} and a window of {window and window.shape}")
     _check_parts(x, (1,) if one_sided else (1, 2))
-    length = _only(frame_length, "frame_length") if frame_length else x.shape[1]
+    length = one_integer(frame_length, "frame_length") if frame_length else x.shape[1]
     if window:
         if frame_length and window.shape[0] != length:
             raise ModelError(f"the window has {window.shape[0]} samples, but frame_length is {length}")
         length = window.shape[0]
-    frames = fourier.framed(swap_last(_with_fixed_parts(x)), length, _only(step, "frame_step"))
+    frames = fourier.framed(swap_last(_with_fixed_parts(x)), length, one_integer(step, "frame_step"))
     return swap_last(fourier.transform(frames, length, one_sided, window))
 
 
@@ -98,7 +96,7 @@ def _coefficients(op: Operation) -> tuple[float, ...]:
 
 @_makes_table("HannWindow", "HammingWindow", "BlackmanWindow", needs_value=(0,))
 def cosine_window(op: Operation, size: Node) -> Node:
-    length = _only(size, "the size")
+    length = one_integer(size, "the size")
     period = length if op.integer("periodic", 1) else length - 1
     return cast(fourier.cosine_window(_coefficients(op), length, period), FLOAT)
 
@@ -109,7 +107,7 @@ def mel_weights(
 ) -> Node:
     """Triangles whose corners are whole bins, evenly spaced in mels."""
     named = {"num_mel_bins": bands, "dft_length": dft_length, "sample_rate": sample_rate}
-    count, length, rate = specialise([_only(x, what) for what, x in named.items()])
+    count, length, rate = specialise([one_integer(x, what) for what, x in named.items()])
     hertz, bins = [specialise(number) for x in (low, high) for number in elements_of(x)], length // 2 + 1
     if count < 0 or min(length, rate) < 1 or bins * (count + 1) > LARGEST_FOLD:
         raise ModelError(f"cannot make {count} bands for a transform of {length} samples at {rate} Hz")

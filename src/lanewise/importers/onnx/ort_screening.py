@@ -1,15 +1,13 @@
 """Looks through an .ort file for what is broken or over a limit. Nothing else reads that format."""
 
 import math
-from collections.abc import Iterator
 
-import numpy as np
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
 from lanewise.errors import ModelError, refusing
 from lanewise.graph.limits import check_shape, require_within
-from lanewise.graph.node import Array
+from lanewise.importers.flat_tables import child, children, integer, numbers, root_of
 from lanewise.importers.onnx.tensors import element_type
 from lanewise.snapshots import Contents
 
@@ -28,60 +26,37 @@ _EXTENT = 1  # of a dimension's value
 
 def screen_ort(data: Contents) -> None:
     with refusing("the .ort file is damaged"):
-        root = Table(data, int.from_bytes(data[:4], "little"))
-        graphs = [graph for model in _child(root, _MODEL) for graph in _child(model, _GRAPH)]
-        if not graphs or not _numbers(root, _VERSION, number_types.Uint8Flags).size:
+        root = root_of(data)
+        graphs = [graph for model in child(root, _MODEL) for graph in child(model, _GRAPH)]
+        if not graphs or not numbers(root, _VERSION, number_types.Uint8Flags).size:
             raise ModelError("the .ort file has no graph or no version")
         nodes = 0
         while graphs:
             graph = graphs.pop()
-            for tensor in _children(graph, _INITIALIZERS):
+            for tensor in children(graph, _INITIALIZERS):
                 _check_tensor(tensor)
-            for value in _children(graph, _VALUES):
+            for value in children(graph, _VALUES):
                 _check_value(value)
-            for node in _children(graph, _NODES):
+            for node in children(graph, _NODES):
                 require_within("nodes", nodes := nodes + 1, "the model has {} nodes or more")
-                for attribute in _children(node, _ATTRIBUTES):
-                    graphs += _child(attribute, _GRAPH)
-                    for tensor in _child(attribute, _TENSOR):
+                for attribute in children(node, _ATTRIBUTES):
+                    graphs += child(attribute, _GRAPH)
+                    for tensor in child(attribute, _TENSOR):
                         _check_tensor(tensor)
 
 
 def _check_tensor(tensor: Table) -> None:
-    shape = _numbers(tensor, _DIMS, number_types.Int64Flags).tolist()
-    dtype = element_type(tensor.GetSlot(_slot(_ELEMENT_TYPE), 0, number_types.Int32Flags))
+    shape = numbers(tensor, _DIMS, number_types.Int64Flags).tolist()
+    dtype = element_type(integer(tensor, _ELEMENT_TYPE, number_types.Int32Flags))
     check_shape(shape, dtype.itemsize)
-    stored = len(_numbers(tensor, _RAW_DATA, number_types.Uint8Flags))
+    stored = len(numbers(tensor, _RAW_DATA, number_types.Uint8Flags))
     if min(shape, default=0) < 0 or (dtype.kind in "biuf" and stored != math.prod(shape) * dtype.itemsize):
         raise ModelError(f"a tensor of the .ort file has {stored} bytes, which is not {dtype}{shape}")
 
 
 def _check_value(value: Table) -> None:
-    for kind in _child(value, _TYPE):
-        if kind.GetSlot(_slot(_KIND), 0, number_types.Uint8Flags) == _A_TENSOR:
-            for shape in [shape for details in _child(kind, _DETAILS) for shape in _child(details, _SHAPE)]:
-                axes = [axis for dimension in _children(shape, 0) for axis in _child(dimension, 0)]
-                check_shape(
-                    [max(axis.GetSlot(_slot(_EXTENT), 0, number_types.Int64Flags), 1) for axis in axes]
-                )
-
-
-def _slot(field: int) -> int:
-    return 4 + 2 * field
-
-
-def _child(table: Table, field: int) -> list[Table]:
-    """Empty if the field is absent."""
-    offset = table.Offset(_slot(field))
-    return [Table(table.Bytes, table.Indirect(table.Pos + offset))] if offset else []
-
-
-def _children(table: Table, field: int) -> Iterator[Table]:
-    if offset := table.Offset(_slot(field)):
-        for index in range(table.VectorLen(offset)):
-            yield Table(table.Bytes, table.Indirect(table.Vector(offset) + 4 * index))
-
-
-def _numbers(table: Table, field: int, kind: type) -> Array:
-    offset = table.Offset(_slot(field))
-    return np.asarray(table.GetVectorAsNumpy(kind, offset) if offset else [])
+    for kind in child(value, _TYPE):
+        if integer(kind, _KIND, number_types.Uint8Flags) == _A_TENSOR:
+            for shape in [shape for details in child(kind, _DETAILS) for shape in child(details, _SHAPE)]:
+                axes = [axis for dimension in children(shape, 0) for axis in child(dimension, 0)]
+                check_shape([max(integer(axis, _EXTENT, number_types.Int64Flags), 1) for axis in axes])

@@ -10,22 +10,22 @@ import onnx
 from onnx import helper, numpy_helper
 
 from lanewise.errors import ModelError, refusing
-from lanewise.graph.limits import MOST_AXES, check_shape, require_within
+from lanewise.graph.limits import MOST_AXES, check_shape, check_window_size, require_within
 from lanewise.graph.node import made_from
 from lanewise.importers.locations import ExternalData
 from lanewise.importers.onnx.functions import inlined
 from lanewise.importers.onnx.messages import IMPLIED_OPSETS
-from lanewise.importers.onnx.subgraphs import captured_names, subgraphs, with_bodies
+from lanewise.importers.onnx.subgraphs import captured_names, given_names, subgraphs, with_bodies
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor
 from lanewise.importers.parts.ordering import running_order
 from lanewise.importers.rules.operation import Operation
 from lanewise.snapshots import Contents
 
 _WINDOW_LIMITS = {
-    "kernel_shape": ("filter_size", "the filter has {} taps along one axis"),
-    "strides": ("stride", "a stride or dilation is {}"),
-    "dilations": ("stride", "a stride or dilation is {}"),
-    "pads": ("padding", "the padding is {}"),
+    "kernel_shape": "filter_size",
+    "strides": "stride",
+    "dilations": "stride",
+    "pads": "padding",
 }
 _FILTERS = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "FusedConv": 1, "QLinearConv": 3}  # which input
 _INFERRED_TOO_STRICTLY = {"DFT", "STFT"}  # exporters leave out the last axis of a real signal
@@ -95,19 +95,15 @@ def _check_graph(graph: onnx.GraphProto, outer: Iterable[str]) -> None:
         with made_from(label):
             for attribute in node.attribute:
                 if attribute.name in _WINDOW_LIMITS and node.op_type != "Pad":
-                    limit, what = _WINDOW_LIMITS[attribute.name]
-                    require_within(limit, max(map(abs, attribute.ints), default=0), what)
+                    check_window_size(
+                        _WINDOW_LIMITS[attribute.name], max(map(abs, attribute.ints), default=0)
+                    )
                 for inner in subgraphs(attribute):
                     _check_graph(inner, captured_names(attribute))
     results = [value.name for value in graph.output] + [name for node in graph.node for name in node.output]
-    order = running_order(operations, {*outer, *_given(graph)}, results)
+    order = running_order(operations, {*outer, *given_names(graph)}, results)
     places = {operation.outputs: place for place, operation in enumerate(order)}
     graph.node.sort(key=lambda node: places.get(tuple(node.output), len(places)))
-
-
-def _given(graph: onnx.GraphProto) -> set[str]:
-    stored = [*graph.initializer, *[sparse.values for sparse in graph.sparse_initializer]]
-    return {*[value.name for value in graph.input], *[tensor.name for tensor in stored]}
 
 
 def _with_inferred_shapes(model: onnx.ModelProto) -> onnx.GraphProto:
@@ -115,11 +111,8 @@ def _with_inferred_shapes(model: onnx.ModelProto) -> onnx.GraphProto:
     graph = model.graph
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
-    typed, nodes, inputs = (
-        _given(graph) - {x.values.name for x in graph.sparse_initializer},
-        [],
-        [*graph.input],
-    )
+    typed = given_names(graph) - {x.values.name for x in graph.sparse_initializer}
+    nodes, inputs = [], [*graph.input]
     for node in graph.node:
         if _is_known(node, opsets) and typed.issuperset(filter(None, node.input)):
             nodes.append(node)
@@ -183,9 +176,8 @@ def _check_sizes(graph: onnx.GraphProto, outer: Mapping[str, list[int]]) -> None
                 check_shape(shapes[value.name], element_type(tensor.elem_type).itemsize)
     for node in graph.node:
         if (position := _FILTERS.get(node.op_type)) and node.input[position:]:
-            limit, what = _WINDOW_LIMITS["kernel_shape"]
             with made_from(_label(node)):
-                require_within(limit, max(shapes.get(node.input[position], [])[2:], default=0), what)
+                check_window_size("filter_size", max(shapes.get(node.input[position], [])[2:], default=0))
         for inner in [inner for attribute in node.attribute for inner in subgraphs(attribute)]:
             _check_sizes(inner, shapes)
 

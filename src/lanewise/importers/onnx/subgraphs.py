@@ -17,10 +17,14 @@ def with_bodies(nodes: Iterable[messages.NodeProto]) -> Iterator[messages.NodePr
                 yield from with_bodies(graph.node)
 
 
-def own_names(graph: messages.GraphProto) -> set[str]:
+def given_names(graph: messages.GraphProto) -> set[str]:
+    """Of its inputs and its weights."""
     stored = [*graph.initializer, *[sparse.values for sparse in graph.sparse_initializer]]
-    names = {*[value.name for value in graph.input], *[tensor.name for tensor in stored]}
-    return names.union(*[node.output for node in graph.node]) - {""}
+    return {*[value.name for value in graph.input], *[tensor.name for tensor in stored]}
+
+
+def own_names(graph: messages.GraphProto) -> set[str]:
+    return given_names(graph).union(*[node.output for node in graph.node]) - {""}
 
 
 def rename(graph: messages.GraphProto, names: Mapping[str, str]) -> None:

@@ -9,6 +9,7 @@ from lanewise.graph.node import INT32, Node, constant
 from lanewise.graph.operators.movement import Broadcast, Slice, Transpose
 from lanewise.graph.operators.tables import size_constant
 from lanewise.importers.compositions import indexing, shaping
+from lanewise.importers.compositions.choosing import one_integer
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.compositions.resizing import TO_NCHW, TO_NHWC
 from lanewise.importers.compositions.shaping import axes_of, axis_of, integers
@@ -29,12 +30,6 @@ def pairs(x: Node) -> list[tuple[Dim, Dim]]:
     if x.shape[1:] != (2,) or any(cell < 0 for cell in cells):
         raise ModelError(f"expected pairs of sizes that are not negative, found {cells} in shape {x.shape}")
     return list(zip(cells[::2], cells[1::2], strict=True))
-
-
-def _only(x: Node) -> Dim:
-    if math.prod(x.shape) != 1:
-        raise ModelError(f"expected one axis, found a tensor of shape {x.shape}")
-    return integers(x)[0]
 
 
 @_moves("SHAPE", needs_shape=(0,), results=declared)
@@ -82,7 +77,7 @@ def squeeze(op: Operation, x: Node) -> Node:
 
 @_moves("EXPAND_DIMS", needs_value=(1,))
 def expand_dims(op: Operation, x: Node, axis: Node) -> Node:
-    return shaping.unsqueeze(x, [_only(axis)])
+    return shaping.unsqueeze(x, [one_integer(axis, "the axis")])
 
 
 @_moves("TRANSPOSE", needs_value=(1,))
@@ -109,13 +104,13 @@ def unpack(op: Operation, x: Node) -> list[Node]:
 
 @_moves("SPLIT", needs_value=(0,), main=1)
 def split_evenly(op: Operation, axis: Node, x: Node) -> list[Node]:
-    position, count = axis_of(_only(axis), x.rank), len(op.outputs)
+    position, count = axis_of(one_integer(axis, "the axis"), x.rank), len(op.outputs)
     return shaping.split(x, position, [x.shape[position] // count] * count)
 
 
 @_moves("SPLIT_V", needs_value=(1, 2))
 def split(op: Operation, x: Node, sizes: Node, axis: Node) -> list[Node]:
-    position, counts = axis_of(_only(axis), x.rank), integers(sizes)
+    position, counts = axis_of(one_integer(axis, "the axis"), x.rank), integers(sizes)
     rest = x.shape[position] - sum(counts) - 1
     return shaping.split(x, position, [rest if count == -1 else count for count in counts])
 
@@ -222,7 +217,9 @@ def scatter_coordinates(op: Operation, indices: Node, updates: Node, extents: No
 
 @_moves("ONE_HOT", needs_value=(1,), main=2)
 def one_hot(op: Operation, indices: Node, depth: Node, on: Node, off: Node) -> Node:
-    return indexing.one_hot(indices, _only(depth), op.integer("Axis", 0), on, off, wraps=False)
+    return indexing.one_hot(
+        indices, one_integer(depth, "the depth"), op.integer("Axis", 0), on, off, wraps=False
+    )
 
 
 @_moves("TILE", needs_value=(1,))

@@ -8,18 +8,14 @@ import math
 import tflite
 
 from lanewise.errors import ModelError, UnsupportedError, ignoring, refusing
-from lanewise.graph.limits import check_shape, require_within
+from lanewise.graph.limits import check_shape, check_window_size, require_within
 from lanewise.graph.node import made_from
 from lanewise.importers.tflite.options import options_of
 from lanewise.importers.tflite.signatures import signatures_of
 from lanewise.importers.tflite.tensors import TensorEntry, dtype_of, listed, shape_of
 from lanewise.snapshots import Contents
 
-_WINDOW_LIMITS = {
-    "Filter": ("filter_size", "the filter has {} taps along one axis"),
-    "Stride": ("stride", "a stride or dilation is {}"),
-    "Dilation": ("stride", "a stride or dilation is {}"),
-}
+_WINDOW_LIMITS = {"Filter": "filter_size", "Stride": "stride", "Dilation": "stride"}
 
 
 def screen_tflite(data: Contents) -> None:
@@ -85,6 +81,6 @@ def _check_operator(
     for name, value in options.items():
         if name.endswith("SubgraphIndex") and not 0 <= value < model.SubgraphsLength():
             raise ModelError(f"there is no subgraph {value}; the model has {model.SubgraphsLength()}")
-        for start, (limit, what) in _WINDOW_LIMITS.items():
+        for start, limit in _WINDOW_LIMITS.items():
             if name.startswith(start):
-                require_within(limit, value, what)
+                check_window_size(limit, value)

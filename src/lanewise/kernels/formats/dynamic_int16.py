@@ -16,7 +16,7 @@ from lanewise.graph.node import FLOAT, INT16, INT32, Array, DType, Node
 from lanewise.graph.window import Window
 from lanewise.kernels.formats.format import Format, Overheads, Prologue
 from lanewise.kernels.kernel import KernelBuilder
-from lanewise.kernels.quantising import LEAST_SCALE, Quantising, QuantisingArguments
+from lanewise.kernels.quantising import LEAST_SCALE, ROUNDER, Quantising, QuantisingArguments
 from lanewise.kernels.support.image import Epilogue, Layout
 from lanewise.kernels.support.multiply import Tap
 from lanewise.kernels.support.panels import OutputTile
@@ -27,7 +27,6 @@ from lanewise.targets import Target
 # Times `PIXEL_LENGTH` it is 1% below 2**31, which is room for the rounding of up to `DEEPEST` channels.
 FILTER_LENGTH, DEEPEST = 65_000, 1 << 16
 SHALLOWEST = 12  # input channels that are worth quantising
-_ROUNDING = 1.5 * 2**23  # added to a small number, it leaves the nearest integer in the low bits
 
 
 class DynamicInt16(Format):
@@ -95,7 +94,7 @@ class DynamicInt16(Format):
     def dequantised(self, factors: WeightFactors, channels: int) -> Iterator[Vector]:
         def in_low_bits(channel: int) -> Vector:
             centred, scale = factors(channel)
-            return centred.multiply_add(scale, _ROUNDING).bitcast(INT32)
+            return centred.multiply_add(scale, ROUNDER).bitcast(INT32)
 
         for channel in range(channels // 2):
             yield (in_low_bits(channel) & 0xFFFF) | (in_low_bits(channel + channels // 2) << 16)

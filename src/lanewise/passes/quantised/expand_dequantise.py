@@ -13,7 +13,7 @@ from lanewise.graph.traversal import Readers
 from lanewise.passes.quantised.parameters import is_single, number, same
 from lanewise.passes.quantised.store_quantised import ADD_ZERO
 
-_SCALED, _SHIFTED = Map(call("strict_mul", X, Y)), Map(call("strict_mul", call("strict_sub", X, Z), Y))
+_SCALED, SHIFTED = Map(call("strict_mul", X, Y)), Map(call("strict_mul", call("strict_sub", X, Z), Y))
 
 
 def expand_dequantise(node: Node, op: Dequantise, readers: Readers) -> Node:
@@ -24,7 +24,7 @@ def expand_dequantise(node: Node, op: Dequantise, readers: Readers) -> Node:
             return _SCALED(centred, scale)
     if is_single(zero) and zero.rank <= quantised.rank and number(zero) == 0:
         return _SCALED(quantised, scale)
-    return _SHIFTED(quantised, scale, zero)
+    return SHIFTED(quantised, scale, zero)
 
 
 def _is_rounding(x: Node) -> bool:

@@ -15,12 +15,12 @@ from lanewise.graph.operators.indexing import Take
 from lanewise.graph.operators.movement import Reshape, Slice
 from lanewise.graph.operators.quantised import FoldRows
 from lanewise.graph.traversal import Readers
+from lanewise.passes.quantised.expand_dequantise import SHIFTED
 from lanewise.passes.support.weight_only import BlockQuantised, block_quantised
 from lanewise.shapes.sizes import fixed, specialise
 
 _LEAST_TABLE = 4096  # elements; a smaller one is not worth the further steps
 _LEAST_BLOCK = 4  # elements
-_DEQUANTISED = Map(call("strict_mul", call("strict_sub", X, Z), Y))
 
 
 def gather_quantised(node: Node, op: Take, readers: Readers) -> Node | None:
@@ -45,7 +45,7 @@ def gather_quantised(node: Node, op: Take, readers: Readers) -> Node | None:
     values = Reshape((*leading, groups, size))(_first(_unfolded(folded, table.bits), groups * size))
     zero_type = table.zero_type()
     zero = parameters(table.unsigned_zero(zero_type)) if zero_type else constant(1 << table.bits - 1, FLOAT)
-    real = _DEQUANTISED(values, parameters(table.scale), zero)
+    real = SHIFTED(values, parameters(table.scale), zero)
     return _first(Reshape((*leading, groups * size))(real), specialise(data.shape[1]))
 
 
