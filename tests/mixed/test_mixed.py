@@ -6,7 +6,10 @@ from tests.support.availability import require_module
 
 @pytest.mark.parametrize(
     "seeds",
-    [pytest.param(range(40), id="quick"), pytest.param(range(40, 700), id="long", marks=pytest.mark.slow)],
+    [
+        pytest.param(range(20, 40), id="quick"),
+        pytest.param([*range(20), *range(40, 700)], id="long", marks=pytest.mark.slow),
+    ],
 )
 def test_mixed_graphs_match_their_oracles(seeds):
     require_module("ai_edge_litert")
