@@ -17,16 +17,20 @@ if TYPE_CHECKING:
     from lanewise.exporting.compiled_files import compile
     from lanewise.exporting.files import export
     from lanewise.graph.limits import Limits
+    from lanewise.program.boxes import Boxes
+    from lanewise.program.preprocess import Preprocess
     from lanewise.pytorch import from_torch
 
 __version__ = "0.2.0"  # the build reads it from here
 
 __all__ = [
+    "Boxes",
     "InputError",
     "LanewiseError",
     "Limits",
     "Model",
     "ModelError",
+    "Preprocess",
     "Stream",
     "UnsupportedError",
     "compile",
@@ -38,8 +42,10 @@ __all__ = [
 
 # Imported on first use, so that `lanewise --help` does not wait for NumPy and LLVM.
 _HOMES = {
+    "Boxes": "lanewise.program.boxes",
     "Limits": "lanewise.graph.limits",
     "Model": "lanewise.api.model",
+    "Preprocess": "lanewise.program.preprocess",
     "Stream": "lanewise.api.stream",
     "load_compiled": "lanewise.api.compiled",
 }

@@ -35,7 +35,11 @@ class LazyCompiler:
             if self._source is None:
                 options = self.options
                 self._source = self._origin.source(
-                    options.fallback, options.signature, options.shapes, options.exposes_variables
+                    options.fallback,
+                    options.signature,
+                    options.shapes,
+                    options.exposes_variables,
+                    options.ends,
                 )
             return self._source
 

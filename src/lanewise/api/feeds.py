@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.api.frames import checked_frame
 from lanewise.errors import InputError, refusing
 from lanewise.graph.node import Array
+from lanewise.program.ends import ROW_BYTES
 from lanewise.program.interface import (
     DeclaredShapes,
     Interface,
@@ -21,14 +23,18 @@ from lanewise.program.interface import (
 
 def checked_feeds(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
     """Aligned arrays in C order, with 16-bit floats as float32."""
-    inputs = interface.inputs
+    inputs = interface.given_inputs
     if not isinstance(feeds, Mapping):
         raise InputError(f"expected a dict of arrays for {_names(inputs)}, not {type(feeds).__name__}")
     declared, arrays = interface.declared, {}
     for name in feeds:
-        if name not in declared:
+        if name not in declared or name == ROW_BYTES:
             raise InputError(f"the model has no input {name!r}; it takes {_names(inputs)}")
-        arrays[name] = _checked(declared[name], feeds[name], interface.ranges.get(name))
+        info, ranges = declared[name], interface.ranges.get(name)
+        if info is interface.frame and (preprocess := interface.ends.preprocess):
+            arrays[name], arrays[ROW_BYTES] = checked_frame(preprocess, _as_array(info, feeds[name]), ranges)
+        else:
+            arrays[name] = _checked(info, feeds[name], ranges)
     for info in inputs:
         if info.name not in arrays:
             raise InputError(f"input {info.name!r} is missing; the model takes {_names(inputs)}")

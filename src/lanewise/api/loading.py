@@ -18,9 +18,11 @@ from lanewise.executable.model import CompiledModel
 from lanewise.forking import lock_of
 from lanewise.graph.limits import Limits, applying
 from lanewise.graph.node import Array
-from lanewise.importers import find_model
+from lanewise.importers import ends_for, find_model
+from lanewise.program.boxes import Boxes
 from lanewise.program.known import KnownTensor
 from lanewise.program.parts import Call, Fallback, Program, parts_of_kind
+from lanewise.program.preprocess import Preprocess
 from lanewise.runtime.executor import Executor
 from lanewise.runtime.memory import Workspaces, new_array, trim_heap
 from lanewise.runtime.randomness import RandomGenerator
@@ -39,6 +41,8 @@ def load(
     *,
     signature: str | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    preprocess: Preprocess | None = None,
+    postprocess: Boxes | None = None,
     state: Literal["reset"] | None = None,
     precision: Precision | None = None,
     fallback: Literal["warn", "error"] | None = None,
@@ -50,13 +54,14 @@ def load(
     `fallback` is "error". A model that asks for more than `limits` allow is refused.
     With `precision` "fast", float layers use 16-bit products where those are quicker.
     `signature` picks one of a TFLite file's signatures, and `shapes` replaces the shapes that inputs declare.
+    With `preprocess` the model takes a camera frame, and with `postprocess` it gives a detector's boxes.
     A model with state is run through `Model.stream`. With `state` "reset", each plain call starts afresh.
     """
     declared = None if shapes is None else checked_shapes(shapes)
     options = LoadOptions(threads, settings.fallback(fallback), limits, precision, signature, declared, state)
     with applying(limits):
         origin = Origin(*find_model(model))
-    return Model(load_origin(origin, options))
+    return Model(load_origin(origin, replace(options, ends=ends_for(model, preprocess, postprocess))))
 
 
 def load_origin(origin: Origin, options: LoadOptions) -> "LoadedModel":

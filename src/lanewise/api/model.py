@@ -12,7 +12,9 @@ from lanewise.api.running import OpenModel
 from lanewise.api.stream import Stream, closed_error
 from lanewise.distributions import with_compiler
 from lanewise.graph.node import Array
+from lanewise.program.boxes import Boxes
 from lanewise.program.interface import TensorInfo
+from lanewise.program.preprocess import Preprocess
 
 if TYPE_CHECKING:
     from lanewise.api.profiler import StepProfile
@@ -28,7 +30,7 @@ class Model:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return self.interface.inputs
+        return self.interface.given_inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
@@ -38,6 +40,16 @@ class Model:
     def metadata(self) -> dict[str, str]:
         """The key and value pairs that the file carries."""
         return dict(self.interface.metadata)
+
+    @property
+    def preprocess(self) -> Preprocess | None:
+        """As it was compiled in, with what the file states and the defaults filled in."""
+        return self.interface.ends.preprocess
+
+    @property
+    def postprocess(self) -> Boxes | None:
+        """Likewise."""
+        return self.interface.ends.postprocess
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the model's order. The caller owns the arrays."""

@@ -6,6 +6,7 @@ from typing import Literal
 from lanewise.api.state import check_state
 from lanewise.errors import InputError
 from lanewise.graph.limits import Limits
+from lanewise.program.ends import NO_ENDS, Ends
 from lanewise.program.interface import DeclaredShapes
 from lanewise.targets import Precision
 
@@ -23,6 +24,7 @@ class LoadOptions:
     state: Literal["reset"] | None = None
     # For `lanewise.litert`: a variable that other signatures or the caller can reach is always state.
     exposes_variables: bool = False
+    ends: Ends = NO_ENDS
 
     def __post_init__(self) -> None:
         if not isinstance(self.limits, Limits):

@@ -10,6 +10,7 @@ from lanewise.errors import ModelError, ignoring
 from lanewise.graph.limits import require_within
 from lanewise.importers import contents_of, parse_model
 from lanewise.importers.locations import ExternalData, nowhere, reading
+from lanewise.program.ends import NO_ENDS, Ends
 from lanewise.program.interface import DeclaredShapes
 from lanewise.program.source import Source
 from lanewise.snapshots import Contents, pieces_of
@@ -52,11 +53,12 @@ class Origin:
         signature: str | None,
         shapes: DeclaredShapes | None,
         exposes_variables: bool,
+        ends: Ends = NO_ENDS,
     ) -> Source:
         read = _Read({None: self.contents(None)})
         self._parsed = weakref.ref(read)
         return parse_model(
-            read[None], self.external_reader(read), fallback, signature, shapes, exposes_variables
+            read[None], self.external_reader(read), fallback, signature, shapes, exposes_variables, ends
         )
 
     def external_reader(self, read: dict[str | None, Contents] | None = None) -> ExternalData:

@@ -13,6 +13,7 @@ from lanewise.distributions import with_compiler
 from lanewise.errors import ModelError, refusing
 from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
+from lanewise.program.ends import NO_ENDS, Ends
 
 VERSION = 2
 
@@ -32,7 +33,8 @@ def reload(version: int, *arguments: Any) -> OpenModel:
     else:
         loading = with_compiler("lanewise.api.loading", "a model pickled from `load`")
         with refusing("the model was pickled by a newer lanewise, with a new option", TypeError):
-            known = loading.LoadOptions(**options | {"limits": Limits(**options["limits"])})
+            ends = Ends.of(options["ends"]) if "ends" in options else NO_ENDS
+            known = loading.LoadOptions(**options | {"limits": Limits(**options["limits"]), "ends": ends})
         with applying(known.limits):
             model = loading.LoadedModel(loading.Origin.of_files(files), known)
     if used and model.single_call:

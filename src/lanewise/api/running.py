@@ -26,11 +26,11 @@ class OpenModel:
         self._last_call: PreparedCall | None = None  # that had no optional input or conversion
         self.initial_state = tuple([np.require(x.initial, requirements=["C", "A"]) for x in interface.state])
         self.single_call = SingleCall() if self.initial_state and state is None else None
-        self.input_names = tuple([info.name for info in interface.inputs])
+        self.input_names = tuple([info.name for info in interface.given_inputs])
         self.output_names = [info.name for info in interface.outputs]
         self.numbered_outputs = list(enumerate(self.output_names))
         ends = interface.inputs + interface.outputs
-        self._is_plain = not any(
+        self._is_plain = not interface.frame and not any(
             computed_type(info.dtype) != info.dtype or info.dtype.hasobject for info in ends
         )
 
@@ -71,9 +71,9 @@ class OpenModel:
         """The outputs and then the next state; and the call, if it can be repeated with no conversion."""
         given, interface = checked_feeds(self.interface, feeds), self.interface
         arrays = [given[name] for name in interface.declared if name in given] + list(state)
-        optional = (
-            frozenset(given.keys() - self.input_names) if len(given) > len(self.input_names) else NO_OPTIONAL
-        )
+        optional = NO_OPTIONAL
+        if len(given) > len(interface.inputs):
+            optional = frozenset(given.keys() - {info.name for info in interface.inputs})
         executor = self.executor(optional, arrays)
         if self._is_plain and not optional:
             call = self._last_call = executor.prepared(tuple([array.shape for array in arrays]))

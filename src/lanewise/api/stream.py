@@ -23,7 +23,7 @@ class Stream:
     """
 
     def __init__(self, model: OpenModel) -> None:
-        self.inputs, self.outputs = model.interface.inputs, model.interface.outputs
+        self.inputs, self.outputs = model.interface.given_inputs, model.interface.outputs
         self._output_names = model.numbered_outputs
         self._carrier: Carrier | None = Carrier(model, model.initial_state)
 

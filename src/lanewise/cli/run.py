@@ -19,7 +19,8 @@ from lanewise.cli.terminal import note, progress, reason, show, show_error, show
 from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.exporting.model_files import model_files
 from lanewise.graph.node import Array
-from lanewise.importers.locations import locate
+from lanewise.importers.ends.stated import Stated, Statements
+from lanewise.importers.locations import configs_beside, locate
 from lanewise.importers.packed import Numbers
 from lanewise.program.interface import Ranges, TensorInfo
 from lanewise.tools.files import arrays
@@ -27,7 +28,6 @@ from lanewise.tools.files.labels import LabelError, labels_within, read_labels
 from lanewise.tools.files.samples import SampleFiles, destinations, find_samples, require_clear_order
 from lanewise.tools.pictures.detections import Scene
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
-from lanewise.tools.pictures.stated import Stated, stated_pixels
 
 _PRESETS = "Pixel values: unit is 0 to 1, signed -1 to 1, raw 0 to 255. Default: what the model states."
 _TOP = "Classes to print (5 by default), or boxes (by default all that score well)."
@@ -187,7 +187,8 @@ def _frame(inputs: Sequence[TensorInfo], ranges: Mapping[str, Ranges]) -> Frame:
 def _stated(path: str, model: Model, is_needed: bool) -> Stated | None:
     """Where the range is known already, it gives only the order of channels, and may be damaged."""
     try:
-        return stated_pixels(path, model.metadata)
+        stated = Statements(locate(path)[0], model.metadata, configs_beside(path)).stated()
+        return stated if stated.mean else None
     except (LanewiseError, OSError):
         if is_needed:
             raise

@@ -17,14 +17,16 @@ from lanewise.executable.steps import StepInfo
 from lanewise.executable.table import ALIGNMENT
 from lanewise.forking import imported
 from lanewise.graph.node import Array
-from lanewise.program import interface, parts
+from lanewise.program import boxes, ends, interface, parts, preprocess
 from lanewise.shapes.tape import TapeValue
 
 _SIZE_BYTES, _USER_DEFINED = 8, 2
 _PARTS = parts.Block, parts.Call, parts.CarriedTensor, parts.Fallback, parts.If, parts.Loop, parts.Program
 _INTERFACE = interface.Interface, interface.TensorInfo, interface.Variable
+_ENDS = ends.Ends, preprocess.Preprocess, boxes.Boxes
 _CLASSES = {
-    kind.__name__: kind for kind in (*_PARTS, *_INTERFACE, CompiledModel, TapeValue, StepInfo, Template)
+    kind.__name__: kind
+    for kind in (*_PARTS, *_INTERFACE, *_ENDS, CompiledModel, TapeValue, StepInfo, Template)
 }
 
 ByContents = MutableMapping[str, Array]  # packed constants by `contents_name`, so that none is stored twice

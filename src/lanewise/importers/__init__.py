@@ -7,24 +7,34 @@ from typing import TYPE_CHECKING, Literal, cast
 from lanewise.errors import InputError, ModelError, refusing
 from lanewise.executable.container import is_compiled
 from lanewise.forking import imported
-from lanewise.importers.locations import ExternalData, locate, nowhere, reading
+from lanewise.importers.locations import ExternalData, configs_beside, locate, nowhere, reading
 from lanewise.importers.recognising import is_tflite, refuse_other_kinds
+from lanewise.program.boxes import Boxes
+from lanewise.program.ends import NO_ENDS, Ends
 from lanewise.program.interface import DeclaredShapes
+from lanewise.program.preprocess import Preprocess
 from lanewise.program.source import Source
 from lanewise.snapshots import Contents, snapshot
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from lanewise.importers.parts.parsed import ParsedModel
+
 
 def read_model(
     model: "str | os.PathLike[str] | bytes | ModelProto",
     fallback: Literal["warn", "error"],
     signature: str | None = None,
+    ends: Ends = NO_ENDS,
 ) -> Source:
     """Parses and checks a model."""
     file, external_data = find_model(model)
-    return parse_model(contents_of(file), external_data, fallback, signature)
+    return parse_model(contents_of(file), external_data, fallback, signature, ends=ends)
+
+
+def ends_for(model: object, preprocess: Preprocess | None, postprocess: Boxes | None) -> Ends:
+    return Ends(preprocess, postprocess, configs=configs_beside(model) if preprocess else ())
 
 
 def find_model(model: object) -> tuple[Path | bytes, ExternalData]:
@@ -68,23 +78,21 @@ def parse_model(
     signature: str | None = None,
     shapes: DeclaredShapes | None = None,
     exposes_variables: bool = False,
+    ends: Ends = NO_ENDS,
 ) -> Source:
     """The two formats are told apart by content."""
     if not isinstance(signature, str | None):
         raise InputError(f"signature must be a str, not {type(signature).__name__}")
+
+    def define(parsed: "ParsedModel") -> Source:
+        splicing, parsed = imported(f"{__name__}.ends.splicing"), parsed.with_shapes(shapes or {})
+        return cast(Source, splicing.source_with_ends(parsed, fallback == "warn", ends, model))
+
     with refusing("the model is damaged"):
         refuse_other_kinds(model)
         if is_tflite(model):
             reader = imported(f"{__name__}.tflite.reader")
-            return cast(
-                Source,
-                reader.read_tflite(model, fallback == "warn", signature, shapes or {}, exposes_variables),
-            )
+            return cast(Source, reader.read_tflite(model, signature, exposes_variables, define))
         if signature is not None:
             raise InputError(f"the model has no signature {signature!r}; only TFLite files have them")
-        return cast(
-            Source,
-            imported(f"{__name__}.onnx.reader").read_onnx(
-                model, external_data, fallback == "warn", shapes or {}
-            ),
-        )
+        return cast(Source, imported(f"{__name__}.onnx.reader").read_onnx(model, external_data, define))

@@ -1,12 +1,14 @@
 """Where a model's bytes come from: a file or the Hugging Face hub, with any weights stored beside it."""
 
+import json
+import os
 import posixpath
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
-from lanewise.errors import InputError, ModelError, refusing
+from lanewise.errors import InputError, ModelError, ignoring, refusing
 from lanewise.snapshots import Contents
 
 # Gives the file that a model names by a relative path, or its contents.
@@ -19,6 +21,25 @@ def nowhere(location: str) -> Path:
 
 def locate(address: str) -> tuple[Path, ExternalData]:
     return _download(address) if address.startswith("hf://") else _local(Path(address))
+
+
+def configs_beside(model: object) -> tuple[tuple[str, str], ...]:
+    """The names and texts of those that may say how a model wants its pictures, the likeliest first.
+
+    The hub keeps exports in a folder `onnx`, and the configs above that.
+    """
+    if not isinstance(model, str | os.PathLike):
+        return ()
+    is_remote = (address := os.fsdecode(model)).startswith("hf://")
+    folder = posixpath.dirname(address) if is_remote else Path(os.path.abspath(address)).parent.as_posix()
+    (above, last), found = posixpath.split(folder), []
+    for name in ("preprocessor_config.json", "config.json"):
+        for place in [folder, above] if last == "onnx" else [folder]:
+            with ignoring(ModelError, OSError):  # there is no such file
+                if (file := locate(posixpath.join(place, name))[0]).is_file():
+                    contents = file.read_bytes()
+                    found.append((name, contents.decode(json.detect_encoding(contents), "replace")))
+    return tuple(found)
 
 
 def inside(folder: str) -> ExternalData:

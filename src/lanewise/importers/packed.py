@@ -4,11 +4,12 @@ A compiled file has both in its header.
 """
 
 import ast
+import io
 import json
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import tflite
 from flatbuffers.number_types import Float32Flags, Uint8Flags
@@ -16,8 +17,10 @@ from flatbuffers.number_types import Float32Flags, Uint8Flags
 from lanewise.errors import ignoring, refusing
 from lanewise.executable.container import FileReader, is_compiled
 from lanewise.importers.flat_tables import child, children, integer, numbers, root_of
+from lanewise.snapshots import Contents
 
 Numbers = tuple[float, ...]
+PackedFile = Path | Contents  # a model or a compiled file
 
 _MOST_BYTES = 1 << 20  # of a packed text
 _ULTRALYTICS_FILES = ("metadata.json", "TFLITE_ULTRALYTICS_METADATA.json", "temp_meta.txt", "meta.txt")
@@ -31,12 +34,14 @@ _MEAN, _STD = 0, 1  # in NormalizationOptions
 _NORMALIZATION_OPTIONS = 1  # a value of _OPTIONS_TYPE
 
 
-def packed_texts(model: Path) -> dict[str, str]:
+def packed_texts(model: PackedFile) -> dict[str, str]:
     """The .txt and .json files of the archive, by name."""
-    texts: dict[str, str] = _compiled_header(model).get("texts", {})
-    if model.is_file() and not is_compiled(model):  # a pipe can be read only once
+    texts: dict[str, str] = {}
+    with _opened(model) as packed:
+        if header := _compiled_header(model, packed):
+            return dict(header.get("texts", {}))
         # There may be no archive, and each of its decoders fails in its own way.
-        with ignoring(Exception), zipfile.ZipFile(model) as archive:
+        with ignoring(Exception), zipfile.ZipFile(packed) as archive:
             for name in archive.namelist():
                 if name.endswith((".txt", ".json")):
                     with archive.open(name) as file:
@@ -44,7 +49,7 @@ def packed_texts(model: Path) -> dict[str, str]:
     return texts
 
 
-def export_notes(model: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
+def export_notes(model: PackedFile, metadata: Mapping[str, str]) -> dict[str, Any]:
     """`metadata`, and the same keys where Ultralytics packs them into a TFLite file."""
     notes: dict[str, Any] = dict(metadata)
     for name, text in packed_texts(model).items():
@@ -54,27 +59,33 @@ def export_notes(model: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
     return notes
 
 
-def tflite_normalisation(model: Path) -> tuple[Numbers, Numbers] | None:
+def tflite_normalisation(model: PackedFile) -> tuple[Numbers, Numbers] | None:
     """The mean and std that TFLITE_METADATA gives for the first input."""
-    if not model.is_file():
-        return None
-    with model.open("rb") as file:
-        if file.read(8)[4:] != b"TFL3":
-            stored = _compiled_header(model).get("normalisation")
-            return (tuple(stored[0]), tuple(stored[1])) if stored else None
+    with _opened(model) as file:
+        if stored := _compiled_header(model, file).get("normalisation"):
+            return tuple(stored[0]), tuple(stored[1])
+        file.seek(0)
+        if (start := file.read(8))[4:] != b"TFL3":
+            return None
+        contents = start + file.read()
     with refusing("the model's TFLite metadata is damaged"):
-        root = tflite.Model.GetRootAs(model.read_bytes())
+        root = tflite.Model.GetRootAs(contents)
         for entry in map(root.Metadata, range(root.MetadataLength())):
             if entry.Name() == b"TFLITE_METADATA":
                 return _normalisation(root.Buffers(entry.Buffer()).DataAsNumpy().tobytes())
     return None
 
 
-def _compiled_header(model: Path) -> dict[str, Any]:
-    if not (model.is_file() and is_compiled(model)):
-        return {}
-    with model.open("rb") as file:
+def _opened(model: PackedFile) -> BinaryIO:
+    if isinstance(model, Path):
+        return model.open("rb") if model.is_file() else io.BytesIO()  # a pipe can be read only once
+    return io.BytesIO(model)
+
+
+def _compiled_header(model: PackedFile, file: BinaryIO) -> dict[str, Any]:
+    if isinstance(model, Path) and model.is_file() and is_compiled(model):
         return FileReader(file, repr(str(model))).header
+    return {}
 
 
 def _normalisation(data: bytes) -> tuple[Numbers, Numbers] | None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from lanewise.graph.node import FLOAT, Array, DType
+from lanewise.program.ends import FRAME, NO_ENDS, ROW_BYTES, Ends
 
 DeclaredShape = tuple[int | str | None, ...] | None  # None where the file does not even give the rank
 DeclaredShapes = Mapping[str, tuple[int | str | None, ...]]  # by the name of an input
@@ -64,6 +65,17 @@ class Interface:
     metadata: Mapping[str, str] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
     ranges: Mapping[str, Ranges] = field(default_factory=dict)  # by input, if it was compiled ahead of time
+    ends: Ends = NO_ENDS
+
+    @cached_property
+    def given_inputs(self) -> tuple[TensorInfo, ...]:
+        """Those that a caller gives."""
+        return tuple([info for info in self.inputs if info.name != ROW_BYTES])
+
+    @cached_property
+    def frame(self) -> TensorInfo | None:
+        """The input that takes a frame, if there is a `Preprocess`. It is the first."""
+        return self.inputs[0] if self.ends.preprocess else None
 
     @cached_property
     def declared(self) -> dict[str, TensorInfo]:
@@ -74,6 +86,7 @@ class Interface:
         """The declared shapes of these inputs of the program, which may include state."""
         shapes = {name: info.shape for name, info in self.declared.items()}
         shapes |= {variable.input: variable.initial.shape for variable in self.state}
+        shapes[FRAME] = self.frame.shape if self.frame else None
         return [shapes[name] for name in inputs]
 
     @property

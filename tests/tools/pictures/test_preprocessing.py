@@ -3,9 +3,9 @@ import pytest
 from PIL import ExifTags, Image
 
 from lanewise.errors import InputError
+from lanewise.importers.ends.stated import Stated
 from lanewise.program.interface import TensorInfo
 from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
-from lanewise.tools.pictures.stated import Stated
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])

@@ -25,11 +25,10 @@ from lanewise.importers.onnx.sequences.rewriting import without_sequences
 from lanewise.importers.onnx.subgraphs import captured_names
 from lanewise.importers.onnx.tensors import element_type, read_sparse_tensor, read_tensor, read_weights
 from lanewise.importers.onnx.wire import ITSELF, without_weights
-from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import UNDECLARED, ParsedModel
 from lanewise.importers.rules.interpreting import Interpret
 from lanewise.importers.rules.operation import Operation
-from lanewise.program.interface import DeclaredShapes, TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.program.source import Source
 from lanewise.snapshots import Contents
 
@@ -56,7 +55,7 @@ _CONSTANT_TYPES = {
 }
 
 
-def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes: DeclaredShapes) -> Source:
+def read_onnx(model: Contents, others: ExternalData, define: Callable[[ParsedModel], Source]) -> Source:
     def external_data(location: str) -> Path | Contents:
         return model if location == ITSELF else others(location)
 
@@ -110,7 +109,7 @@ def read_onnx(model: Contents, others: ExternalData, may_fall_back: bool, shapes
         "graph_description": _text(graph.doc_string),
         "version": proto.model_version,
     }
-    source = source_of(parsed.with_shapes(shapes), may_fall_back)
+    source = define(parsed)
     return replace(source, interface=replace(source.interface, provenance=provenance))
 
 

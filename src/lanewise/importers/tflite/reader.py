@@ -1,6 +1,6 @@
 """Parses a TFLite file into plain records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -10,7 +10,6 @@ import tflite
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.graph.limits import MOST_AXES
 from lanewise.graph.node import Array, Node, made_from
-from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
@@ -30,20 +29,15 @@ from lanewise.importers.tflite.signatures import (
 from lanewise.importers.tflite.subgraphs import FileContents, SubgraphReader
 from lanewise.importers.tflite.tensors import TensorEntry, is_blockwise, listed, name_of, shape_of
 from lanewise.importers.tflite.variables import with_state
-from lanewise.program.interface import DeclaredShapes, TensorInfo
+from lanewise.program.interface import TensorInfo
 from lanewise.program.source import Source
 from lanewise.snapshots import Contents
 
 
 def read_tflite(
-    data: Contents,
-    may_fall_back: bool,
-    signature: str | None,
-    shapes: DeclaredShapes,
-    exposes_variables: bool,
+    data: Contents, signature: str | None, exposes_variables: bool, define: Callable[[ParsedModel], Source]
 ) -> Source:
-    parsed = _Reader(data, signature).parsed(exposes_variables).with_shapes(shapes)
-    return with_outputs_named(source_of(parsed, may_fall_back))
+    return with_outputs_named(define(_Reader(data, signature).parsed(exposes_variables)))
 
 
 class _Reader:

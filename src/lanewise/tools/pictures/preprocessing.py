@@ -10,9 +10,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
+from lanewise.importers.ends.stated import Stated
 from lanewise.importers.packed import Numbers
 from lanewise.program.interface import Ranges, TensorInfo
-from lanewise.tools.pictures.stated import Stated
 from lanewise.tools.text import counted, shape_text
 
 PictureSize = tuple[int, int]  # width, height
@@ -139,7 +139,7 @@ class Recipe:
     ) -> Self:
         """The user's choices come before what is `stated`. Without either, integers are the bytes."""
         info = frame.info
-        bgr = bool(stated and stated.bgr) if bgr is None else bgr
+        bgr = bool(stated and stated.order == "bgr") if bgr is None else bgr
         if not (preset or mean or std):
             return cls._as_stated(frame, fit, bgr, stated)
         if info.dtype.kind in "iu":

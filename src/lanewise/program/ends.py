@@ -1,0 +1,50 @@
+"""What is compiled into a model before its input and after its outputs."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+from lanewise.errors import InputError
+from lanewise.program.boxes import Boxes
+from lanewise.program.preprocess import Preprocess
+
+# Inputs of a program with a `Preprocess`. The frame is the first, and stands in for the model's picture.
+# The other is the last that is required, and callers never see it: an int32 of rank 0, with the bytes from
+# the start of one of the frame's rows to the next. Whoever feeds it must have checked that those rows exist.
+FRAME, ROW_BYTES = "\0frame", "\0row bytes"
+
+
+@dataclass(frozen=True)
+class Ends:
+    """As asked for, or in an `Interface` as compiled, with nothing left to a default."""
+
+    preprocess: Preprocess | None = None
+    postprocess: Boxes | None = None
+    _: KW_ONLY
+    configs: tuple[tuple[str, str], ...] = ()  # the name and text of each that lies beside the model
+    stated_by: str = ""  # where the mean and std came from, unless the user gave them
+    # For `lanewise run`, which serves any model: it has defaults where `load` has none, wants boxes only of a
+    # detector, and keeps the model's own outputs before them.
+    is_for_run: bool = False
+    keeps_bytes: bool = False  # an integer input gets the pixels as they are, whatever its scale
+
+    def __post_init__(self) -> None:
+        for name, kind in (("preprocess", Preprocess), ("postprocess", Boxes)):
+            if not isinstance(given := getattr(self, name), kind | None):
+                raise InputError(f"{name} must be a lanewise.{kind.__name__}, not {type(given).__name__}")
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        """From what `asdict` gave, which may have been through JSON."""
+        preprocess, postprocess = fields["preprocess"], fields["postprocess"]
+        return cls(
+            **{
+                **fields,
+                "preprocess": preprocess and Preprocess(**preprocess),
+                "postprocess": postprocess and Boxes(**postprocess),
+                "configs": tuple(map(tuple, fields["configs"])),
+            }
+        )
+
+
+NO_ENDS = Ends()
