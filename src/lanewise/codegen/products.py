@@ -119,6 +119,11 @@ PRODUCTS = {
 }
 
 
+def pair_sums(k: VectorBuilder, a: Vector, b: Vector) -> Vector:
+    """Each int32 lane holds two int16. This gives the sum of their products."""
+    return PRODUCTS["pmaddwd"].accumulate(k, k.splat(0, INT32), a.bitcast(INT16), b.bitcast(INT16))
+
+
 def integer_products_of(target: Target) -> list[Product]:
     """In order of preference. One of them takes any int16."""
     return [PRODUCTS[name] for name in target.products]

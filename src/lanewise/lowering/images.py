@@ -29,6 +29,13 @@ def image_layout(view: View, lanes: int) -> Layout | None:
     return Layout(block, fixed(pixel_stride_of(view)), view.dtype)
 
 
+def dense_block(view: View) -> int | None:
+    """For a view without blocks: 1 if it is planes, and its channels if it is packed pixels."""
+    channels, pixel = fixed(view.shape[1]), fixed(pixel_stride_of(view))
+    is_packed = pixel == channels and fixed(view.strides[1]) == 1
+    return pixel if view.blocked is None and (pixel == 1 or is_packed) else None
+
+
 def layout_of(view: View, lanes: int) -> Layout:
     layout = image_layout(view, lanes)
     assert layout is not None

@@ -5,6 +5,7 @@ from functools import reduce
 
 from lanewise.executable.table import ALIGNMENT, RowBuffer
 from lanewise.lowering.calls import Stage
+from lanewise.lowering.images import dense_block
 from lanewise.lowering.views import Buffer, View, blocked_view
 from lanewise.scheduling.fusion import Chain
 from lanewise.shapes.sizes import Dim, ceil_div, larger, round_up, smaller
@@ -37,7 +38,9 @@ def scratch_views(chain: Chain, band: Dim) -> tuple[list[View], Dim]:
     for producer, rows in zip(chain.stages[:-1], heights, strict=False):
         _, channels, _, width = producer.output.shape
         shape = (1, chain.cut.group_channels or channels, rows, width)
-        view = blocked_view(shape, 1, producer.output.block, producer.output.dtype)
+        view = blocked_view(
+            shape, 1, dense_block(producer.output) or producer.output.block, producer.output.dtype
+        )
         _, block, _, pixel = view.strides
         strides = (0, block, width * pixel, pixel)  # every image uses the same buffer
         views.append(view._replace(buffer=scratch, offset=size // view.dtype.itemsize, strides=strides))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise.lowering.calls import KernelCall, Stage, Sweep
-from lanewise.lowering.images import pixel_stride_of
+from lanewise.lowering.images import dense_block, pixel_stride_of
 from lanewise.lowering.views import Buffer
 from lanewise.scheduling.cuts import cuts, footprint
 from lanewise.scheduling.widening import widened
@@ -43,8 +43,10 @@ def _can_fuse(producer: Stage, consumer: Stage, uses: Counter[Buffer]) -> bool:
     view = producer.output
     is_private = view == consumer.input and view.buffer.kind == "arena" and uses[view.buffer] == 2
     is_blocked = view.padded and view.blocked == 1 and pixel_stride_of(view) == view.block
+    has_few_channels = producer.is_prologue and dense_block(view) is not None
     goes_by_rows = consumer.window is not None and producer.rows_per_count == 1
-    return is_private and is_blocked and goes_by_rows and not producer.siblings and not consumer.siblings
+    has_siblings = producer.siblings or consumer.siblings
+    return is_private and (is_blocked or has_few_channels) and goes_by_rows and not has_siblings
 
 
 def _divide(

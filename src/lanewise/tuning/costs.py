@@ -30,6 +30,7 @@ CHANNEL_NORMALISATION = 3
 PATCH_COPY = 2
 NARROW_ATTENTION = 0.4  # vectors of queries that a call's last, narrower panels waste
 TOURNAMENT_VECTOR, TAKEN_ELEMENT = 8, 120  # to enter a vector of keys, and to take one winner out
+FRAME_PIXEL, FRAME_PASSES = 4, 4  # for each pixel; and times that, where whole rows are converted or blended
 _FUNCTION, _POLYNOMIAL = 0.5, 6
 _SLOW_FUNCTIONS = frozenset(
     {"sigmoid", "exp", "normal_exp", "tanh", "erf", "gelu", "log", "pow", "sqrt", "div"}

@@ -27,6 +27,8 @@ class YuvMatrix(NamedTuple):
 
     @classmethod
     def of(cls, standard: str, is_limited: bool) -> Self:
+        if standard == "bt601" and is_limited:  # with three decimals, as in OpenCV, so that the two agree
+            return cls(16, 1220542, ((0, 1673527), (-409993, -852492), (2116026, 0)))
         red, blue = _RED_AND_BLUE[standard]
         to_red, to_blue, green = 2 - 2 * red, 2 - 2 * blue, 1 - red - blue
         rows = (0, to_red), (-to_blue * blue / green, -to_red * red / green), (to_blue, 0)

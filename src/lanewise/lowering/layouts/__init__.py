@@ -9,6 +9,7 @@ from typing import Any
 
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
 from lanewise.graph.operators.arrays import BatchToSpace, FromLayout, Im2Col, SpaceToBatch, ToLayout
+from lanewise.graph.operators.frames import FromFrame
 from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
@@ -23,6 +24,7 @@ from lanewise.lowering.layouts import (
     arrays,
     attention,
     convolution,
+    frames,
     images,
     joins,
     matrices,
@@ -42,6 +44,7 @@ _RULES: dict[type, Callable[[Site, Any], NodeViews]] = {
     Concat: joins.join,
     Conv: convolution.convolution,
     ConvTranspose: convolution.convolution,
+    FromFrame: frames.from_frame,
     FromLayout: arrays.from_layout,
     Gather: tensors.gather,
     Im2Col: arrays.im2col,

@@ -5,6 +5,7 @@ from typing import Any
 
 from lanewise.graph.operators.arithmetic import Map, MatMul, Reduce, RunningSum
 from lanewise.graph.operators.arrays import BatchToSpace, Im2Col, SpaceToBatch, ToLayout
+from lanewise.graph.operators.frames import FromFrame
 from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.indexing import Scatter, Take
 from lanewise.graph.operators.movement import Concat, Gather, Pad, Slice
@@ -20,6 +21,7 @@ from lanewise.lowering.rules import (
     arrays,
     attention,
     convolution,
+    frames,
     images,
     indexing,
     matrices,
@@ -39,6 +41,7 @@ _RULES: dict[type, Callable[[PlacedNode, Any], Iterable[KernelCall]]] = {
     Concat: tensors.concat,
     Conv: convolution.convolution,
     ConvTranspose: convolution.convolution,
+    FromFrame: frames.from_frame,
     Gather: tensors.gather,
     Im2Col: arrays.im2col,
     Map: tensors.elementwise,

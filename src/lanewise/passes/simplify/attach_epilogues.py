@@ -8,6 +8,7 @@ from functools import lru_cache
 from lanewise.graph.expression import Expression, argument
 from lanewise.graph.node import Node
 from lanewise.graph.operators.arithmetic import Map, MatMul
+from lanewise.graph.operators.frames import FromFrame
 from lanewise.graph.operators.fused import Fused, OverlapAdd, Select
 from lanewise.graph.operators.quantised import Integer
 from lanewise.graph.operators.rowwise import NormaliseChannels
@@ -17,7 +18,7 @@ from lanewise.passes.support.rewriting import standing_for
 from lanewise.shapes.matching import same_shape
 
 # Those with the most arithmetic to hide it come first.
-_PRODUCERS = (Conv, ConvTranspose, MatMul, NormaliseChannels, Pool, OverlapAdd, Resample, Select)
+_PRODUCERS = (Conv, ConvTranspose, MatMul, NormaliseChannels, Pool, OverlapAdd, Resample, Select, FromFrame)
 
 
 def attach_epilogues(node: Node, op: Map, readers: Readers) -> Node | None:
