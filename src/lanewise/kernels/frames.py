@@ -22,6 +22,7 @@ from lanewise.shapes.sizes import Dim
 
 _ENTRY, _LOAD_BYTES = FromFrame.ENTRY, INT64.itemsize
 _INSIDE = _ENTRY - 1
+_AT_ONCE = 2  # pixels that are fetched; their loads fill the narrowest vector
 
 
 class FrameResizingArguments(NamedTuple, Generic[Word]):
@@ -37,7 +38,7 @@ def scratch_bytes(op: FromFrame, width: Dim) -> Dim:
 
 @dataclass(frozen=True)
 class FrameResizing(ImageKernel):
-    """Its input is the table of rows. It writes planes, or else packed pixels, and reads operands as planes."""
+    """Its input is the table of rows. It writes planes or packed pixels, and reads operands as planes."""
 
     Arguments = FrameResizingArguments
 
@@ -115,17 +116,20 @@ class _Entries(NamedTuple):
         entries = self.k.load_run(self.first, self.number * _ENTRY, INT32)
         return entries.shuffle([lane % self.number * _ENTRY + position for lane in range(self.k.lanes)])
 
-    def fetch(self, line: Pointer, pixel_size: int, picks: Sequence[int]) -> list[Vector]:
-        """The eight bytes at each entry's first pixel, in the order of `picks`, as two vectors of words."""
-        k = self.k
-        firsts = [k.load_integer(self.first + i * _ENTRY).resized(k.word) for i in range(self.number)]
-        loads = [k.load((line + first * pixel_size).to("i64"), INT64, 1) for first in firsts]
-        fetched = k.join(loads).bitcast(UINT8)
-        fetched = fetched.shuffle(
-            [start + i for start in range(0, fetched.lanes, _LOAD_BYTES) for i in picks]
-        )
-        words = fetched.bitcast(INT32)
-        return [words.shuffle([lane % self.number * 2 + half for lane in range(k.lanes)]) for half in (0, 1)]
+    def fetch(self, lines: Sequence[Pointer], pixel_size: int, picks: Sequence[int]) -> list[list[Vector]]:
+        """Of each line, the eight bytes at each entry's first pixel: two vectors of words, in this order."""
+        k, pieces = self.k, []
+        for start in range(0, self.number, _AT_ONCE):
+            entries = [self.first + i * _ENTRY for i in range(start, min(start + _AT_ONCE, self.number))]
+            offsets = [k.load_integer(entry).resized(k.word) * pixel_size for entry in entries]
+            pieces.append([k.join([k.load((x + i).to("i64"), INT64, 1) for i in offsets]) for x in lines])
+            k.pin_in_registers(pieces[-1])
+        order = [pixel * _LOAD_BYTES + i for pixel in range(self.number) for i in picks]
+        halves = [[lane % self.number * 2 + half for lane in range(k.lanes)] for half in (0, 1)]
+        fetched = [
+            k.join(line).bitcast(UINT8).shuffle(order).bitcast(INT32) for line in zip(*pieces, strict=True)
+        ]
+        return [list(map(words.shuffle, halves)) for words in fetched]
 
 
 class _Method:
@@ -138,7 +142,7 @@ class _Method:
         return self.k.load_integer(place).resized(self.k.word)
 
     def runs(self, end: Scalar) -> Iterator[tuple[Index, int]]:
-        """The frame's columns that the table reads, which `end` there. A run of several starts at an even one."""
+        """Of the frame's columns that the table reads, up to `end`. A long run starts at an even one."""
         k = self.k
         stop = k.min((end + 1) // 2 * 2, self.frame.width)
         for x, count in Tiling(k.lanes, k.lanes).walk(k, stop - self._start):
@@ -165,11 +169,10 @@ class _Bilinear(_Method):
         picks = [
             min(channel + i, size - 1) + side for channel in (0, 2) for side in (0, size) for i in (0, 1)
         ]
-        for line, share in zip(lines, (down.like(whole) - down, down), strict=True):
+        shares = down.like(whole) - down, down
+        for words, share in zip(entries.fetch(lines, size, picks), shares, strict=True):
             # Each word has two channels of the pixel, and then the same two of its neighbour.
-            pairs = [
-                word >> shift & 0x00FF00FF for word in entries.fetch(line, size, picks) for shift in (0, 8)
-            ]
+            pairs = [word >> shift & 0x00FF00FF for word in words for shift in (0, 8)]
             blends.append([_high_product(pair_sums(self.k, x, weights) >> 4, share) for x in pairs[:size]])
         return [(top + bottom + 2 >> 2).converted(FLOAT) for top, bottom in zip(*blends, strict=True)]
 
@@ -191,21 +194,25 @@ class _Antialiased(_Method):
             total[:] = total[0] + 1, total[1] + _triangle(total[0], slope)
         scale = k.splat(2**LINE_BITS) / total[1]
         for x, count in self.runs(self.number(self._last_entry) + self.number(self._last_entry + 1)):
-            spread = [0] * (count * self.size)
-            state = [distance, k.splat(0).shuffle(spread)]
+            starts = range(0, count * self.size, k.lanes)
+            state = [distance, *[k.splat(0) for _ in starts]]
             for y in k.range(first, first + taps, carry=state, nonempty=True):
-                pixels = self.frame.pixels(k.scalar(y), x, count).converted(INT32).converted(FLOAT)
-                weight = _triangle(state[0], slope).shuffle([i % k.lanes for i in range(len(spread))])
-                state[:] = state[0] + 1, pixels.multiply_add(weight, state[1])
-            blend = state[1].multiply_add(scale.shuffle(spread), 0.5)
-            k.store(blend.converted(INT32).converted(INT16), line + x * self.size)
+                pixels, weight = self.frame.pixels(k.scalar(y), x, count), _triangle(state[0], slope)
+                parts = [
+                    pixels.shuffle([(start + i) % pixels.lanes for i in range(k.lanes)]) for start in starts
+                ]
+                values = [part.converted(INT32).converted(FLOAT) for part in parts]
+                state[:] = state[0] + 1, *map(Vector.multiply_add, values, [weight] * len(values), state[1:])
+            for start, blend in zip(starts, state[1:], strict=True):
+                levels = blend.multiply_add(scale, 0.5).converted(INT32).converted(INT16)
+                k.store(levels, line + x * self.size + start, min(count * self.size - start, k.lanes))
         return [line]
 
     def levels(self, lines: Sequence[Pointer], row: Pointer, entries: _Entries) -> list[Vector]:
         k, (distance, slope) = self.k, (entries.field(field).bitcast(FLOAT) for field in (2, 3))
         state = [distance, *[k.splat(0)] * (1 + self.size)]  # then the total weight, and the sums
         for tap in k.range(0, self.number(entries.first + 1), carry=state, nonempty=True):
-            words = entries.fetch(lines[0] + tap * self.size, self.size, range(_LOAD_BYTES))
+            (words,) = entries.fetch([lines[0] + tap * self.size], self.size, range(_LOAD_BYTES))
             values = [(word >> shift & 0xFFFF).converted(FLOAT) for word in words for shift in (0, 16)]
             weight = _triangle(state[0], slope)
             sums = [x.multiply_add(weight, total) for x, total in zip(values, state[2:], strict=False)]

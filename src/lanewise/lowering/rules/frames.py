@@ -30,7 +30,7 @@ def from_frame(placed: PlacedNode, op: FromFrame) -> Iterator[Stage]:
         Address(Buffer("scratch", 0), 0),
     )
     epilogue = Epilogue(_by_channel(output), expression, tuple(map(_by_channel, operands)))
-    work = costs.FRAME_PIXEL * (costs.FRAME_PASSES if op.antialias or op.matrix else 1)
+    work: float = costs.FRAME_PIXEL * (costs.FRAME_PASSES if op.antialias or op.matrix else 1)
     work += (costs.STORE + costs.expression(expression)) * len(op.channels) / placed.target.lanes
     yield Stage(
         kernel=FrameResizing(op, _by_channel(table), epilogue),

@@ -16,7 +16,7 @@ from lanewise.graph.operators.quantised import Dequantise, Integer, largest_tota
 from lanewise.graph.operators.spatial import Conv, ConvTranspose
 from lanewise.graph.traversal import Readers
 from lanewise.graph.window import POINTWISE
-from lanewise.passes.quantised.parameters import ZERO, Quantised, is_centred, is_single, number
+from lanewise.passes.quantised.parameters import ZERO, Quantised, is_centred, is_single, number, scalar
 from lanewise.passes.support.movement import reshaped, with_rank
 from lanewise.shapes.matching import same_shape
 from lanewise.shapes.sizes import fixed
@@ -60,7 +60,7 @@ def _convolution(node: Node, op: Conv | ConvTranspose, storage: DType) -> Node |
     if not (input.scale.is_constant and is_single(input.scale)):
         sums = Integer(op)(input.quantised, weights.quantised, no_bias, input.zero)
         return Map(X * Y * Z + argument(3))(sums, per_channel(weights.scale), input.scale, per_channel(bias))
-    scale = Map(X * Y)(weights.scale, input.scale)
+    scale = Map(X * Y)(weights.scale, scalar(input.scale))
     multiples = Map(X / Y)(bias, scale)
     is_whole = _are_whole(multiples.value(), room)
     whole_bias = Map(call("round", X), INT32)(multiples) if is_whole else no_bias
