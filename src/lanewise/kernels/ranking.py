@@ -133,6 +133,7 @@ class Rectangles(NamedTuple):
 class SuppressionArguments(NamedTuple, Generic[Word]):
     rows: RankingArguments[Word]  # its input is the scores
     boxes: Address[Word]
+    labels: Address[Word]
     threshold: Address[Word]
     kept: Address[Word]
     fault: Address[Word]
@@ -141,7 +142,8 @@ class SuppressionArguments(NamedTuple, Generic[Word]):
 
 
 def kept_bytes(count: Dim, lanes: int) -> Dim:
-    return len(Rectangles._fields) * (count + lanes) * FLOAT.itemsize
+    """For each field of the kept boxes, and then their labels."""
+    return (len(Rectangles._fields) + 1) * (count + lanes) * FLOAT.itemsize
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,7 @@ class Suppression(Kernel):
     Arguments = SuppressionArguments
 
     inclusive: bool
+    has_labels: bool
 
     @property
     def label(self) -> str:
@@ -165,16 +168,18 @@ class Suppression(Kernel):
         for image in k.range(0, own.images):
             start = image * own.classes
             for row in k.range(k.max(k.first, start), k.min(k.last, start + own.classes)):
-                self._emit_row(k, own, k.pointer(own.boxes, FLOAT) + image * own.rows.length * 4, row)
+                self._emit_row(k, own, image, row)
 
     def _emit_row(
-        self, k: KernelBuilder, own: SuppressionArguments[Scalar], boxes: Pointer, row: Index
+        self, k: KernelBuilder, own: SuppressionArguments[Scalar], image: Index, row: Index
     ) -> None:
         length, wanted = own.rows.length, own.rows.wanted
+        boxes = k.pointer(own.boxes, FLOAT) + image * length * 4
         scores = k.pointer(own.rows.input, FLOAT) + row * length
         output = k.pointer(own.rows.output, INT32) + row * wanted
         threshold = k.broadcast(k.pointer(own.threshold, FLOAT))
-        kept = [k.pointer(own.kept, FLOAT) + (wanted + k.lanes) * i for i in range(len(Rectangles._fields))]
+        fields = len(Rectangles._fields) + self.has_labels
+        kept = [k.pointer(own.kept, FLOAT) + (wanted + k.lanes) * i for i in range(fields)]
 
         def keys_at(first: Index, count: int) -> Vector:
             values = k.load_constant(scores + first, count)
@@ -185,20 +190,26 @@ class Suppression(Kernel):
         with k.as_long_as(lambda: (count[0] < wanted) & tournament.is_open(), count):
             position = tournament.take()
             box = Rectangles.between(*[k.broadcast(boxes + position * 4 + i) for i in range(4)])
-            with k.when(self._is_clear(k, box, kept, count[0], threshold), count):
-                for value, field in zip(box, kept, strict=True):
+            values = list(box)
+            if self.has_labels:
+                values.append(k.broadcast(k.pointer(own.labels, FLOAT) + image * length + position))
+            with k.when(self._is_clear(k, values, kept, count[0], threshold), count):
+                for value, field in zip(values, kept, strict=True):
                     k.store(value, field + count[0])
                 _store_position(k, position, output + count[0])
                 count[0] += 1
         _fill(k, -1, output, count[0], wanted)
 
     def _is_clear(
-        self, k: KernelBuilder, box: Rectangles, kept: list[Pointer], count: Scalar, threshold: Vector
+        self, k: KernelBuilder, box: list[Vector], kept: list[Pointer], count: Scalar, threshold: Vector
     ) -> Flag:
         """The search ends early at an overlap, which `first` then marks by going far beyond the count."""
         first, overlapping = [k.scalar(0)], count + k.lanes
         with k.as_long_as(lambda: first[0] < count, first):
-            shares = box.intersection_over_union(Rectangles(*[k.load(field + first[0]) for field in kept]))
-            overlaps = k.any(shares.compare("oge" if self.inclusive else "ogt", threshold))
-            first[0] = k.select(overlaps, overlapping, first[0] + k.lanes)
+            others, fields = [k.load(field + first[0]) for field in kept], len(Rectangles._fields)
+            shares = Rectangles(*box[:fields]).intersection_over_union(Rectangles(*others[:fields]))
+            overlaps = shares.compare("oge" if self.inclusive else "ogt", threshold)
+            if self.has_labels:
+                overlaps &= box[-1].compare("oeq", others[-1])
+            first[0] = k.select(k.any(overlaps), overlapping, first[0] + k.lanes)
         return first[0] < overlapping

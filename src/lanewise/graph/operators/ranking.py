@@ -76,13 +76,17 @@ class Suppress(Choice):
     Inputs: boxes (images, n, 4) as two opposite corners, scores (images, classes, n), and a threshold. A box
     is dropped if its score is NaN, or if its intersection over union with one that is kept is above the
     threshold, or equal to it where that is `inclusive`. Of equal scores the earlier comes first.
+
+    A fourth input may give each box a label (images, n). Only boxes with equal labels then drop each other.
     """
 
     count: Dim
     inclusive: bool = False
 
     def shape(self, *inputs: Node) -> Shape:
-        boxes, scores, threshold = inputs
+        boxes, scores, threshold, *labels = inputs
+        if any(x.shape != boxes.shape[:2] for x in labels):
+            raise ModelError(f"labels of shape {labels[0].shape} do not fit boxes of shape {boxes.shape}")
         if scores.rank != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
             raise ModelError(f"boxes of shape {boxes.shape} do not fit scores of shape {scores.shape}")
         if any(x.dtype != FLOAT for x in inputs) or threshold.shape:
@@ -101,7 +105,7 @@ class Suppress(Choice):
         return math.prod(node.inputs[1].shape) * (1000 + self.count)
 
     def evaluate(self, *inputs: Array) -> Array:
-        boxes, scores, threshold = inputs
+        boxes, scores, threshold, *labels = inputs
         self._check_threshold(threshold)
         result = np.full((*scores.shape[:2], specialise(self.count)), -1, INT32)
         overlaps = np.greater_equal if self.inclusive else np.greater
@@ -113,7 +117,10 @@ class Suppress(Choice):
                     break
                 result[image, row, rank], left = left[0], left[1:]
                 shares = _intersection_over_union(boxes[image, result[image, row, rank]], boxes[image, left])
-                left = left[~overlaps(shares, threshold)]
+                are_rivals = (
+                    not labels or labels[0][image, left] == labels[0][image, result[image, row, rank]]
+                )
+                left = left[~(overlaps(shares, threshold) & are_rivals)]
         return result
 
 

@@ -38,13 +38,15 @@ def true_positions(placed: PlacedNode, op: TruePositions) -> Iterator[Sweep]:
 
 
 def suppress(placed: PlacedNode, op: Suppress) -> Iterator[Sweep]:
-    output, (boxes, scores, threshold), lanes = placed.views.output, placed.views.inputs, placed.target.lanes
+    output, lanes = placed.views.output, placed.target.lanes
+    boxes, scores, threshold, *labels = placed.views.inputs
     images, classes, length = scores.shape
     tournament = round_up(tournament_bytes(length, scores.dtype, lanes), CACHE_LINE)
     scratch = Buffer("scratch", tournament + kept_bytes(op.count, lanes))
     arguments = SuppressionArguments(
         rows=_rows(output, scores, Address(scratch, 0)),
         boxes=boxes.address,
+        labels=(labels[0] if labels else scores).address,
         threshold=threshold.address,
         kept=Address(scratch, tournament),
         fault=fault_address(BAD_THRESHOLD),
@@ -53,7 +55,8 @@ def suppress(placed: PlacedNode, op: Suppress) -> Iterator[Sweep]:
     )
     rows = images * classes
     cycles = rows * (length // lanes * costs.TOURNAMENT_VECTOR + op.count * costs.TAKEN_ELEMENT)
-    yield Sweep(Suppression(op.inclusive), arguments, (output, scores, boxes), rows, 1, cycles)
+    kernel = Suppression(op.inclusive, has_labels=bool(labels))
+    yield Sweep(kernel, arguments, (output, scores, boxes, *labels), rows, 1, cycles)
 
 
 def _rows(output: View, input: View, tournament: Address[Dim]) -> RankingArguments[Dim]:
