@@ -8,6 +8,7 @@ from lanewise.settings import usable_targets
 from tests.exporting.machines import can_run_c
 from tests.mixed import onnx_format, tflite_format
 from tests.mixed.builder import Builder
+from tests.mixed.framing import Framing, add_picture
 from tests.mixed.graph import Graph
 from tests.mixed.rules import FAMILIES, images
 
@@ -15,6 +16,7 @@ FORMATS = (onnx_format, tflite_format)  # of even seeds, and of odd ones
 SMALL_CACHE = 1 << 10  # bytes; small tensors then go in strips and bands, and batches image by image
 SIDES = (1, 2, 4, 5, 6, 7, 8, 10, 12, 16, 19)
 _AHEAD = ("file", "export", "armv7", "file", "aarch64", *[None] * 14)
+_FRAMED = 6  # one case in so many starts from a camera frame
 
 
 MANY_THREADS = 16  # which share every step, however small
@@ -35,6 +37,7 @@ class Case:
     format: ModuleType
     settings: Settings
     graph: Graph
+    framing: Framing | None = None
 
     @property
     def feeds(self):
@@ -43,7 +46,8 @@ class Case:
         return [{x.name: x.arrays[call] for x in self.graph.inputs} for call in calls]
 
     def __str__(self):
-        return f"  {self.format.NAME}, {self.settings}\n{self.graph.listing()}"
+        framing = f"  {self.framing.settings}\n" if self.framing else ""
+        return f"  {self.format.NAME}, {self.settings}\n{framing}{self.graph.listing()}"
 
 
 def generate(seed):
@@ -54,7 +58,11 @@ def generate(seed):
     if settings.precision == "fast":  # which changes little but convolutions
         families += [images] * 2
     rules = [rng.choice(family.RULES) for family in families for _ in range(30)]
-    builder = Builder(rng, format, rules, settings.precision == "fast", *_sizes(rng))
+    batches, heights, widths = _sizes(rng)
+    is_framed = seed // 2 % _FRAMED == 0 and all(heights)
+    batches = [1] * len(batches) if is_framed else batches
+    builder = Builder(rng, format, rules, settings.precision == "fast", batches, heights, widths)
+    framing = add_picture(builder) if is_framed else None
     steps = rng.randint(2, 8)
     while True:
         builder.grow(steps)
@@ -62,7 +70,7 @@ def generate(seed):
         if graph.inputs and graph.nodes:
             if rng.random() < 0.4:
                 _open_batches(graph)
-            return Case(seed, format, settings, graph)
+            return Case(seed, format, settings, graph, framing)
         builder.rules, steps = [rule for family in FAMILIES for rule in family.RULES], 1
 
 

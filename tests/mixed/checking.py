@@ -14,6 +14,7 @@ from lanewise.runtime.memory import Workspace
 from lanewise.targets import TARGETS
 from tests.mixed.ahead import results_ahead_of_time
 from tests.mixed.cases import MANY_THREADS
+from tests.mixed.framing import results_from_frames
 from tests.support.threads import sharing_eagerly, with_processors
 
 POISON = 0x75  # as a float 3e32, which no maximum or Relu hides
@@ -49,11 +50,12 @@ def find_fault(case, expected):
             given = [{name: array.copy() for name, array in feeds.items()} for feeds in case.feeds]
             results = [[x[info.name] for info in model.outputs] for x in map(model.stream().run, given)]
             ahead = results_ahead_of_time(case) if settings.ahead else []
+            framed = results_from_frames(case, model) if case.framing else []
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return f"{type(error).__name__}: {error} ({os.path.basename(place.filename)}:{place.lineno})"
     # Compared only now, so that a call which overwrites an earlier call's results shows too.
-    for route, calls in (("load", results), (settings.ahead, ahead)):
+    for route, calls in (("load", results), (settings.ahead, ahead), ("frames", framed)):
         for call, outputs in enumerate(calls):
             for y, found in zip(case.graph.outputs, outputs, strict=True):
                 if fault := difference(found, expected[call][y.name], y.samples[call].error):

@@ -207,3 +207,11 @@ def test_cases_from_the_field(shared, target, pattern):
         for ours, theirs in zip(found, expected, strict=True):
             tolerances = (1e-4, 1e-5) if theirs.dtype == F else (0, 0)
             np.testing.assert_allclose(ours, theirs, *tolerances, strict=True, err_msg=path.name)
+
+
+def test_bytes_that_are_transposed_before_they_are_dequantised(target):
+    net = Net()
+    x = net.add("Transpose", net.input(random_integers(U8, 1, 9, 9, 3)), perm=[0, 3, 1, 2])
+    weights = net.add("DequantizeLinear", random_integers(I8, 8, 3, 3, 3), F(0.01))
+    net.add("Conv", net.add("DequantizeLinear", x, F(0.02), U8(100)), weights)
+    like_onnx_runtime(net, target)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lanewise.graph.expression import X, Y, Z, call
 from lanewise.graph.frame_tables import Fitting, HeightAndWidth
-from lanewise.graph.node import FLOAT, INT8, INT32, UINT8, Node, constant
+from lanewise.graph.node import FLOAT, INT32, UINT8, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.frames import FromFrame, YuvMatrix
 from lanewise.graph.operators.movement import Reshape, Transpose
@@ -23,6 +23,9 @@ from lanewise.shapes.sizes import Dim, larger
 
 PLACEMENT = "\0placement"  # the tensor of `Fitting.placement`
 _LABEL = "Preprocess"
+# Each step rounds as NumPy's does, since that may decide a quantised value.
+_NORMALISE = Map(call("strict_div", call("strict_sub", X, Y), Z))
+_ROUNDINGS = {"float16": "round_to_half", "bfloat16": "round_to_bfloat"}
 
 
 def with_frame(parsed: ParsedModel, picture: PictureInput, settings: Preprocess) -> ParsedModel:
@@ -36,7 +39,7 @@ def with_frame(parsed: ParsedModel, picture: PictureInput, settings: Preprocess)
         image = _values(reading(frame, row_bytes, *fitting.tables(extents, size)), picture.info, settings)
         image = image if picture.channels_first else Transpose((0, 2, 3, 1))(image)
         image = image if len(picture.info.shape or ()) == 4 else Reshape(image.shape[1:])(image)
-        return cast(image, dtype), fitting.placement(extents, size)
+        return image, fitting.placement(extents, size)
 
     rule = ImportRule(build, types=frozenset({UINT8, INT32}), results=always(dtype, FLOAT))
     operation = Synthesised(_LABEL, _LABEL, (FRAME, ROW_BYTES), (picture.info.name, PLACEMENT), rule=rule)
@@ -73,16 +76,24 @@ def _rounded(dividend: Dim, divisor: Dim, multiple: int) -> Dim:
 
 
 def _values(levels: Node, info: TensorInfo, settings: Preprocess) -> Node:
-    """With no mean and std, an integer input gets the bytes."""
+    """With no mean and std, an integer input gets the bytes. Those are held as any quantised values are."""
     if settings.mean is None or settings.std is None:
-        return Map(X - 128)(levels) if info.dtype == INT8 else levels
-    mean, std = (np.reshape(numbers, (-1, 1, 1)) for numbers in (settings.mean, settings.std))
-    values = levels
-    if mean.any() or (std != 1).any():  # rounded as NumPy's is, which may decide a quantised value
-        values = Map(call("strict_div", call("strict_sub", X, Y), Z))(
-            levels, constant(mean, FLOAT), constant(std, FLOAT)
-        )
-    if info.scale is None:
-        return values
-    scale, zero = constant(info.scale, FLOAT), constant(info.zero_point or 0, FLOAT)
-    return QuantParams(scale, zero, info.dtype).quantised(values, divides=True)
+        if info.dtype.itemsize > 1:
+            return cast(levels, info.dtype)
+        return _quantised(levels, 1, np.iinfo(info.dtype).min, info.dtype)
+    values, (mean, std) = (
+        levels,
+        (np.reshape(numbers, (-1, 1, 1)) for numbers in (settings.mean, settings.std)),
+    )
+    if mean.any() or (std != 1).any():
+        values = _NORMALISE(levels, constant(mean, FLOAT), constant(std, FLOAT))
+    if info.dtype.kind in "iu":
+        return _quantised(values, info.scale or 1, info.zero_point or 0, info.dtype)
+    rounding = _ROUNDINGS.get(info.dtype.name)
+    return Map(call(rounding, X))(values) if rounding else values
+
+
+def _quantised(values: Node, scale: float, zero: int, dtype: DType) -> Node:
+    return QuantParams(constant(scale, FLOAT), constant(zero, FLOAT), dtype).quantised(
+        values, divides=scale != 1
+    )
