@@ -11,14 +11,14 @@ from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 import typer
 
-from lanewise.cli.options import extents
+from lanewise.cli.options import declared_inputs, extents
 from lanewise.errors import InputError, LanewiseError, ignoring
-from lanewise.importers import ends_for
+from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.ends.stated import Statements
 from lanewise.importers.locations import configs_beside, locate
 from lanewise.importers.packed import Numbers
 from lanewise.program.boxes import Boxes
-from lanewise.program.ends import Ends
+from lanewise.program.interface import TensorInfo
 from lanewise.program.preprocess import Align, Fit, Matrix, Order, PixelFormat, Preprocess, YuvRange
 
 _PRESETS: dict[str, tuple[Numbers, Numbers]] = {  # in the order RGB
@@ -160,14 +160,24 @@ class CompiledEndOptions(EndOptions):
     range: Annotated[_Parsed, _choice("--range", get_args(YuvRange), "Of YUV. Default: limited.")] = None
     multiple: Annotated[int | None, typer.Option(min=1, metavar="N", help=_MULTIPLE)] = None
 
-    def ends(self, path: str) -> Ends:
+    def keywords(self, path: str, signature: str | None) -> dict[str, Any]:
+        """For `lanewise.compile` and `lanewise.export`."""
         preprocess = self.preprocess(path, Preprocess(self.source)) if self.source else None
         if preprocess is None and self.picture_options:
             raise typer.BadParameter("it is for frames, so give --source", param_hint=self.picture_options[0])
         if preprocess and not preprocess.is_yuv and (idle := self._typed(["matrix", "range"])):
             raise typer.BadParameter(f"it is for nv12 and i420, not {self.source}", param_hint=idle[0])
+        if preprocess and self.keeps_bytes:
+            preprocess = _keeping_bytes(preprocess, PictureInput.among(declared_inputs(path, signature)).info)
         postprocess = self.postprocess() if self.boxes or self.box_options else None
-        return replace(ends_for(path, preprocess, postprocess), keeps_bytes=self.keeps_bytes)
+        return {"preprocess": preprocess, "postprocess": postprocess}
+
+
+def _keeping_bytes(raw: Preprocess, info: TensorInfo) -> Preprocess:
+    """With the mean and std that a quantised input's own scale undoes. An int8 gets -128 to 127."""
+    if info.dtype.kind not in "iu" or not info.scale:
+        return raw
+    return replace(raw, mean=(info.zero_point or 0) + 128 * (info.dtype == "int8"), std=1 / info.scale)
 
 
 def _stated_order(path: str) -> Order | None:

@@ -8,6 +8,7 @@ import typer
 
 import lanewise
 from lanewise import settings
+from lanewise.cli.ends import CompiledEndOptions, naming_options, with_end_options
 from lanewise.cli.options import (
     Force,
     LimitOptions,
@@ -26,6 +27,7 @@ class ExportState(StrEnum):
     RESET = "reset"
 
 
+@with_end_options
 def export(
     path: ModelPath,
     target: Annotated[str, typer.Option(metavar="T", help=f"One of {', '.join(TARGETS)}.")],
@@ -44,6 +46,8 @@ def export(
     ] = None,
     limit: LimitOptions = None,
     force: Force = False,
+    *,
+    ends: CompiledEndOptions,
 ) -> None:
     """Writes NAME.o, NAME.h and main.c. No compiler is needed until you link them.
 
@@ -51,19 +55,23 @@ def export(
       lanewise export model.onnx --target aarch64 -o pi
       lanewise export detector.onnx --target armv7 --os android --name faces --shape x=1,3,320,320 -o jni
       lanewise export ocr.onnx --target aarch64 --shape x=1,3,32:960:32,32:960:32 -o pi
+      lanewise export yolov8n.onnx --target aarch64 --source nv12 --boxes -o pi
     """
-    for file in lanewise.export(
-        path,
-        output,
-        target=target,
-        os=os,
-        name=name,
-        shapes=chosen_ranges(path, signature, shape),
-        signature=signature,
-        limits=chosen_limits(limit),
-        threads=threads,
-        precision=settings.precision(precision),
-        state="reset" if state else None,
-        overwrite=force,
-    ):
+    with naming_options():
+        files = lanewise.export(
+            path,
+            output,
+            target=target,
+            os=os,
+            name=name,
+            shapes=chosen_ranges(path, signature, shape),
+            signature=signature,
+            limits=chosen_limits(limit),
+            threads=threads,
+            precision=settings.precision(precision),
+            state="reset" if state else None,
+            overwrite=force,
+            **ends.keywords(path, signature),
+        )
+    for file in files:
         show(file)

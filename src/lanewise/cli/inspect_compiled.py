@@ -1,11 +1,13 @@
 """`lanewise inspect`, for a compiled file. None of its code is loaded."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lanewise.cli.terminal import show, show_table, tensor_text
 from lanewise.errors import refusing
 from lanewise.executable.container import FileReader
+from lanewise.executable.header import read_ends
 from lanewise.program.interface import ranges_text
 
 
@@ -14,6 +16,7 @@ def compiled_report(path: Path) -> dict[str, Any]:
         reader = FileReader(file, repr(str(path)))
         header, programs = reader.header, {x["name"]: x["programs"] for x in reader.header["targets"]}
         refusals = [text for own in programs.values() for program in own for _, text in program["refusals"]]
+        ends = read_ends(header)
         return {
             "format": "lanewise",
             "version": reader.version,
@@ -24,6 +27,8 @@ def compiled_report(path: Path) -> dict[str, Any]:
             ],
             "outputs": list(map(_tensor, header["outputs"])),
             "state": list(map(_tensor, header["state"])),
+            "preprocess": ends.preprocess and asdict(ends.preprocess),
+            "postprocess": ends.postprocess and asdict(ends.postprocess),
             "targets": {
                 name: {
                     "threads": [x["threads"] for x in own],
@@ -52,6 +57,8 @@ def show_compiled(report: dict[str, Any]) -> None:
         rows.append(("input", tensor_text(tensor) + f", for {tensor['takes']}" * is_open))
     rows += [("output", tensor_text(tensor)) for tensor in report["outputs"]]
     rows += [("state", tensor_text(tensor)) for tensor in report["state"]]
+    for end in filter(report.get, ("preprocess", "postprocess")):
+        rows.append((end, ", ".join([f"{name}={x!r}" for name, x in report[end].items() if x is not None])))
     for name, target in report["targets"].items():
         threads = ", ".join(map(str, target["threads"]))
         rows.append(("target", f"{name}: {target['plans']} plans, cut for threads {threads}"))

@@ -16,6 +16,8 @@ from lanewise.program.interface import Interface, TensorInfo
 from lanewise.tools.comparing.feeds import sample_feeds
 from lanewise.tools.files.arrays import read_arrays
 
+_USUAL_HEIGHT, _USUAL_WIDTH = 1080, 1920  # of a frame of noise
+
 ModelPath = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://owner/repo/file.")
 ]
@@ -67,13 +69,20 @@ def chosen_feeds(
     if paths and shapes:
         raise typer.BadParameter("give input files or --shape, not both")
     if paths:
-        return read_arrays(paths, interface.inputs)
+        return read_arrays(paths, interface.given_inputs)
     least = {  # of a compiled file whose batch cannot be 1
         name: [extents[0] for extents in ranges]
         for name, ranges in interface.ranges.items()
         if ranges and ranges[0][0] > 1 and all(len(extents) == 1 for extents in ranges[1:])
     }
-    return sample_feeds(interface.inputs, least | chosen_shapes(interface.inputs, shapes))
+    if (frame := interface.frame) and (preprocess := interface.ends.preprocess):
+        usual = (_USUAL_HEIGHT * 3 // 2 if preprocess.is_yuv else _USUAL_HEIGHT), _USUAL_WIDTH, 0
+        least[frame.name] = list(map(_nearest, interface.ranges[frame.name], usual))
+    return sample_feeds(interface.given_inputs, least | chosen_shapes(interface.given_inputs, shapes))
+
+
+def _nearest(allowed: range, wanted: int) -> int:
+    return min(allowed, key=lambda extent: abs(extent - wanted))
 
 
 def chosen_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[str] | None) -> dict[str, list[int]]:
@@ -85,9 +94,12 @@ def chosen_ranges(
 ) -> dict[str, list[int | range]]:
     if not shapes:
         return {}
+    return {name: _ranges(text) for name, text in _by_input(declared_inputs(path, signature), shapes).items()}
+
+
+def declared_inputs(path: str, signature: str | None) -> Sequence[TensorInfo]:
     local_file(path)  # refuses a pipe
-    inputs = read_model(path, "warn", signature).interface.inputs
-    return {name: _ranges(text) for name, text in _by_input(inputs, shapes).items()}
+    return read_model(path, "warn", signature).interface.inputs
 
 
 def _by_input(inputs: Sequence[TensorInfo], shapes: Sequence[str] | None) -> dict[str, str]:

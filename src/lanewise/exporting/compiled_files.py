@@ -25,10 +25,12 @@ from lanewise.exporting.destinations import Destinations
 from lanewise.exporting.model_files import model_files
 from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.graph.limits import Limits, applying
-from lanewise.importers import contents_of, find_model, parse_model
+from lanewise.importers import contents_of, ends_for, find_model, parse_model
 from lanewise.importers.packed import packed_texts, tflite_normalisation
+from lanewise.program.boxes import Boxes
 from lanewise.program.interface import Interface, Ranges
 from lanewise.program.parts import only_subgraph
+from lanewise.program.preprocess import Preprocess
 from lanewise.program.source import Source
 from lanewise.targets import TARGETS, Precision, Target
 
@@ -45,6 +47,8 @@ def compile(
     target: str | Sequence[str] | None = None,
     shapes: InputShapes | None = None,
     signature: str | None = None,
+    preprocess: Preprocess | None = None,
+    postprocess: Boxes | None = None,
     precision: Precision | None = None,
     threads: int | Sequence[int] | None = None,
     limits: Limits = Limits(),  # noqa: B008
@@ -53,7 +57,8 @@ def compile(
 
     `target` is one or several, by default this processor's. `shapes` gives each open extent a number or a
     range. The file runs on any number of threads, and best on those in `threads`: by default 1, 2, 4, 8, 16.
-    `signature`, `precision` and `limits` are those of `load`.
+    `signature`, `preprocess`, `postprocess`, `precision` and `limits` are those of `load`. A frame may have
+    sides of up to 16,384 pixels, unless it is in `shapes`.
     """
     if not isinstance(path, str | PathLike):
         raise InputError(f"the compiled file needs a path, not {type(path).__name__}")
@@ -66,7 +71,8 @@ def compile(
     destination = Destinations([path := Path(path)], model_files(model), named=True)
     with applying(limits):
         file, external_data = find_model(model)
-        source = parse_model(contents_of(file), external_data, "warn", signature)
+        ends = ends_for(model, preprocess, postprocess)
+        source = parse_model(contents_of(file), external_data, "warn", signature, ends=ends)
         ranges, space = input_ranges(source.interface, shapes), Space()
         space.tie(source.interface.inputs, ranges)
         _refuse_foreign_types(source.interface)

@@ -1,5 +1,6 @@
 """The C functions. They check their arguments, fill in the workspace and call the driver."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -19,10 +20,11 @@ from lanewise.exporting.interface import (
 )
 from lanewise.exporting.linked import CONTROL, Head, Linked
 from lanewise.exporting.measures import Measures
-from lanewise.shapes.sizes import Dim, Size, round_up
+from lanewise.shapes.sizes import Dim, Size, round_up, specialise
 
 CPU_IS_ABLE, WEIGHTS, INITIAL_STATE = "lanewise.check_cpu", "lanewise.weights", "lanewise.state"
 MEASURE, MEASURING_TAPE = "lanewise.measure", "lanewise.tape"  # the tape's interpreter, and the tape
+_MOST_INT32 = (1 << 31) - 1
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ class _CFunction:
 
     def _measure(self, inputs: Pointer) -> None:
         """Checks the inputs' shapes, and evaluates the tape for them."""
-        k, shapes = self.k, self._measures.shapes
+        k, shapes = self.k, self._measures.shapes[: len(self._interface.inputs)]
         for tensor, shape in zip(self._tensors(inputs, len(shapes)), shapes, strict=True):
             k.require(k.load_own(tensor + CTensorField.RANK).equals(len(shape)), ERROR_SHAPE)
             for axis, size in enumerate(shape):
@@ -177,6 +179,7 @@ class _CFunction:
         offsets = interface.state_offsets[: len(interface.variables)]
         addresses = [
             *self._addresses(inputs, is_output=False),
+            *([self._take_row_bytes(inputs, head + Head.ROW_BYTES)] if interface.preprocess else []),
             *[state + offset for offset in offsets if state is not None],
             *self._addresses(outputs, is_output=True),
             *[workspace + linked.memory_start + offset for offset in offsets],
@@ -189,6 +192,19 @@ class _CFunction:
         if state is not None and interface.draws:
             self._take_generator(linked, workspace, state)
         return workspace
+
+    def _take_row_bytes(self, frame: Pointer, place: Pointer) -> Pointer:
+        """The kernel trusts it, so every row must lie within the frame's bytes. Returns its `place`."""
+        k, (rows, width, *pixel) = self.k, self._measures.shapes[0]
+        given = k.load_own(frame + CTensorField.DIMS + self._interface.most_rank)
+        row = k.scalar(self._amount(width) * math.prod(specialise(pixel)))
+        stride = k.select(given.equals(0), row, given)
+        k.require(stride.within(_MOST_INT32) & ~stride.within(row), ERROR_ARGUMENT)
+        end = (k.scalar(self._amount(rows)) - 1).resized("i64") * stride.resized("i64") + row.resized("i64")
+        k.require(end < (1 << k.target.architecture.word_bits - 1) - 1, ERROR_ARGUMENT)
+        k.require(~k.load_own(frame + CTensorField.BYTES).within(end.resized(k.word)), ERROR_ARGUMENT)
+        k.store_own(stride.resized("i32"), place.to("i32"))
+        return place
 
     def _take_generator(self, linked: Linked, workspace: Pointer, state: Pointer) -> None:
         """The driver counts in a copy, which lies in the next state."""

@@ -27,10 +27,12 @@ from lanewise.exporting.objects import IrModules, model_object, require_addressa
 from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.exporting.sources import c_sources
 from lanewise.graph.limits import Limits, applying
-from lanewise.importers import read_model
+from lanewise.importers import ends_for, read_model
 from lanewise.importers.compositions.decompositions import computed_type
+from lanewise.program.boxes import Boxes
 from lanewise.program.interface import Ranges, TensorInfo
 from lanewise.program.parts import KNOWN_DRAW
+from lanewise.program.preprocess import Preprocess
 from lanewise.program.source import Source
 from lanewise.shapes.sizes import specialise
 from lanewise.targets import TARGETS, Precision, Target
@@ -48,6 +50,8 @@ def export(
     name: str = "model",
     shapes: InputShapes | None = None,
     signature: str | None = None,
+    preprocess: Preprocess | None = None,
+    postprocess: Boxes | None = None,
     threads: int = 4,
     precision: Precision | None = None,
     state: Literal["reset"] | None = None,
@@ -58,7 +62,8 @@ def export(
 
     `shapes` gives each open extent a number or a range. `threads` is the most that can share one run.
     The state of a model such as a TFLite LSTM goes from run to run, unless `state` is "reset".
-    `signature` and `limits` are those of `load`, and `limits.nodes` also bounds the trips of one run's loops.
+    `signature`, `preprocess`, `postprocess` and `limits` are those of `load`, and `limits.nodes` also bounds
+    the trips of one run's loops. A frame may have sides of up to 16,384 pixels, unless it is in `shapes`.
     A file that is in the way is replaced only if it is our own unedited output, or with `overwrite`.
     """
     if target not in list(TARGETS):
@@ -83,7 +88,10 @@ def export(
     largest = (1 << processor.architecture.word_bits - 1) - 1
     limits = replace(limits, nodes=min(limits.nodes, largest))
     with applying(limits):
-        source, space = read_model(model, "warn", signature), Space()
+        source, space = (
+            read_model(model, "warn", signature, ends_for(model, preprocess, postprocess)),
+            Space(),
+        )
         if state == "reset":
             source = replace(source, interface=replace(source.interface, state=()))
         ranges = input_ranges(source.interface, shapes)
@@ -118,7 +126,18 @@ def export(
     )
     ranks = [len(x.shape) for tensors, _ in covers[0].results for x in (*covers[0].inputs, *tensors)]
     interface = CInterface(
-        name, processor, os, threads, limits.nodes, inputs, outputs, max(1, *ranks), initial, draws
+        name=name,
+        target=processor,
+        os=os,
+        threads=threads,
+        most_trips=limits.nodes,
+        inputs=inputs[: len(source.interface.given_inputs)],
+        outputs=outputs,
+        most_rank=max(1, *ranks),
+        state=initial,
+        draws=draws,
+        preprocess=source.interface.ends.preprocess,
+        postprocess=source.interface.ends.postprocess,
     )
     code = model_object(Entries(interface, programs, measures), weights)
     header, sample = c_sources(interface, workspace_bytes)

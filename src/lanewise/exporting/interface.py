@@ -6,7 +6,9 @@ from enum import IntEnum, auto
 from itertools import accumulate
 
 from lanewise.graph.node import Array, DType
+from lanewise.program.boxes import Boxes
 from lanewise.program.interface import Ranges
+from lanewise.program.preprocess import Preprocess
 from lanewise.targets import Target
 
 ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT, ERROR_TRIPS, ERROR_SHAPE = range(1, 6)
@@ -14,7 +16,7 @@ STATE_ALIGNMENT = 8
 
 
 class CTensorField(IntEnum):
-    """The words of a NAME_tensor."""
+    """The words of a NAME_tensor. If the model takes a frame, its `row_bytes` follows the dims."""
 
     DATA = 0
     BYTES = auto()
@@ -49,16 +51,19 @@ class CInterface:
     os: str
     threads: int
     most_trips: int
-    inputs: tuple[CArray, ...]
+    inputs: tuple[CArray, ...]  # that the caller gives
     outputs: tuple[CArray, ...]
     most_rank: int
     state: Sequence[Array]  # as it starts
     draws: bool  # whether the last of those is the random generator, and not a variable
+    preprocess: Preprocess | None  # with it, the first input is a frame
+    postprocess: Boxes | None  # with it, the last output is the boxes
 
     @property
     def is_shaped(self) -> bool:
         """Whether its functions take shapes and a state, or bare pointers."""
-        return bool(self.state) or not all(tensor.is_fixed for tensor in self.inputs + self.outputs)
+        is_fixed = all(tensor.is_fixed for tensor in self.inputs + self.outputs)
+        return bool(self.state or self.preprocess or self.postprocess) or not is_fixed
 
     @property
     def variables(self) -> Sequence[Array]:
@@ -75,4 +80,4 @@ class CInterface:
 
     @property
     def tensor_words(self) -> int:
-        return CTensorField.DIMS + self.most_rank
+        return CTensorField.DIMS + self.most_rank + bool(self.preprocess)

@@ -25,6 +25,7 @@ class Head(IntEnum):
     DONE = auto()  # one more than the run's result, once that is known
     OUTPUTS = auto()  # the caller's, which are told their shapes
     STATE = auto()  # the caller's
+    ROW_BYTES = auto()  # the hidden input that goes with a frame
 
 
 class Linked:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from importlib.resources import files
 from string import Template
+from textwrap import fill
 from urllib.parse import quote
 
 from lanewise.exporting.interface import (
@@ -15,10 +17,16 @@ from lanewise.exporting.interface import (
     CArray,
     CInterface,
 )
+from lanewise.program.boxes import Boxes
 from lanewise.program.interface import ranges_text
+from lanewise.program.preprocess import Preprocess
 
 _LONGEST_NAME = 48
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
+_YUV_LAYOUTS = {
+    "nv12": "\n   The rows of U and V pairs follow straight after the rows of Y, at the same distance.",
+    "i420": "\n   U and then V follow straight after the rows of Y, two of their rows end to end in each.",
+}
 
 
 def c_sources(interface: CInterface, workspace_bytes: int) -> tuple[str, str]:
@@ -48,17 +56,47 @@ def c_sources(interface: CInterface, workspace_bytes: int) -> tuple[str, str]:
         fields[f"{role.lower()}s"] = len(tensors)
         for index, (tensor, word) in enumerate(zip(tensors, _identifiers(tensors), strict=True)):
             stem = f"{prefix}_{role}_{word}"
-            constants.append("\n".join(_constants(stem, index, tensor)))
+            is_frame = bool(interface.preprocess) and tensor is interface.inputs[0]
+            constants.append("\n".join(_constants(stem, index, tensor, is_frame)))
             stems.append(stem)
-    fields |= {
+    shows = [f"    SHOW_LARGEST({stem});" for stem in stems[len(interface.inputs) :]]
+    if interface.postprocess:
+        shows[-1] = f"    SAVE({stems[-1]});\n    show_boxes(&outputs[{stems[-1]}_INDEX]);"
+    fields |= _end_fields(interface, fields) | {
         "constants": "\n\n".join(constants),
         "sizes": "\n".join(f"    {stem}_BYTES," for stem in stems),
-        "reports": "\n".join(f"    SHOW_LARGEST({stem});" for stem in stems[len(interface.inputs) :]),
+        "reports": "\n".join(shows),
     }
     fields["seeding"] = _filled("seed.h.in", fields) if interface.draws else ""
     kind = "shaped" if interface.is_shaped else "fixed"
     fields |= {"functions": _filled(f"{kind}.h.in", fields), "program": _filled(f"{kind}.c.in", fields)}
     return _filled("model.h.in", fields), _filled("main.c.in", fields)
+
+
+def _end_fields(interface: CInterface, fields: dict[str, object]) -> dict[str, object]:
+    """The pieces that only a model with a frame or boxes has."""
+    pieces = dict.fromkeys(["row_bytes", "ends", "frame_needs_shape", "show_boxes"], "")
+    if frame := interface.preprocess:
+        own = {"SOURCE": frame.source.upper(), "settings": _call_text(frame)}
+        own["dims"] = ", ".join(map(str, frame.frame_shape))
+        own["layout"] = _YUV_LAYOUTS.get(frame.source, "")
+        pieces["ends"] += _filled("frame.h.in", fields | own)
+        pieces["row_bytes"] = "\n    size_t row_bytes; /* of the frame; no other tensor's is read */"
+        if not interface.inputs[0].is_fixed:
+            pieces["frame_needs_shape"] = _filled("frame.c.in", fields | own)
+    if boxes := interface.postprocess:
+        own = {"settings": _call_text(boxes), "pixels": "the frame" if frame else "the model's input"}
+        pieces["ends"] += _filled("boxes.h.in", fields | own)
+        pieces["show_boxes"] = _filled("boxes.c.in", fields)
+    return {**pieces}
+
+
+def _call_text(settings: Preprocess | Boxes) -> str:
+    """Its values are numbers and words of our own."""
+    keywords = ", ".join([f"{name}={x!r}" for name, x in asdict(settings).items() if x is not None])
+    indent = " " * 5
+    text = f"lanewise.{type(settings).__name__}({keywords})"
+    return fill(text, 110, initial_indent=indent, subsequent_indent=indent * 2, break_on_hyphens=False)
 
 
 def _least_shape(tensor: CArray) -> str:
@@ -85,12 +123,13 @@ def _identifiers(tensors: Sequence[CArray]) -> list[str]:
     return chosen
 
 
-def _constants(stem: str, index: int, tensor: CArray) -> Iterator[str]:
+def _constants(stem: str, index: int, tensor: CArray, is_frame: bool) -> Iterator[str]:
     """No suffix ends in another, or two tensors' names could give one macro."""
     kind = tensor.dtype.name  # an input that nothing reads can be of any type
     c_type = f"{kind}_t" if tensor.dtype.kind in "iu" else _C_TYPES.get(kind, "void")
     values: dict[str, object] = {"INDEX": index, "TYPE": c_type}
-    values["BYTES" if tensor.is_fixed else "CAPACITY"] = tensor.most_bytes
+    if tensor.is_fixed or not is_frame:  # nobody should allocate for the largest frame
+        values["BYTES" if tensor.is_fixed else "CAPACITY"] = tensor.most_bytes
     if tensor.shape is not None:
         values["RANK"] = len(tensor.shape)
         values |= {f"DIM{axis}": size for axis, size in enumerate(tensor.shape) if size is not None}

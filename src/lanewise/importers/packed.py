@@ -15,7 +15,7 @@ import tflite
 from flatbuffers.number_types import Float32Flags, Uint8Flags
 
 from lanewise.errors import ignoring, refusing
-from lanewise.executable.container import FileReader, is_compiled
+from lanewise.executable.container import MAGIC, FileReader
 from lanewise.importers.flat_tables import child, children, integer, numbers, root_of
 from lanewise.snapshots import Contents
 
@@ -83,9 +83,10 @@ def _opened(model: PackedFile) -> BinaryIO:
 
 
 def _compiled_header(model: PackedFile, file: BinaryIO) -> dict[str, Any]:
-    if isinstance(model, Path) and model.is_file() and is_compiled(model):
-        return FileReader(file, repr(str(model))).header
-    return {}
+    if file.read(len(MAGIC)) != MAGIC:
+        return {}
+    file.seek(0)
+    return FileReader(file, repr(str(model)) if isinstance(model, Path) else "the compiled model").header
 
 
 def _normalisation(data: bytes) -> tuple[Numbers, Numbers] | None:

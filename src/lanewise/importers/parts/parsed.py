@@ -10,7 +10,7 @@ from lanewise.graph.node import DType, Node
 from lanewise.importers.rules.interpreting import Interpret
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Rules
-from lanewise.program.interface import DeclaredShapes, TensorInfo, Variable, fits
+from lanewise.program.interface import DeclaredShapes, Ranges, TensorInfo, Variable, fits
 
 UNDECLARED: DType = np.dtype(np.void)  # the type of an output that the file only names
 
@@ -29,6 +29,7 @@ class ParsedModel:
     # The types that the file gives to inner tensors. They let checks go on past a refused operation.
     declared_types: Mapping[str, DType] = field(default_factory=dict)
     state: Sequence[Variable] = ()  # whose tensors are not among `inputs`, `outputs` or `constants`
+    ranges: Mapping[str, Ranges] = field(default_factory=dict)  # by input, of a compiled file
 
     def with_shapes(self, shapes: DeclaredShapes) -> "ParsedModel":
         """Replaces the inputs' declared shapes. If one contradicts the file, the outputs' are forgotten."""
