@@ -1,13 +1,17 @@
-"""The operations that make rows of boxes from a detector's outputs."""
+"""The operations that make rows of boxes from a detector's outputs.
+
+A raw head has thousands of anchors, of which few score well. Those are counted first, and only they are
+decoded. So such a model has three subgraphs: the network, the candidates, and the boxes that are kept.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from lanewise.errors import InputError
-from lanewise.graph.expression import Expression, X, Y, Z, argument, call
+from lanewise.graph.expression import X, Y, Z, argument, call
 from lanewise.graph.frame_tables import HeightAndWidth
 from lanewise.graph.node import FLOAT, INT32, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
@@ -23,23 +27,23 @@ from lanewise.importers.ends.heads import FIRST_CLASS, ROW_LENGTH, Head
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.importers.rules.operation import Operation
-from lanewise.importers.rules.registry import ImportRule, Synthesised, always
+from lanewise.importers.rules.registry import Build, ImportRule, Synthesised, always
 from lanewise.program.boxes import Boxes
 from lanewise.program.interface import TensorInfo
 from lanewise.shapes.sizes import smaller
 
 BOXES = "\0boxes"
-_SIZE, _CELLS = "\0input size", "\0cells"
+_SIZE, _CELLS, _CANDIDATES = "\0input size", "\0cells", "\0candidates"
 _LABEL = "Boxes"
 _LARGEST_FRACTION = 4  # boxes that are given as fractions of the input may reach well beyond its edges
 _LEAST_SCORE = float(np.finfo(FLOAT).tiny)  # padding scores 0
+_TRANSPOSE = Transpose((1, 0))
 
 
-class _Candidates(NamedTuple):
-    """Each has a column for every box."""
+class _Found(NamedTuple):
+    """Each has a row for every box."""
 
-    starts: Node  # two rows: the left and the top
-    ends: Node  # the right and the bottom
+    edges: Node  # the x and y of one corner, then of the opposite one
     scores: Node
     classes: Node
 
@@ -56,98 +60,180 @@ def with_boxes(
 
     With `checks_values`, it has no columns unless the scores are fractions and the classes whole numbers.
     """
-    names = [_SIZE, *[_CELLS] * (head.name == "yolox"), *[PLACEMENT] * has_frame]
+    rules, outputs = _Rules(picture, head, settings, checks_values), [info.name for info in head.outputs]
+    operations, known = list(parsed.operations), [_SIZE, *[PLACEMENT] * has_frame]
 
-    def choose(operation: Operation, *inputs: Node) -> list[Node]:
-        given = dict(zip(operation.inputs, inputs, strict=True))
-        size, cells, placement = given[_SIZE], given.get(_CELLS), given.get(PLACEMENT)
-        outputs = [_real(given[info.name], info) for info in head.outputs]
-        found = _from_ssd(outputs, head) if head.name == "ssd" else _from_channels(outputs[0], head, cells)
-        count, chosen = _suppressed(found, settings, is_raw=head.name in FIRST_CLASS)
-        unit = _unit(found, size, head.are_fractions)
-        corners = [_placed(Map(X * Y)(x, unit), placement) for x in (chosen.starts, chosen.ends)]
-        edges = [Map(call(side, X, Y))(*corners) for side in ("min", "max")]
-        rows = Transpose((1, 0))(Concat(0)(*edges, chosen.scores, chosen.classes))
-        if not checks_values:
-            return [count, rows]
-        extents = Concat(0)(count, constant([ROW_LENGTH], INT32))
-        return [choosing.zero_unless(_are_plausible(found.classes, found.scores), extents), rows]
+    def add(rule: ImportRule, inputs: Sequence[str], *results: str) -> None:
+        operations.append(Synthesised(_LABEL, _LABEL, tuple(inputs), results, rule=rule))
 
-    def cut(operation: Operation, extents: Node, rows: Node) -> Node:
-        for axis, extent in enumerate(shaping.integers(extents)):
-            rows = Slice(axis, 0, extent)(rows)
-        return rows
-
-    counted = ImportRule(cut, needs_value=(0,), results=always(FLOAT))
-    rule = ImportRule(choose, types=NATIVE, results=always(INT32, FLOAT), counted=counted)
-    inputs = (*names, *[info.name for info in head.outputs])
-    operations = [_measuring(picture, head), Synthesised(_LABEL, _LABEL, inputs, (BOXES,), rule=rule)]
-    output = TensorInfo(BOXES, ("boxes", None if checks_values else ROW_LENGTH), FLOAT)
-    return replace(parsed, operations=[*parsed.operations, *operations], outputs=[output])
+    # Apart from its readers, or the picture would be kept until the last subgraph only for its shape.
+    measuring = ImportRule(
+        _function(rules.measure), needs_shape=(0,), folds=True, results=always(FLOAT, FLOAT)
+    )
+    add(measuring, [picture.info.name] if picture else [], _SIZE, _CELLS)
+    if head.name in FIRST_CLASS:
+        listing = ImportRule(_first_positions, needs_value=(0,), results=always(INT32))
+        results = always(*choosing.COUNT_AND_POSITIONS)
+        add(
+            ImportRule(_function(rules.screen), types=NATIVE, results=results, counted=listing),
+            outputs,
+            _CANDIDATES,
+        )
+        known += [_CANDIDATES, *[_CELLS] * (head.name == "yolox")]
+    cutting = ImportRule(_cut, needs_value=(0,), results=always(FLOAT))
+    choice = ImportRule(_function(rules.choose), types=NATIVE, results=always(INT32, FLOAT), counted=cutting)
+    add(choice, [*outputs, *known], BOXES)
+    output = TensorInfo(BOXES, (None, None if checks_values else ROW_LENGTH), FLOAT)
+    return replace(parsed, operations=operations, outputs=[output])
 
 
-def _measuring(picture: PictureInput | None, head: Head) -> Operation:
-    """An operation of its own, or the picture would be kept until the last subgraph only for its shape."""
+@dataclass(frozen=True)
+class _Rules:
+    picture: PictureInput | None
+    head: Head
+    settings: Boxes
+    checks_values: bool
 
-    def measure(operation: Operation, image: Node | None = None) -> list[Node]:
+    def measure(self, operation: Operation, image: Node | None = None) -> list[Node]:
+        """The input's width and height, twice; and the cells that a YOLOX's boxes are relative to."""
         size: HeightAndWidth = 1, 1
-        if picture and image:
-            first = image.rank - (2 if picture.channels_first else 3)
+        if self.picture and image:
+            first = image.rank - (2 if self.picture.channels_first else 3)
             size = image.shape[first], image.shape[first + 1]
-        results = [tensor_of(size[::-1], (2, 1), FLOAT)]
-        return [*results, (head.anchors or Anchors()).cells(size)] if head.name == "yolox" else results
+        results = [tensor_of(size[::-1] * 2, (4,), FLOAT)]
+        if self.head.name == "yolox":
+            results.append((self.head.anchors or Anchors()).cells(size))
+        return results
 
-    rule = ImportRule(measure, needs_shape=(0,), folds=True, results=always(FLOAT, FLOAT))
-    return Synthesised(_LABEL, _LABEL, (picture.info.name,) if picture else (), (_SIZE, _CELLS), rule=rule)
+    def screen(self, operation: Operation, output: Node) -> list[Node]:
+        """The anchors that may score well enough. No score is above its objectness, where there is one."""
+        rows = self._rows(output)
+        if FIRST_CLASS[self.head.name] > 4:
+            bounds = Slice(1, 4, 1)(rows)
+        else:
+            bounds = Reduce("max", (1,))(self._by_class(rows))
+        bounds = _real(bounds, self.head.outputs[0])
+        return choosing.true_positions(Map(call("less_equal", self._least_score, X), BOOL)(bounds))
+
+    def choose(self, operation: Operation, *inputs: Node) -> list[Node]:
+        """How many boxes are kept, and `limit` rows of which they are the first."""
+        given, head = dict(zip(operation.inputs, inputs, strict=True)), self.head
+        if head.name == "ssd":
+            found = _from_ssd([_real(given[info.name], info) for info in head.outputs], head.may_be_swapped)
+            reach = found.edges
+        else:
+            rows = self._rows(inputs[0])
+            reach = _real(Slice(1, 0, 4)(rows), head.outputs[0])
+            if head.name in FIRST_CLASS:
+                found = self._decoded(rows, given[_CANDIDATES], given.get(_CELLS))
+            else:
+                found = _Found(reach, *[_real(Slice(1, i, 1)(rows), head.outputs[0]) for i in (4, 5)])
+        kept = self._kept(found)
+        edges, scores, classes = (_take(x, kept) for x in found)
+        edges = Map(X * Y)(edges, _unit(reach, given[_SIZE], head.are_fractions))
+        result = Concat(1)(*_corners(edges, given.get(PLACEMENT)), scores, classes)
+        extents = cast(Reduce("sum", (0,))(cast(choosing.is_kept(kept), FLOAT)), INT32)
+        if self.checks_values:
+            extents = Concat(0)(extents, constant([ROW_LENGTH], INT32))
+            extents = choosing.zero_unless(_are_plausible(found.classes, found.scores), extents)
+        return [extents, result]
+
+    @property
+    def _least_score(self) -> float:
+        return max(self.settings.score or 0, _LEAST_SCORE)
+
+    def _rows(self, output: Node) -> Node:
+        """The output as a matrix with a row for each anchor."""
+        head = self.head
+        least = head.channels or FIRST_CLASS.get(head.name, ROW_LENGTH - 1) + 1
+        if output.rank != 3 or output.shape[head.channel_axis] < least:
+            raise InputError(f"head={head.name!r} does not fit an output of shape {output.shape}")
+        matrix = _one_picture(output)
+        return matrix if head.channel_axis == 2 else _TRANSPOSE(matrix)
+
+    def _by_class(self, rows: Node) -> Node:
+        first = FIRST_CLASS[self.head.name]
+        return Slice(1, first, (self.head.channels or rows.shape[1]) - first)(rows)
+
+    def _decoded(self, anchors: Node, candidates: Node, cells: Node | None) -> _Found:
+        """An anchor has a centre and two sides, perhaps an objectness, and a score for each class."""
+        rows = _real(_take(anchors, candidates), self.head.outputs[0])
+        centres, sides = Slice(1, 0, 2)(rows), Slice(1, 2, 2)(rows)
+        if cells:
+            if cells.shape[1] != anchors.shape[0]:
+                raise InputError(
+                    f"head='yolox' has {cells.shape[1]} anchors at this size, not {anchors.shape[0]}"
+                )
+            cells = _take(_TRANSPOSE(cells), candidates)
+            strides = Slice(1, 2, 1)(cells)
+            centres = Map(X * Y + Z)(centres, strides, Slice(1, 0, 2)(cells))
+            sides = Map(call("exp", X) * Y)(sides, strides)
+        edges = Concat(1)(Map(X - Y * 0.5)(centres, sides), Map(X + Y * 0.5)(centres, sides))
+        scores, classes = (Reduce(kind, (1,))(self._by_class(rows)) for kind in ("max", "argmax"))
+        if FIRST_CLASS[self.head.name] > 4:
+            scores = Map(X * Y)(scores, Slice(1, 4, 1)(rows))
+        return _Found(edges, scores, cast(classes, FLOAT))
+
+    def _kept(self, found: _Found) -> Node:
+        """Their positions, best first, and then -1. Only a raw head repeats a box within its class."""
+        settings, length = self.settings, found.edges.shape[0]
+        magnitudes = Reduce("sum", (1,))(Map(call("abs", X))(found.edges))
+        passing = call("where", call("less_equal", self._least_score, X), X, np.nan)
+        is_finite = call("less", X + call("abs", Y) + Z, np.inf)
+        scores = Map(call("where", is_finite, passing, np.nan))(found.scores, found.classes, magnitudes)
+        suppresses = self.head.name in FIRST_CLASS or settings.across_classes
+        kept = Suppress(smaller(settings.limit, length))(
+            Reshape((1, length, 4))(found.edges),
+            Reshape((1, 1, length))(scores),
+            constant(settings.overlap if suppresses else 1, FLOAT),
+            *[] if settings.across_classes else [Reshape((1, length))(found.classes)],
+        )
+        return Reshape(kept.shape[2:])(kept)
 
 
-def _real(output: Node, info: TensorInfo) -> Node:
-    if not output.rank or output.shape[0] != 1:
-        raise InputError(f"boxes are for one picture at a time, but {info.name!r} has shape {output.shape}")
+def _function(method: Build) -> Build:
+    """A rule's inputs are counted from its signature, where `self` would pass for one."""
+    return lambda operation, *inputs: method(operation, *inputs)
+
+
+def _first_positions(operation: Operation, count: Node, positions: Node) -> Node:
+    return choosing.first_positions(count, positions)
+
+
+def _cut(operation: Operation, extents: Node, rows: Node) -> Node:
+    for axis, extent in enumerate(shaping.integers(extents)):
+        rows = Slice(axis, 0, extent)(rows)
+    return rows
+
+
+def _take(rows: Node, positions: Node) -> Node:
+    return indexing.slices(rows, 0, positions).take(rows)
+
+
+def _real(x: Node, info: TensorInfo) -> Node:
     if info.scale is None:
-        return cast(output, FLOAT)
-    return Map((X - (info.zero_point or 0)) * info.scale)(output)
+        return cast(x, FLOAT)
+    return Map(call("strict_mul", call("strict_sub", X, info.zero_point or 0), info.scale))(x)
 
 
-def _from_channels(output: Node, head: Head, cells: Node | None) -> _Candidates:
-    """From an output that has a few numbers for each box, along either axis."""
-    least = head.channels or FIRST_CLASS.get(head.name, ROW_LENGTH - 1) + 1
-    if output.rank != 3 or output.shape[head.channel_axis] < least:
-        raise InputError(f"head={head.name!r} does not fit an output of shape {output.shape}")
-    matrix = Reshape(output.shape[1:])(output)
-    matrix = matrix if head.channel_axis == 1 else Transpose((1, 0))(matrix)
-    first, second = Slice(0, 0, 2)(matrix), Slice(0, 2, 2)(matrix)
-    if head.name == "end-to-end":
-        return _Candidates(first, second, Slice(0, 4, 1)(matrix), Slice(0, 5, 1)(matrix))
-
-    if cells:
-        if cells.shape[1] != matrix.shape[1]:
-            raise InputError(
-                f"head='yolox' has {cells.shape[1]} anchors at this size, but the output has shape {output.shape}"
-            )
-        strides = Slice(0, 2, 1)(cells)
-        first = Map(X * Y + Z)(first, strides, Slice(0, 0, 2)(cells))
-        second = Map(call("exp", X) * Y)(second, strides)
-    first_class = FIRST_CLASS[head.name]
-    by_class = Slice(0, first_class, (head.channels or matrix.shape[0]) - first_class)(matrix)
-    scores, classes = Reduce("max", (0,))(by_class), cast(Reduce("argmax", (0,))(by_class), FLOAT)
-    if first_class > 4:
-        scores = Map(X * Y)(scores, Slice(0, 4, 1)(matrix))
-    return _Candidates(Map(X - Y * 0.5)(first, second), Map(X + Y * 0.5)(first, second), scores, classes)
+def _one_picture(output: Node) -> Node:
+    if output.shape[0] != 1:
+        raise InputError(f"boxes are for one picture at a time, but this is a batch of {output.shape[0]}")
+    return Reshape(output.shape[1:])(output)
 
 
-def _from_ssd(outputs: Sequence[Node], head: Head) -> _Candidates:
+def _from_ssd(outputs: Sequence[Node], may_be_swapped: bool) -> _Found:
     """Its boxes are top, left, bottom and right, and only so many as the count says are real."""
     boxes, classes, scores, count = outputs
-    if [x.shape for x in (boxes, scores, count)] != [(*classes.shape, 4), classes.shape, (1,)]:
+    if [x.shape for x in (boxes, scores, count)] != [(*classes.shape, 4), classes.shape, classes.shape[:1]]:
         raise InputError(f"head='ssd' does not fit outputs of shapes {[x.shape for x in outputs]}")
-    is_real = Map(call("less", X, Y), BOOL)(shaping.counting(boxes.shape[1]), count)
-    classes, scores = (choosing.zero_unless(is_real, x) for x in (classes, scores))
-    if head.may_be_swapped:
+    boxes = _one_picture(boxes)
+    is_real = Map(call("less", X, Y), BOOL)(shaping.counting(boxes.shape[0], 1), count)
+    classes, scores = (choosing.zero_unless(is_real, _TRANSPOSE(x)) for x in (classes, scores))
+    if may_be_swapped:
         is_in_order = _are_plausible(classes, scores)
         classes, scores = where(is_in_order, classes, scores), where(is_in_order, scores, classes)
-    edges = Transpose((1, 0))(Reshape(boxes.shape[1:])(boxes))
-    return _Candidates(Slice(0, 1, 2, -1)(edges), Slice(0, 3, 2, -1)(edges), scores, classes)
+    return _Found(Concat(1)(Slice(1, 1, 2, -1)(boxes), Slice(1, 3, 2, -1)(boxes)), scores, classes)
 
 
 def _are_plausible(classes: Node, scores: Node) -> Node:
@@ -159,38 +245,20 @@ def _are_plausible(classes: Node, scores: Node) -> Node:
     return Map(call("equal", X, 0), BOOL)(faults)
 
 
-def _suppressed(found: _Candidates, settings: Boxes, is_raw: bool) -> tuple[Node, _Candidates]:
-    """How many are kept, and those first among `limit` columns. Only a raw head repeats boxes in a class."""
-    length = found.scores.shape[1]
-    edges = Concat(0)(found.starts, found.ends)
-    numbers = [Slice(0, row, 1)(x) for x in (found.starts, found.ends) for row in (0, 1)]
-    total: Expression = sum([call("abs", argument(i)) for i in range(1, 6)], call("abs", X))
-    passing = call("where", call("less_equal", max(settings.score or 0, _LEAST_SCORE), X), X, np.nan)
-    scores = Map(call("where", call("less", total, np.inf), passing, np.nan))(
-        found.scores, found.classes, *numbers
-    )
-    overlap = constant(settings.overlap if is_raw or settings.across_classes else 1, FLOAT)
-    kept = Suppress(smaller(settings.limit, length))(
-        Reshape((1, length, 4))(Transpose((1, 0))(edges)),
-        Reshape((1, 1, length))(scores),
-        overlap,
-        *[] if settings.across_classes else [found.classes],
-    )
-    kept = Reshape(kept.shape[2:])(kept)
-    count = cast(Reduce("sum", (0,))(cast(choosing.is_kept(kept), FLOAT)), INT32)
-    return count, _Candidates(*[indexing.slices(x, 1, kept).take(x) for x in found])
-
-
-def _unit(found: _Candidates, size: Node, are_fractions: bool | None) -> Node:
-    """What a box's x and y are multiplied by, to be in pixels of the input."""
+def _unit(reach: Node, size: Node, are_fractions: bool | None) -> Node:
+    """What edges are multiplied by, to be in pixels of the input. `reach` has the numbers of all boxes."""
     if are_fractions is not None:
         return size if are_fractions else constant(1, FLOAT)
-    reach = Map(call("max", call("abs", X), call("abs", Y)))(found.starts, found.ends)
-    return Map(call("where", call("less", _LARGEST_FRACTION, X), 1, Y))(Reduce("max", (0, 1))(reach), size)
+    finite = Map(call("where", call("less", call("abs", X), np.inf), call("abs", X), 0))(reach)
+    return Map(call("where", call("less", _LARGEST_FRACTION, X), 1, Y))(Reduce("max", (0, 1))(finite), size)
 
 
-def _placed(points: Node, placement: Node | None) -> Node:
-    if placement is None:
-        return points
-    offset, scale, frame = (Reshape((2, 1))(Slice(0, row, 1)(placement)) for row in (1, 2, 3))
-    return Map(call("min", call("max", X * Y + Z, 0), argument(3)))(points, scale, offset, frame)
+def _corners(edges: Node, placement: Node | None) -> list[Node]:
+    """The left and the top, and the right and the bottom."""
+    operands = [Slice(1, 0, 2)(edges), Slice(1, 2, 2)(edges)]
+    formulas = [call(side, X, Y) for side in ("min", "max")]
+    if placement:
+        operands += [Slice(0, row, 1)(placement) for row in (1, 2, 3)]
+        offset, scale, frame = map(argument, (2, 3, 4))
+        formulas = [call("min", call("max", point * scale + offset, 0), frame) for point in formulas]
+    return [Map(formula)(*operands) for formula in formulas]
