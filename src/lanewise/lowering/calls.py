@@ -59,6 +59,7 @@ class Stage(NamedTuple):
     multiply_adds: Dim = 0
     product: Product = FLOAT32  # by which it does them
     is_prologue: bool = False  # it only prepares the next one's input, so chains may be longer by it
+    must_fuse: bool = False  # with the next, if it can, whatever the costs say
     widening_cycles: Real = 0  # of its `cycles`, those that go on converting its input to floats
     siblings: tuple["Stage", ...] = ()  # compute other pixels of the same tensor, and have no more rows
     flushes: bool = False  # it and its siblings treat denormal numbers as zero

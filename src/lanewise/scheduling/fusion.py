@@ -65,7 +65,9 @@ def _divide(
     endings: list[dict[int, float]] = [{0: 0}]
     for end in range(1, len(stages) + 1):
         starts = [
-            start for start in range(max(end - 2 * _LONGEST_CHAIN, 0), end) if _is_short(stages[start:end])
+            start
+            for start in range(max(end - 2 * _LONGEST_CHAIN, 0), end)
+            if _is_short(stages[start:end]) and not (start and stages[start - 1].must_fuse)
         ]
         endings.append({s: min(endings[s].values()) + min(cuts_of(s, end).values()) for s in starts})
     chains, end = [], len(stages)

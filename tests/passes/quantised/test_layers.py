@@ -209,9 +209,9 @@ def test_cases_from_the_field(shared, target, pattern):
             np.testing.assert_allclose(ours, theirs, *tolerances, strict=True, err_msg=path.name)
 
 
-def test_bytes_that_are_transposed_before_they_are_dequantised(target):
+def test_bytes_that_are_dequantised_between_two_transposes(target):
     net = Net()
-    x = net.add("Transpose", net.input(random_integers(U8, 1, 9, 9, 3)), perm=[0, 3, 1, 2])
-    weights = net.add("DequantizeLinear", random_integers(I8, 8, 3, 3, 3), F(0.01))
-    net.add("Conv", net.add("DequantizeLinear", x, F(0.02), U8(100)), weights)
+    x = net.add("Transpose", net.input(random_integers(U8, 1, 3, 9, 9)), perm=[0, 2, 3, 1])
+    x = net.add("Transpose", net.add("DequantizeLinear", x, F(0.02), U8(100)), perm=[0, 3, 1, 2])
+    net.add("Conv", x, net.add("DequantizeLinear", random_integers(I8, 8, 3, 3, 3), F(0.01)))
     like_onnx_runtime(net, target)

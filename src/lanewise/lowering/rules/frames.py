@@ -46,6 +46,7 @@ def from_frame(placed: PlacedNode, op: FromFrame) -> Iterator[Stage]:
         mixes_channels=True,
         scratch_bytes=scratch_bytes(op, width),
         is_prologue=True,
+        must_fuse=True,
     )
 
 
