@@ -1,6 +1,7 @@
 """The operations that make a model's picture from a frame."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.compositions.quantisation import QuantParams
 from lanewise.importers.ends.pictures import PictureInput
+from lanewise.importers.ends.ranges import size_within
 from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import ImportRule, Synthesised, always
@@ -32,10 +34,12 @@ def with_frame(parsed: ParsedModel, picture: PictureInput, settings: Preprocess)
     """The `settings` must leave nothing to a default."""
     reading, dtype = _reading(picture, settings), computed_type(picture.info.dtype)
     fitting = Fitting(str(settings.fit), settings.align == "centre", settings.antialias)
+    size_for = partial(_size, picture, settings)
+    ranges = parsed.ranges.get(picture.info.name) if settings.size == "frame" else None
 
     def build(operation: Operation, frame: Node, row_bytes: Node) -> tuple[Node, Node]:
         extents = reading.extents(frame.shape)
-        size = _size(picture, settings, extents)
+        size = size_within(ranges, picture, extents, size_for) if ranges else size_for(extents)
         image = _values(reading(frame, row_bytes, *fitting.tables(extents, size)), picture.info, settings)
         image = image if picture.channels_first else Transpose((0, 2, 3, 1))(image)
         image = image if len(picture.info.shape or ()) == 4 else Reshape(image.shape[1:])(image)
