@@ -17,7 +17,7 @@ from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.ends.stated import Statements
 from lanewise.importers.locations import configs_beside, locate
 from lanewise.importers.packed import Numbers
-from lanewise.program.boxes import Boxes
+from lanewise.program.boxes import Boxes, HeadName
 from lanewise.program.interface import TensorInfo
 from lanewise.program.preprocess import Align, Fit, Matrix, Order, PixelFormat, Preprocess, YuvRange
 
@@ -27,8 +27,8 @@ _PRESETS: dict[str, tuple[Numbers, Numbers]] = {  # in the order RGB
     "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
     "raw": ((0,), (1,)),
 }
-_BOX_FIELDS = [field.name for field in fields(Boxes)]
-_KEYWORDS = "|".join([*_BOX_FIELDS, *[field.name for field in fields(Preprocess)]])
+_BOX_OPTIONS = "score", "overlap", "head", "max_boxes", "across_classes"
+_KEYWORDS = "|".join(["score", "overlap", "head", *[field.name for field in fields(Preprocess)]])
 
 
 def _choice(name: str, choices: Sequence[str], help: str) -> Any:
@@ -61,8 +61,9 @@ _PRESET = "Pixel values: unit is 0 to 1, signed -1 to 1, raw 0 to 255. Default: 
 _FIT = "Default: what the model states, or else stretch. `run` crops for a classifier."
 _SIZE = "For a model that leaves it open. With `frame`, it follows each frame or picture."
 _ANTIALIAS = "Resize as Pillow does, which is the default of `run`, or as OpenCV does."
-_SCORE = "The least score of a box."
-_OVERLAP = "A box that overlaps a better one by more than this is dropped."
+_SCORE = "The least score of a box. Default: 0.25, or 0.5 for an SSD."
+_OVERLAP = "A box is dropped if it overlaps a better one of its class by more. Default: 0.45."
+_ACROSS_CLASSES = "Drop a box that overlaps a better one of any class."
 _HEAD = "The kind of a detector's outputs, where the model leaves that in doubt."
 
 
@@ -91,16 +92,20 @@ class EndOptions:
     antialias: Annotated[bool | None, typer.Option("--antialias/--no-antialias", help=_ANTIALIAS)] = None
     score: Annotated[float | None, typer.Option(metavar="S", help=_SCORE)] = None
     overlap: Annotated[float | None, typer.Option(metavar="IOU", help=_OVERLAP)] = None
-    head: Annotated[str | None, typer.Option(metavar="KIND", help=_HEAD)] = None
+    head: Annotated[_Parsed, _choice("--head", get_args(HeadName), _HEAD)] = None
+    max_boxes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The most boxes. Default: 300.")
+    ] = None
+    across_classes: Annotated[bool | None, typer.Option("--across-classes", help=_ACROSS_CLASSES)] = None
 
     @property
     def picture_options(self) -> list[str]:
         """Those that were given for the `Preprocess`, as they are typed."""
-        return self._typed([name for name in vars(self) if name not in ("boxes", *_BOX_FIELDS)])
+        return self._typed([name for name in vars(self) if name not in ("boxes", *_BOX_OPTIONS)])
 
     @property
     def box_options(self) -> list[str]:
-        return self._typed(_BOX_FIELDS)
+        return self._typed(_BOX_OPTIONS)
 
     @property
     def keeps_bytes(self) -> bool:
@@ -118,8 +123,9 @@ class EndOptions:
             return replace(base, order=order, mean=mean, std=std, **given)
 
     def postprocess(self) -> Boxes:
+        given = self._given(_BOX_OPTIONS)
         with naming_options():
-            return Boxes(**self._given(_BOX_FIELDS))
+            return Boxes(limit=given.pop("max_boxes", Boxes.limit), **given)
 
     def _mean_and_std(self, order: Order | None) -> tuple[Numbers, Numbers] | tuple[None, None]:
         """If any of the three options is given, neither is left to the model's file."""
@@ -147,7 +153,7 @@ class EndOptions:
 
 _SOURCE = "Take a camera frame of this kind, in place of the model's picture."
 _MULTIPLE = "With --size frame, open sides are rounded to multiples of this."
-_BOXES = "Give a detector's boxes, in place of its outputs. --score, --overlap and --head imply it."
+_BOXES = "Give a detector's boxes, in place of its outputs. Any option for boxes implies it."
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from lanewise.covering.variants import Replayed, Variant
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.executable.model import Template
 from lanewise.graph.node import current_origin
+from lanewise.program.ends import FRAME, ROW_BYTES
 from lanewise.program.known import MOST_DIMENSIONS, KnownTensor
 from lanewise.program.parts import Call, parts_of_kind
 from lanewise.program.source import Definition
@@ -202,7 +203,8 @@ class CallCover:
         if call.by_value and any(map(self._space.follows_data, question.dimensions)):
             cause = f"The values of {', '.join(map(repr, call.by_value))} decide shapes; make them constants"
         else:
-            cause = f"The extents of {', '.join(map(repr, call.inputs))} vary too much; narrow the ranges"
+            names = ["the frame" if x == FRAME else repr(x) for x in call.inputs if x != ROW_BYTES]
+            cause = f"The extents of {', '.join(names)} vary too much; narrow the ranges"
         return UnsupportedError(f"{problem}. {cause}")
 
     def _outcome(self, call: Call, replayed: Replayed, domain: dict[int, Between]) -> Ending:

@@ -10,6 +10,7 @@ from lanewise.errors import refusing
 from lanewise.graph.limits import check_shape
 from lanewise.graph.node import Array, Constant, DType, Node, made_from, topological_order
 from lanewise.graph.operators.quantised import Dequantise
+from lanewise.graph.operators.tables import Tabulated
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Build
@@ -59,6 +60,8 @@ def _is_small(node: Node, depth: int) -> bool:
     if holds_sizes(node.shape) or math.prod(node.shape) > _SHAPE_SIZED:
         return False
     if node.op.effort(node) > _QUICK or isinstance(node.op, Dequantise):  # a product needs its integers
+        return False
+    if node.varies and isinstance(node.op, Tabulated) and node.rank > 1:  # folding would specialise its sizes
         return False
     return all(depth and _is_small(source, depth - 1) for source in node.inputs)
 
