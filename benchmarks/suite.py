@@ -7,12 +7,14 @@ from importlib import import_module
 from pathlib import Path
 from shutil import copyfile
 
+import numpy as np
 import onnx
+from PIL import Image
 
 from benchmarks.rewritten import REWRITES
 from lanewise.importers import read_model
+from lanewise.importers.ends.pictures import PictureInput
 from lanewise.tools.comparing.engines import Job
-from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
 
 # Exported from timm. A tag after the dot names pretrained weights; the others are seeded.
 _ARCHITECTURES = {
@@ -128,11 +130,15 @@ class ModelFiles:
     def job(self, name: str, threads: int) -> Job:
         path = self.path(name)
         interface = read_model(path, "warn").interface
-        frame = Frame.of(interface.inputs[0])
-        photo = read_picture(self.shared / "images/astronaut.png")  # on noise, some outputs are all zero
-        preset = Preset.RAW if frame.info.dtype.kind in "iu" else Preset.UNIT
-        recipe = Recipe.choose(frame, Fit.STRETCH, bgr=False, preset=preset, mean=(), std=())
-        feeds = {frame.info.name: recipe.apply(photo, frame.size_for(_SIZES.get(name, (640, 640))))}
+        picture, (width, height) = PictureInput.of(info := interface.inputs[0]), _SIZES.get(name, (640, 640))
+        scale = picture.width / width if picture.width else picture.height / height if picture.height else 1
+        size = picture.width or round(width * scale), picture.height or round(height * scale)
+        with Image.open(self.shared / "images/astronaut.png") as photo:  # on noise, some outputs are all zero
+            image = photo.convert({1: "L", 3: "RGB", 4: "RGBA"}[picture.channels])
+        pixels = np.atleast_3d(np.array(image.resize(size, Image.Resampling.BILINEAR), np.float32))
+        pixels = pixels - 128 * (info.dtype == np.int8) if info.dtype.kind in "iu" else pixels / 255
+        pixels = pixels.transpose(2, 0, 1) if picture.channels_first else pixels
+        feeds = {info.name: np.array(pixels, info.dtype, order="C", ndmin=len(info.shape))}
         outputs = tuple(output.name for output in interface.outputs)
         return Job(path, feeds, outputs, threads, has_state=bool(interface.state))
 

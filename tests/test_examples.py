@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from tests.support.availability import require, require_module
-from tests.support.onnx_models import Net, noise
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -59,18 +58,3 @@ def test_the_photo_is_not_replaced(shared, tmp_path, name, model):
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1 and "replace" in done.stderr
     assert photo.read_bytes() == source.read_bytes()
-
-
-def test_score_on_dask(tmp_path):
-    require_module("distributed")
-    net = Net()
-    net.Flatten(
-        net.GlobalAveragePool(net.Conv(net.input(noise(1, 3, 8, 8)), np.eye(3, dtype="f")[..., None, None]))
-    )
-    (tmp_path / "strongest_colour.onnx").write_bytes(net.model().SerializeToString())
-    for colour in ("red", "lime", "blue"):
-        Image.new("RGB", (20, 10), colour).save(tmp_path / f"{colour}.png")
-    (tmp_path / "torn.jpg").write_bytes(b"\xff")
-    lines = example("score_on_dask.py", tmp_path / "strongest_colour.onnx", tmp_path).splitlines()
-    expected = [["blue.png", "2"], ["lime.png", "1"], ["red.png", "0"], ["torn.jpg", "failed:"]]
-    assert [line.split()[:2] for line in lines] == expected

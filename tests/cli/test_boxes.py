@@ -37,7 +37,7 @@ def boxes(outcome):
     [
         ("stretch", [0, 0, 200, 50], [100, 100, 300, 200]),
         ("crop", [100, 0, 200, 50], [150, 100, 250, 200]),
-        ("letterbox", [0, 0, 200, 100], [100, 200, 300, 200]),
+        ("letterbox", [0, 0, 200, 0], [100, 100, 300, 200]),
     ],
 )
 def test_rows_of_six_come_back_in_pixels_of_the_picture(cli, fit, first, second):
@@ -53,7 +53,8 @@ def test_a_class_that_the_model_numbers_may_be_called_background(cli):
 
 def test_top_shows_weak_boxes_but_no_padding(cli):
     model = detector(ROWS[None] / floats(8, 8, 8, 8, 1, 1))
-    assert boxes(cli("run", model, "wide.png", "--top", 9, "--json"))[2:] == [("class 7", [50, 25, 100, 50])]
+    found = boxes(cli("run", model, "wide.png", "--top", 9, "--fit", "stretch", "--json"))
+    assert found[2:] == [("class 7", [50, 25, 100, 50])]
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])

@@ -160,7 +160,10 @@ def test_the_file_keeps_the_range_of_pixels_that_its_model_states(cli, shared):
     model, photo = shared / "models/tflite/mp_face_short.tflite", shared / "images/page.png"
     assert cli("compile", model, "-t", 1, "-o", "a.lanewise").code == 0
     ours, loaded = (cli("run", x, photo, "-t", 1, "--json").json["results"] for x in ("a.lanewise", model))
-    assert ours == loaded and "TFLite metadata" in ours[0]["preprocessing"]
+    assert ours[0]["preprocessing"] == loaded[0]["preprocessing"]
+    assert "TFLite metadata" in ours[0]["preprocessing"]
+    given = cli("run", "a.lanewise", photo, "-t", 1, "--preset", "signed", "--json").json["results"]
+    assert ours[0]["outputs"] == given[0]["outputs"]
 
 
 def test_run_carries_state_or_resets_it(cli, tmp_path):

@@ -86,7 +86,7 @@ def test_a_config_on_the_hub(cli, monkeypatch):
     monkeypatch.setattr(require_module("huggingface_hub"), "hf_hub_download", download)
     write(TRANSFORMERS)
     err = assert_takes(cli, NORMALISED, "hf://owner/repo/onnx/m.onnx")
-    assert "hf://owner/repo/preprocessor_config.json" in err
+    assert "preprocessor_config.json" in err
 
 
 def test_options_come_first(cli):

@@ -102,7 +102,7 @@ def test_a_size_that_the_model_refuses_is_rounded(cli):
         (["a.png", "a.png", "--labels", "two.txt"], "2 labels for 3 classes"),
         (["a.png", "-o", "a.png"], "would overwrite"),
         (["a.png", "-o", "b.png"], "not one mask or picture"),
-        (["a.png", "-o", "b.csv"], "cannot write .csv"),
+        (["a.png", "-o", "b.txt"], "cannot write .txt"),
         (["a.png", "--select", "z"], "from y"),
         (["a.png", "--size", "9x9"], "does not fit"),
     ],

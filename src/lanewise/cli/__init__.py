@@ -52,7 +52,8 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = _show_warning
             app(arguments, prog_name="lanewise")
     except (LanewiseError, OSError, MemoryError) as error:
-        from lanewise.cli.terminal import reason, show_error
+        from lanewise.cli.terminal import show_error
+        from lanewise.tools.text import reason
 
         show_error(reason(error))
         sys.exit(1)

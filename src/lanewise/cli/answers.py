@@ -1,92 +1,34 @@
-"""What `run` reports and saves of one call's outputs."""
+"""How `run` prints its answers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
-
-import numpy as np
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from tempfile import SpooledTemporaryFile
 
 from lanewise.cli.terminal import show, show_table
-from lanewise.errors import InputError
-from lanewise.exporting.destinations import Destinations
-from lanewise.graph.node import Array
-from lanewise.program.interface import TensorInfo
-from lanewise.tools.files.arrays import as_npy, as_npz
-from lanewise.tools.files.labels import LabelError, fit_labels, without_background
-from lanewise.tools.pictures.detections import Scene, find_boxes
-from lanewise.tools.pictures.rendering import as_png, render, with_boxes
-from lanewise.tools.text import shape_text
+from lanewise.tools.running.answers import Answer
+from lanewise.tools.text import json_text, shape_text
 
-Answer = dict[str, Any]  # one entry of the JSON document
-_MOST_LISTED = 4096  # values of one output
-_USUAL_TOP = 5
+_MOST_IN_MEMORY = 1 << 20  # bytes of a JSON document
 
 
-class ChoiceError(InputError):
-    """One output has to be chosen, whatever the input."""
+@contextmanager
+def json_document(model: str) -> Iterator[Callable[[Answer], None]]:
+    """Gives the function that adds an answer. The document is printed whole at the end, or not at all."""
+    with SpooledTemporaryFile(_MOST_IN_MEMORY, "w+", encoding="ascii") as results:
 
-    def __init__(self, outputs: Sequence[TensorInfo]) -> None:
-        super().__init__(f"choose an output with --select, from {', '.join(info.name for info in outputs)}")
+        def add(answer: Answer) -> None:
+            results.write(
+                ("," if results.tell() else "") + "\n" + textwrap.indent(json_text(answer, 1), "  ")
+            )
 
-
-@dataclass(frozen=True)
-class Reporter:
-    outputs: Sequence[TensorInfo]  # those that boxes, labels, .npy and .png files are about
-    labels: Sequence[str] | None
-    own_labels: Sequence[str]  # from the model file, for its boxes
-    top: int | None
-    bgr: bool
-    destinations: Destinations | None  # a file for each sample
-
-    def answer(self, outputs: Mapping[str, Array], sample: int, scene: Scene | None) -> Answer:
-        answer: Answer = {"outputs": {name: _summary(array) for name, array in outputs.items()}}
-        real = {info.name: _real(info, outputs[info.name]) for info in self.outputs}
-        boxes, detections = find_boxes(list(real.values())), None
-        if boxes:
-            labels = self.own_labels if self.labels is None else without_background(self.labels)
-            detections = boxes.best(self.top, labels, scene)
-            answer["boxes"] = list(map(asdict, detections))
-        elif self.labels is not None:
-            answer["top"] = self._top_classes(real[self._only_output()], self.labels)
-        if self.destinations:
-            path = self.destinations.paths[sample]
-            answer["saved"] = str(path)
-            if path.suffix.lower() == ".npz":
-                contents = as_npz(outputs)
-            elif path.suffix.lower() == ".npy":
-                contents = as_npy(outputs[self._only_output()])
-            elif detections is not None and scene:
-                contents = as_png(with_boxes(scene.picture, detections))
-            else:
-                picture, answer["rendering"] = render(real[self._only_output()], self.bgr)
-                contents = as_png(picture)
-            self.destinations.write({path: contents})
-        return answer
-
-    def _only_output(self) -> str:
-        if len(self.outputs) > 1:
-            raise ChoiceError(self.outputs)
-        return self.outputs[0].name
-
-    def _top_classes(self, output: Array, lines: Sequence[str]) -> list[dict[str, Any]]:
-        if output.squeeze().ndim > 1:
-            name = self._only_output()
-            raise LabelError(f"--labels needs one score a class, but {name!r} is {output.shape}")
-        scores = output.ravel().astype(np.float64)
-        labels = fit_labels(lines, len(scores))
-        best = np.argsort(-scores, kind="stable")[: self.top or _USUAL_TOP].tolist()
-        return [{"index": index, "label": labels[index], "score": float(scores[index])} for index in best]
-
-
-def _real(info: TensorInfo, array: Array) -> Array:
-    return (array.astype(np.float32) - (info.zero_point or 0)) * info.scale if info.scale else array
-
-
-def _summary(array: Array) -> dict[str, Any]:
-    summary: dict[str, Any] = {"shape": list(array.shape), "dtype": str(array.dtype)}
-    if array.size and array.dtype.kind in "biuf":
-        summary |= {"min": array.min().item(), "max": array.max().item()}
-    return summary | ({"values": array.tolist()} if array.size <= _MOST_LISTED else {})
+        yield add
+        results.seek(0)
+        print(f'{{\n "model": {json_text(model)},\n "results": [', end="")
+        shutil.copyfileobj(results, sys.stdout)
+        print("\n ]\n}")
 
 
 def show_answer(answer: Answer) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +12,15 @@ import lanewise
 from lanewise import settings
 from lanewise.cli.terminal import progress
 from lanewise.errors import InputError
+from lanewise.graph.limits import Limits
 from lanewise.graph.node import Array
+from lanewise.importers import find_model
 from lanewise.runtime.watching import ReadyPlan, Watcher
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from lanewise.tools.running.variants import Variants
 
 
 @contextmanager
@@ -53,6 +58,21 @@ def load_runnable(path: str, threads: int | None, precision: str | None) -> "lan
     if precision and settings.precision(precision) != (own := model._loaded().target.precision):
         raise InputError(f"{path!r} was compiled with --precision {own}; compile it again to change that")
     return model
+
+
+def open_variants(path: str, threads: int, precision: str | None) -> "Variants":
+    """`load_runnable`, for `run`, which picks the ends for each input. Nothing is parsed yet."""
+    from lanewise.api.options import LoadOptions
+    from lanewise.api.origin import Origin
+    from lanewise.tools.running.variants import Variants
+
+    options = LoadOptions(
+        threads, settings.fallback(), Limits(), settings.precision(precision), state="reset"
+    )
+    if not is_compiled_path(path):
+        return Variants(Origin(*find_model(path)), options)
+    compiled = load_runnable(path, threads, precision)._loaded()
+    return Variants(compiled, replace(options, precision=compiled.target.precision))
 
 
 def has_state(model: "lanewise.Model") -> bool:

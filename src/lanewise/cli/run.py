@@ -1,38 +1,43 @@
 """`lanewise run`."""
 
-import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from enum import StrEnum
 from functools import cache
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lanewise import Model, Stream
-from lanewise.cli.answers import Answer, ChoiceError, Reporter, show_answer
-from lanewise.cli.loading import compile_progress, has_state, load_runnable
-from lanewise.cli.options import Force, Json, PrecisionOption, RunnablePath, Threads, extents
-from lanewise.cli.terminal import note, progress, reason, show, show_error, show_json
-from lanewise.errors import InputError, LanewiseError, ModelError
+from lanewise import Model, settings
+from lanewise.cli.answers import json_document, show_answer
+from lanewise.cli.ends import EndOptions, with_end_options
+from lanewise.cli.jobs import make_job, stamp_of
+from lanewise.cli.loading import compile_progress, has_state, open_variants
+from lanewise.cli.options import Json, PrecisionOption, RunnablePath, Threads
+from lanewise.cli.terminal import note, progress, show, show_error
+from lanewise.errors import InputError, LanewiseError
+from lanewise.exporting.destinations import Destinations
 from lanewise.exporting.model_files import model_files
-from lanewise.graph.node import Array
-from lanewise.importers.ends.stated import Stated, Statements
-from lanewise.importers.locations import configs_beside, locate
-from lanewise.importers.packed import Numbers
-from lanewise.program.interface import Ranges, TensorInfo
-from lanewise.tools.files import arrays
-from lanewise.tools.files.labels import LabelError, labels_within, read_labels
-from lanewise.tools.files.samples import SampleFiles, destinations, find_samples, require_clear_order
-from lanewise.tools.pictures.detections import Scene
-from lanewise.tools.pictures.preprocessing import Fit, Frame, Preset, Recipe, read_picture
+from lanewise.tools.files.labels import read_labels
+from lanewise.tools.files.samples import Sample, destinations, find_samples, input_files, saved_suffix
+from lanewise.tools.running.answers import Answer, Result
+from lanewise.tools.running.job import Job, failure
+from lanewise.tools.running.outputs import boxes_output
+from lanewise.tools.running.threads import results_here, streamed_results
+from lanewise.tools.tables.csv_rows import BOX_COLUMNS, CLASS_COLUMNS, OUTPUT_COLUMNS, CsvRows
+from lanewise.tools.tables.formats import TableFormat
+from lanewise.tools.tables.json_lines import JsonLines
+from lanewise.tools.tables.table import TABLE_SUFFIXES, open_table
+from lanewise.tools.text import counted
 
-_PRESETS = "Pixel values: unit is 0 to 1, signed -1 to 1, raw 0 to 255. Default: what the model states."
+_OUTPUT = "A table, as .csv or .jsonl. Or .npz, .npy or .png: several inputs make a folder of that name."
 _TOP = "Classes to print (5 by default), or boxes (by default all that score well)."
-_FITS = "Default: crop for a classifier, otherwise stretch."
+_REDUCE = "Decode a large JPEG at a half, a quarter or an eighth. Default: with antialiasing."
 _STATES = "For a model with state: run the inputs as one stream, in order, or reset it for each."
+_FORCE = "Replace a table, or files that lanewise did not write, but never an input."
 
 
 class RunState(StrEnum):
@@ -40,15 +45,17 @@ class RunState(StrEnum):
     RESET = "reset"
 
 
+@with_end_options
 def run(
     path: RunnablePath,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", help="Pictures, folders, .npy or .npz.")],
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", help="Save as .npz, .npy or .png. Several inputs make a folder of that name."
-        ),
-    ] = None,
+    *,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help=_OUTPUT)] = None,
+    recursive: Annotated[bool, typer.Option("--recursive", "-r", help="Take subfolders too.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Add only the files that the table lacks.")
+    ] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
     labels: Annotated[
         Path | None, typer.Option(help="Class names, one to a line, for the top classes or the boxes.")
     ] = None,
@@ -56,16 +63,10 @@ def run(
     select: Annotated[
         str | None, typer.Option(metavar="NAME", help="The output for labels, .npy and .png.")
     ] = None,
-    preset: Annotated[Preset | None, typer.Option(case_sensitive=False, help=_PRESETS)] = None,
-    mean: Annotated[str | None, typer.Option(metavar="M[,M,M]", help="Subtracted from each pixel.")] = None,
-    std: Annotated[str | None, typer.Option(metavar="S[,S,S]", help="Divides each pixel after that.")] = None,
-    bgr: Annotated[
-        bool | None, typer.Option("--bgr/--rgb", help="The model takes blue first, or red.")
-    ] = None,
-    fit: Annotated[Fit | None, typer.Option(case_sensitive=False, help=_FITS)] = None,
-    size: Annotated[str | None, typer.Option(metavar="WxH", help="For a model that leaves it open.")] = None,
+    ends: EndOptions,
+    reduce: Annotated[bool | None, typer.Option("--reduce/--no-reduce", help=_REDUCE)] = None,
     state: Annotated[RunState | None, typer.Option("--state", help=_STATES)] = None,
-    force: Force = False,
+    force: Annotated[bool, typer.Option("--force", help=_FORCE)] = False,
     threads: Threads = None,
     precision: PrecisionOption = None,
     as_json: Json = False,
@@ -75,138 +76,136 @@ def run(
     \b
       lanewise run mobilenet.tflite cat.jpg --preset signed --labels labels.txt
       lanewise run detector.tflite street.jpg -o boxes.png
+      lanewise run detector.tflite photos/ --recursive -o results.csv
       lanewise run segmenter.onnx photos/ --preset unit -o masks.png
       lanewise run model.onnx input.npy -o out.npz
     """
-    means, stds, sides = _numbers(mean, "--mean"), _numbers(std, "--std"), size and extents(size, "--size")
-    if sides and len(sides) > 2:
-        raise typer.BadParameter("expected a width and a height, such as 640x480", param_hint="--size")
+    is_table = bool(output and output.suffix.lower() in TABLE_SUFFIXES and not output.is_dir())
+    is_stream = state is RunState.STREAM
+    _check_usage(is_table, is_stream, resume, force, scheduler)
     names = read_labels(labels) if labels else None
-    with load_runnable(path, threads, precision) as model:
-        samples = find_samples(inputs, len(model.inputs))
-        if len(samples) > 1 and has_state(model) and state is None:
-            raise InputError(
-                "the model has state. To carry that from each input to the next, give --state stream. "
-                "If every input should start afresh, give --state reset"
-            )
-        is_stream = state is RunState.STREAM
-        if is_stream:
-            require_clear_order(inputs)
-        runner = model.stream() if is_stream else model
-        several = len(samples) > 1 or inputs[0].is_dir()
-        other_inputs = chain([labels] if labels else [], model_files(path))
-        files = destinations(output, samples, several, other_inputs, force) if output else None
-        chosen = [info for info in model.outputs if select in (None, info.name)]
-        if not chosen:
-            raise ChoiceError(model.outputs)
+    samples = find_samples(inputs, recursive, needs_clear_order=is_stream)
+    may_be_one_call = all(x.suffix.lower() == ".npy" and not x.is_dir() for x in inputs)
 
-        recipe = None
-        if any(sample[0].suffix.lower() not in arrays.SUFFIXES for sample in samples):
-            frame = _frame(model.inputs, model.interface.ranges)
-            frame = frame.resized((sides[0], sides[-1])) if sides else frame
-            takes_plain_bytes = frame.info.dtype.kind in "iu" and not frame.info.scale
-            stated = _stated(path, model, is_needed=not (preset or means or stds or takes_plain_bytes))
-            recipe = Recipe.choose(frame, fit or _usual_fit(model.outputs), bgr, preset, means, stds, stated)
-        elif preset or means or stds or bgr is not None or fit or size:
-            raise InputError("arrays go to the model as they are; the preprocessing options are for pictures")
-        own_names = labels_within(locate(path)[0], model.metadata)
-        reporter = Reporter(chosen, names, own_names, top, bool(recipe and recipe.bgr), files)
+    # Threads gain more from a file each than from sharing one. Dask runs a task on each core already.
+    cores = settings.thread_count(threads)
+    at_once = 1 if may_be_one_call else min(cores, len(samples))
+    each = threads or 1 if scheduler else cores if is_stream else cores // at_once
+    with progress() as bars, compile_progress(bars):
+        job, model = make_job(
+            path,
+            open_variants(path, each, precision),
+            ends,
+            has_pictures=any(sample.is_picture for sample in samples),
+            labels=names,
+            top=top,
+            select=select,
+            reduces=reduce,
+            suffix=saved_suffix(output) if output and not is_table else None,
+        )
+    if may_be_one_call and len(model.inputs) > 1:
+        samples = [Sample(tuple(map(str, inputs)))]
+    if (len(samples) > 1 or resume) and has_state(model) and state is None:
+        raise InputError(
+            "the model has state. To carry that from each input to the next, give --state stream. "
+            "If every input should start afresh, give --state reset"
+        )
 
-        def answer(index: int) -> Answer:
-            outputs, scene = _call(runner, samples[index], recipe)
-            preprocessing = {"preprocessing": recipe.describe(scene.size)} if recipe and scene else {}
-            return preprocessing | reporter.answer(outputs, index, scene)
-
-        answers = _answer_each(samples, answer, several, as_json, stops_at_error=is_stream)
-    if as_json:
-        show_json({"model": path, "results": answers})
-    if any("error" in answer for answer in answers):
+    several = len(samples) > 1 or inputs[0].is_dir()
+    protected = input_files(samples, chain([labels] if labels else [], model_files(path)))
+    files = destinations(output, samples, several, protected, force) if output and not is_table else None
+    with ExitStack() as stack:
+        add_to_json = stack.enter_context(json_document(path)) if as_json else None
+        table = None
+        if output and is_table:
+            form, stamp = _table_format(output, job, model), stamp_of(job, is_stream)
+            table = stack.enter_context(open_table(output, form, stamp, protected, resume or force))
+            samples = table.resume(samples) if resume else samples
+        results = stack.enter_context(_results(job, samples, scheduler, is_stream, at_once))
+        done = table.samples if table else 0
+        has_failed, note_once = False, cache(note)
+        with progress() as bars, compile_progress(bars):
+            bar = bars.add_task("running", completed=done, total=done + len(samples), visible=several)
+            for index, (sample, result) in enumerate(zip(samples, results, strict=False)):
+                answer = _saved(sample, result, files, index)
+                if table:
+                    table.add(sample, answer)
+                if add_to_json:
+                    add_to_json(answer)
+                else:
+                    _show(answer, note_once, is_wanted=not table, is_named=several)
+                if "error" in answer:
+                    has_failed = True
+                    show_error(f"{answer['input']}: {answer['error']}")
+                    if is_stream:
+                        break
+                bars.advance(bar)
+        if table:
+            table.finish()
+            has_failed = bool(table.failures)
+            summary = f"saved {output}: {counted(table.samples, 'input')}, {counted(table.failures, 'error')}"
+            (note if as_json else show)(summary + (f" ({done} done before)" if done else ""))
+    if has_failed:
         raise typer.Exit(1)
 
 
-def _answer_each(
-    samples: Sequence[SampleFiles],
-    answer_for: Callable[[int], Answer],
-    several: bool,
-    as_json: bool,
-    stops_at_error: bool,
-) -> list[Answer]:
-    answers = []
-    note_once = cache(note)
-    with progress() as bars, compile_progress(bars):
-        bar = bars.add_task("running", total=len(samples), visible=several)
-        for index, sample in enumerate(samples):
-            answer: Answer = {"input": " ".join(map(str, sample))}
-            try:
-                answer |= answer_for(index)
-            except (LabelError, ChoiceError):
-                raise
-            except (LanewiseError, OSError, MemoryError) as error:
-                answer["error"] = reason(error).removeprefix(f"{answer['input']}: ")
-                show_error(f"{answer['input']}: {answer['error']}")
-            if not as_json and "error" not in answer:
-                if "preprocessing" in answer:
-                    note_once(f"preprocessing: {answer['preprocessing']}")
-                if several:
-                    show(answer["input"], "bold")
-                show_answer(answer)
-            answers.append(answer)
-            if stops_at_error and "error" in answer:
-                break
-            bars.advance(bar)
-    return answers
+def _check_usage(is_table: bool, is_stream: bool, resume: bool, force: bool, scheduler: str | None) -> None:
+    if resume and not is_table:
+        raise typer.BadParameter("it needs a table, such as -o results.csv", param_hint="--resume")
+    if resume and force:
+        raise typer.BadParameter("it keeps the table, which --force would replace", param_hint="--resume")
+    if is_stream and resume:
+        raise typer.BadParameter("a table does not hold a stream's state", param_hint="--resume")
+    if is_stream and scheduler is not None:
+        raise typer.BadParameter("a stream runs in order, on one machine", param_hint="--scheduler")
+    if scheduler == "":
+        raise typer.BadParameter("expected an address, such as tcp://host:8786", param_hint="--scheduler")
+    if scheduler and not find_spec("distributed"):
+        raise LanewiseError('--scheduler needs Dask: pip install "lanewise[dask]"')
 
 
-def _call(
-    model: Model | Stream, sample: SampleFiles, recipe: Recipe | None
-) -> tuple[dict[str, Array], Scene | None]:
-    if recipe is None or sample[0].suffix.lower() in arrays.SUFFIXES:
-        return model.run(arrays.read_arrays(sample, model.inputs)), None
-    picture, name = read_picture(sample[0]), recipe.frame.info.name
-    size, rounded = recipe.frame.size_for(picture.size), recipe.frame.size_for(picture.size, 32)
-    # Networks that halve a picture five times and double it again need the rounded size.
-    for attempt in dict.fromkeys([size, rounded]):
+def _table_format(path: Path, job: Job, model: Model) -> TableFormat:
+    if path.suffix.lower() == ".jsonl":
+        return JsonLines()
+    plain = CLASS_COLUMNS if job.reporter.ranks_classes else OUTPUT_COLUMNS
+    if not (job.reports_boxes and (boxes := boxes_output(model.interface))):
+        return CsvRows(plain)
+    is_proven = bool(boxes.shape and isinstance(boxes.shape[1], int))  # or else each call's values decide
+    return CsvRows(BOX_COLUMNS if is_proven else list(dict.fromkeys(BOX_COLUMNS + plain)))
+
+
+@contextmanager
+def _results(
+    job: Job, samples: Sequence[Sample], scheduler: str | None, is_stream: bool, threads: int
+) -> Iterator[Generator[Result]]:
+    if scheduler:
+        from lanewise.tools.running.cluster import connected
+
+        with connected(scheduler, job, note) as cluster, closing(cluster.results(samples)) as results:
+            yield results
+    else:
+        with closing((streamed_results if is_stream else results_here)(job, samples, threads)) as results:
+            yield results
+
+
+def _saved(sample: Sample, result: Result, files: Destinations | None, index: int) -> Answer:
+    """The answer, once its file is written."""
+    answer = result.answer
+    if files and result.file is not None:
         try:
-            outputs = model.run({name: recipe.apply(picture, attempt)})
-        except ModelError as error:
-            refusal = error
-        else:
-            return outputs, Scene(picture, attempt, recipe.seen_region(picture.size, attempt))
-    if recipe.frame.width and recipe.frame.height:
-        raise refusal
-    raise InputError(f"the model cannot take {size[0]}x{size[1]}, so choose a --size: {refusal}")
+            files.write({files.paths[index]: result.file})
+            answer = answer | {"saved": str(files.paths[index])}
+        except InputError as error:
+            answer = failure(error).answer
+    if "error" in answer:
+        answer = {"error": answer["error"].removeprefix(f"{sample.name}: ")}
+    return {"input": sample.name} | answer
 
 
-def _frame(inputs: Sequence[TensorInfo], ranges: Mapping[str, Ranges]) -> Frame:
-    if len(inputs) != 1:
-        names = ", ".join(info.name for info in inputs)
-        raise InputError(f"the model takes {len(inputs)} inputs ({names}); give one .npz, or a .npy for each")
-    return Frame.of(inputs[0], ranges.get(inputs[0].name))
-
-
-def _stated(path: str, model: Model, is_needed: bool) -> Stated | None:
-    """Where the range is known already, it gives only the order of channels, and may be damaged."""
-    try:
-        stated = Statements(locate(path)[0], model.metadata, configs_beside(path)).stated()
-        return stated if stated.mean else None
-    except (LanewiseError, OSError):
-        if is_needed:
-            raise
-        return None
-
-
-def _usual_fit(outputs: Sequence[TensorInfo]) -> Fit:
-    axes = [extent for info in outputs for extent in (info.shape or ())[1:] if extent != 1]
-    return Fit.CROP if len(axes) == 1 else Fit.STRETCH
-
-
-def _numbers(text: str | None, option: str) -> Numbers:
-    if text is None:
-        return ()
-    try:
-        numbers = tuple(map(float, re.split(r"[,\s]+", text.strip("[]() "))))
-    except ValueError:
-        numbers = (math.nan,)
-    if not all(map(math.isfinite, numbers)):
-        raise typer.BadParameter(f"expected numbers joined by commas, not {text!r}", param_hint=option)
-    return numbers
+def _show(answer: Answer, note_once: Callable[[str], None], is_wanted: bool, is_named: bool) -> None:
+    if "preprocessing" in answer:
+        note_once(f"preprocessing: {answer['preprocessing']}")
+    if is_wanted and "error" not in answer:
+        if is_named:
+            show(answer["input"], "bold")
+        show_answer(answer)

@@ -1,7 +1,5 @@
 """Everything that the commands print. Results go to standard output; notes and progress to standard error."""
 
-import json
-import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from io import StringIO
@@ -12,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
-from lanewise.tools.text import plain, shape_text
+from lanewise.tools.text import json_text, plain, shape_text
 
 
 def show(text: object = "", style: str = "") -> None:
@@ -21,12 +19,6 @@ def show(text: object = "", style: str = "") -> None:
 
 def note(text: object, style: str = "dim") -> None:
     Console(stderr=True).print(Text(plain(text), style), soft_wrap=True)
-
-
-def reason(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error) or type(error).__name__
 
 
 def show_error(text: str) -> None:
@@ -62,16 +54,7 @@ def _table_lines(head: Sequence[str], rows: Iterable[Sequence[object]]) -> list[
 
 
 def show_json(document: object) -> None:
-    print(json.dumps(_finite(document), indent=1))
-
-
-def _finite(value: object) -> object:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json_text(document, indent=1))
 
 
 def progress(refresh: bool = True) -> Progress:

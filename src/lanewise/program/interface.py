@@ -66,6 +66,7 @@ class Interface:
     provenance: Mapping[str, Any] = field(default_factory=dict)  # who made it, in ONNX Runtime's words
     ranges: Mapping[str, Ranges] = field(default_factory=dict)  # by input, if it was compiled ahead of time
     ends: Ends = NO_ENDS
+    picture: TensorInfo | None = None  # the input that a frame replaces. A compiled file does not keep it.
 
     @cached_property
     def given_inputs(self) -> tuple[TensorInfo, ...]:

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from lanewise.errors import InputError, UnsupportedError
+from lanewise.graph.node import FLOAT
 from lanewise.importers.ends.boxes import BOXES, with_boxes
-from lanewise.importers.ends.frames import with_frame
+from lanewise.importers.ends.for_run import RunEnds
+from lanewise.importers.ends.frames import PLACEMENT, with_frame
 from lanewise.importers.ends.heads import FIRST_CLASS, find_head, is_likely, question
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.ends.settling import settled
@@ -14,6 +16,7 @@ from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.program.boxes import Boxes
 from lanewise.program.ends import FRAME, Ends
+from lanewise.program.interface import TensorInfo
 from lanewise.program.source import Source
 
 
@@ -25,6 +28,8 @@ def source_with_ends(parsed: ParsedModel, may_fall_back: bool, ends: Ends, file:
     required = [info for info in parsed.inputs if info.name not in parsed.constants]
     pictures = list(filter(None, map(PictureInput.of, required)))
     picture = pictures[0] if len(pictures) == 1 else None
+    if isinstance(ends, RunEnds):
+        ends = ends.for_model(picture, statements)
     if ends.preprocess:
         picture = PictureInput.among(required)
         preprocess, stated_by = settled(ends.preprocess, ends, picture, parsed.outputs, statements)
@@ -33,13 +38,16 @@ def source_with_ends(parsed: ParsedModel, may_fall_back: bool, ends: Ends, file:
         parsed, ends = _with_postprocess(parsed, picture, ends.postprocess, ends, statements)
     if ends.preprocess and picture:
         parsed, names[FRAME] = with_frame(parsed, picture, ends.preprocess), picture.info.name
+        if ends.is_for_run and ends.preprocess.size == "frame":  # it prints the size, from the first output
+            parsed = replace(parsed, outputs=[TensorInfo(PLACEMENT, (4, 2), FLOAT), *parsed.outputs])
     source = source_of(parsed, may_fall_back)
     inputs, outputs = (
         tuple([replace(info, name=names.get(info.name, info.name)) for info in infos])
         for infos in (source.interface.inputs, source.interface.outputs)
     )
     interface = replace(source.interface, inputs=inputs, outputs=outputs, ends=replace(ends, configs=()))
-    return replace(source, interface=interface)
+    replaced = picture.info if picture and ends.preprocess else None
+    return replace(source, interface=replace(interface, picture=replaced))
 
 
 def _with_postprocess(

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from io import BytesIO
-from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
@@ -10,11 +9,12 @@ import numpy as np
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.program.interface import TensorInfo
+from lanewise.tools.files.sending import InputFile
 
 SUFFIXES = (".npy", ".npz")
 
 
-def read_arrays(paths: Sequence[Path], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
+def read_arrays(paths: Sequence[InputFile], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
     """One .npy file for each input, in the model's order, or one .npz file.
 
     Arrays are matched by name. Order is used if `numpy.savez` numbered them, or if there is only one.
@@ -29,7 +29,7 @@ def read_arrays(paths: Sequence[Path], inputs: Sequence[TensorInfo]) -> dict[str
     return {name: array for name, (_, array) in zip(names, arrays, strict=True)}
 
 
-def _read(path: Path) -> dict[str, Array]:
+def _read(path: InputFile) -> dict[str, Array]:
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)

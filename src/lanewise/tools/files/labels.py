@@ -41,6 +41,10 @@ def labels_within(model: Path, metadata: Mapping[str, str]) -> list[str]:
     return list(without_background(_lines(text)))
 
 
+def label_of(index: int, labels: Sequence[str]) -> str:
+    return labels[index] if 0 <= index < len(labels) else f"class {index}"
+
+
 def without_background(lines: Sequence[str]) -> Sequence[str]:
     return lines[1:] if lines and lines[0].lower() in _BACKGROUND else lines
 

@@ -1,1 +1,1 @@
-"""Pictures into tensors, and tensors into pictures."""
+"""Picture files into frames, and a model's outputs into pictures."""

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
 from lanewise.tools.pictures.detections import Detection
+from lanewise.tools.pictures.reading import on_white
 from lanewise.tools.text import plain
 
 # Class 0 is black; steps of the golden ratio keep the other hues apart.
@@ -45,7 +46,7 @@ def render(output: Array, bgr: bool) -> tuple[Image.Image, str]:
 
 def with_boxes(picture: Image.Image, detections: Sequence[Detection]) -> Image.Image:
     """A colour for each class. The first detection lies on top."""
-    canvas = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    canvas = on_white(picture).copy()
     pen, line = ImageDraw.Draw(canvas), max(2, round(max(picture.size) / 320))
     font = ImageFont.load_default(7 * line)
     for detection in reversed(detections):

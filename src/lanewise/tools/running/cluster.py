@@ -1,0 +1,132 @@
+"""A job on a Dask cluster, whose workers need lanewise but neither the model's files nor the samples'."""
+
+import asyncio
+import pickle
+import threading
+import time
+import uuid
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker, wait
+
+from lanewise.errors import LanewiseError, refusing
+from lanewise.tools.files.samples import Sample
+from lanewise.tools.files.sending import SentFile
+from lanewise.tools.running.answers import Result
+from lanewise.tools.running.job import Job
+
+_AHEAD = 4  # samples in flight for each of the cluster's threads
+_MOST_BYTES = 256 << 20  # of files in flight, of which the client and the scheduler each hold a copy
+_RECOUNT = 1  # seconds between counts of the threads, as workers come and go
+_LOADING = threading.Lock()
+
+
+class _JobPlugin(WorkerPlugin):
+    """The scheduler keeps it and hands it to each worker that joins, so it outlives all of them."""
+
+    def __init__(self, name: str, job: Job) -> None:
+        self.name, self._job = name, pickle.dumps(job)
+        self._loaded: Job | None = None
+
+    def job(self) -> Job:
+        """Opened by the first task, which can report a failure, and not in the worker's event loop."""
+        with _LOADING:
+            self._loaded = self._loaded or pickle.loads(self._job)
+            return self._loaded
+
+
+class _Cleanup(SchedulerPlugin):
+    """Takes the job off the cluster when its client has gone, even if that was killed."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self.name, self._client = name, client
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self.name)
+            if self.name in scheduler.worker_plugins:
+                self._removal = asyncio.ensure_future(scheduler.unregister_worker_plugin(None, self.name))
+
+
+def _answer(name: str, files: Sequence[SentFile]) -> Result:
+    plugin = get_worker().plugins[name]
+    assert isinstance(plugin, _JobPlugin)
+    return plugin.job()(files)
+
+
+class _Task(NamedTuple):
+    sample: Sample
+    future: Any
+    size: int  # in bytes
+
+
+class Cluster:
+    def __init__(self, client: Any, name: str, note: Callable[[str], None]) -> None:
+        self._client, self._name, self._note = client, name, note
+        self._threads, self._counted = -1, -float(_RECOUNT)
+
+    def results(self, samples: Iterable[Sample]) -> Generator[Result]:
+        """In the samples' order."""
+        pending = deque[_Task]()
+        with refusing("lost the connection to the scheduler", OSError, CancelledError, raising=LanewiseError):
+            for sample in samples:
+                window = self._window()
+                pending.append(self._submit(sample))
+                while pending and (
+                    len(pending) >= window
+                    or pending[0].future.done()
+                    or sum(task.size for task in pending) > _MOST_BYTES
+                ):
+                    yield self._first_result(pending)
+            while pending:
+                yield self._first_result(pending)
+
+    def _window(self) -> int:
+        if time.monotonic() > self._counted + _RECOUNT:
+            before, self._threads = self._threads, sum(self._client.nthreads().values())
+            self._counted = time.monotonic()
+            if before and not self._threads:
+                self._note("waiting for the cluster to have a worker")
+        return _AHEAD * max(self._threads, 1)
+
+    def _submit(self, sample: Sample) -> _Task:
+        if self._client.status != "running":
+            raise ConnectionError("it has closed")
+        files = tuple(map(SentFile.of, sample.paths))
+        with warnings.catch_warnings():  # scattered data would be lost with the worker that had it
+            warnings.filterwarnings("ignore", "Sending large graph")
+            future = self._client.submit(_answer, self._name, files, key=f"lanewise-{uuid.uuid4().hex}")
+        return _Task(sample, future, sum(len(x.contents) for x in files if isinstance(x.contents, bytes)))
+
+    def _first_result(self, pending: deque[_Task]) -> Result:
+        task = pending.popleft()
+        result: Result
+        try:
+            result = task.future.result()
+        except KilledWorker:
+            # Dask blames every task that a dying worker had, so this one gets another turn, alone.
+            wait([other.future for other in pending])
+            try:
+                result = self._submit(task.sample).future.result()
+            except KilledWorker:
+                result = Result({"error": "every worker that took this file died"})
+        return result
+
+
+@contextmanager
+def connected(address: str, job: Job, note: Callable[[str], None]) -> Iterator[Cluster]:
+    name = f"lanewise-{uuid.uuid4().hex}"
+    with refusing(f"cannot reach the scheduler {address}", OSError, ValueError, raising=LanewiseError):
+        client: Any = Client(address, set_as_default=False)
+    with client:
+        plugins = _Cleanup(name, client.id), _JobPlugin(name, job)
+        needs = "the scheduler and the workers need this release of lanewise[dask]"
+        with refusing(needs, Exception, raising=LanewiseError):
+            for plugin in plugins:
+                client.register_plugin(plugin)
+        yield Cluster(client, name, note)
