@@ -21,6 +21,8 @@ from benchmarks import (
     driver,
     exports,
     few_channels,
+    frame_overhead,
+    frames,
     large_models,
     latency,
     ocr,
@@ -55,6 +57,7 @@ PARTS = (
     "changing",
     "scaling",
     "few-channels",
+    "frame-overhead",
     "driver",
     "exports",
     "deploying",
@@ -165,6 +168,10 @@ def main(
             layer = few_channels.LAYERS[name]
             for count in counts:
                 _keep(results, few_channels.measure(layer, count, rounds), "few-channels", name, str(count))
+    if "frame-overhead" in parts:
+        for name in [name for name in model or frame_overhead.MODELS if name in SUITES["frames"]]:
+            results.merge(frame_overhead.measure(files, name, rounds), "frame-overhead", name)
+        print(tables.frame_overhead(results))
     if "driver" in parts:
         for name, seconds in _driver_costs(files, rounds, None):
             _keep(results, seconds, "driver", name)
@@ -270,7 +277,8 @@ def _race(
         elif results and best:
             left_out += _slow_peers(results, model, threads, best)
         entered = {name: engine for name, engine in engines.items() if name not in left_out}
-        row = (whole if model in NEW_INPUTS else latency).measure(files, model, entered, threads, rounds)
+        method = frames if model in SUITES["frames"] else whole if model in NEW_INPUTS else latency
+        row = method.measure(files, model, entered, threads, rounds)
         if results and row.keys() & PEERS:  # a race without peers would replace our time and lose its ratio
             results.merge(row, *keys)
         print(f"{model} x{threads}:", ", ".join(f"{name} {tables.cell(name, row[name])}" for name in row))

@@ -46,6 +46,7 @@ COMPARISONS = (
     Comparison("text", "as stored"),
     Comparison("tools", "as stored"),
     Comparison("programs", "as stored"),
+    Comparison("frames", "as stored"),
 )
 
 

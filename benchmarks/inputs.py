@@ -10,7 +10,7 @@ from PIL import Image
 from benchmarks.suite import STREAMS, ModelFiles
 from lanewise.importers import read_model
 
-_PHOTOS = ("astronaut", "coffee", "cat")
+PHOTOS = ("astronaut", "coffee", "cat")
 _TOKENS, _VOCABULARY = range(9, 49), range(1000, 30000)
 _PHONEMES, _PACE = 29, 1.7  # of the speech model whose durations set its output's length
 _HELD_FRAMES = 4  # of a stream, which are noisy copies of one spectrum
@@ -62,7 +62,7 @@ class Inputs:
         if name == "magika":
             return {first.name: rng.integers(256, size=(1, 2048), dtype=np.int32)}
         shape = _OPEN_SHAPES.get(self.model, first.shape)
-        photo = _photo(self.photos / f"{_PHOTOS[number % len(_PHOTOS)]}.png")
+        photo = _photo(self.photos / f"{PHOTOS[number % len(PHOTOS)]}.png")
         if first.dtype == np.uint8:
             return {first.name: _crop(photo, *shape[1:3], rng)[None]}
         frames = np.array([_crop(photo, *shape[-2:], rng) for _ in range(math.prod(shape[2:-2]))])

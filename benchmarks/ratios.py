@@ -54,6 +54,8 @@ def verdict(name: str, result: dict[str, Any]) -> str:
 
 def peers_for(model: str) -> list[str]:
     """A float model's speed-up is against float32. A quantised one's is against any precision."""
+    if model in SUITES["frames"]:
+        return [*REFERENCES.values(), "openvino"]
     if model in NEW_INPUTS:
         return list(REFERENCES.values())
     return PEERS if model in SUITES["quantised"] else FLOAT32_PEERS

@@ -1,4 +1,4 @@
-"""all-MiniLM-L6-v2 as ONNX Runtime's own tools write it, with their default settings."""
+"""Models as ONNX Runtime's own tools write them, with their default settings."""
 
 from importlib import import_module
 from pathlib import Path
@@ -31,5 +31,13 @@ def _at_level_four(model: onnx.ModelProto, path: Path) -> None:
     _in_four_bits(model, path, block_size=32, accuracy_level=4, op_types_to_quantize=("MatMul", "Gather"))
 
 
+def _frozen(model: onnx.ModelProto, path: Path) -> None:
+    """Without weights among its inputs: ONNX Runtime warns that it cannot optimise those."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [info.name for info in model.graph.input if info.name not in weights]
+    extractor = onnx.utils.Extractor(model)
+    onnx.save(extractor.extract_model(inputs, [info.name for info in model.graph.output]), path)
+
+
 # By the ending that each adds to a model's name.
-REWRITES = {"o2": _optimised, "4bit": _in_four_bits, "level4": _at_level_four}
+REWRITES = {"o2": _optimised, "4bit": _in_four_bits, "level4": _at_level_four, "frozen": _frozen}

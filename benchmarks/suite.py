@@ -102,9 +102,19 @@ SUITES = {
         *[f"minilm_{form}@1x{tokens}" for form in ("4bit", "o2", "o2_4bit", "level4") for tokens in (8, 128)],
         *[f"asr_nemo_mel@{seconds}" for seconds in (1, 10, 30)],
     ],
+    "frames": [
+        "ultraface_rfb320@1080p",
+        "yolox_nano@1080p",
+        "yolov8n@1080p",
+        "mobilenetv2_100@1080p",
+        "mp_selfie@1080p",
+        "ssd_mobilenet_v1_u8@1080p",
+    ],
 }
 # These get a new input at every call.
-NEW_INPUTS = [name for key in ("whole", "sequences", "programs", "text", "tools") for name in SUITES[key]]
+NEW_INPUTS = [
+    name for key in ("whole", "sequences", "programs", "text", "tools", "frames") for name in SUITES[key]
+]
 # Width and height, where a file leaves them open and 640x640 is not its usual size.
 _SIZES = {"ppocr_rec": (320, 48), "unet": (256, 192)}
 

@@ -26,6 +26,7 @@ def sections(results: Results) -> dict[str, str]:
         "What tools write": [_latency(results, "tools")],
         "Products": [_products(results)],
         "Programs": [_latency(results, "programs")],
+        "Frames": [_latency(results, "frames"), frame_overhead(results)],
         "The driver": [_driver(results)],
         "Two threads": [_two_threads(results)],
         "Many cores": [_simulated(results), _crowded(results)],
@@ -65,6 +66,22 @@ def deploying(results: Results) -> str:
     ]
     first = table(["PP-OCR, 2 threads", "lanewise-runtime", "ONNX Runtime", "ratio"], rows)
     return first + "\n\n" + table(["a compiled file's time over that of `load`", *THREADS.values()], speeds)
+
+
+def frame_overhead(results: Results) -> str:
+    rows = [
+        [
+            name,
+            source,
+            f"{cost['network']:.2f}",
+            f"{cost['outside']:.3f} ±{cost['margin']:.3f}",
+            f"{cost['resizing']:.3f}",
+            _times(cost["outside"] / cost["resizing"]),
+        ]
+        for name, by_source in results.get("frame-overhead").items()
+        for source, cost in by_source.items()
+    ]
+    return table(["ms, 1 thread", "frame", "the network", "all else", "resizing alone", "ratio"], rows)
 
 
 def cell(name: str, result: dict) -> str:

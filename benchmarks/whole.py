@@ -15,6 +15,7 @@ import numpy as np
 
 from benchmarks import latency
 from benchmarks.entrants import streaming
+from benchmarks.frame_recipes import Frames
 from benchmarks.inputs import Feeds, Inputs
 from benchmarks.results import Row
 from benchmarks.suite import STREAMS, SUITES, ModelFiles
@@ -36,13 +37,31 @@ _FOUND_ROWS = 0.95  # near-ties decide which detections pass a threshold or a cu
 def measure(
     files: ModelFiles, model: str, engines: Mapping[str, EngineAdapter], threads: int, rounds: int
 ) -> Row:
-    """In each round, every engine gets the same new inputs. A time is the mean of all those calls."""
+    """A time is the mean of all calls."""
     inputs = Inputs(files, model)
     job = job_for(files, inputs, threads)
     entered = {name: engine for name, engine in engines.items() if job.format in engine.formats}
     if model in STREAMS:
         entered = {name: streaming(engine) for name, engine in entered.items()}
     checked = checked_feeds(inputs, job)
+    first_calls = _PROGRAM_WARMING if model in SUITES["programs"] else WARMING
+    results = race(entered, job, inputs, checked, rounds, first_calls)
+    row = latency.timings(results, mean=True)
+    for name, result in results.items():
+        if not result.failure:
+            row[name] |= judge(files, inputs, job, checked, result.answers)
+    return row
+
+
+def race(
+    entered: Mapping[str, EngineAdapter],
+    job: Job,
+    inputs: Inputs | Frames,
+    checked: Sequence[Feeds],
+    rounds: int,
+    first_calls: int = WARMING,
+) -> dict[str, RaceResult]:
+    """Every engine answers `checked`, and then in each round gets the same new inputs."""
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in entered}
@@ -61,7 +80,6 @@ def measure(
                 name: processes[name].submit(_times, range(first, first + count)).result() for name in order
             }
 
-        first_calls = _PROGRAM_WARMING if model in SUITES["programs"] else WARMING
         slowest = max(map(min, play(1, first_calls).values()), default=BURST)
         calls, warming = (min(math.ceil(time / slowest), MOST_CALLS) for time in (BURST, _WARM_SECONDS))
         calls = max(calls, FEWEST_CALLS)
@@ -69,10 +87,7 @@ def measure(
         for number in range(rounds):
             for name, times in play(first_calls + warming + number * calls, calls).items():
                 results[name].bursts.append(times)
-    row = latency.timings(results, mean=True)
-    for name in processes:
-        row[name] |= judge(files, inputs, job, checked, results[name].answers)
-    return row
+    return results
 
 
 def job_for(files: ModelFiles, inputs: Inputs, threads: int) -> Job:
@@ -140,7 +155,7 @@ def _judge_rows(found: Arrays, expected: Arrays) -> dict:
 _resident: dict = {}
 
 
-def _load(engine: EngineAdapter, job: Job, inputs: Inputs, checked: Sequence[Feeds]) -> list[Arrays]:
+def _load(engine: EngineAdapter, job: Job, inputs: Inputs | Frames, checked: Sequence[Feeds]) -> list[Arrays]:
     """Returns the answers to `checked`."""
     _resident.update(call=engine.load(engine.prepare(), job), job=job, inputs=inputs)
     return _answers(checked)

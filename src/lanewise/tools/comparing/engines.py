@@ -109,6 +109,10 @@ def _openvino(openvino: Any, job: Job, float32: bool = True) -> Inference:
     model = core.read_model(job.path)
     if model.is_dynamic():
         model.reshape({name: array.shape for name, array in job.feeds.items()})
+    return openvino_inference(core, model, job, float32)
+
+
+def openvino_inference(core: Any, model: Any, job: Job, float32: bool = True) -> Inference:
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": job.threads}
     if float32:  # its default is bfloat16 where the CPU has that
         settings["INFERENCE_PRECISION_HINT"] = "f32"
