@@ -42,3 +42,10 @@ def suppression(lanes):
         for count in (length, min(length, lanes + 1)):
             build = partial(suppress, count=unfixed(count))
             yield graph_of(build, tensor(2, unfixed(length), 4), tensor(2, 3, unfixed(length)))
+
+    def within_labels(boxes, scores, numbers):
+        labels = Map(call("less", 0, X))(numbers)
+        return Suppress(boxes.shape[1])(boxes, scores, constant(0.1, FLOAT), labels)
+
+    for length in map(unfixed, (1, lanes + 1, 100)):
+        yield graph_of(within_labels, tensor(2, length, 4), tensor(2, 3, length), tensor(2, length))

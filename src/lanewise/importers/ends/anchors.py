@@ -1,4 +1,4 @@
-"""The grids of a YOLO. Each level has a cell for every `stride` pixels, and a cell has one anchor or three."""
+"""A YOLO's grids. Each level has a cell for every `stride` pixels, and a cell has one anchor or three."""
 
 from typing import NamedTuple, Self
 
@@ -8,23 +8,25 @@ from lanewise.graph.operators.movement import Concat, Reshape
 from lanewise.graph.operators.tables import COLUMN, ROW, Tabulated, parameters
 from lanewise.shapes.sizes import Dim, ceil_div
 
-USUAL_STRIDES = 8, 16, 32
-_STRIDES = USUAL_STRIDES, (8, 16, 32, 64), (16, 32), (4, 8, 16, 32), (4, 8, 16, 32, 64), (8, 16, 32, 64, 128)
+InputSize = tuple[int, int]  # a height and a width
+
+_USUAL_STRIDES = 8, 16, 32
+_STRIDES = _USUAL_STRIDES, (8, 16, 32, 64), (16, 32), (4, 8, 16, 32), (4, 8, 16, 32, 64)
 
 
 class Anchors(NamedTuple):
     """They come level by level. Within a level, each of a cell's anchors has a whole grid, row by row."""
 
-    strides: tuple[int, ...] = USUAL_STRIDES
+    strides: tuple[int, ...] = _USUAL_STRIDES
     per_cell: int = 1
 
     @classmethod
-    def numbering(cls, count: int | None, size: tuple[int, int] | None) -> Self | None:
+    def numbering(cls, count: int | None, size: InputSize | None) -> Self | None:
         """Those of which an input of this size has so many."""
         layouts = [cls(strides, per_cell) for strides in _STRIDES for per_cell in (1, 3)]
-        return next((layout for layout in layouts if size and layout.count(size) == count), None)
+        return next((layout for layout in layouts if size and layout.total(size) == count), None)
 
-    def count(self, size: HeightAndWidth) -> Dim:
+    def total(self, size: HeightAndWidth) -> Dim:
         return self.per_cell * sum([ceil_div(size[0], s) * ceil_div(size[1], s) for s in self.strides])
 
     def cells(self, size: HeightAndWidth) -> Node:

@@ -4,13 +4,13 @@ A raw head has thousands of anchors, of which few score well. Those are counted 
 decoded. So such a model has three subgraphs: the network, the candidates, and the boxes that are kept.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.errors import InputError
+from lanewise.errors import InputError, ignoring
 from lanewise.graph.expression import X, Y, Z, argument, call
 from lanewise.graph.frame_tables import HeightAndWidth
 from lanewise.graph.node import FLOAT, INT32, Node, constant
@@ -25,7 +25,6 @@ from lanewise.importers.ends.anchors import Anchors
 from lanewise.importers.ends.frames import PLACEMENT
 from lanewise.importers.ends.heads import FIRST_CLASS, ROW_LENGTH, Head
 from lanewise.importers.ends.pictures import PictureInput
-from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.importers.rules.operation import Operation
 from lanewise.importers.rules.registry import Build, ImportRule, Synthesised, always
 from lanewise.program.boxes import Boxes
@@ -48,53 +47,53 @@ class _Found(NamedTuple):
     classes: Node
 
 
-def with_boxes(
-    parsed: ParsedModel,
-    picture: PictureInput | None,
-    head: Head,
-    settings: Boxes,
-    has_frame: bool,
-    checks_values: bool,
-) -> ParsedModel:
-    """Its one output is `BOXES`. With no `picture`, they stay in the model's own units.
-
-    With `checks_values`, it has no columns unless the scores are fractions and the classes whole numbers.
-    """
-    rules, outputs = _Rules(picture, head, settings, checks_values), [info.name for info in head.outputs]
-    operations, known = list(parsed.operations), [_SIZE, *[PLACEMENT] * has_frame]
-
-    def add(rule: ImportRule, inputs: Sequence[str], *results: str) -> None:
-        operations.append(Synthesised(_LABEL, _LABEL, tuple(inputs), results, rule=rule))
-
-    # Apart from its readers, or the picture would be kept until the last subgraph only for its shape.
-    measuring = ImportRule(
-        _function(rules.measure), needs_shape=(0,), folds=True, results=always(FLOAT, FLOAT)
-    )
-    add(measuring, [picture.info.name] if picture else [], _SIZE, _CELLS)
-    if head.name in FIRST_CLASS:
-        listing = ImportRule(_first_positions, needs_value=(0,), results=always(INT32))
-        results = always(*choosing.COUNT_AND_POSITIONS)
-        add(
-            ImportRule(_function(rules.screen), types=NATIVE, results=results, counted=listing),
-            outputs,
-            _CANDIDATES,
-        )
-        known += [_CANDIDATES, *[_CELLS] * (head.name == "yolox")]
-    cutting = ImportRule(_cut, needs_value=(0,), results=always(FLOAT))
-    choice = ImportRule(_function(rules.choose), types=NATIVE, results=always(INT32, FLOAT), counted=cutting)
-    add(choice, [*outputs, *known], BOXES)
-    output = TensorInfo(BOXES, (None, None if checks_values else ROW_LENGTH), FLOAT)
-    return replace(parsed, operations=operations, outputs=[output])
-
-
 @dataclass(frozen=True)
-class _Rules:
-    picture: PictureInput | None
+class Decoder:
     head: Head
     settings: Boxes
-    checks_values: bool
+    picture: PictureInput | None  # without one, boxes stay in the model's own units
+    has_frame: bool
+    # Whether the result has no rows and no columns, in place of an error, where the shapes do not fit.
+    is_optional: bool
+    checks_values: bool  # the same, unless the scores are fractions and the classes whole numbers
 
-    def measure(self, operation: Operation, image: Node | None = None) -> list[Node]:
+    @property
+    def output(self) -> TensorInfo:
+        return TensorInfo(BOXES, (None, None if self.is_optional else ROW_LENGTH), FLOAT)
+
+    def operations(self) -> Iterator[Operation]:
+        outputs, known = [info.name for info in self.head.outputs], [_SIZE, *[PLACEMENT] * self.has_frame]
+
+        def operation(rule: ImportRule, inputs: Sequence[str], *results: str) -> Operation:
+            return Synthesised(_LABEL, _LABEL, tuple(inputs), results, rule=rule)
+
+        # Apart from its readers, or the picture would be kept until the last subgraph only for its shape.
+        rule = ImportRule(
+            self._build(self._measure), needs_shape=(0,), folds=True, results=always(FLOAT, FLOAT)
+        )
+        yield operation(rule, [self.picture.info.name] if self.picture else [], _SIZE, _CELLS)
+        if self.head.is_raw:
+            counted = ImportRule(_first_positions, needs_value=(0,), results=always(INT32))
+            build = self._build(self._screen, constant([0], INT32), constant([0], INT32))
+            rule = ImportRule(build, types=NATIVE, results=always(INT32, INT32), counted=counted)
+            yield operation(rule, outputs, _CANDIDATES)
+            known += [_CANDIDATES, *[_CELLS] * (self.head.name == "yolox")]
+        counted = ImportRule(_cut, needs_value=(0,), results=always(FLOAT))
+        build = self._build(self._choose, constant([0, 0], INT32), constant([[0]], FLOAT))
+        rule = ImportRule(build, types=NATIVE, results=always(INT32, FLOAT), counted=counted)
+        yield operation(rule, [*outputs, *known], BOXES)
+
+    def _build(self, method: Build, *nothing: Node) -> Build:
+        """`nothing` stands for the results of a `method` that refuses its inputs, if boxes are optional."""
+
+        def build(operation: Operation, *inputs: Node) -> Node | Sequence[Node]:
+            with ignoring(*[InputError] * self.is_optional):
+                return method(operation, *inputs)
+            return nothing
+
+        return build
+
+    def _measure(self, operation: Operation, image: Node | None = None) -> list[Node]:
         """The input's width and height, twice; and the cells that a YOLOX's boxes are relative to."""
         size: HeightAndWidth = 1, 1
         if self.picture and image:
@@ -105,7 +104,7 @@ class _Rules:
             results.append((self.head.anchors or Anchors()).cells(size))
         return results
 
-    def screen(self, operation: Operation, output: Node) -> list[Node]:
+    def _screen(self, operation: Operation, output: Node) -> list[Node]:
         """The anchors that may score well enough. No score is above its objectness, where there is one."""
         rows = self._rows(output)
         if FIRST_CLASS[self.head.name] > 4:
@@ -115,7 +114,7 @@ class _Rules:
         bounds = _real(bounds, self.head.outputs[0])
         return choosing.true_positions(Map(call("less_equal", self._least_score, X), BOOL)(bounds))
 
-    def choose(self, operation: Operation, *inputs: Node) -> list[Node]:
+    def _choose(self, operation: Operation, *inputs: Node) -> list[Node]:
         """How many boxes are kept, and `limit` rows of which they are the first."""
         given, head = dict(zip(operation.inputs, inputs, strict=True)), self.head
         if head.name == "ssd":
@@ -124,7 +123,7 @@ class _Rules:
         else:
             rows = self._rows(inputs[0])
             reach = _real(Slice(1, 0, 4)(rows), head.outputs[0])
-            if head.name in FIRST_CLASS:
+            if head.is_raw:
                 found = self._decoded(rows, given[_CANDIDATES], given.get(_CELLS))
             else:
                 found = _Found(reach, *[_real(Slice(1, i, 1)(rows), head.outputs[0]) for i in (4, 5)])
@@ -145,8 +144,9 @@ class _Rules:
     def _rows(self, output: Node) -> Node:
         """The output as a matrix with a row for each anchor."""
         head = self.head
-        least = head.channels or FIRST_CLASS.get(head.name, ROW_LENGTH - 1) + 1
-        if output.rank != 3 or output.shape[head.channel_axis] < least:
+        found = output.shape[head.channel_axis] if output.rank == 3 else 0
+        least = head.channels or FIRST_CLASS[head.name] + 1
+        if found < least or (head.channels and not head.has_extras and found != least):
             raise InputError(f"head={head.name!r} does not fit an output of shape {output.shape}")
         matrix = _one_picture(output)
         return matrix if head.channel_axis == 2 else _TRANSPOSE(matrix)
@@ -181,7 +181,7 @@ class _Rules:
         passing = call("where", call("less_equal", self._least_score, X), X, np.nan)
         is_finite = call("less", X + call("abs", Y) + Z, np.inf)
         scores = Map(call("where", is_finite, passing, np.nan))(found.scores, found.classes, magnitudes)
-        suppresses = self.head.name in FIRST_CLASS or settings.across_classes
+        suppresses = self.head.is_raw or settings.across_classes
         kept = Suppress(smaller(settings.limit, length))(
             Reshape((1, length, 4))(found.edges),
             Reshape((1, 1, length))(scores),
@@ -189,11 +189,6 @@ class _Rules:
             *[] if settings.across_classes else [Reshape((1, length))(found.classes)],
         )
         return Reshape(kept.shape[2:])(kept)
-
-
-def _function(method: Build) -> Build:
-    """A rule's inputs are counted from its signature, where `self` would pass for one."""
-    return lambda operation, *inputs: method(operation, *inputs)
 
 
 def _first_positions(operation: Operation, count: Node, positions: Node) -> Node:
@@ -225,7 +220,8 @@ def _one_picture(output: Node) -> Node:
 def _from_ssd(outputs: Sequence[Node], may_be_swapped: bool) -> _Found:
     """Its boxes are top, left, bottom and right, and only so many as the count says are real."""
     boxes, classes, scores, count = outputs
-    if [x.shape for x in (boxes, scores, count)] != [(*classes.shape, 4), classes.shape, classes.shape[:1]]:
+    expected = [(*classes.shape, 4), classes.shape, classes.shape[:1]]
+    if classes.rank != 2 or [x.shape for x in (boxes, scores, count)] != expected:
         raise InputError(f"head='ssd' does not fit outputs of shapes {[x.shape for x in outputs]}")
     boxes = _one_picture(boxes)
     is_real = Map(call("less", X, Y), BOOL)(shaping.counting(boxes.shape[0], 1), count)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from lanewise.errors import InputError, UnsupportedError
 from lanewise.graph.node import FLOAT
-from lanewise.importers.ends.boxes import BOXES, with_boxes
+from lanewise.importers.ends.boxes import BOXES, Decoder
+from lanewise.importers.ends.finding import find_head
 from lanewise.importers.ends.for_run import RunEnds
 from lanewise.importers.ends.frames import PLACEMENT, with_frame
-from lanewise.importers.ends.heads import FIRST_CLASS, find_head, is_likely, question
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.ends.settling import settled
 from lanewise.importers.ends.stated import Statements
@@ -19,12 +19,13 @@ from lanewise.program.ends import FRAME, Ends
 from lanewise.program.interface import TensorInfo
 from lanewise.program.source import Source
 
+_USUAL_SCORE, _USUAL_SSD_SCORE = 0.25, 0.5  # the least that each format's own tools show
+
 
 def source_with_ends(parsed: ParsedModel, may_fall_back: bool, ends: Ends, file: PackedFile) -> Source:
     """The frame has the name of the input that it replaces."""
-    statements, names = Statements(file, parsed.metadata, ends.configs), {}
-    if not ends.is_for_run:
-        names[BOXES] = "boxes"
+    statements = Statements(file, parsed.metadata, ends.configs)
+    names = {} if ends.is_for_run else {BOXES: "boxes"}
     required = [info for info in parsed.inputs if info.name not in parsed.constants]
     pictures = list(filter(None, map(PictureInput.of, required)))
     picture = pictures[0] if len(pictures) == 1 else None
@@ -33,11 +34,11 @@ def source_with_ends(parsed: ParsedModel, may_fall_back: bool, ends: Ends, file:
     if ends.preprocess:
         picture = PictureInput.among(required)
         preprocess, stated_by = settled(ends.preprocess, ends, picture, parsed.outputs, statements)
-        ends = replace(ends, preprocess=preprocess, stated_by=stated_by)
-    if ends.postprocess:
-        parsed, ends = _with_postprocess(parsed, picture, ends.postprocess, ends, statements)
+        ends, names[FRAME] = replace(ends, preprocess=preprocess, stated_by=stated_by), picture.info.name
+    if ends.postprocess:  # first, as it looks at the model as the file has it
+        parsed, ends = _with_boxes(parsed, picture, ends.postprocess, ends, statements)
     if ends.preprocess and picture:
-        parsed, names[FRAME] = with_frame(parsed, picture, ends.preprocess), picture.info.name
+        parsed = with_frame(parsed, picture, ends.preprocess)
         if ends.is_for_run and ends.preprocess.size == "frame":  # it prints the size, from the first output
             parsed = replace(parsed, outputs=[TensorInfo(PLACEMENT, (4, 2), FLOAT), *parsed.outputs])
     source = source_of(parsed, may_fall_back)
@@ -50,35 +51,40 @@ def source_with_ends(parsed: ParsedModel, may_fall_back: bool, ends: Ends, file:
     return replace(source, interface=replace(interface, picture=replaced))
 
 
-def _with_postprocess(
+def _with_boxes(
     parsed: ParsedModel, picture: PictureInput | None, asked: Boxes, ends: Ends, statements: Statements
 ) -> tuple[ParsedModel, Ends]:
-    sized, size = picture, ends.preprocess and ends.preprocess.size
-    if picture and isinstance(size, tuple):
-        sized = picture._replace(width=size[0], height=size[1])
+    """`run` serves any model, so unless it was told the head, an error only leaves it without boxes."""
+    is_optional = ends.is_for_run and not asked.head
+    if picture and ends.preprocess and isinstance(size := ends.preprocess.size, tuple):
+        picture = picture._replace(width=size[0], height=size[1])
     try:
-        head, candidates = find_head(parsed, sized, statements, asked.head)
+        finding = find_head(parsed, picture, statements, asked.head)
     except (InputError, UnsupportedError) as error:
-        if asked.head or not ends.is_for_run:
+        if not is_optional:
             raise
         return parsed, replace(ends, postprocess=None, question=str(error))
 
-    is_proven = bool(head)
-    if not ends.is_for_run:
-        if not head:
-            raise InputError(question(candidates, parsed.outputs, "head={!r}"))
-        PictureInput.among([info for info in parsed.inputs if info.name not in parsed.constants])
-    elif not head:
-        if any(other.name in FIRST_CLASS and is_likely(other) for other in candidates):
-            ends = replace(ends, question=question(candidates, parsed.outputs, "--head {}"))
-        head = next((other for other in candidates if other.shows_in_values), None)
-        if not head:
+    head = finding.head
+    if head is None:
+        if not is_optional:
+            raise InputError(finding.question("head={!r}"))
+        if any(other.is_raw and other.is_likely for other in finding.candidates):
+            ends = replace(ends, question=finding.question("--head {}"))
+        if (head := next((other for other in finding.candidates if other.shows_in_values), None)) is None:
             return parsed, replace(ends, postprocess=None)
+    if picture is None and (head.name == "yolox" or not ends.is_for_run):
+        listed = ", ".join([f"{info.name!r} {info.shape}" for info in parsed.inputs]) or "nothing"
+        raise InputError(
+            f"boxes need a model with one picture of 1, 3 or 4 channels, but this takes {listed}"
+        )
 
-    usual_score = 0.5 if head.name == "ssd" else 0.25
-    boxes = replace(
-        asked, head=asked.head or head.name, score=usual_score if asked.score is None else asked.score
+    usual_score = _USUAL_SSD_SCORE if head.name == "ssd" else _USUAL_SCORE
+    score = usual_score if asked.score is None else asked.score
+    boxes = replace(asked, head=asked.head or head.name, score=score)
+    decoder = Decoder(
+        head, boxes, picture, bool(ends.preprocess), is_optional, checks_values=not finding.head
     )
-    spliced = with_boxes(parsed, picture, head, boxes, bool(ends.preprocess), checks_values=not is_proven)
-    kept = parsed.outputs if ends.is_for_run else []
-    return replace(spliced, outputs=[*kept, *spliced.outputs]), replace(ends, postprocess=boxes)
+    operations = [*parsed.operations, *decoder.operations()]
+    outputs = [*(parsed.outputs if ends.is_for_run else ()), decoder.output]
+    return replace(parsed, operations=operations, outputs=outputs), replace(ends, postprocess=boxes)
