@@ -6,11 +6,13 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import lanewise
 from lanewise import settings
+from tests.api.compiled.models import detector
 from tests.api.compiled.test_state import two_signatures
 from tests.cli.test_state import summing
 from tests.importers.tflite.test_variables import X
@@ -250,3 +252,15 @@ def test_code_that_passes_for_a_model_or_comes_from_the_hub_never_runs(cli, file
     for model in (shutil.copy(file, "a.onnx"), "hf://owner/repo/a.onnx", "hf://owner/repo/a.lanewise"):
         code, out, err = cli(name, model, *rest)
         assert code and not out and ("holds machine code" in err or "cannot run a compiled file" in err)
+
+
+@pytest.mark.slow
+def test_run_finds_the_boxes_of_a_detector_whose_head_only_its_graph_proves(cli):
+    onnx.save(detector(), "a.onnx")
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)).save("a.png")
+    assert cli("compile", "a.onnx", "-t", 1, "-o", "a.lanewise").code == 0
+    ours, loaded = (
+        cli("run", x, "a.png", "--preset", "signed", "-t", 1, "--json").json["results"][0]["boxes"]
+        for x in ("a.lanewise", "a.onnx")
+    )
+    assert loaded and ours == loaded

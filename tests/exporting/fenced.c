@@ -92,6 +92,9 @@ int main(void) {
             inputs[i].data = fenced(inputs[i].bytes = receive());
             if (fread(inputs[i].data, 1, inputs[i].bytes, stdin) != inputs[i].bytes) abort();
         }
+#ifdef TAKES_FRAME
+        inputs[0].row_bytes = receive();
+#endif
         send(status = run(inputs, outputs, state, threads));
         for (int i = 0; i < MODEL_OUTPUTS && !status; i++) {
             send(outputs[i].bytes);

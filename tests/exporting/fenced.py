@@ -25,7 +25,8 @@ class FencedExport:
         self.macros = dict(re.findall(r"#define MODEL_(\w+) (\S+)", text := header.read_text()))
         self.is_shaped = "STATE_BYTES" in self.macros
         self._outputs = re.findall(r"#define MODEL_(OUTPUT_\w+)_INDEX ", text)
-        program = build(target, folder / "fenced", f"-I{folder}", Path(__file__).with_suffix(".c"), code)
+        flags = f"-I{folder}", *["-DTAKES_FRAME"] * ("preprocess" in options)
+        program = build(target, folder / "fenced", *flags, Path(__file__).with_suffix(".c"), code)
         self._command, self._calls = [*launcher(target), program], 0
 
     def __enter__(self):
@@ -37,11 +38,22 @@ class FencedExport:
 
     def run(self, feeds, threads=1):
         """`feeds` is in the model's order. The buffers end at the fence in every other call."""
+        return self._call([(x.shape, x.tobytes()) for x in map(np.asarray, feeds.values())], threads)
+
+    def run_frame(self, frame, *others, threads=1, row_bytes=None, size=None):
+        """Its rows stay as far apart as they are, unless the call is told of other `row_bytes` or `size`."""
+        span = (len(frame) - 1) * frame.strides[0] + frame[0].size
+        contents = np.lib.stride_tricks.as_strided(frame, (span,), (1,)).tobytes()[:size]
+        tensors = [(frame.shape, contents), *[(x.shape, x.tobytes()) for x in others]]
+        return self._call(tensors, threads, frame.strides[0] if row_bytes is None else row_bytes)
+
+    def _call(self, tensors, threads, *row_bytes):
         self._calls += 1
         self._send(threads, self._calls % 2, *[self.macros.get(f"{x}_BYTES", 0) for x in self._outputs])
-        for array in map(np.asarray, feeds.values()):
-            self._send(array.ndim, *array.shape, array.nbytes)
-            self._process.stdin.write(array.tobytes())
+        for shape, contents in tensors:
+            self._send(len(shape), *shape, len(contents))
+            self._process.stdin.write(contents)
+        self._send(*row_bytes)
         (status,) = self._receive(1)
         if status:
             errors = {int(n): name for name, n in self.macros.items() if name.startswith("ERROR_")}

@@ -43,6 +43,7 @@ class CompiledFileModel(OpenModel):
         count = settings.thread_count(threads)
         self._file, self._options = OpenFile(source), {"threads": threads and count, "state": state}
         interface, declared = read_interface(self._file.reader)
+        self.head = self._file.reader.header.get("head")  # of a detector, if its graph proved one
         chosen = _best_target(self._file)
         target = replace(TARGETS[chosen["name"]], precision=self._file.reader.header["precision"])
         super().__init__(interface, target, count, state)

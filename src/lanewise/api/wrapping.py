@@ -12,7 +12,7 @@ from lanewise.api.loading import LoadedModel
 from lanewise.api.model import Model
 from lanewise.api.options import LoadOptions
 from lanewise.api.origin import Origin
-from lanewise.errors import InputError
+from lanewise.errors import InputError, ignoring
 from lanewise.graph.limits import Limits
 from lanewise.graph.node import Array
 from lanewise.importers.ends.pictures import PictureInput
@@ -62,12 +62,16 @@ class _CompiledOrigin(Origin):
         ends: Ends = NO_ENDS,
     ) -> Source:
         parsed, file = _as_parsed(self.compiled), self.contents(None)
-        source = source_with_ends(parsed, True, ends, file)
-        if (asked := ends.preprocess) and asked.size is None and not _takes_its_size(parsed, source):
-            return source_with_ends(
-                parsed, True, replace(ends, preprocess=replace(asked, size="frame")), file
-            )
-        return source
+        if (asked := ends.preprocess) and asked.size is None:
+            framed = source_with_ends(parsed, True, replace(ends, postprocess=None), file)
+            if not _takes_its_size(parsed, framed):
+                ends = replace(ends, preprocess=replace(asked, size="frame"))
+        if (boxes := ends.postprocess) and (head := self.compiled.head) and not boxes.head:
+            with ignoring(InputError):  # the name alone may not tell classes from masks
+                return source_with_ends(
+                    parsed, True, replace(ends, postprocess=replace(boxes, head=head)), file
+                )
+        return source_with_ends(parsed, True, ends, file)
 
 
 def _takes_its_size(parsed: ParsedModel, source: Source) -> bool:

@@ -1,8 +1,9 @@
 """`lanewise.compile`."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from os import PathLike, fspath, sep
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from lanewise import settings
 from lanewise.compiler.templates import Compiler
 from lanewise.covering.program import Cover, cover_model
 from lanewise.covering.space import Space
-from lanewise.errors import InputError, ModelError, UnsupportedError, ignoring, prefixed
+from lanewise.errors import InputError, LanewiseError, ModelError, UnsupportedError, ignoring, prefixed
 from lanewise.executable.assembler import assemble
 from lanewise.executable.container import FileWriter
 from lanewise.executable.frame import Base
@@ -26,8 +27,10 @@ from lanewise.exporting.model_files import model_files
 from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.graph.limits import Limits, applying
 from lanewise.importers import contents_of, ends_for, find_model, parse_model
+from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.packed import packed_texts, tflite_normalisation
 from lanewise.program.boxes import Boxes
+from lanewise.program.ends import Ends
 from lanewise.program.interface import Interface, Ranges
 from lanewise.program.parts import only_subgraph
 from lanewise.program.preprocess import Preprocess
@@ -72,12 +75,14 @@ def compile(
     with applying(limits):
         file, external_data = find_model(model)
         ends = ends_for(model, preprocess, postprocess)
-        source = parse_model(contents_of(file), external_data, "warn", signature, ends=ends)
+        parse = partial(parse_model, contents_of(file), external_data, "warn", signature)
+        source = parse(ends=ends)
         ranges, space = input_ranges(source.interface, shapes), Space()
         space.tie(source.interface.inputs, ranges)
         _refuse_foreign_types(source.interface)
         with prefixed("cannot compile the model ahead of time"):
             covers = {x: dict(_covers(source, ranges, x, counts, space)) for x in targets}
+        head = None if preprocess or postprocess else _proven_head(source.interface, parse)
     writer, first = FileWriter(), covers[targets[0]][counts[0]]
     weights = StoredWeights(
         x for own in covers.values() for cover in own.values() for x in cover.model.templates
@@ -86,6 +91,7 @@ def compile(
         "lanewise": lanewise.__version__,
         "precision": precision,
         "limits": asdict(limits),
+        "head": head,
     }
     header |= interface_entries(_narrowed(source.interface, ranges, first, space), first.declared, writer)
     if isinstance(file, Path):
@@ -122,6 +128,15 @@ def _refuse_foreign_types(interface: Interface) -> None:
     for info in interface.inputs + interface.outputs:
         if info.dtype.isbuiltin != 1:
             raise UnsupportedError(f"{info.name!r} is {info.dtype}, a type that NumPy alone does not have")
+
+
+def _proven_head(interface: Interface, parse: Callable[..., Source]) -> str | None:
+    """For `lanewise run`, which will not have the graph that proves it."""
+    if any(map(PictureInput.of, interface.inputs)):
+        with ignoring(LanewiseError):  # it is no detector, or one that `run` must ask about
+            boxes = parse(ends=Ends(postprocess=Boxes())).interface.ends.postprocess
+            return boxes.head if boxes else None
+    return None
 
 
 def _covers(

@@ -1,6 +1,6 @@
-"""The model in format_1.lanewise. `python -m tests.api.compiled.format_1` writes that file again.
+"""The models in the kept files. `python -m tests.api.compiled.format_1` writes those again.
 
-Do so only until a release has format 1. From then on, the file stands for those that users have kept.
+Do so only until a release has format 1. From then on, the files stand for those that users have kept.
 
 Only TFLite has state, and not every system has LiteRT, so the oracle is the same model in ONNX.
 """
@@ -15,6 +15,7 @@ from tests.importers.tflite.test_variables import accumulate, branch, is_positiv
 from tests.support.tflite_models import LiteNet
 
 PATH = Path(__file__).with_suffix(".lanewise")
+ENDS_PATH = PATH.with_stem("format_1_ends")
 HEIGHTS, WIDTH, CHANNELS = range(32, 97, 16), 48, 8
 
 
@@ -73,5 +74,20 @@ def write(path):
     return lanewise.compile(tflite_model(), path, shapes={"x": (1, HEIGHTS, WIDTH, CHANNELS)}, **options)
 
 
+def write_ends(path):
+    """Each of a grey picture's two rows is a box, with its score in eighths."""
+    graph = """(float[1,1,2,6] x) => (float[1,2,6] y) <int64[3] shape = {1, 2, 6}> {
+        rows = Reshape (x, shape)
+        y = Mul (rows, scales)
+    }"""
+    ends = {
+        "preprocess": lanewise.Preprocess("gray", mean=0, std=1),
+        "postprocess": lanewise.Boxes(0.5, head="end-to-end"),
+    }
+    model = with_weights(graph, scales=np.float32([1, 1, 1, 1, 1 / 8, 1]))
+    return lanewise.compile(model, path, target=["sse2", "aarch64"], threads=1, precision="float32", **ends)
+
+
 if __name__ == "__main__":
     write(PATH)
+    write_ends(ENDS_PATH)

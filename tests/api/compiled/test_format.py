@@ -15,6 +15,7 @@ import pytest
 import lanewise
 from lanewise.executable import control, frame
 from lanewise.executable.frame import Base, FrameField, Status, TensorField
+from lanewise.executable.header import read_ends
 from lanewise.executable.table import NOTE_BYTES
 from tests.api.compiled import format_1
 from tests.api.compiled.format_1 import CHANNELS, HEIGHTS, START, WIDTH, waves
@@ -58,6 +59,23 @@ def test_the_kept_file_states_its_range_keeps_its_limits_and_has_steps_to_profil
 
 def test_the_command_that_wrote_it_still_works(tmp_path):
     assert_answers(format_1.write(tmp_path / "again.lanewise"), 2)
+
+
+@pytest.mark.portable
+def test_the_kept_file_with_ends_takes_strided_frames_and_gives_boxes():
+    model, wide = lanewise.load_compiled(format_1.ENDS_PATH), np.full((4, 20), 99, np.uint8)
+    wide[:, :12] = np.kron([[0, 0, 1, 1, 2, 3], [1, 0, 5, 2, 6, 7]], np.ones((2, 2)))
+    np.testing.assert_array_equal(model(wide[:, :12]), [[2, 0, 10, 4, 0.75, 7]])
+    assert (model.preprocess.source, model.preprocess.size, model.postprocess.score) == ("gray", (6, 2), 0.5)
+
+
+def test_the_header_has_the_keywords_of_both_ends_and_no_hidden_input():
+    contents = format_1.ENDS_PATH.read_bytes()
+    header = json.loads(contents[32 : 32 + struct.unpack_from("<Q", contents, 24)[0]])
+    assert [x["name"] for x in header["inputs"]] == ["x"]
+    for kind, key in ((lanewise.Preprocess, "preprocess"), (lanewise.Boxes, "postprocess")):
+        assert getattr(read_ends(header), key) == kind(**header[key])  # no keyword has been renamed
+        assert read_ends(header | {key: header[key] | {"added_later": 1}}) == read_ends(header)
 
 
 def share_workers(order):
