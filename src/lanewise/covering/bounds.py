@@ -33,7 +33,9 @@ class Bounds:
             if self._inputs is None or most > LARGEST_EXACT or (is_one_shape and variables <= domain.keys()):
                 found.append(min(most, limit))
             else:
-                found.append(smaller(_Ends(self._space, self._inputs, domain).whole(form), min(most, limit)))
+                found.append(
+                    smaller(_Extremes(self._space, self._inputs, domain).whole(form), min(most, limit))
+                )
         return reduce(larger, found)
 
     def _ceilings(self, form: Form) -> set[Form]:
@@ -47,7 +49,7 @@ class Bounds:
         return found
 
 
-class _Ends:
+class _Extremes:
     """Interval arithmetic in which an input's variable is one point. It holds for inputs within the domain.
 
     It may not ask about a Size, so it takes signs from the intervals over the whole domain. Where they do not
@@ -95,7 +97,7 @@ class _Ends:
         space, (low, high) = self._space, self._region[variable]
         if not (ceilings := space.ceilings[variable]):
             return None
-        ends = [_Ends(space, self._inputs, space.whole_domain).whole(ceiling) for ceiling in ceilings]
+        ends = [_Extremes(space, self._inputs, space.whole_domain).whole(ceiling) for ceiling in ceilings]
         return low, smaller(reduce(larger, ends), high)
 
     def _of_form(self, form: Form) -> tuple[Real, Real]:

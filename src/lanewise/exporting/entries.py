@@ -18,7 +18,7 @@ from lanewise.exporting.interface import (
     CInterface,
     CTensorField,
 )
-from lanewise.exporting.linked import CONTROL, Head, Linked
+from lanewise.exporting.linked import CONTROL, HeadWord, Linked
 from lanewise.exporting.measures import Measures
 from lanewise.shapes.sizes import Dim, Size, round_up, specialise
 
@@ -28,7 +28,7 @@ _MOST_INT32 = (1 << 31) - 1
 
 
 @dataclass(frozen=True)
-class Entries:
+class EntryPoints:
     interface: CInterface
     programs: Sequence[Linked]  # for one thread, and last for all
     measures: Measures
@@ -55,7 +55,7 @@ class Entries:
 class _CFunction:
     """Each public method writes one function, and returns its result if that may be other than 0."""
 
-    def __init__(self, entries: Entries) -> None:
+    def __init__(self, entries: EntryPoints) -> None:
         self._interface, self._programs, self._measures = (
             entries.interface,
             entries.programs,
@@ -73,9 +73,9 @@ class _CFunction:
         head, word_bytes = workspace.to(k.word), k.target.architecture.word_bits // 8
         for word in k.range(CONTROL // word_bytes, linked.frame_start // word_bytes):
             k.store_release(k.scalar(0), head + word)
-        for field in (Head.ARRIVALS, Head.DONE):
+        for field in (HeadWord.ARRIVALS, HeadWord.DONE):
             k.store_release(k.scalar(0), head + field)
-        k.store_release(k.number(k.data(linked.tables)), head + Head.PREPARED)
+        k.store_release(k.number(k.data(linked.tables)), head + HeadWord.PREPARED)
         return None
 
     def work(self) -> Scalar | None:
@@ -85,17 +85,17 @@ class _CFunction:
         k.require(k.status_of(CPU_IS_ABLE) > 0, ERROR_CPU)
         k.require(k.is_aligned(workspace, ALIGNMENT), ERROR_ARGUMENT)
         k.require(
-            k.load_acquire(head + Head.PREPARED).equals(k.number(k.data(linked.tables))), ERROR_ARGUMENT
+            k.load_acquire(head + HeadWord.PREPARED).equals(k.number(k.data(linked.tables))), ERROR_ARGUMENT
         )
-        thread = k.add_release(k.scalar(1), head + Head.ARRIVALS)
+        thread = k.add_release(k.scalar(1), head + HeadWord.ARRIVALS)
         with k.when(thread.equals(0)):
-            k.store_release(self._drive(linked, workspace, control) + 1, head + Head.DONE)
+            k.store_release(self._drive(linked, workspace, control) + 1, head + HeadWord.DONE)
         with k.repeat([]) as again:
             if linked.serve:
                 with k.when((thread - 1).within(linked.threads - 1)):
                     k.call(k.code(linked.serve), control, thread)
             k.spin_hint()
-            done = k.load_acquire(head + Head.DONE)
+            done = k.load_acquire(head + HeadWord.DONE)
             again.append(done.equals(0))
         return done - 1
 
@@ -168,18 +168,18 @@ class _CFunction:
         head = workspace.to(k.word)
         if room is not None:
             k.require(~room.within(CONTROL), ERROR_ARGUMENT)
-        k.put(head + Head.PREPARED, 0)
+        k.put(head + HeadWord.PREPARED, 0)
         if room is not None and state is not None:
             self._measure(inputs)
             k.require(~room.within(self._amount(memory.workspace)), ERROR_ARGUMENT)
             if interface.state:
                 k.require(k.is_aligned(state, STATE_ALIGNMENT), ERROR_ARGUMENT)
-            k.put(head + Head.OUTPUTS, outputs)
-            k.put(head + Head.STATE, state)
+            k.put(head + HeadWord.OUTPUTS, outputs)
+            k.put(head + HeadWord.STATE, state)
         offsets = interface.state_offsets[: len(interface.variables)]
         addresses = [
             *self._addresses(inputs, is_output=False),
-            *([self._take_row_bytes(inputs, head + Head.ROW_BYTES)] if interface.preprocess else []),
+            *([self._take_row_bytes(inputs, head + HeadWord.ROW_BYTES)] if interface.preprocess else []),
             *[state + offset for offset in offsets if state is not None],
             *self._addresses(outputs, is_output=True),
             *[workspace + linked.memory_start + offset for offset in offsets],
@@ -263,12 +263,12 @@ class _CFunction:
         status, frame = status.resized(k.word), (workspace + linked.frame_start).to(k.word)
         if interface.is_shaped:
             with k.when(status < Status.NEEDS_MEMORY):
-                outputs = k.follow(head + Head.OUTPUTS)
+                outputs = k.follow(head + HeadWord.OUTPUTS)
                 for position, register in enumerate(linked.assembly.outputs[: len(interface.outputs)]):
                     place = outputs + position * interface.tensor_words + CTensorField.RANK
                     shape = frame + register + TensorField.RANK
                     k.copy_words(place, shape, k.load_own(shape) + 1)
                 size = k.scalar(interface.state_offsets[-1])
-                k.copy_bytes(k.follow(head + Head.STATE, "i8"), workspace + linked.memory_start, size)
+                k.copy_bytes(k.follow(head + HeadWord.STATE, "i8"), workspace + linked.memory_start, size)
         error = k.select(status.equals(Status.TOO_MANY_TRIPS), ERROR_TRIPS, ERROR_INPUT)
         return k.select(status < Status.NEEDS_MEMORY, 0, error)

@@ -18,7 +18,7 @@ from lanewise.covering.space import Space
 from lanewise.errors import InputError, UnsupportedError, prefixed
 from lanewise.executable.image import StoredWeights
 from lanewise.exporting.destinations import Destinations
-from lanewise.exporting.entries import Entries
+from lanewise.exporting.entries import EntryPoints
 from lanewise.exporting.interface import CArray, CInterface, state_offsets
 from lanewise.exporting.linked import Linked
 from lanewise.exporting.measures import Measures
@@ -139,7 +139,7 @@ def export(
         preprocess=source.interface.ends.preprocess,
         postprocess=source.interface.ends.postprocess,
     )
-    code = model_object(Entries(interface, programs, measures), weights)
+    code = model_object(EntryPoints(interface, programs, measures), weights)
     header, sample = c_sources(interface, workspace_bytes)
     destinations.write(dict(zip(paths, [code, header.encode("ascii"), sample.encode("ascii")], strict=True)))
     return paths

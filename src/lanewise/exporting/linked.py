@@ -1,6 +1,6 @@
 """A compiled model as an object holds it: the symbols of its data, and the layout of its workspace.
 
-The workspace is: a few words of `Head`, the walker's control block, the frame, and the driver's arguments.
+The workspace is: each `HeadWord`, the walker's control block, the frame, and the driver's arguments.
 Then comes what depends on the shapes: the next state, each register's buffer, and the arena with the scratch.
 """
 
@@ -19,7 +19,7 @@ from lanewise.shapes.sizes import round_up
 CONTROL = LINE  # offset in the workspace
 
 
-class Head(IntEnum):
+class HeadWord(IntEnum):
     PREPARED = 0  # the address of the tables that the workspace was prepared for
     ARRIVALS = auto()
     DONE = auto()  # one more than the run's result, once that is known

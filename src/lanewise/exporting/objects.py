@@ -13,7 +13,14 @@ from lanewise.errors import UnsupportedError
 from lanewise.executable.frame import Base
 from lanewise.executable.image import StoredWeights
 from lanewise.executable.table import ALIGNMENT
-from lanewise.exporting.entries import CPU_IS_ABLE, INITIAL_STATE, MEASURE, MEASURING_TAPE, WEIGHTS, Entries
+from lanewise.exporting.entries import (
+    CPU_IS_ABLE,
+    INITIAL_STATE,
+    MEASURE,
+    MEASURING_TAPE,
+    WEIGHTS,
+    EntryPoints,
+)
 from lanewise.exporting.interface import STATE_ALIGNMENT
 from lanewise.exporting.linked import Linked
 from lanewise.exporting.seals import BLANK_SEAL
@@ -33,7 +40,7 @@ class IrModules(dict[str, bytes]):
         return {symbol: self[symbol] for symbol in generators}
 
 
-def model_object(entries: Entries, weights: StoredWeights) -> bytes:
+def model_object(entries: EntryPoints, weights: StoredWeights) -> bytes:
     interface, target, functions = entries.interface, entries.interface.target, entries.modules()
     if weights.size > _MOST_WEIGHT_BYTES:
         raise UnsupportedError(f"the weights take {weights.size} bytes; an object holds {_MOST_WEIGHT_BYTES}")
@@ -76,7 +83,7 @@ def _image_modules(linked: Linked, target: Target) -> Iterator[str]:
     yield addresses_module(linked.addresses, addresses, functions)
 
 
-def _shape_modules(entries: Entries) -> Iterator[str]:
+def _shape_modules(entries: EntryPoints) -> Iterator[str]:
     target = entries.interface.target
     if tape := entries.measures.tape.words:
         yield data_module(MEASURING_TAPE, words(tape, target), ALIGNMENT)
