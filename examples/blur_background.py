@@ -17,9 +17,9 @@ if os.path.exists(sys.argv[3]) and os.path.samefile(sys.argv[2], sys.argv[3]):
     sys.exit("The result would replace the photo. Choose another name for it.")
 photo = ImageOps.exif_transpose(Image.open(sys.argv[2])).convert("RGB")
 
-with lanewise.load(sys.argv[1]) as model:
-    _, height, width, _ = model.inputs[0].shape
-    person = model(np.asarray(photo.resize((width, height)), np.float32)[None] / 255)
+unit = lanewise.Preprocess("rgb", mean=0, std=255, antialias=True)
+with lanewise.load(sys.argv[1], preprocess=unit) as model:
+    person = model(np.asarray(photo))
 
 mask = Image.fromarray(np.rint(person[0, :, :, 0] * 255).astype(np.uint8)).resize(photo.size)
 blurred = photo.filter(ImageFilter.GaussianBlur(max(photo.size) / 60))

@@ -50,13 +50,12 @@ def resnet18(weights):
 if len(sys.argv) != 2:
     sys.exit(__doc__)
 photo = ImageOps.exif_transpose(Image.open(sys.argv[1])).convert("RGB")
-pixels = np.asarray(ImageOps.fit(photo, (224, 224))) / 255
-pixels = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-
-with lanewise.load(
-    resnet18(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-) as model:
-    (chances,) = model(pixels.transpose(2, 0, 1)[None].astype(np.float32))
+network = resnet18(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+imagenet = lanewise.Preprocess(
+    "rgb", mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375), fit="crop", antialias=True
+)
+with lanewise.load(network, preprocess=imagenet) as model:
+    (chances,) = model(np.asarray(photo))
 
 labels = json.loads(Path(hf_hub_download("microsoft/resnet-50", "config.json")).read_bytes())["id2label"]
 for index in np.argsort(-chances)[:3]:

@@ -1,10 +1,11 @@
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from lanewise.cli import main
-from tests.support.small_models import two_layers
+from tests.support.small_models import saved, two_layers
 
 
 class Outcome(NamedTuple):
@@ -33,3 +34,11 @@ def cli(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def net(tmp_path):
     return two_layers(tmp_path / "net.onnx")
+
+
+@pytest.fixture
+def colours(cli):
+    """A classifier whose scores are a picture's mean red, green and blue."""
+    Path("labels.txt").write_text("red\ngreen\nblue\n")
+    text = "g (float[1,3,8,8] x) => (float[1,3] y) { m = GlobalAveragePool (x) y = Flatten (m) }"
+    return saved("colours.onnx", text)

@@ -12,21 +12,13 @@ UNIT = ("--preset", "unit")
 
 
 @pytest.fixture
-def colours(cli):
-    """A classifier whose scores are a picture's mean red, green and blue."""
-    Path("labels.txt").write_text("red\ngreen\nblue\n")
-    text = "g (float[1,3,8,8] x) => (float[1,3] y) { m = GlobalAveragePool (x) y = Flatten (m) }"
-    return saved("colours.onnx", text)
-
-
-@pytest.fixture
 def negative(cli):
     text = "g (float[1,3,h,w] x) => (float[1,3,h,w] y) { y = Sub (one, x) }"
     return saved("negative.onnx", text, one=np.ones(1, np.float32))
 
 
 def picture(path, colour, size=(20, 10)):
-    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, colour).save(path)
     return path
 

@@ -1,4 +1,4 @@
-"""From the options of `run` to its `Job`. What would fail for every input is refused here."""
+"""From the options of `run` to its `RunJob`. What would fail for every input is refused here."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -12,7 +12,7 @@ from lanewise.importers.locations import configs_beside, locate
 from lanewise.program.ends import NO_ENDS, Ends
 from lanewise.tools.files.labels import labels_within
 from lanewise.tools.running.answers import Reporter, choice_error
-from lanewise.tools.running.job import Job, for_arrays
+from lanewise.tools.running.job import RunJob, for_arrays
 from lanewise.tools.running.outputs import own_outputs
 from lanewise.tools.running.variants import Variants
 from lanewise.tools.tables.keys import Stamp
@@ -29,7 +29,7 @@ def make_job(
     select: str | None,
     reduces: bool | None,
     suffix: str | None,
-) -> tuple[Job, Model]:
+) -> tuple[RunJob, Model]:
     """Also gives the model as it takes the pictures, or if there are none the arrays."""
     if not has_pictures and (options.picture_options or reduces is not None):
         raise InputError("arrays go to the model as they are; the preprocessing options are for pictures")
@@ -53,7 +53,7 @@ def make_job(
     own_labels = labels_within(locate(path)[0], model.metadata)
     bgr = bool(model.preprocess and model.preprocess.order == "bgr")
     reporter = Reporter(chosen, labels, own_labels, top, bgr, suffix)
-    return Job(variants, ends, reporter, reports_boxes, reduces), model
+    return RunJob(variants, ends, reporter, reports_boxes, reduces), model
 
 
 def _ends(path: str, options: EndOptions, top: int | None) -> Ends:
@@ -82,7 +82,7 @@ def _check_takes_pictures(path: str, model: Model) -> None:
         raise InputError(f"{path} was compiled for {source} frames, not pictures; give them as .npy files")
 
 
-def stamp_of(job: Job, is_stream: bool) -> Stamp:
+def stamp_of(job: RunJob, is_stream: bool) -> Stamp:
     ends, reporter = job.ends, job.reporter
     configs = [text for _, text in ends.configs]  # their names depend on how the model's is spelt
     preprocessing = asdict(ends) | {"configs": configs, "postprocess": None}

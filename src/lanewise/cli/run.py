@@ -22,9 +22,9 @@ from lanewise.errors import InputError, LanewiseError
 from lanewise.exporting.destinations import Destinations
 from lanewise.exporting.model_files import model_files
 from lanewise.tools.files.labels import read_labels
-from lanewise.tools.files.samples import Sample, destinations, find_samples, input_files, saved_suffix
-from lanewise.tools.running.answers import Answer, Result
-from lanewise.tools.running.job import Job, failure
+from lanewise.tools.files.samples import SampleFiles, destinations, find_samples, input_files, saved_suffix
+from lanewise.tools.running.answers import Answer, SampleResult
+from lanewise.tools.running.job import RunJob, failure
 from lanewise.tools.running.outputs import boxes_output
 from lanewise.tools.running.threads import results_here, streamed_results
 from lanewise.tools.tables.csv_rows import BOX_COLUMNS, CLASS_COLUMNS, OUTPUT_COLUMNS, CsvRows
@@ -104,7 +104,7 @@ def run(
             suffix=saved_suffix(output) if output and not is_table else None,
         )
     if may_be_one_call and len(model.inputs) > 1:
-        samples = [Sample(tuple(map(str, inputs)))]
+        samples = [SampleFiles(tuple(map(str, inputs)))]
     if (len(samples) > 1 or resume) and has_state(model) and state is None:
         raise InputError(
             "the model has state. To carry that from each input to the next, give --state stream. "
@@ -164,7 +164,7 @@ def _check_usage(is_table: bool, is_stream: bool, resume: bool, force: bool, sch
         raise LanewiseError('--scheduler needs Dask: pip install "lanewise[dask]"')
 
 
-def _table_format(path: Path, job: Job, model: Model) -> TableFormat:
+def _table_format(path: Path, job: RunJob, model: Model) -> TableFormat:
     if path.suffix.lower() == ".jsonl":
         return JsonLines()
     plain = CLASS_COLUMNS if job.reporter.ranks_classes else OUTPUT_COLUMNS
@@ -176,8 +176,8 @@ def _table_format(path: Path, job: Job, model: Model) -> TableFormat:
 
 @contextmanager
 def _results(
-    job: Job, samples: Sequence[Sample], scheduler: str | None, is_stream: bool, threads: int
-) -> Iterator[Generator[Result]]:
+    job: RunJob, samples: Sequence[SampleFiles], scheduler: str | None, is_stream: bool, threads: int
+) -> Iterator[Generator[SampleResult]]:
     if scheduler:
         from lanewise.tools.running.cluster import connected
 
@@ -188,7 +188,7 @@ def _results(
             yield results
 
 
-def _saved(sample: Sample, result: Result, files: Destinations | None, index: int) -> Answer:
+def _saved(sample: SampleFiles, result: SampleResult, files: Destinations | None, index: int) -> Answer:
     """The answer, once its file is written."""
     answer = result.answer
     if files and result.file is not None:

@@ -17,7 +17,7 @@ from lanewise.tools.pictures.reading import picture_suffixes
 OUTPUT_SUFFIXES = (".npz", ".npy", ".png")
 
 
-class Sample(NamedTuple):
+class SampleFiles(NamedTuple):
     """The files for one call of the model. There may be millions, and a `Path` is several times as large."""
 
     names: tuple[str, ...]  # as the user spelt them
@@ -36,18 +36,18 @@ class Sample(NamedTuple):
         return not self.names[0].lower().endswith(arrays.SUFFIXES)
 
 
-def find_samples(paths: Sequence[Path], recursive: bool, needs_clear_order: bool) -> list[Sample]:
+def find_samples(paths: Sequence[Path], recursive: bool, needs_clear_order: bool) -> list[SampleFiles]:
     """One for each file. A folder's go in the order of their names."""
     samples = []
     for path in paths:
-        found = _samples_in(path, recursive) if path.is_dir() else [Sample((str(path),))]
+        found = _samples_in(path, recursive) if path.is_dir() else [SampleFiles((str(path),))]
         if needs_clear_order:
             _require_clear_order(found)
         samples += found
     return samples
 
 
-def _samples_in(folder: Path, recursive: bool) -> list[Sample]:
+def _samples_in(folder: Path, recursive: bool) -> list[SampleFiles]:
     suffixes = {*picture_suffixes(), *arrays.SUFFIXES}
     if samples := list(_walk(folder, Path(), suffixes, set() if recursive else None)):
         return samples
@@ -56,7 +56,9 @@ def _samples_in(folder: Path, recursive: bool) -> list[Sample]:
     raise InputError(f"the folder {folder} holds no pictures and no NumPy files{hint}")
 
 
-def _walk(top: Path, subfolder: Path, suffixes: Collection[str], seen: set[Path] | None) -> Iterator[Sample]:
+def _walk(
+    top: Path, subfolder: Path, suffixes: Collection[str], seen: set[Path] | None
+) -> Iterator[SampleFiles]:
     """Subfolders are entered only if there is a set of those that have been `seen`."""
     folder, within = top / subfolder, str(subfolder)
     with os.scandir(folder) as entries:
@@ -65,12 +67,12 @@ def _walk(top: Path, subfolder: Path, suffixes: Collection[str], seen: set[Path]
     for name in sorted(listed, key=os.path.normcase):
         if not listed[name]:
             if os.path.splitext(name)[1].lower() in suffixes:
-                yield Sample((prefix + name,), within)
+                yield SampleFiles((prefix + name,), within)
         elif seen is not None and _is_new(folder / name, top, seen):
             try:
                 yield from _walk(top, subfolder / name, suffixes, seen)
             except PermissionError:  # reading it as a file gives the same error, in a row of its own
-                yield Sample((prefix + name,), within)
+                yield SampleFiles((prefix + name,), within)
 
 
 def _is_new(folder: Path, top: Path, seen: set[Path]) -> bool:
@@ -83,10 +85,10 @@ def _is_new(folder: Path, top: Path, seen: set[Path]) -> bool:
     return True
 
 
-def _require_clear_order(samples: Sequence[Sample]) -> None:
+def _require_clear_order(samples: Sequence[SampleFiles]) -> None:
     """For a stream, the numbers in the files' names must agree with the order of the names."""
 
-    def by_number(sample: Sample) -> list[list[str | int]]:
+    def by_number(sample: SampleFiles) -> list[list[str | int]]:
         pieces = [re.split(r"([0-9]+)", part) for part in sample.paths[0].parts]
         return [[int(x) if i % 2 else x for i, x in enumerate(part)] for part in pieces]
 
@@ -99,7 +101,7 @@ def _require_clear_order(samples: Sequence[Sample]) -> None:
             )
 
 
-def input_files(samples: Iterable[Sample], others: Iterable[Path]) -> Iterator[Path]:
+def input_files(samples: Iterable[SampleFiles], others: Iterable[Path]) -> Iterator[Path]:
     return chain(chain.from_iterable(sample.paths for sample in samples), others)
 
 
@@ -117,7 +119,7 @@ def _is_folder(output: Path) -> bool:
 
 
 def destinations(
-    output: Path, samples: Sequence[Sample], several: bool, inputs: Iterable[Path], force: bool
+    output: Path, samples: Sequence[SampleFiles], several: bool, inputs: Iterable[Path], force: bool
 ) -> Destinations:
     """`out.png` is that file for one input, and `out/NAME.png` for several."""
     is_folder = _is_folder(output)

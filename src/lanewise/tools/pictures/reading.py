@@ -38,7 +38,9 @@ def picture_suffixes() -> set[str]:
 
 def read_picture(file: BinaryIO, needed: Callable[[PictureSize], PictureSize] | None = None) -> Picture:
     """A JPEG is decoded at a half, a quarter or an eighth, if that leaves the size `needed` for its own."""
-    with refusing("cannot read the picture"):  # each format's decoder fails in its own way
+    with refusing(
+        "cannot read the picture", raising=InputError
+    ):  # each format's decoder fails in its own way
         try:
             image = Image.open(file)
         except UnidentifiedImageError as error:

@@ -1,1 +1,1 @@
-"""The work of `lanewise run`: one `Job`, done for each sample by threads here or by a Dask cluster."""
+"""The work of `lanewise run`: one `RunJob`, done for each sample by threads here or by a Dask cluster."""

@@ -21,7 +21,7 @@ _MOST_LISTED = 4096  # values of one output
 _USUAL_TOP = 5
 
 
-class Result(NamedTuple):
+class SampleResult(NamedTuple):
     answer: Answer
     file: bytes | None = None  # to be saved for the sample
 
@@ -57,7 +57,7 @@ class Reporter:
         is_vector = shape is not None and sum(extent != 1 for extent in shape[1:]) <= 1
         return self.labels is not None or bool(self.top and is_vector)
 
-    def result(self, outputs: Mapping[str, Array], rows: Array | None, scene: Scene | None) -> Result:
+    def result(self, outputs: Mapping[str, Array], rows: Array | None, scene: Scene | None) -> SampleResult:
         """The `rows` are those of `Boxes`."""
         answer: Answer = {"outputs": {name: _summary(array) for name, array in outputs.items()}}
         found = None
@@ -68,15 +68,15 @@ class Reporter:
         elif self.ranks_classes:
             answer["top"] = self._top_classes(self._real(outputs))
         if self.suffix is None:
-            return Result(answer)
+            return SampleResult(answer)
         if self.suffix == ".npz":
-            return Result(answer, as_npz(outputs))
+            return SampleResult(answer, as_npz(outputs))
         if self.suffix == ".npy":
-            return Result(answer, as_npy(outputs[self._only_output().name]))
+            return SampleResult(answer, as_npy(outputs[self._only_output().name]))
         if found is not None and scene:
-            return Result(answer, as_png(with_boxes(scene.read_whole(), found)))
+            return SampleResult(answer, as_png(with_boxes(scene.read_whole(), found)))
         picture, answer["rendering"] = render(self._real(outputs), self.bgr)
-        return Result(answer, as_png(picture))
+        return SampleResult(answer, as_png(picture))
 
     def _only_output(self) -> TensorInfo:
         if len(self.outputs) > 1:

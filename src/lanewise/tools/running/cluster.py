@@ -12,13 +12,13 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker, wait
+from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker
 
 from lanewise.errors import LanewiseError, refusing
-from lanewise.tools.files.samples import Sample
+from lanewise.tools.files.samples import SampleFiles
 from lanewise.tools.files.sending import SentFile
-from lanewise.tools.running.answers import Result
-from lanewise.tools.running.job import Job
+from lanewise.tools.running.answers import SampleResult
+from lanewise.tools.running.job import RunJob
 
 _AHEAD = 4  # samples in flight for each of the cluster's threads
 _MOST_BYTES = 256 << 20  # of files in flight, of which the client and the scheduler each hold a copy
@@ -29,11 +29,11 @@ _LOADING = threading.Lock()
 class _JobPlugin(WorkerPlugin):
     """The scheduler keeps it and hands it to each worker that joins, so it outlives all of them."""
 
-    def __init__(self, name: str, job: Job) -> None:
+    def __init__(self, name: str, job: RunJob) -> None:
         self.name, self._job = name, pickle.dumps(job)
-        self._loaded: Job | None = None
+        self._loaded: RunJob | None = None
 
-    def job(self) -> Job:
+    def job(self) -> RunJob:
         """Opened by the first task, which can report a failure, and not in the worker's event loop."""
         with _LOADING:
             self._loaded = self._loaded or pickle.loads(self._job)
@@ -53,14 +53,14 @@ class _Cleanup(SchedulerPlugin):
                 self._removal = asyncio.ensure_future(scheduler.unregister_worker_plugin(None, self.name))
 
 
-def _answer(name: str, files: Sequence[SentFile]) -> Result:
+def _answer(name: str, files: Sequence[SentFile]) -> SampleResult:
     plugin = get_worker().plugins[name]
     assert isinstance(plugin, _JobPlugin)
     return plugin.job()(files)
 
 
-class _Task(NamedTuple):
-    sample: Sample
+class _InFlight(NamedTuple):
+    sample: SampleFiles
     future: Any
     size: int  # in bytes
 
@@ -70,9 +70,9 @@ class Cluster:
         self._client, self._name, self._note = client, name, note
         self._threads, self._counted = -1, -float(_RECOUNT)
 
-    def results(self, samples: Iterable[Sample]) -> Generator[Result]:
+    def results(self, samples: Iterable[SampleFiles]) -> Generator[SampleResult]:
         """In the samples' order."""
-        pending = deque[_Task]()
+        pending = deque[_InFlight]()
         with refusing("lost the connection to the scheduler", OSError, CancelledError, raising=LanewiseError):
             for sample in samples:
                 window = self._window()
@@ -94,32 +94,33 @@ class Cluster:
                 self._note("waiting for the cluster to have a worker")
         return _AHEAD * max(self._threads, 1)
 
-    def _submit(self, sample: Sample) -> _Task:
+    def _submit(self, sample: SampleFiles) -> _InFlight:
         if self._client.status != "running":
             raise ConnectionError("it has closed")
         files = tuple(map(SentFile.of, sample.paths))
         with warnings.catch_warnings():  # scattered data would be lost with the worker that had it
             warnings.filterwarnings("ignore", "Sending large graph")
             future = self._client.submit(_answer, self._name, files, key=f"lanewise-{uuid.uuid4().hex}")
-        return _Task(sample, future, sum(len(x.contents) for x in files if isinstance(x.contents, bytes)))
+        return _InFlight(sample, future, sum(len(x.contents) for x in files if isinstance(x.contents, bytes)))
 
-    def _first_result(self, pending: deque[_Task]) -> Result:
+    def _first_result(self, pending: deque[_InFlight]) -> SampleResult:
         task = pending.popleft()
-        result: Result
+        result: SampleResult
         try:
             result = task.future.result()
         except KilledWorker:
             # Dask blames every task that a dying worker had, so this one gets another turn, alone.
-            wait([other.future for other in pending])
+            for other in pending:
+                other.future.exception()  # waits for it
             try:
                 result = self._submit(task.sample).future.result()
             except KilledWorker:
-                result = Result({"error": "every worker that took this file died"})
+                result = SampleResult({"error": "every worker that took this file died"})
         return result
 
 
 @contextmanager
-def connected(address: str, job: Job, note: Callable[[str], None]) -> Iterator[Cluster]:
+def connected(address: str, job: RunJob, note: Callable[[str], None]) -> Iterator[Cluster]:
     name = f"lanewise-{uuid.uuid4().hex}"
     with refusing(f"cannot reach the scheduler {address}", OSError, ValueError, raising=LanewiseError):
         client: Any = Client(address, set_as_default=False)

@@ -15,7 +15,7 @@ from lanewise.tools.files import arrays
 from lanewise.tools.files.labels import LabelError
 from lanewise.tools.files.sending import InputFile
 from lanewise.tools.pictures.reading import PictureSize, as_frame, least_size, read_picture
-from lanewise.tools.running.answers import ChoiceError, Reporter, Result, Scene
+from lanewise.tools.running.answers import ChoiceError, Reporter, SampleResult, Scene
 from lanewise.tools.running.outputs import boxes_output, described, own_outputs
 from lanewise.tools.running.variants import Variants
 from lanewise.tools.text import reason
@@ -31,37 +31,39 @@ class Decoded(NamedTuple):
 
 
 @dataclass
-class Carried:
+class StreamState:
     """A stream's state. It goes from one variant of the model to another."""
 
     state: Sequence[Array] | None = None
 
 
 @dataclass(frozen=True)
-class Job:
+class RunJob:
     variants: Variants
     ends: Ends  # as asked for, for pictures
     reporter: Reporter
     reports_boxes: bool
     reduces: bool | None  # whether JPEGs are decoded at a reduced size. By default they are with `antialias`.
 
-    def __call__(self, files: Sequence[InputFile]) -> Result:
+    def __call__(self, files: Sequence[InputFile]) -> SampleResult:
         return self.answer(self.decode(files))
 
-    def decode(self, files: Sequence[InputFile]) -> Decoded | Result:
+    def decode(self, files: Sequence[InputFile]) -> Decoded | SampleResult:
         """A bad file has its result already."""
+        is_picture = files[0].suffix.lower() not in arrays.SUFFIXES
+        model = self._model(is_picture)  # if that fails, it is not the file's fault
         try:
-            if files[0].suffix.lower() in arrays.SUFFIXES:
-                return Decoded(arrays.read_arrays(files, self._model(is_picture=False).inputs))
-            return self._decode_picture(files[0])
+            if is_picture:
+                return self._decode_picture(files[0], model.interface)
+            return Decoded(arrays.read_arrays(files, model.inputs))
         except _SAMPLE_FAULTS as error:
             return failure(error)
 
-    def answer(self, decoded: Decoded | Result, carried: Carried | None = None) -> Result:
-        if isinstance(decoded, Result):
+    def answer(self, decoded: Decoded | SampleResult, carried: StreamState | None = None) -> SampleResult:
+        if isinstance(decoded, SampleResult):
             return decoded
         try:
-            interface, outputs = self._run(decoded, carried or Carried())
+            interface, outputs = self._run(decoded, carried or StreamState())
             rows = outputs[boxes.name] if self.reports_boxes and (boxes := boxes_output(interface)) else None
             rows = rows if rows is not None and rows.shape[1] == _ROW_LENGTH else None
             own = {info.name: outputs[info.name] for info in own_outputs(interface)}
@@ -71,13 +73,12 @@ class Job:
         except _SAMPLE_FAULTS as error:
             return failure(error)
         settings = {"preprocessing": described(interface, outputs)} if decoded.scene else {}
-        return Result(settings | answer, file)
+        return SampleResult(settings | answer, file)
 
     def _model(self, is_picture: bool) -> Model:
         return self.variants.with_ends(self.ends if is_picture else for_arrays(self.ends))
 
-    def _decode_picture(self, file: InputFile) -> Decoded:
-        interface = self._model(is_picture=True).interface
+    def _decode_picture(self, file: InputFile, interface: Interface) -> Decoded:
         settings, name = interface.ends.preprocess, interface.inputs[0].name
         assert settings
         size, ranges = settings.size, interface.ranges.get(name, [range(1, 2)] * 2)
@@ -100,7 +101,7 @@ class Job:
         frame = as_frame(picture.image, settings.source)
         return Decoded({name: frame}, Scene(picture, read_whole))
 
-    def _run(self, decoded: Decoded, carried: Carried) -> tuple[Interface, dict[str, Array]]:
+    def _run(self, decoded: Decoded, carried: StreamState) -> tuple[Interface, dict[str, Array]]:
         model, asked = self._model(is_picture=bool(decoded.scene)), self.ends.preprocess
         try:
             return _call(model, decoded.feeds, carried)
@@ -118,15 +119,17 @@ class Job:
                 ) from None
 
 
-def _call(model: Model, feeds: Mapping[str, Array], carried: Carried) -> tuple[Interface, dict[str, Array]]:
+def _call(
+    model: Model, feeds: Mapping[str, Array], carried: StreamState
+) -> tuple[Interface, dict[str, Array]]:
     loaded = model._loaded()
     results = loaded.check_and_run(feeds, carried.state or loaded.initial_state)[0]
     carried.state = results[len(model.outputs) :]
     return model.interface, dict(zip(loaded.output_names, results, strict=False))
 
 
-def failure(error: Exception) -> Result:
-    return Result({"error": reason(error)})
+def failure(error: Exception) -> SampleResult:
+    return SampleResult({"error": reason(error)})
 
 
 def for_arrays(ends: Ends) -> Ends:

@@ -8,28 +8,28 @@ from contextvars import copy_context
 from itertools import islice
 from typing import TypeVar
 
-from lanewise.tools.files.samples import Sample
-from lanewise.tools.running.answers import Result
-from lanewise.tools.running.job import Carried, Job
+from lanewise.tools.files.samples import SampleFiles
+from lanewise.tools.running.answers import SampleResult
+from lanewise.tools.running.job import StreamState, RunJob
 
 _T = TypeVar("_T")
 _AHEAD = 4  # samples for each thread, so that a slow one does not leave the other threads idle
 
 
-def results_here(job: Job, samples: Iterable[Sample], threads: int) -> Generator[Result]:
+def results_here(job: RunJob, samples: Iterable[SampleFiles], threads: int) -> Generator[SampleResult]:
     return _in_order(lambda sample: job(sample.paths), samples, threads, _AHEAD * threads)
 
 
-def streamed_results(job: Job, samples: Iterable[Sample], threads: int) -> Generator[Result]:
+def streamed_results(job: RunJob, samples: Iterable[SampleFiles], threads: int) -> Generator[SampleResult]:
     """Only the decoding goes ahead."""
-    carried = Carried()
+    carried = StreamState()
     with closing(_in_order(lambda sample: job.decode(sample.paths), samples, threads, threads)) as inputs:
         for decoded in inputs:
             yield job.answer(decoded, carried)
 
 
 def _in_order(
-    work: Callable[[Sample], _T], samples: Iterable[Sample], threads: int, window: int
+    work: Callable[[SampleFiles], _T], samples: Iterable[SampleFiles], threads: int, window: int
 ) -> Generator[_T]:
     # The first call compiles the model, and Ctrl-C can interrupt only the caller's thread.
     rest = iter(samples)

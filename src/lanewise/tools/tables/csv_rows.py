@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +12,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from lanewise.tools.running.answers import Answer
-from lanewise.tools.tables.formats import Entry, ForeignLineError
+from lanewise.tools.tables.formats import SampleRows, ForeignLineError
 from lanewise.tools.tables.keys import Key
+from lanewise.tools.text import shape_text
 
 CLASS_COLUMNS = ("class", "label", "score")
 BOX_COLUMNS = (*CLASS_COLUMNS, "left", "top", "right", "bottom")
@@ -44,7 +46,7 @@ class CsvRows:
         rows = [shared | row for row in ranked or [{"error": _as_text(answer.get("error", ""))}]]
         return _encoded([[row.get(column, "") for column in self._columns] for row in rows])
 
-    def entries(self, file: BinaryIO) -> Iterator[Entry]:
+    def entries(self, file: BinaryIO) -> Iterator[SampleRows]:
         header = file.readline()
         if not header.endswith(b"\n") and self.header.startswith(header):
             return
@@ -62,8 +64,10 @@ class CsvRows:
             if key != group[0] or rank != min(len(group), count) or len(cells) != header.count(b",") + 1:
                 raise ForeignLineError(number)
             if rank == count:
-                yield Entry(key, cells[0], bool(cells[-2]), file.tell())
+                yield SampleRows(key, cells[0], bool(cells[-2]), file.tell())
                 group = []
+                if header != self.header:  # only now, as the key may give the better reason
+                    raise ForeignLineError(1)
 
 
 def _records(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -94,15 +98,10 @@ def _items(answer: Answer) -> Iterator[dict[str, Any]]:
 
 
 def _output(name: str, summary: Answer) -> dict[str, Any]:
-    cells = {
-        "output": _as_text(name),
-        "dtype": summary["dtype"],
-        "shape": "x".join(map(str, summary["shape"])),
-    }
-    cells["shape"] = _as_text(cells["shape"])
+    cells = {"output": _as_text(name), "dtype": summary["dtype"], "shape": shape_text(summary["shape"])}
     cells |= {column: _number(summary[column]) for column in ("min", "max", "argmax") if column in summary}
     if "values" in summary:
-        values = f"[{' '.join(str(_shortest(x)) for x in np.ravel(summary['values']).tolist())}]"
+        values = json.dumps(list(map(_shortest, np.ravel(summary["values"]).tolist())), separators=(",", ":"))
         cells["values"] = values if len(values) <= _LONGEST_CELL else ""
     return cells
 
@@ -119,7 +118,7 @@ def _shortest(value: Any) -> Any:
 
 
 def _as_text(text: str) -> str:
-    return f"'{text}" if _NOT_TEXT.fullmatch(text) else text
+    return (f"'{text}" if _NOT_TEXT.fullmatch(text) else text)[:_LONGEST_CELL]
 
 
 def _as_path(name: str) -> str:

@@ -7,7 +7,7 @@ from lanewise.tools.running.answers import Answer
 from lanewise.tools.tables.keys import Key
 
 
-class Entry(NamedTuple):
+class SampleRows(NamedTuple):
     """All the rows of one sample."""
 
     key: Key
@@ -25,5 +25,5 @@ class TableFormat(Protocol):
 
     def rows(self, answer: Answer, key: Key) -> bytes: ...
 
-    def entries(self, file: BinaryIO) -> Iterator[Entry]:
+    def entries(self, file: BinaryIO) -> Iterator[SampleRows]:
         """Those that are whole. What follows the last may be only the start of another."""

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from lanewise.errors import ignoring
 from lanewise.tools.running.answers import Answer
-from lanewise.tools.tables.formats import Entry, ForeignLineError
+from lanewise.tools.tables.formats import SampleRows, ForeignLineError
 from lanewise.tools.tables.keys import Key
 from lanewise.tools.text import json_text
 
@@ -22,7 +22,7 @@ class JsonLines:
         fields = {name: value for name, value in answer.items() if not (name == "outputs" and is_summed_up)}
         return f"{json_text({'key': str(key)} | fields)}\n".encode()
 
-    def entries(self, file: BinaryIO) -> Iterator[Entry]:
+    def entries(self, file: BinaryIO) -> Iterator[SampleRows]:
         for number, line in enumerate(file, 1):
             if line.endswith(b"\n") and (entry := _entry(line, file.tell())):
                 yield entry
@@ -30,10 +30,10 @@ class JsonLines:
                 raise ForeignLineError(number)
 
 
-def _entry(line: bytes, end: int) -> Entry | None:
+def _entry(line: bytes, end: int) -> SampleRows | None:
     with ignoring(ValueError, KeyError, TypeError, RecursionError):
         row = json.loads(line)
-        return Entry(Key.parsed(row["key"]), row["input"], "error" in row, end)
+        return SampleRows(Key.parsed(row["key"]), row["input"], "error" in row, end)
     return None
 
 

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple, Self
 
-from lanewise.tools.files.samples import Sample
+from lanewise.tools.files.samples import SampleFiles
 
 _KEY = re.compile(r"([0-9a-f]{8})-([0-9a-f]{6})-([0-9a-f]{6})-([0-9a-f]{16})")
 
@@ -44,7 +44,7 @@ class Key(NamedTuple):
         return "-".join([*self.stamp, self.sample])
 
 
-def identity(sample: Sample) -> str:
+def identity(sample: SampleFiles) -> str:
     """The same however the folder is spelt. A link to a file is a sample of its own."""
     places = [os.path.join(_real(os.getcwd(), x), name) for x, name in map(os.path.split, sample.names)]
     return _hashed(list(map(os.path.normcase, places)), 16)

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from lanewise.errors import InputError, refusing
 from lanewise.exporting.destinations import Destinations
-from lanewise.tools.files.samples import Sample
+from lanewise.tools.files.samples import SampleFiles
 from lanewise.tools.running.answers import Answer
 from lanewise.tools.tables.formats import ForeignLineError, TableFormat
 from lanewise.tools.tables.keys import Key, Stamp, identity
@@ -25,7 +25,7 @@ class Table:
         self._kept: int | None = 0  # bytes. The rest goes only once there is a row to take its place.
         self.samples = self.failures = 0
 
-    def resume(self, samples: Sequence[Sample]) -> list[Sample]:
+    def resume(self, samples: Sequence[SampleFiles]) -> list[SampleFiles]:
         """Keeps the rows that are there, and gives the samples that have none."""
         done, some_name = Counter[str](), ""
         self._file.seek(0)
@@ -55,7 +55,7 @@ class Table:
             )
         return left
 
-    def add(self, sample: Sample, answer: Answer) -> None:
+    def add(self, sample: SampleFiles, answer: Answer) -> None:
         rows = self._format.rows(answer, Key(self._stamp, identity(sample)))
         self._write(self._format.header + rows if self._kept == 0 else rows)
         self._count("error" in answer)
