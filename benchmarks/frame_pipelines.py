@@ -13,7 +13,6 @@ from benchmarks.frame_recipes import FILL, HEIGHT, OVERLAP, WIDTH, Recipe
 from lanewise.tools.comparing.engines import Arrays, EngineAdapter, Inference, Job, openvino_inference
 
 _YOLOX_STRIDES = (8, 16, 32)
-_BYTES = 128  # the mean and std that the SSD's quantisation undoes exactly. Its file states 127.5.
 Loader = Callable[[object, Job], Inference]
 
 
@@ -28,8 +27,8 @@ def with_ends(lanewise, recipe: Recipe, path: Path, threads: int, source: str = 
     preprocess = lanewise.Preprocess(
         source,
         order=recipe.order,
-        mean=recipe.mean or _BYTES,
-        std=recipe.std or _BYTES,
+        mean=recipe.mean,
+        std=recipe.std,
         fit=recipe.fit,
         fill=FILL if recipe.fit == "letterbox" else None,
         align=recipe.align,

@@ -75,6 +75,13 @@ def test_a_scale_that_spans_a_usual_range_states_it(dtype, scale, zero):
     np.testing.assert_array_equal(lanewise.load(contents, preprocess=settings)(FRAME), expected)
 
 
+def test_a_stated_range_within_a_step_of_the_scale_leaves_the_bytes(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(quantised_net(np.uint8, 1 / 128, 128))
+    (tmp_path / "preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.5}')
+    expected = lanewise.load(path)(picture_of(FRAME, settings := Preprocess("rgb"), 3, (200, 200))[None])
+    np.testing.assert_array_equal(lanewise.load(path, preprocess=settings)(FRAME), expected)
+
+
 @pytest.mark.parametrize(
     ("kind", "shape", "dtype"),
     [("float16", "1,3,8,12", np.float16), ("int32", "8,12,3", np.int32), ("int64", "N,8,12,3", np.int64)],

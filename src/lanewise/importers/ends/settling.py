@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from lanewise.errors import InputError, LanewiseError, UnsupportedError
+from lanewise.graph.node import Array
 from lanewise.importers.dtypes import NATIVE
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.ends.stated import NOTHING_STATED, Stated, Statements
@@ -16,7 +17,8 @@ from lanewise.program.interface import TensorInfo, computed_type
 from lanewise.program.preprocess import Fit, Preprocess, as_numbers
 
 _RAW = (0,), (1,)
-_USUAL_RANGES = (0, 1), (-1, 1), (0, 255)
+_USUAL = _RAW, ((0,), (255,)), ((127.5,), (127.5,))  # means and stds
+_LEVELS = np.arange(256)[:, None]
 _CHOICES = "mean and std, such as mean=0, std=255 for 0 to 1, or mean=127.5, std=127.5 for -1 to 1"
 _OPTIONS = (
     "--preset unit (0 to 1), signed (-1 to 1), imagenet (ImageNet's mean and std) or raw (0 to 255), "
@@ -79,16 +81,16 @@ def _as_stated(
     asked: Preprocess, stated: Stated, order: str, picture: PictureInput, is_for_run: bool, choices: str
 ) -> tuple[Numbers, Numbers] | tuple[None, None]:
     info, is_integer = picture.info, picture.info.dtype.kind in "iu"
-    is_raw = (stated.mean, stated.std) == _RAW
-    if is_integer and not stated.mean:
-        is_raw = is_for_run or _spans_usual_range(info)
-    if is_integer and is_raw and asked.mean is asked.std is None:
-        return None, None
+    may_take_bytes = is_integer and asked.mean is asked.std is None
     if not stated.mean:
+        if may_take_bytes and (is_for_run or any(_gives_bytes(mean, std, info) for mean, std in _USUAL)):
+            return None, None
         raise InputError(f"the model does not state which pixel values it takes; give {choices}")
     if {len(stated.mean), len(stated.std)} - {1, picture.channels}:
         plural = "" if picture.channels == 1 else "s"
         raise InputError(f"{stated.source} is not for {picture.channels} channel{plural}; give {choices}")
+    if may_take_bytes and ((stated.mean, stated.std) == _RAW or _gives_bytes(stated.mean, stated.std, info)):
+        return None, None
     if is_integer and not _fits_quantised(stated, info):
         raise InputError(
             f"{stated.source} states values that the scale of input {info.name!r} cannot hold; give {choices}"
@@ -97,18 +99,21 @@ def _as_stated(
     return as_numbers(asked.mean) or mean, as_numbers(asked.std) or std
 
 
-def _spans_usual_range(info: TensorInfo) -> bool:
-    """Whether its quantised values are the 256 levels of 0 to 1, -1 to 1 or 0 to 255, to within two."""
-    limits, scale = np.iinfo(info.dtype), info.scale or 1
-    ends = (np.array([limits.min, limits.max]) - (info.zero_point or 0)) * scale
-    return limits.bits == 8 and any(np.abs(ends - usual).max() <= 2 * scale for usual in _USUAL_RANGES)
+def _quantised_levels(mean: Numbers, std: Numbers, info: TensorInfo) -> Array:
+    """A row for each level of a pixel, before clipping."""
+    values = (_LEVELS - np.array(mean)) / std
+    return np.asarray(np.rint(values / (info.scale or 1)) + (info.zero_point or 0))
+
+
+def _gives_bytes(mean: Numbers, std: Numbers, info: TensorInfo) -> bool:
+    """To within a step. Such a model was quantised so as to take the pixels as they are."""
+    drift = _quantised_levels(mean, std, info) - (_LEVELS + np.iinfo(info.dtype).min)
+    return info.dtype.itemsize == 1 and bool(np.abs(drift).max() <= 1)
 
 
 def _fits_quantised(stated: Stated, info: TensorInfo) -> bool:
     """Whether quantising keeps most of the pixels' levels. Calibration may clip a few at either end."""
-    limits = np.iinfo(info.dtype)
-    values = (np.arange(256)[:, None] - np.array(stated.mean)) / stated.std
-    quantised = np.rint(values / (info.scale or 1)) + (info.zero_point or 0)
+    limits, quantised = np.iinfo(info.dtype), _quantised_levels(stated.mean, stated.std, info)
     is_kept = (limits.min <= quantised) & (quantised <= limits.max)
     return bool(np.mean(is_kept) > 0.75 and np.ptp(quantised) >= 16)
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from lanewise.graph.operators.frames import FromFrame
 from lanewise.kernels.arguments import Address
-from lanewise.kernels.frames import FrameResizing, FrameResizingArguments, scratch_bytes
+from lanewise.kernels.frames import FrameResizing, FrameResizingArguments
+from lanewise.kernels.support.frame_lines import scratch_bytes
 from lanewise.kernels.support.frame_rows import FrameArgument
 from lanewise.kernels.support.image import Epilogue, Layout
 from lanewise.lowering.calls import Stage
