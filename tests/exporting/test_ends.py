@@ -34,6 +34,7 @@ def assert_same_boxes(found, expected):
     np.testing.assert_allclose(found[:, 4:], expected[:, 4:], rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_detector_gives_the_boxes_of_load(tmp_path, target):
     loaded, rng = lanewise.load(detector(), **ENDS), random.Random(0)
