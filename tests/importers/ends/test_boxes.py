@@ -257,7 +257,9 @@ def test_a_compiled_file_serves_frames_of_any_size(tmp_path):
     ends = {"preprocess": Preprocess("bgr", mean=128, std=64, fit="letterbox"), "postprocess": Boxes()}
     source, random = as_exported("yolox"), np.random.default_rng(0)
     loaded = lanewise.load(source, **ends)
-    compiled = lanewise.load_compiled(lanewise.compile(source, tmp_path / "yolox.lw", threads=1, **ends))
+    compiled = lanewise.load_compiled(
+        lanewise.compile(source, tmp_path / "yolox.lanewise", threads=1, **ends)
+    )
     assert compiled.postprocess == loaded.postprocess
     for size in (64, 96), (1080, 1920), (333, 77):
         frame = random.integers(0, 256, (*size, 3), np.uint8)

@@ -39,6 +39,20 @@ def test_a_transposed_yolov8_is_not_taken_for_a_yolox():
     assert head_of(net.model(net.Transpose(output, perm=[0, 2, 1]))) == "yolov8"
 
 
+@pytest.mark.parametrize("head", RAW_HEADS)
+def test_a_quantised_range_does_not_hide_the_head(head):
+    net, output = small_yolo(head)
+    grid = np.float32(0.001), np.uint8(0)
+    output = net.DequantizeLinear(net.QuantizeLinear(output, *grid), *grid)
+    assert head_of(net.model(net.Transpose(output, perm=[0, 2, 1]))) == head
+
+
+def test_integers_without_a_scale_are_refused():
+    net, output = small_yolo("yolov8")
+    with pytest.raises(InputError, match=r"does not fit .* uint8"):
+        head_of(net.model(net.QuantizeLinear(output, np.float32(0.5), np.uint8(0))), "yolov8")
+
+
 def test_the_extra_outputs_of_an_old_yolov5_are_passed_over():
     net, output = small_yolo("yolov5")
     level = net.Reshape(net.Conv("x0", filters(24, 3, 8, 8), strides=[8, 8]), ints(1, 3, 8, 12, 8))

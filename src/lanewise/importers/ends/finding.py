@@ -133,4 +133,4 @@ def _with_classes(head: Head, outputs: Sequence[Output], statements: Statements)
 
 
 def _listed(outputs: Sequence[Output]) -> str:
-    return ", ".join([f"{output.info.name!r} {output.shape or ''}".rstrip() for output in outputs])
+    return ", ".join([f"{x.info.name!r} {x.info.dtype} {x.shape or ''}".rstrip() for x in outputs])

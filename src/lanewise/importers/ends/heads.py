@@ -24,6 +24,7 @@ class Output(NamedTuple):
 
     @property
     def is_real(self) -> bool:
+        """Integers without a scale cannot be read as scores."""
         return computed_type(self.info.dtype) == FLOAT or self.info.scale is not None
 
 
@@ -55,11 +56,11 @@ class Head:
 def fitting_heads(output: Output, size: InputSize | None, is_alone: bool) -> Iterator[Head]:
     """Those that have one output."""
     shape = (None, None, None) if output.shape is None and is_alone else output.shape
-    if shape is None or len(shape) != 3 or computed_type(output.info.dtype) not in NATIVE:
+    if shape is None or len(shape) != 3 or not output.is_real:
         return
     infos, anchors = (output.info,), {axis: Anchors.numbering(shape[axis], size) for axis in (1, 2)}
     if shape[2] is None or shape[2] >= ROW_LENGTH:
-        shows = is_alone and output.is_real and shape[0] in (1, None) and shape[2] in (ROW_LENGTH, None)
+        shows = is_alone and shape[0] in (1, None) and shape[2] in (ROW_LENGTH, None)
         yield Head("end-to-end", infos, shape, channels=ROW_LENGTH, shows_in_values=shows)
     for name, first_class in FIRST_CLASS.items():
         # Where no count settles it, the shorter axis has a YOLOv8's channels. Only those come both ways.

@@ -13,6 +13,7 @@ from itertools import takewhile
 import numpy as np
 
 from lanewise.errors import ModelError, ignoring
+from lanewise.graph.expression import IDENTITY
 from lanewise.graph.node import FLOAT, Array, Input, Node, constant, topological_order
 from lanewise.graph.operators.arithmetic import Map, Reduce
 from lanewise.graph.operators.indexing import Scatter
@@ -103,7 +104,8 @@ def shown_by_graph(output: Output, fitting: Sequence[Head], size: InputSize | No
 def _response(output: Output, level: Callable[[Node], float]) -> Array | None:
     """Its real values for one picture, if each of the last convolutions gave its `level` everywhere.
 
-    None unless only decoding lies between those and the output.
+    None unless only decoding lies between those and the output. Quantising is left out, since a range
+    that was calibrated on photos may not reach these values.
     """
     if output.node is None or output.node.is_constant or not math.prod(output.node.shape):
         return None
@@ -112,17 +114,22 @@ def _response(output: Output, level: Callable[[Node], float]) -> Array | None:
         if node in tail and not isinstance(node.op, Conv):
             if not isinstance(node.op, _DECODING):
                 return None
-            tail.update(node.inputs)
+            tail.update(node.inputs[:1] if _converts(node) else node.inputs)
     probed: dict[Node, Node] = {}
     with ignoring(ModelError):
         for node in filter(tail.__contains__, order):
             if isinstance(node.op, Conv):
                 probed[node] = Broadcast(node.shape)(constant(level(node), FLOAT))
+            elif _converts(node):
+                probed[node] = probed.get(node.inputs[0], node.inputs[0])
             else:
                 probed[node] = node.op(*[probed.get(x, x) for x in node.inputs])
-        values: Array = probed[output.node].value()[0].astype(FLOAT)
-        return np.asarray((values - (output.info.zero_point or 0)) * (output.info.scale or 1))
+        return np.asarray(probed[output.node].value()[0], FLOAT)
     return None
+
+
+def _converts(node: Node) -> bool:
+    return isinstance(node.op, Conversion) or (isinstance(node.op, Map) and node.op.expression == IDENTITY)
 
 
 def _lie_on_anchors(name: HeadName, boxes: Array, cells: Array) -> bool:
@@ -155,6 +162,6 @@ def _passes_offsets_on(output: Output, strides: Array, height: int) -> bool:
 
 
 def _is_near(values: Array, expected: Array | float, tolerance: float) -> bool:
-    """On average, since quantising moves single values far."""
+    """On average, since a file may have its grids quantised."""
     with np.errstate(all="ignore"):
         return bool(np.abs(values - expected).mean() < tolerance)
