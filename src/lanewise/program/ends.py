@@ -24,8 +24,8 @@ class Ends:
     configs: tuple[tuple[str, str], ...] = ()  # the name and text of each that lies beside the model
     stated_by: str = ""  # where the mean and std came from, unless the user gave them
     # For `lanewise run`, which serves any model: it has defaults where `load` has none, wants boxes only of a
-    # detector, and keeps the model's own outputs before them.
-    # Where only the values can show a detector, its boxes have no columns on a call whose values do not.
+    # detector, and keeps the model's own outputs before them. Unless it names the head, the boxes have no
+    # columns on a call whose shapes or values turn out not to be a detector's.
     is_for_run: bool = False
     question: str = ""  # for `run` to print, where there may be boxes that it could not take
     keeps_bytes: bool = False  # an integer input gets the pixels as they are, whatever its scale

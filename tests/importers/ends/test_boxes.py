@@ -19,7 +19,7 @@ from tests.support.detectors import (
     small_yolo,
     with_metadata,
 )
-from tests.support.onnx_models import Net, filters, floats, ints, noise, runtime_session
+from tests.support.onnx_models import Net, filters, floats, noise, runtime_session
 from tests.support.tflite_models import LiteNet
 
 slow = pytest.mark.slow

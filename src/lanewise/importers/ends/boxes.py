@@ -39,7 +39,7 @@ _LEAST_SCORE = float(np.finfo(FLOAT).tiny)  # padding scores 0
 _TRANSPOSE = Transpose((1, 0))
 
 
-class _Found(NamedTuple):
+class _BoxRows(NamedTuple):
     """Each has a row for every box."""
 
     edges: Node  # the x and y of one corner, then of the opposite one
@@ -126,7 +126,7 @@ class Decoder:
             if head.is_raw:
                 found = self._decoded(rows, given[_CANDIDATES], given.get(_CELLS))
             else:
-                found = _Found(reach, *[_real(Slice(1, i, 1)(rows), head.outputs[0]) for i in (4, 5)])
+                found = _BoxRows(reach, *[_real(Slice(1, i, 1)(rows), head.outputs[0]) for i in (4, 5)])
         kept = self._kept(found)
         edges, scores, classes = (_take(x, kept) for x in found)
         edges = Map(X * Y)(edges, _unit(reach, given[_SIZE], head.are_fractions))
@@ -155,7 +155,7 @@ class Decoder:
         first = FIRST_CLASS[self.head.name]
         return Slice(1, first, (self.head.channels or rows.shape[1]) - first)(rows)
 
-    def _decoded(self, anchors: Node, candidates: Node, cells: Node | None) -> _Found:
+    def _decoded(self, anchors: Node, candidates: Node, cells: Node | None) -> _BoxRows:
         """An anchor has a centre and two sides, perhaps an objectness, and a score for each class."""
         rows = _real(_take(anchors, candidates), self.head.outputs[0])
         centres, sides = Slice(1, 0, 2)(rows), Slice(1, 2, 2)(rows)
@@ -172,9 +172,9 @@ class Decoder:
         scores, classes = (Reduce(kind, (1,))(self._by_class(rows)) for kind in ("max", "argmax"))
         if FIRST_CLASS[self.head.name] > 4:
             scores = Map(X * Y)(scores, Slice(1, 4, 1)(rows))
-        return _Found(edges, scores, cast(classes, FLOAT))
+        return _BoxRows(edges, scores, cast(classes, FLOAT))
 
-    def _kept(self, found: _Found) -> Node:
+    def _kept(self, found: _BoxRows) -> Node:
         """Their positions, best first, and then -1. Only a raw head repeats a box within its class."""
         settings, length = self.settings, found.edges.shape[0]
         magnitudes = Reduce("sum", (1,))(Map(call("abs", X))(found.edges))
@@ -217,7 +217,7 @@ def _one_picture(output: Node) -> Node:
     return Reshape(output.shape[1:])(output)
 
 
-def _from_ssd(outputs: Sequence[Node], may_be_swapped: bool) -> _Found:
+def _from_ssd(outputs: Sequence[Node], may_be_swapped: bool) -> _BoxRows:
     """Its boxes are top, left, bottom and right, and only so many as the count says are real."""
     boxes, classes, scores, count = outputs
     expected = [(*classes.shape, 4), classes.shape, classes.shape[:1]]
@@ -229,7 +229,7 @@ def _from_ssd(outputs: Sequence[Node], may_be_swapped: bool) -> _Found:
     if may_be_swapped:
         is_in_order = _are_plausible(classes, scores)
         classes, scores = where(is_in_order, classes, scores), where(is_in_order, scores, classes)
-    return _Found(Concat(1)(Slice(1, 1, 2, -1)(boxes), Slice(1, 3, 2, -1)(boxes)), scores, classes)
+    return _BoxRows(Concat(1)(Slice(1, 1, 2, -1)(boxes), Slice(1, 3, 2, -1)(boxes)), scores, classes)
 
 
 def _are_plausible(classes: Node, scores: Node) -> Node:

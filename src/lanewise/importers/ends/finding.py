@@ -8,7 +8,7 @@ from lanewise.errors import InputError, UnsupportedError
 from lanewise.importers.ends.heads import (
     FIRST_CLASS,
     Head,
-    Output,
+    ModelOutput,
     fitting_heads,
     fitting_ssd,
     ssd_of_operation,
@@ -26,7 +26,7 @@ _BATCH = "boxes are for one picture at a time, but the model has a batch of {}"
 class Finding(NamedTuple):
     head: Head | None  # if it is settled
     candidates: list[Head]  # all that the outputs' shapes allow
-    outputs: list[Output]
+    outputs: list[ModelOutput]
 
     def question(self, spelling: str) -> str:
         """For a head that is not settled. `spelling` is how the user names one."""
@@ -103,7 +103,7 @@ def _decoding(name: HeadName) -> HeadName:
     return "yolov5" if name == "yolox-decoded" else name
 
 
-def _as_asked(asked: HeadName, candidates: Sequence[Head], outputs: Sequence[Output]) -> Head:
+def _as_asked(asked: HeadName, candidates: Sequence[Head], outputs: Sequence[ModelOutput]) -> Head:
     heads = [head for head in candidates if head.name == asked]
     heads = [head for head in heads if head.is_likely] or heads
     if len(heads) != 1:
@@ -112,7 +112,7 @@ def _as_asked(asked: HeadName, candidates: Sequence[Head], outputs: Sequence[Out
     return heads[0]
 
 
-def _with_classes(head: Head, outputs: Sequence[Output], statements: Statements) -> Head:
+def _with_classes(head: Head, outputs: Sequence[ModelOutput], statements: Statements) -> Head:
     """Says where the scores end. Channels that follow them must be known to be for masks or key points."""
     if head.name == "ssd":
         return head
@@ -132,5 +132,5 @@ def _with_classes(head: Head, outputs: Sequence[Output], statements: Statements)
     )
 
 
-def _listed(outputs: Sequence[Output]) -> str:
+def _listed(outputs: Sequence[ModelOutput]) -> str:
     return ", ".join([f"{x.info.name!r} {x.info.dtype} {x.shape or ''}".rstrip() for x in outputs])

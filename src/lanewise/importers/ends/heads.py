@@ -17,7 +17,7 @@ ROW_LENGTH = 6  # of an end-to-end head
 _SSD_OPERATION = "CUSTOM 'TFLite_Detection_PostProcess'"
 
 
-class Output(NamedTuple):
+class ModelOutput(NamedTuple):
     info: TensorInfo
     shape: tuple[int | None, ...] | None  # as traced, or else as declared
     node: Node | None  # if it could be traced
@@ -53,7 +53,7 @@ class Head:
         return self.name == "ssd" or self.shape[2] in (ROW_LENGTH, None)
 
 
-def fitting_heads(output: Output, size: InputSize | None, is_alone: bool) -> Iterator[Head]:
+def fitting_heads(output: ModelOutput, size: InputSize | None, is_alone: bool) -> Iterator[Head]:
     """Those that have one output."""
     shape = (None, None, None) if output.shape is None and is_alone else output.shape
     if shape is None or len(shape) != 3 or not output.is_real:
@@ -75,7 +75,7 @@ def fitting_heads(output: Output, size: InputSize | None, is_alone: bool) -> Ite
                 break
 
 
-def fitting_ssd(outputs: Sequence[Output]) -> Iterator[Head]:
+def fitting_ssd(outputs: Sequence[ModelOutput]) -> Iterator[Head]:
     """Converters shuffle its four outputs."""
     ordered = sorted(outputs, key=lambda output: -len(output.shape or ()))
     shapes = [output.shape or () for output in ordered]
@@ -88,7 +88,7 @@ def fitting_ssd(outputs: Sequence[Output]) -> Iterator[Head]:
         yield Head("ssd", infos, shapes[0], are_fractions=True, may_be_swapped=True, shows_in_values=shows)
 
 
-def ssd_of_operation(outputs: Sequence[Output], operations: Sequence[Operation]) -> Head | None:
+def ssd_of_operation(outputs: Sequence[ModelOutput], operations: Sequence[Operation]) -> Head | None:
     """If TFLite's own operator makes the outputs. The reader copies each of them once."""
     producers = {name: operation for operation in operations for name in operation.outputs}
     places = {}

@@ -22,7 +22,7 @@ from lanewise.graph.operators.quantised import Conversion
 from lanewise.graph.operators.rowwise import Softmax
 from lanewise.graph.operators.spatial import Conv
 from lanewise.importers.ends.anchors import InputSize
-from lanewise.importers.ends.heads import FIRST_CLASS, Head, Output
+from lanewise.importers.ends.heads import FIRST_CLASS, Head, ModelOutput
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.parts.defining import source_of
 from lanewise.importers.parts.parsed import ParsedModel
@@ -38,7 +38,7 @@ _MEAN_SIDE = 15  # in strides, of a YOLOv8's box whose 16 bins are equally likel
 
 def traced_outputs(
     parsed: ParsedModel, picture: PictureInput | None
-) -> tuple[list[Output], InputSize | None]:
+) -> tuple[list[ModelOutput], InputSize | None]:
     """The outputs, and the size of the picture for which they have these shapes, if that is known.
 
     One has no node if more than shapes is needed to trace it, such as a count or a fallback.
@@ -60,7 +60,7 @@ def traced_outputs(
     for info, node in zip(infos, map(nodes.get, results), strict=False):
         extents = specialise(node.shape) if node else info.shape
         shape = None if extents is None else tuple([n if isinstance(n, int) else None for n in extents])
-        outputs.append(Output(info, shape, node))
+        outputs.append(ModelOutput(info, shape, node))
     is_known = picture and ((picture.height and picture.width) or any(output.node for output in outputs))
     return outputs, size if is_known else None
 
@@ -79,7 +79,7 @@ def _trial_shapes(
     return shapes
 
 
-def shown_by_graph(output: Output, fitting: Sequence[Head], size: InputSize | None) -> Head | None:
+def shown_by_graph(output: ModelOutput, fitting: Sequence[Head], size: InputSize | None) -> Head | None:
     """The one whose response the output has."""
     likely = [head for head in fitting if head.is_raw and head.is_likely]
     if not (likely and size) or (response := _response(output, lambda convolution: 0)) is None:
@@ -101,7 +101,7 @@ def shown_by_graph(output: Output, fitting: Sequence[Head], size: InputSize | No
     return None
 
 
-def _response(output: Output, level: Callable[[Node], float]) -> Array | None:
+def _response(output: ModelOutput, level: Callable[[Node], float]) -> Array | None:
     """Its real values for one picture, if each of the last convolutions gave its `level` everywhere.
 
     None unless only decoding lies between those and the output. Quantising is left out, since a range
@@ -145,7 +145,7 @@ def _lie_on_anchors(name: HeadName, boxes: Array, cells: Array) -> bool:
     return is_centred and np.unique(sides, axis=1).shape[1] <= _MOST_ANCHOR_SHAPES
 
 
-def _passes_offsets_on(output: Output, strides: Array, height: int) -> bool:
+def _passes_offsets_on(output: ModelOutput, strides: Array, height: int) -> bool:
     """Whether each level's box comes unchanged from a convolution, and its objectness from another.
 
     Zeros cannot show that, so each convolution gives a number that says its level or its width.
