@@ -16,10 +16,10 @@ ROWS = floats([2, 4, 6, 8, 0.3, 0], [0, 0, 4, 2, 0.9, 1], [1, 1, 2, 2, 0.1, 7], 
 SSD = floats([[0.5, 0.25, 1.2, 0.75]] * 2), floats([1, 0]), floats([0.8, 0.7]), floats(1)
 
 
-def detector(*outputs, **metadata):
-    """It takes 8x8 pixels and always gives these."""
+def detector(*outputs, side=8, **metadata):
+    """It takes a square of pixels and always gives these."""
     net = Net()
-    nothing = net.Mul(net.ReduceMax(net.input(noise(1, 3, 8, 8)), keepdims=0), np.float32(0))
+    nothing = net.Mul(net.ReduceMax(net.input(noise(1, 3, side, side)), keepdims=0), np.float32(0))
     model = net.model(*[net.Add(nothing, output) for output in outputs])
     onnx.helper.set_model_props(model, {"author": "Ultralytics"} | metadata)
     onnx.save(model, "detector.onnx")
@@ -101,3 +101,34 @@ def test_ssd_boxes_the_astronaut(cli, shared):
     with Image.open("boxes.png") as drawn:
         assert label == "person" and left < 0.3 * drawn.width < 0.6 * drawn.width < right
         assert top < 0.1 * drawn.height and bottom > 0.9 * drawn.height
+
+
+@pytest.mark.slow
+def test_a_head_that_the_file_does_not_prove_is_asked_for(cli):
+    """32x32 pixels have 21 cells on three levels."""
+    raw = np.zeros((1, 6, 21), np.float32)
+    raw[0, :, 3:5] = floats([8, 8, 8, 8, 0, 0.9], [9, 8, 8, 8, 0, 0.8]).T
+    command = ("run", detector(raw, side=32), "wide.png", "--fit", "stretch")
+    code, out, err = cli(*command)
+    assert code == 0 and "[1, 6, 21]" in out and "--head yolov8" in err
+    assert "--head yolov8" in cli(*command, "--score", 0.5).err
+    first, second = ("class 1", [50, 25, 150, 75]), ("class 1", [62.5, 25, 162.5, 75])
+    assert boxes(cli(*command, "--head", "yolov8", "--json")) == [first]
+    assert boxes(cli(*command, "--head", "yolov8", "--overlap", 0.9, "--json")) == [first, second]
+
+
+@pytest.mark.slow
+def test_an_array_gives_boxes_in_the_models_own_pixels(cli):
+    np.save("x.npy", noise(1, 3, 8, 8))
+    outcome = cli("run", detector(ROWS[None]), "x.npy", "--json", "-o", "out.npz")
+    assert [box for _, box in boxes(outcome)] == [[0, 0, 4, 2], [2, 4, 6, 8]]
+    with np.load("out.npz") as outputs:
+        assert [array.shape for array in outputs.values()] == [(1, 4, 6)]
+
+
+@pytest.mark.slow
+def test_a_plain_yolo_export_gives_a_table_of_boxes(cli, shared):
+    model, photo = shared / "models/onnx/yolox_nano.onnx", shared / "images/astronaut.png"
+    assert cli("run", model, photo, "--preset", "raw", "--bgr", "-o", "t.csv").code == 0
+    head, row = Path("t.csv").read_text(encoding="utf-8").splitlines()
+    assert '"bottom","error"' in head and ',1,1,0,"class 0",0.9' in row

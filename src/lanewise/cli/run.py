@@ -25,7 +25,6 @@ from lanewise.tools.files.labels import read_labels
 from lanewise.tools.files.samples import SampleFiles, destinations, find_samples, input_files, saved_suffix
 from lanewise.tools.running.answers import Answer, SampleResult
 from lanewise.tools.running.job import RunJob, failure
-from lanewise.tools.running.outputs import boxes_output
 from lanewise.tools.running.threads import results_here, streamed_results
 from lanewise.tools.tables.csv_rows import BOX_COLUMNS, CLASS_COLUMNS, OUTPUT_COLUMNS, CsvRows
 from lanewise.tools.tables.formats import TableFormat
@@ -168,9 +167,9 @@ def _table_format(path: Path, job: RunJob, model: Model) -> TableFormat:
     if path.suffix.lower() == ".jsonl":
         return JsonLines()
     plain = CLASS_COLUMNS if job.reporter.ranks_classes else OUTPUT_COLUMNS
-    if not (job.reports_boxes and (boxes := boxes_output(model.interface))):
+    if not (job.reports_boxes and model.postprocess):
         return CsvRows(plain)
-    is_proven = bool(boxes.shape and isinstance(boxes.shape[1], int))  # or else each call's values decide
+    is_proven = model.postprocess.head is not None  # or else each call's values decide
     return CsvRows(BOX_COLUMNS if is_proven else list(dict.fromkeys(BOX_COLUMNS + plain)))
 
 

@@ -7,7 +7,7 @@ from lanewise.errors import InputError
 from lanewise.tools.files.samples import SampleFiles
 from lanewise.tools.tables.csv_rows import CLASS_COLUMNS, CsvRows
 from lanewise.tools.tables.json_lines import JsonLines
-from lanewise.tools.tables.keys import Key, Stamp
+from lanewise.tools.tables.keys import Key, Stamp, identity
 from lanewise.tools.tables.table import open_table
 
 STAMP, CSV = Stamp.of(1, 2, 3), CsvRows(CLASS_COLUMNS)
@@ -36,6 +36,14 @@ def test_a_table_that_is_cut_at_any_byte_is_resumed_to_the_same_bytes(tmp_path, 
         assert resumed(path, form) == whole, end
 
 
+@pytest.mark.parametrize("form", [CSV, JsonLines()])
+def test_a_row_that_was_deleted_is_made_again(tmp_path, form):
+    whole = resumed(path := tmp_path / "table", form)
+    first = form.rows(answer(NAMES[0]), Key(STAMP, identity(SampleFiles((NAMES[0],)))))
+    path.write_bytes(edited := whole.replace(first, b"\r\n"))
+    assert resumed(path, form) == edited + first
+
+
 def saved_again(text):
     csv.writer(file := StringIO()).writerows(csv.reader(StringIO(text[1:], newline="")))
     return text[0] + file.getvalue()
@@ -52,6 +60,7 @@ def saved_again(text):
         (CSV, lambda text: text.replace(",1,2,", ",2,2,", 1)),
         (CSV, lambda text: text + "my note"),
         (JsonLines(), lambda text: text + "my note"),
+        (JsonLines(), lambda text: text.replace("\n", "\r")),
         (JsonLines(), lambda text: '{"key": "mine", "input": "a"}'),
         (JsonLines(), lambda text: text.replace("}\n", "\n", 1)),
     ],

@@ -81,7 +81,8 @@ def _with_boxes(
 
     usual_score = _USUAL_SSD_SCORE if head.name == "ssd" else _USUAL_SCORE
     score = usual_score if asked.score is None else asked.score
-    boxes = replace(asked, head=asked.head or head.name, score=score)
+    proven = finding.head.name if finding.head else None  # None is for each call's values to decide
+    boxes = replace(asked, head=asked.head or proven, score=score)
     decoder = Decoder(
         head, boxes, picture, bool(ends.preprocess), is_optional, checks_values=not finding.head
     )

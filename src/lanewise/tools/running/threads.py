@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from lanewise.tools.files.samples import SampleFiles
 from lanewise.tools.running.answers import SampleResult
-from lanewise.tools.running.job import StreamState, RunJob
+from lanewise.tools.running.job import RunJob, StreamState
 
 _T = TypeVar("_T")
 _AHEAD = 4  # samples for each thread, so that a slow one does not leave the other threads idle

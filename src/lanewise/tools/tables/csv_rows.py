@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from lanewise.tools.running.answers import Answer
-from lanewise.tools.tables.formats import SampleRows, ForeignLineError
+from lanewise.tools.tables.formats import ForeignLineError, SampleRows
 from lanewise.tools.tables.keys import Key
 from lanewise.tools.text import shape_text
 
@@ -40,10 +40,12 @@ class CsvRows:
 
     def rows(self, answer: Answer, key: Key) -> bytes:
         """A sample with nothing to list still gets one."""
-        items = list(_items(answer))
+        items, error = list(_items(answer)), answer.get("error", "")
+        if items and not items[0].keys() <= set(self._columns):  # as for a batch of arrays
+            items, error = [], "outputs of these shapes give no boxes"
         shared = {"input": _as_path(answer["input"]), "count": len(items), "key": str(key)}
         ranked = [{"rank": rank} | item for rank, item in enumerate(items, 1)]
-        rows = [shared | row for row in ranked or [{"error": _as_text(answer.get("error", ""))}]]
+        rows = [shared | row for row in ranked or [{"error": _as_text(error)}]]
         return _encoded([[row.get(column, "") for column in self._columns] for row in rows])
 
     def entries(self, file: BinaryIO) -> Iterator[SampleRows]:
@@ -74,6 +76,9 @@ def _records(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """The whole ones, with their line numbers. A line ends one only outside quotes."""
     record, first = b"", 2
     for number, line in enumerate(file, 2):
+        if not (record or line.strip()):  # as deleting a row may leave
+            first = number + 1
+            continue
         record += line
         # Every row ends with a key, so an open quote must not hide one.
         is_whole = line.endswith(b"\n") and record.count(b'"') % 2 == 0

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from lanewise.errors import ignoring
 from lanewise.tools.running.answers import Answer
-from lanewise.tools.tables.formats import SampleRows, ForeignLineError
+from lanewise.tools.tables.formats import ForeignLineError, SampleRows
 from lanewise.tools.tables.keys import Key
 from lanewise.tools.text import json_text
 
@@ -26,7 +26,7 @@ class JsonLines:
         for number, line in enumerate(file, 1):
             if line.endswith(b"\n") and (entry := _entry(line, file.tell())):
                 yield entry
-            elif line.endswith(b"\n") or not _is_torn(line):
+            elif line.strip() and not _is_torn(line):
                 raise ForeignLineError(number)
 
 
@@ -38,7 +38,9 @@ def _entry(line: bytes, end: int) -> SampleRows | None:
 
 
 def _is_torn(line: bytes) -> bool:
-    """Whether it starts as ours do, as far as it goes."""
+    """Whether it starts as ours do, as far as it goes, and has no end of any kind."""
+    if b"\n" in line or b"\r" in line:
+        return False
     usual = _START + _SOME_KEY
     start = line[: len(usual)] + usual[len(line) :]
     with ignoring(ValueError):
