@@ -26,7 +26,11 @@ class _AxisFit(NamedTuple):
     length: Expression
     first: Expression
     pixels: Expression
-    shrinking: Expression  # by which a distance in the input is taken back to the frame
+
+    @property
+    def spacing(self) -> Expression:
+        """Of the input's pixels, in the frame's."""
+        return self.length / self.pixels
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,13 @@ class Fitting:
 
     def tables(self, frame: HeightAndWidth, size: HeightAndWidth) -> tuple[Node, Node]:
         """For the rows and the columns, as `FromFrame` takes them."""
-        span = self._span(_EXTENT, _SIZE, _OTHER_EXTENT, _OTHER_SIZE)
-        pixel = _clamped(ROW - span.first, 0, span.pixels - 1)
-        is_inside = call("equal", pixel, ROW - span.first)
+        along = self._along(_EXTENT, _SIZE, _OTHER_EXTENT, _OTHER_SIZE)
+        pixel = _clamped(ROW - along.first, 0, along.pixels - 1)
+        is_inside = call("equal", pixel, ROW - along.first)
         if self.antialias:
-            down = across = _triangle(span, pixel, is_inside)
+            down = across = _triangle(along, pixel, is_inside)
         else:
-            down, across = (_pair(span, pixel, is_inside, is_row) for is_row in (True, False))
+            down, across = (_pair(along, pixel, is_inside, is_row) for is_row in (True, False))
 
         def table(entry: Expression, axis: int) -> Node:
             numbers = frame[axis], size[axis], frame[1 - axis], size[1 - axis]
@@ -62,41 +66,37 @@ class Fitting:
             for pair in ((_EXTENT, _OTHER_EXTENT), (_SIZE, _OTHER_SIZE))
             for a, b in (pair, pair[::-1])
         )
-        span = self._span(extent, own, other_extent, other)
-        entry = _entry(own, span.start - span.first * span.shrinking, span.shrinking, extent)
+        along = self._along(extent, own, other_extent, other)
+        entry = _entry(own, along.start - along.first * along.spacing, along.spacing, extent)
         return Transpose((1, 0))(Tabulated(entry, (frame[1], size[1], frame[0], size[0]), (2, 4), FLOAT, 4)())
 
-    def _span(
+    def _along(
         self, extent: Expression, size: Expression, other_extent: Term, other_size: Expression
     ) -> _AxisFit:
         zero, ratios = literal(0), (size / extent, other_size / other_extent)
-        if self.fit == "letterbox":  # as Ultralytics rounds it, and takes boxes back
-            ratio = call("min", *ratios)
-            count = _clamped(_nearest(extent * ratio), 1, size)
-            return _AxisFit(
-                zero, extent, floor((size - count) / 2) if self.is_centred else zero, count, 1 / ratio
-            )
+        if self.fit == "letterbox":  # rounded as in Ultralytics
+            pixels = _clamped(_nearest(extent * call("min", *ratios)), 1, size)
+            return _AxisFit(zero, extent, floor((size - pixels) / 2) if self.is_centred else zero, pixels)
         if self.fit == "stretch":
-            return _AxisFit(zero, extent, zero, size, extent / size)
+            return _AxisFit(zero, extent, zero, size)
         length = call("min", size / call("max", *ratios), extent)
         if self.antialias:  # Pillow crops between pixels
-            return _AxisFit((extent - length) / 2, length, zero, size, length / size)
+            return _AxisFit((extent - length) / 2, length, zero, size)
         length = _clamped(_nearest(length), 1, extent)
-        return _AxisFit(floor((extent - length) / 2), length, zero, size, length / size)
+        return _AxisFit(floor((extent - length) / 2), length, zero, size)
 
 
-def _pair(span: _AxisFit, pixel: Expression, is_inside: Expression, is_row: bool) -> Expression:
+def _pair(along: _AxisFit, pixel: Expression, is_inside: Expression, is_row: bool) -> Expression:
     """OpenCV's bilinear. Beyond an edge it blends a row with itself, but gives a column all the weight."""
-    place = float32((pixel + 0.5) * (1 / (span.pixels / span.length)) - 0.5)
-    place = place if is_row else _clamped(place, 0, span.length - 1)
-    before, after = (span.start + _clamped(floor(place) + side, 0, span.length - 1) for side in (0, 1))
+    place = float32((pixel + 0.5) * (1 / (along.pixels / along.length)) - 0.5)
+    place = place if is_row else _clamped(place, 0, along.length - 1)
+    before, after = (along.start + _clamped(floor(place) + side, 0, along.length - 1) for side in (0, 1))
     return _entry(before, after, _nearest(float32(place - floor(place)) * 2**BLEND_BITS), is_inside)
 
 
-def _triangle(span: _AxisFit, pixel: Expression, is_inside: Expression) -> Expression:
+def _triangle(along: _AxisFit, pixel: Expression, is_inside: Expression) -> Expression:
     """Pillow's bilinear, whose triangle widens as the picture shrinks."""
-    spacing = span.length / span.pixels
-    radius, peak = call("max", spacing, 1), span.start + (pixel + 0.5) * spacing - 0.5
+    radius, peak = call("max", along.spacing, 1), along.start + (pixel + 0.5) * along.spacing - 0.5
     taps = call("min", ceil(2 * radius), _EXTENT)
     first = _clamped(floor(peak - radius) + 1, 0, _EXTENT - taps)
     return _entry(first, taps, call("float32_bits", first - peak), call("float32_bits", is_inside / radius))

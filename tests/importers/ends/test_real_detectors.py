@@ -45,7 +45,16 @@ def test_a_trained_yolov8_matches_ultralytics_within_a_pixel(shared, tmp_path):
         require(find_spec(package), f"needs the Python package {package}")
     cv2, path = require_module("cv2"), str(files("nudenet") / "320n.onnx")
     photos = [photo(shared, name) for name in ("astronaut", "coffee", "cat")]
-    sizes = (1920, 1080), (1080, 1920), (640, 480), (1001, 667), (4032, 3024), (1366, 768), (211, 301)
+    sizes = (
+        (1920, 1080),
+        (1080, 1920),
+        (640, 480),
+        (1001, 667),
+        (4032, 3024),
+        (4000, 2669),
+        (1366, 768),
+        (211, 301),
+    )
     frames = [*photos, *[cv2.resize(image, size) for image in photos for size in sizes]]
     job = pickle.dumps((path, frames, {"imgsz": 320, "conf": 0.02, "iou": 0.45}))
     save_torchvision(tmp_path)

@@ -131,7 +131,7 @@ class Decoder:
         edges, scores, classes = (_take(x, kept) for x in found)
         edges = Map(X * Y)(edges, _unit(reach, given[_SIZE], head.are_fractions))
         result = Concat(1)(*_corners(edges, given.get(PLACEMENT)), scores, classes)
-        extents = cast(Reduce("sum", (0,))(cast(choosing.is_kept(kept), FLOAT)), INT32)
+        extents = choosing.true_positions(choosing.is_kept(kept))[0]
         if self.checks_values:
             extents = Concat(0)(extents, constant([ROW_LENGTH], INT32))
             extents = choosing.zero_unless(_are_plausible(found.classes, found.scores), extents)

@@ -62,7 +62,7 @@ class ColumnEntries(NamedTuple):
 Levels = Callable[[ColumnEntries], list[Vector]]  # of each byte of a pixel, at these columns
 
 
-class Resizing(ABC):
+class _RowResizing(ABC):
     def __init__(self, frame: FrameRows, columns: Pointer, width: Scalar, scratch: Pointer) -> None:
         self.k, self.frame, self.scratch, self.size = frame.k, frame, scratch, len(frame.order)
         self._start = self.number(columns) // 2 * 2
@@ -83,7 +83,7 @@ class Resizing(ABC):
             yield self._start + x, count
 
 
-class Bilinear(Resizing):
+class Bilinear(_RowResizing):
     def row(self, entry: Pointer, later: Pointer) -> Levels:
         k, frame, lines = self.k, self.frame, []
         for side in (0, 1):
@@ -121,7 +121,7 @@ def _high_product(a: Vector, b: Vector) -> Vector:
     return (a * b >> 16).converted(INT16).bitcast(INT32)
 
 
-class Antialiased(Resizing):
+class Antialiased(_RowResizing):
     """Rows are blended first, since that takes whole vectors."""
 
     def row(self, entry: Pointer, later: Pointer) -> Levels:
