@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -76,6 +77,19 @@ def test_ctrl_c_ends_a_run_quietly(cli, command):
 def test_dask_is_asked_for_by_its_extra(cli, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "lanewise[dask]" in cli(*command, "t.csv", "--scheduler", "tcp://127.0.0.1:1").err
+
+
+def test_a_scheduler_that_does_not_answer_ends_the_run(command):
+    require_module("distributed")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        arguments = [*map(str, command), "t.csv", "--scheduler", f"127.0.0.1:{deaf.getsockname()[1]}"]
+        impatient = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "1s"}
+        done = subprocess.run(
+            [sys.executable, "-m", "lanewise", *arguments], env=impatient, capture_output=True
+        )
+    assert done.returncode == 1 and done.stderr.startswith(b"error: cannot reach the scheduler")
+    assert done.stderr.count(b"\n") == 1
 
 
 @pytest.fixture(scope="module")

@@ -53,6 +53,16 @@ class _Cleanup(SchedulerPlugin):
                 self._removal = asyncio.ensure_future(scheduler.unregister_worker_plugin(None, self.name))
 
 
+class _ClosingClient(Client):
+    def start(self, **options: Any) -> None:
+        """One that failed to connect and was left open would hold up the interpreter's exit for a minute."""
+        try:
+            super().start(**options)
+        except BaseException:
+            self.close()
+            raise
+
+
 def _answer(name: str, files: Sequence[SentFile]) -> SampleResult:
     plugin = get_worker().plugins[name]
     assert isinstance(plugin, _JobPlugin)
@@ -123,7 +133,7 @@ class Cluster:
 def connected(address: str, job: RunJob, note: Callable[[str], None]) -> Iterator[Cluster]:
     name = f"lanewise-{uuid.uuid4().hex}"
     with refusing(f"cannot reach the scheduler {address}", OSError, ValueError, raising=LanewiseError):
-        client: Any = Client(address, set_as_default=False)
+        client: Any = _ClosingClient(address, set_as_default=False)
     with client:
         plugins = _Cleanup(name, client.id), _JobPlugin(name, job)
         needs = "the scheduler and the workers need this release of lanewise[dask]"
