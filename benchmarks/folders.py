@@ -3,12 +3,14 @@
 Each figure is of whole processes, start-up included, with a warm cache.
 """
 
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -79,25 +81,27 @@ def _peak(arguments: list[object]) -> str:
     return f"{int(output.split()[-2]) * 1024 / 1e6:.0f} MB"
 
 
+def _peaks_on_dask(arguments: list[object]) -> str:
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        client = _peak([*arguments, "--scheduler", cluster.scheduler_address])
+        worker, scheduler = max(memory("VmHWM", x.pid) for x in cluster.workers.values()), memory("VmHWM")
+    return f"the client {client}, a worker {worker / 1e6:.0f} MB, the scheduler {scheduler / 1e6:.0f} MB"
+
+
 @app.command("memory")
 def peaks(model: Path, options: RunOptions = None) -> None:
     """Peak memory for 1,000 and 10,000 small files, here and on a new cluster of two workers."""
-    from distributed import LocalCluster
-
     with TemporaryDirectory() as name:
         for files in (8, 1_000, 10_000):  # the first fills the cache
             _fill(folder := Path(name, str(files)), files, (160, 120))
             arguments = [model, folder, "-o", Path(name, "results.csv"), "--force", *(options or ())]
             here = _peak(arguments)
-            with LocalCluster(
-                n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-            ) as cluster:
-                Path("/proc/self/clear_refs").write_text("5")  # forgets the peak
-                client = _peak([*arguments, "--scheduler", cluster.scheduler_address])
-                workers = max(memory("VmHWM", nanny.pid) for nanny in cluster.workers.values())
-                others = f"a worker {workers / 1e6:.0f} MB, the scheduler {memory('VmHWM') / 1e6:.0f} MB"
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as scheduler:
+                on_dask = scheduler.submit(_peaks_on_dask, arguments).result()
             if files > 8:
-                print(f"{files} files: {here} here; on Dask, the client {client}, {others}")
+                print(f"{files} files: {here} here; on Dask, {on_dask}")
 
 
 if __name__ == "__main__":

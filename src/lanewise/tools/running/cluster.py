@@ -12,6 +12,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import dask
 from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker
 
 from lanewise.errors import LanewiseError, refusing
@@ -63,6 +64,10 @@ class _ClosingClient(Client):
             raise
 
 
+def _new_key() -> str:
+    return f"lanewise-{uuid.uuid4().hex}"
+
+
 def _answer(name: str, files: Sequence[SentFile]) -> SampleResult:
     plugin = get_worker().plugins[name]
     assert isinstance(plugin, _JobPlugin)
@@ -79,6 +84,8 @@ class Cluster:
     def __init__(self, client: Any, name: str, note: Callable[[str], None]) -> None:
         self._client, self._name, self._note = client, name, note
         self._threads, self._counted = -1, -float(_RECOUNT)
+        # Whenever it has no task of ours, the scheduler starts a new group of tasks, and keeps each.
+        self._lasting_task = client.submit(int, key=_new_key())
 
     def results(self, samples: Iterable[SampleFiles]) -> Generator[SampleResult]:
         """In the samples' order."""
@@ -110,7 +117,7 @@ class Cluster:
         files = tuple(map(SentFile.of, sample.paths))
         with warnings.catch_warnings():  # scattered data would be lost with the worker that had it
             warnings.filterwarnings("ignore", "Sending large graph")
-            future = self._client.submit(_answer, self._name, files, key=f"lanewise-{uuid.uuid4().hex}")
+            future = self._client.submit(_answer, self._name, files, key=_new_key())
         return _InFlight(sample, future, sum(len(x.contents) for x in files if isinstance(x.contents, bytes)))
 
     def _first_result(self, pending: deque[_InFlight]) -> SampleResult:
@@ -131,8 +138,11 @@ class Cluster:
 
 @contextmanager
 def connected(address: str, job: RunJob, note: Callable[[str], None]) -> Iterator[Cluster]:
-    name = f"lanewise-{uuid.uuid4().hex}"
-    with refusing(f"cannot reach the scheduler {address}", OSError, ValueError, raising=LanewiseError):
+    name = _new_key()
+    with (
+        dask.config.set({"distributed.admin.low-level-log-length": 0}),  # that log would keep 1,000 files
+        refusing(f"cannot reach the scheduler {address}", OSError, ValueError, raising=LanewiseError),
+    ):
         client: Any = _ClosingClient(address, set_as_default=False)
     with client:
         plugins = _Cleanup(name, client.id), _JobPlugin(name, job)
