@@ -7,7 +7,6 @@ import onnx
 import pytest
 from PIL import Image
 
-from tests.support.availability import require_module
 from tests.support.onnx_models import Net
 from tests.support.tflite_models import LiteNet
 
@@ -97,8 +96,8 @@ def test_crop_keeps_the_centre_and_letterbox_the_whole(fed):
 def test_resizing_is_pillows_but_for_an_ultralytics_detector(fed, metadata, options, is_pillows):
     if is_pillows:
         expected = np.array(Image.fromarray(NOISE).resize((6, 4), Image.Resampling.BILINEAR))
-    else:
-        expected = require_module("cv2").resize(NOISE, (6, 4))
+    else:  # OpenCV blends only the four pixels in the middle of each 6x6
+        expected = NOISE.reshape(4, 6, 6, 6, 3)[:, 2:4, :, 2:4].mean((1, 3))
     found = fed(identity(**metadata), NOISE, "--preset", "raw", *options)[0]
     np.testing.assert_allclose(found, expected, atol=1)
 

@@ -7,7 +7,6 @@ from lanewise import Boxes, Model, Preprocess
 from lanewise.cli.ends import EndOptions, naming_options
 from lanewise.cli.terminal import note
 from lanewise.errors import InputError
-from lanewise.importers.ends.for_run import RunEnds
 from lanewise.importers.locations import configs_beside, locate
 from lanewise.program.ends import NO_ENDS, Ends
 from lanewise.tools.files.labels import labels_within
@@ -60,10 +59,11 @@ def _ends(path: str, options: EndOptions, top: int | None) -> Ends:
     boxes = options.postprocess()
     if top:  # however low they score, unless the user has said how low
         boxes = replace(boxes, score=options.score or 0, limit=max(top, Boxes.limit))
-    return RunEnds(
+    return Ends(
         options.preprocess(path, Preprocess("rgb")),
         boxes,
         configs=configs_beside(path),
+        is_for_run=True,
         keeps_bytes=options.keeps_bytes,
         picks_resizing=options.antialias is None,
     )

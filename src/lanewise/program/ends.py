@@ -29,6 +29,7 @@ class Ends:
     is_for_run: bool = False
     question: str = ""  # for `run` to print, where there may be boxes that it could not take
     keeps_bytes: bool = False  # an integer input gets the pixels as they are, whatever its scale
+    picks_resizing: bool = False  # for `run`: the model decides `antialias`
 
     def __post_init__(self) -> None:
         for name, kind in (("preprocess", Preprocess), ("postprocess", Boxes)):

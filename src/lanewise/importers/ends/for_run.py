@@ -1,25 +1,17 @@
 """What `lanewise run` leaves to the model, which it cannot know before that is parsed."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.ends.stated import Statements
-from lanewise.program.ends import Ends
+from lanewise.program.preprocess import Preprocess
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunEnds(Ends):
-    """The source is given as "rgb", and becomes "rgba" for a model of four channels."""
-
-    is_for_run: bool = True
-    picks_resizing: bool = True  # Pillow's, or OpenCV's for an Ultralytics model that was trained on that
-
-    def for_model(self, picture: PictureInput | None, statements: Statements) -> Ends:
-        ends = Ends(**{field.name: getattr(self, field.name) for field in fields(Ends)})
-        if not (asked := self.preprocess):
-            return ends
-        if self.picks_resizing:
-            is_opencv = statements.is_ultralytics and statements.notes.get("task") != "classify"
-            asked = replace(asked, antialias=not is_opencv)
-        source = "rgba" if picture and picture.channels == 4 else asked.source
-        return replace(ends, preprocess=replace(asked, source=source))
+def for_run(
+    asked: Preprocess, picks_resizing: bool, picture: PictureInput, statements: Statements
+) -> Preprocess:
+    """Resizing is Pillow's, or OpenCV's for an Ultralytics model that was trained on that."""
+    if picks_resizing:
+        is_opencv = statements.is_ultralytics and statements.notes.get("task") != "classify"
+        asked = replace(asked, antialias=not is_opencv)
+    return replace(asked, source="rgba") if picture.channels == 4 and asked.source == "rgb" else asked

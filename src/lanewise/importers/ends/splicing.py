@@ -6,7 +6,7 @@ from lanewise.errors import InputError, UnsupportedError
 from lanewise.graph.node import FLOAT
 from lanewise.importers.ends.boxes import BOXES, Decoder
 from lanewise.importers.ends.finding import find_head
-from lanewise.importers.ends.for_run import RunEnds
+from lanewise.importers.ends.for_run import for_run
 from lanewise.importers.ends.frames import PLACEMENT, with_frame
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.ends.settling import settled
@@ -29,11 +29,11 @@ def source_with_ends(parsed: ParsedModel, may_fall_back: bool, ends: Ends, file:
     required = [info for info in parsed.inputs if info.name not in parsed.constants]
     pictures = list(filter(None, map(PictureInput.of, required)))
     picture = pictures[0] if len(pictures) == 1 else None
-    if isinstance(ends, RunEnds):
-        ends = ends.for_model(picture, statements)
     if ends.preprocess:
         picture = PictureInput.among(required)
-        preprocess, stated_by = settled(ends.preprocess, ends, picture, parsed.outputs, statements)
+        asked = ends.preprocess
+        asked = for_run(asked, ends.picks_resizing, picture, statements) if ends.is_for_run else asked
+        preprocess, stated_by = settled(asked, ends, picture, parsed.outputs, statements)
         ends, names[FRAME] = replace(ends, preprocess=preprocess, stated_by=stated_by), picture.info.name
     if ends.postprocess:  # first, as it looks at the model as the file has it
         parsed, ends = _with_boxes(parsed, picture, ends.postprocess, ends, statements)
