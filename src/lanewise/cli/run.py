@@ -169,8 +169,8 @@ def _table_format(path: Path, job: RunJob, model: Model) -> TableFormat:
     plain = CLASS_COLUMNS if job.reporter.ranks_classes else OUTPUT_COLUMNS
     if not (job.reports_boxes and model.postprocess):
         return CsvRows(plain)
-    is_proven = model.postprocess.head is not None  # or else each call's values decide
-    return CsvRows(BOX_COLUMNS if is_proven else list(dict.fromkeys(BOX_COLUMNS + plain)))
+    may_lack_boxes = model.interface.ends.checks_values
+    return CsvRows(list(dict.fromkeys(BOX_COLUMNS + plain)) if may_lack_boxes else BOX_COLUMNS)
 
 
 @contextmanager

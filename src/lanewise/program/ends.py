@@ -27,6 +27,7 @@ class Ends:
     # detector, and keeps the model's own outputs before them. Unless it names the head, the boxes have no
     # columns on a call whose shapes or values turn out not to be a detector's.
     is_for_run: bool = False
+    checks_values: bool = False  # nothing proves the head, so each call's values decide
     question: str = ""  # for `run` to print, where there may be boxes that it could not take
     keeps_bytes: bool = False  # an integer input gets the pixels as they are, whatever its scale
     picks_resizing: bool = False  # for `run`: the model decides `antialias`

@@ -81,11 +81,9 @@ def _with_boxes(
 
     usual_score = _USUAL_SSD_SCORE if head.name == "ssd" else _USUAL_SCORE
     score = usual_score if asked.score is None else asked.score
-    proven = finding.head.name if finding.head else None  # None is for each call's values to decide
-    boxes = replace(asked, head=asked.head or proven, score=score)
-    decoder = Decoder(
-        head, boxes, picture, bool(ends.preprocess), is_optional, checks_values=not finding.head
-    )
+    boxes = replace(asked, head=asked.head or head.name, score=score)
+    ends = replace(ends, postprocess=boxes, checks_values=not finding.head)
+    decoder = Decoder(head, boxes, picture, bool(ends.preprocess), is_optional, ends.checks_values)
     operations = [*parsed.operations, *decoder.operations()]
     outputs = [*(parsed.outputs if ends.is_for_run else ()), decoder.output]
-    return replace(parsed, operations=operations, outputs=outputs), replace(ends, postprocess=boxes)
+    return replace(parsed, operations=operations, outputs=outputs), ends
