@@ -8,7 +8,7 @@ from lanewise.settings import usable_targets
 from tests.exporting.machines import can_run_c
 from tests.mixed import onnx_format, tflite_format
 from tests.mixed.builder import Builder
-from tests.mixed.framing import Framing, add_picture
+from tests.mixed.framing import Framing, add_head, add_picture
 from tests.mixed.graph import Graph
 from tests.mixed.rules import FAMILIES, images
 
@@ -66,7 +66,11 @@ def generate(seed):
     steps = rng.randint(2, 8)
     while True:
         builder.grow(steps)
-        graph = pruned(Graph(builder.model_inputs, builder.nodes, _outputs(builder)))
+        framing = add_head(builder, framing) if framing and rng.random() < 0.5 else framing
+        outputs = _outputs(builder)
+        if framing and framing.head:  # no other may look like a head, or like a segmenter's masks
+            outputs = [framing.head, *[y for y in outputs if y.rank not in (3, 4)]]
+        graph = pruned(Graph(builder.model_inputs, builder.nodes, outputs))
         if graph.inputs and graph.nodes:
             if rng.random() < 0.4:
                 _open_batches(graph)

@@ -58,20 +58,28 @@ def _fitted(plane, settings, size, fill):
             return np.array(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR))
         return require_module("cv2").resize(plane, size)
 
-    sides = np.array(plane.shape[::-1])
-    if settings.fit == "letterbox":
-        inner = np.maximum(np.rint(sides * (size / sides).min()), 1).astype(int)
-        left, top = (size - inner) // 2 if settings.align == "centre" else (0, 0)
-        box = np.full(size[::-1], fill, np.uint8)
-        box[top : top + inner[1], left : left + inner[0]] = resized(plane, tuple(inner.tolist()))
-        return box
     if settings.fit == "crop" and settings.antialias:
         return np.array(ImageOps.fit(Image.fromarray(plane), size, Image.Resampling.BILINEAR))
-    if settings.fit == "crop":
-        inner = np.maximum(np.rint(size / (size / sides).max()), 1).astype(int)
-        left, top = (sides - inner) // 2
-        plane = plane[top : top + inner[1], left : left + inner[0]]
-    return resized(plane, size)
+    (source, sides), (place, inner) = windows_of(plane.shape[::-1], settings, size)
+    box = np.full(size[::-1], fill, np.uint8)
+    box[_region(place, inner)] = resized(plane[_region(source, sides)], tuple(inner.tolist()))
+    return box
+
+
+def _region(corner, sides):
+    return slice(corner[1], corner[1] + sides[1]), slice(corner[0], corner[0] + sides[0])
+
+
+def windows_of(sides, settings, size):
+    """The part of a frame that is resized, and where it goes in the input. Each is a corner and its sides."""
+    sides, size, zero = np.array(sides), np.array(size), np.zeros(2, int)
+    if settings.fit == "letterbox":
+        inner = np.maximum(np.rint(sides * (size / sides).min()), 1).astype(int)
+        return (zero, sides), ((size - inner) // 2 if settings.align == "centre" else zero, inner)
+    inner = (
+        np.maximum(np.rint(size / (size / sides).max()), 1).astype(int) if settings.fit == "crop" else sides
+    )
+    return ((sides - inner) // 2, inner), (zero, size)
 
 
 def tensor_of(frame, settings, size, channels=3):

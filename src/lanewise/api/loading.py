@@ -107,6 +107,7 @@ class LoadedModel(OpenModel):
 
     def contents(self) -> tuple[dict[str | None, bytes], dict[str, Any]]:
         options = asdict(self.options)
+        options["ends"] = {name: value for name, value in options["ends"].items() if value}
         if self.options.threads is not None:
             options["threads"] = self.threads  # an int, whatever kind of integer was given
         with applying(self.options.limits):

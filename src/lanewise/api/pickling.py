@@ -13,7 +13,7 @@ from lanewise.distributions import with_compiler
 from lanewise.errors import ModelError, refusing
 from lanewise.forking import imported
 from lanewise.graph.limits import Limits, applying
-from lanewise.program.ends import NO_ENDS, Ends
+from lanewise.program.ends import Ends
 
 VERSION = 2
 
@@ -33,7 +33,7 @@ def reload(version: int, *arguments: Any) -> OpenModel:
     else:
         loading = with_compiler("lanewise.api.loading", "a model pickled from `load`")
         with refusing("the model was pickled by a newer lanewise, with a new option", TypeError):
-            ends = Ends.of(options["ends"]) if "ends" in options else NO_ENDS
+            ends = Ends.of(options.get("ends", {}))
             known = loading.LoadOptions(**options | {"limits": Limits(**options["limits"]), "ends": ends})
         with applying(known.limits):
             model = loading.LoadedModel(loading.Origin.of_files(files), known)

@@ -39,15 +39,10 @@ class Ends:
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Self:
-        """From what `asdict` gave, which may have been through JSON."""
-        preprocess, postprocess = fields["preprocess"], fields["postprocess"]
+        """From the fields of `asdict` that are not empty. A pickle holds those, so their names must stay."""
+        kinds = {"preprocess": Preprocess, "postprocess": Boxes}
         return cls(
-            **{
-                **fields,
-                "preprocess": preprocess and Preprocess(**preprocess),
-                "postprocess": postprocess and Boxes(**postprocess),
-                "configs": tuple(map(tuple, fields["configs"])),
-            }
+            **{name: kinds[name](**value) if name in kinds else value for name, value in fields.items()}
         )
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.resources import files
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -120,3 +121,16 @@ def test_an_ssd_is_proven_by_its_operator(shared):
     model = lanewise.load(path, preprocess=Preprocess("bgr"), postprocess=Boxes(), fallback="error")
     assert model.postprocess == Boxes(0.5, head="ssd") and (rows[:, 4] >= 0.5).any()
     np.testing.assert_allclose(model(frame), rows[rows[:, 4] >= 0.5], atol=1e-3)
+
+
+def test_the_readme_goes_from_a_frame_to_boxes_in_five_lines(shared, tmp_path, monkeypatch, capsys):
+    require(find_spec("nudenet"), "needs the Python package nudenet")
+    readme = (Path(__file__).parents[3] / "README.md").read_text(encoding="utf-8")
+    program = readme.split("```python\n")[1].split("```")[0]
+    assert len(list(filter(None, program.splitlines()))) == 5
+    monkeypatch.chdir(tmp_path)
+    Path("yolo11n.onnx").write_bytes((files("nudenet") / "320n.onnx").read_bytes())
+    require_module("cv2").imwrite("street.jpg", photo(shared, "astronaut"))
+    exec(program)
+    ((_, _, left, top, right, bottom),) = np.loadtxt(capsys.readouterr().out.splitlines(), ndmin=2)
+    assert left < 225 < right < left + 150 and top < 120 < bottom < top + 150  # her face
