@@ -132,3 +132,11 @@ def test_a_plain_yolo_export_gives_a_table_of_boxes(cli, shared):
     assert cli("run", model, photo, "--preset", "raw", "--bgr", "-o", "t.csv").code == 0
     head, row = Path("t.csv").read_text(encoding="utf-8").splitlines()
     assert '"bottom","error"' in head and ',1,1,0,"class 0",0.9' in row
+
+
+@pytest.mark.slow
+def test_max_boxes_holds_with_top_and_large_edges_are_printed_in_full(cli):
+    model = detector(ROWS[None])
+    Image.new("L", (24690, 8)).save("panorama.png")
+    out = cli("run", model, "panorama.png", "--fit", "stretch", "--top", 3, "--max-boxes", 2).out
+    assert [line.split()[-2] for line in out.splitlines()[1:]] == ["12345", "18517.5"]

@@ -33,6 +33,13 @@ def test_subfolders_keep_their_outputs_apart(cli, colours):
     }
 
 
+def test_a_phones_heic_photos_are_not_passed_over_in_silence(cli, colours):
+    picture("in/a.png", "red")
+    Path("in/b.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
+    code, _, err = cli("run", colours, "in", *UNIT)
+    assert code == 1 and "b.HEIC: not a picture that Pillow reads" in err
+
+
 @posix
 def test_links_to_folders_neither_loop_nor_repeat(cli):
     picture("in/real/x.png", "red"), picture("other/y.png", "red"), picture("beside.png", "red")
@@ -99,7 +106,7 @@ def test_boxes_in_a_reduced_jpeg_are_drawn_on_the_whole_upright_picture(cli):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "side"),
-    [([], 32), (["--no-reduce"], 256), (["--no-antialias"], 256), (["--no-antialias", "--reduce"], 32)],
+    [([], 32), (["--no-reduce"], 256), (["--no-antialias"], 32), (["--no-antialias", "--no-reduce"], 256)],
 )
 def test_which_jpegs_are_reduced(cli, options, side):
     model = saved("m.onnx", "g (uint8[1,8,8,3] x) => (uint8[1,8,8,3] y) { y = Identity (x) }")
@@ -108,7 +115,8 @@ def test_which_jpegs_are_reduced(cli, options, side):
         image.draft(None, (side, side))
         preprocess = lanewise.Preprocess("rgb", antialias="--no-antialias" not in options)
         expected = lanewise.load(model, preprocess=preprocess)(np.array(image))
-    assert cli("run", model, "a.jpg", "-o", "y.npy", *options).code == 0
+    code, _, err = cli("run", model, "a.jpg", "-o", "y.npy", *options)
+    assert code == 0 and ("from a JPEG decoded at 1/8" in err) == (side == 32)
     assert np.array_equal(np.load("y.npy"), expected)
 
 

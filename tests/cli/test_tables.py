@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lanewise import InputError
+from lanewise.tools.files.samples import SampleFiles
 from lanewise.tools.tables.json_lines import JsonLines
 from lanewise.tools.tables.keys import Stamp
 from lanewise.tools.tables.table import open_table
@@ -42,7 +44,7 @@ def test_a_classifiers_table(run):
     assert cells("t.csv", "input", "rank", "class", "label", "error") == [
         ("in/a.png", "1", "1", "green", ""),
         ("in/a.png", "2", "0", "red", ""),
-        ("in/b.jpg", "", "", "", "not a picture, nor a .npy or .npz file"),
+        ("in/b.jpg", "", "", "", "not a picture that Pillow reads, nor a .npy or .npz file"),
         ("in/c.png", "1", "2", "blue", ""),
         ("in/c.png", "2", "0", "red", ""),
     ]
@@ -83,6 +85,26 @@ def test_a_table_is_replaced_only_with_force_and_by_a_run_that_gives_a_row(run, 
     assert len(rows_of(table)) == 3
 
 
+def test_a_mistyped_folder_neither_starts_a_table_nor_replaces_one(run):
+    assert "typo: No such file" in run("-o", "t.csv", folder="typo").err and not Path("t.csv").exists()
+    Path("t.csv").write_text("mine")
+    assert run("-o", "t.csv", "--force", folder="typo").code == 1 and Path("t.csv").read_text() == "mine"
+
+
+def test_a_full_disk_names_the_table(tmp_path):
+    resource = pytest.importorskip("resource")
+    path, limits = tmp_path / "t.jsonl", resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+    try:
+        with (
+            pytest.raises(InputError, match=r"cannot write .*t\.jsonl: "),
+            open_table(path, JsonLines(), Stamp.of(1, 2, 3), [], may_exist=False) as table,
+        ):
+            table.add(SampleFiles(("a.png",)), {"input": "a.png"})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
 def test_two_runs_cannot_share_a_table(run):
     with open_table(Path("t.jsonl"), JsonLines(), Stamp.of(1, 2, 3), [], may_exist=False):
         for option in ("--force", "--resume"):
@@ -113,6 +135,8 @@ def test_resuming_refuses_the_table_of_another_job(run, cli, table):
     other = saved("other.onnx", "g (float[1,3,8,8] x) => (float[1,3,8,8] y) { y = Neg (x) }")
     assert "made with another model" in cli("run", other, "in", *UNIT, *resuming).err
     assert "made with other preprocessing" in run(*resuming, "--bgr").err
+    assert "made with other preprocessing" in run(*resuming, "--no-reduce").err
+    assert "3 done before" in run(*resuming, "--reduce").out
     assert "made with other options" in run(*resuming, "--labels", "labels.txt").err
     assert "only for other files" in run(*resuming, folder="elsewhere").err
     assert Path(table).read_bytes() == before

@@ -36,14 +36,7 @@ def load_compiled_with_ends(
     """From a path, or from the file's contents."""
     origin = _CompiledOrigin(CompiledFileModel(file, threads, "reset"))
     options = LoadOptions(threads, "warn", Limits(), origin.compiled.target.precision, state=state, ends=ends)
-    return _Wrapped(LoadedModel(origin, options))
-
-
-class _Wrapped(Model):
-    def __reduce__(self) -> tuple[Any, ...]:
-        files, options = self._loaded().contents()
-        arguments = files[None], options["threads"], options["state"], Ends.of(options["ends"])
-        return load_compiled_with_ends, arguments
+    return Model(LoadedModel(origin, options))
 
 
 class _CompiledOrigin(Origin):

@@ -34,7 +34,7 @@ def json_document(model: str) -> Iterator[Callable[[Answer], None]]:
 def show_answer(answer: Answer) -> None:
     if answer.get("boxes"):
         rows = [
-            [found["label"], f"{found['score']:.3f}", *[f"{edge:.4g}" for edge in found["box"]]]
+            [found["label"], f"{found['score']:.3f}", *[f"{edge:g}" for edge in found["box"]]]
             for found in answer["boxes"]
         ]
         show_table(["class", ">score", ">left", ">top", ">right", ">bottom"], rows)

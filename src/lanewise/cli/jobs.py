@@ -26,11 +26,11 @@ def make_job(
     labels: Sequence[str] | None,
     top: int | None,
     select: str | None,
-    reduces: bool | None,
+    reduces: bool,
     suffix: str | None,
 ) -> tuple[RunJob, Model]:
     """Also gives the model as it takes the pictures, or if there are none the arrays."""
-    if not has_pictures and (options.picture_options or reduces is not None):
+    if not has_pictures and (options.picture_options or not reduces):
         raise InputError("arrays go to the model as they are; the preprocessing options are for pictures")
     if variants.has_own_ends and (given := options.picture_options + options.box_options):
         raise InputError(f"{path} was compiled for frames or boxes; to change {given[0]}, compile it again")
@@ -58,7 +58,7 @@ def make_job(
 def _ends(path: str, options: EndOptions, top: int | None) -> Ends:
     boxes = options.postprocess()
     if top:  # however low they score, unless the user has said how low
-        boxes = replace(boxes, score=options.score or 0, limit=max(top, Boxes.limit))
+        boxes = replace(boxes, score=options.score or 0, limit=options.max_boxes or max(top, Boxes.limit))
     return Ends(
         options.preprocess(path, Preprocess("rgb")),
         boxes,

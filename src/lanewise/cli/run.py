@@ -34,7 +34,7 @@ from lanewise.tools.text import counted
 
 _OUTPUT = "A table, as .csv or .jsonl. Or .npz, .npy or .png: several inputs make a folder of that name."
 _TOP = "Classes to print (5 by default), or boxes (by default all that score well)."
-_REDUCE = "Decode a large JPEG at a half, a quarter or an eighth. Default: with antialiasing."
+_REDUCE = "Decode a large JPEG at a half, a quarter or an eighth, or decode it whole."
 _STATES = "For a model with state: run the inputs as one stream, in order, or reset it for each."
 _FORCE = "Replace a table, or files that lanewise did not write, but never an input."
 
@@ -63,7 +63,7 @@ def run(
         str | None, typer.Option(metavar="NAME", help="The output for labels, .npy and .png.")
     ] = None,
     ends: EndOptions,
-    reduce: Annotated[bool | None, typer.Option("--reduce/--no-reduce", help=_REDUCE)] = None,
+    reduce: Annotated[bool, typer.Option("--reduce/--no-reduce", help=_REDUCE)] = True,
     state: Annotated[RunState | None, typer.Option("--state", help=_STATES)] = None,
     force: Annotated[bool, typer.Option("--force", help=_FORCE)] = False,
     threads: Threads = None,
@@ -82,6 +82,8 @@ def run(
     is_table = bool(output and output.suffix.lower() in TABLE_SUFFIXES and not output.is_dir())
     is_stream = state is RunState.STREAM
     _check_usage(is_table, is_stream, resume, force, scheduler)
+    if is_table and not any(x.exists() for x in inputs):  # a slip must not start a table, or replace one
+        raise InputError(f"{inputs[0]}: No such file or directory")
     names = read_labels(labels) if labels else None
     samples = find_samples(inputs, recursive, needs_clear_order=is_stream)
     may_be_one_call = all(x.suffix.lower() == ".npy" and not x.is_dir() for x in inputs)

@@ -126,15 +126,12 @@ def test_a_frame_goes_with_other_inputs_and_state(tmp_path, is_wrapped):
 def test_ends_around_a_plain_file_know_the_head_that_its_graph_proved(tmp_path):
     path = compiled(detector(), tmp_path)
     model = load_compiled_with_ends(str(path), 1, "reset", Ends(NV12, Boxes()))
-    pickled = pickle.dumps(model)
-    path.unlink()
     loaded, frame = (
         lanewise.load(detector(), preprocess=NV12, postprocess=Boxes()),
         random_frame(random.Random(0), "nv12", 90, 70),
     )
-    for wrapped in (model, pickle.loads(pickled)):
-        assert wrapped.postprocess == loaded.postprocess
-        np.testing.assert_allclose(wrapped(frame), loaded(frame), atol=1e-3, strict=True)
+    assert model.postprocess == loaded.postprocess
+    np.testing.assert_allclose(model(frame), loaded(frame), atol=1e-3, strict=True)
 
 
 def test_a_file_that_has_ends_is_given_no_others(both):

@@ -1,3 +1,4 @@
+import struct
 from io import BytesIO
 
 import numpy as np
@@ -38,9 +39,21 @@ def test_a_transparent_colour_is_white():
     assert np.array_equal(as_frame(image, "gray"), np.where(GREY == 10, 255, GREY))
 
 
-def test_a_photo_is_turned_upright():
-    image = read_picture(saved(Image.fromarray(np.rot90(COLOUR)), "PNG", 6)).image
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_a_photo_is_turned_upright(kind):
+    image = read_picture(saved(Image.fromarray(np.rot90(COLOUR)), kind, 6)).image
     assert np.array_equal(as_frame(image, "bgr"), COLOUR[..., ::-1])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_photo_is_turned_upright_though_another_tag_has_the_wrong_type(kind):
+    orientation = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    image = Image.fromarray(COLOUR)
+    expected = read_picture(saved(image, kind, 6)).image
+    assert expected.size == (4, 6)
+    assert np.array_equal(read_picture(saved(image, kind, exif=exif)).image, expected)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from lanewise.errors import InputError, refusing
@@ -16,6 +16,15 @@ PictureSize = tuple[int, int]  # width, height
 
 # EXIF's orientations that swap the sides, and those that put its last row or column at the left or top.
 _SIDEWAYS, _ENDS_AT_LEFT, _ENDS_AT_TOP = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Picture(NamedTuple):
@@ -33,7 +42,9 @@ class Picture(NamedTuple):
 
 
 def picture_suffixes() -> set[str]:
-    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    """Pillow cannot read a phone's HEIC photos, but they must be reported and not passed over."""
+    readable = [suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN]
+    return {*readable, ".heic", ".heif"}
 
 
 def read_picture(file: BinaryIO, needed: Callable[[PictureSize], PictureSize] | None = None) -> Picture:
@@ -44,10 +55,9 @@ def read_picture(file: BinaryIO, needed: Callable[[PictureSize], PictureSize] | 
         try:
             image = Image.open(file)
         except UnidentifiedImageError as error:
-            raise InputError("not a picture, nor a .npy or .npz file") from error
+            raise InputError("not a picture that Pillow reads, nor a .npy or .npz file") from error
         reduced = _reduced(image, needed) if needed and isinstance(image, JpegImageFile) else None
-        ImageOps.exif_transpose(image, in_place=True)
-        upright = _in_bytes(image)
+        upright = _in_bytes(_upright(image))
     return reduced._replace(image=upright) if reduced else Picture(upright, upright.size)
 
 
@@ -63,6 +73,13 @@ def _reduced(image: JpegImageFile, needed: Callable[[PictureSize], PictureSize])
     left = -(-width % reduction) if orientation in _ENDS_AT_LEFT else 0
     top = -(-height % reduction) if orientation in _ENDS_AT_TOP else 0
     return Picture(image, (width, height), reduction, (left, top))
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` also writes all the tags again, and fails if any has the wrong type."""
+    image.load()  # which turns a TIFF, and drops its tag
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _in_bytes(image: Image.Image) -> Image.Image:

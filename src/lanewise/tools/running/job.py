@@ -43,7 +43,7 @@ class RunJob:
     ends: Ends  # as asked for, for pictures
     reporter: Reporter
     reports_boxes: bool
-    reduces: bool | None  # whether JPEGs are decoded at a reduced size. By default they are with `antialias`.
+    reduces: bool  # whether JPEGs are decoded at a reduced size
 
     def __call__(self, files: Sequence[InputFile]) -> SampleResult:
         return self.answer(self.decode(files))
@@ -72,8 +72,9 @@ class RunJob:
             raise
         except _SAMPLE_FAULTS as error:
             return failure(error)
-        settings = {"preprocessing": described(interface, outputs)} if decoded.scene else {}
-        return SampleResult(settings | answer, file)
+        if decoded.scene:
+            answer = {"preprocessing": described(interface, outputs, decoded.scene.picture)} | answer
+        return SampleResult(answer, file)
 
     def _model(self, is_picture: bool) -> Model:
         return self.variants.with_ends(self.ends if is_picture else for_arrays(self.ends))
@@ -95,9 +96,8 @@ class RunJob:
             with file.open("rb") as stream:
                 return read_picture(stream).image
 
-        reduces = settings.antialias if self.reduces is None else self.reduces
         with file.open("rb") as stream:
-            picture = read_picture(stream, needed if reduces else None)
+            picture = read_picture(stream, needed if self.reduces else None)
         frame = as_frame(picture.image, settings.source)
         return Decoded({name: frame}, Scene(picture, read_whole))
 

@@ -10,6 +10,7 @@ from lanewise.graph.node import Array
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.program.interface import Interface, TensorInfo
 from lanewise.program.preprocess import PerChannel, as_numbers
+from lanewise.tools.pictures.reading import Picture
 
 
 def boxes_output(interface: Interface) -> TensorInfo | None:
@@ -26,8 +27,13 @@ def _gives_size(interface: Interface) -> bool:
     return bool(ends.is_for_run and ends.preprocess and ends.preprocess.size == "frame")
 
 
-def described(interface: Interface, outputs: Mapping[str, Array]) -> str:
+def described(interface: Interface, outputs: Mapping[str, Array], picture: Picture) -> str:
     """The preprocessing of the call that gave these `outputs`."""
+    decoding = f", from a JPEG decoded at 1/{picture.reduction}" if picture.reduction > 1 else ""
+    return _settings(interface, outputs) + decoding
+
+
+def _settings(interface: Interface, outputs: Mapping[str, Array]) -> str:
     settings, info = interface.ends.preprocess, interface.picture
     assert settings
     size = tuple(outputs[interface.outputs[0].name][0]) if _gives_size(interface) else settings.size

@@ -86,11 +86,14 @@ def open_table(
     with refusing(f"cannot write {path}", OSError, raising=InputError):
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("a+b")
-    with file:
+    try:
         _lock(file, path)
         if file.seek(0, os.SEEK_END) and not may_exist:
             raise InputError(f"{path} exists; go on with it with --resume, or replace it with --force")
         yield Table(path, file, format, stamp)
+    finally:
+        with refusing(f"cannot write {path}", OSError, raising=InputError):
+            file.close()  # tries again to write what did not fit
 
 
 def _lock(file: BinaryIO, path: Path) -> None:
