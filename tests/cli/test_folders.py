@@ -51,6 +51,21 @@ def test_links_to_folders_neither_loop_nor_repeat(cli):
     assert [sample.name for sample in found] == ["in/one/y.png", "in/real/x.png"]
 
 
+@posix
+def test_a_folder_that_cannot_be_read_or_reached_is_a_sample_of_its_own(cli):
+    picture("in/locked/x.png", "red"), picture("in/unsearchable/deep/x.png", "red")
+    for name, mode in {".": 0o755, "in": 0o755, "in/locked": 0, "in/unsearchable": 0o444}.items():
+        os.chmod(name, mode)
+    Image.init()
+    os.seteuid((user := os.geteuid()) or 65534)  # root may read anything
+    try:
+        found = find_samples([Path("in")], recursive=True, needs_clear_order=False)
+    finally:
+        os.seteuid(user)
+        os.chmod("in/locked", 0o755), os.chmod("in/unsearchable", 0o755)
+    assert [sample.name for sample in found] == ["in/locked", "in/unsearchable/deep"]
+
+
 def test_threads_work_at_once_in_order_and_within_a_window():
     taken, pair = [], threading.Barrier(2, timeout=20)
 

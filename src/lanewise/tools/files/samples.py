@@ -62,7 +62,7 @@ def _walk(
     """Subfolders are entered only if there is a set of those that have been `seen`."""
     folder, within = top / subfolder, str(subfolder)
     with os.scandir(folder) as entries:
-        listed = {x.name: os.path.isdir(x) for x in entries if x.name[0] != "."}
+        listed = {x.name: _leads_to_folder(x) for x in entries if x.name[0] != "."}
     prefix = os.path.join(folder, "") if folder.parts else ""
     for name in sorted(listed, key=os.path.normcase):
         if not listed[name]:
@@ -73,6 +73,11 @@ def _walk(
                 yield from _walk(top, subfolder / name, suffixes, seen)
             except PermissionError:  # reading it as a file gives the same error, in a row of its own
                 yield SampleFiles((prefix + name,), within)
+
+
+def _leads_to_folder(entry: os.DirEntry[str]) -> bool:
+    """Only the entry knows a folder that cannot be reached, but it raises for a loop of links."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 def _is_new(folder: Path, top: Path, seen: set[Path]) -> bool:
