@@ -18,6 +18,7 @@ def example(name, *arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_classify(shared):
     require_module("safetensors")
     try:

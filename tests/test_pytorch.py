@@ -8,6 +8,8 @@ import pytest
 import lanewise
 from tests.support.availability import require, require_module
 
+pytestmark = pytest.mark.slow  # PyTorch takes seconds to import and to export
+
 
 def test_a_module_runs_in_evaluation_mode_and_is_left_as_it_was(capsys):
     torch = require_module("torch")
@@ -22,10 +24,7 @@ def test_a_module_runs_in_evaluation_mode_and_is_left_as_it_was(capsys):
         lanewise.from_torch(module, np.zeros((1, 5, 9, 9), np.float32))
 
 
-_RARER_FORMS = [pytest.param(form, marks=pytest.mark.slow) for form in ("list", "one list", "one dict")]
-
-
-@pytest.mark.parametrize("form", ["tuple", "keywords", *_RARER_FORMS])
+@pytest.mark.parametrize("form", ["tuple", "keywords", "list", "one list", "one dict"])
 def test_an_example_that_is_given_twice_is_two_inputs(form):
     torch = require_module("torch")
     x = torch.ones(2, 3)
@@ -41,7 +40,6 @@ def test_an_example_that_is_given_twice_is_two_inputs(form):
     np.testing.assert_allclose(lanewise.from_torch(module, example)(a, b), a - 2 * b, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_exported_architectures_are_native_and_match(shared, tmp_path):
     require(find_spec("torch") and find_spec("timm"), "needs the Python packages torch and timm")
     names = ["mobilenetv2_100", "efficientnet_b0", "resnet18", "convnext_atto", "mobilevit_xxs"]

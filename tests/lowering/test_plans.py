@@ -86,6 +86,7 @@ def test_a_new_size_of_a_unet_packs_no_weights(upsampler):
     assert_weights_are_shared(traced(unet(UPSAMPLERS[upsampler]), *shapes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppocr_det", "ppocr_rec"])
 def test_nor_does_one_of_a_real_model(shared, name):
     assert_weights_are_shared(traced(shared / f"models/onnx/{name}.onnx", *SIZES[name][:3]))

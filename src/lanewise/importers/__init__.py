@@ -85,8 +85,11 @@ def parse_model(
         raise InputError(f"signature must be a str, not {type(signature).__name__}")
 
     def define(parsed: "ParsedModel") -> Source:
-        splicing, parsed = imported(f"{__name__}.ends.splicing"), parsed.with_shapes(shapes or {})
-        return cast(Source, splicing.source_with_ends(parsed, fallback == "warn", ends, model))
+        parsed, may_fall_back = parsed.with_shapes(shapes or {}), fallback == "warn"
+        if ends == NO_ENDS:  # which spares the imports
+            return cast(Source, imported(f"{__name__}.parts.defining").source_of(parsed, may_fall_back))
+        splicing = imported(f"{__name__}.ends.splicing")
+        return cast(Source, splicing.source_with_ends(parsed, may_fall_back, ends, model))
 
     with refusing("the model is damaged"):
         refuse_other_kinds(model)
