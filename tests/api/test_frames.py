@@ -112,6 +112,7 @@ def test_other_inputs_stay_and_follow_the_frame():
     ("shape", "options", "sizes"),
     [
         ("N,3,H,W", {"size": (12, 7)}, [(12, 7), (12, 7)]),
+        ("batch_size,num_channels,height,width", {"size": 5}, [(5, 5), (5, 5)]),
         ("1,3,H,W", {"size": "frame"}, [(96, 54), (11, 50)]),
         ("1,3,H,W", {"size": "frame", "multiple": 32}, [(96, 64), (32, 64)]),
         ("1,3,27,W", {"size": "frame"}, [(48, 27), (6, 27)]),
@@ -164,12 +165,20 @@ def test_each_matrix_undoes_the_standards_encoding(matrix, red, blue, range):
 
 
 def test_ultralytics_metadata_states_it_all():
-    model = identity("N,3,H,W", author="Ultralytics", task="detect", imgsz="[8, 12]")
+    model = identity("N,3,H,W", author="Ultralytics", task="detect", imgsz="[8, 12]", stride="32")
     stated = {"order": "rgb", "mean": 0, "std": 255, "size": (12, 8)}
     boxed = Preprocess("bgr", fit="letterbox", fill=114, align="centre", **stated)
     assert lanewise.load(model, preprocess=Preprocess("bgr")).preprocess == boxed
     own = lanewise.load(model, preprocess=Preprocess("bgr", fit="stretch", std=2)).preprocess
     assert own == Preprocess("bgr", fit="stretch", **stated | {"std": 2})
+    assert lanewise.load(model, preprocess=Preprocess("bgr", size="frame"))(FRAME).shape == (1, 3, 64, 96)
+
+
+def test_shapes_are_those_of_the_picture():
+    model, settings = identity("N,C,H,W"), Preprocess("rgb", mean=0, std=1)
+    assert lanewise.load(model, shapes={"x": (1, 1, 6, 7)}, preprocess=settings)(FRAME).shape == (1, 1, 6, 7)
+    with pytest.raises(InputError, match="model's own input"):
+        lanewise.load(model, shapes={"x": FRAME.shape}, preprocess=settings)
 
 
 def test_a_config_is_read_anew_past_the_cache_and_travels_in_a_pickle(tmp_path):
@@ -200,6 +209,7 @@ def test_a_config_is_read_anew_past_the_cache_and_travels_in_a_pickle(tmp_path):
         ({"mean": (1, 2)}, r"one for each channel \(3\)"),
         ({"mean": None}, "does not state"),
         ({"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}, "by 255"),
+        ({"std": (0.229, 0.224, 0.225)}, "by 255"),
         ({"fit": "letterbox", "fill": 256}, "0 to 255"),
         ({"fill": 0}, "letterbox"),
         ({"size": (8, 12)}, "does not fit"),

@@ -73,11 +73,32 @@ def with_positive_offsets(net, output):
     return net.Transpose(net.Relu(output), perm=[0, 2, 1])
 
 
-@pytest.mark.parametrize(("head", "change"), [("yolov8", as_corners), ("yolox", with_positive_offsets)])
-def test_other_arithmetic_in_the_same_shape_proves_nothing(head, change):
-    net, output = small_yolo(head)
+def from_a_corner(net, output):
+    centres, sides, scores = net.Split(output, ints(2, 2, 3), axis=1, outputs=3)
+    return net.Concat(net.Sub(centres, net.Mul(sides, np.float32(0.5))), sides, scores, axis=1)
+
+
+@pytest.mark.parametrize("change", [as_corners, from_a_corner])
+@pytest.mark.parametrize("notes", [{}, ULTRALYTICS])
+def test_other_arithmetic_is_not_taken_for_a_head_whatever_the_metadata_says(change, notes):
+    net, output = small_yolo("yolov8")
+    with pytest.raises(InputError, match="not that of any known head"):
+        head_of(with_metadata(net.model(change(net, output)), **notes))
+
+
+def test_changed_offsets_prove_no_yolox():
+    net, output = small_yolo("yolox")
     with pytest.raises(InputError, match="does not prove"):
-        head_of(net.model(change(net, output)))
+        head_of(net.model(with_positive_offsets(net, output)))
+
+
+def test_the_user_may_vouch_for_the_key_points_after_final_rows():
+    assert head_of(fed_detector((1, 300, 57)), "end-to-end") == "end-to-end"
+
+
+def test_no_head_is_offered_that_would_be_refused():
+    with pytest.raises(InputError, match="none of the heads"):
+        head_of(fed_detector((1, 500, 2), (1, 500, 4)))
 
 
 def test_levels_in_another_order_prove_no_yolox():

@@ -14,12 +14,13 @@ from lanewise.importers.ends.heads import (
     ssd_of_operation,
 )
 from lanewise.importers.ends.pictures import PictureInput
-from lanewise.importers.ends.probing import shown_by_graph, traced_outputs
+from lanewise.importers.ends.probing import adds_a_grid, shown_by_graph, traced_outputs
 from lanewise.importers.ends.stated import Statements
 from lanewise.importers.parts.parsed import ParsedModel
 from lanewise.program.boxes import HeadName
 
 _TASKS_WITH_EXTRAS = "segment", "pose"
+_LEAST_KEY_POINT = 2  # channels
 _BATCH = "boxes are for one picture at a time, but the model has a batch of {}"
 
 
@@ -27,6 +28,7 @@ class Finding(NamedTuple):
     head: Head | None  # if it is settled
     candidates: list[Head]  # all that the outputs' shapes allow
     outputs: list[ModelOutput]
+    has_odd_boxes: bool  # the graph decodes them, but not as any of the heads does
 
     def question(self, spelling: str) -> str:
         """For a head that is not settled. `spelling` is how the user names one."""
@@ -36,7 +38,15 @@ class Finding(NamedTuple):
             return _BATCH.format(self.candidates[0].shape[0])
         likely = [head for head in self.candidates if head.is_likely]
         heads = likely if any(head.name != "end-to-end" for head in likely) else self.candidates
-        names = " or ".join(dict.fromkeys([spelling.format(head.name) for head in heads]))
+        usable = [x.name for x in heads if len(_named(x.name, self.candidates)) == 1]
+        if not usable:
+            return f"none of the heads that boxes serve gives {_listed(self.outputs)}"
+        names = " or ".join(map(spelling.format, dict.fromkeys(usable)))
+        if self.has_odd_boxes:
+            return (
+                f"the arithmetic that makes {_listed(self.outputs)} is not that of any known head; only if "
+                f"its boxes are a centre and two sides, followed by scores from 0 to 1, give {names}"
+            )
         return f"the file does not prove which head gives {_listed(self.outputs)}; for boxes, give {names}"
 
 
@@ -47,9 +57,13 @@ def find_head(
     _refuse_other_boxes(statements)
     outputs, size = traced_outputs(parsed, picture)
     candidates, proven = list(fitting_ssd(outputs)), [ssd_of_operation(outputs, parsed.operations)]
+    has_odd_boxes = False
     for output in outputs:
         fitting = list(fitting_heads(output, size, is_alone=len(outputs) == 1))
-        proven.append(shown_by_graph(output, fitting, size) or _stated(fitting, statements))
+        shown = shown_by_graph(output, fitting, size)
+        is_odd = not shown and any(x.is_raw and x.is_likely and adds_a_grid(output, x) for x in fitting)
+        has_odd_boxes |= is_odd
+        proven.append(shown or (None if is_odd else _stated(fitting, statements)))
         candidates += fitting
     heads = list(filter(None, proven))
     head = heads[0] if len(heads) == 1 else None
@@ -61,7 +75,9 @@ def find_head(
         head = _as_asked(asked, candidates, outputs)
     if head and head.shape[0] not in (1, None):
         raise InputError(_BATCH.format(head.shape[0]))
-    return Finding(head and _with_classes(head, outputs, statements), candidates, outputs)
+    return Finding(
+        head and _with_classes(head, outputs, statements, asked), candidates, outputs, has_odd_boxes
+    )
 
 
 def _refuse_other_boxes(statements: Statements) -> None:
@@ -103,16 +119,21 @@ def _decoding(name: HeadName) -> HeadName:
     return "yolov5" if name == "yolox-decoded" else name
 
 
+def _named(name: HeadName, candidates: Sequence[Head]) -> list[Head]:
+    heads = [head for head in candidates if head.name == name]
+    return [head for head in heads if head.is_likely] or heads
+
+
 def _as_asked(asked: HeadName, candidates: Sequence[Head], outputs: Sequence[ModelOutput]) -> Head:
-    heads = [head for head in candidates if head.name == asked]
-    heads = [head for head in heads if head.is_likely] or heads
-    if len(heads) != 1:
+    if len(heads := _named(asked, candidates)) != 1:
         verb = "fits more than one of" if heads else "does not fit"
         raise InputError(f"head={asked!r} {verb} the model's outputs: {_listed(outputs)}")
     return heads[0]
 
 
-def _with_classes(head: Head, outputs: Sequence[ModelOutput], statements: Statements) -> Head:
+def _with_classes(
+    head: Head, outputs: Sequence[ModelOutput], statements: Statements, asked: HeadName | None
+) -> Head:
     """Says where the scores end. Channels that follow them must be known to be for masks or key points."""
     if head.name == "ssd":
         return head
@@ -123,6 +144,9 @@ def _with_classes(head: Head, outputs: Sequence[ModelOutput], statements: Statem
     extras = total - channels if total and channels else None
     is_stated = statements.is_ultralytics and statements.notes.get("task") in _TASKS_WITH_EXTRAS
     has_extras = bool(channels and (is_stated or (extras and extras in masks)))
+    has_extras |= (
+        asked == "end-to-end" and (extras or 0) >= _LEAST_KEY_POINT
+    )  # one more may be a batch's number
     if extras == 0 or (extras is None and (channels or not masks)) or (has_extras and (extras or 0) > 0):
         return replace(head, channels=channels, has_extras=has_extras)
     needed = f"takes {channels} for a box and its scores" if channels else "cannot tell classes from masks"

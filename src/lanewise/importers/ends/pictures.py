@@ -19,6 +19,10 @@ class PictureInput(NamedTuple):
     @classmethod
     def of(cls, info: TensorInfo) -> Self | None:
         shape = [extent if isinstance(extent, int) else None for extent in info.shape or ()]
+        if len(shape) == 4 and shape[0] in (1, None) and not set(shape[1::2]) & set(_CHANNELS):
+            for axis in (1, 3):  # as in Optimum's exports, which leave even that open
+                if "channel" in str((info.shape or ())[axis]).lower():
+                    shape[axis] = _CHANNELS[0]
         if info.dtype.kind != "b" and (len(shape) == 3 or (len(shape) == 4 and shape[0] in (1, None))):
             first, middle, last = shape[-3:]
             for channels in _CHANNELS:
@@ -34,6 +38,7 @@ class PictureInput(NamedTuple):
         if len(found) != 1:
             listed = ", ".join([f"{info.name!r} {info.shape}" for info in inputs]) or "nothing"
             raise InputError(
-                f"a frame needs a model with one picture of 1, 3 or 4 channels, but this takes {listed}"
+                f"a frame needs a model with one picture of 1, 3 or 4 channels, but this takes {listed}. "
+                "If it leaves its channels open, fix them with the shapes of `load`"
             )
         return found[0]

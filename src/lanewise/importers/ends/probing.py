@@ -94,11 +94,21 @@ def shown_by_graph(output: ModelOutput, fitting: Sequence[Head], size: InputSize
             if _passes_offsets_on(output, cells[2], size[0]):
                 return replace(head, channels=channels)
             continue
+        if head.name == "yolov8" and (sized := _response(output, lambda convolution: 1)) is not None:
+            values = (
+                sized if head.channel_axis == 1 else sized.T
+            )  # of no size, a corner would pass for a centre
         for are_fractions in (False, True):
             boxes = values[:4] * (np.array(size[::-1] * 2)[:, None] if are_fractions else 1)
             if _lie_on_anchors(head.name, boxes / cells[2], cells[:2] / cells[2]):
                 return replace(head, channels=channels, are_fractions=are_fractions)
     return None
+
+
+def adds_a_grid(output: ModelOutput, head: Head) -> bool:
+    """Whether the graph decodes boxes at all. If it does, no metadata can say otherwise how."""
+    response = _response(output, lambda convolution: 0)
+    return response is not None and bool(np.ptp(np.take(response, 0, head.channel_axis - 1)) > 0)
 
 
 def _response(output: ModelOutput, level: Callable[[Node], float]) -> Array | None:
@@ -133,12 +143,12 @@ def _converts(node: Node) -> bool:
 
 
 def _lie_on_anchors(name: HeadName, boxes: Array, cells: Array) -> bool:
-    """Whether this head makes these centres and sides of zeros. All are counted in strides."""
+    """Whether this head makes these centres and sides, in strides, of zeros; or a YOLOv8, of ones."""
     centres, sides, tolerance = boxes[:2], boxes[2:], 0.2
     if name == "yolox-decoded":
         return _is_near(centres, cells, tolerance) and _is_near(sides, 1, tolerance)
     if name == "yolov8":  # most exports sum the bins in a convolution, which then is the last
-        is_sized = _is_near(sides, 0, tolerance) or _is_near(sides, _MEAN_SIDE, tolerance)
+        is_sized = _is_near(sides, 2, tolerance) or _is_near(sides, _MEAN_SIDE, tolerance)
         return is_sized and _is_near(centres, cells + 0.5, tolerance)
     # YOLOv5's sides are its anchors' own. Its TFLite files put the three anchors of a cell together.
     is_centred = _is_near(np.sort(centres), np.sort(cells) + 0.5, tolerance)

@@ -69,7 +69,7 @@ def settled(
         fill=(asked.fill or stated.fill or 0) if is_boxed else None,
         align=(asked.align or stated.align or "top-left") if is_boxed else None,
         size=(size := _size(asked, stated, picture, ends.is_for_run)),
-        multiple=asked.multiple if size == "frame" else 1,
+        multiple=(stated.multiple if asked.multiple == 1 else asked.multiple) if size == "frame" else 1,
     )
     _check_numbers(settings, picture.channels)
     if not ends.is_for_run:  # which has scaled such numbers itself
@@ -150,5 +150,7 @@ def _check_numbers(settings: Preprocess, channels: int) -> None:
 
 def _refuse_fractions(mean: Numbers, std: Numbers) -> None:
     """As torchvision has them. No model is trained on what they would make of pixels up to 255."""
-    if mean and std and all(0 < number < 1 for number in (*mean, *std)):
-        raise InputError(f"mean and std are for pixels of 0 to 255, so multiply {mean} and {std} by 255")
+    if any(given := mean + std) and all(0 <= number < 1 for number in given):
+        raise InputError(
+            f"mean and std are for pixels of 0 to 255, so multiply fractions such as {max(given)} by 255"
+        )

@@ -31,6 +31,7 @@ class Stated:
     fill: Numbers = ()
     align: Align | None = None
     size: tuple[int, int] | None = None
+    multiple: int = 1
 
 
 NOTHING_STATED = Stated()
@@ -80,6 +81,8 @@ class Statements:
         sides = self.literal("imgsz")
         size = _size(*sides[::-1]) if isinstance(sides, list | tuple) and len(sides) == 2 else None
         stated = Stated((0,), (255,), "the model's Ultralytics metadata", size=size)
+        if _size(stride := self.literal("stride"), stride):
+            stated = replace(stated, multiple=stride)
         if self.notes.get("task") == "classify":
             return replace(stated, fit="crop")
         if "RT-DETR" in str(self.notes.get("description")).upper().replace("RTDETR", "RT-DETR"):
