@@ -27,6 +27,11 @@ def _add(g, kind, inputs, output, function, **attributes):
     return g.append(Node(kind, inputs, [output], attributes, evaluate))[0]
 
 
+def _slices(array, axis):
+    need(array.shape[axis], "is empty on a later trip of a loop")
+    return np.split(array, array.shape[axis], axis)
+
+
 def start(g, like):
     result, way = blank(g, like.dtype), g.one_of("empty", "empty", "items", "items", "split")
     if way == "empty":
@@ -34,9 +39,7 @@ def start(g, like):
     if way == "split" and like.rank and like.dtype in NUMBERS:
         axis = g.axis(like)
         need(like.least(axis))
-        return _add(
-            g, "SplitToSequence", [like], result, lambda x: np.split(x, x.shape[axis], axis), axis=axis
-        )
+        return _add(g, "SplitToSequence", [like], result, lambda x: _slices(x, axis), axis=axis)
     items = [_item(g, like) for _ in range(g.one_of(1, 1, 2))]
     return _add(g, "SequenceConstruct", items, result, lambda *arrays: list(arrays))
 
