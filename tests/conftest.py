@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import replace
 
@@ -51,6 +52,14 @@ def _sound_plans(monkeypatch):
 def shared():
     require(SHARED.is_dir(), "needs the models and photos in ../shared")
     return SHARED
+
+
+@pytest.fixture
+def no_collector():
+    """Only reference counts free objects, so other tests' garbage runs no finaliser during this one."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

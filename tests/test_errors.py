@@ -165,7 +165,8 @@ def interrupted_after(calls, action):
 
 
 @pytest.mark.parametrize("kind", [IndexError, RuntimeError, ValueError])
-def test_it_comes_through_at_each_moment_of_a_call(fixed, x, kind):
+def test_it_comes_through_at_each_moment_of_a_call(fixed, x, kind, no_collector):
+    """Python itself drops what is raised in a finaliser, and the collector may run one at any moment."""
     call = partial(lanewise.load(fixed, 2), x)
     signal.signal(signal.SIGINT, partial(raising, kind("too slow")))
     for calls in itertools.count():

@@ -1,6 +1,5 @@
 """Whole models in the cache."""
 
-import gc
 import weakref
 
 import numpy as np
@@ -49,13 +48,9 @@ def test_a_warm_load_gives_the_same_model_without_parsing(fixed, x, parses):
     assert (warm.inputs, warm.outputs, warm.metadata) == (cold.inputs, cold.outputs, {"labels": "a b"})
 
 
-def test_the_parsed_file_is_dropped_without_waiting_for_the_collector(fixed, parses):
-    gc.disable()
-    try:
-        with lanewise.load(fixed):
-            assert parses[0]() is None
-    finally:
-        gc.enable()
+def test_the_parsed_file_is_dropped_without_waiting_for_the_collector(fixed, parses, no_collector):
+    with lanewise.load(fixed):
+        assert parses[0]() is None
 
 
 @pytest.mark.portable

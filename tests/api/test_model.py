@@ -1,7 +1,6 @@
 """The public interface."""
 
 import copy
-import gc
 import pickle
 import weakref
 from types import SimpleNamespace
@@ -61,9 +60,7 @@ def test_a_result_outlives_later_calls_and_the_model(either, x):
     assert_array_equal(first, kept)
 
 
-def test_closing_frees_the_weights_and_refuses_calls(either, x, request):
-    request.addfinalizer(gc.enable)
-    gc.disable()
+def test_closing_frees_the_weights_and_refuses_calls(either, x, no_collector):
     model = lanewise.load(either)
     weights = [weakref.ref(array) for plan in plans_of(model, {"x0": x}) for array in plan.template.constants]
     assert weights and all(reference() is not None for reference in weights)

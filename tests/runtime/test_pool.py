@@ -208,9 +208,11 @@ def test_ctrl_c_at_any_moment_leaves_the_model_usable(dynamic, script):
 
 def test_ctrl_c_at_each_moment_of_a_call_frees_the_pool(either, script):
     code = """
+        import gc
         from lanewise.runtime.pool import process_pool
         model = lanewise.load(path, 2)
         expected = model(x)
+        gc.disable()  # a strike that is lost in a finaliser would end the loop early
         def interrupted(moment):
             moments = iter(range(moment))
             def strike(frame, event, argument):  # Python runs handlers on entry and after a built-in's call
