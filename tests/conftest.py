@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -60,6 +61,14 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
+
+
+@pytest.fixture
+def default_sigint():
+    """Python's handler until the test ends: a shell's background job, and its children, ignore SIGINT."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

@@ -20,16 +20,11 @@ from lanewise.cores import linux_cores
 from lanewise.graph.operators.movement import Transpose
 from tests.support.onnx_models import Net, noise
 
+pytestmark = pytest.mark.usefixtures("default_sigint")
+
 
 def interrupt(*args, **kwargs):
     signal.raise_signal(signal.SIGINT)
-
-
-@pytest.fixture(autouse=True)
-def restore_handler():
-    previous = signal.getsignal(signal.SIGINT)
-    yield
-    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

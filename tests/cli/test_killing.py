@@ -66,10 +66,7 @@ def test_a_killed_run_goes_on(cli, command):
     assert_complete()
 
 
-def test_ctrl_c_ends_a_run_quietly(cli, command, request):
-    # A shell's background job ignores SIGINT, and a child inherits that unless its parent has a handler.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+def test_ctrl_c_ends_a_run_quietly(cli, command, default_sigint):
     with stalled(*command, "t.csv") as (run, release):
         run.send_signal(signal.SIGINT), release()
         assert run.wait(20) == 130 and b"Traceback" not in run.stderr.read()
