@@ -35,6 +35,15 @@ def _c_comment(checksum: int) -> bytes:
     return b"/* %b */\n" % _text(checksum)
 
 
+def _html_comment(checksum: int) -> bytes:
+    return b"<!-- %b -->\n" % _text(checksum)
+
+
+def _wasm_section(checksum: int) -> bytes:
+    """An empty custom section, with the seal as its name."""
+    return bytes([0, len(BLANK_SEAL) + 1, len(BLANK_SEAL)]) + _text(checksum)
+
+
 def _png_chunk(checksum: int) -> bytes:
     chunk = b"tEXtSoftware\0" + _text(checksum)
     return (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
@@ -64,10 +73,15 @@ def _white_space(checksum: int) -> bytes:
     return f"{checksum:064b}".replace("0", " ").replace("1", "\t").encode()
 
 
-_C_SOURCE = _SealFormat(lambda text, n: text + _c_comment(n), lambda text: text[: -len(_c_comment(0))])
+def _at_end(seal: Callable[[int], bytes]) -> _SealFormat:
+    return _SealFormat(lambda data, n: data + seal(n), lambda data: data[: -len(seal(0))])
+
+
 _FORMATS = {
-    ".c": _C_SOURCE,
-    ".h": _C_SOURCE,
+    **dict.fromkeys([".c", ".h", ".mjs", ".mts"], _at_end(_c_comment)),
+    ".html": _at_end(_html_comment),
+    ".wasm": _at_end(_wasm_section),
+    ".weights": _at_end(_text),
     ".o": _SealFormat(lambda data, n: _in_object(data, _text(n)), lambda data: _in_object(data, BLANK_SEAL)),
     ".npy": _SealFormat(
         lambda data, n: _in_npy_padding(data, 0, _white_space(n)),
