@@ -7,6 +7,7 @@ from typing import Literal
 Precision = Literal["float32", "fast"]
 
 CACHE_LINE = 64  # bytes
+WEB = "web"  # stands for the operating system of WebAssembly
 
 
 @dataclass(frozen=True)
@@ -15,11 +16,11 @@ class Architecture:
 
     name: str  # as it starts an LLVM triple
     word_bits: int
-    spin_hint: tuple[str, str]  # an intrinsic and its arguments
-    float_mode: str  # the control register's name in LLVM's intrinsics
+    spin_hint: tuple[str, str] | None  # an intrinsic and its arguments
+    float_mode: str | None  # the control register's name in LLVM's intrinsics
     flush_denormals: int  # its bits that turn denormal inputs and results into zero
     rounding_mode: int  # its bits that are zero for rounding to nearest
-    triples: Mapping[str, str] = field(repr=False, compare=False)  # by operating system
+    triples: Mapping[str, str] = field(repr=False, compare=False)  # by operating system, the usual one first
     always_flushes: bool = False  # its vector instructions flush denormals whatever the mode
 
 
@@ -42,6 +43,7 @@ AARCH64 = Architecture(
 ARMV7 = Architecture(
     "armv7", 32, ("llvm.arm.hint", "i32 1"), "fpscr", 1 << 24, 3 << 22, _ARMV7_TRIPLES, always_flushes=True
 )
+WASM32 = Architecture("wasm32", 32, None, None, 0, 0, {WEB: "wasm32-unknown-unknown"})
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,16 @@ class Target:
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _VNNI = ("vpdpbusd", "vpdpwssd")
+RELAXED_SIMD = "relaxed-simd"  # an export also has a module without it
+_WASM = (
+    "simd128",
+    RELAXED_SIMD,
+    "atomics",
+    "bulk-memory",
+    "mutable-globals",
+    "nontrapping-fptoint",
+    "sign-ext",
+)
 
 # On Ice Lake the tiles with the fewest loads make whole models 5% to 8% quicker. On Zen 5 they cost 2%.
 _AVX512_ROW = Target(
@@ -92,6 +104,8 @@ TARGETS = {
         replace(_NEON_ROW, name="dotprod", features=("neon", "dotprod"), products=("sdot", "smlal")),
         _NEON_ROW,
         replace(_NEON_ROW, name="armv7", architecture=ARMV7, registers=16, rounds=False),
+        # The engine assigns the registers. On x86, V8 has 16 and keeps one for itself.
+        Target("wasm", WASM32, "mvp", _WASM, 4, 15, 256 << 10, ("dot",)),
     )
 }
 

@@ -63,7 +63,7 @@ def test_a_range_includes_both_ends(cli, source, text, heights, widths):
         ],
         (["--shape", "z=1,3,8,8"], 1, "for one of the inputs x"),
         (["--shape", "1,3:4,8,8"], 1, "not 1,3:4,8,8"),
-        (["--target", "armv7"], 1, "armv7 has only the C export"),
+        (["--target", "armv7"], 1, "armv7 has only `export`"),
         (["--precision", "half"], 1, "precision must be"),
         *[(["--limit", x], 2, "expected NAME=N, for one of nodes") for x in ("nodes", "nodes=-1", "size=3")],
         (["--shape", "1,3,8,8", "--limit", "nodes=2"], 1, "Limits.nodes is 2"),

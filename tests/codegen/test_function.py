@@ -1,17 +1,18 @@
 """What is computed once, and where it is placed."""
 
 from lanewise.codegen.function import Function
+from lanewise.targets import X86_64
 
 
 def test_a_pure_instruction_is_written_once_and_any_other_each_time():
-    function = Function("i64")
+    function = Function(X86_64)
     assert function.pure("add i64 1, 2") == function.pure("add i64 1, 2") != function.pure("add i64 1, 3")
     assert function.result("load i64, ptr %p") != function.result("load i64, ptr %p")
     assert len(function.lines) == 1 + 4
 
 
 def test_a_scope_sees_the_values_around_it_and_keeps_its_own():
-    function = Function("i64")
+    function = Function(X86_64)
     outer = function.pure("outer")
     with function.scope():
         assert function.pure("outer") == outer
@@ -20,7 +21,7 @@ def test_a_scope_sees_the_values_around_it_and_keeps_its_own():
 
 
 def test_an_invariant_leaves_every_scope_that_has_none_of_its_operands():
-    function = Function("i64")
+    function = Function(X86_64)
     parameter = function.name()
     with function.scope():
         row = function.result("row")
@@ -34,7 +35,7 @@ def test_an_invariant_leaves_every_scope_that_has_none_of_its_operands():
 
 
 def test_what_a_finished_loop_left_is_not_used_before_that_loop():
-    function = Function("i64")
+    function = Function(X86_64)
     with function.scope():
         total = function.result("total")
     with function.scope():
@@ -45,7 +46,7 @@ def test_what_a_finished_loop_left_is_not_used_before_that_loop():
 
 
 def test_an_intrinsic_is_declared_once():
-    function = Function("i64")
+    function = Function(X86_64)
     for value in ("1.0", "2.0"):
         function.result(function.intrinsic("float", "llvm.sqrt.f32", ("float", value)))
     assert function.module("void @f()").count("declare float @llvm.sqrt.f32(float)") == 1

@@ -32,7 +32,7 @@ def export(
     path: ModelPath,
     target: Annotated[str, typer.Option(metavar="T", help=f"One of {', '.join(TARGETS)}.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
-    os: Annotated[str, typer.Option("--os", metavar="OS", help="linux, android or macos.")] = "linux",
+    os: Annotated[str | None, typer.Option("--os", metavar="OS", help="linux, android or macos.")] = None,
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="Starts every C name.")] = "model",
     shape: RangeOptions = None,
     signature: SignatureOption = None,

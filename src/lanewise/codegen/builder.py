@@ -16,8 +16,8 @@ class Builder:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.word = f"i{target.architecture.word_bits}"
-        self.function = Function(self.word)
+        self.function = Function(target.architecture)
+        self.word = self.function.word
         self._parameters: list[Value] = []
 
     def integer_parameter(self) -> Scalar:

@@ -4,7 +4,7 @@ from lanewise.codegen.linking import INT, EntryBuilder, data_module
 from lanewise.codegen.values import Pointer, Scalar
 from lanewise.executable import features
 from lanewise.executable.features import EAX, ECX, EXTENDED
-from lanewise.targets import X86_64, Target
+from lanewise.targets import WEB, X86_64, Target
 
 _CPUID, _XGETBV, _READ_ISAR0, _IS_ABLE = (f"lanewise.{n}" for n in ("cpuid", "xgetbv", "isar0", "is_able"))
 # mrs x1, ID_AA64ISAR0_EL1; str x1, [x0]; ret. Linux answers for the processor, from version 4.11.
@@ -23,7 +23,7 @@ def check_modules(symbol: str, target: Target, os: str) -> list[str]:
         every_processor_can = not features.cpuid_masks(target.features)
     else:
         check, routines = _check_aarch64, {_READ_ISAR0: _READ_ISAR0_CODE}
-        every_processor_can = target.features == ("neon",) or os == "macos"
+        every_processor_can = target.features == ("neon",) or os in ("macos", WEB)  # a browser validates
     if every_processor_can:
         return [k.finish(symbol, k.scalar(1))]
     answers, is_able = k.local(k.word, 2), k.data(_IS_ABLE, k.word)

@@ -35,6 +35,8 @@ class FloatMode:
     def set_flushing(self, flushes: Scalar) -> None:
         """`flushes` is 0 or 1. A write can stall the processor, so the register is written only to change."""
         k = self.k
+        if not self._architecture.float_mode:
+            return
         with k.when(k.load_own(self._is_flushing).differs(flushes)):
             k.store_own(flushes, self._is_flushing)
             mode, bits = self.read(), self._architecture.flush_denormals
@@ -53,6 +55,9 @@ def own_float_mode(k: SystemBuilder) -> Iterator[Pointer]:
     is_flushing = k.local(k.word, 1)
     k.store_own(k.scalar(0), is_flushing)
     mode, architecture = FloatMode(k, is_flushing), k.target.architecture
+    if not architecture.float_mode:  # WebAssembly always computes in that way
+        yield is_flushing
+        return
     callers = mode.read()
     mode.write(callers & ~(architecture.rounding_mode | architecture.flush_denormals))
     yield is_flushing

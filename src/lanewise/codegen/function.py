@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from lanewise.targets import WASM32, Architecture
+
 
 class _Scope(NamedTuple):
     """The body of the function, of a loop or of a branch. Its lines join its parent's when it closes."""
@@ -15,8 +17,9 @@ class _Scope(NamedTuple):
 class Function:
     """Does the two optimisations that generators rely on: nothing twice, and invariants out of loops."""
 
-    def __init__(self, word: str) -> None:
-        self.word = word  # the type of an index
+    def __init__(self, architecture: Architecture) -> None:
+        self.word = f"i{architecture.word_bits}"  # the type of an index
+        self.is_wasm = architecture == WASM32
         self.block = "start"
         self._scopes = [_Scope(["start:"], [])]
         self._homes: dict[str, tuple[int, _Scope]] = {}

@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 
 from lanewise.errors import UnsupportedError
 from lanewise.executable.elf import ElfObject, is_elf
-from lanewise.targets import AARCH64, X86_64, Target
+from lanewise.targets import AARCH64, WASM32, X86_64, Target
 
 
 @cache
@@ -35,8 +35,11 @@ def _machine(target: Target, triple: str | None, is_hot: bool = True) -> Any:
         features.append("+fast-dpwssd")  # or LLVM splits it into a multiply and an add
     if target.architecture == AARCH64:
         features.append("+reserve-x18")  # Windows and macOS keep this register for themselves
-    return llvm.Target.from_triple(triple or target.architecture.triples["linux"]).create_target_machine(
-        target.cpu, ",".join(features), opt=2 if is_hot else 0, reloc="pic", codemodel="small"
+    reloc = "static" if target.architecture == WASM32 else "pic"
+    return llvm.Target.from_triple(
+        triple or next(iter(target.architecture.triples.values()))
+    ).create_target_machine(
+        target.cpu, ",".join(features), opt=2 if is_hot else 0, reloc=reloc, codemodel="small"
     )
 
 

@@ -99,12 +99,13 @@ _PMADDWD = {
     8: Instruction("avx2", "llvm.x86.avx2.pmadd.wd"),
     16: Instruction("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
 }
+_WASM_DOT = {4: Instruction("simd128", "llvm.wasm.dot")}
 _SDOT = {4: Instruction("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8")}
 
 FLOAT32 = Product("float32", input=FLOAT, weight=FLOAT, sum=FLOAT, depth=1)
 WIDE = Product("int32", input=INT32, weight=INT32, sum=INT32, depth=1)  # for sums that float32 would round
 
-# x86's pmaddubsw is left out, since it saturates.
+# x86's pmaddubsw is left out, since it saturates, and so is the relaxed dot product of WebAssembly.
 PRODUCTS = {
     product.name: product
     for product in (
@@ -115,13 +116,15 @@ PRODUCTS = {
         Product("vpdpbusd", UINT8, INT8, INT32, depth=4, instructions=_vnni("vpdpbusd")),
         Product("smlal", INT16, INT16, INT32, depth=1),  # LLVM finds it in plain IR
         Product("sdot", INT8, INT8, INT32, depth=4, instructions=_SDOT),
+        Product("dot", INT16, INT16, INT32, depth=2, instructions=_WASM_DOT, accumulates=False),
     )
 }
 
 
 def pair_sums(k: VectorBuilder, a: Vector, b: Vector) -> Vector:
     """Each int32 lane holds two int16. This gives the sum of their products."""
-    return PRODUCTS["pmaddwd"].accumulate(k, k.splat(0, INT32), a.bitcast(INT16), b.bitcast(INT16))
+    product = PRODUCTS["dot" if k.function.is_wasm else "pmaddwd"]
+    return product.accumulate(k, k.splat(0, INT32), a.bitcast(INT16), b.bitcast(INT16))
 
 
 def integer_products_of(target: Target) -> list[Product]:

@@ -58,6 +58,8 @@ class SystemBuilder(Builder):
         return Flag(self.function, "i1", self.function.pure(f"icmp ne {pointer.address()}, null"))
 
     def spin_hint(self) -> None:
-        name, argument = self.target.architecture.spin_hint
+        if not (hint := self.target.architecture.spin_hint):
+            return
+        name, argument = hint
         arguments = [("i32", argument.removeprefix("i32 "))] if argument else []
         self.function.effect(self.function.intrinsic("void", name, *arguments))

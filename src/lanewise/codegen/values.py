@@ -10,6 +10,10 @@ import numpy as np
 from lanewise.codegen.function import Function
 from lanewise.graph.node import FLOAT, INT32, DType
 
+LOWEST_WASM_ADDRESS = 1 << 16  # that holds anything
+_WASM_LANES = 4
+_LARGEST_WASM_OFFSET = LOWEST_WASM_ADDRESS // 32  # in elements, with room for LLVM to add up a few
+
 
 class Value:
     __slots__ = ("function", "ref", "type")
@@ -160,13 +164,17 @@ class Pointer:
         ref = self.base.function.hoisted(self._step(str(count)), self.base.ref, count.ref)
         return Pointer(self.base.named(ref), self.element, self.offset)
 
-    def _step(self, count: str) -> str:
-        return f"getelementptr {self.element}, {self.base}, {count}"
+    def _step(self, count: str, promise: str = "") -> str:
+        return f"getelementptr {promise}{self.element}, {self.base}, {count}"
 
     def address(self) -> Value:
         if not self.offset:
             return self.base
-        return self.base.named(self.base.function.pure(self._step(f"i64 {self.offset}")))
+        function = self.base.function
+        # A WebAssembly load adds its offset without wrapping, so LLVM puts one there only on this promise.
+        # A base may lie before its array, but by so small an offset it cannot lie below address 0.
+        promise = "nuw " if function.is_wasm and 0 < self.offset <= _LARGEST_WASM_OFFSET else ""
+        return self.base.named(function.pure(self._step(f"i64 {self.offset}", promise)))
 
     def to(self, element: str) -> "Pointer":
         return Pointer(self.address(), element)
@@ -254,7 +262,19 @@ class Vector(Value):
         return self.named(self.function.pure(self.function.intrinsic(self.type, name, *arguments)))
 
     def multiply_add(self, factor: "VectorOrNumber", addend: "VectorOrNumber") -> "Vector":
-        return self.call("fmuladd", factor, addend) if self.dtype == FLOAT else self * factor + addend
+        if self.dtype != FLOAT:
+            return self * factor + addend
+        if self.function.is_wasm and self.lanes != _WASM_LANES:  # LLVM would fuse no other length
+            operands = self, self.like(factor), self.like(addend)
+            if self.lanes < _WASM_LANES:
+                return Vector.multiply_add(*[x.resized(_WASM_LANES) for x in operands]).resized(self.lanes)
+            half = 1 << (self.lanes - 1).bit_length() - 1
+            low, high = (
+                Vector.multiply_add(*[x.shuffle(part) for x in operands])
+                for part in (range(half), range(half, self.lanes))
+            )
+            return low.shuffle(range(self.lanes), high.resized(half))
+        return self.call("fmuladd", factor, addend)
 
     def compare(self, predicate: str, other: "VectorOrNumber") -> Flag:
         instruction = self._by_kind("fcmp", "icmp", "icmp")

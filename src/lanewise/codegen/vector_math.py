@@ -156,6 +156,19 @@ def _round_to_bfloat(x: Vector) -> Vector:
     return rounded.bitcast(FLOAT).replaced(x.compare("uno", x), x)
 
 
+def _from_bfloat(x: Vector) -> Vector:
+    return (x + 2.0**23).bits(("shl", 16))
+
+
+def _from_half(x: Vector) -> Vector:
+    """Subnormals are converted as integers, since denormal arithmetic is slow and may be flushed."""
+    bits = _from_bfloat(x)
+    size = bits.bits(("shl", 1), ("lshr", 17), as_number=True)
+    normal = bits.bits(("shl", 1), ("lshr", 4), ("add", (127 - 15) << 23))
+    value = normal.replaced(size > 0x7BFF, normal.bits(("or", 0x7F800000)))
+    return value.replaced(size < 0x400, size * 2.0**-24).call("copysign", bits)
+
+
 def _floor(x: Vector) -> Vector:
     nearest = _round(x)
     return nearest.replaced(nearest > x, nearest - 1.0)
@@ -279,6 +292,8 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "round": _round,
     "round_to_half": _round_to_half,
     "round_to_bfloat": _round_to_bfloat,
+    "from_half": _from_half,
+    "from_bfloat": _from_bfloat,
     "saturate": lambda x, low, high: (low.at_least(x).at_most(high) + _ROUNDER) - _ROUNDER,
     "piecewise": lambda x, knot, below, above: above.replaced(x < knot, below),
     "strict_add": Vector.__add__,

@@ -143,6 +143,8 @@ class VectorBuilder(Builder):
 
     def prefetch(self, pointer: Pointer) -> None:
         """Into the second-level cache. Any address is safe."""
+        if self.function.is_wasm:  # which has no such instruction
+            return
         arguments = [("ptr", pointer.address().ref), ("i32", "0"), ("i32", "2"), ("i32", "1")]
         self.function.effect(self.function.intrinsic("void", "llvm.prefetch.p0", *arguments))
 

@@ -5,6 +5,7 @@ can lie anywhere. After the driver's own records, the frame has the choices, the
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +26,9 @@ class Setting(NamedTuple):
 class StoredWeights:
     """Equal constants are stored once, in the order of their first use, which prefetching expects."""
 
-    def __init__(self, templates: Iterable[Template]) -> None:
-        arrays = {id(array): array for template in templates for array in template.constants}
+    def __init__(self, templates: Iterable[Template], first: Iterable[Array] = ()) -> None:
+        """The `first` ones go ahead of that order."""
+        arrays = {id(array): array for array in chain(first, *[x.constants for x in templates])}
         names = {key: contents_name(array) for key, array in arrays.items()}
         distinct = {names[key]: array for key, array in arrays.items()}
         self.pieces: list[Any]
@@ -35,8 +37,8 @@ class StoredWeights:
         self._offsets = {key: start_of[name] for key, name in names.items()}
         self.size = sum([memoryview(piece).nbytes for piece in self.pieces])
 
-    def offsets(self, template: Template) -> list[int]:
-        return [self._offsets[id(array)] for array in template.constants]
+    def offset(self, constant: Array) -> int:
+        return self._offsets[id(constant)]
 
 
 class ProgramImage:
@@ -73,11 +75,12 @@ class ProgramImage:
     def _choice(self, number: int, template: Template, weights: StoredWeights) -> int:
         if template.kernels not in self._kernels:
             self._kernels[template.kernels] = self._list([(symbol, 0) for symbol in template.kernels])
+        offsets = list(map(weights.offset, template.constants))
         fields: dict[int, tuple[Base | str, int]] = {
             ChoiceField.TEMPLATE: (Base.TABLES, self._table(template.words)),
             ChoiceField.EVALUATE: (template.evaluate or Base.ZERO, 0),
             ChoiceField.KERNELS: (Base.FRAME, self._kernels[template.kernels]),
-            ChoiceField.CONSTANTS: (Base.TABLES, self._table(np.array(weights.offsets(template), np.int64))),
+            ChoiceField.CONSTANTS: (Base.TABLES, self._table(np.array(offsets, np.int64))),
             ChoiceField.NUMBER: (Base.ZERO, number),
         }
         return self._list([fields[field] for field in ChoiceField])

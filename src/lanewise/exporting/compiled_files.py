@@ -117,7 +117,7 @@ def _targets(names: object, precision: Precision) -> list[Target]:
     known = [name for name, target in TARGETS.items() if target.architecture.word_bits == 64]
     for name in (chosen := _several(names, "target")):
         if name not in known:
-            problem = f"{name} has only the C export" if name in list(TARGETS) else f"unknown target {name!r}"
+            problem = f"{name} has only `export`" if name in list(TARGETS) else f"unknown target {name!r}"
             raise InputError(f"{problem}; a compiled file can be for {', '.join(known)}")
     return [replace(TARGETS[name], precision=precision) for name in chosen] or [
         settings.host_target(precision)

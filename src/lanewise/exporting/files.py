@@ -26,6 +26,9 @@ from lanewise.exporting.model_files import model_files
 from lanewise.exporting.objects import IrModules, model_object, require_addressable
 from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.exporting.sources import c_sources
+from lanewise.exporting.web.files import web_files, web_names
+from lanewise.exporting.web.page import page_files
+from lanewise.exporting.web.weights import RecordedConstants, ShippedWeights
 from lanewise.graph.limits import Limits, applying
 from lanewise.importers import ends_for, read_model
 from lanewise.importers.compositions.decompositions import computed_type
@@ -35,7 +38,7 @@ from lanewise.program.parts import KNOWN_DRAW
 from lanewise.program.preprocess import Preprocess
 from lanewise.program.source import Source
 from lanewise.shapes.sizes import specialise
-from lanewise.targets import TARGETS, Precision, Target
+from lanewise.targets import TARGETS, WEB, Precision, Target
 
 if TYPE_CHECKING:
     import onnx
@@ -46,7 +49,7 @@ def export(
     folder: str | PathLike[str],
     *,
     target: str,
-    os: str = "linux",
+    os: str | None = None,
     name: str = "model",
     shapes: InputShapes | None = None,
     signature: str | None = None,
@@ -68,7 +71,8 @@ def export(
     """
     if target not in list(TARGETS):
         raise InputError(f"unknown target {target!r}; choose from {', '.join(TARGETS)}")
-    if os not in (systems := list(TARGETS[target].architecture.triples)):
+    systems = list(TARGETS[target].architecture.triples)
+    if (os := systems[0] if os is None else os) not in systems:
         raise InputError(f"there is no {target} for os {os!r}; choose from {', '.join(systems)}")
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise InputError(
@@ -83,7 +87,10 @@ def export(
         raise InputError(f"overwrite must be True or False, not {overwrite!r}")
     threads = settings.thread_count(threads)
     processor = replace(TARGETS[target], precision=settings.precision(precision))
-    paths = [Path(folder, file) for file in (f"{name}.o", f"{name}.h", "main.c")]
+    is_web = os == WEB
+    paths = [
+        Path(folder, file) for file in (web_names(name) if is_web else (f"{name}.o", f"{name}.h", "main.c"))
+    ]
     destinations = Destinations(paths, model_files(model), named=False, overwrite=overwrite)
     largest = (1 << processor.architecture.word_bits - 1) - 1
     limits = replace(limits, nodes=min(limits.nodes, largest))
@@ -98,8 +105,10 @@ def export(
         space.tie(source.interface.inputs, ranges)
         inputs = tuple([_input(info, ranges[info.name]) for info in source.interface.inputs])
         require_addressable(processor, *[tensor.most_bytes for tensor in inputs])
-        covers = _covers(source, inputs, processor, list(dict.fromkeys([1, threads])), space)
-    weights = StoredWeights(template for cover in covers for template in cover.model.templates)
+        compiler = Compiler(processor, 1, constants := RecordedConstants(), generate=IrModules())
+        covers = _covers(source, inputs, compiler, list(dict.fromkeys([1, threads])), space)
+    templates = [template for cover in covers for template in cover.model.templates]
+    weights = ShippedWeights(templates, constants, compiler) if is_web else StoredWeights(templates)
     bounded = replace(limits, memory_bytes=min(limits.memory_bytes, largest))
     word_bytes = processor.architecture.word_bits // 8
     programs = [
@@ -139,10 +148,15 @@ def export(
         preprocess=source.interface.ends.preprocess,
         postprocess=source.interface.ends.postprocess,
     )
-    code = model_object(EntryPoints(interface, programs, measures), weights)
-    header, sample = c_sources(interface, workspace_bytes)
-    destinations.write(dict(zip(paths, [code, header.encode("ascii"), sample.encode("ascii")], strict=True)))
-    return paths
+    entries = EntryPoints(interface, programs, measures)
+    if isinstance(weights, ShippedWeights):
+        page = {file: text.encode() for file, text in page_files(interface, source.interface, model).items()}
+        files = {Path(folder, file): data for file, data in (web_files(entries, weights) | page).items()}
+    else:
+        sources = [text.encode("ascii") for text in c_sources(interface, workspace_bytes)]
+        files = dict(zip(paths, [model_object(entries, weights), *sources], strict=True))
+    destinations.write(files)
+    return list(files)
 
 
 def _input(info: TensorInfo, ranges: Ranges) -> CArray:
@@ -152,11 +166,10 @@ def _input(info: TensorInfo, ranges: Ranges) -> CArray:
 
 
 def _covers(
-    source: Source, inputs: Sequence[CArray], target: Target, thread_counts: Sequence[int], space: Space
+    source: Source, inputs: Sequence[CArray], compiler: Compiler, thread_counts: Sequence[int], space: Space
 ) -> list[Cover]:
     """One for each count. They share their weights."""
-    definition, compiler = source.definition, Compiler(target, 1, generate=IrModules())
-    ranges = [tensor.ranges for tensor in inputs]
+    definition, ranges = source.definition, [tensor.ranges for tensor in inputs]
     declared = [*[tensor.shape for tensor in inputs], *[x.initial.shape for x in source.interface.state]]
     with prefixed("cannot export the model"):
         covers = [

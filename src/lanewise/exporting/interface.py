@@ -9,7 +9,7 @@ from lanewise.graph.node import Array, DType
 from lanewise.program.boxes import Boxes
 from lanewise.program.interface import Ranges
 from lanewise.program.preprocess import Preprocess
-from lanewise.targets import Target
+from lanewise.targets import WEB, Target
 
 ERROR_CPU, ERROR_ARGUMENT, ERROR_INPUT, ERROR_TRIPS, ERROR_SHAPE = range(1, 6)
 STATE_ALIGNMENT = 8
@@ -63,7 +63,7 @@ class CInterface:
     def is_shaped(self) -> bool:
         """Whether its functions take shapes and a state, or bare pointers."""
         is_fixed = all(tensor.is_fixed for tensor in self.inputs + self.outputs)
-        return bool(self.state or self.preprocess or self.postprocess) or not is_fixed
+        return bool(self.state or self.preprocess or self.postprocess) or not is_fixed or self.os == WEB
 
     @property
     def variables(self) -> Sequence[Array]:

@@ -12,6 +12,7 @@ from lanewise.driver.tape import Evaluate
 from lanewise.errors import UnsupportedError
 from lanewise.executable.frame import Base
 from lanewise.executable.image import StoredWeights
+from lanewise.executable.model import Code
 from lanewise.executable.table import ALIGNMENT
 from lanewise.exporting.entries import (
     CPU_IS_ABLE,
@@ -41,20 +42,27 @@ class IrModules(dict[str, bytes]):
 
 
 def model_object(entries: EntryPoints, weights: StoredWeights) -> bytes:
-    interface, target, functions = entries.interface, entries.interface.target, entries.modules()
+    interface, target = entries.interface, entries.interface.target
     if weights.size > _MOST_WEIGHT_BYTES:
         raise UnsupportedError(f"the weights take {weights.size} bytes; an object holds {_MOST_WEIGHT_BYTES}")
+    modules, functions = model_modules(entries, {})
+    modules.append(data_module(WEIGHTS, b"".join([*weights.pieces, BLANK_SEAL]), ALIGNMENT))
+    with llvm_lock:
+        return linked_object(modules, functions, target, target.architecture.triples[interface.os])
+
+
+def model_modules(entries: EntryPoints, more_code: Code) -> tuple[list[str], list[str]]:
+    """All but the weights, and the symbols of the C functions."""
+    interface, target, functions = entries.interface, entries.interface.target, entries.modules()
     code = {symbol: ir for linked in entries.programs for symbol, ir in linked.model.all_code.items()}
     modules = [
         *[module for linked in entries.programs for module in _image_modules(linked, target)],
         *_shape_modules(entries),
-        data_module(WEIGHTS, b"".join([*weights.pieces, BLANK_SEAL]), ALIGNMENT),
-        *map(bytes.decode, code.values()),
+        *map(bytes.decode, {**code, **more_code}.values()),
         *cpuid.check_modules(CPU_IS_ABLE, target, interface.os),
         *functions.values(),
     ]
-    with llvm_lock:
-        return linked_object(modules, list(functions), target, target.architecture.triples[interface.os])
+    return modules, list(functions)
 
 
 def words(numbers: Array | Sequence[int], target: Target) -> bytes:

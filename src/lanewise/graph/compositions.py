@@ -6,7 +6,7 @@ from lanewise.errors import ModelError
 from lanewise.graph.expression import Expression, X, Y, Z, call
 from lanewise.graph.node import FLOAT, DType, Node, constant
 from lanewise.graph.operators.arithmetic import Map, Reduce
-from lanewise.graph.operators.movement import Broadcast, Reshape
+from lanewise.graph.operators.movement import Broadcast, Pad, Reshape
 from lanewise.graph.operators.spatial import Pool
 from lanewise.graph.operators.tables import ROW, Tabulated, ceil, folded, parameters, tensor_of
 from lanewise.graph.window import Window, WindowAxis
@@ -25,6 +25,13 @@ def _divided(x: Node, count: Dim, whole_axes: bool) -> Node:
 def filled(shape: Shape, value: float, dtype: DType = FLOAT) -> Node:
     """Unlike a new array, this is the same constant in every plan, so weights packed with it are shared."""
     return Broadcast(shape)(constant(value, dtype))
+
+
+def padded_to(x: Node, axis: int, extent: Dim) -> Node:
+    """With zeros at the end of the axis."""
+    if fixed(spare := extent - x.shape[axis]) == 0:
+        return x
+    return Pad(tuple([(0, spare if i == axis else 0) for i in range(x.rank)]))(x)
 
 
 def mean(x: Node, axes: tuple[int, ...]) -> Node:

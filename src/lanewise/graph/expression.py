@@ -36,6 +36,11 @@ def _round_to_bfloat(x: Any) -> Any:
     return np.where(np.isnan(x), x, np.asarray(rounded).view(np.float32))
 
 
+def _low_bits(x: Any) -> Any:
+    """Of a whole number from 0 to 65,535."""
+    return np.asarray(np.asarray(x, np.float32) + np.float32(2**23)).view(np.uint32) & np.uint32(0xFFFF)
+
+
 def truncated_quotient(a: Any, b: Any) -> Any:
     return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
 
@@ -89,6 +94,9 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "round": np.rint,
     "round_to_half": _round_to_half,  # the nearest float16
     "round_to_bfloat": _round_to_bfloat,  # the nearest bfloat16
+    # The float16 or the bfloat16 whose bits spell this number.
+    "from_half": lambda x: _low_bits(x).astype(np.uint16).view(np.float16).astype(np.float32),
+    "from_bfloat": lambda x: np.asarray(_low_bits(x) << np.uint32(16)).view(np.float32),
     # Rounded, and within whole bounds below 2**22. NaN gives the lower one.
     "saturate": lambda x, low, high: np.rint(np.minimum(np.fmax(x, low), high)),
     "less": np.less,

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.graph.node import FLOAT, Array, Node, Operator
+from lanewise.codegen.products import Product
+from lanewise.graph.compositions import padded_to
+from lanewise.graph.node import FLOAT, Array, DType, Node, Operator, constant
+from lanewise.graph.operators.movement import Reshape, Slice
 from lanewise.graph.window import Window
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.winograd import transforms
 from lanewise.lowering.pieces import in_pieces
-from lanewise.lowering.views import Buffer
+from lanewise.lowering.views import Buffer, Piece
 from lanewise.passes.support.weight_only import BlockQuantised
 from lanewise.shapes.sizes import Dim, Shape, ceil_div, round_up, specialise
 
@@ -38,54 +41,106 @@ def padded(array: Array, axis: int, unit: int) -> Array:
     return np.concatenate([array, np.zeros(spare, array.dtype)], axis)
 
 
+@dataclass(frozen=True)
+class _Panels:
+    """The order that kernels/support/panels.py describes. A last, narrower panel has whole vectors."""
+
+    product: Product
+    header_rows: int
+    bundles: int  # of input channels
+    taps: int
+    run: int  # bundles in a block of the input
+    width: int  # output channels in a panel
+
+    @property
+    def bundle(self) -> DType:
+        return np.dtype(f"u{self.product.depth * self.product.weight.itemsize}")
+
+    @property
+    def filter_bytes(self) -> int:
+        return self.header_rows * self.product.sum.itemsize + self.bundles * self.taps * self.bundle.itemsize
+
+    def headers(self, groups: int, outputs: int) -> Iterator[tuple[slice, Piece]]:
+        """For headers as (group, output channel, row): spans of the channels, and where each goes."""
+        size = self.product.sum.itemsize
+        for channels, (offset, shape, strides, _) in self._runs(groups, outputs, size):
+            rows = (*shape, self.header_rows), (*strides, shape[-1] * size)
+            yield channels, Piece(offset, *rows, self.product.sum)
+
+    def bodies(self, groups: int, outputs: int) -> Iterator[tuple[slice, slice, Piece]]:
+        """Likewise for weights as (group, output channel, bundle, tap), with spans of the bundles too."""
+        for channels, (offset, shape, strides, _) in self._runs(groups, outputs, self.bundle.itemsize):
+            row = shape[-1] * self.bundle.itemsize
+            offset += self.header_rows * shape[-1] * self.product.sum.itemsize
+            for inputs, run in equal_pieces(self.bundles, self.run):
+                extents = (*shape, (inputs.stop - inputs.start) // run, run, self.taps)
+                steps = (*strides, self.taps * run * row, row, run * row)
+                yield (
+                    channels,
+                    inputs,
+                    Piece(offset + inputs.start * self.taps * row, extents, steps, self.bundle),
+                )
+
+    def _runs(self, groups: int, outputs: int, itemsize: int) -> Iterator[tuple[slice, Piece]]:
+        """The first row of panels of one width, as (group, panel, channel)."""
+        for channels, width in equal_pieces(outputs, self.width):
+            shape = groups, (channels.stop - channels.start) // width, width
+            strides = outputs * self.filter_bytes, width * self.filter_bytes, itemsize
+            yield channels, Piece(channels.start * self.filter_bytes, shape, strides, self.bundle)
+
+
 def panels(
     filters: Filters, format: Format, window: Window, block: int, lanes: int, vectors: int
 ) -> WeightsArgument[Dim]:
-    """Filters in the order that kernels/support/panels.py describes, for an input with blocks of `block`.
-
-    A last, narrower panel is padded only to whole vectors.
-    """
+    """For an input with blocks of `block`."""
     weights, bias, groups, *_ = filters
     outputs, taps = specialise((weights.shape[0] // groups, math.prod(weights.shape[2:])))
-    product, header_rows = format.product, format.header_rows(window)
+    product, header_rows, all_lanes = format.product, format.header_rows(window), round_up(outputs, lanes)
     bundles = ceil_div(format.padded_depth(filters.depth, lanes), product.depth)
-    bundle = np.dtype(f"u{product.depth * product.weight.itemsize}")
-    header_bytes = header_rows * product.sum.itemsize  # like the next, for one output channel
-    filter_bytes = header_bytes + bundles * taps * bundle.itemsize
-    group_bytes = round_up(outputs, lanes) * filter_bytes
+    order = _Panels(product, header_rows, bundles, taps, block // product.depth, vectors * lanes)
 
     def fill(packed: Array) -> None:
-        biases, by_group = bias.value(), packed.reshape(groups, group_bytes)
+        biases = bias.value()
         for span, piece in in_pieces(weights, vectors * lanes if groups == 1 else outputs):
             if groups == 1:
-                pack(piece, biases[span], by_group[:, span.start * filter_bytes :])
+                pack(piece, biases[span], 1, packed[span.start * order.filter_bytes :])
             else:
-                pack(piece, biases[span], by_group[span.start // outputs :][: len(piece) // outputs])
+                start = span.start // outputs * all_lanes * order.filter_bytes
+                pack(piece, biases[span], len(piece) // outputs, packed[start:])
 
-    def pack(piece: Array, biases: Array, packed: Array) -> None:
+    def pack(piece: Array, biases: Array, groups: int, packed: Array) -> None:
         """Some whole panels of a lone group, or some whole groups."""
-        groups, outputs = len(packed), len(piece) // len(packed)
-        header, values = format.pack(piece, biases, window, lanes)
+        outputs, (header, factors) = len(piece) // groups, format.pack(constant(piece), biases, window, lanes)
         rows = padded(np.stack(header, axis=1).reshape(groups, outputs, -1), 1, lanes)
-        values = padded(padded(values.reshape(groups, outputs, -1, taps), 1, lanes), 2, product.depth)
+        values = padded(
+            padded(factors.value().reshape(groups, outputs, -1, taps), 1, lanes), 2, product.depth
+        )
         if product.depth > 1:
-            by_bundle = values.reshape(groups, -1, bundles, product.depth, taps).swapaxes(3, 4)
-            values = np.ascontiguousarray(by_bundle).view(bundle)[..., 0]
-        for channels, width in equal_pieces(values.shape[1], vectors * lanes):
-            part = packed[:, channels.start * filter_bytes : channels.stop * filter_bytes]
-            part = part.reshape(groups, -1, filter_bytes * width)
-            shape = part.shape[:2]
-            top = part[:, :, : header_bytes * width].view(product.sum).reshape(*shape, -1, width)
-            top[...] = rows[:, channels].reshape(*shape, width, -1).swapaxes(2, 3)
-            body = part[:, :, header_bytes * width :].view(values.dtype).reshape(*shape, -1, width)
-            for inputs, run in equal_pieces(bundles, block // product.depth):
-                piece = values[:, channels, inputs].reshape(*shape, width, -1, run, taps)
-                place = body[:, :, inputs.start * taps : inputs.stop * taps]
-                place.reshape(*shape, -1, taps, run, width)[...] = piece.transpose(0, 1, 3, 5, 4, 2)
+            values = np.ascontiguousarray(
+                values.reshape(groups, -1, bundles, product.depth, taps).swapaxes(3, 4)
+            )
+        values = values.view(order.bundle).reshape(groups, -1, bundles, taps)
+        for channels, place in order.headers(*rows.shape[:2]):
+            place.within(packed)[...] = rows[:, channels].reshape(place.shape)
+        for channels, inputs, place in order.bodies(*rows.shape[:2]):
+            place.within(packed)[...] = values[:, channels, inputs].reshape(place.shape)
+
+    def pieces() -> Iterator[tuple[Piece, Node | None]]:
+        yield from [(place, None) for _, place in order.headers(groups, all_lanes)]
+        _, factors = format.pack(weights, bias.value(), window, lanes)
+        values = Reshape((groups, outputs, factors.shape[1], taps))(factors)
+        values = padded_to(padded_to(values, 1, all_lanes), 2, bundles * product.depth)
+        for channels, inputs, (offset, shape, strides, _) in order.bodies(groups, all_lanes):
+            part = Slice(1, channels.start, channels.stop - channels.start)(values)
+            part = Slice(2, inputs.start * product.depth, (inputs.stop - inputs.start) * product.depth)(part)
+            shape = (*shape[:-1], product.depth, taps)
+            strides = (*strides[:-1], product.weight.itemsize, strides[-1])
+            yield Piece(offset, shape, strides, product.weight), Reshape(shape)(part)
 
     key = weights.key(), bias.key(), groups, format, header_rows, block, lanes, vectors
-    buffer = Buffer("constant", groups * group_bytes, key=key, fill=fill)
-    return WeightsArgument(Address(buffer, 0), vector_stride=lanes * filter_bytes, image_stride=0)
+    size, varies = groups * all_lanes * order.filter_bytes, weights.varies or bias.varies
+    buffer = Buffer("constant", size, key=key, fill=fill, pieces=None if varies else pieces)
+    return WeightsArgument(Address(buffer, 0), vector_stride=lanes * order.filter_bytes, image_stride=0)
 
 
 def equal_pieces(extent: int, size: int) -> Iterator[tuple[slice, int]]:

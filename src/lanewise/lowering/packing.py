@@ -1,27 +1,29 @@
 """Constants, in the order in which kernels read them. Nothing is computed until a plan is loaded."""
 
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
-from lanewise.graph.node import Array, Node, Operator, constant
-from lanewise.graph.operators.movement import Reshape
+from lanewise.graph.compositions import padded_to
+from lanewise.graph.node import Array, Node, constant
+from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.lowering.pieces import in_pieces
-from lanewise.lowering.views import Buffer, View, dense_strides
-from lanewise.shapes.sizes import Dim, Shape, ceil_div, specialise
-
-
-def _constant(key: Hashable, size: Dim, fill: Callable[[Array], None]) -> Buffer:
-    return Buffer("constant", specialise(size), key=key, fill=fill)
+from lanewise.lowering.views import Buffer, Piece, View, dense_strides
+from lanewise.shapes.sizes import Dim, Shape, round_up, specialise
 
 
 def _elements(node: Node) -> Buffer:
-    return _constant(node.key(), math.prod(node.shape) * node.dtype.itemsize, partial(_copy, node))
+    size = specialise(math.prod(node.shape) * node.dtype.itemsize)
+    pieces = None if node.varies else partial(_as_one_piece, node)
+    return Buffer("constant", size, key=node.key(), fill=partial(_copy, node), pieces=pieces)
+
+
+def _as_one_piece(node: Node) -> Iterator[tuple[Piece, Node]]:
+    shape = specialise(node.shape)
+    strides = tuple([stride * node.dtype.itemsize for stride in specialise(dense_strides(shape))])
+    yield Piece(0, shape, strides, node.dtype), node
 
 
 def _copy(node: Node, packed: Array) -> None:
@@ -35,23 +37,11 @@ def table_address(indices: Array) -> Address[Dim]:
     return Address(_elements(constant(indices)), 0)
 
 
-@dataclass(frozen=True)
-class _InBlocks(Operator):
+def _in_blocks(x: Node, axis: int, block: int) -> Node:
     """The axis padded and cut into blocks, whose lanes become the last axis."""
-
-    axis: int
-    block: int
-
-    def shape(self, *inputs: Node) -> Shape:
-        shape, axis = inputs[0].shape, self.axis
-        return *shape[:axis], ceil_div(shape[axis], self.block), *shape[axis + 1 :], self.block
-
-    def evaluate(self, *inputs: Array) -> Array:
-        array, axis = inputs[0], self.axis
-        if spare := -array.shape[axis] % self.block:
-            array = np.pad(array, [(0, spare * (i == axis)) for i in range(array.ndim)])
-        split = (*array.shape[:axis], array.shape[axis] // self.block, self.block, *array.shape[axis + 1 :])
-        return np.moveaxis(array.reshape(split), axis + 1, -1)
+    x = padded_to(x, axis, round_up(x.shape[axis], block))
+    split = Reshape((*x.shape[:axis], x.shape[axis] // block, block, *x.shape[axis + 1 :]))(x)
+    return Transpose((*range(axis + 1), *range(axis + 2, split.rank), axis + 1))(split)
 
 
 def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: bool = False) -> View:
@@ -62,7 +52,7 @@ def tensor_view(node: Node, rank: int, blocked: int | None, block: int, padded: 
     shape: Shape = (1,) * (rank - node.rank) + node.shape
     if blocked is None or (shape[blocked] == 1 and not padded):
         return View(_elements(node), shape, dense_strides(shape), node.dtype)
-    blocks = _InBlocks(blocked, block)(Reshape(shape)(node))
+    blocks = _in_blocks(Reshape(shape)(node), blocked, block)
     strides = dense_strides(blocks.shape)[:-1]
     return View(_elements(blocks), shape, strides, node.dtype, 0, blocked, block, True)
 

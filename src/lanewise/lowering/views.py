@@ -1,15 +1,18 @@
 """Every layout is a table of strides, so most data movement is only a new view of the same memory."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from lanewise.graph.node import FLOAT, Array, DType
+import numpy as np
+
+from lanewise.graph.node import FLOAT, Array, DType, Node
 from lanewise.kernels.arguments import Address
 from lanewise.shapes.matching import kept_axis, same_shape
 from lanewise.shapes.sizes import (
     Dim,
+    FixedShape,
     Shape,
     Size,
     always_equal,
@@ -22,6 +25,18 @@ from lanewise.shapes.sizes import (
 from lanewise.targets import CACHE_LINE
 
 
+class Piece(NamedTuple):
+    """Where some elements of a packed constant lie, in bytes."""
+
+    offset: int
+    shape: FixedShape
+    strides: FixedShape
+    dtype: DType
+
+    def within(self, packed: Array) -> Array:
+        return np.ndarray(self.shape, self.dtype, packed, self.offset, self.strides)
+
+
 @dataclass(eq=False, frozen=True, slots=True)
 class Buffer:
     """Memory whose address is assigned last. `position` numbers inputs and outputs."""
@@ -31,6 +46,8 @@ class Buffer:
     position: int = 0
     key: Hashable = None  # a constant's identity, by which plans share it; a fault's text
     fill: Callable[[Array], None] | None = None  # writes a constant into `size` bytes
+    # The same constant as zeros but for these pieces, each with its elements if a node has them.
+    pieces: Callable[[], Iterable[tuple[Piece, Node | None]]] | None = None
 
 
 class View(NamedTuple):

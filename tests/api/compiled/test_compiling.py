@@ -54,7 +54,7 @@ def test_bad_shapes(tmp_path, shapes, message):
         ({"target": "pentium"}, "unknown target 'pentium'; a compiled file can be for .*avx2.*aarch64$"),
         ({"target": ["sse2", 3]}, "unknown target 3"),
         ({"target": b"sse2"}, "unknown target b'sse2'"),
-        ({"target": "armv7"}, "armv7 has only the C export"),
+        ({"target": "armv7"}, "armv7 has only `export`"),
         ({"target": []}, "target must not be empty"),
         ({"threads": ()}, "threads must not be empty"),
         *[({"threads": n}, "threads must be a whole number") for n in (0, 257, 1.0, True, "2", [1, -1])],

@@ -8,7 +8,9 @@ or with only that of the whole filter if the window meets no such rows.
 import numpy as np
 
 from lanewise.codegen.values import Index, Vector
-from lanewise.graph.node import INT8, INT32, Array, Node
+from lanewise.graph.expression import X, Y
+from lanewise.graph.node import INT8, INT32, Array, Node, constant
+from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.window import Window
 from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.image import ZeroPoint
@@ -29,9 +31,9 @@ class Bytes(Format):
     def header_rows(self, window: Window) -> int:
         return 1 + _total_rows(window)
 
-    def pack(self, weights: Array, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Array]:
+    def pack(self, weights: Node, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Node]:
         rows, values = super().pack(weights, bias, window, lanes)
-        by_row = np.cumsum(weights.sum(axis=(1, 3), dtype=np.int64), axis=1)
+        by_row = np.cumsum(weights.value().sum(axis=(1, 3), dtype=np.int64), axis=1)
         totals = [np.zeros_like(bias), *by_row.T][-_total_rows(window) :]
         return rows + [total.astype(self.product.sum) for total in totals], values
 
@@ -55,10 +57,10 @@ class OffsetBytes(Bytes):
     def header_rows(self, window: Window) -> int:
         return super().header_rows(window) + 1
 
-    def pack(self, weights: Array, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Array]:
+    def pack(self, weights: Node, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Node]:
         (bias, *totals), _ = super().pack(weights, bias, window, lanes)
-        offsets = weights.min(axis=(1, 2, 3)) + 128
-        values = (weights - offsets[:, None, None, None]).astype(INT8)
+        offsets = weights.value().min(axis=(1, 2, 3)) + 128
+        values = Map(X - Y, INT8)(weights, constant(offsets[:, None, None, None]))
         return [bias, offsets.astype(self.product.sum), *totals], values
 
     def first_sums(self, work: OutputTile) -> list[Vector]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise.codegen.products import PRODUCTS, Product
 from lanewise.codegen.values import Index, Pointer, Vector
-from lanewise.graph.node import FLOAT, INT16, INT32, Array, DType
+from lanewise.graph.node import FLOAT, INT16, INT32, Array, DType, Node, constant
 from lanewise.graph.window import Window
 from lanewise.kernels.formats.dynamic_int16 import DynamicInt16
 from lanewise.kernels.formats.format import Overheads
@@ -95,11 +95,12 @@ class CrossedInt16(DynamicInt16):
     def header_rows(self, window: Window) -> int:
         return super().header_rows(window) + window.rows.taps * window.columns.taps
 
-    def pack(self, weights: Array, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Array]:
-        rows, values = super().pack(weights, bias, window, lanes)
+    def pack(self, weights: Node, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Node]:
+        rows, quantised = super().pack(weights, bias, window, lanes)
+        values = quantised.value()
         runs = values.reshape(len(values), -1, _RUN, _PRODUCT.depth, values[0, 0].size)
         terms = np.einsum("orct,orct->ot", runs[:, :, 0], runs[:, :, 1], dtype=INT32)
-        return [*rows, *-terms.T], values
+        return [*rows, *-terms.T], constant(values)
 
     def first_tap_sums(self, work: OutputTile, footers: list[Pointer], tap: Index) -> list[Vector]:
         """Less the cross terms that the products will add."""

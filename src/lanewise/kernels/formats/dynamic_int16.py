@@ -12,7 +12,11 @@ import numpy as np
 
 from lanewise.codegen.products import Product
 from lanewise.codegen.values import Index, Pointer, Vector
-from lanewise.graph.node import FLOAT, INT16, INT32, Array, DType, Node
+from lanewise.graph.compositions import padded_to
+from lanewise.graph.expression import X, Y, call
+from lanewise.graph.node import FLOAT, INT16, INT32, Array, DType, Node, constant
+from lanewise.graph.operators.arithmetic import Map
+from lanewise.graph.operators.movement import Concat, Reshape, Slice, Transpose
 from lanewise.graph.window import Window
 from lanewise.kernels.formats.format import Format, Overheads, Prologue
 from lanewise.kernels.kernel import KernelBuilder
@@ -21,7 +25,7 @@ from lanewise.kernels.support.image import Epilogue, Layout
 from lanewise.kernels.support.multiply import Tap
 from lanewise.kernels.support.panels import OutputTile
 from lanewise.kernels.support.weight_only import WeightFactors
-from lanewise.shapes.sizes import ceil_div, round_up
+from lanewise.shapes.sizes import ceil_div, round_up, specialise
 from lanewise.targets import Target
 
 # Times `PIXEL_LENGTH` it is 1% below 2**31, which is room for the rounding of up to `DEEPEST` channels.
@@ -65,15 +69,15 @@ class DynamicInt16(Format):
     def header_rows(self, window: Window) -> int:
         return 2
 
-    def pack(self, weights: Array, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Array]:
+    def pack(self, weights: Node, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Node]:
         """The input channels come in the order of a quantised image."""
-        scales = self._filter_scales(weights)
-        outputs, depth, *taps = weights.shape
-        values = np.zeros((outputs, self.padded_depth(depth, lanes), *taps), INT16)
-        values[:, :depth] = np.rint(weights / scales[:, None, None, None])
-        paired = values.shape[1] // (2 * lanes) * 2 * lanes
-        blocks = values[:, :paired].reshape(outputs, -1, 2, lanes, *taps)
-        values[:, :paired] = blocks.swapaxes(2, 3).reshape(outputs, paired, *taps)
+        scales, (outputs, depth, *taps) = self._filter_scales(weights.value()), specialise(weights.shape)
+        values = Map(call("round", X / Y), INT16)(weights, constant(scales[:, None, None, None]))
+        values = padded_to(values, 1, depth := self.padded_depth(depth, lanes))
+        if paired := depth // (2 * lanes) * 2 * lanes:
+            blocks = Reshape((outputs, paired // (2 * lanes), 2, lanes, *taps))(Slice(1, 0, paired)(values))
+            pairs = Reshape((outputs, paired, *taps))(Transpose((0, 1, 3, 2, 4, 5))(blocks))
+            values = pairs if paired == depth else Concat(1)(pairs, Slice(1, paired, depth - paired)(values))
         return _header(bias, scales), values
 
     def pack_scales(

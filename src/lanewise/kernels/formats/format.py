@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from lanewise.codegen.products import FLOAT32, Product, integer_products_of
 from lanewise.codegen.values import Vector
+from lanewise.graph.expression import X
 from lanewise.graph.node import INT16, Array, DType, Node
+from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.window import Window
 from lanewise.kernels.kernel import KernelBuilder
 from lanewise.kernels.support.image import ImageKernel, Layout, ZeroPoint
@@ -101,9 +103,10 @@ class Format:
     def header_rows(self, window: Window) -> int:
         return 1
 
-    def pack(self, weights: Array, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Array]:
+    def pack(self, weights: Node, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Node]:
         """The rows of the header in the type of the sums, and the weights as the product takes them."""
-        return [bias.astype(self.product.sum)], weights.astype(self.product.weight, copy=False)
+        dtype = self.product.weight
+        return [bias.astype(self.product.sum)], weights if weights.dtype == dtype else Map(X, dtype)(weights)
 
     def pack_scales(
         self, weights: Callable[[], Array], bias: Array, scales: Array
