@@ -38,7 +38,7 @@ class _ScriptTemplate(Template):
 
 
 def script_files(interface: CInterface, memory: MemoryMap, workspace_bytes: int) -> dict[str, str]:
-    """By file name. `workspace_bytes` suits every shape."""
+    """By file name. `workspace_bytes` suits every shape. Parts that the model cannot use are left out."""
     for tensor in interface.inputs + interface.outputs:
         if tensor.dtype.name not in _ARRAYS:
             raise UnsupportedError(f"JavaScript has no typed array for {tensor.name!r}, of {tensor.dtype}")
@@ -52,7 +52,12 @@ def script_files(interface: CInterface, memory: MemoryMap, workspace_bytes: int)
         "error_shape": ERROR_SHAPE,
         "error_trips": ERROR_TRIPS,
     }
-    return {f"{interface.name}.{kind}": _filled(f"model.{kind}.in", fields) for kind in ("mjs", "d.mts")}
+    parts = ["model", "engine", "files", "feeds"]
+    parts += ["pictures"] * bool(interface.preprocess) + ["crew"] * (interface.threads > 1)
+    return {
+        f"{interface.name}.mjs": "\n".join([_filled(f"{part}.mjs.in", fields) for part in parts]),
+        f"{interface.name}.d.mts": _filled("model.d.mts.in", fields),
+    }
 
 
 def _filled(template: str, fields: dict[str, object]) -> str:
@@ -97,13 +102,13 @@ def _memory_fields(interface: CInterface, memory: MemoryMap, workspace_bytes: in
     return {
         "weights": memory.weights,
         "weights_bytes": memory.weights_bytes,
-        "expanding_end": memory.expanding_end,
+        "expanding_stack": memory.expanding_end + STACK_BYTES,
         "flags_position": memory.flags_position,
         "shared_memory": SHARED_MEMORY,
         "state": memory.free,
-        "variable_bytes": interface.state_offsets[len(interface.variables)],
+        "variables_end": memory.free + interface.state_offsets[len(interface.variables)],
         "draws": json.dumps(bool(interface.draws)),
-        "descriptions": descriptions,
+        "first_word": descriptions // _WORD_BYTES,
         "needed": needed,
         "stacks": stacks,
         "stack_bytes": STACK_BYTES,
