@@ -27,7 +27,7 @@ def follow(page, folder, left_out=()):
         if language == "sh":
             shown += shell(text, folder)
         elif language not in left_out:
-            named = re.match(r"(?:#|/\*) (\w+\.\w+)\b", text)
+            named = re.match(r"(?:#|/\*|//|<!--) (\w+\.\w+)\b", text)
             assert named, f"this block is neither run nor saved: {text}"
             (folder / named[1]).write_text(text)
     return shown

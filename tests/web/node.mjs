@@ -1,5 +1,9 @@
 // Serves node.py: each line that it reads is the body of an async function, with its arguments by name.
 import { createInterface } from "node:readline";
+import { setFlagsFromString } from "node:v8";
+
+// Node 20 has relaxed SIMD only on request.
+if (parseInt(process.versions.node) < 21) setFlagsFromString("--experimental-wasm-relaxed-simd");
 
 const AsyncFunction = (async () => {}).constructor;
 const warnings = [];
