@@ -36,12 +36,16 @@ from benchmarks import (
 from benchmarks.entrants import ENTRANTS, PEERS, from_checkout
 from benchmarks.ratios import Ratio, mean_ratio, peers_for, ranked, speed_up
 from benchmarks.results import Results, Row
-from benchmarks.suite import NEW_INPUTS, SUITES, ModelFiles
+from benchmarks.suite import NATIVE_SUITES, NEW_INPUTS, SUITES, ModelFiles
+from benchmarks.web import measuring as web
+from benchmarks.web.entrants import CONDITIONS, TITLES
+from benchmarks.web.site import served
 from lanewise.cores import usable_processors
 from lanewise.settings import MOST_THREADS
 from lanewise.tools.comparing.engines import ENGINES, EngineAdapter
 
 ROOT = Path(__file__).resolve().parents[1]
+WEB_PARTS = ("web-race", "web-downloads", "web-startup")
 PARTS = (
     "prepare",
     "race",
@@ -61,6 +65,7 @@ PARTS = (
     "driver",
     "exports",
     "deploying",
+    *WEB_PARTS,
     "report",
 )
 AGAINST_BASELINE = ("race", "changing", "startup", "driver")
@@ -69,7 +74,7 @@ Names = list[str] | None
 
 def main(
     parts: Annotated[Names, typer.Argument(help=f"Of {', '.join(PARTS)}. Default: all.")] = None,
-    suite: Annotated[Names, typer.Option("--suite", "-s", help=f"Of {', '.join(SUITES)}.")] = None,
+    suite: Annotated[Names, typer.Option("--suite", "-s", help=f"Of {', '.join(NATIVE_SUITES)}.")] = None,
     model: Annotated[
         Names, typer.Option("--model", "-m", help="A model of a suite, of shared/ or of timm.")
     ] = None,
@@ -85,6 +90,9 @@ def main(
     threads: Annotated[
         list[int] | None, typer.Option("--threads", "-t", min=1, help="Default: 1 and 2.")
     ] = None,
+    condition: Annotated[
+        Names, typer.Option("--condition", "-c", help=f"For web-race, of {', '.join(CONDITIONS)}.")
+    ] = None,
     rounds: Annotated[int, typer.Option(min=2, help="Bursts for each engine.")] = 10,
     repeats: Annotated[int, typer.Option(min=1, help="Fresh processes for each load time.")] = 3,
     shared: Annotated[Path, typer.Option(help="Holds models/, images/, tools/.")] = ROOT.parent / "shared",
@@ -96,7 +104,10 @@ def main(
     """Measure lanewise against other engines, merge the results with earlier ones, and rewrite the docs."""
     parts = _chosen(parts or ["race"], AGAINST_BASELINE) if baseline else _chosen(parts, PARTS)
     counts = threads or [1, 2]
-    models = model or list(dict.fromkeys(name for key in _chosen(suite, SUITES) for name in SUITES[key]))
+    models = model or list(
+        dict.fromkeys(name for key in _chosen(suite, NATIVE_SUITES) for name in SUITES[key])
+    )
+    conditions = _chosen(condition, CONDITIONS)
     engines = {name: ENTRANTS[name] for name in _chosen(engine, ENTRANTS)}
     if without:
         engines = {name: engines[name] for name in engines if name not in _chosen(without, ENTRANTS)}
@@ -182,6 +193,8 @@ def main(
     if "deploying" in parts:
         results.merge(deploying.measure(ROOT, shared, counts, rounds), "deploying")
         print(tables.deploying(results))
+    if set(parts) & set(WEB_PARTS):
+        _web(files, results, parts, model or SUITES["web"], engines, conditions, rounds, repeats)
     if "rapidocr" in parts:
         _keep(results, startup.rapidocr(shared / "images/page.png"), "rapidocr")
     if "ocr" in parts:
@@ -220,6 +233,36 @@ def _simulate_cores(files: ModelFiles, results: Results, models: list[str], roun
         _keep(results, cores.measure(files, name, barrier, rounds), "cores", name)
         results.merge(latency.by_threads(files, name, rounds, crowd), "crowded", name)
     print(tables.sections(results)["Many cores"])
+
+
+def _web(
+    files: ModelFiles,
+    results: Results,
+    parts: list[str],
+    models: list[str],
+    engines: dict[str, EngineAdapter],
+    conditions: list[str],
+    rounds: int,
+    repeats: int,
+) -> None:
+    engines = {name: engine for name, engine in engines.items() if name in TITLES}
+    results.merge(web.versions(), "web", "versions")
+    with served() as site:
+        if "web-race" in parts:
+            for name in conditions:
+                ratios: dict[str, list[Ratio]] = {}
+                for model, row in web.races(site, files, models, engines, CONDITIONS[name], rounds):
+                    _keep_race(results, row, "web", "race", name, model)
+                    _print_race(model, CONDITIONS[name].title, row, ratios)
+                _print_means(ratios, len(models))
+        if "web-downloads" in parts:
+            for name in models:
+                _keep(results, web.downloads(site, files, name, engines), "web", "downloads", name)
+            print(tables.web_downloads(results))
+        if "web-startup" in parts:
+            for name in models:
+                _keep(results, web.first_results(site, files, name, engines, repeats), "web", "startup", name)
+            print(tables.web_startup(results))
 
 
 def _driver_costs(
@@ -267,10 +310,8 @@ def _race(
     threads: int,
     rounds: int,
 ) -> None:
-    """Prints each model's times and speed-ups as they come, and then the geometric means."""
     ratios: dict[str, list[Ratio]] = {}
     for model in models:
-        keys = ("latency", model, str(threads))
         left_out = ["fast"] if model in SUITES["quantised"] else []
         if model in NEW_INPUTS:
             left_out = [name for name in engines if name not in ("lanewise", "baseline", *peers_for(model))]
@@ -279,17 +320,30 @@ def _race(
         entered = {name: engine for name, engine in engines.items() if name not in left_out}
         method = frames if model in SUITES["frames"] else whole if model in NEW_INPUTS else latency
         row = method.measure(files, model, entered, threads, rounds)
-        if results and row.keys() & PEERS:  # a race without peers would replace our time and lose its ratio
-            results.merge(row, *keys)
-        print(f"{model} x{threads}:", ", ".join(f"{name} {tables.cell(name, row[name])}" for name in row))
-        for name in [name for name in row if "failure" in row[name]]:
-            print(f"    {name}: {row[name]['failure']}")
-        for title, ratio in _comparisons(model, row).items():
-            ratios.setdefault(title, []).append(ratio)
-            print(f"    {title}: {ratio}", flush=True)
+        _keep_race(results, row, "latency", model, str(threads))
+        _print_race(model, f"x{threads}", row, ratios)
+    _print_means(ratios, len(models))
+
+
+def _keep_race(results: Results | None, row: Row, *keys: str) -> None:
+    if results and row.keys() & PEERS:  # a race without peers would replace our time and lose its ratio
+        results.merge(row, *keys)
+
+
+def _print_race(model: str, setting: str, row: Row, ratios: dict[str, list[Ratio]]) -> None:
+    """Also adds the speed-ups to `ratios`, by title."""
+    print(f"{model} {setting}:", ", ".join(f"{name} {tables.cell(name, row[name])}" for name in row))
+    for name in [name for name in row if "failure" in row[name]]:
+        print(f"    {name}: {row[name]['failure']}")
+    for title, ratio in _comparisons(model, row).items():
+        ratios.setdefault(title, []).append(ratio)
+        print(f"    {title}: {ratio}", flush=True)
+
+
+def _print_means(ratios: dict[str, list[Ratio]], models: int) -> None:
     for title, each in ratios.items():
         lowest = min(ratio.value for ratio in each)
-        print(f"{title}: {mean_ratio(each)} on {len(each)} of {len(models)} models, lowest {lowest:.2f}x")
+        print(f"{title}: {mean_ratio(each)} on {len(each)} of {models} models, lowest {lowest:.2f}x")
 
 
 def _slow_peers(results: Results, model: str, threads: int, best: int) -> list[str]:

@@ -25,7 +25,9 @@ class Comparison:
         return [self.rival] if self.rival else peers_for(model)
 
     def speed_ups(self, results: Results, threads: str) -> dict[str, Ratio]:
-        rows = suite_rows(results, self.suite, threads)
+        return self.speed_ups_in(suite_rows(results, self.suite, threads))
+
+    def speed_ups_in(self, rows: dict[str, Row]) -> dict[str, Ratio]:
         ratios = {model: speed_up(row, self.ours, self.rivals(model)) for model, row in rows.items()}
         return {model: ratio for model, ratio in ratios.items() if ratio}
 
@@ -47,9 +49,17 @@ COMPARISONS = (
     Comparison("tools", "as stored"),
     Comparison("programs", "as stored"),
     Comparison("frames", "as stored"),
+    Comparison("web", "as stored"),
 )
 
 
 def suite_rows(results: Results, suite: str, threads: str) -> dict[str, Row]:
+    if suite == "web":
+        return web_rows(results, "race", "default") if threads == "1" else {}
     measured = results.get("latency")
     return {model: measured[model][threads] for model in SUITES[suite] if threads in measured.get(model, {})}
+
+
+def web_rows(results: Results, *keys: str) -> dict[str, dict]:
+    measured = results.get("web", *keys)
+    return {model: measured[model] for model in SUITES["web"] if model in measured}

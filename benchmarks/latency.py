@@ -1,7 +1,7 @@
 """Time and error of every entrant on one model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from statistics import fmean
@@ -41,7 +41,12 @@ def jobs_for(
 
 
 def measure(
-    files: ModelFiles, model: str, engines: Mapping[str, EngineAdapter], threads: int, rounds: int
+    files: ModelFiles,
+    model: str,
+    engines: Mapping[str, EngineAdapter],
+    threads: int,
+    rounds: int,
+    run_race: Callable[[Mapping[str, Entrant], int], dict[str, RaceResult]] = race,
 ) -> Row:
     job = files.job(model, threads)
     nudged = nudged_feeds(job.feeds, NUDGES if outline(job.path.read_bytes()).quantised else 0)
@@ -55,7 +60,7 @@ def measure(
     if "litert" in entrants and job.format == "onnx":
         expected["litert"] = reference_answers(replace(job, path=files.padded_like_twin(model)), nudged)
     zero_points = [output.zero_point or 0 for output in read_model(job.path, "warn").interface.outputs]
-    results |= race(entrants, rounds)
+    results |= run_race(entrants, rounds)
     row = timings(results)
     for name, result in results.items():
         if not result.failure:

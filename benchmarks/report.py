@@ -9,7 +9,7 @@ from benchmarks.comparisons import COMPARISONS, suite_rows
 from benchmarks.ratios import Ratio, mean_ratio
 from benchmarks.results import Results
 from benchmarks.suite import SUITES
-from benchmarks.tables import THREADS, deploying, error_text, sections, table
+from benchmarks.tables import THREADS, deploying, error_text, if_partial, sections, table
 
 FIGURES = "docs/figures"
 
@@ -67,7 +67,7 @@ def _headline(by_cpu: Mapping[str, Results]) -> str:
         models = len(SUITES[comparison.suite])
         lines.append(
             [
-                f"{comparison.suite}, {models} models{_if_partial(len(ratios), models)}",
+                f"{comparison.suite}, {models} models{if_partial(len(ratios), models)}",
                 comparison.arithmetic,
                 f"[{cpu}]({FIGURES}/{cpu}.md)",
                 _span(peers[cpu]),
@@ -114,17 +114,13 @@ def _mean_and_lowest(ratios: Sequence[Ratio], models: int) -> str:
     if not ratios:
         return ""
     text = f"**{mean_ratio(ratios)}**, lowest {min(ratio.value for ratio in ratios):.2f}x"
-    return text + _if_partial(len(ratios), models)
-
-
-def _if_partial(raced: int, models: int) -> str:
-    return "" if raced == models else f", on only {raced}"
+    return text + if_partial(len(ratios), models)
 
 
 def _means(results: Results, threads: str) -> dict[str, Bar]:
     return {
         f"{comparison.suite} suite, {comparison.arithmetic}": Bar(
-            mean_ratio([*ratios.values()]).value, _if_partial(len(ratios), len(SUITES[comparison.suite]))
+            mean_ratio([*ratios.values()]).value, if_partial(len(ratios), len(SUITES[comparison.suite]))
         )
         for comparison in COMPARISONS
         if comparison.rival is None and (ratios := comparison.speed_ups(results, threads))

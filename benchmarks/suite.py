@@ -14,7 +14,9 @@ from PIL import Image
 from benchmarks.rewritten import REWRITES
 from lanewise.importers import read_model
 from lanewise.importers.ends.pictures import PictureInput
+from lanewise.program.interface import TensorInfo
 from lanewise.tools.comparing.engines import Job
+from lanewise.tools.comparing.feeds import sample_feeds
 
 # Exported from timm. A tag after the dot names pretrained weights; the others are seeded.
 _ARCHITECTURES = {
@@ -110,7 +112,20 @@ SUITES = {
         "mp_selfie@1080p",
         "ssd_mobilenet_v1_u8@1080p",
     ],
+    "web": [
+        "mobilenetv2_100",
+        "mobilenetv3_large_100",
+        "resnet18",
+        "mp_selfie",
+        "mp_face_short",
+        "mp_hand_lite",
+        "mobilenet_v2_int8",
+        "yunet_n_320",
+        "yolox_nano",
+        "gtcrn",
+    ],
 }
+NATIVE_SUITES = [name for name in SUITES if name != "web"]
 # These get a new input at every call.
 NEW_INPUTS = [
     name for key in ("whole", "sequences", "programs", "text", "tools", "frames") for name in SUITES[key]
@@ -138,17 +153,11 @@ class ModelFiles:
         return path
 
     def job(self, name: str, threads: int) -> Job:
+        """A model with one input gets a photo, and one with more gets noise."""
         path = self.path(name)
         interface = read_model(path, "warn").interface
-        picture, (width, height) = PictureInput.of(info := interface.inputs[0]), _SIZES.get(name, (640, 640))
-        scale = picture.width / width if picture.width else picture.height / height if picture.height else 1
-        size = picture.width or round(width * scale), picture.height or round(height * scale)
-        with Image.open(self.shared / "images/astronaut.png") as photo:  # on noise, some outputs are all zero
-            image = photo.convert({1: "L", 3: "RGB", 4: "RGBA"}[picture.channels])
-        pixels = np.atleast_3d(np.array(image.resize(size, Image.Resampling.BILINEAR), np.float32))
-        pixels = pixels - 128 * (info.dtype == np.int8) if info.dtype.kind in "iu" else pixels / 255
-        pixels = pixels.transpose(2, 0, 1) if picture.channels_first else pixels
-        feeds = {info.name: np.array(pixels, info.dtype, order="C", ndmin=len(info.shape))}
+        first, *others = interface.inputs
+        feeds = sample_feeds(interface.inputs, {}) if others else {first.name: self._photo(name, first)}
         outputs = tuple(output.name for output in interface.outputs)
         return Job(path, feeds, outputs, threads, has_state=bool(interface.state))
 
@@ -173,6 +182,17 @@ class ModelFiles:
                     node.attribute.extend([*kept, onnx.helper.make_attribute("auto_pad", "SAME_UPPER")])
             onnx.save(model, path)
         return path
+
+    def _photo(self, name: str, info: TensorInfo) -> np.ndarray:
+        picture, (width, height) = PictureInput.of(info), _SIZES.get(name, (640, 640))
+        scale = picture.width / width if picture.width else picture.height / height if picture.height else 1
+        size = picture.width or round(width * scale), picture.height or round(height * scale)
+        with Image.open(self.shared / "images/astronaut.png") as photo:  # on noise, some outputs are all zero
+            image = photo.convert({1: "L", 3: "RGB", 4: "RGBA"}[picture.channels])
+        pixels = np.atleast_3d(np.array(image.resize(size, Image.Resampling.BILINEAR), np.float32))
+        pixels = pixels - 128 * (info.dtype == np.int8) if info.dtype.kind in "iu" else pixels / 255
+        pixels = pixels.transpose(2, 0, 1) if picture.channels_first else pixels
+        return np.array(pixels, info.dtype, order="C", ndmin=len(info.shape))
 
     def _make(self, name: str) -> None:
         original, _, form = name.rpartition("_")

@@ -1,14 +1,15 @@
 """The tables on a CPU's page, from its figures."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import geometric_mean
 
-from benchmarks.comparisons import COMPARISONS, suite_rows
+from benchmarks.comparisons import COMPARISONS, Comparison, suite_rows, web_rows
 from benchmarks.compiling import NARROW, WIDE
 from benchmarks.entrants import ENTRANTS
 from benchmarks.ratios import mean_ratio, peers_for, ratio_of_times, rivals_of, verdict
 from benchmarks.results import Results, Row
 from benchmarks.suite import SUITES
+from benchmarks.web.entrants import CONDITIONS, RIVALS, TITLES
 
 THREADS = {"1": "1 thread", "2": "2 threads"}
 
@@ -27,6 +28,7 @@ def sections(results: Results) -> dict[str, str]:
         "Products": [_products(results)],
         "Programs": [_latency(results, "programs")],
         "Frames": [_latency(results, "frames"), frame_overhead(results)],
+        "Web": [_web_versions(results), _web_races(results), web_downloads(results), web_startup(results)],
         "The driver": [_driver(results)],
         "Two threads": [_two_threads(results)],
         "Many cores": [_simulated(results), _crowded(results)],
@@ -84,6 +86,32 @@ def frame_overhead(results: Results) -> str:
     return table(["ms, 1 thread", "frame", "the network", "all else", "resizing alone", "ratio"], rows)
 
 
+def web_downloads(results: Results) -> str:
+    rows = []
+    for model, sizes in web_rows(results, "downloads").items():
+        allowed = 1.1 * sizes["file"] + 150e3
+        cells = [f"{sizes[name] / 1e3:,.0f}" if name in sizes else "" for name in ("file", *TITLES)]
+        rows.append([model, *cells, _times(sizes["lanewise"] / allowed) if "lanewise" in sizes else ""])
+    head = ["kB downloaded", "the model's file", *TITLES.values(), "lanewise over 1.1 files and 150 kB"]
+    return table(head, rows)
+
+
+def web_startup(results: Results) -> str:
+    rows, ratios = [], []
+    for model, seconds in web_rows(results, "startup").items():
+        rivals = [seconds[name] for name in RIVALS if name in seconds]
+        ratios.append(seconds["lanewise"] / min(rivals) if rivals and "lanewise" in seconds else None)
+        cells = [f"{seconds[name] * 1e3:.0f}" if name in seconds else "" for name in TITLES]
+        rows.append([model, *cells, _times(ratios[-1])])
+    if rows:
+        rows.append(["geometric mean", *[""] * len(TITLES), _mean(ratios)])
+    return table(["ms to the first result", *TITLES.values(), "lanewise's time over the best peer's"], rows)
+
+
+def if_partial(raced: int, models: int) -> str:
+    return "" if raced == models else f", on only {raced}"
+
+
 def cell(name: str, result: dict) -> str:
     """Milliseconds, the error, and what is amiss."""
     word = verdict(name, result)
@@ -118,22 +146,37 @@ def _latency(results: Results, suite: str) -> str:
     shown = {"lanewise", *peers_for(SUITES[suite][0])}
     for comparison in comparisons:
         shown |= {comparison.ours, comparison.rival}
-    tables = []
-    for threads, title in THREADS.items():
-        rows = suite_rows(results, suite, threads)
-        if not rows:
-            continue
-        names = [name for name in ENTRANTS if name in shown]
-        columns = [comparison.speed_ups(results, threads) for comparison in comparisons]
-        lines = []
-        for model, row in rows.items():
-            cells = [_marked_cell(model, row, name, comparisons[0].ours) for name in names]
-            lines.append([model, *cells, *[str(ratios.get(model, "")) for ratios in columns]])
-        means = [f"**{mean_ratio([*ratios.values()])}**" if ratios else "" for ratios in columns]
-        lines.append(["geometric mean", *[""] * len(names), *means])
-        head = [f"ms / error, {title}", *[ENTRANTS[name].title for name in names]]
-        tables.append(table(head + [comparison.title for comparison in comparisons], lines))
-    return "\n\n".join(tables)
+    titles = {name: engine.title for name, engine in ENTRANTS.items() if name in shown}
+    races = {title: suite_rows(results, suite, threads) for threads, title in THREADS.items()}
+    return "\n\n".join(_race(title, rows, titles, comparisons) for title, rows in races.items() if rows)
+
+
+def _web_versions(results: Results) -> str:
+    versions = "; ".join(f"{name} {version}" for name, version in results.get("web", "versions").items())
+    return versions and f"{versions}."
+
+
+def _web_races(results: Results) -> str:
+    comparisons = [Comparison("web", "as stored"), Comparison("web", "fast", "fast")]
+    races = {condition.title: web_rows(results, "race", name) for name, condition in CONDITIONS.items()}
+    return "\n\n".join(_race(title, rows, TITLES, comparisons) for title, rows in races.items() if rows)
+
+
+def _race(
+    setting: str, rows: dict[str, Row], titles: Mapping[str, str], comparisons: Sequence[Comparison]
+) -> str:
+    columns = [comparison.speed_ups_in(rows) for comparison in comparisons]
+    lines = []
+    for model, row in rows.items():
+        cells = [_marked_cell(model, row, name, comparisons[0].ours) for name in titles]
+        lines.append([model, *cells, *[str(ratios.get(model, "")) for ratios in columns]])
+    means = [
+        f"**{mean_ratio([*ratios.values()])}**{if_partial(len(ratios), len(rows))}" if ratios else ""
+        for ratios in columns
+    ]
+    lines.append(["geometric mean", *[""] * len(titles), *means])
+    head = [f"ms / error, {setting}", *titles.values()]
+    return table(head + [comparison.title for comparison in comparisons], lines)
 
 
 def _marked_cell(model: str, row: Row, name: str, ours: str) -> str:

@@ -80,6 +80,35 @@ def test_the_readme_takes_each_suite_from_the_cpu_where_most_peers_raced(tmp_pat
     assert "## [Programs]" in pages["zen5"] and "## [Programs]" not in pages["zen1"]
 
 
+def test_each_condition_of_the_web_has_a_table_and_only_the_default_is_summarised(tmp_path):
+    row = {"lanewise": result(4), "fast": result(2, 0.01), "onnxruntime": result(12), "litert": result(8)}
+    broken = {"lanewise": {"race": "now", "failure": "it crashed"}, "onnxruntime": result(1)}
+    figures(tmp_path, "cpu").merge({"resnet18": row, "gtcrn": broken}, "web", "race", "default")
+    figures(tmp_path, "cpu").merge(row | {"litert": result(2)}, "web", "race", "revectorize", "resnet18")
+    pages = written(tmp_path)
+    default, revectorized = pages["cpu"].split("--wasm-revectorize")
+    assert "| resnet18 | 4 / 0 | 2 / 1e-2 | 12 / 0 | **8 / 0** | 2.00x ±0.0% | 4.00x ±0.0% |" in default
+    assert "| gtcrn | fails |" in default and "| **2.00x ±0.0%**, on only 1 |" in default
+    assert "| **0.50x ±0.0%** | **1.00x ±0.0%** |" in revectorized
+    assert "without relaxed SIMD" not in pages["cpu"] and "Classic" not in pages["cpu"]
+    summary = (
+        "| web, 10 models | as stored over the best peer | **2.00x ±0.0%**, lowest 2.00x, on only 1 |  |"
+    )
+    assert summary in pages["performance"]
+    assert re.findall(r"^\| (\w+),.*\*\*([\d.]+)x", pages["README"], re.MULTILINE) == [("web", "2.00")]
+
+
+def test_downloads_are_set_against_their_bound_and_first_results_against_the_best_peer(tmp_path):
+    sizes = {"file": 500_000, "lanewise": 560_000, "litert": 10_200_000}
+    seconds = {"lanewise": 0.1, "onnxruntime": 0.8, "litert": 0.4}
+    figures(tmp_path, "cpu").merge(
+        {"downloads": {"resnet18": sizes}, "startup": {"resnet18": seconds}}, "web"
+    )
+    page = written(tmp_path)["cpu"]
+    assert "| resnet18 | 500 | 560 |  |  | 10,200 | 0.80x |" in page
+    assert "| resnet18 | 100 |  | 800 | 400 | 0.25x |" in page
+
+
 def test_times_of_pages_show_without_the_run_of_shapes(tmp_path):
     figures(tmp_path, "cpu").merge({"lanewise": 0.2, "reference": 0.5}, "pages")
     assert "| lanewise | 200 |  |  |  |\n| ONNX Runtime | 500 |  |  |  |" in written(tmp_path)["cpu"]

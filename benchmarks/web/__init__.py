@@ -1,0 +1,1 @@
+"""The web suite: exports for WebAssembly against the runtimes of npm, in Chromium."""
