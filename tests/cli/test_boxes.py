@@ -9,7 +9,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from lanewise.tools.files.labels import labels_within
+from lanewise.importers.labels import labels_within
 from tests.support.onnx_models import Net, floats, noise
 
 ROWS = floats([2, 4, 6, 8, 0.3, 0], [0, 0, 4, 2, 0.9, 1], [1, 1, 2, 2, 0.1, 7], [0] * 6)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import wraps
-from typing import Annotated, Any, Literal, TypeAlias, get_args
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
 import typer
 
@@ -19,14 +19,8 @@ from lanewise.importers.locations import configs_beside, locate
 from lanewise.importers.packed import Numbers
 from lanewise.program.boxes import Boxes, HeadName
 from lanewise.program.interface import TensorInfo
-from lanewise.program.preprocess import Align, Fit, Matrix, Order, PixelFormat, Preprocess, YuvRange
+from lanewise.program.preprocess import PRESETS, Align, Fit, Matrix, Order, PixelFormat, Preprocess, YuvRange
 
-_PRESETS: dict[str, tuple[Numbers, Numbers]] = {  # in the order RGB
-    "unit": ((0,), (255,)),
-    "signed": ((127.5,), (127.5,)),
-    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
-    "raw": ((0,), (1,)),
-}
 _BOX_OPTIONS = "score", "overlap", "head", "max_boxes", "across_classes"
 _KEYWORDS = "|".join(["score", "overlap", "head", *[field.name for field in fields(Preprocess)]])
 
@@ -71,7 +65,7 @@ _HEAD = "The kind of a detector's outputs, where the model leaves that in doubt.
 class EndOptions:
     """Those of all three commands. One that was not given is None."""
 
-    preset: Annotated[str | None, _choice("--preset", list(_PRESETS), _PRESET)] = None
+    preset: Annotated[str | None, _choice("--preset", list(PRESETS), _PRESET)] = None
     mean: Annotated[
         _Parsed, typer.Option(parser=_numbers, metavar="M[,M,M]", help="Subtracted from each pixel.")
     ] = None
@@ -135,7 +129,7 @@ class EndOptions:
         # Fractions such as 0.485 are meant for pixels of 0 to 1.
         are_fractions = all(0 <= x <= 1 for x in mean + std) and any(0 < x < 1 for x in mean + std)
         unit, step = 255 if are_fractions else 1, -1 if order == "bgr" else 1
-        usual_mean, usual_std = _PRESETS[self.preset] if self.preset else ((0,), (unit,))
+        usual_mean, usual_std = PRESETS[self.preset] if self.preset else ((0,), (unit,))
         return (
             tuple([x * unit for x in mean]) or usual_mean[::step],
             tuple([x * unit for x in std]) or usual_std[::step],
@@ -165,6 +159,10 @@ class CompiledEndOptions(EndOptions):
     matrix: Annotated[_Parsed, _choice("--matrix", get_args(Matrix), "Of YUV. Default: bt601.")] = None
     range: Annotated[_Parsed, _choice("--range", get_args(YuvRange), "Of YUV. Default: limited.")] = None
     multiple: Annotated[int | None, typer.Option(min=1, metavar="N", help=_MULTIPLE)] = None
+
+    def with_usual_source(self, source: PixelFormat) -> Self:
+        """For a platform that has one kind of frame, where any option for pictures implies it."""
+        return replace(self, source=source) if self.picture_options and not self.source else self
 
     def keywords(self, path: str, signature: str | None) -> dict[str, Any]:
         """For `lanewise.compile` and `lanewise.export`."""

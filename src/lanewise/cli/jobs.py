@@ -7,9 +7,9 @@ from lanewise import Boxes, Model, Preprocess
 from lanewise.cli.ends import EndOptions, naming_options
 from lanewise.cli.terminal import note
 from lanewise.errors import InputError
+from lanewise.importers.labels import labels_within
 from lanewise.importers.locations import configs_beside, locate
 from lanewise.program.ends import NO_ENDS, Ends
-from lanewise.tools.files.labels import labels_within
 from lanewise.tools.running.answers import Reporter, choice_error
 from lanewise.tools.running.job import RunJob, for_arrays
 from lanewise.tools.running.outputs import own_outputs

@@ -21,7 +21,7 @@ from lanewise.cli.terminal import note, progress, show, show_error
 from lanewise.errors import InputError, LanewiseError
 from lanewise.exporting.destinations import Destinations
 from lanewise.exporting.model_files import model_files
-from lanewise.tools.files.labels import read_labels
+from lanewise.importers.labels import read_labels
 from lanewise.tools.files.samples import SampleFiles, destinations, find_samples, input_files, saved_suffix
 from lanewise.tools.running.answers import Answer, SampleResult
 from lanewise.tools.running.job import RunJob, failure

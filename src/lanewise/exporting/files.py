@@ -55,6 +55,7 @@ def export(
     signature: str | None = None,
     preprocess: Preprocess | None = None,
     postprocess: Boxes | None = None,
+    labels: Sequence[str] | None = None,
     threads: int = 4,
     precision: Precision | None = None,
     state: Literal["reset"] | None = None,
@@ -67,6 +68,7 @@ def export(
     The state of a model such as a TFLite LSTM goes from run to run, unless `state` is "reset".
     `signature`, `preprocess`, `postprocess` and `limits` are those of `load`, and `limits.nodes` also bounds
     the trips of one run's loops. A frame may have sides of up to 16,384 pixels, unless it is in `shapes`.
+    `labels` name the classes on the page of an export to wasm, in place of those in the model's file.
     A file that is in the way is replaced only if it is our own unedited output, or with `overwrite`.
     """
     if target not in list(TARGETS):
@@ -88,6 +90,8 @@ def export(
     threads = settings.thread_count(threads)
     processor = replace(TARGETS[target], precision=settings.precision(precision))
     is_web = os == WEB
+    if labels is not None and not is_web:
+        raise InputError(f"labels are for the page of an export to wasm; one to {target} has none")
     paths = [
         Path(folder, file) for file in (web_names(name) if is_web else (f"{name}.o", f"{name}.h", "main.c"))
     ]
@@ -150,7 +154,7 @@ def export(
     )
     entries = EntryPoints(interface, programs, measures)
     if isinstance(weights, ShippedWeights):
-        page = {file: text.encode() for file, text in page_files(interface, source.interface, model).items()}
+        page = page_files(interface, source.interface, model, labels)
         files = {Path(folder, file): data for file, data in (web_files(entries, weights) | page).items()}
     else:
         sources = [text.encode("ascii") for text in c_sources(interface, workspace_bytes)]

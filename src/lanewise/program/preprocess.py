@@ -18,6 +18,12 @@ YuvRange: TypeAlias = Literal["limited", "full"]
 PerChannel: TypeAlias = float | Sequence[float]  # in the model's order
 
 LONGEST_SIDE = 1 << 16  # of a frame or a model's input, in pixels
+PRESETS: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {  # a mean and a std, in the order RGB
+    "unit": ((0,), (255,)),
+    "signed": ((127.5,), (127.5,)),
+    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "raw": ((0,), (1,)),
+}
 _MOST_CHANNELS = 4
 _CHOICES = {"source": PixelFormat, "matrix": Matrix, "range": YuvRange}
 _OPTIONAL_CHOICES = {"order": Order, "fit": Fit, "align": Align}

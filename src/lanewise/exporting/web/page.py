@@ -1,13 +1,54 @@
-"""The page that tries a picture model on a photo or the camera."""
+"""The page that tries a picture model on a photo or the camera. Text of the model's reaches it as JSON."""
 
+import json
+import os
+import re
 from collections.abc import Sequence
+from importlib.resources import files
+from string import Template
 
+from lanewise.errors import InputError
 from lanewise.exporting.interface import CInterface
+from lanewise.exporting.web.page_input import input_settings
+from lanewise.exporting.web.page_results import result_settings
+from lanewise.importers import find_model
+from lanewise.importers.ends.stated import Statements
+from lanewise.importers.locations import configs_beside, locate
 from lanewise.program.interface import Interface
+
+_READERS = {"boxes": "boxes.js", "scores": "scores.js", "mask": "mask.js"}  # each defines `read`
 
 
 def page_files(
-    interface: CInterface, declared: Interface, model: object, labels: Sequence[str] | None = None
-) -> dict[str, str]:
-    """Text by file name. `declared` is the source's interface, and `model` is as `export` was given it."""
-    return {}
+    interface: CInterface, declared: Interface, model: object, labels: Sequence[str] | None
+) -> dict[str, bytes]:
+    """By name. `declared` is the source's interface, and `model` is as `export` was given it."""
+    if labels is not None and not (
+        isinstance(labels, list | tuple) and all(isinstance(x, str) for x in labels)
+    ):
+        raise InputError("labels must be a list of strings, with one name for each class")
+    file = locate(os.fsdecode(model))[0] if isinstance(model, str | os.PathLike) else find_model(model)[0]
+    statements = Statements(file, declared.metadata, configs_beside(model))
+    taken = input_settings(interface, declared, statements)
+    if taken is None:
+        if labels is not None:
+            raise InputError("labels are for the page, which needs a model whose one input is a picture")
+        return {}
+    result = result_settings(interface, statements, labels)
+    # The scripts that this model needs become one module.
+    scripts = ["fitting.js", "results.js", _READERS.get(result["kind"])]
+    scripts += ["pixels.js" if "values" in taken else None, "controls.js"]
+    page = Template(_source("index.html.in")).substitute(
+        name=interface.name,
+        style=re.sub(r" ?([{};]) ?|([:,]) ", r"\1\2", _source("style.css")),
+        settings=json.dumps({"input": taken, "result": result}, separators=(",", ":")).replace(
+            "<", "\\u003c"
+        ),
+        script="".join(map(_source, filter(None, scripts))),
+    )
+    return {"index.html": page.encode("ascii")}
+
+
+def _source(name: str) -> str:
+    """Without indentation, blank lines and the lines that are comments."""
+    return re.sub(r"(?m)^ *(//.*\n|\n)?", "", (files(__package__) / "page_parts" / name).read_text("ascii"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanewise.graph.node import Array
-from lanewise.tools.files.labels import label_of
+from lanewise.importers.labels import label_of
 from lanewise.tools.pictures.reading import Picture
 
 _LONGEST_CAPTION = 40  # characters

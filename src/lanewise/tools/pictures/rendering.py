@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
+from lanewise.importers.ends.results import PictureOutput
 from lanewise.tools.pictures.detections import Detection
 from lanewise.tools.pictures.reading import on_white
 from lanewise.tools.text import plain
@@ -21,17 +22,15 @@ _PALETTE = [0, 0, 0] + [
 
 def render(output: Array, bgr: bool) -> tuple[Image.Image, str]:
     """The picture, and how the numbers were read."""
-    planes = output[0] if output.ndim == 4 and len(output) == 1 else output
-    if planes.ndim == 3 and planes.shape[0] < planes.shape[2]:
-        planes = np.moveaxis(planes, 0, 2)
-    if planes.ndim not in (2, 3) or min(planes.shape[:2]) < 2 or not planes.size:
+    form = PictureOutput.of(output.shape, output.dtype)
+    if not form or not output.size:
         raise InputError(f"an output of shape {output.shape} is not one mask or picture; save it as .npz")
-    planes = np.nan_to_num(np.atleast_3d(planes), posinf=0, neginf=0)
-    channels = planes.shape[2]
-    if channels == 2:
+    planes, channels = np.atleast_3d(output.reshape(output.shape[-3:])), form.channels
+    planes = np.nan_to_num(np.moveaxis(planes, 0, 2) if form.channels_first else planes, posinf=0, neginf=0)
+    if form.kind == "pair":
         return Image.fromarray(planes[..., 1] > planes[..., 0]).convert("L"), "white where class 1 wins"
-    if channels > 3 or (channels == 1 and planes.dtype.kind in "iu" and planes.dtype.itemsize > 1):
-        classes = planes.argmax(2) if channels > 3 else planes[..., 0]
+    if form.kind == "classes":
+        classes = planes.argmax(2) if channels > 1 else planes[..., 0]
         if classes.min() < 0 or classes.max() > 255:
             raise InputError("a PNG file holds only the classes 0 to 255; save the output as .npz")
         picture = Image.fromarray(classes.astype(np.uint8))

@@ -9,9 +9,10 @@ from PIL import Image
 
 from lanewise.errors import InputError
 from lanewise.graph.node import Array
+from lanewise.importers.ends.results import is_vector
+from lanewise.importers.labels import LabelError, fit_labels, label_of, without_background
 from lanewise.program.interface import TensorInfo
 from lanewise.tools.files.arrays import as_npy, as_npz
-from lanewise.tools.files.labels import LabelError, fit_labels, label_of, without_background
 from lanewise.tools.pictures.detections import detections
 from lanewise.tools.pictures.reading import Picture
 from lanewise.tools.pictures.rendering import as_png, render, with_boxes
@@ -54,8 +55,7 @@ class Reporter:
     def ranks_classes(self) -> bool:
         """Unless there are boxes."""
         shape = self.outputs[0].shape if len(self.outputs) == 1 else None
-        is_vector = shape is not None and sum(extent != 1 for extent in shape[1:]) <= 1
-        return self.labels is not None or bool(self.top and is_vector)
+        return self.labels is not None or bool(self.top and is_vector(shape))
 
     def result(self, outputs: Mapping[str, Array], rows: Array | None, scene: Scene | None) -> SampleResult:
         """The `rows` are those of `Boxes`."""

@@ -9,10 +9,10 @@ from PIL import Image
 from lanewise.api.model import Model
 from lanewise.errors import InputError, LanewiseError, ModelError
 from lanewise.graph.node import Array
+from lanewise.importers.labels import LabelError
 from lanewise.program.ends import Ends
 from lanewise.program.interface import Interface
 from lanewise.tools.files import arrays
-from lanewise.tools.files.labels import LabelError
 from lanewise.tools.files.sending import InputFile
 from lanewise.tools.pictures.reading import PictureSize, as_frame, least_size, read_picture
 from lanewise.tools.running.answers import ChoiceError, Reporter, SampleResult, Scene

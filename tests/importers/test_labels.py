@@ -1,7 +1,7 @@
 import pytest
 
 from lanewise.errors import InputError
-from lanewise.tools.files.labels import fit_labels, read_labels
+from lanewise.importers.labels import fit_labels, read_labels
 
 
 @pytest.mark.parametrize(

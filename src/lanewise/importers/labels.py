@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lanewise.errors import InputError
-from lanewise.importers.packed import export_notes, packed_texts
+from lanewise.errors import InputError, ignoring
+from lanewise.importers.packed import PackedFile, export_notes, packed_texts
 
 _BACKGROUND = ("", "background", "__background__", "_background_", "dummy", "???")
 _MOST_BYTES = 1 << 20  # of the labels in a model file
@@ -30,15 +30,27 @@ def _lines(text: str) -> list[str]:
     return [" ".join(line.split()) for line in text.rstrip().split("\n")] if text.strip() else []
 
 
-def labels_within(model: Path, metadata: Mapping[str, str]) -> list[str]:
-    """Ultralytics lists them in the metadata. TFLite's tools append a zip archive with a text file."""
+def labels_within(model: PackedFile, metadata: Mapping[str, str]) -> list[str]:
+    """For boxes. Ultralytics lists them in the metadata. TFLite's tools append a zip archive with a text."""
+    return _noted_names(model, metadata) or list(without_background(_packed_lines(model)))
+
+
+def class_labels_within(model: PackedFile, metadata: Mapping[str, str], classes: int) -> Sequence[str]:
+    """Likewise for a score of each class, which may include the background. Empty unless they fit."""
+    with ignoring(LabelError):
+        return fit_labels(_noted_names(model, metadata) or _packed_lines(model), classes)
+    return ()
+
+
+def _noted_names(model: PackedFile, metadata: Mapping[str, str]) -> list[str]:
     names = export_notes(model, metadata).get("names", "")
     if isinstance(names, dict | list):
         return list(map(str, names.values() if isinstance(names, dict) else names))
-    if numbered := _NUMBERED_NAME.findall(str(names)[:_MOST_BYTES]):
-        return [single or double for single, double in numbered]
-    text = next((text for name, text in packed_texts(model).items() if name.endswith(".txt")), "")
-    return list(without_background(_lines(text)))
+    return [single or double for single, double in _NUMBERED_NAME.findall(str(names)[:_MOST_BYTES])]
+
+
+def _packed_lines(model: PackedFile) -> list[str]:
+    return _lines(next((text for name, text in packed_texts(model).items() if name.endswith(".txt")), ""))
 
 
 def label_of(index: int, labels: Sequence[str]) -> str:

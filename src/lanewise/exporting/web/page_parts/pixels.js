@@ -1,0 +1,39 @@
+// For a model that takes no ImageData: its tensor, and the visitor's choices for that.
+
+function tensorOf({ data, width, height }, { values, order }) {
+  const { type, rank, channels, channelsFirst } = input, { gain, offset } = input.values[values];
+  const Type = self[`${type[0].toUpperCase()}${type.slice(1)}Array`] ?? BigInt64Array;
+  const count = width * height, to = new Type(count * channels);
+  const span = 256 ** Type.BYTES_PER_ELEMENT, least = type[0] === "u" ? 0 : -span / 2;
+  const grey = (j) => Math.round(.299 * data[j] + .587 * data[j + 1] + .114 * data[j + 2]);
+  for (let c = 0; c < channels; c++) {
+    const from = order === "bgr" && c < 3 ? 2 - c : c;
+    const table = Type.from({ length: 256 }, (_, level) => {
+      const value = level * (gain[from] ?? gain[0]) + (offset[from] ?? offset[0]);
+      // Arrays of numbers and arrays of BigInts both take a string.
+      return type === "float32" ? value : String(clamp(Math.round(value), least, least + span - 1));
+    });
+    for (let i = 0; i < count; i++) {
+      const level = channels > 1 ? data[4 * i + from] : grey(4 * i);
+      to[channelsFirst ? c * count + i : i * channels + c] = table[level];
+    }
+  }
+  const shape = channelsFirst ? [1, channels, height, width] : [1, height, width, channels];
+  return { data: to, shape: rank > 2 ? shape.slice(-rank) : [height, width] };
+}
+
+if (!input.frame) {
+  const texts = { "": "Choose\u2026", stated: "as stated", unit: "unit: 0 to 1", signed: "signed: -1 to 1",
+    raw: "raw: 0 to 255" };
+  const names = [...(input.usual ? [] : [""]), ...Object.keys(input.values)];
+  $("values").append(...names.map((name) => new Option(texts[name] ?? name, name)));
+  for (const id in chosen) $(id).value = chosen[id];
+  $("why").textContent = input.statedBy ? `The values are from ${input.statedBy}.` :
+    "The model does not state which values it takes, and wrong ones give wrong answers. " +
+    "To build them in, export with --preset.";
+  $("pixels").hidden = false;
+  $("pixels").onchange = ({ target }) => {
+    chosen[target.id] = target.value;
+    if (!$("view").hidden && !camera) run();
+  };
+}
