@@ -12,12 +12,13 @@ from typing import NamedTuple
 from lanewise.codegen.values import Vector
 from lanewise.codegen.vectors import VectorBuilder
 from lanewise.graph.node import FLOAT, INT8, INT16, INT32, UINT8, DType
-from lanewise.targets import Target
+from lanewise.targets import RELAXED_SIMD, Target
 
 
 class Instruction(NamedTuple):
     feature: str
     intrinsic: str
+    sums_last: bool = False  # it takes the weights, the inputs and then the sums
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Product:
                 (weights, inputs) if self.input == self.weight and self.accumulates else (inputs, weights)
             )
             operands = (sums, *factors) if self.accumulates else factors
+            operands = (weights, inputs, sums) if instruction.sums_last else operands
             call = k.function.intrinsic(
                 sums.type, instruction.intrinsic, *[(x.type, x.ref) for x in operands]
             )
@@ -100,12 +102,13 @@ _PMADDWD = {
     16: Instruction("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
 }
 _WASM_DOT = {4: Instruction("simd128", "llvm.wasm.dot")}
+_RELAXED_DOT = {4: Instruction(RELAXED_SIMD, "llvm.wasm.relaxed.dot.i8x16.i7x16.add.signed", sums_last=True)}
 _SDOT = {4: Instruction("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8")}
 
 FLOAT32 = Product("float32", input=FLOAT, weight=FLOAT, sum=FLOAT, depth=1)
 WIDE = Product("int32", input=INT32, weight=INT32, sum=INT32, depth=1)  # for sums that float32 would round
 
-# x86's pmaddubsw is left out, since it saturates, and so is the relaxed dot product of WebAssembly.
+# x86's pmaddubsw is left out, since it saturates.
 PRODUCTS = {
     product.name: product
     for product in (
@@ -117,6 +120,9 @@ PRODUCTS = {
         Product("smlal", INT16, INT16, INT32, depth=1),  # LLVM finds it in plain IR
         Product("sdot", INT8, INT8, INT32, depth=4, instructions=_SDOT),
         Product("dot", INT16, INT16, INT32, depth=2, instructions=_WASM_DOT, accumulates=False),
+        # One instruction, which an engine may read in either way, or in others that are not exact.
+        Product("relaxed_udot", UINT8, INT8, INT32, depth=4, instructions=_RELAXED_DOT),
+        Product("relaxed_sdot", INT8, INT8, INT32, depth=4, instructions=_RELAXED_DOT),
     )
 }
 

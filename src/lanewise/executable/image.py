@@ -4,8 +4,7 @@ It is tables that never change, and the words to set in each frame. Those hold e
 can lie anywhere. After the driver's own records, the frame has the choices, their kernels, and the rooms.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,8 @@ from lanewise.executable.frame import Base, ChoiceField, FrameField, SiteField
 from lanewise.executable.model import CompiledModel, Template
 from lanewise.executable.serialising import contents_name, side_by_side
 from lanewise.graph.node import Array
+
+WeightOffset = Callable[[Array], int]  # where a constant lies, in bytes from `Base.WEIGHTS`
 
 
 class Setting(NamedTuple):
@@ -26,9 +27,8 @@ class Setting(NamedTuple):
 class StoredWeights:
     """Equal constants are stored once, in the order of their first use, which prefetching expects."""
 
-    def __init__(self, templates: Iterable[Template], first: Iterable[Array] = ()) -> None:
-        """The `first` ones go ahead of that order."""
-        arrays = {id(array): array for array in chain(first, *[x.constants for x in templates])}
+    def __init__(self, constants: Iterable[Array]) -> None:
+        arrays = {id(array): array for array in constants}
         names = {key: contents_name(array) for key, array in arrays.items()}
         distinct = {names[key]: array for key, array in arrays.items()}
         self.pieces: list[Any]
@@ -43,7 +43,7 @@ class StoredWeights:
 
 class ProgramImage:
     def __init__(
-        self, model: CompiledModel, assembly: Assembly, weights: StoredWeights, word_bytes: int
+        self, model: CompiledModel, assembly: Assembly, offset: WeightOffset, word_bytes: int
     ) -> None:
         self._word_bytes, self._tables, self._table_words = word_bytes, list[Sequence[int] | Array](), 0
         self.frame_words = assembly.frame_words
@@ -58,7 +58,7 @@ class ProgramImage:
             Setting(FrameField.GENERATOR, Base.GENERATOR),
         ]
         self._kernels: dict[tuple[str, ...], int] = {}
-        choices = [self._choice(number, template, weights) for number, template in enumerate(model.templates)]
+        choices = [self._choice(number, template, offset) for number, template in enumerate(model.templates)]
         for subgraph, site in assembly.sites.items():
             own = [number for number, template in enumerate(model.templates) if template.subgraph == subgraph]
             room = max([model.templates[number].room_words for number in own], default=0)
@@ -72,10 +72,10 @@ class ProgramImage:
             ]
         self.tables: Array = np.concatenate(self._tables, dtype=np.int64)
 
-    def _choice(self, number: int, template: Template, weights: StoredWeights) -> int:
+    def _choice(self, number: int, template: Template, offset: WeightOffset) -> int:
         if template.kernels not in self._kernels:
             self._kernels[template.kernels] = self._list([(symbol, 0) for symbol in template.kernels])
-        offsets = list(map(weights.offset, template.constants))
+        offsets = list(map(offset, template.constants))
         fields: dict[int, tuple[Base | str, int]] = {
             ChoiceField.TEMPLATE: (Base.TABLES, self._table(template.words)),
             ChoiceField.EVALUATE: (template.evaluate or Base.ZERO, 0),

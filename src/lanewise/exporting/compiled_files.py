@@ -22,6 +22,7 @@ from lanewise.executable.frame import Base
 from lanewise.executable.header import interface_entries, steps_text
 from lanewise.executable.image import ProgramImage, StoredWeights
 from lanewise.executable.linking import link
+from lanewise.exporting.compilation import constants_of
 from lanewise.exporting.destinations import Destinations
 from lanewise.exporting.model_files import model_files
 from lanewise.exporting.ranges import InputShapes, input_ranges
@@ -84,9 +85,7 @@ def compile(
             covers = {x: dict(_covers(source, ranges, x, counts, space)) for x in targets}
         head = None if preprocess or postprocess else _proven_head(source.interface, parse)
     writer, first = FileWriter(), covers[targets[0]][counts[0]]
-    weights = StoredWeights(
-        x for own in covers.values() for cover in own.values() for x in cover.model.templates
-    )
+    weights = StoredWeights(constants_of([cover for own in covers.values() for cover in own.values()]))
     header: dict[str, Any] = {
         "lanewise": lanewise.__version__,
         "precision": precision,
@@ -182,7 +181,7 @@ def _program_entry(
     cover: Cover, functions: Mapping[str, int], weights: StoredWeights, limits: Limits, writer: FileWriter
 ) -> dict[str, Any]:
     model, assembly = cover.model, assemble(cover.model.program, limits)
-    image = ProgramImage(model, assembly, weights, word_bytes=8)
+    image = ProgramImage(model, assembly, weights.offset, word_bytes=8)
     settings = [
         (x.position, Base.CODE, functions[x.base]) if isinstance(x.base, str) else x for x in image.settings
     ]

@@ -32,6 +32,7 @@ class EntryPoints:
     interface: CInterface
     programs: Sequence[Linked]  # for one thread, and last for all
     measures: Measures
+    workspace_bytes: int  # that suit every shape
 
     def modules(self) -> dict[str, str]:
         """By the name of the function."""

@@ -1,6 +1,5 @@
 """`lanewise.export`."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,36 +7,24 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
 from lanewise import settings
 from lanewise.api.state import check_state
 from lanewise.compiler.templates import Compiler
-from lanewise.covering.program import Cover, cover_model
 from lanewise.covering.space import Space
-from lanewise.errors import InputError, UnsupportedError, prefixed
+from lanewise.errors import InputError
 from lanewise.executable.image import StoredWeights
+from lanewise.exporting.compilation import Compilation, constants_of
 from lanewise.exporting.destinations import Destinations
-from lanewise.exporting.entries import EntryPoints
-from lanewise.exporting.interface import CArray, CInterface, state_offsets
-from lanewise.exporting.linked import Linked
-from lanewise.exporting.measures import Measures
 from lanewise.exporting.model_files import model_files
-from lanewise.exporting.objects import IrModules, model_object, require_addressable
+from lanewise.exporting.objects import IrModules, model_object
 from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.exporting.sources import c_sources
 from lanewise.exporting.web.files import web_files, web_names
 from lanewise.exporting.web.page import page_files
-from lanewise.exporting.web.weights import RecordedConstants, ShippedWeights
 from lanewise.graph.limits import Limits, applying
 from lanewise.importers import ends_for, read_model
-from lanewise.importers.compositions.decompositions import computed_type
 from lanewise.program.boxes import Boxes
-from lanewise.program.interface import Ranges, TensorInfo
-from lanewise.program.parts import KNOWN_DRAW
 from lanewise.program.preprocess import Preprocess
-from lanewise.program.source import Source
-from lanewise.shapes.sizes import specialise
 from lanewise.targets import TARGETS, WEB, Precision, Target
 
 if TYPE_CHECKING:
@@ -92,9 +79,7 @@ def export(
     is_web = os == WEB
     if labels is not None and not is_web:
         raise InputError(f"labels are for the page of an export to wasm; one to {target} has none")
-    paths = [
-        Path(folder, file) for file in (web_names(name) if is_web else (f"{name}.o", f"{name}.h", "main.c"))
-    ]
+    paths = [Path(folder, file) for file in (web_names if is_web else _c_names)(name)]
     destinations = Destinations(paths, model_files(model), named=False, overwrite=overwrite)
     largest = (1 << processor.architecture.word_bits - 1) - 1
     limits = replace(limits, nodes=min(limits.nodes, largest))
@@ -107,91 +92,23 @@ def export(
             source = replace(source, interface=replace(source.interface, state=()))
         ranges = input_ranges(source.interface, shapes)
         space.tie(source.interface.inputs, ranges)
-        inputs = tuple([_input(info, ranges[info.name]) for info in source.interface.inputs])
-        require_addressable(processor, *[tensor.most_bytes for tensor in inputs])
-        compiler = Compiler(processor, 1, constants := RecordedConstants(), generate=IrModules())
-        covers = _covers(source, inputs, compiler, list(dict.fromkeys([1, threads])), space)
-    templates = [template for cover in covers for template in cover.model.templates]
-    weights = ShippedWeights(templates, constants, compiler) if is_web else StoredWeights(templates)
-    bounded = replace(limits, memory_bytes=min(limits.memory_bytes, largest))
-    word_bytes = processor.architecture.word_bits // 8
-    programs = [
-        Linked(x, weights, bounded, word_bytes, f"lanewise.{number}") for number, x in enumerate(covers)
-    ]
-    initial = [variable.initial for variable in source.interface.state]
-    if draws := covers[0].model.program.draws:
-        initial.append(np.zeros(KNOWN_DRAW.shape, KNOWN_DRAW.dtype))
-    measures = Measures(list(ranges.values()), programs, state_offsets(initial)[-1], space, limits)
-    workspace_bytes, *most_bytes = specialise([measures.most.workspace, *measures.most.outputs])
-    _require_bounded(processor, workspace_bytes, *most_bytes)
-    outputs = tuple(
-        [
-            CArray(
-                info.name,
-                covers[0].result_shape(i, space),
-                computed_type(info.dtype),
-                info.scale,
-                info.zero_point,
-                most_bytes[i],
-            )
-            for i, info in enumerate(source.interface.outputs)
-        ]
-    )
-    ranks = [len(x.shape) for tensors, _ in covers[0].results for x in (*covers[0].inputs, *tensors)]
-    interface = CInterface(
-        name=name,
-        target=processor,
-        os=os,
-        threads=threads,
-        most_trips=limits.nodes,
-        inputs=inputs[: len(source.interface.given_inputs)],
-        outputs=outputs,
-        most_rank=max(1, *ranks),
-        state=initial,
-        draws=draws,
-        preprocess=source.interface.ends.preprocess,
-        postprocess=source.interface.ends.postprocess,
-    )
-    entries = EntryPoints(interface, programs, measures)
-    if isinstance(weights, ShippedWeights):
-        page = page_files(interface, source.interface, model, labels)
-        files = {Path(folder, file): data for file, data in (web_files(entries, weights) | page).items()}
+    compilation = Compilation(source, ranges, space, name, os, threads, limits)
+    if is_web:
+        interface, files = web_files(compilation, processor)
+        files |= page_files(interface, source.interface, model, labels)
     else:
-        sources = [text.encode("ascii") for text in c_sources(interface, workspace_bytes)]
-        files = dict(zip(paths, [model_object(entries, weights), *sources], strict=True))
-    destinations.write(files)
-    return list(files)
+        files = _c_files(compilation, processor)
+    destinations.write(written := {Path(folder, file): contents for file, contents in files.items()})
+    return list(written)
 
 
-def _input(info: TensorInfo, ranges: Ranges) -> CArray:
-    shape, dtype = tuple([x[0] if len(x) == 1 else None for x in ranges]), computed_type(info.dtype)
-    most_bytes = math.prod([x[-1] for x in ranges], start=dtype.itemsize)
-    return CArray(info.name, shape, dtype, info.scale, info.zero_point, most_bytes, ranges)
+def _c_names(name: str) -> list[str]:
+    return [f"{name}.o", f"{name}.h", "main.c"]
 
 
-def _covers(
-    source: Source, inputs: Sequence[CArray], compiler: Compiler, thread_counts: Sequence[int], space: Space
-) -> list[Cover]:
-    """One for each count. They share their weights."""
-    definition, ranges = source.definition, [tensor.ranges for tensor in inputs]
-    declared = [*[tensor.shape for tensor in inputs], *[x.initial.shape for x in source.interface.state]]
-    with prefixed("cannot export the model"):
-        covers = [
-            cover_model(definition, ranges, declared, replace(compiler, threads=n), space)
-            for n in thread_counts
-        ]
-        if list(covers[0].declared) != declared:
-            raise UnsupportedError(
-                "a run changes the shape of its state. If every run should start afresh, give --state reset "
-                '(state="reset" in Python)'
-            )
-    return covers
-
-
-def _require_bounded(target: Target, *sizes: int) -> None:
-    if max(sizes) >= (most := min(Limits().memory_bytes, 1 << target.architecture.word_bits - 1)):
-        raise UnsupportedError(
-            f"a run may need an array of {max(sizes)} bytes, too large for an export to {target.name}, which "
-            f"takes under {most}. Narrow the ranges. If the data decides a size, lower the limits on nodes, "
-            "which bounds the trips of loops, or on memory_bytes"
-        )
+def _c_files(compilation: Compilation, target: Target) -> dict[str, bytes]:
+    covers = compilation.covers(Compiler(target, 1, generate=IrModules()))
+    weights = StoredWeights(constants_of(covers))
+    entries = compilation.entry_points(target, covers, weights.offset)
+    sources = [text.encode("ascii") for text in c_sources(entries.interface, entries.workspace_bytes)]
+    return dict(zip(_c_names(compilation.name), [model_object(entries, weights), *sources], strict=True))

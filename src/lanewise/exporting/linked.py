@@ -11,7 +11,7 @@ from lanewise.covering.program import Cover
 from lanewise.executable.assembler import assemble
 from lanewise.executable.control import LINE, control_bytes
 from lanewise.executable.frame import HEADER_WORDS
-from lanewise.executable.image import ProgramImage, StoredWeights
+from lanewise.executable.image import ProgramImage, WeightOffset
 from lanewise.executable.table import ALIGNMENT
 from lanewise.graph.limits import Limits
 from lanewise.shapes.sizes import round_up
@@ -30,11 +30,11 @@ class HeadWord(IntEnum):
 
 class Linked:
     def __init__(
-        self, cover: Cover, weights: StoredWeights, limits: Limits, word_bytes: int, name: str
+        self, cover: Cover, offset: WeightOffset, limits: Limits, word_bytes: int, name: str
     ) -> None:
         self.cover, self.model = cover, cover.model
         self.assembly = assemble(self.model.program, limits)
-        self.image = ProgramImage(self.model, self.assembly, weights, word_bytes)
+        self.image = ProgramImage(self.model, self.assembly, offset, word_bytes)
         self.arena_needs = list(cover.calls.arena_needs())
         self.threads = max([template.threads for template in self.model.templates], default=1)
         self.serve = next(filter(None, [template.serve for template in self.model.templates]), None)

@@ -32,13 +32,18 @@ from lanewise.targets import Target
 _MOST_WEIGHT_BYTES = 1 << 30  # linkers reach two gigabytes, and the rest of the program needs room
 
 
-class IrModules(dict[str, bytes]):
+class IrModules:
     """A compiler's `generate`. The templates of one export share most kernels, so each is written once."""
 
+    def __init__(self) -> None:
+        self.generators: list[Generator] = []
+        self._written: dict[str, bytes] = {}
+
     def __call__(self, generators: Mapping[str, Generator], target: Target) -> dict[str, bytes]:
-        for symbol in generators.keys() - self.keys():
-            self[symbol] = generators[symbol].ir(target, symbol).encode()
-        return {symbol: self[symbol] for symbol in generators}
+        for symbol in generators.keys() - self._written.keys():
+            self._written[symbol] = generators[symbol].ir(target, symbol).encode()
+            self.generators.append(generators[symbol])
+        return {symbol: self._written[symbol] for symbol in generators}
 
 
 def model_object(entries: EntryPoints, weights: StoredWeights) -> bytes:

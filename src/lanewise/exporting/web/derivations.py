@@ -21,6 +21,7 @@ from lanewise.program.interface import computed_type
 from lanewise.shapes.sizes import specialise
 
 _SMALL = 256  # bytes. To send so few costs less than the table of a step that makes them
+_SHARING_ALLOWANCE = 1.5  # sources that are a little larger may still pay, as other constants share them
 # Kernels give the bits that NumPy gives for these.
 _EXACT_FUNCTIONS = {"argument", "literal", "neg", "round", *STRICT, *STRICT.values()}
 _EXPANDERS = Reshape, Transpose, Slice, Gather, Broadcast, Pad, Concat, Unpack, WinogradFilters
@@ -58,9 +59,8 @@ class Derivations:
         if size <= _SMALL or not _is_derivable(node):
             return own
         found = {key: x for input in node.inputs for key, x in self._sources[input.key()].items()}
-        # Whatever else reads the sources of a rearranged constant shares them, even if they are no smaller.
-        pays = isinstance(node.op, _EXPANDERS) or sum([self._encoding(x).size for x in found.values()]) < size
-        return found if pays else own
+        total = sum([self._encoding(x).size for x in found.values()])
+        return found if isinstance(node.op, _EXPANDERS) or total < size * _SHARING_ALLOWANCE else own
 
     def _encoding(self, node: Node) -> Encoding:
         if node.key() not in self._encodings:

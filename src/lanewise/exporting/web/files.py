@@ -1,68 +1,85 @@
-"""The files of an export for the web."""
+"""The files of an export for the web, but for its page."""
 
 from dataclasses import replace
+from functools import partial
 
 import xxhash
 
-from lanewise.codegen.linking import data_module
 from lanewise.codegen.llvm import linked_object
 from lanewise.codegen.values import LOWEST_WASM_ADDRESS
+from lanewise.compiler.templates import Compiler
+from lanewise.covering.program import Cover
 from lanewise.executable.table import ALIGNMENT
+from lanewise.exporting.compilation import Compilation, constants_of
 from lanewise.exporting.entries import WEIGHTS, EntryPoints
-from lanewise.exporting.objects import model_modules, require_addressable
-from lanewise.exporting.web.memory import MemoryMap
+from lanewise.exporting.interface import CInterface
+from lanewise.exporting.objects import IrModules, model_modules, require_addressable
+from lanewise.exporting.web.expansion import EXPAND
+from lanewise.exporting.web.memory import STACK_BYTES, MemoryMap
 from lanewise.exporting.web.module import WasmObject
 from lanewise.exporting.web.script import script_files
-from lanewise.exporting.web.weights import EXPAND, ShippedWeights
+from lanewise.exporting.web.variants import BYTE_PRODUCTS, VARIANTS, Variant
+from lanewise.exporting.web.weights import RecordedConstants, ShippedWeights
 from lanewise.forking import llvm_lock
-from lanewise.shapes.sizes import specialise
-from lanewise.targets import RELAXED_SIMD
+from lanewise.kernels.convolution import Convolution
+from lanewise.kernels.formats.plain import CentredInt16
+from lanewise.shapes.sizes import round_up
+from lanewise.targets import Target
 
 _UNUSED = "lanewise.unused"
 
 
 def web_names(name: str) -> list[str]:
     """Of the files that every export has."""
-    return [f"{name}.{suffix}" for suffix in ("mjs", "d.mts", "wasm", "relaxed.wasm", "weights")]
+    return [f"{name}.{suffix}" for suffix in ("mjs", "d.mts", "weights", *[x.suffix for x in VARIANTS])]
 
 
-def web_files(entries: EntryPoints, weights: ShippedWeights) -> dict[str, bytes]:
-    """By name. The two modules are one IR compiled twice, so they agree on every address."""
-    interface, target, name = entries.interface, entries.interface.target, entries.interface.name
-    modules, symbols = model_modules(entries, weights.code)
-    exports = {symbol.removeprefix(f"{name}_"): symbol for symbol in symbols} | {"expand": EXPAND}
-    # Data lies in this order. The weights are not in the object: their symbol only marks the end of the rest.
-    modules = [
-        f"@{_UNUSED} = constant [{LOWEST_WASM_ADDRESS} x i8] zeroinitializer",
-        *modules,
-        *weights.modules(),
-        data_module(WEIGHTS, b"\0", ALIGNMENT),
-    ]
-    plain = replace(target, features=tuple([x for x in target.features if x != RELAXED_SIMD]))
-    codes, edition = {}, xxhash.xxh3_64(contents := weights.file())
-    for file, variant in {f"{name}.relaxed.wasm": target, f"{name}.wasm": plain}.items():
-        with llvm_lock:
-            codes[file] = linked_object(
-                modules, exports.values(), variant, target.architecture.triples[interface.os]
-            )
-        edition.update(codes[file])
-    files, places = {}, set()
-    for file, code in codes.items():
-        linked = WasmObject(code)
-        if linked.extent(_UNUSED).start or linked.extent(WEIGHTS).stop != linked.data_end:
-            raise AssertionError("LLVM has laid out the data in another order")
-        files[file], flags_position = linked.module(exports, edition.hexdigest())
-        places.add((linked.extent(WEIGHTS).start, flags_position))
-    ((start, flags_position),) = places
+def web_files(compilation: Compilation, target: Target) -> tuple[CInterface, dict[str, bytes]]:
+    """By name."""
+    ir = IrModules()
+    compiler = Compiler(target, 1, constants := RecordedConstants(), generate=ir)
+    covers: dict[Target, list[Cover]] = {target: compilation.covers(compiler)}
+    variants = VARIANTS + BYTE_PRODUCTS * any(map(_multiplies_quantised, ir.generators))
+    for own in [variant.planned_for(target) for variant in variants[len(VARIANTS) :]]:
+        covers[own] = compilation.covers(replace(compiler, target=own))
+    weights = ShippedWeights({own: constants_of(found) for own, found in covers.items()}, constants)
+    entries = {
+        own: compilation.entry_points(own, covers[own], partial(weights.offset, own)) for own in covers
+    }
+    objects = {x: _object(x, entries[x.planned_for(target)], weights, ir) for x in variants}
+
+    contents, start = weights.file(), round_up(max([x.data_end for x in objects.values()]), ALIGNMENT)
+    edition = xxhash.xxh3_64_hexdigest(b"".join([contents, *[x.code for x in objects.values()]]))
+    name, workspace = compilation.name, max([x.workspace_bytes for x in weights.expansions.values()])
     memory = MemoryMap(
         weights=start + weights.file_start,
         weights_bytes=len(contents),
-        expanding_end=start + weights.expanding_end,
-        free=start + weights.size,
-        flags_position=flags_position,
-        edition=edition.hexdigest(),
+        expanding_end=start + weights.file_end + workspace,
+        free=start + weights.constants_end,
+        edition=edition,
     )
-    require_addressable(target, memory.expanding_end)
-    files[f"{name}.weights"] = contents + memory.edition.encode()
-    texts = script_files(interface, memory, *specialise([entries.measures.most.workspace]))
-    return files | {file: text.encode() for file, text in texts.items()}
+    require_addressable(target, memory.expanding_end + STACK_BYTES)
+    files, flags = {f"{name}.weights": contents + edition.encode()}, {}
+    for variant, linked in objects.items():
+        files[f"{name}.{variant.suffix}"], flags[variant] = linked.module({WEIGHTS: start}, edition)
+    interface, most = entries[target].interface, max([x.workspace_bytes for x in entries.values()])
+    scripts = script_files(interface, memory, most, flags)
+    return interface, {file: text.encode() for file, text in scripts.items()} | files
+
+
+def _multiplies_quantised(kernel: object) -> bool:
+    return isinstance(kernel, Convolution) and isinstance(kernel.format, CentredInt16)
+
+
+def _object(variant: Variant, entries: EntryPoints, weights: ShippedWeights, ir: IrModules) -> WasmObject:
+    interface, target = entries.interface, entries.interface.target
+    code = Compiler(target, 1, generate=ir).code(*weights.expansions[target].generators)
+    modules, symbols = model_modules(entries, code)
+    exports = {symbol: symbol.removeprefix(f"{interface.name}_") for symbol in symbols} | {EXPAND: "expand"}
+    unused = f"@{_UNUSED} = constant [{LOWEST_WASM_ADDRESS} x i8] zeroinitializer"  # data lies in this order
+    modules = [unused, *modules, *weights.expanding_modules(target)]
+    with llvm_lock:
+        linked = linked_object(
+            modules, exports, variant.compiled_for(target), target.architecture.triples[interface.os]
+        )
+    return WasmObject(linked, exports, first=_UNUSED)

@@ -21,7 +21,6 @@ class MemoryMap:
     weights_bytes: int  # to copy there. The file goes on with the edition, and then with its seal
     expanding_end: int  # of the memory that `expand` uses, beside a stack
     free: int  # once `expand` has returned, all from here on is the loader's. Both are aligned to 64
-    flags_position: int  # in each module's file, of the byte that needs SHARED_MEMORY to import such a memory
     # ASCII that differs between exports, so that files of two, as a cache may serve them, are never mixed.
     # It is also the contents of each module's custom section EDITION_SECTION.
     edition: str

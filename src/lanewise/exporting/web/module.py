@@ -1,20 +1,22 @@
 """Makes a WebAssembly module of LLVM's object, with no linker.
 
-LLVM has already written a usable value at each relocation: data lies from address 0, and the table of
-functions starts at 1. The object imports its memory, its stack pointer and that table. Each is number 0 of
-its kind, and stays so if the module defines it instead.
+For all that it defines, LLVM has already written a usable value at each relocation: data lies from address
+0, and the table of functions starts at 1. The object imports its memory, its stack pointer and that table.
+Each is number 0 of its kind, and stays so if the module defines it instead.
 """
 
 import io
+import struct
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
+from typing import NamedTuple
 
 from lanewise.errors import UnsupportedError
 from lanewise.exporting.web.memory import EDITION_SECTION, MOST_PAGES
 
 _HEADER_BYTES = 8
 _SYMBOL_TABLE, _UNDEFINED = 8, 16  # in the "linking" section: a subsection, and a flag of a symbol
-_FUNCTION_SYMBOL, _DATA_SYMBOL = range(2)
+_DATA_SYMBOL, _MEMORY_ADDRESS = 1, 5  # a kind of symbol, and of relocation
 _FUNCTION, _TABLE, _MEMORY, _GLOBAL = range(4)  # kinds of import and export
 _FUNCREF, _I32, _MUTABLE, _HAS_MAXIMUM, _I32_CONST, _END = 0x70, 0x7F, 1, 1, 0x41, 0x0B
 
@@ -32,6 +34,11 @@ class _Section(IntEnum):
     CODE = 10
     DATA = 11
     CUSTOM = 0
+
+
+class _Symbol(NamedTuple):
+    name: str
+    number: int | None  # of a function, or of the segment that data has to itself. None if that is undefined
 
 
 class _Reader(io.BytesIO):
@@ -62,40 +69,45 @@ def _vector(*entries: bytes) -> bytes:
 
 
 class WasmObject:
-    def __init__(self, code: bytes) -> None:
-        self._header, self._sections = code[:_HEADER_BYTES], dict[int, bytes]()
-        self._functions: dict[str, int] = {}
-        self._segments: dict[str, int] = {}  # each symbol of data has one to itself
+    def __init__(self, code: bytes, exports: Mapping[str, str], first: str) -> None:
+        """`exports` names the public functions, by symbol. The data `first` must lie at address 0."""
+        self.code, self._sections = code, dict[int, bytes]()
+        custom: dict[bytes, _Reader] = {}
         for kind, body in _Reader(code[_HEADER_BYTES:]).sections():
-            if kind != _Section.CUSTOM:
+            if kind == _Section.CUSTOM:
+                reader = _Reader(body)
+                custom[reader.sized()] = reader
+            else:
                 self._sections[kind] = body
-            elif (custom := _Reader(body)).sized() == b"linking":
-                custom.number()  # the version
-                self._read_symbols(_Reader(dict(custom.sections())[_SYMBOL_TABLE]))
-        self._data = list(self._read_data(_Reader(self._sections[_Section.DATA])))
-        self._table_size = self._read_imports(_Reader(self._sections[_Section.IMPORT]))
+        custom[b"linking"].number()  # the version
+        symbols = list(_symbols(_Reader(dict(custom[b"linking"].sections())[_SYMBOL_TABLE])))
+        indices = {name: number for name, number in symbols if number is not None}
+        if indices[first] != 0:
+            raise AssertionError("LLVM has laid out the data in another order")
+        self._exports = {name: indices[symbol] for symbol, name in exports.items()}
+        self._open = [
+            (position, symbols[symbol].name, addend)
+            for position, symbol, addend in _data_addresses(custom[b"reloc.DATA"])
+            if symbols[symbol].number is None
+        ]
+        self._table_size = _table_size(_Reader(self._sections[_Section.IMPORT]))
+        self.data_end = max([start + len(data) for start, data in _segments(self._sections[_Section.DATA])])
 
-    def extent(self, symbol: str) -> range:
-        """The addresses of its data."""
-        address, contents = self._data[self._segments[symbol]]
-        return range(address, address + len(contents))
-
-    @property
-    def data_end(self) -> int:
-        return max([address + len(contents) for address, contents in self._data])
-
-    def module(self, exports: Mapping[str, str], edition: str) -> tuple[bytes, int]:
-        """With the position of its memory's flags. `exports` gives the symbol for each name of a function."""
+    def module(self, addresses: Mapping[str, int], edition: str) -> tuple[bytes, int]:
+        """With the position of its memory's flags. `addresses` are of the data that the object lacks."""
+        data = bytearray(self._sections[_Section.DATA])
+        for position, symbol, addend in self._open:
+            struct.pack_into("<I", data, position, addresses[symbol] + addend)
         limits = bytes([_HAS_MAXIMUM]) + _number(1) + _number(MOST_PAGES)
         table_limits = bytes([_HAS_MAXIMUM]) + _number(self._table_size + 1) * 2
         functions = [
-            _sized(name.encode()) + bytes([_FUNCTION]) + _number(self._functions[symbol])
-            for name, symbol in exports.items()
+            _sized(name.encode()) + bytes([_FUNCTION]) + _number(index)
+            for name, index in self._exports.items()
         ]
         # New memory is zero, and each thread's instance writes the data again, which must change nothing.
         segments = [
             bytes([0, _I32_CONST]) + _number(address) + bytes([_END]) + _sized(contents.rstrip(b"\0"))
-            for address, contents in self._data
+            for address, contents in _segments(bytes(data))
         ]
         sections = self._sections | {
             _Section.IMPORT: _vector(_sized(b"env") + _sized(b"memory") + bytes([_MEMORY]) + limits),
@@ -105,36 +117,45 @@ class WasmObject:
             _Section.DATA: _vector(*segments),
             _Section.CUSTOM: _sized(EDITION_SECTION.encode()) + edition.encode(),
         }
-        pieces = [self._header, *[bytes([kind]) + _sized(sections[kind]) for kind in _Section]]
+        pieces = [self.code[:_HEADER_BYTES], *[bytes([kind]) + _sized(sections[kind]) for kind in _Section]]
         return b"".join(pieces), sum(map(len, pieces[: 1 + _Section.IMPORT])) - len(limits)
 
-    def _read_symbols(self, reader: _Reader) -> None:
-        for _ in range(reader.number()):
-            kind, is_defined = reader.number(), not reader.number() & _UNDEFINED
-            if kind == _DATA_SYMBOL:
-                name = reader.sized().decode()
-                if not is_defined:
-                    raise AssertionError(f"nothing defines {name}")
-                self._segments[name], _, _ = [reader.number() for _ in range(3)]
-            else:
-                index, name = reader.number(), reader.sized().decode() if is_defined else ""
-                if kind == _FUNCTION_SYMBOL:
-                    self._functions[name] = index
 
-    @staticmethod
-    def _read_data(reader: _Reader) -> Iterator[tuple[int, bytes]]:
-        for _ in range(reader.number()):
-            _flags, _opcode, address, _end = [reader.number() for _ in range(4)]
-            yield address, reader.sized()
+def _symbols(reader: _Reader) -> Iterator[_Symbol]:
+    for _ in range(reader.number()):
+        kind, is_defined = reader.number(), not reader.number() & _UNDEFINED
+        if kind == _DATA_SYMBOL:
+            name = reader.sized().decode()
+            segment, _offset, _size = [reader.number() if is_defined else None for _ in range(3)]
+            yield _Symbol(name, segment)
+        else:
+            index = reader.number()
+            yield _Symbol(reader.sized().decode() if is_defined else "", index)
 
-    @staticmethod
-    def _read_imports(reader: _Reader) -> int:
-        """Returns the size of the table. LLVM imports a function for an operation that WebAssembly lacks."""
-        size = 0
-        for _ in range(reader.number()):
-            _, name, kind = reader.sized(), reader.sized().decode(), reader.number()
-            if kind == _FUNCTION:
-                raise UnsupportedError(f"generated code would need a library for {name}")
-            *_, last = [reader.number() for _ in range(3 if kind == _TABLE else 2)]
-            size = last if kind == _TABLE else size
-        return size
+
+def _data_addresses(relocations: _Reader) -> Iterator[tuple[int, int, int]]:
+    """Of each address of data that the data holds: its position in the section, its symbol and its addend."""
+    relocations.number()  # the section
+    for _ in range(relocations.number()):
+        kind, position, symbol = [relocations.number() for _ in range(3)]
+        if kind == _MEMORY_ADDRESS:
+            yield position, symbol, relocations.number()
+
+
+def _segments(section: bytes) -> Iterator[tuple[int, bytes]]:
+    reader = _Reader(section)
+    for _ in range(reader.number()):
+        _flags, _opcode, address, _end = [reader.number() for _ in range(4)]
+        yield address, reader.sized()
+
+
+def _table_size(imports: _Reader) -> int:
+    """LLVM imports a function for an operation that WebAssembly lacks, which nothing here could link."""
+    size = 0
+    for _ in range(imports.number()):
+        _, name, kind = imports.sized(), imports.sized().decode(), imports.number()
+        if kind == _FUNCTION:
+            raise UnsupportedError(f"generated code would need a library for {name}")
+        *_, last = [imports.number() for _ in range(3 if kind == _TABLE else 2)]
+        size = last if kind == _TABLE else size
+    return size

@@ -1,7 +1,7 @@
 """The JavaScript module and its declarations. Text of the model's reaches them only as JSON strings."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from string import Template
 
@@ -17,6 +17,7 @@ from lanewise.exporting.web.memory import (
     STACK_BYTES,
     MemoryMap,
 )
+from lanewise.exporting.web.variants import Variant
 from lanewise.shapes.sizes import round_up
 
 _WORD_BYTES = 4
@@ -37,7 +38,9 @@ class _ScriptTemplate(Template):
     delimiter = "%%"  # JavaScript has its own use for the dollar
 
 
-def script_files(interface: CInterface, memory: MemoryMap, workspace_bytes: int) -> dict[str, str]:
+def script_files(
+    interface: CInterface, memory: MemoryMap, workspace_bytes: int, flags: Mapping[Variant, int]
+) -> dict[str, str]:
     """By file name. `workspace_bytes` suits every shape. Parts that the model cannot use are left out."""
     for tensor in interface.inputs + interface.outputs:
         if tensor.dtype.name not in _ARRAYS:
@@ -45,6 +48,7 @@ def script_files(interface: CInterface, memory: MemoryMap, workspace_bytes: int)
     fields = _tensor_fields(interface) | _memory_fields(interface, memory, workspace_bytes)
     fields |= _type_fields(interface) | {
         "name": interface.name,
+        "flags_position": next(iter(flags.values())),
         "edition": json.dumps(memory.edition),
         "edition_section": json.dumps(EDITION_SECTION),
         "threads": interface.threads,
@@ -103,7 +107,6 @@ def _memory_fields(interface: CInterface, memory: MemoryMap, workspace_bytes: in
         "weights": memory.weights,
         "weights_bytes": memory.weights_bytes,
         "expanding_stack": memory.expanding_end + STACK_BYTES,
-        "flags_position": memory.flags_position,
         "shared_memory": SHARED_MEMORY,
         "state": memory.free,
         "variables_end": memory.free + interface.state_offsets[len(interface.variables)],

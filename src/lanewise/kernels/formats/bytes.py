@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.codegen.values import Index, Vector
 from lanewise.graph.expression import X, Y
-from lanewise.graph.node import INT8, INT32, Array, Node, constant
+from lanewise.graph.node import FLOAT, INT8, INT32, Array, Node, constant
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.window import Window
 from lanewise.kernels.formats.format import Format
@@ -60,7 +60,7 @@ class OffsetBytes(Bytes):
     def pack(self, weights: Node, bias: Array, window: Window, lanes: int) -> tuple[list[Array], Node]:
         (bias, *totals), _ = super().pack(weights, bias, window, lanes)
         offsets = weights.value().min(axis=(1, 2, 3)) + 128
-        values = Map(X - Y, INT8)(weights, constant(offsets[:, None, None, None]))
+        values = Map(X - Y, INT8)(weights, constant(offsets[:, None, None, None], FLOAT))
         return [bias, offsets.astype(self.product.sum), *totals], values
 
     def first_sums(self, work: OutputTile) -> list[Vector]:
