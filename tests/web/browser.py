@@ -80,7 +80,7 @@ def opened(browser, address, **options):
         page.on("pageerror", lambda error: errors.append(error))
         page.goto(address)
         yield page
-    assert not errors
+    assert not errors, [error.stack or error.message for error in errors]
 
 
 def npm_packages(manifest=_MANIFEST):

@@ -36,8 +36,8 @@ def page_files(
         return {}
     result = result_settings(interface, statements, labels)
     # The scripts that this model needs become one module.
-    scripts = ["fitting.js", "results.js", _READERS.get(result["kind"])]
-    scripts += ["pixels.js" if "values" in taken else None, "controls.js"]
+    feeder = "pixels.js" if "values" in taken else "frame.js"  # each defines `inputOf`
+    scripts = "fitting.js", "results.js", feeder, _READERS.get(result["kind"]), "controls.js"
     page = Template(_source("index.html.in")).substitute(
         name=interface.name,
         style=re.sub(r" ?([{};]) ?|([:,]) ", r"\1\2", _source("style.css")),

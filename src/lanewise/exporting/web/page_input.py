@@ -8,6 +8,7 @@ import numpy as np
 
 from lanewise.errors import LanewiseError, ignoring
 from lanewise.exporting.interface import CArray, CInterface
+from lanewise.importers.ends.for_run import for_run
 from lanewise.importers.ends.pictures import PictureInput
 from lanewise.importers.ends.ranges import side_ranges
 from lanewise.importers.ends.settling import settled
@@ -72,16 +73,17 @@ def _choices(
 ) -> tuple[dict[str, Preprocess], str]:
     """What the files state and which of them does, or else each preset that the input can take."""
 
-    def for_run(asked: Preprocess, keeps_bytes: bool = False) -> Preprocess:
+    def as_in_run(asked: Preprocess, keeps_bytes: bool = False) -> Preprocess:
+        asked = for_run(asked, True, picture, statements)
         return settled(asked, Ends(is_for_run=True, keeps_bytes=keeps_bytes), picture, outputs, statements)[0]
 
     with ignoring(LanewiseError):
         if source := statements.stated().source:
-            return {"stated": for_run(Preprocess("rgb"))}, source
+            return {"stated": as_in_run(Preprocess("rgb"))}, source
     choices = {}
     for name, (mean, std) in PRESETS.items():
         with ignoring(LanewiseError):
-            settings = for_run(Preprocess("rgb", mean=mean, std=std), keeps_bytes=name == "raw")
+            settings = as_in_run(Preprocess("rgb", mean=mean, std=std), keeps_bytes=name == "raw")
             mean, std = (_reordered(as_numbers(x), settings) for x in (settings.mean, settings.std))
             choices[name] = replace(settings, mean=mean or None, std=std or None)
     return choices, ""
@@ -100,6 +102,7 @@ def _common(tensor: CArray, sides: Ranges, settings: Preprocess) -> dict[str, An
         "order": settings.order,
         "fit": settings.fit,
         "fill": np.resize(_reordered(as_numbers(settings.fill), settings), 3).tolist(),
+        "antialias": settings.antialias,
         "isCentred": settings.align == "centre",
     }
 

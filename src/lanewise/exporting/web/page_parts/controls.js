@@ -24,7 +24,7 @@ async function run() {
   if (!chosen.values) return show({ note: "Choose the values of the pixels, below." });
   try {
     const placing = fitted($("photo"), chosen.fit);
-    const feeds = { [input.name]: input.values ? tensorOf(placing.image, chosen) : placing.image };
+    const feeds = { [input.name]: inputOf($("photo"), placing) };
     let outputs, time = Infinity;
     // The browser optimises the code during its first runs, so a photo gets a few.
     for (let left = camera ? 1 : 5, end = performance.now() + 300; left-- && performance.now() < end; ) {
@@ -108,7 +108,7 @@ $("file").onchange = ({ target }) => {
   if (target.files[0]) openPhoto(target.files[0]);
   target.value = "";
 };
-onpaste = ({ clipboardData: { files } }) => files[0] && openPhoto(files[0]);
+document.onpaste = ({ clipboardData: { files } }) => files[0] && openPhoto(files[0]);
 ondragover = ondragleave = ondrop = (event) => {
   event.preventDefault();
   document.body.classList.toggle("over", event.type === "dragover");

@@ -2,7 +2,6 @@
 
 const $ = (id) => document.getElementById(id);
 const clamp = (x, least, most) => Math.min(Math.max(x, least), most);
-const scratch = document.createElement("canvas");
 
 function penFor(canvas, [width, height], fillStyle) {
   const pen = Object.assign(canvas, { width, height }).getContext("2d", { willReadFrequently: true });
@@ -35,13 +34,12 @@ function fitting(from, to, fit) {
   return new DOMMatrix([a, 0, 0, d, x, y]);
 }
 
-// Both matrices start from fractions of the photo. `given` leads to pixels of the image, and `seen` to
-// fractions of the network's own picture, whose `size` differs from the image's if there is a Preprocess.
+// Both matrices start from fractions of the photo. `given` leads to pixels of the input, whose size is
+// `outer`. `seen` leads to fractions of the network's own picture, whose `size` differs with a Preprocess.
 function fitted(photo, fit) {
   const own = [photo.width, photo.height], outer = allowed(input.size ?? own);
-  const given = fitting(own, outer, fit).scale(...own), pen = penFor(scratch, outer, `rgb(${input.fill})`);
-  pen.drawImage(photo, given.e, given.f, given.a, given.d);
+  const given = fitting(own, outer, fit).scale(...own);
   const size = input.frame ? following(outer, input.frame) : outer;
   const seen = fitting(size, [1, 1], "stretch").multiply(fitting(outer, size, fit)).multiply(given);
-  return { image: pen.getImageData(0, 0, ...outer), given, seen, size };
+  return { given, outer, seen, size };
 }
