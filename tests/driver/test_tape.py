@@ -14,15 +14,17 @@ from lanewise.codegen.llvm import linked_object, object_code
 from lanewise.driver.tape import Evaluate
 from lanewise.executable.elf import ElfObject
 from lanewise.exporting.objects import words
+from lanewise.exporting.web.module import UNUSED_MEMORY, WasmObject
 from lanewise.runtime.loader import native_function
 from lanewise.runtime.memory import address_of, as_argument
 from lanewise.shapes.functions import float64_bits
 from lanewise.shapes.recorder import Recorder
 from lanewise.shapes.sizes import ceil_div, dimension, float_bits, larger, smaller, tape_of, to_float32
 from lanewise.shapes.tape import Tape, TapeEntry, TapeOp
-from lanewise.targets import TARGETS
+from lanewise.targets import TARGETS, WEB
 from tests.exporting.machines import build, call, launcher
 from tests.support.generated import address_of_function
+from tests.web.node import Node
 
 OPERATIONS = [
     operator.add,
@@ -84,11 +86,46 @@ def rooms_for(tape, calls):
     return np.array([[*call, *[0] * len(tape.entries)] for call in calls], np.int64)
 
 
-@pytest.fixture(scope="module", params=["host", pytest.param("armv7", marks=pytest.mark.slow)])
+_IN_NODE = """
+    const memory = new WebAssembly.Memory({ initial: 256, maximum: 256 }), start = 1 << 17;
+    const { exports } = (await WebAssembly.instantiate(module.data, { env: { memory } })).instance;
+    const end = start + tape.data.byteLength, [count, length] = rooms.shape, place = Math.ceil(end / 8) * 8;
+    const values = new BigInt64Array(memory.buffer, place, length), answers = [];
+    exports.stack.value = start;
+    new Int32Array(memory.buffer, start).set(tape.data);
+    for (let i = 0; i < count; i++) {
+        values.set(rooms.data.subarray(i * length, (i + 1) * length));
+        answers.push(BigInt(exports.evaluate(start, end, place)), ...values);
+    }
+    return { data: BigInt64Array.from(answers), shape: [count, 1 + length] };
+"""
+
+
+def in_node(node):
+    target, exports = TARGETS["wasm"], {"evaluate": "evaluate"}
+    modules = [UNUSED_MEMORY, Evaluate().ir(target, "evaluate")]
+    module, _ = WasmObject(
+        linked_object(modules, exports, target, target.architecture.triples[WEB]), exports
+    ).module({}, "")
+
+    def evaluate(tape, calls):
+        arrays = {"tape": words_of(tape).astype(np.int32), "rooms": rooms_for(tape, calls)}
+        answers = node.evaluate(_IN_NODE, module=np.frombuffer(module, np.uint8), **arrays)
+        return [None if status else values for status, *values in answers.tolist()]
+
+    return evaluate
+
+
+@pytest.fixture(
+    scope="module", params=["host", *[pytest.param(x, marks=pytest.mark.slow) for x in ("armv7", "wasm")]]
+)
 def evaluate(request, tmp_path_factory):
-    """`on_the_host`, or the like for an export's interpreter under emulation."""
+    """`on_the_host`, or the like for an export's interpreter under emulation or Node."""
     if request.param == "host":
         return on_the_host
+    if request.param == "wasm":
+        request.addfinalizer((node := Node()).close)
+        return in_node(node)
     folder, target = tmp_path_factory.mktemp("tape"), TARGETS[request.param]
     modules, triple = [Evaluate().ir(target, "evaluate")], target.architecture.triples["linux"]
     (folder / "tape.o").write_bytes(linked_object(modules, ["evaluate"], target, triple))

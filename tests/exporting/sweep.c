@@ -1,5 +1,5 @@
 /* Walks the plans on standard input, with a protected page beside every array and NaN in all that is not
-   given, and writes their outputs. test_sweeps.py writes the stream. */
+   given, and writes their outputs. sweeping.py writes the stream. */
 #define _DEFAULT_SOURCE
 #include <stdint.h>
 #include <stdio.h>

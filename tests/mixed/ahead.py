@@ -1,4 +1,4 @@
-"""A case compiled ahead of time, to a file or to C, for ranges around its shapes."""
+"""A case compiled ahead of time, to a file, to C or to WebAssembly, for ranges around its shapes."""
 
 import math
 import os
@@ -14,6 +14,8 @@ import numpy as np
 
 import lanewise
 from tests.exporting.fenced import ExportError, FencedExport
+from tests.mixed.web import web_export
+from tests.web.node import NodeError
 
 # The documented reasons for which a model cannot be compiled ahead of time. No node here should pin a size.
 _REFUSALS = "^(?!.*for each size).*(only in Python|decide shapes|of its state|vary too much|zero on armv7)"
@@ -35,6 +37,9 @@ def results_ahead_of_time(case):
                 path = lanewise.compile(contents, folder / "net", threads=rng.choice((1, 2, 4)), **options)
                 ours = partial(_listed, model, lanewise.load_compiled(path, settings.threads).stream())
                 is_exact = takes_shapes = True
+            elif settings.ahead == "wasm":
+                ours = stack.enter_context(web_export(contents, folder, rng, settings.threads, **options))
+                is_exact, takes_shapes = False, True
             else:
                 target = os.environ["LANEWISE_TARGET"] if settings.ahead == "export" else settings.ahead
                 exported = FencedExport(contents, folder, target, threads=settings.threads, **options)
@@ -102,7 +107,7 @@ def _other_feeds(case, shapes, rng):
 def _results(run, feeds):
     try:
         return run(feeds)
-    except (lanewise.InputError, lanewise.ModelError, ExportError) as error:
+    except (lanewise.InputError, lanewise.ModelError, ExportError, NodeError) as error:
         return error
 
 

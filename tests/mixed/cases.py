@@ -1,6 +1,7 @@
 """From a seed to a case: a graph with the inputs of its calls, and lanewise's settings."""
 
 import random
+import shutil
 from dataclasses import dataclass, replace
 from types import ModuleType
 
@@ -15,7 +16,7 @@ from tests.mixed.rules import FAMILIES, images
 FORMATS = (onnx_format, tflite_format)  # of even seeds, and of odd ones
 SMALL_CACHE = 1 << 10  # bytes; small tensors then go in strips and bands, and batches image by image
 SIDES = (1, 2, 4, 5, 6, 7, 8, 10, 12, 16, 19)
-_AHEAD = ("file", "export", "armv7", "file", "aarch64", *[None] * 14)
+_AHEAD = ("file", "export", "armv7", "file", "aarch64", "wasm", *[None] * 13)
 _FRAMED = 6  # one case in so many starts from a camera frame
 
 
@@ -50,9 +51,10 @@ class Case:
         return f"  {self.format.NAME}, {self.settings}\n{framing}{self.graph.listing()}"
 
 
-def generate(seed):
+def generate(seed, ahead=None):
+    """`ahead` takes the place of the seed's own route."""
     rng, format = random.Random(seed), FORMATS[seed % 2]
-    settings = _settings(rng, seed)
+    settings = _settings(rng, ahead or _ahead(seed))
     # Each graph has only some of the families, so that any two of them often meet.
     families = rng.sample(FAMILIES, rng.choice((2, 3, 3, 4, len(FAMILIES))))
     if settings.precision == "fast":  # which changes little but convolutions
@@ -90,7 +92,7 @@ def pruned(graph):
     return replace(graph, inputs=[x for x in graph.inputs if x in reads])
 
 
-def _settings(rng, seed):
+def _settings(rng, ahead):
     """Mostly the best target, since each target compiles its own kernels."""
     targets, share = usable_targets(), rng.random()
     return Settings(
@@ -98,13 +100,15 @@ def _settings(rng, seed):
         precision="fast" if rng.random() < 0.15 else "float32",
         target=targets[int(4 * share * len(targets))] if share < 0.25 else targets[0],
         cache_bytes=rng.choice((None, SMALL_CACHE, SMALL_CACHE, 16 * SMALL_CACHE)),
-        ahead=_ahead(seed),
+        ahead=ahead,
     )
 
 
 def _ahead(seed):
-    """An export needs a C compiler, and maybe an emulator, all of which CI has."""
+    """An export needs Node, or a C compiler and maybe an emulator, all of which CI has."""
     route = _AHEAD[seed // 2 % len(_AHEAD)]
+    if route == "wasm":
+        return route if shutil.which("node") else "file"
     is_export = route not in (None, "file")
     return (
         "file" if is_export and not can_run_c(usable_targets()[0] if route == "export" else route) else route

@@ -30,9 +30,9 @@ class Outcome:
         return f"seed {self.seed} {self.verdict}: {self.reason}\n{self.listing}"
 
 
-def outcomes(seeds, jobs=1, shrink=False, folder=None):
+def outcomes(seeds, jobs=1, shrink=False, folder=None, ahead=None):
     """One for each seed, in order. Every case is saved in `folder`."""
-    workers, idle = [_Worker(shrink, folder) for _ in range(jobs)], queue.SimpleQueue()
+    workers, idle = [_Worker(shrink, folder, ahead) for _ in range(jobs)], queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
@@ -86,20 +86,20 @@ class _Worker:
         return process and process.exitcode
 
 
-def _serve(pipe, shrink, folder):
+def _serve(pipe, *options):
     while True:
         seed = pipe.recv()
         try:
-            outcome = _check(seed, lambda outcome: pipe.send((outcome, False)), shrink, folder)
+            outcome = _check(seed, lambda outcome: pipe.send((outcome, False)), *options)
         except Exception:
             outcome = Outcome(seed, FAILED, "the generator has a fault", traceback.format_exc())
         pipe.send((outcome, True))
 
 
-def _check(seed, if_it_dies, shrink, folder):
+def _check(seed, if_it_dies, shrink, folder, ahead):
     """Before each risky stage, `if_it_dies` is told the outcome that stands if the stage never ends."""
     if_it_dies(Outcome(seed, NO_ORACLE, "the oracle crashed or hung"))
-    case = generate(seed)
+    case = generate(seed, ahead)
     try:
         expected = expected_outputs(case)
     except OracleFailure as failure:

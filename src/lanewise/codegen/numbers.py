@@ -6,7 +6,7 @@ A 32-bit target has no instruction to divide an int64 or to convert one, and the
 import math
 
 from lanewise.codegen.builder import Builder
-from lanewise.codegen.values import Flag, Scalar, Value, choose
+from lanewise.codegen.values import Flag, Scalar, Value, choose, ref_of
 from lanewise.shapes.functions import float64_bits
 
 _LEAST = -(1 << 63)
@@ -16,10 +16,19 @@ _HIGH_UNIT = 1 << 32  # what a one in the upper half of an int64 is worth
 def checked(operation: str, a: Scalar, b: Scalar) -> tuple[Scalar, Flag]:
     """The result of add, sub or mul, and whether it fits."""
     function, pair = a.function, "{i64, i1}"
+    if operation == "mul" and function.is_wasm:
+        return _product_by_division(a, b)
     name = f"llvm.s{operation}.with.overflow.i64"
     both = function.pure(function.intrinsic(pair, name, (a.type, a.ref), (b.type, b.ref)))
     result, overflows = (function.pure(f"extractvalue {pair} {both}, {i}") for i in range(2))
     return a.named(result), ~Flag(function, "i1", overflows)
+
+
+def _product_by_division(a: Scalar, b: Scalar) -> tuple[Scalar, Flag]:
+    """For WebAssembly, where LLVM would call a library. A product that wrapped does not divide back."""
+    product, could_trap = a.named(a.function.pure(f"mul {a}, {b.ref}")), (a + 1).within(2)
+    quotient = a.named(a.function.pure(f"sdiv {product}, {ref_of(choose(could_trap, 1, a))}"))
+    return product, a.equals(0) | (could_trap & b.differs(_LEAST)) | (~could_trap & quotient.equals(b))
 
 
 def floor_quotient(k: Builder, a: Scalar, b: Scalar) -> tuple[Scalar, Flag]:

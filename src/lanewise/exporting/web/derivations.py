@@ -5,12 +5,12 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from lanewise.exporting.web.encodings import Encoding, smallest_encoding, unpacked
+from lanewise.exporting.web.encodings import Encoding, smallest_encoding
 from lanewise.graph.expression import IDENTITY, STRICT, Expression, X, Y, Z, argument, call
 from lanewise.graph.node import FLOAT, Array, Input, Node, Operator, constant, topological_order
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
-from lanewise.graph.operators.quantised import Dequantise, Unpack
+from lanewise.graph.operators.quantised import Dequantise
 from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.dtypes import EXACT, NATIVE
 from lanewise.kernels.winograd import transforms
@@ -24,7 +24,7 @@ _SMALL = 256  # bytes. To send so few costs less than the table of a step that m
 _SHARING_ALLOWANCE = 1.5  # sources that are a little larger may still pay, as other constants share them
 # Kernels give the bits that NumPy gives for these.
 _EXACT_FUNCTIONS = {"argument", "literal", "neg", "round", *STRICT, *STRICT.values()}
-_EXPANDERS = Reshape, Transpose, Slice, Gather, Broadcast, Pad, Concat, Unpack, WinogradFilters
+_EXPANDERS = Reshape, Transpose, Slice, Gather, Broadcast, Pad, Concat, WinogradFilters
 
 
 class Derivations:
@@ -80,8 +80,6 @@ class Derivations:
             return Map(op.expression.fold(_strict), op.element)(*inputs)
         if isinstance(op, Dequantise):
             return SHIFTED(*inputs)
-        if isinstance(op, Unpack):
-            return unpacked(op, inputs[0])
         if isinstance(op, WinogradFilters):
             return _winograd_filters(op, inputs[0])
         return _moved(op, inputs)

@@ -6,7 +6,6 @@ from functools import partial
 import xxhash
 
 from lanewise.codegen.llvm import linked_object
-from lanewise.codegen.values import LOWEST_WASM_ADDRESS
 from lanewise.compiler.templates import Compiler
 from lanewise.covering.program import Cover
 from lanewise.executable.table import ALIGNMENT
@@ -16,7 +15,7 @@ from lanewise.exporting.interface import CInterface
 from lanewise.exporting.objects import IrModules, model_modules, require_addressable
 from lanewise.exporting.web.expansion import EXPAND
 from lanewise.exporting.web.memory import STACK_BYTES, MemoryMap
-from lanewise.exporting.web.module import WasmObject
+from lanewise.exporting.web.module import UNUSED_MEMORY, WasmObject
 from lanewise.exporting.web.script import script_files
 from lanewise.exporting.web.variants import BYTE_PRODUCTS, VARIANTS, Variant
 from lanewise.exporting.web.weights import RecordedConstants, ShippedWeights
@@ -25,8 +24,6 @@ from lanewise.kernels.convolution import Convolution
 from lanewise.kernels.formats.plain import CentredInt16
 from lanewise.shapes.sizes import round_up
 from lanewise.targets import Target
-
-_UNUSED = "lanewise.unused"
 
 
 def web_names(name: str) -> list[str]:
@@ -76,10 +73,9 @@ def _object(variant: Variant, entries: EntryPoints, weights: ShippedWeights, ir:
     code = Compiler(target, 1, generate=ir).code(*weights.expansions[target].generators)
     modules, symbols = model_modules(entries, code)
     exports = {symbol: symbol.removeprefix(f"{interface.name}_") for symbol in symbols} | {EXPAND: "expand"}
-    unused = f"@{_UNUSED} = constant [{LOWEST_WASM_ADDRESS} x i8] zeroinitializer"  # data lies in this order
-    modules = [unused, *modules, *weights.expanding_modules(target)]
+    modules = [UNUSED_MEMORY, *modules, *weights.expanding_modules(target)]
     with llvm_lock:
         linked = linked_object(
             modules, exports, variant.compiled_for(target), target.architecture.triples[interface.os]
         )
-    return WasmObject(linked, exports, first=_UNUSED)
+    return WasmObject(linked, exports)

@@ -11,8 +11,13 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
+from lanewise.codegen.values import LOWEST_WASM_ADDRESS
 from lanewise.errors import UnsupportedError
 from lanewise.exporting.web.memory import EDITION_SECTION, MOST_PAGES
+
+_UNUSED = "lanewise.unused"
+# IR that must be linked first, since data lies in that order.
+UNUSED_MEMORY = f"@{_UNUSED} = constant [{LOWEST_WASM_ADDRESS} x i8] zeroinitializer"
 
 _HEADER_BYTES = 8
 _SYMBOL_TABLE, _UNDEFINED = 8, 16  # in the "linking" section: a subsection, and a flag of a symbol
@@ -69,8 +74,8 @@ def _vector(*entries: bytes) -> bytes:
 
 
 class WasmObject:
-    def __init__(self, code: bytes, exports: Mapping[str, str], first: str) -> None:
-        """`exports` names the public functions, by symbol. The data `first` must lie at address 0."""
+    def __init__(self, code: bytes, exports: Mapping[str, str]) -> None:
+        """`exports` names the public functions, by symbol."""
         self.code, self._sections = code, dict[int, bytes]()
         custom: dict[bytes, _Reader] = {}
         for kind, body in _Reader(code[_HEADER_BYTES:]).sections():
@@ -82,12 +87,12 @@ class WasmObject:
         custom[b"linking"].number()  # the version
         symbols = list(_symbols(_Reader(dict(custom[b"linking"].sections())[_SYMBOL_TABLE])))
         indices = {name: number for name, number in symbols if number is not None}
-        if indices[first] != 0:
+        if indices[_UNUSED] != 0:
             raise AssertionError("LLVM has laid out the data in another order")
         self._exports = {name: indices[symbol] for symbol, name in exports.items()}
         self._open = [
             (position, symbols[symbol].name, addend)
-            for position, symbol, addend in _data_addresses(custom[b"reloc.DATA"])
+            for position, symbol, addend in _data_addresses(custom.get(b"reloc.DATA", _Reader(bytes(2))))
             if symbols[symbol].number is None
         ]
         self._table_size = _table_size(_Reader(self._sections[_Section.IMPORT]))
@@ -117,7 +122,10 @@ class WasmObject:
             _Section.DATA: _vector(*segments),
             _Section.CUSTOM: _sized(EDITION_SECTION.encode()) + edition.encode(),
         }
-        pieces = [self.code[:_HEADER_BYTES], *[bytes([kind]) + _sized(sections[kind]) for kind in _Section]]
+        pieces = [
+            self.code[:_HEADER_BYTES],
+            *[bytes([kind]) + _sized(sections.get(kind, _vector())) for kind in _Section],
+        ]
         return b"".join(pieces), sum(map(len, pieces[: 1 + _Section.IMPORT])) - len(limits)
 
 
