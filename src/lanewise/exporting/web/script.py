@@ -17,7 +17,7 @@ from lanewise.exporting.web.memory import (
     STACK_BYTES,
     MemoryMap,
 )
-from lanewise.exporting.web.variants import Variant
+from lanewise.exporting.web.variants import BYTE_PRODUCTS, Variant
 from lanewise.shapes.sizes import round_up
 
 _WORD_BYTES = 4
@@ -41,14 +41,19 @@ class _ScriptTemplate(Template):
 def script_files(
     interface: CInterface, memory: MemoryMap, workspace_bytes: int, flags: Mapping[Variant, int]
 ) -> dict[str, str]:
-    """By file name. `workspace_bytes` suits every shape. Parts that the model cannot use are left out."""
+    """By file name. Parts that the model cannot use are left out.
+
+    `workspace_bytes` suits every shape. `flags` has the position of the memory's flags in each module.
+    """
     for tensor in interface.inputs + interface.outputs:
         if tensor.dtype.name not in _ARRAYS:
             raise UnsupportedError(f"JavaScript has no typed array for {tensor.name!r}, of {tensor.dtype}")
     fields = _tensor_fields(interface) | _memory_fields(interface, memory, workspace_bytes)
-    fields |= _type_fields(interface) | {
+    fields |= _type_fields(interface) | _file_fields(interface.name, flags)
+    has_bytes = set(BYTE_PRODUCTS) <= set(flags)
+    fields |= {
         "name": interface.name,
-        "flags_position": next(iter(flags.values())),
+        "relaxed_variant": "variantForBytes()" if has_bytes else '"relaxed.wasm"',
         "edition": json.dumps(memory.edition),
         "edition_section": json.dumps(EDITION_SECTION),
         "threads": interface.threads,
@@ -57,7 +62,9 @@ def script_files(
         "error_trips": ERROR_TRIPS,
     }
     parts = ["model", "engine", "files", "feeds"]
-    parts += ["pictures"] * bool(interface.preprocess) + ["crew"] * (interface.threads > 1)
+    parts += (
+        ["bytes"] * has_bytes + ["pictures"] * bool(interface.preprocess) + ["crew"] * (interface.threads > 1)
+    )
     return {
         f"{interface.name}.mjs": "\n".join([_filled(f"{part}.mjs.in", fields) for part in parts]),
         f"{interface.name}.d.mts": _filled("model.d.mts.in", fields),
@@ -66,6 +73,14 @@ def script_files(
 
 def _filled(template: str, fields: dict[str, object]) -> str:
     return _ScriptTemplate((files(__package__) / template).read_text("ascii")).substitute(fields)
+
+
+def _file_fields(name: str, flags: Mapping[Variant, int]) -> dict[str, object]:
+    positions = {f"{name}.{variant.suffix}": position for variant, position in flags.items()}
+    rows = [
+        f'  "{file}": new URL("./{file}", import.meta.url),\n' for file in [*positions, f"{name}.weights"]
+    ]
+    return {"files": "".join(rows), "flags": json.dumps(positions)}
 
 
 def _tensor_fields(interface: CInterface) -> dict[str, object]:
