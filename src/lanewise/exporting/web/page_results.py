@@ -28,7 +28,9 @@ def result_settings(
         names = labels_within(file, metadata) if labels is None else without_background(labels)
         return {"kind": "boxes", "labels": names}
     shape = interface.outputs[0].shape if len(interface.outputs) == 1 else None
-    if shape is not None and is_vector(shape) and None not in shape[1:]:
+    if shape and shape[0] is None and _has_open_batch(interface):  # the page gives one picture
+        shape = (1, *shape[1:])
+    if shape is not None and None not in shape and is_vector((1, *shape)):
         return {"kind": "scores", "labels": labels_for(math.prod(filter(None, shape)))}
     picture = PictureOutput.of(shape, interface.outputs[0].dtype) if shape else None
     if picture and (picture.kind != "levels" or labels is None):
@@ -46,3 +48,8 @@ def result_settings(
             "If it is a detector, give --boxes (postprocess=lanewise.Boxes() in Python)"
         )
     return {"kind": "outputs"}
+
+
+def _has_open_batch(interface: CInterface) -> bool:
+    ranges = interface.inputs[0].ranges
+    return len(ranges) == 4 and len(ranges[0]) > 1

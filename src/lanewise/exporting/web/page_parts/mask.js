@@ -24,7 +24,7 @@ function levels({ data }, at, [low, high], { type, scale }) {
     const from = channels === 1 ? 0 : chosen.order === "bgr" ? 2 - c : c;
     for (let i = 0; i < data.length / 4; i++) data[4 * i + c] = 255 * (at(i, from) - black) / (white - black);
   }
-  return { note: `${brief(black)} is black, and ${brief(white)} is white.` };
+  return { note: `${brief(black)} is dark, and ${brief(white)} is bright.` };
 }
 
 // A row gives a class's share of the photo, without a letterbox's fill.
@@ -42,12 +42,19 @@ function classes({ data, width, height }, at, seen) {
     data.set(own.colour, 4 * i);
     if (x > left && x < right && y > top && y < bottom) total++, own.area++;
   }
-  const rows = [...found.values()].filter(({ area }) => area).sort((a, b) => b.area - a.area).map(
-    ({ index, colour, area }) =>
-      row(labelOf(index), `${(100 * area / total).toFixed(1)}%`, area / total, !isPair && index && colour));
-  return { rows, note: isPair ? `White is ${labelOf(1)}.` : naming };
+  const present = [...found.values()].filter(({ area }) => area).sort((a, b) => b.area - a.area);
+  const rows = present.map(({ index, colour, area }) => {
+    const bar = index ? !isPair && colour : [128, 128, 128];
+    return row(labelOf(index), `${(100 * area / total).toFixed(1)}%`, area / total, bar);
+  });
+  return { rows, note: isPair ? `The bright part is ${labelOf(1)}.` : naming };
 }
 
-$("opacity").oninput = () => ($("mask").style.opacity = $("opacity").value / 100);
-if (channels === 3) $("opacity").value = 100;
+// Until it hides the photo, a grey mask only darkens it.
+const isGrey = reading !== "classes" && channels < 3;
+$("opacity").oninput = () => {
+  const opacity = $("opacity").value / 100;
+  Object.assign($("mask").style, { opacity, mixBlendMode: isGrey && opacity < 1 ? "multiply" : "" });
+};
+$("opacity").value = isGrey ? 80 : channels === 3 ? 100 : 50;
 $("opacity").oninput();

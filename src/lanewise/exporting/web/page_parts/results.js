@@ -40,7 +40,7 @@ function describe(outputs, placing) {
   const shown = result.kind !== "outputs" && read(tensors[0], placing) || {
     heading: "Outputs",
     rows: tensors.map(({ name, shape, values }) =>
-      row(`${name} [${shape.join(", ")}]`, values.length ? extremes(values).map(brief).join(" to ") : "")),
+      row(`${name}\n[${shape.join(", ")}]`, values.length ? extremes(values).map(brief).join(" to ") : "")),
     note: "These are not classes or one mask. For a YOLO or SSD detector, export with --boxes.",
   };
   const crop = element("span", placed(inside(moved(WHOLE, placing.seen.inverse()))));
