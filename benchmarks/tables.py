@@ -9,7 +9,7 @@ from benchmarks.entrants import ENTRANTS
 from benchmarks.ratios import mean_ratio, peers_for, ratio_of_times, rivals_of, verdict
 from benchmarks.results import Results, Row
 from benchmarks.suite import SUITES
-from benchmarks.web.entrants import CONDITIONS, RIVALS, TITLES
+from benchmarks.web.entrants import CONDITIONS, RIVALS, STARTERS, TITLES
 
 THREADS = {"1": "1 thread", "2": "2 threads"}
 
@@ -101,11 +101,12 @@ def web_startup(results: Results) -> str:
     for model, seconds in web_rows(results, "startup").items():
         rivals = [seconds[name] for name in RIVALS if name in seconds]
         ratios.append(seconds["lanewise"] / min(rivals) if rivals and "lanewise" in seconds else None)
-        cells = [f"{seconds[name] * 1e3:.0f}" if name in seconds else "" for name in TITLES]
+        cells = [f"{seconds[name] * 1e3:.0f}" if name in seconds else "" for name in STARTERS]
         rows.append([model, *cells, _times(ratios[-1])])
     if rows:
-        rows.append(["geometric mean", *[""] * len(TITLES), _mean(ratios)])
-    return table(["ms to the first result", *TITLES.values(), "lanewise's time over the best peer's"], rows)
+        rows.append(["geometric mean", *[""] * len(STARTERS), _mean(ratios)])
+    titles = [TITLES[name] for name in STARTERS]
+    return table(["ms to the first result", *titles, "lanewise's time over the best peer's"], rows)
 
 
 def if_partial(raced: int, models: int) -> str:

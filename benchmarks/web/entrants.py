@@ -10,6 +10,7 @@ TITLES = {
     "litert": "LiteRT.js",
 }
 RIVALS = ["onnxruntime", "litert"]
+STARTERS = ["lanewise", *RIVALS]  # whose first results are timed
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks import latency
 from benchmarks.results import Row
 from benchmarks.suite import ModelFiles
-from benchmarks.web.entrants import CONDITIONS, Condition
+from benchmarks.web.entrants import CONDITIONS, STARTERS, Condition
 from benchmarks.web.site import Site, rivals_versions
 from benchmarks.web.tabs import Tab, chromium, tab_for
 from lanewise.tools.comparing.engines import EngineAdapter
@@ -56,7 +56,7 @@ def first_results(
     site: Site, files: ModelFiles, model: str, engines: Engines, repeats: int
 ) -> dict[str, float]:
     """The least seconds from the import to the first result, each time in a new browser."""
-    entrants = _entrants(files, model, engines)
+    entrants = _entrants(files, model, {name: engines[name] for name in STARTERS if name in engines})
     seconds = dict.fromkeys(entrants, math.inf)
     for _ in range(repeats):
         for name, entrant in entrants.items():

@@ -106,7 +106,7 @@ def test_downloads_are_set_against_their_bound_and_first_results_against_the_bes
     )
     page = written(tmp_path)["cpu"]
     assert "| resnet18 | 500 | 560 |  |  | 10,200 | 0.80x |" in page
-    assert "| resnet18 | 100 |  | 800 | 400 | 0.25x |" in page
+    assert "| resnet18 | 100 | 800 | 400 | 0.25x |" in page
 
 
 def test_times_of_pages_show_without_the_run_of_shapes(tmp_path):
