@@ -132,8 +132,11 @@ def test_idle_workers_sleep_and_closing_ends_them(node, folder):
     Atomics.load = (...given) => (notes[{BUSY}]++, load(...given))"""
     with watched_load(node, folder, threads=3, in_worker=counting) as model:
         model.run(FEEDS)
-        model.evaluate("await new Promise((resolve) => setTimeout(resolve, 100))")
-        assert 0 < notes_of(model)[BUSY] < 1000
+        watching = f"""const looks = model.notes[{BUSY}];
+        await new Promise((resolve) => setTimeout(resolve, 100));
+        return [looks, model.notes[{BUSY}]];"""
+        before, after = model.evaluate(watching)
+        assert after > 0 and after - before < 20  # a few, from those that were still on their way out
         model.evaluate("""const { once } = await import("node:events");
         const exits = model.workers.map((worker) => once(worker, "exit"));
         model.close();
