@@ -19,7 +19,7 @@ COMMANDS = {
     "bench": "Time a model, alone or against other engines.",
     "profile": "Time each step, against this machine's limits.",
     "compile": "Compile a model to a file that runs with NumPy alone.",
-    "export": "Compile a model to an object file and a C header.",
+    "export": "Compile a model to a C object file, or for the web.",
     "cache": "Show or clear the cache of compiled code.",
 }
 

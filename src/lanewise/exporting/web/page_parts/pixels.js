@@ -50,9 +50,9 @@ if (!input.frame) {
   const names = [...(input.usual ? [] : [""]), ...Object.keys(input.values)];
   $("values").append(...names.map((name) => new Option(texts[name] ?? name, name)));
   for (const id in chosen) $(id).value = chosen[id];
-  $("why").textContent = input.statedBy ? `The values are from ${input.statedBy}.` :
+  say("why", input.statedBy ? `The values are from ${input.statedBy}.` :
     "The model does not state which values it takes, and wrong ones give wrong answers. " +
-    "To build them in, export with --preset.";
+    "To build your choices in, export with --preset, --bgr and --fit.");
   $("pixels").hidden = false;
   $("pixels").onchange = ({ target }) => {
     chosen[target.id] = target.value;

@@ -26,6 +26,10 @@ function element(tag, style, ...children) {
   return made;
 }
 
+// An option is set as code, and so is not broken at its dashes.
+const say = (id, text) =>
+  $(id).replaceChildren(...text.split(/(--\w+)/).map((x, i) => (i % 2 ? element("code", {}, x) : x)));
+
 function row(text, value, share, colour) {
   const bar = element("i", { "--share": percent(share), "--colour": colour ? `rgb(${colour})` : "" });
   return element("li", {}, element("span", {}, text), element("b", {}, value), share >= 0 ? bar : "");
@@ -51,5 +55,5 @@ function show({ heading = "Results", rows = [], marks = [], note = "", time = ""
   $("list").replaceChildren(...rows);
   $("marks").replaceChildren(...marks);
   $("mask").hidden = $("blend").hidden = !hasMask;
-  for (const [id, text] of Object.entries({ heading, note, time, about })) $(id).textContent = text;
+  for (const [id, text] of Object.entries({ heading, note, time, about })) say(id, text);
 }
