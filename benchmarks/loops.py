@@ -13,7 +13,7 @@ from lanewise.compiler.pipeline import plan_graph
 from lanewise.graph.node import Graph, Input
 from lanewise.importers import read_model
 from lanewise.kernels.kernel import Kernel
-from lanewise.targets import TARGETS, Target
+from lanewise.targets import TARGETS, WASM32, Target
 from lanewise.tools.demo_network import mobilenet_v2
 
 _BLOCK = re.compile(r"^(?:\.LBB\d+_|\S+ %bb\.)(\d+):", re.MULTILINE)
@@ -23,6 +23,8 @@ _MULTIPLY_ADD = re.compile(
 _CALL = re.compile(r"(blr?|blx|callq)\s")
 _SPILL = re.compile(r"-byte (Folded )?(Spill|Reload)")
 _VECTOR = re.compile(r"%[xyz]mm|\b[vqds]\d+\b")
+# WebAssembly gets its registers and instructions only in the browser.
+NATIVE_TARGETS = {name: target for name, target in TARGETS.items() if target.architecture != WASM32}
 _MODELLED = {
     "aarch64": ("cortex-a55", "cortex-a72"),
     "dotprod": ("cortex-a55",),
@@ -90,7 +92,7 @@ def main(model: Path | None = None) -> None:
     """Print the busiest inner loop of each kernel of a model, by default MobileNetV2, for every target."""
     graph = fixed_graph(model or mobilenet_v2(), {})
     print("target | kernel | multiply-adds / instructions | vector, integer spills | cycles per multiply-add")
-    for name, target in TARGETS.items():
+    for name, target in NATIVE_TARGETS.items():
         rows = {}
         for kernel in plan_graph(graph, target, 1).kernels:
             for loop in [loop for loop in inner_loops(kernel, target) if loop.multiply_adds][:1]:

@@ -22,6 +22,8 @@ class Architecture:
     rounding_mode: int  # its bits that are zero for rounding to nearest
     triples: Mapping[str, str] = field(repr=False, compare=False)  # by operating system, the usual one first
     always_flushes: bool = False  # its vector instructions flush denormals whatever the mode
+    prefetches: bool = True
+    is_virtual: bool = False  # an engine assigns the registers later, and keeps the order of the code
 
 
 _X86_64_TRIPLES = {
@@ -43,7 +45,9 @@ AARCH64 = Architecture(
 ARMV7 = Architecture(
     "armv7", 32, ("llvm.arm.hint", "i32 1"), "fpscr", 1 << 24, 3 << 22, _ARMV7_TRIPLES, always_flushes=True
 )
-WASM32 = Architecture("wasm32", 32, None, None, 0, 0, {WEB: "wasm32-unknown-unknown"})
+WASM32 = Architecture(
+    "wasm32", 32, None, None, 0, 0, {WEB: "wasm32-unknown-unknown"}, prefetches=False, is_virtual=True
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ TARGETS = {
         replace(_NEON_ROW, name="dotprod", features=("neon", "dotprod"), products=("sdot", "smlal")),
         _NEON_ROW,
         replace(_NEON_ROW, name="armv7", architecture=ARMV7, registers=16, rounds=False),
-        # The engine assigns the registers. On x86, V8 has 16 and keeps one for itself.
+        # On x86, V8 has 16 registers and keeps one for itself.
         Target("wasm", WASM32, "mvp", _WASM, 4, 15, 256 << 10, ("dot",)),
     )
 }

@@ -6,6 +6,7 @@ from lanewise import UnsupportedError
 from lanewise.codegen.llvm import assembly, object_code
 from lanewise.codegen.system import SystemBuilder
 from lanewise.compiler import code
+from lanewise.exporting.web.module import UNUSED_MEMORY, WasmObject
 from lanewise.settings import host_target
 from lanewise.targets import TARGETS
 
@@ -24,7 +25,9 @@ class Sine:
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_a_library_call_is_named(target):
     with pytest.raises(UnsupportedError, match=r"need a library for sinf$"):
-        object_code(Sine().ir(target, "sine"), target, target.architecture.triples["linux"])
+        code = object_code(f"{UNUSED_MEMORY}\n{Sine().ir(target, 'sine')}", target)
+        if target.name == "wasm":
+            WasmObject(code, {})
 
 
 @pytest.mark.portable

@@ -7,11 +7,11 @@ import pytest
 
 import lanewise
 from lanewise.settings import host_target
-from lanewise.targets import TARGETS
+from lanewise.targets import TARGETS, WEB
 from tests.exporting.machines import build, call, compiler_for, launcher
 from tests.support.availability import require_program
 
-SYSTEMS = [(name, os) for name, target in TARGETS.items() for os in target.architecture.triples]
+SYSTEMS = [(name, os) for name, target in TARGETS.items() for os in target.architecture.triples if os != WEB]
 
 
 @pytest.mark.parametrize("target", dict.fromkeys([host_target().name, "aarch64", "armv7"]))

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from benchmarks.loops import fixed_graph, inner_loops
+from benchmarks.loops import NATIVE_TARGETS, fixed_graph, inner_loops
 from lanewise.codegen.llvm import assembly
 from lanewise.compiler.pipeline import plan_graph
 from lanewise.graph.operators.movement import Transpose
@@ -45,7 +45,8 @@ def test_no_calls_and_no_vector_spills(shared, model, name):
 
 
 @pytest.mark.parametrize(
-    "name", [name if name == "dotprod" else pytest.param(name, marks=pytest.mark.slow) for name in TARGETS]
+    "name",
+    [name if name == "dotprod" else pytest.param(name, marks=pytest.mark.slow) for name in NATIVE_TARGETS],
 )
 def test_integer_loops_are_clean_and_use_the_targets_product(shared, name):
     kernels, target = loops_of(path_of(shared, "mobilenet_v2_int8.tflite"), name), TARGETS[name]

@@ -26,7 +26,9 @@ def test_tiles_hold_enough_sums_to_hide_the_latency_of_a_multiply_add(target, sh
     assert 8 <= dense.tiling.large * dense.vectors < target.registers
 
 
-@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.parametrize(
+    "target", [x for x in TARGETS.values() if x.architecture.prefetches], ids=lambda x: x.name
+)
 def test_a_small_map_prefetches_the_whole_of_the_next_panel(target):
     """Each weight is used only a few times there, so fetching it would otherwise take most of the time."""
     kernel = only_kernel(lambda x: conv(x, 512), (1, 512, 5, 10), target)

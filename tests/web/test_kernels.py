@@ -42,8 +42,8 @@ def test_kernels_match_their_numpy_meaning(node, family):
 
 
 def test_chains_in_bands_match_their_numpy_meaning_without_relaxed_simd(node):
-    target = replace(WASM, cache_bytes=TINY_CACHE)
-    check_family(banded_chains, target, partial(walk, node, PLAIN.compiled_for(target)), LongestChains())
+    target = PLAIN.target(replace(WASM, cache_bytes=TINY_CACHE))
+    check_family(banded_chains, target, partial(walk, node, target), LongestChains())
 
 
 @pytest.mark.parametrize("product", BYTE_PRODUCTS)

@@ -18,7 +18,7 @@ def only_plan(product):
     twins = {name: replace(PRODUCTS[name], instructions={}) for name in BYTE_PRODUCTS}
     with (
         mock.patch.dict(PRODUCTS, twins),
-        mock.patch.dict(TARGETS, wasm=variants.Variant("", True, product).planned_for(target)),
+        mock.patch.dict(TARGETS, wasm=variants.ModuleVariant("", byte_product=product).target(target)),
         mock.patch.object(files, "BYTE_PRODUCTS", ()),
     ):
         yield TARGETS["wasm"]

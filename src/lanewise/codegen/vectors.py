@@ -143,7 +143,7 @@ class VectorBuilder(Builder):
 
     def prefetch(self, pointer: Pointer) -> None:
         """Into the second-level cache. Any address is safe."""
-        if self.function.is_wasm:  # which has no such instruction
+        if not self.target.architecture.prefetches:
             return
         arguments = [("ptr", pointer.address().ref), ("i32", "0"), ("i32", "2"), ("i32", "1")]
         self.function.effect(self.function.intrinsic("void", "llvm.prefetch.p0", *arguments))

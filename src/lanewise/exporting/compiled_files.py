@@ -22,8 +22,8 @@ from lanewise.executable.frame import Base
 from lanewise.executable.header import interface_entries, steps_text
 from lanewise.executable.image import ProgramImage, StoredWeights
 from lanewise.executable.linking import link
-from lanewise.exporting.compilation import constants_of
 from lanewise.exporting.destinations import Destinations
+from lanewise.exporting.job import constants_of
 from lanewise.exporting.model_files import model_files
 from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.graph.limits import Limits, applying

@@ -13,8 +13,8 @@ from lanewise.compiler.templates import Compiler
 from lanewise.covering.space import Space
 from lanewise.errors import InputError
 from lanewise.executable.image import StoredWeights
-from lanewise.exporting.compilation import Compilation, constants_of
 from lanewise.exporting.destinations import Destinations
+from lanewise.exporting.job import ExportJob, constants_of
 from lanewise.exporting.model_files import model_files
 from lanewise.exporting.objects import IrModules, model_object
 from lanewise.exporting.ranges import InputShapes, input_ranges
@@ -92,12 +92,12 @@ def export(
             source = replace(source, interface=replace(source.interface, state=()))
         ranges = input_ranges(source.interface, shapes)
         space.tie(source.interface.inputs, ranges)
-    compilation = Compilation(source, ranges, space, name, os, threads, limits)
+    job = ExportJob(source, ranges, space, name, os, threads, limits)
     if is_web:
-        interface, files = web_files(compilation, processor)
+        interface, files = web_files(job, processor)
         files |= page_files(interface, source.interface, model, labels)
     else:
-        files = _c_files(compilation, processor)
+        files = _c_files(job, processor)
     destinations.write(written := {Path(folder, file): contents for file, contents in files.items()})
     return list(written)
 
@@ -106,9 +106,9 @@ def _c_names(name: str) -> list[str]:
     return [f"{name}.o", f"{name}.h", "main.c"]
 
 
-def _c_files(compilation: Compilation, target: Target) -> dict[str, bytes]:
-    covers = compilation.covers(Compiler(target, 1, generate=IrModules()))
+def _c_files(job: ExportJob, target: Target) -> dict[str, bytes]:
+    covers = job.covers(Compiler(target, 1, generate=IrModules()))
     weights = StoredWeights(constants_of(covers))
-    entries = compilation.entry_points(target, covers, weights.offset)
+    entries = job.entry_points(target, covers, weights.offset)
     sources = [text.encode("ascii") for text in c_sources(entries.interface, entries.workspace_bytes)]
-    return dict(zip(_c_names(compilation.name), [model_object(entries, weights), *sources], strict=True))
+    return dict(zip(_c_names(job.name), [model_object(entries, weights), *sources], strict=True))

@@ -17,7 +17,7 @@ from lanewise.kernels.formats.format import Format
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.kernels.winograd import transforms
 from lanewise.lowering.pieces import in_pieces
-from lanewise.lowering.views import Buffer, Piece
+from lanewise.lowering.views import Buffer, PackedPiece
 from lanewise.passes.support.weight_only import BlockQuantised
 from lanewise.shapes.sizes import Dim, Shape, ceil_div, round_up, specialise
 
@@ -42,7 +42,7 @@ def padded(array: Array, axis: int, unit: int) -> Array:
 
 
 @dataclass(frozen=True)
-class _Panels:
+class _PanelOrder:
     """The order that kernels/support/panels.py describes. A last, narrower panel has whole vectors."""
 
     product: Product
@@ -60,14 +60,14 @@ class _Panels:
     def filter_bytes(self) -> int:
         return self.header_rows * self.product.sum.itemsize + self.bundles * self.taps * self.bundle.itemsize
 
-    def headers(self, groups: int, outputs: int) -> Iterator[tuple[slice, Piece]]:
+    def headers(self, groups: int, outputs: int) -> Iterator[tuple[slice, PackedPiece]]:
         """For headers as (group, output channel, row): spans of the channels, and where each goes."""
         size = self.product.sum.itemsize
         for channels, (offset, shape, strides, _) in self._runs(groups, outputs, size):
             rows = (*shape, self.header_rows), (*strides, shape[-1] * size)
-            yield channels, Piece(offset, *rows, self.product.sum)
+            yield channels, PackedPiece(offset, *rows, self.product.sum)
 
-    def bodies(self, groups: int, outputs: int) -> Iterator[tuple[slice, slice, Piece]]:
+    def bodies(self, groups: int, outputs: int) -> Iterator[tuple[slice, slice, PackedPiece]]:
         """Likewise for weights as (group, output channel, bundle, tap), with spans of the bundles too."""
         for channels, (offset, shape, strides, _) in self._runs(groups, outputs, self.bundle.itemsize):
             row = shape[-1] * self.bundle.itemsize
@@ -78,15 +78,15 @@ class _Panels:
                 yield (
                     channels,
                     inputs,
-                    Piece(offset + inputs.start * self.taps * row, extents, steps, self.bundle),
+                    PackedPiece(offset + inputs.start * self.taps * row, extents, steps, self.bundle),
                 )
 
-    def _runs(self, groups: int, outputs: int, itemsize: int) -> Iterator[tuple[slice, Piece]]:
+    def _runs(self, groups: int, outputs: int, itemsize: int) -> Iterator[tuple[slice, PackedPiece]]:
         """The first row of panels of one width, as (group, panel, channel)."""
         for channels, width in equal_pieces(outputs, self.width):
             shape = groups, (channels.stop - channels.start) // width, width
             strides = outputs * self.filter_bytes, width * self.filter_bytes, itemsize
-            yield channels, Piece(channels.start * self.filter_bytes, shape, strides, self.bundle)
+            yield channels, PackedPiece(channels.start * self.filter_bytes, shape, strides, self.bundle)
 
 
 def panels(
@@ -97,7 +97,7 @@ def panels(
     outputs, taps = specialise((weights.shape[0] // groups, math.prod(weights.shape[2:])))
     product, header_rows, all_lanes = format.product, format.header_rows(window), round_up(outputs, lanes)
     bundles = ceil_div(format.padded_depth(filters.depth, lanes), product.depth)
-    order = _Panels(product, header_rows, bundles, taps, block // product.depth, vectors * lanes)
+    order = _PanelOrder(product, header_rows, bundles, taps, block // product.depth, vectors * lanes)
 
     def fill(packed: Array) -> None:
         biases = bias.value()
@@ -125,7 +125,7 @@ def panels(
         for channels, inputs, place in order.bodies(*rows.shape[:2]):
             place.within(packed)[...] = values[:, channels, inputs].reshape(place.shape)
 
-    def pieces() -> Iterator[tuple[Piece, Node | None]]:
+    def pieces() -> Iterator[tuple[PackedPiece, Node | None]]:
         yield from [(place, None) for _, place in order.headers(groups, all_lanes)]
         _, factors = format.pack(weights, bias.value(), window, lanes)
         values = Reshape((groups, outputs, factors.shape[1], taps))(factors)
@@ -135,7 +135,7 @@ def panels(
             part = Slice(2, inputs.start * product.depth, (inputs.stop - inputs.start) * product.depth)(part)
             shape = (*shape[:-1], product.depth, taps)
             strides = (*strides[:-1], product.weight.itemsize, strides[-1])
-            yield Piece(offset, shape, strides, product.weight), Reshape(shape)(part)
+            yield PackedPiece(offset, shape, strides, product.weight), Reshape(shape)(part)
 
     key = weights.key(), bias.key(), groups, format, header_rows, block, lanes, vectors
     size, varies = groups * all_lanes * order.filter_bytes, weights.varies or bias.varies

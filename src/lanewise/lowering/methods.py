@@ -115,4 +115,4 @@ def _cost(method: Method, node: Node, op: Conv | ConvTranspose, target: Target) 
     depth, window = specialise(op.filters(node.inputs[1]).shape[1]), op.window
     if isinstance(op, ConvTranspose):  # about the window of one phase
         window = Window(*[WindowAxis(ceil_div(axis.taps, axis.stride)) for axis in window])
-    return costs.convolution_method(method.format, method.winograd, window, depth, node.shape, target.lanes)
+    return costs.convolution_method(method.format, method.winograd, window, depth, node.shape, target)

@@ -10,7 +10,7 @@ from lanewise.graph.operators.movement import Reshape, Transpose
 from lanewise.kernels.arguments import Address
 from lanewise.kernels.support.image import WeightsArgument
 from lanewise.lowering.pieces import in_pieces
-from lanewise.lowering.views import Buffer, Piece, View, dense_strides
+from lanewise.lowering.views import Buffer, PackedPiece, View, dense_strides
 from lanewise.shapes.sizes import Dim, Shape, round_up, specialise
 
 
@@ -20,10 +20,10 @@ def _elements(node: Node) -> Buffer:
     return Buffer("constant", size, key=node.key(), fill=partial(_copy, node), pieces=pieces)
 
 
-def _as_one_piece(node: Node) -> Iterator[tuple[Piece, Node]]:
+def _as_one_piece(node: Node) -> Iterator[tuple[PackedPiece, Node]]:
     shape = specialise(node.shape)
     strides = tuple([stride * node.dtype.itemsize for stride in specialise(dense_strides(shape))])
-    yield Piece(0, shape, strides, node.dtype), node
+    yield PackedPiece(0, shape, strides, node.dtype), node
 
 
 def _copy(node: Node, packed: Array) -> None:

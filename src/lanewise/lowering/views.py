@@ -25,7 +25,7 @@ from lanewise.shapes.sizes import (
 from lanewise.targets import CACHE_LINE
 
 
-class Piece(NamedTuple):
+class PackedPiece(NamedTuple):
     """Where some elements of a packed constant lie, in bytes."""
 
     offset: int
@@ -47,7 +47,7 @@ class Buffer:
     key: Hashable = None  # a constant's identity, by which plans share it; a fault's text
     fill: Callable[[Array], None] | None = None  # writes a constant into `size` bytes
     # The same constant as zeros but for these pieces, each with its elements if a node has them.
-    pieces: Callable[[], Iterable[tuple[Piece, Node | None]]] | None = None
+    pieces: Callable[[], Iterable[tuple[PackedPiece, Node | None]]] | None = None
 
 
 class View(NamedTuple):

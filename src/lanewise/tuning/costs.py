@@ -51,6 +51,7 @@ _TYPICAL_EXTENT = 40
 _WINOGRAD_PRODUCTS = 1.15  # short rows and many small matrices run below the peak
 _QUANTISED_LEFT, _QUANTISED_RIGHT = 20, 45  # each vector of a run-time matrix; the right is also transposed
 WEIGHT_BYTES_PER_CYCLE = 5  # from main memory; small maps use each weight too few times to hide more
+_UNFETCHED = 0.5  # of that, without prefetching. In a browser, larger weights also delay the first result
 
 LEAST_BAND_PIXELS = 96  # fewer would waste tiles and calls
 
@@ -66,15 +67,19 @@ def expression(formula: Expression) -> float:
 
 
 def convolution_method(
-    format: Format, tile: int, window: Window, depth: int, shape: Shape, lanes: int
+    format: Format, tile: int, window: Window, depth: int, shape: Shape, target: Target
 ) -> float:
     """For a result of `shape`, by Winograd's method with tiles of this size, or directly if that is 0."""
     (rows, columns), product, overheads = window, format.product, format.overheads
+    lanes, bandwidth = (
+        target.lanes,
+        WEIGHT_BYTES_PER_CYCLE * (1 if target.architecture.prefetches else _UNFETCHED),
+    )
     inputs, outputs = ceil_div(depth, lanes), ceil_div(specialise(shape[1]), lanes)
     tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
     positions = (tile + 2) ** 2 if tile else rows.taps * columns.taps
     vector_bytes = lanes * product.depth * product.weight.itemsize
-    per_weight_vector = max(tiles * format.cycles(outputs), vector_bytes / WEIGHT_BYTES_PER_CYCLE)
+    per_weight_vector = max(tiles * format.cycles(outputs), vector_bytes / bandwidth)
     cycles = positions * ceil_div(depth, product.depth) * outputs * per_weight_vector
     if tile:
         cycles = cycles * _WINOGRAD_PRODUCTS + tiles * positions * (inputs + outputs) * WINOGRAD_TRANSFORM

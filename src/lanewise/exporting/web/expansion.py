@@ -16,7 +16,7 @@ from lanewise.exporting.objects import words
 from lanewise.exporting.web.derivations import Derivations
 from lanewise.graph.node import Array, Graph, Node, topological_order
 from lanewise.graph.operators.arithmetic import Map
-from lanewise.lowering.views import Buffer, Piece, View, dense_strides
+from lanewise.lowering.views import Buffer, PackedPiece, View, dense_strides
 from lanewise.passes.simplify.merge_maps import merge_maps
 from lanewise.passes.support.rewriting import rewrite
 from lanewise.scheduling.plan import assemble
@@ -29,7 +29,7 @@ _TABLE, _KERNELS, _BASES = (f"{EXPAND}.{name}" for name in ("table", "kernels", 
 
 class Derived(NamedTuple):
     packed: Array
-    pieces: list[tuple[Piece, Node]]
+    pieces: list[tuple[PackedPiece, Node]]
 
 
 class Expansion:
@@ -71,7 +71,7 @@ class Expansion:
         yield k.finish(EXPAND)
 
 
-def _output(position: int, packed: Array, piece: Piece) -> View:
+def _output(position: int, packed: Array, piece: PackedPiece) -> View:
     size = piece.dtype.itemsize
     strides = tuple([stride // size for stride in piece.strides])
     return View(

@@ -1,6 +1,5 @@
 """The files of an export for the web, but for its page."""
 
-from dataclasses import replace
 from functools import partial
 
 import xxhash
@@ -9,15 +8,15 @@ from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.templates import Compiler
 from lanewise.covering.program import Cover
 from lanewise.executable.table import ALIGNMENT
-from lanewise.exporting.compilation import Compilation, constants_of
 from lanewise.exporting.entries import WEIGHTS, EntryPoints
 from lanewise.exporting.interface import CInterface
+from lanewise.exporting.job import ExportJob, constants_of
 from lanewise.exporting.objects import IrModules, model_modules, require_addressable
 from lanewise.exporting.web.expansion import EXPAND
 from lanewise.exporting.web.memory import STACK_BYTES, MemoryMap
 from lanewise.exporting.web.module import UNUSED_MEMORY, WasmObject
 from lanewise.exporting.web.script import script_files
-from lanewise.exporting.web.variants import BYTE_PRODUCTS, VARIANTS, Variant
+from lanewise.exporting.web.variants import BYTE_PRODUCTS, VARIANTS, ModuleVariant
 from lanewise.exporting.web.weights import RecordedConstants, ShippedWeights
 from lanewise.forking import llvm_lock
 from lanewise.kernels.convolution import Convolution
@@ -31,23 +30,21 @@ def web_names(name: str) -> list[str]:
     return [f"{name}.{suffix}" for suffix in ("mjs", "d.mts", "weights", *[x.suffix for x in VARIANTS])]
 
 
-def web_files(compilation: Compilation, target: Target) -> tuple[CInterface, dict[str, bytes]]:
+def web_files(job: ExportJob, target: Target) -> tuple[CInterface, dict[str, bytes]]:
     """By name."""
-    ir = IrModules()
-    compiler = Compiler(target, 1, constants := RecordedConstants(), generate=ir)
-    covers: dict[Target, list[Cover]] = {target: compilation.covers(compiler)}
-    variants = VARIANTS + BYTE_PRODUCTS * any(map(_multiplies_quantised, ir.generators))
-    for own in [variant.planned_for(target) for variant in variants[len(VARIANTS) :]]:
-        covers[own] = compilation.covers(replace(compiler, target=own))
+    ir, constants = IrModules(), RecordedConstants()
+    targets, covers = dict[ModuleVariant, Target](), dict[Target, list[Cover]]()
+    for variant in VARIANTS + BYTE_PRODUCTS:
+        if not variant.byte_product or any(map(_multiplies_quantised, ir.generators)):
+            own = targets[variant] = variant.target(target)
+            covers[own] = job.covers(Compiler(own, 1, constants, generate=ir))
     weights = ShippedWeights({own: constants_of(found) for own, found in covers.items()}, constants)
-    entries = {
-        own: compilation.entry_points(own, covers[own], partial(weights.offset, own)) for own in covers
-    }
-    objects = {x: _object(x, entries[x.planned_for(target)], weights, ir) for x in variants}
+    entries = {own: job.entry_points(own, covers[own], partial(weights.offset, own)) for own in covers}
+    objects = {variant: _object(entries[own], weights, ir) for variant, own in targets.items()}
 
     contents, start = weights.file(), round_up(max([x.data_end for x in objects.values()]), ALIGNMENT)
     edition = xxhash.xxh3_64_hexdigest(b"".join([contents, *[x.code for x in objects.values()]]))
-    name, workspace = compilation.name, max([x.workspace_bytes for x in weights.expansions.values()])
+    name, workspace = job.name, max([x.workspace_bytes for x in weights.expansions.values()])
     memory = MemoryMap(
         weights=start + weights.file_start,
         weights_bytes=len(contents),
@@ -68,14 +65,12 @@ def _multiplies_quantised(kernel: object) -> bool:
     return isinstance(kernel, Convolution) and isinstance(kernel.format, CentredInt16)
 
 
-def _object(variant: Variant, entries: EntryPoints, weights: ShippedWeights, ir: IrModules) -> WasmObject:
+def _object(entries: EntryPoints, weights: ShippedWeights, ir: IrModules) -> WasmObject:
     interface, target = entries.interface, entries.interface.target
     code = Compiler(target, 1, generate=ir).code(*weights.expansions[target].generators)
     modules, symbols = model_modules(entries, code)
     exports = {symbol: symbol.removeprefix(f"{interface.name}_") for symbol in symbols} | {EXPAND: "expand"}
     modules = [UNUSED_MEMORY, *modules, *weights.expanding_modules(target)]
     with llvm_lock:
-        linked = linked_object(
-            modules, exports, variant.compiled_for(target), target.architecture.triples[interface.os]
-        )
+        linked = linked_object(modules, exports, target, target.architecture.triples[interface.os])
     return WasmObject(linked, exports)

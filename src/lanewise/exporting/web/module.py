@@ -26,7 +26,7 @@ _FUNCTION, _TABLE, _MEMORY, _GLOBAL = range(4)  # kinds of import and export
 _FUNCREF, _I32, _MUTABLE, _HAS_MAXIMUM, _I32_CONST, _END = 0x70, 0x7F, 1, 1, 0x41, 0x0B
 
 
-class _Section(IntEnum):
+class _WasmSection(IntEnum):
     """In the order that a module must have them."""
 
     TYPE = 1
@@ -41,12 +41,12 @@ class _Section(IntEnum):
     CUSTOM = 0
 
 
-class _Symbol(NamedTuple):
+class _WasmSymbol(NamedTuple):
     name: str
     number: int | None  # of a function, or of the segment that data has to itself. None if that is undefined
 
 
-class _Reader(io.BytesIO):
+class _WasmReader(io.BytesIO):
     def number(self) -> int:
         """A LEB128 that is not negative."""
         (byte,) = self.read(1)
@@ -77,30 +77,32 @@ class WasmObject:
     def __init__(self, code: bytes, exports: Mapping[str, str]) -> None:
         """`exports` names the public functions, by symbol."""
         self.code, self._sections = code, dict[int, bytes]()
-        custom: dict[bytes, _Reader] = {}
-        for kind, body in _Reader(code[_HEADER_BYTES:]).sections():
-            if kind == _Section.CUSTOM:
-                reader = _Reader(body)
+        custom: dict[bytes, _WasmReader] = {}
+        for kind, body in _WasmReader(code[_HEADER_BYTES:]).sections():
+            if kind == _WasmSection.CUSTOM:
+                reader = _WasmReader(body)
                 custom[reader.sized()] = reader
             else:
                 self._sections[kind] = body
         custom[b"linking"].number()  # the version
-        symbols = list(_symbols(_Reader(dict(custom[b"linking"].sections())[_SYMBOL_TABLE])))
+        symbols = list(_symbols(_WasmReader(dict(custom[b"linking"].sections())[_SYMBOL_TABLE])))
         indices = {name: number for name, number in symbols if number is not None}
         if indices[_UNUSED] != 0:
             raise AssertionError("LLVM has laid out the data in another order")
         self._exports = {name: indices[symbol] for symbol, name in exports.items()}
         self._open = [
             (position, symbols[symbol].name, addend)
-            for position, symbol, addend in _data_addresses(custom.get(b"reloc.DATA", _Reader(bytes(2))))
+            for position, symbol, addend in _data_addresses(custom.get(b"reloc.DATA", _WasmReader(bytes(2))))
             if symbols[symbol].number is None
         ]
-        self._table_size = _table_size(_Reader(self._sections[_Section.IMPORT]))
-        self.data_end = max([start + len(data) for start, data in _segments(self._sections[_Section.DATA])])
+        self._table_size = _table_size(_WasmReader(self._sections[_WasmSection.IMPORT]))
+        self.data_end = max(
+            [start + len(data) for start, data in _segments(self._sections[_WasmSection.DATA])]
+        )
 
     def module(self, addresses: Mapping[str, int], edition: str) -> tuple[bytes, int]:
         """With the position of its memory's flags. `addresses` are of the data that the object lacks."""
-        data = bytearray(self._sections[_Section.DATA])
+        data = bytearray(self._sections[_WasmSection.DATA])
         for position, symbol, addend in self._open:
             struct.pack_into("<I", data, position, addresses[symbol] + addend)
         limits = bytes([_HAS_MAXIMUM]) + _number(1) + _number(MOST_PAGES)
@@ -115,33 +117,33 @@ class WasmObject:
             for address, contents in _segments(bytes(data))
         ]
         sections = self._sections | {
-            _Section.IMPORT: _vector(_sized(b"env") + _sized(b"memory") + bytes([_MEMORY]) + limits),
-            _Section.TABLE: _vector(bytes([_FUNCREF]) + table_limits),
-            _Section.GLOBAL: _vector(bytes([_I32, _MUTABLE, _I32_CONST, 0, _END])),
-            _Section.EXPORT: _vector(*functions, _sized(b"stack") + bytes([_GLOBAL, 0])),
-            _Section.DATA: _vector(*segments),
-            _Section.CUSTOM: _sized(EDITION_SECTION.encode()) + edition.encode(),
+            _WasmSection.IMPORT: _vector(_sized(b"env") + _sized(b"memory") + bytes([_MEMORY]) + limits),
+            _WasmSection.TABLE: _vector(bytes([_FUNCREF]) + table_limits),
+            _WasmSection.GLOBAL: _vector(bytes([_I32, _MUTABLE, _I32_CONST, 0, _END])),
+            _WasmSection.EXPORT: _vector(*functions, _sized(b"stack") + bytes([_GLOBAL, 0])),
+            _WasmSection.DATA: _vector(*segments),
+            _WasmSection.CUSTOM: _sized(EDITION_SECTION.encode()) + edition.encode(),
         }
         pieces = [
             self.code[:_HEADER_BYTES],
-            *[bytes([kind]) + _sized(sections.get(kind, _vector())) for kind in _Section],
+            *[bytes([kind]) + _sized(sections.get(kind, _vector())) for kind in _WasmSection],
         ]
-        return b"".join(pieces), sum(map(len, pieces[: 1 + _Section.IMPORT])) - len(limits)
+        return b"".join(pieces), sum(map(len, pieces[: 1 + _WasmSection.IMPORT])) - len(limits)
 
 
-def _symbols(reader: _Reader) -> Iterator[_Symbol]:
+def _symbols(reader: _WasmReader) -> Iterator[_WasmSymbol]:
     for _ in range(reader.number()):
         kind, is_defined = reader.number(), not reader.number() & _UNDEFINED
         if kind == _DATA_SYMBOL:
             name = reader.sized().decode()
             segment, _offset, _size = [reader.number() if is_defined else None for _ in range(3)]
-            yield _Symbol(name, segment)
+            yield _WasmSymbol(name, segment)
         else:
             index = reader.number()
-            yield _Symbol(reader.sized().decode() if is_defined else "", index)
+            yield _WasmSymbol(reader.sized().decode() if is_defined else "", index)
 
 
-def _data_addresses(relocations: _Reader) -> Iterator[tuple[int, int, int]]:
+def _data_addresses(relocations: _WasmReader) -> Iterator[tuple[int, int, int]]:
     """Of each address of data that the data holds: its position in the section, its symbol and its addend."""
     relocations.number()  # the section
     for _ in range(relocations.number()):
@@ -151,13 +153,13 @@ def _data_addresses(relocations: _Reader) -> Iterator[tuple[int, int, int]]:
 
 
 def _segments(section: bytes) -> Iterator[tuple[int, bytes]]:
-    reader = _Reader(section)
+    reader = _WasmReader(section)
     for _ in range(reader.number()):
         _flags, _opcode, address, _end = [reader.number() for _ in range(4)]
         yield address, reader.sized()
 
 
-def _table_size(imports: _Reader) -> int:
+def _table_size(imports: _WasmReader) -> int:
     """LLVM imports a function for an operation that WebAssembly lacks, which nothing here could link."""
     size = 0
     for _ in range(imports.number()):

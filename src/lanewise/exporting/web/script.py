@@ -17,7 +17,7 @@ from lanewise.exporting.web.memory import (
     STACK_BYTES,
     MemoryMap,
 )
-from lanewise.exporting.web.variants import BYTE_PRODUCTS, Variant
+from lanewise.exporting.web.variants import BYTE_PRODUCTS, ModuleVariant
 from lanewise.shapes.sizes import round_up
 
 _WORD_BYTES = 4
@@ -39,7 +39,7 @@ class _ScriptTemplate(Template):
 
 
 def script_files(
-    interface: CInterface, memory: MemoryMap, workspace_bytes: int, flags: Mapping[Variant, int]
+    interface: CInterface, memory: MemoryMap, workspace_bytes: int, flags: Mapping[ModuleVariant, int]
 ) -> dict[str, str]:
     """By file name. Parts that the model cannot use are left out.
 
@@ -75,7 +75,7 @@ def _filled(template: str, fields: dict[str, object]) -> str:
     return _ScriptTemplate((files(__package__) / template).read_text("ascii")).substitute(fields)
 
 
-def _file_fields(name: str, flags: Mapping[Variant, int]) -> dict[str, object]:
+def _file_fields(name: str, flags: Mapping[ModuleVariant, int]) -> dict[str, object]:
     positions = {f"{name}.{variant.suffix}": position for variant, position in flags.items()}
     rows = [
         f'  "{file}": new URL("./{file}", import.meta.url),\n' for file in [*positions, f"{name}.weights"]

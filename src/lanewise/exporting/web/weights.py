@@ -14,10 +14,11 @@ from lanewise.executable.serialising import contents_name
 from lanewise.exporting.web.derivations import Derivations
 from lanewise.exporting.web.expansion import Derived, Expansion
 from lanewise.graph.node import Array, Node, constant
-from lanewise.lowering.views import Buffer, Piece
+from lanewise.lowering.views import Buffer, PackedPiece
 from lanewise.targets import Target
 
 _PIECE_BYTES = 300  # of tables, to compute one
+_LARGEST_SHARE = 0.97  # of the packed bytes. To save less is not worth the time and the memory
 
 
 class RecordedConstants(PackedConstants):
@@ -83,11 +84,14 @@ def _worth_deriving(constants: Iterable[tuple[Array, Buffer]], derivations: Deri
         families[family].append(Derived(packed, pieces))
         sizes[family] |= sources
     for family, members in families.items():
-        if sum(sizes[family].values()) < sum([len(x.packed) - len(x.pieces) * _PIECE_BYTES for x in members]):
+        most = sum([len(x.packed) * _LARGEST_SHARE - len(x.pieces) * _PIECE_BYTES for x in members])
+        if sum(sizes[family].values()) < most:
             yield from members
 
 
-def _unless_zero(pieces: Iterable[tuple[Piece, Node | None]], packed: Array) -> Iterator[tuple[Piece, Node]]:
+def _unless_zero(
+    pieces: Iterable[tuple[PackedPiece, Node | None]], packed: Array
+) -> Iterator[tuple[PackedPiece, Node]]:
     """New memory is zero already."""
     for piece, node in pieces:
         if (elements := piece.within(packed)).view(f"u{piece.dtype.itemsize}").any():

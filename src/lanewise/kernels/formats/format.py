@@ -87,6 +87,8 @@ class Format:
         """Of a tile. Registers hold the sums, the inputs, and weights for each vector of the panel."""
         product, held = self.product, min(vectors, 2) if reloads and vectors <= _WIDEST_RELOADED else vectors
         spare = target.registers - held - product.needs_register(target)
+        if width == 1 and target.architecture.is_virtual:  # alike for every product, which then share weights
+            return int(2 * vectors + 2 < target.registers)
         if width == 1:  # each weight is used once, and needs no register to wait in
             return int(not product.needs_register(target) or spare > vectors)
         if target.multiplies_by_lane:  # a register of inputs holds a block of a pixel, or bundles of several

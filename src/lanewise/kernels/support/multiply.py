@@ -58,7 +58,7 @@ def multiply_bundle(k: KernelBuilder, product: Product, sums: list[Vector], tap:
         for j in range(vectors):
             weight = weights[j] if j < held else k.load(row + j * width, product.weight, width)
             sums[j * size + i] = product.accumulate(k, sums[j * size + i], value, weight)
-        if k.function.is_wasm:  # or LLVM goes vector by vector, and the engine must keep every input
+        if k.target.architecture.is_virtual:  # or LLVM goes vector by vector, with every input alive
             k.pin_in_registers(sums[i::size])
         elif vectors == 1 and not (k.target.multiplies_by_lane or k.target.multiplies_by_memory):
             k.pin_in_registers([value])  # or LLVM moves each sum into this register, a copy a product

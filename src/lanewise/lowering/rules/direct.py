@@ -166,7 +166,8 @@ def _block_loop(
     unrolls = products <= _UNROLLED_PRODUCTS or format.must_unroll or target.multiplies_by_lane
     lines = ceil_div(channels * vectors * target.lanes * product.weight.itemsize, CACHE_LINE)
     tiles = ceil_div(pixels, tiling.large)
-    streams = tiles == 1 or block == 1  # a lone tile reads the weights in order, which the hardware foresees
+    # A lone tile reads the weights in order, which the hardware foresees.
+    streams = tiles == 1 or block == 1 or not target.architecture.prefetches
     prefetches: int | None = 0 if streams else ceil_div(lines, tiles)
     if tiling.every_size and not streams:  # a call may have only two tiles
         prefetches = None if lines > _FEW_LINES else ceil_div(lines, 2)

@@ -1,4 +1,4 @@
-"""A model on its way to the C functions, for any target."""
+"""A model and its user's choices, on their way to the C functions for any target."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from lanewise.targets import Target
 
 
 @dataclass(frozen=True)
-class Compilation:
+class ExportJob:
     source: Source
     ranges: dict[str, Ranges]
     space: Space
