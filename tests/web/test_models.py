@@ -1,12 +1,16 @@
 """Real models and the shared cases under Node, against `load`."""
 
+import re
+
 import numpy as np
 import pytest
+from onnx import TensorProto
 from PIL import Image
 
 import lanewise
 from tests.support.availability import SHARED
 from tests.support.guarded import assert_same_bits
+from tests.support.onnx_models import Net, floats
 from tests.test_field import MOVENET, case, chirp
 from tests.test_real_models import FLOAT_MODELS, QUANTISED_MODELS, feeds_for, path_of
 from tests.web.twins import BYTE_PRODUCTS, only_plan
@@ -21,6 +25,7 @@ _ONLY_FOR_LOAD = (
     "tflite_fixed_size_resized",
 )  # no export takes such inputs
 _SLOW = pytest.mark.slow
+_RELAXED_EXTREME = re.compile(rb"\xfd[\x8d-\x90]\x02")  # the opcodes, for float32 and float64
 
 
 def exported(path, folder, feeds, **options):
@@ -69,6 +74,26 @@ def test_a_real_model_matches_load_and_is_about_as_small_as_its_file(shared, nod
     for found in runs(node, tmp_path, feeds):
         assert_close(found, expected, tolerance)
     assert (tmp_path / "model.weights").stat().st_size < 1.1 * path.stat().st_size + 10_000
+
+
+@pytest.mark.parametrize("length", [pytest.param(3, marks=_SLOW), 36])
+def test_nan_goes_where_it_does_in_load(node, length, tmp_path):
+    """The relaxed minimum and maximum leave that to the processor, so no module may have them."""
+    net, values = Net(21), floats(np.nan, -np.nan, 1, -2, np.inf, -np.inf)
+    x, y = net.input(np.repeat(values, 6)[:length]), net.input(np.tile(values[::-1], 6)[:length])
+    results = [
+        *[net.add(kind, x) for kind in ("Relu", "Exp", "Tanh", "Sigmoid", "Sinh")],
+        *[net.add(kind, x, y) for kind in ("Min", "Max", "Pow")],
+        *[net.Where(net.add(kind, x, y), x, y) for kind in ("Less", "Greater", "LessOrEqual")],
+        net.Cast(x, to=TensorProto.INT32),
+        net.QuantizeLinear(x, np.float32(0.1), np.uint8(3)),
+    ]
+    with lanewise.load(model := net.model(*results)) as loaded:
+        expected = loaded.run(net.feeds)
+    exported(model, tmp_path, net.feeds)
+    for found in runs(node, tmp_path, net.feeds):
+        assert_close(found, expected, 1e-6)
+    assert not _RELAXED_EXTREME.search((tmp_path / "model.relaxed.wasm").read_bytes())
 
 
 @_SLOW

@@ -78,7 +78,7 @@ class Doubles(Value):
         return Flag(self.function, self.type.replace("double", "i1"), ref)
 
     def replaced(self, where: Flag, other: "Doubles | float") -> "Doubles":
-        return self.named(self.function.pure(f"select {where}, {self.like(other)}, {self}"))
+        return self._replaced(where, self.like(other))
 
     def within(self, limit: float) -> "Doubles":
         """Clipped to -limit and limit. A NaN stays."""

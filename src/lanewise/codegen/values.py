@@ -33,6 +33,17 @@ class Value:
         """Another value of the same type."""
         return type(self)(self.function, self.type, ref)
 
+    def _replaced(self, where: "Flag", other: Self) -> Self:
+        """WebAssembly selects floats as integers. Or LLVM would turn a choice of the smaller or the larger
+        into a relaxed instruction, which treats NaN as the processor likes.
+        """
+        pure, bits = self.function.pure, self.type.replace("float", "i32").replace("double", "i64")
+        if not self.function.is_wasm or bits == self.type:
+            return self.named(pure(f"select {where}, {other}, {self}"))
+        yes, no = (pure(f"bitcast {x} to {bits}") for x in (other, self))
+        chosen = pure(f"select {where}, {bits} {yes}, {bits} {no}")
+        return self.named(pure(f"bitcast {bits} {chosen} to {self.type}"))
+
 
 class Flag(Value):
     """A truth value, or one per lane."""
@@ -264,17 +275,21 @@ class Vector(Value):
     def multiply_add(self, factor: "VectorOrNumber", addend: "VectorOrNumber") -> "Vector":
         if self.dtype != FLOAT:
             return self * factor + addend
-        if self.function.is_wasm and self.lanes != _WASM_LANES:  # LLVM would fuse no other length
-            operands = self, self.like(factor), self.like(addend)
-            if self.lanes < _WASM_LANES:
-                return Vector.multiply_add(*[x.resized(_WASM_LANES) for x in operands]).resized(self.lanes)
-            half = 1 << (self.lanes - 1).bit_length() - 1
-            low, high = (
-                Vector.multiply_add(*[x.shuffle(part) for x in operands])
-                for part in (range(half), range(half, self.lanes))
-            )
-            return low.shuffle(range(self.lanes), high.resized(half))
-        return self.call("fmuladd", factor, addend)
+        return (self._by_wasm_register if self.function.is_wasm else self.call)("fmuladd", factor, addend)
+
+    def _by_wasm_register(self, intrinsic: str, *others: "VectorOrNumber") -> "Vector":
+        """Like `call`. LLVM finds the instruction only for vectors that are one whole register."""
+        if self.lanes == _WASM_LANES:
+            return self.call(intrinsic, *others)
+
+        def part(lanes: Sequence[int | None]) -> Vector:
+            first, *rest = [self.like(x).shuffle(lanes) for x in (self, *others)]
+            return first._by_wasm_register(intrinsic, *rest)
+
+        if self.lanes < _WASM_LANES:
+            return part([*range(self.lanes), *[None] * (_WASM_LANES - self.lanes)]).resized(self.lanes)
+        half = 1 << (self.lanes - 1).bit_length() - 1
+        return part(range(half)).shuffle(range(self.lanes), part(range(half, self.lanes)).resized(half))
 
     def compare(self, predicate: str, other: "VectorOrNumber") -> Flag:
         instruction = self._by_kind("fcmp", "icmp", "icmp")
@@ -291,13 +306,17 @@ class Vector(Value):
         return self.compare(self._by_kind("une", "ne", "ne"), 0)
 
     def replaced(self, where: Flag, other: "VectorOrNumber") -> "Vector":
-        return self.named(self.function.pure(f"select {where}, {self.like(other)}, {self}"))
+        return self._replaced(where, self.like(other))
 
     def at_least(self, low: "VectorOrNumber") -> "Vector":
         """A NaN in `self` stays; one in `low` is ignored. Likewise `at_most`."""
+        if self.function.is_wasm and self.dtype == FLOAT:
+            return self._by_wasm_register("wasm.pmax", low)
         return self.replaced(self < low, low)
 
     def at_most(self, high: "VectorOrNumber") -> "Vector":
+        if self.function.is_wasm and self.dtype == FLOAT:
+            return self._by_wasm_register("wasm.pmin", high)
         return self.replaced(self > high, high)
 
     def shuffle(self, picks: Sequence[int | None], other: "Vector | None" = None) -> "Vector":
