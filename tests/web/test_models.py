@@ -10,7 +10,7 @@ from PIL import Image
 import lanewise
 from tests.support.availability import SHARED
 from tests.support.guarded import assert_same_bits
-from tests.support.onnx_models import Net, floats
+from tests.support.onnx_models import Net, floats, parsed
 from tests.test_field import MOVENET, case, chirp
 from tests.test_real_models import FLOAT_MODELS, QUANTISED_MODELS, feeds_for, path_of
 from tests.web.twins import BYTE_PRODUCTS, only_plan
@@ -94,6 +94,15 @@ def test_nan_goes_where_it_does_in_load(node, length, tmp_path):
     for found in runs(node, tmp_path, net.feeds):
         assert_close(found, expected, 1e-6)
     assert not _RELAXED_EXTREME.search((tmp_path / "model.relaxed.wasm").read_bytes())
+
+
+def test_shapes_that_could_never_run_are_refused(node, tmp_path):
+    model, length = parsed("(float[n] x) => (y) { y = Neg (x) }"), 1 << 28
+    with pytest.raises(lanewise.UnsupportedError, match="2 GiB"):
+        lanewise.export(model, tmp_path, target="wasm", threads=1, shapes={"x": (length,)})
+    lanewise.export(model, tmp_path, target="wasm", threads=1, shapes={"x": (range(1, length + 1),)})
+    with node.load(tmp_path) as ours:
+        assert ours.run({"x": floats(1, -2)})["y"].tolist() == [-1, 2]
 
 
 @_SLOW

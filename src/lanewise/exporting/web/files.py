@@ -7,13 +7,14 @@ import xxhash
 from lanewise.codegen.llvm import linked_object
 from lanewise.compiler.templates import Compiler
 from lanewise.covering.program import Cover
+from lanewise.errors import UnsupportedError
 from lanewise.executable.table import ALIGNMENT
 from lanewise.exporting.entries import WEIGHTS, EntryPoints
 from lanewise.exporting.interface import CInterface
 from lanewise.exporting.job import ExportJob, constants_of
-from lanewise.exporting.objects import IrModules, model_modules, require_addressable
+from lanewise.exporting.objects import IrModules, model_modules
 from lanewise.exporting.web.expansion import EXPAND
-from lanewise.exporting.web.memory import STACK_BYTES, MemoryMap
+from lanewise.exporting.web.memory import MOST_PAGES, PAGE_BYTES, STACK_BYTES, MemoryMap
 from lanewise.exporting.web.module import UNUSED_MEMORY, WasmObject
 from lanewise.exporting.web.script import script_files
 from lanewise.exporting.web.variants import BYTE_PRODUCTS, VARIANTS, ModuleVariant
@@ -52,13 +53,25 @@ def web_files(job: ExportJob, target: Target) -> tuple[CInterface, dict[str, byt
         free=start + weights.constants_end,
         edition=edition,
     )
-    require_addressable(target, memory.expanding_end + STACK_BYTES)
+    _require_room(memory, min(entries.values(), key=lambda x: x.workspace_bytes))
     files, flags = {f"{name}.weights": contents + edition.encode()}, {}
     for variant, linked in objects.items():
         files[f"{name}.{variant.suffix}"], flags[variant] = linked.module({WEIGHTS: start}, edition)
     interface, most = entries[target].interface, max([x.workspace_bytes for x in entries.values()])
     scripts = script_files(interface, memory, most, flags)
     return interface, {file: text.encode() for file, text in scripts.items()} | files
+
+
+def _require_room(memory: MemoryMap, entries: EntryPoints) -> None:
+    """Where shapes vary, the smaller ones may fit, so it is left to each run to refuse its own."""
+    interface, end = entries.interface, memory.free + entries.interface.state_offsets[-1]
+    if all(tensor.is_fixed for tensor in interface.inputs):
+        end += entries.workspace_bytes + sum([x.most_bytes for x in interface.inputs + interface.outputs])
+    if (needed := max(end, memory.expanding_end) + STACK_BYTES) >= MOST_PAGES * PAGE_BYTES:
+        raise UnsupportedError(
+            f"the weights, the workspace, the inputs and the outputs need {needed} bytes together, "
+            "and an export to wasm has 2 GiB"
+        )
 
 
 def _multiplies_quantised(kernel: object) -> bool:
