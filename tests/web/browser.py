@@ -46,9 +46,9 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def serving(folder, isolated=False):
+def serving(folder, isolated=False, caching="no-store"):
     """Gives the folder's address, which ends in a slash. Threads need a page that is `isolated`."""
-    headers = {"Cache-Control": "no-store"} | (ISOLATION if isolated else {})
+    headers = {"Cache-Control": caching} | (ISOLATION if isolated else {})
     handler = partial(_Handler, directory=str(folder), added_headers=headers)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=[0.02])

@@ -212,6 +212,13 @@ def test_every_file_is_sealed(editions):
         assert has_intact_seal(contents, path.suffix) and not has_intact_seal(b" " + contents, path.suffix)
 
 
+@pytest.mark.parametrize("file", ["model.mjs", "model.d.mts"])
+def test_line_ends_that_git_changed_are_no_edit(editions, file):
+    path = editions[0] / file
+    contents = path.read_bytes().replace(b"\n", b"\r\n")
+    assert has_intact_seal(contents, path.suffix) and not has_intact_seal(b"\r\n" + contents, path.suffix)
+
+
 def served_load(node, folder, address, added="", **options):
     """With a loader that takes the server for its own place, and notes what it fetches."""
     script = (folder / "model.mjs").read_text().replace("import.meta.url", f'"{address}"')
@@ -227,6 +234,19 @@ def test_only_one_module_is_fetched(node, editions, tmp_path, relaxed, code):
     with serving(tmp_path) as address, served_load(node, folder, f"{address}deep/", relaxed=relaxed) as model:
         assert node.warnings == [f"{address}deep/{file}" for file in (code, "model.weights")]
         assert np.array_equal(model.run({"x": x})["y"], x + noise(LARGE))
+
+
+def test_a_bundle_that_is_no_module_is_told_so_on_loading(node, editions, tmp_path):
+    (tmp_path / "model.mjs").write_text((editions[0] / "model.mjs").read_text().replace("import.meta", "{}"))
+    with refusal(": bundle model.mjs as an ES module"):
+        node.load(tmp_path, relaxed=False)
+
+
+def test_a_worklet_is_told_to_use_a_worker(node, editions, tmp_path):
+    hiding = "const globalThis = { WebAssembly }, URL = undefined;"
+    (tmp_path / "model.mjs").write_text(hiding + (editions[0] / "model.mjs").read_text())
+    with refusal("needs fetch, which a worklet lacks"):
+        node.load(tmp_path)
 
 
 @pytest.mark.parametrize("file", ["model.wasm", "model.weights"])
@@ -441,3 +461,10 @@ def test_an_image_goes_with_other_inputs_and_state(node, tmp_path):
         for factor, total in (2, 2), (3, 5):
             (found,) = stream.evaluate(body, image=image, factor=factor).values()
             assert np.array_equal(found[0], image[..., :3] * np.float32(total))
+
+
+def test_a_canvas_is_told_to_give_its_pixels(node, tmp_path):
+    model = parsed("(float[1, 3, 4, 4] x) => (y) { y = Neg (x) }")
+    exported(model, tmp_path, preprocess=Preprocess("rgba", mean=0, std=1))
+    with node.load(tmp_path) as loaded, refusal("not HTMLCanvasElement. Use getImageData"):
+        loaded.evaluate("await model.run({ width: 4, height: 4, [Symbol.toStringTag]: 'HTMLCanvasElement' })")

@@ -2,11 +2,13 @@
 
 import colorsys
 import json
+import os
 import re
 import zipfile
 from contextlib import ExitStack
 from io import BytesIO
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import onnx
@@ -15,6 +17,7 @@ from PIL import ExifTags, Image, ImageOps
 
 import lanewise
 from lanewise import Boxes, Preprocess
+from lanewise.exporting.seals import sealed
 from tests.cli.conftest import cli as cli
 from tests.support.availability import require_module
 from tests.support.detectors import as_exported, decoded, expected_boxes, with_metadata
@@ -444,7 +447,8 @@ def test_each_failure_says_what_to_do(export, visit):
 
     address = page.url
     page.route(
-        "http://insecure.test/**", lambda x: x.fulfill(path=folder / (x.request.url[21:] or "index.html"))
+        "http://insecure.test/**",
+        lambda x: x.fulfill(path=folder / (urlsplit(x.request.url).path[1:] or "index.html")),
     )
     page.goto("http://insecure.test/")
     page.click("text=Use the camera")
@@ -456,3 +460,34 @@ def test_each_failure_says_what_to_do(export, visit):
     page.goto(address)
     assert re.search("did not load.*model.weights", page.wait_for_selector("#error").inner_text())
     assert page.is_disabled("#choose") and page.is_disabled("#camera")
+
+
+@pytest.mark.slow
+def test_reloading_shows_a_new_export_whatever_the_browser_has_cached(export, browser):
+    folder = export(channel_means(), "--preset", "raw")
+    for path in folder.iterdir():  # the server compares whole seconds
+        os.utime(path, (0, 0))
+    with serving(folder, caching="max-age=600") as address, opened(browser, address) as page:
+        page.set_default_timeout(5000)
+        give(page, flat())
+        assert scores(page)["class 0"] == ORANGE[0]
+        export(channel_means(), "--preset", "unit")
+        page.reload()
+        give(page, flat())
+        assert scores(page)["class 0"] == round(ORANGE[0] / 255, 3)
+
+
+def test_an_export_removes_only_what_is_left_of_its_own_earlier_one(export):
+    sound = saved("sound.onnx", "g (float[1,40] x) => (float[1,40] y) { y = Neg (x) }")
+    folder = export(channel_means())
+    (folder / "model.uint8.wasm").write_bytes(sealed(b"", ".wasm"))
+    (folder / "model.int8.wasm").write_bytes(b"edited")
+    before = set(os.listdir(export(sound, "--name", "other")))
+    assert before - set(os.listdir(export(sound))) == {"index.html", "model.uint8.wasm"}
+
+
+def test_the_page_never_replaces_the_model(cli):
+    model = Path(channel_means()).rename("index.html")
+    contents = model.read_bytes()
+    outcome = cli("export", model, "--target", "wasm", "-t", 1, "-o", ".", "--force")
+    assert "would overwrite the input" in outcome.err and model.read_bytes() == contents

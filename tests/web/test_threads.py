@@ -1,5 +1,7 @@
 """Runs that are shared with workers, under Node."""
 
+import shutil
+
 import pytest
 
 from tests.api.compiled.models import bits
@@ -158,3 +160,11 @@ def test_node_ends_with_a_model_still_open(folder, tmp_path):
     const {{ y }} = await model.run({{ x: {{ data: new Float32Array(1536), shape: [1, 3, 8, 64] }} }});
     console.log(y.shape);"""
     assert call("node", "--input-type=module", "-e", script, cwd=tmp_path) == b"[ 1, 4, 8, 64 ]\n"
+
+
+def test_an_isolated_page_without_shared_memory_has_one_thread(node, folder, tmp_path):
+    """As in WebKitGTK."""
+    script = shutil.copytree(folder, tmp_path / "copy") / "model.mjs"
+    script.write_text(f"{script.read_text()}const SharedArrayBuffer = undefined;")
+    with watched_load(node, script.parent, threads=2) as model:
+        assert model.threads == 1 and "SharedArrayBuffer" in node.warnings[0]

@@ -83,6 +83,13 @@ class Destinations:
         return finished, place
 
 
+def remove_if_ours(path: Path) -> None:
+    """Unless it has been edited or made read-only."""
+    with ignoring(OSError):
+        if _is_ours(path) and os.access(path, os.W_OK):
+            path.unlink()
+
+
 def _writing(paths: Iterable[Path]) -> AbstractContextManager[None]:
     return refusing(f"cannot write {', '.join(map(str, paths))}", OSError, ValueError, raising=InputError)
 

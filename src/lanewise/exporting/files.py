@@ -1,7 +1,7 @@
 """`lanewise.export`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,14 +13,15 @@ from lanewise.compiler.templates import Compiler
 from lanewise.covering.space import Space
 from lanewise.errors import InputError
 from lanewise.executable.image import StoredWeights
-from lanewise.exporting.destinations import Destinations
+from lanewise.exporting.destinations import Destinations, remove_if_ours
 from lanewise.exporting.job import ExportJob, constants_of
 from lanewise.exporting.model_files import model_files
 from lanewise.exporting.objects import IrModules, model_object
 from lanewise.exporting.ranges import InputShapes, input_ranges
 from lanewise.exporting.sources import c_sources
 from lanewise.exporting.web.files import web_files, web_names
-from lanewise.exporting.web.page import page_files
+from lanewise.exporting.web.page import PAGE, is_page_for, page_files
+from lanewise.exporting.web.variants import BYTE_PRODUCTS
 from lanewise.graph.limits import Limits, applying
 from lanewise.importers import ends_for, read_model
 from lanewise.program.boxes import Boxes
@@ -80,7 +81,7 @@ def export(
     if labels is not None and not is_web:
         raise InputError(f"labels are for the page of an export to wasm; one to {target} has none")
     paths = [Path(folder, file) for file in (web_names if is_web else _c_names)(name)]
-    destinations = Destinations(paths, model_files(model), named=False, overwrite=overwrite)
+    Destinations(paths, model_files(model), named=False, overwrite=overwrite)  # to refuse before the work
     largest = (1 << processor.architecture.word_bits - 1) - 1
     limits = replace(limits, nodes=min(limits.nodes, largest))
     with applying(limits):
@@ -95,11 +96,24 @@ def export(
     job = ExportJob(source, ranges, space, name, os, threads, limits)
     if is_web:
         interface, files = web_files(job, processor)
-        files |= page_files(interface, source.interface, model, labels)
+        files |= page_files(interface, source.interface, model, labels, files[f"{name}.mjs"])
     else:
         files = _c_files(job, processor)
-    destinations.write(written := {Path(folder, file): contents for file, contents in files.items()})
+    written = {Path(folder, file): contents for file, contents in files.items()}
+    Destinations(list(written), model_files(model), named=False, overwrite=overwrite).write(written)
+    if is_web:
+        _remove_leftovers(Path(folder), name, files)
     return list(written)
+
+
+def _remove_leftovers(folder: Path, name: str, written: Collection[str]) -> None:
+    """Those files of an earlier export for the web, under the same name, that this one does not have."""
+    optional = [f"{name}.{variant.suffix}" for variant in BYTE_PRODUCTS]
+    if is_page_for(folder / PAGE, name):
+        optional.append(PAGE)
+    for file in optional:
+        if file not in written:
+            remove_if_ours(folder / file)
 
 
 def _c_names(name: str) -> list[str]:

@@ -11,6 +11,7 @@ import xxhash
 
 _WORDS = b"Written by lanewise, checksum "
 BLANK_SEAL = _WORDS + b"0" * 16  # an object file must hold this among its data
+_TEXT_SUFFIXES = ".c", ".h", ".mjs", ".mts", ".html"
 _PNG_END = 12  # bytes of the last chunk
 
 
@@ -24,6 +25,8 @@ def sealed(contents: bytes, suffix: str) -> bytes:
 
 
 def has_intact_seal(contents: bytes, suffix: str) -> bool:
+    if suffix.lower() in _TEXT_SUFFIXES:  # on Windows, git changes the ends of their lines
+        contents = contents.replace(b"\r\n", b"\n")
     return sealed(_FORMATS[suffix.lower()].remove(contents), suffix) == contents
 
 

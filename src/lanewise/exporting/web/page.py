@@ -5,9 +5,12 @@ import os
 import re
 from collections.abc import Sequence
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
-from lanewise.errors import InputError
+import xxhash
+
+from lanewise.errors import InputError, ignoring
 from lanewise.exporting.interface import CInterface
 from lanewise.exporting.web.page_input import input_settings
 from lanewise.exporting.web.page_results import result_settings
@@ -16,11 +19,12 @@ from lanewise.importers.ends.stated import Statements
 from lanewise.importers.locations import configs_beside, locate
 from lanewise.program.interface import Interface
 
+PAGE = "index.html"
 _READERS = {"boxes": "boxes.js", "scores": "scores.js", "mask": "mask.js"}  # each defines `read`
 
 
 def page_files(
-    interface: CInterface, declared: Interface, model: object, labels: Sequence[str] | None
+    interface: CInterface, declared: Interface, model: object, labels: Sequence[str] | None, loader: bytes
 ) -> dict[str, bytes]:
     """By name. `declared` is the source's interface, and `model` is as `export` was given it."""
     if labels is not None and not (
@@ -40,13 +44,21 @@ def page_files(
     scripts = "fitting.js", "results.js", feeder, _READERS.get(result["kind"]), "controls.js"
     page = Template(_source("index.html.in")).substitute(
         name=interface.name,
+        checksum=xxhash.xxh32_hexdigest(loader),  # in its address, so that no cache gives an earlier one
         style=re.sub(r" ?([{};]) ?|([:,]) ", r"\1\2", _source("style.css")),
         settings=json.dumps({"input": taken, "result": result}, separators=(",", ":")).replace(
             "<", "\\u003c"
         ),
         script="".join(map(_source, filter(None, scripts))),
     )
-    return {"index.html": page.encode("ascii")}
+    return {PAGE: page.encode("ascii")}
+
+
+def is_page_for(path: Path, name: str) -> bool:
+    """Models of several names can share a folder, and its page tries only one."""
+    with ignoring(OSError):
+        return path.is_file() and f'import("./{name}.mjs?'.encode() in path.read_bytes()
+    return False
 
 
 def _source(name: str) -> str:

@@ -78,7 +78,8 @@ def _filled(template: str, fields: dict[str, object]) -> str:
 def _file_fields(name: str, flags: Mapping[ModuleVariant, int]) -> dict[str, object]:
     positions = {f"{name}.{variant.suffix}": position for variant, position in flags.items()}
     rows = [
-        f'  "{file}": new URL("./{file}", import.meta.url),\n' for file in [*positions, f"{name}.weights"]
+        f'  "{file}": () => new URL("./{file}", import.meta.url),\n'
+        for file in [*positions, f"{name}.weights"]
     ]
     return {"files": "".join(rows), "flags": json.dumps(positions)}
 
