@@ -356,21 +356,21 @@ def test_draws_are_new_unless_there_is_a_seed(node, tmp_path, monkeypatch):
         assert history(node.load(tmp_path, seed=seed)) == history(lanewise.load(source))
 
 
-@pytest.fixture(scope="module")
-def quantised(tmp_path_factory):
-    """The model, its feeds and its export."""
+def quantised_convolution(folder, least_channels=()):
+    """The model, its feeds and its export. One filter has -128 for those input channels."""
     net, rng = LiteNet(), np.random.default_rng(0)
     x = net.input(rng.integers(-128, 128, (1, 9, 9, 8), np.int8), (0.5, -3))
-    weights = net.constant(rng.integers(-127, 128, (16, 3, 3, 8), np.int8), (0.25, 0))
-    bias = net.constant(np.zeros(16, np.int32), (0.125, 0))
+    filters = rng.integers(-127, 128, (16, 3, 3, 8), np.int8)
+    filters[5, 1, 2, list(least_channels)] = -128
+    weights, bias = net.constant(filters, (0.25, 0)), net.constant(np.full(16, 0x8080, np.int32), (0.125, 0))
     options = {"options": "Conv2D", "strideW": 1, "strideH": 1, "dtype": np.int8, "grid": (128.0, 5)}
     source = net.model(net.add("CONV_2D", x, weights, bias, **options))
-    return source, net.feeds, exported(source, tmp_path_factory.mktemp("quantised"), threads=2)
+    return source, net.feeds, exported(source, folder, threads=2)
 
 
 @pytest.mark.slow
-def test_a_quantised_model_gives_its_scales_and_the_bytes_of_load(node, quantised):
-    source, feeds, folder = quantised
+def test_a_quantised_model_gives_its_scales_and_the_bytes_of_load(node, tmp_path):
+    source, feeds, folder = quantised_convolution(tmp_path)
     (expected,), (peer,) = lanewise.load(source).run(feeds).values(), litert_session(source)(feeds).values()
     assert np.abs(expected.astype(int) - peer).max() <= 1 < expected.std()
     for relaxed, threads in itertools.product((True, False), (1, 2)):
@@ -384,20 +384,22 @@ def test_a_quantised_model_gives_its_scales_and_the_bytes_of_load(node, quantise
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("pair", "file"),
+    ("pair", "least_channels", "file"),
     [
-        ("2 * a * (b & 255)", "model.uint8.wasm"),
-        ("2 * a * (b << 24 >> 24)", "model.int8.wasm"),
-        ("Math.max(2 * a * (b & 255), -32768)", "model.relaxed.wasm"),
-        ("Math.min(2 * a * (b << 24 >> 24), 32767)", "model.relaxed.wasm"),
-        ("2 * a * (b << 24 >> 24) << 16 >> 16", "model.relaxed.wasm"),
+        ("2 * a * (b & 255)", (2, 3), "model.uint8.wasm"),
+        ("2 * a * (b << 24 >> 24)", (2, 3), "model.int8.wasm"),
+        ("Math.max(2 * a * (b & 255), -32768)", (), "model.relaxed.wasm"),
+        ("Math.min(2 * a * (b << 24 >> 24), 32767)", (6, 7), "model.relaxed.wasm"),
+        ("2 * a * (b << 24 >> 24) << 16 >> 16", (2, 3), "model.relaxed.wasm"),
+        ("2 * a * (b << 24 >> 24) << 16 >> 16", (1, 2), "model.int8.wasm"),
     ],
 )
-def test_bytes_are_multiplied_only_where_the_engine_is_exact(node, quantised, pair, file):
+def test_bytes_are_multiplied_only_where_the_engine_is_exact(node, pair, least_channels, file, tmp_path):
     """Each is a way in which an engine may sum a pair of products."""
     engine = f"""const WebAssembly = Object.create(globalThis.WebAssembly, {{
         Instance: {{ value: function () {{ this.exports = {{ dot: (a, b) => 2 * ({pair}) }} }} }} }});"""
-    with serving(quantised[2]) as address, served_load(node, quantised[2], address, engine):
+    *_, folder = quantised_convolution(tmp_path, least_channels)
+    with serving(folder) as address, served_load(node, folder, address, engine):
         assert node.warnings[0] == address + file
 
 

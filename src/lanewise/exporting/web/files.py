@@ -17,7 +17,13 @@ from lanewise.exporting.web.expansion import EXPAND
 from lanewise.exporting.web.memory import MOST_PAGES, PAGE_BYTES, STACK_BYTES, MemoryMap
 from lanewise.exporting.web.module import UNUSED_MEMORY, WasmObject
 from lanewise.exporting.web.script import script_files
-from lanewise.exporting.web.variants import BYTE_PRODUCTS, VARIANTS, ModuleVariant
+from lanewise.exporting.web.variants import (
+    BYTE_PRODUCTS,
+    SIGNED_BYTES,
+    VARIANTS,
+    ModuleVariant,
+    least_paired_weight,
+)
 from lanewise.exporting.web.weights import RecordedConstants, ShippedWeights
 from lanewise.forking import llvm_lock
 from lanewise.kernels.convolution import Convolution
@@ -58,7 +64,9 @@ def web_files(job: ExportJob, target: Target) -> tuple[CInterface, dict[str, byt
     for variant, linked in objects.items():
         files[f"{name}.{variant.suffix}"], flags[variant] = linked.module({WEIGHTS: start}, edition)
     interface, most = entries[target].interface, max([x.workspace_bytes for x in entries.values()])
-    scripts = script_files(interface, memory, most, flags)
+    signed = constants_of(covers[targets[SIGNED_BYTES]]) if SIGNED_BYTES in targets else []
+    paired_weight = least_paired_weight([constants.origins[id(array)] for array in signed])
+    scripts = script_files(interface, memory, most, flags, paired_weight)
     return interface, {file: text.encode() for file, text in scripts.items()} | files
 
 

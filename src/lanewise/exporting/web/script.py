@@ -39,11 +39,16 @@ class _ScriptTemplate(Template):
 
 
 def script_files(
-    interface: CInterface, memory: MemoryMap, workspace_bytes: int, flags: Mapping[ModuleVariant, int]
+    interface: CInterface,
+    memory: MemoryMap,
+    workspace_bytes: int,
+    flags: Mapping[ModuleVariant, int],
+    paired_weight: int,
 ) -> dict[str, str]:
     """By file name. Parts that the model cannot use are left out.
 
     `workspace_bytes` suits every shape. `flags` has the position of the memory's flags in each module.
+    `paired_weight` is that of `least_paired_weight`.
     """
     for tensor in interface.inputs + interface.outputs:
         if tensor.dtype.name not in _ARRAYS:
@@ -54,6 +59,7 @@ def script_files(
     fields |= {
         "name": interface.name,
         "relaxed_variant": "variantForBytes()" if has_bytes else '"relaxed.wasm"',
+        "paired_weight": paired_weight,
         "edition": json.dumps(memory.edition),
         "edition_section": json.dumps(EDITION_SECTION),
         "threads": interface.threads,
