@@ -6,7 +6,7 @@ from functools import cache
 from unittest import mock
 
 import lanewise
-from lanewise.exporting.web import derivations, encodings, weights
+from lanewise.exporting.web import derivations, encodings, expansion, weights
 from lanewise.targets import TARGETS
 from tests.support.guarded import assert_same_bits
 from tests.web.node import Node, NodeError
@@ -23,6 +23,7 @@ def web_export(contents, folder, rng, threads, **options):
             patches.enter_context(mock.patch.object(weights, "_PIECE_BYTES", -(1 << 30)))
             patches.enter_context(mock.patch.object(derivations, "_SMALL", 0))
             patches.enter_context(mock.patch.object(encodings, "_LEAST_SAVING", 0))
+            patches.enter_context(mock.patch.object(expansion, "_PART_BYTES", rng.choice((1 << 10, 1 << 30))))
         cache_bytes = rng.choice((TARGETS["wasm"].cache_bytes, 1 << 10))
         patches.enter_context(
             mock.patch.dict(TARGETS, wasm=replace(TARGETS["wasm"], cache_bytes=cache_bytes))

@@ -1,6 +1,7 @@
 """Weights travel as small as the model has them, and come out as `load` packs them."""
 
 from dataclasses import replace
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import TensorProto
 
 import lanewise
 from lanewise.compiler.pipeline import plan_graph
+from lanewise.exporting.web import files
 from lanewise.exporting.web.encodings import smallest_encoding
 from lanewise.graph.node import constant
 from tests.kernels.cases import dense_convolution, depthwise_convolution, winograd_convolution
@@ -98,6 +100,21 @@ def test_weights_are_expanded_on_loading(node, build, precision, share, tmp_path
         with node.load(tmp_path, relaxed=relaxed) as ours:
             limit = abs(expected).max() * (1e-3 if precision == "fast" else 1e-5)
             np.testing.assert_allclose(ours.run(net.feeds)[name], expected, rtol=0, atol=limit, strict=True)
+
+
+@pytest.mark.slow
+def test_winograds_filters_take_little_more_memory_than_they_fill(node, tmp_path):
+    """Four times the weights, and those once more. Each layer is expanded in several parts."""
+    net = Net(21)
+    x = net.input(noise(1, 250, 24, 24))
+    for seed in range(3):
+        x = net.Conv(x, filters(250, 250, 3, 3, seed=seed), pads=[1] * 4)
+    with mock.patch.object(files, "script_files", wraps=files.script_files) as script_files:
+        lanewise.export(model := net.model(), tmp_path, target="wasm", threads=1)
+    memory, size = script_files.call_args.args[1], model.ByteSize()
+    assert 5 * size < memory.free < 5.2 * size and memory.expanding_end < memory.free + size
+    with node.load(tmp_path) as ours:
+        np.testing.assert_allclose(ours.run(net.feeds)[x], runtime_session(model)(net.feeds)[x], atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

@@ -1,27 +1,28 @@
 """A constant as a graph that kernels can compute, from those of its sources that are smallest to send."""
 
+import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 import numpy as np
 
 from lanewise.exporting.web.encodings import Encoding, smallest_encoding
-from lanewise.graph.expression import IDENTITY, STRICT, Expression, X, Y, Z, argument, call
-from lanewise.graph.node import FLOAT, Array, Input, Node, Operator, constant, topological_order
+from lanewise.exporting.web.filter_transform import winograd_filters
+from lanewise.exporting.web.moves import moved, undone
+from lanewise.graph.expression import IDENTITY, STRICT, Expression, call
+from lanewise.graph.node import FLOAT, Array, Input, Node, topological_order
 from lanewise.graph.operators.arithmetic import Map
 from lanewise.graph.operators.movement import Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose
 from lanewise.graph.operators.quantised import Dequantise
-from lanewise.importers.compositions.decompositions import cast
 from lanewise.importers.dtypes import EXACT, NATIVE
-from lanewise.kernels.winograd import transforms
 from lanewise.lowering.filters import WinogradFilters
 from lanewise.passes.quantised.expand_dequantise import SHIFTED
-from lanewise.passes.support.movement import reshaped, transposed
 from lanewise.program.interface import computed_type
 from lanewise.shapes.sizes import specialise
 
 _SMALL = 256  # bytes. To send so few costs less than the table of a step that makes them
 _SHARING_ALLOWANCE = 1.5  # sources that are a little larger may still pay, as other constants share them
+_PADDING_ALLOWANCE = 1.05
 # Kernels give the bits that NumPy gives for these.
 _EXACT_FUNCTIONS = {"argument", "literal", "neg", "round", *STRICT, *STRICT.values()}
 _EXPANDERS = Reshape, Transpose, Slice, Gather, Broadcast, Pad, Concat, WinogradFilters
@@ -54,6 +55,20 @@ class Derivations:
                 self._computed[node.key()] = self._compute(node)
         return self._computed[result.key()]
 
+    def read_from(self, result: Node, packed: Array) -> bool:
+        """If the constant only rearranges its one source, that is now read from it, as it is packed."""
+        chain, sources = [result], self.sources(result)
+        while isinstance(chain[-1].op, Reshape | Transpose | Pad) and chain[-1].key() not in sources:
+            chain.append(chain[-1].inputs[0])
+        if (size := sources.get(chain[-1].key())) is None or len(packed) > size * _PADDING_ALLOWANCE:
+            return False
+        x = Input("source", result.shape, result.dtype)()
+        self.inputs[x] = packed.view(result.dtype).reshape(specialise(result.shape))
+        for node, input in itertools.pairwise(chain):
+            x = undone(node.op, x, input.shape)
+        self._computed[chain[-1].key()] = x
+        return True
+
     def _choose_sources(self, node: Node) -> dict[Hashable, Node]:
         own, size = {node.key(): node}, _bytes(node)
         if size <= _SMALL or not _is_derivable(node):
@@ -81,8 +96,8 @@ class Derivations:
         if isinstance(op, Dequantise):
             return SHIFTED(*inputs)
         if isinstance(op, WinogradFilters):
-            return _winograd_filters(op, inputs[0])
-        return _moved(op, inputs)
+            return winograd_filters(op, inputs[0])
+        return moved(op, inputs)
 
 
 def _bytes(node: Node) -> int:
@@ -102,34 +117,3 @@ def _is_derivable(node: Node) -> bool:
 
 def _strict(term: Expression, operands: list[Expression]) -> Expression:
     return call(STRICT.get(term.function, term.function), *operands) if operands else term
-
-
-def _moved(op: Operator, inputs: Sequence[Node]) -> Node:
-    """A view is taken before arithmetic, so that one kernel call reads a source and writes its result."""
-    x = inputs[0]
-    if isinstance(op, Slice) and (op.count, op.step) == (x.shape[op.axis], 1):
-        return x
-    if isinstance(op, Reshape | Transpose | Slice) and isinstance(x.op, Map) and _has_whole_operand(x):
-        return x.op(*[_moved(op, [y if y.shape == x.shape else Broadcast(x.shape)(y)]) for y in x.inputs])
-    if isinstance(op, Reshape):
-        return reshaped(x, op.extents)
-    return transposed(x, op.order) if isinstance(op, Transpose) else op(*inputs)
-
-
-def _has_whole_operand(x: Node) -> bool:
-    return any(y.shape == x.shape for y in x.inputs)
-
-
-def _winograd_filters(op: WinogradFilters, weights: Node) -> Node:
-    """One axis of the filters and then the other, with the output channels as lanes."""
-    (outputs, depth), span = specialise(weights.shape[:2]), op.size + 2
-    matrix = transforms(op.size, weights.dtype != FLOAT).filters
-    x = Reshape((3, 3, depth * outputs))(Transpose((2, 3, 1, 0))(weights))
-    total = Map(X * Y + Z * argument(3) + argument(4) * argument(5))
-    for axis in range(2):
-        columns = [constant(column.reshape(-1, *[1] * (2 - axis)), FLOAT) for column in matrix.T]
-        x = total(*[factor for tap in range(3) for factor in (Slice(axis, tap, 1)(x), columns[tap])])
-    x = Transpose((0, 2, 1))(Reshape((span**2, depth, outputs))(x))
-    if op.outputs > outputs:
-        x = Pad(((0, 0), (0, op.outputs - outputs), (0, 0)))(x)
-    return cast(Reshape(op.shape(weights))(x), weights.dtype)

@@ -52,7 +52,10 @@ class ShippedWeights:
             needed = {names[id(x)]: self._derived[id(x)] for x in own if id(x) in self._derived}
             self.expansions[target] = Expansion(list(needed.values()), derivations, target)
             self._made[target] = StoredWeights([x.packed for x in needed.values()])
-        self._sources = StoredWeights([x for own in self.expansions.values() for x in own.sources])
+        sources = {id(x): x for own in self.expansions.values() for x in own.sources}
+        kept = {names[key]: array for key, array in arrays.items() if key not in self._derived}
+        self._twins = {key: kept[name] for key, x in sources.items() if (name := contents_name(x)) in kept}
+        self._sources = StoredWeights([x for key, x in sources.items() if key not in self._twins])
         self.file_start = max([made.size for made in self._made.values()])
         self.constants_end = self.file_start + self._kept.size
         self.file_end = self.constants_end + self._sources.size
@@ -67,8 +70,13 @@ class ShippedWeights:
 
     def expanding_modules(self, target: Target) -> Iterator[str]:
         expansion = self.expansions[target]
-        sources = [self.constants_end + self._sources.offset(array) for array in expansion.sources]
+        sources = list(map(self._source_offset, expansion.sources))
         return expansion.modules(sources, partial(self.offset, target), workspace=self.file_end)
+
+    def _source_offset(self, array: Array) -> int:
+        if (twin := self._twins.get(id(array))) is not None:
+            return self.file_start + self._kept.offset(twin)
+        return self.constants_end + self._sources.offset(array)
 
 
 def _worth_deriving(constants: Iterable[tuple[Array, Buffer]], derivations: Derivations) -> Iterator[Derived]:
@@ -86,7 +94,19 @@ def _worth_deriving(constants: Iterable[tuple[Array, Buffer]], derivations: Deri
     for family, members in families.items():
         most = sum([len(x.packed) * _LARGEST_SHARE - len(x.pieces) * _PIECE_BYTES for x in members])
         if sum(sizes[family].values()) < most:
-            yield from members
+            kept = next((x for x in members if _serves_as_source(x, derivations)), None)
+            yield from [x for x in members if x is not kept]
+
+
+def _serves_as_source(member: Derived, derivations: Derivations) -> bool:
+    """As the plain filters do, which Winograd's method keeps beside its own. They are then in memory once."""
+    packed, pieces = member
+    is_whole = len(pieces) == 1 and pieces[0][0].within(packed).flags.c_contiguous
+    return (
+        is_whole
+        and pieces[0][0].within(packed).nbytes == len(packed)
+        and derivations.read_from(pieces[0][1], packed)
+    )
 
 
 def _unless_zero(
