@@ -163,3 +163,12 @@ def test_the_pieces_of_a_constant_are_all_of_it(family, product, precision):
         for piece, node in buffer.pieces():
             piece.within(found)[...] = node.value() if node else piece.within(expected)
         np.testing.assert_array_equal(found, expected)
+
+
+def test_a_cast_of_a_constant_that_does_not_fit_gives_what_load_gives(node, tmp_path):
+    net, halves = Net(21), np.float16([6e4, -6e4, 3] * 2000)
+    wrapped = net.Cast(net.Mul(widened(net, halves), np.float32(1e6)), to=TensorProto.INT16)
+    y = net.Mul(net.input(np.ones(len(halves), np.float32)), widened(net, wrapped))
+    lanewise.export(model := net.model(), tmp_path, target="wasm", threads=1)
+    with node.load(tmp_path) as ours:
+        np.testing.assert_array_equal(ours.run(net.feeds)[y], lanewise.load(model).run(net.feeds)[y])

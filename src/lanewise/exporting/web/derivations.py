@@ -111,8 +111,15 @@ def _is_derivable(node: Node) -> bool:
     if isinstance(op, Map):
         is_in_float = op.expression == IDENTITY or FLOAT in [x.dtype for x in (node, *node.inputs)]
         is_exact = all(term.function in _EXACT_FUNCTIONS for term in op.expression.terms())
-        return is_in_float and is_exact and types | {node.dtype} <= EXACT
+        return is_in_float and is_exact and types | {node.dtype} <= EXACT and _casts_alike(node, op)
     return types <= EXACT if isinstance(op, Dequantise) else isinstance(op, _EXPANDERS) and types <= NATIVE
+
+
+def _casts_alike(node: Node, op: Map) -> bool:
+    """Beyond int32, kernels saturate and NumPy does what the processor does."""
+    if node.dtype == FLOAT or FLOAT not in [computed_type(x.dtype) for x in node.inputs]:
+        return True
+    return bool(np.abs(Map(op.expression)(*node.inputs).value()).max() < 2**31)
 
 
 def _strict(term: Expression, operands: list[Expression]) -> Expression:
