@@ -36,9 +36,8 @@ def _machine(target: Target, triple: str | None, is_hot: bool = True) -> Any:
     if target.architecture == AARCH64:
         features.append("+reserve-x18")  # Windows and macOS keep this register for themselves
     reloc = "static" if target.architecture == WASM32 else "pic"
-    return llvm.Target.from_triple(
-        triple or next(iter(target.architecture.triples.values()))
-    ).create_target_machine(
+    usual_triple, *_ = target.architecture.triples.values()
+    return llvm.Target.from_triple(triple or usual_triple).create_target_machine(
         target.cpu, ",".join(features), opt=2 if is_hot else 0, reloc=reloc, codemodel="small"
     )
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import tee
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -52,6 +53,7 @@ def export(
 ) -> list[Path]:
     """Writes NAME.o, NAME.h and main.c into `folder`, all or none, and returns their paths.
 
+    For the target "wasm" they are NAME.mjs with its types, code and weights, and perhaps index.html.
     `shapes` gives each open extent a number or a range. `threads` is the most that can share one run.
     The state of a model such as a TFLite LSTM goes from run to run, unless `state` is "reset".
     `signature`, `preprocess`, `postprocess` and `limits` are those of `load`, and `limits.nodes` also bounds
@@ -81,7 +83,8 @@ def export(
     if labels is not None and not is_web:
         raise InputError(f"labels are for the page of an export to wasm; one to {target} has none")
     paths = [Path(folder, file) for file in (web_names if is_web else _c_names)(name)]
-    Destinations(paths, model_files(model), named=False, overwrite=overwrite)  # to refuse before the work
+    inputs, inputs_again = tee(model_files(model))  # to list them may take a parse of the model
+    Destinations(paths, inputs, named=False, overwrite=overwrite)  # to refuse before the work
     largest = (1 << processor.architecture.word_bits - 1) - 1
     limits = replace(limits, nodes=min(limits.nodes, largest))
     with applying(limits):
@@ -100,7 +103,7 @@ def export(
     else:
         files = _c_files(job, processor)
     written = {Path(folder, file): contents for file, contents in files.items()}
-    Destinations(list(written), model_files(model), named=False, overwrite=overwrite).write(written)
+    Destinations(list(written), inputs_again, named=False, overwrite=overwrite).write(written)
     if is_web:
         _remove_leftovers(Path(folder), name, files)
     return list(written)

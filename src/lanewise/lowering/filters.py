@@ -112,13 +112,11 @@ def panels(
         """Some whole panels of a lone group, or some whole groups."""
         outputs, (header, factors) = len(piece) // groups, format.pack(constant(piece), biases, window, lanes)
         rows = padded(np.stack(header, axis=1).reshape(groups, outputs, -1), 1, lanes)
-        values = padded(
-            padded(factors.value().reshape(groups, outputs, -1, taps), 1, lanes), 2, product.depth
-        )
+        values = factors.value().reshape(groups, outputs, -1, taps)
+        values = padded(padded(values, 1, lanes), 2, product.depth)
         if product.depth > 1:
-            values = np.ascontiguousarray(
-                values.reshape(groups, -1, bundles, product.depth, taps).swapaxes(3, 4)
-            )
+            by_bundle = values.reshape(groups, -1, bundles, product.depth, taps).swapaxes(3, 4)
+            values = np.ascontiguousarray(by_bundle)
         values = values.view(order.bundle).reshape(groups, -1, bundles, taps)
         for channels, place in order.headers(*rows.shape[:2]):
             place.within(packed)[...] = rows[:, channels].reshape(place.shape)

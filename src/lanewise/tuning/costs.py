@@ -71,10 +71,8 @@ def convolution_method(
 ) -> float:
     """For a result of `shape`, by Winograd's method with tiles of this size, or directly if that is 0."""
     (rows, columns), product, overheads = window, format.product, format.overheads
-    lanes, bandwidth = (
-        target.lanes,
-        WEIGHT_BYTES_PER_CYCLE * (1 if target.architecture.prefetches else _UNFETCHED),
-    )
+    lanes = target.lanes
+    bandwidth = WEIGHT_BYTES_PER_CYCLE * (1 if target.architecture.prefetches else _UNFETCHED)
     inputs, outputs = ceil_div(depth, lanes), ceil_div(specialise(shape[1]), lanes)
     tiles = math.prod([ceil_div(fixed(extent) or _TYPICAL_EXTENT, tile or 1) for extent in shape[2:]])
     positions = (tile + 2) ** 2 if tile else rows.taps * columns.taps
