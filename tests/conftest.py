@@ -72,6 +72,12 @@ def default_sigint():
 
 
 @pytest.fixture
+def seeded_draws(monkeypatch):
+    """Random operators draw the same numbers in every run, so a statistical check has one outcome."""
+    monkeypatch.setattr(settings, "default_seed", 0)
+
+
+@pytest.fixture
 def scaling_host(monkeypatch):
     """Gives the host x86's 16-bit product, for which plain IR stands in elsewhere."""
     target = replace(settings.host_target(), products=("pmaddwd",))

@@ -85,6 +85,7 @@ _CHECKS = {"Bernoulli": _check_bernoulli, "DFT": _check_transform, "Dropout": _c
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shard", range(_SHARDS))
+@pytest.mark.usefixtures("seeded_draws")
 def test_node_tests_pass_or_are_refused_by_name(node_tests, shard):
     failures, refusals, cases = {}, {}, node_tests[shard::_SHARDS]
     for case in cases:

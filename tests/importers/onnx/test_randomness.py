@@ -26,6 +26,7 @@ from tests.support.threads import sharing_eagerly, with_processors
 
 HALVES = np.full(64, 0.5, np.float32)
 MANY = np.zeros(100_003, np.float32)
+VAST = 2.0**127  # exact in float32, which cannot hold twice as much
 DRAWS = {
     "RandomNormal": "y = RandomNormal<seed=3.0, shape=[64], mean=0.5, scale=0.1>()",
     "RandomNormalLike": "y = RandomNormalLike<seed=-3.0, mean=0.5, scale=0.1>(x)",
@@ -52,11 +53,12 @@ def test_the_hash_is_split_mix_64():
     [
         ("RandomUniformLike(x)", lambda y: y),
         ("RandomUniformLike<low=-3.0, high=5.0, seed=1.0>(x)", lambda y: (y + 3) / 8),
-        ("RandomUniformLike<low=-3e38, high=3e38>(x)", lambda y: y / 6e38 + 0.5),
+        (f"RandomUniformLike<low={-VAST}, high={VAST}>(x)", lambda y: y / (2 * VAST) + 0.5),
         ("RandomNormalLike(x)", normal_cdf),
         ("RandomNormalLike<mean=2.0, scale=0.25, seed=1.0>(x)", lambda y: normal_cdf((y - 2) * 4)),
     ],
 )
+@pytest.mark.usefixtures("seeded_draws")
 def test_numbers_have_their_distribution_and_are_independent(node, cdf):
     model = loaded(f"(float[n] x) => (a, b) {{ a = {node}  b = {node} }}")
     (a, b), (following, _) = ([cdf(y.astype(float)) for y in model(MANY)] for _ in range(2))
@@ -66,6 +68,7 @@ def test_numbers_have_their_distribution_and_are_independent(node, cdf):
         assert_uncorrelated(abs(a - 0.5), abs(other - 0.5))
 
 
+@pytest.mark.usefixtures("seeded_draws")
 def test_single_numbers_of_successive_calls_are_independent_too():
     model = loaded("() => (y) { y = RandomUniform<shape=[1]>() }")
     draws = np.ravel([model() for _ in range(10_000)])
@@ -73,6 +76,7 @@ def test_single_numbers_of_successive_calls_are_independent_too():
     assert_uncorrelated(draws[1:], draws[:-1])
 
 
+@pytest.mark.usefixtures("seeded_draws")
 def test_the_normal_distribution_has_its_tails():
     model = loaded("(float[n] x) => (y) { y = RandomNormalLike(x) }")
     y = np.concatenate([model(MANY) for _ in range(40)]).astype(float)
@@ -86,6 +90,7 @@ def test_a_uniform_number_never_rounds_to_the_upper_end():
 
 
 @pytest.mark.parametrize(("code", "dtype"), [(1, np.float32), (7, np.int64), (9, bool), (10, np.float16)])
+@pytest.mark.usefixtures("seeded_draws")
 def test_bernoulli(code, dtype):
     kind = {np.float32: "float", bool: "bool"}.get(dtype, np.dtype(dtype).name)
     chances = floats(0, 0.01, 0.7, 1)
@@ -97,6 +102,7 @@ def test_bernoulli(code, dtype):
 
 
 @pytest.mark.parametrize(("attribute", "dtype"), [("", np.int32), (", dtype=7", np.int64)])
+@pytest.mark.usefixtures("seeded_draws")
 def test_multinomial_follows_the_softmax_of_the_finite_logits(attribute, dtype):
     logits = np.float32([[0, 1, -4, 2], [1e9, 1e9, 0, 1e9], [-np.inf, np.nan, -7, np.inf]])
     chances = [np.exp(logits[0]) / np.exp(logits[0]).sum(), [1 / 3, 1 / 3, 0, 1 / 3], [0, 0, 1, 0]]
@@ -106,6 +112,7 @@ def test_multinomial_follows_the_softmax_of_the_finite_logits(attribute, dtype):
         assert_chance(y[row] == column, chance)
 
 
+@pytest.mark.usefixtures("seeded_draws")
 def test_dropout_trains_if_its_input_says_so():
     model, x = loaded("(float[n] x, float r, bool t) => (y, m) { y, m = Dropout(x, r, t) }"), noise(50_000)
     for ratio, training in [(0.75, True), (0, True), (0.75, False)]:

@@ -18,6 +18,7 @@ def two_calls(net):
 
 @pytest.mark.parametrize("is_stored", [False, True])
 @pytest.mark.parametrize(("kind", "cdf"), [("UNIFORM", np.asarray), ("STANDARD_NORMAL", normal_cdf)])
+@pytest.mark.usefixtures("seeded_draws")
 def test_distributions(kind, cdf, is_stored):
     net, shape = LiteNet(), np.int32([3, 10_001])
     net.add(f"RANDOM_{kind}", shape if is_stored else net.input(shape), options="Random")
@@ -27,6 +28,7 @@ def test_distributions(kind, cdf, is_stored):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.usefixtures("seeded_draws")
 def test_multinomial(dtype):
     net, chances = LiteNet(), np.float32([[0.1, 0.6, 0.3], [0.01, 0.01, 0.98]])
     count = np.array(10_000, np.int32)
