@@ -56,7 +56,8 @@ def test_a_processor_without_the_instructions_gets_an_error(net, tmp_path, targe
     program = build(target, tmp_path / "program", main, code)
     for cpu, threads in [(cpu, threads) for cpu in able + unable for threads in "12"]:
         command = [require_program("qemu-x86_64"), "-cpu", cpu, program, "-t", threads]
-        done = subprocess.run(command, capture_output=True, text=True)
+        # Given LD_LIBRARY_PATH, which OpenCV sets, glibc may run an instruction that QEMU ties to BMI1.
+        done = subprocess.run(command, capture_output=True, text=True, env={})
         assert (done.returncode, f"lacks {target}" in done.stderr) == (cpu in unable, cpu in unable), cpu
 
 
