@@ -14,7 +14,7 @@ from lanewise.covering.variants import Replayed, Variant
 from lanewise.errors import ModelError, UnsupportedError
 from lanewise.executable.model import Template
 from lanewise.graph.node import current_origin
-from lanewise.program.ends import FRAME, ROW_BYTES
+from lanewise.program.ends import ROW_BYTES
 from lanewise.program.known import MOST_DIMENSIONS, KnownTensor
 from lanewise.program.parts import Call, parts_of_kind
 from lanewise.program.source import Definition
@@ -119,7 +119,7 @@ class CallCover:
                 ]
                 probed.append((*shape, tensor.is_constant))
             elif tensor.numbers is None and tensor.contents is None:
-                raise UnsupportedError(f"the values of {name!r} decide shapes, indices or weights")
+                raise UnsupportedError(f"the values of {_shown(name)} decide shapes, indices or weights")
             elif tensor.is_constant or tensor.numbers is None:
                 probed.append(tensor)
             else:
@@ -201,9 +201,10 @@ class CallCover:
 
     def _too_hard(self, call: Call, question: _Question, problem: str) -> UnsupportedError:
         if call.by_value and any(map(self._space.follows_data, question.dimensions)):
-            cause = f"The values of {', '.join(map(repr, call.by_value))} decide shapes; make them constants"
+            names = [_shown(x) for x in call.by_value]
+            cause = f"The values of {', '.join(names)} decide shapes; make them constants"
         else:
-            names = ["the frame" if x == FRAME else repr(x) for x in call.inputs if x != ROW_BYTES]
+            names = [_shown(x) for x in call.inputs if x != ROW_BYTES]
             cause = f"The extents of {', '.join(names)} vary too much; narrow the ranges"
         return UnsupportedError(f"{problem}. {cause}")
 
@@ -222,6 +223,11 @@ class CallCover:
                 )
             outputs.append(tensor._replace(shape=tuple(map(simple, tensor.shape))))
         return Ending(tuple(outputs), domain)
+
+
+def _shown(name: str) -> str:
+    """A tensor that the importer adds is named by a zero byte, its kind, and maybe a number."""
+    return f"the {name[1:].rstrip('0123456789 ')}" if name.startswith("\0") else repr(name)
 
 
 def _pins_of_many(taken: Domain, domain: Domain) -> frozenset[tuple[int, int]] | None:

@@ -31,10 +31,9 @@ _VAST = 1e30  # beyond any size, yet finite in float32
 def hull(a: Domain, b: Domain) -> Domain:
     """The least domain that has both."""
     joined = {**a, **b}
-    for variable in a.keys() & b.keys():
-        joined[variable] = Between(
-            min(a[variable].low, b[variable].low), max(a[variable].high, b[variable].high)
-        )
+    for variable, span in a.items():
+        if span != (other := joined[variable]):
+            joined[variable] = Between(min(span.low, other.low), max(span.high, other.high))
     return joined
 
 

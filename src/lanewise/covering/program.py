@@ -5,14 +5,14 @@ the shapes settle, and on with any count. It may plan for a few cases that no in
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, starmap
 
 from lanewise.compiler.model import with_driver
 from lanewise.compiler.templates import Compiler
 from lanewise.covering.calls import CallCover, Need
-from lanewise.covering.formulas import Between, Domain
+from lanewise.covering.formulas import Between, Domain, hull
 from lanewise.covering.loops import LoopCover, TensorsByName, is_true
 from lanewise.covering.space import MOST_NUMBER, Ending, Space, Symbolic, merged
 from lanewise.errors import ModelError, UnsupportedError
@@ -20,6 +20,7 @@ from lanewise.executable.model import CompiledModel
 from lanewise.program.interface import DeclaredShape, Ranges
 from lanewise.program.parts import DRAW, KNOWN_DRAW, Block, Call, Fallback, If, Loop, Part, parts_of_kind
 from lanewise.program.source import Definition
+from lanewise.shapes.algebra import Form
 
 _MOST_VISITS = 100_000  # of a part, with tensors of some shapes
 
@@ -30,7 +31,7 @@ class Cover:
     declared: Sequence[DeclaredShape]  # of the program's inputs: what its templates take as fixed
     inputs: Sequence[Symbolic]
     results: Sequence[Ending]
-    tensors: Mapping[str, Sequence[Need]]
+    tensors: Mapping[str, Sequence[Need]]  # without those that no call reaches
     calls: CallCover
     refusals: Mapping[int, str]  # by subgraph, one reason for which it may have no template
 
@@ -129,8 +130,13 @@ class _ProgramCover:
     def __init__(self, definition: Definition, compiler: Compiler, space: Space) -> None:
         self._space, self._types, self._visits = space, definition.program.types, count()
         self.calls = CallCover(definition, compiler, space)
-        self.needs: dict[str, list[Need]] = defaultdict(list)
+        self._domains_by_size: dict[str, dict[Form, Domain]] = defaultdict(dict)  # by tensor
         self.errors: list[ModelError] = []
+        self._endings: dict[Hashable, list[Ending]] = {}
+
+    @property
+    def needs(self) -> dict[str, list[Need]]:
+        return {name: [*starmap(Need, sizes.items())] for name, sizes in self._domains_by_size.items()}
 
     def block(self, block: Block, given: TensorsByName, domain: Domain) -> list[Ending]:
         """After each part, the endings in which the tensors still to be read are alike go on as one."""
@@ -160,13 +166,21 @@ class _ProgramCover:
         domain, tensors = dict(ending.domain), []
         for name, tensor in zip(names, ending.tensors, strict=True):
             tensor = tensor._replace(dtype=self._types.get(name, tensor.dtype))
-            self.needs[name].append(Need(self._space.bytes_of(tensor), ending.domain))
+            domains, size = self._domains_by_size[name], self._space.bytes_of(tensor)
+            domains[size] = hull(domains.get(size, {}), ending.domain)
             tensors.append(self.calls.with_numbers(name, tensor, domain))
         return Ending(tuple(tensors), domain)
 
     def _part(self, part: Part, scope: TensorsByName, domain: Domain) -> list[Ending]:
         if next(self._visits) > _MOST_VISITS:
             raise UnsupportedError("its branches and loops can give too many different shapes")
+        # Nested loops multiply the visits to a part, most of which repeat an earlier one.
+        visit = id(part), *scope.values(), frozenset(domain.items())
+        if visit not in self._endings:
+            self._endings[visit] = self._follow(part, scope, domain)
+        return self._endings[visit]
+
+    def _follow(self, part: Part, scope: TensorsByName, domain: Domain) -> list[Ending]:
         if isinstance(part, Call):
             return self.calls.endings(part, [scope[name] for name in part.inputs], domain)[0]
         if isinstance(part, If):

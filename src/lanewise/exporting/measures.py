@@ -39,9 +39,10 @@ class Memory:
         ]
         registers, totals = [], []
         for linked in programs:
+            needs = linked.cover.tensors
             own = {
                 register: _aligned(
-                    bounds.most([x for name in sorted(names) for x in linked.cover.tensors[name]], most)
+                    bounds.most([x for name in sorted(names) for x in needs.get(name, ())], most)
                 )
                 for register, names in linked.assembly.tenants.items()
             }

@@ -10,8 +10,9 @@ import pytest
 
 import lanewise
 from lanewise import InputError, ModelError, UnsupportedError
+from lanewise.covering import program
 from tests.api.compiled.models import compiled, shifting, with_weights
-from tests.support.onnx_models import ints, noise, parsed
+from tests.support.onnx_models import floats, ints, noise, parsed
 
 OPEN = parsed("(float[n,2] x) => (float[n,2] y) { y = Relu (x) }")
 SHAPES = {"x": (range(1, 5), 2)}
@@ -104,6 +105,33 @@ def test_a_range_of_which_the_model_takes_nothing(tmp_path):
     model = with_weights("(float[n] x) => (float[m,3] y) { [fold] y = Reshape (x, to) }", to=ints(-1, 3))
     with pytest.raises(ModelError, match="Reshape 'fold': cannot reshape"):
         compiled(model, tmp_path, shapes={"x": [range(1, 20, 3)]})
+
+
+def test_nested_loops_are_not_followed_again_for_the_same_shapes(tmp_path, monkeypatch):
+    depth, body = 4, "out0 = Concat <axis = 0> (in0, x)"
+    for level in range(1, depth + 1):
+        i = level - 1
+        body = f"""
+            got{level} = Loop (trips, "", x) <
+                body = trip{i} (int64 n{i}, bool on{i}, float[?] in{i}) => (bool on{i}, out{i}) {{ {body} }}>
+            out{level} = Concat <axis = 0> (in{level}, got{level})"""
+    model = parsed(f"(float[2] x, float[1] in{depth}) => (out{depth}) <int64 trips = {{2}}> {{ {body} }}")
+    monkeypatch.setattr(program, "_MOST_VISITS", 400)
+    with lanewise.load_compiled(compiled(model, tmp_path)) as ours:
+        assert ours(floats(2, 3), floats(1)).tolist() == [1, *[2, 3] * 31]
+
+
+def test_a_refusal_names_a_tensor_that_the_importer_added_in_words(tmp_path):
+    model = parsed("""(float[n] x, int64 trips, int64 i) => (float[k] y) {
+        none = SequenceEmpty <dtype = 1> ()
+        all = Loop (trips, "", none) <
+            body = trip (int64 count, bool on, seq(float[?]) old) => (bool on, seq(float[?]) new) {
+                new = SequenceInsert (old, x)
+            }>
+        y = SequenceAt (all, i)
+    }""")
+    with pytest.raises(UnsupportedError, match="the values of the sequence decide shapes"):
+        compiled(model, tmp_path, shapes={"x": [range(1, 9)]})
 
 
 def contents(folder):
