@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 
 from lanewise.covering.calls import Need
-from lanewise.covering.formulas import Domain, hull
+from lanewise.covering.formulas import Domain, hulls
 from lanewise.covering.space import Space
 from lanewise.shapes.algebra import Form
 from lanewise.shapes.functions import FUNCTIONS
@@ -22,11 +22,8 @@ class Bounds:
 
     def most(self, needs: Iterable[Need], limit: int) -> Dim:
         """No need is greater than `limit`, since a call that has one is refused."""
-        domains: dict[Form, Domain] = {}
-        for form, domain in needs:
-            domains[form] = hull(domains.get(form, {}), domain)
         found: list[Dim] = [0]
-        for form, domain in domains.items():
+        for form, domain in hulls(needs).items():
             most = self._space.span(form, domain).high
             variables = self._space.ranges.keys() & self._space.variables(form, *self._ceilings(form))
             is_one_shape = all(domain[x].low == domain[x].high for x in variables & domain.keys())

@@ -6,7 +6,7 @@ A formula is a normal form of `shapes/algebra.py`, so those that are equal on pa
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Between(NamedTuple):
 Domain = Mapping[int, Between]  # by variable
 # Many at once, in float64, which is exact for any size that the limits let through.
 Intervals = tuple[Any, Any]
+_Key = TypeVar("_Key", bound=Hashable)
 
 _VAST = 1e30  # beyond any size, yet finite in float32
 
@@ -35,6 +36,14 @@ def hull(a: Domain, b: Domain) -> Domain:
         if span != (other := joined[variable]):
             joined[variable] = Between(min(span.low, other.low), max(span.high, other.high))
     return joined
+
+
+def hulls(pairs: Iterable[tuple[_Key, Domain]]) -> dict[_Key, Domain]:
+    """For each key, the least domain that has all of its own."""
+    domains: dict[_Key, Domain] = {}
+    for key, domain in pairs:
+        domains[key] = hull(domains.get(key, {}), domain)
+    return domains
 
 
 class Formulas:

@@ -7,12 +7,12 @@ the shapes settle, and on with any count. It may plan for a few cases that no in
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, starmap
+from itertools import count
 
 from lanewise.compiler.model import with_driver
 from lanewise.compiler.templates import Compiler
 from lanewise.covering.calls import CallCover, Need
-from lanewise.covering.formulas import Between, Domain, hull
+from lanewise.covering.formulas import Between, Domain, hulls
 from lanewise.covering.loops import LoopCover, TensorsByName, is_true
 from lanewise.covering.space import MOST_NUMBER, Ending, Space, Symbolic, merged
 from lanewise.errors import ModelError, UnsupportedError
@@ -20,7 +20,6 @@ from lanewise.executable.model import CompiledModel
 from lanewise.program.interface import DeclaredShape, Ranges
 from lanewise.program.parts import DRAW, KNOWN_DRAW, Block, Call, Fallback, If, Loop, Part, parts_of_kind
 from lanewise.program.source import Definition
-from lanewise.shapes.algebra import Form
 
 _MOST_VISITS = 100_000  # of a part, with tensors of some shapes
 
@@ -75,7 +74,8 @@ def cover_model(
         if not _open_state(inputs, declared, len(ranges), results, domain, space):
             model = with_driver(program, walk.calls.templates, compiler)
             refusals = _refusals(program.body, walk.calls, space)
-            return Cover(model, declared, inputs, results, walk.needs, walk.calls, refusals)
+            needs = {name: [Need(*x) for x in hulls(found).items()] for name, found in walk.needs.items()}
+            return Cover(model, declared, inputs, results, needs, walk.calls, refusals)
 
 
 def _refusals(body: Block, calls: CallCover, space: Space) -> dict[int, str]:
@@ -130,13 +130,9 @@ class _ProgramCover:
     def __init__(self, definition: Definition, compiler: Compiler, space: Space) -> None:
         self._space, self._types, self._visits = space, definition.program.types, count()
         self.calls = CallCover(definition, compiler, space)
-        self._domains_by_size: dict[str, dict[Form, Domain]] = defaultdict(dict)  # by tensor
+        self.needs: dict[str, list[Need]] = defaultdict(list)
         self.errors: list[ModelError] = []
         self._endings: dict[Hashable, list[Ending]] = {}
-
-    @property
-    def needs(self) -> dict[str, list[Need]]:
-        return {name: [*starmap(Need, sizes.items())] for name, sizes in self._domains_by_size.items()}
 
     def block(self, block: Block, given: TensorsByName, domain: Domain) -> list[Ending]:
         """After each part, the endings in which the tensors still to be read are alike go on as one."""
@@ -166,8 +162,7 @@ class _ProgramCover:
         domain, tensors = dict(ending.domain), []
         for name, tensor in zip(names, ending.tensors, strict=True):
             tensor = tensor._replace(dtype=self._types.get(name, tensor.dtype))
-            domains, size = self._domains_by_size[name], self._space.bytes_of(tensor)
-            domains[size] = hull(domains.get(size, {}), ending.domain)
+            self.needs[name].append(Need(self._space.bytes_of(tensor), ending.domain))
             tensors.append(self.calls.with_numbers(name, tensor, domain))
         return Ending(tuple(tensors), domain)
 

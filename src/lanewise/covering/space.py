@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.covering.formulas import Between, Domain, Formulas, hull
+from lanewise.covering.formulas import Between, Domain, Formulas, hull, hulls
 from lanewise.covering.solver import Point, Solver
 from lanewise.graph.node import DType
 from lanewise.program.interface import Ranges, TensorInfo
@@ -54,10 +54,7 @@ class Ending(NamedTuple):
 
 def merged(endings: Sequence[Ending]) -> list[Ending]:
     """One for each set of tensors, with a domain that has all of theirs."""
-    domains: dict[tuple[Symbolic, ...], Domain] = {}
-    for tensors, domain in endings:
-        domains[tensors] = hull(domains.get(tensors, {}), domain)
-    return [Ending(*pair) for pair in domains.items()]
+    return [Ending(*pair) for pair in hulls(endings).items()]
 
 
 class Space(Formulas):
