@@ -24,7 +24,7 @@ class Between(NamedTuple):
 Domain = Mapping[int, Between]  # by variable
 # Many at once, in float64, which is exact for any size that the limits let through.
 Intervals = tuple[Any, Any]
-_Key = TypeVar("_Key", bound=Hashable)
+_DomainKey = TypeVar("_DomainKey", bound=Hashable)
 
 _VAST = 1e30  # beyond any size, yet finite in float32
 
@@ -38,9 +38,9 @@ def hull(a: Domain, b: Domain) -> Domain:
     return joined
 
 
-def hulls(pairs: Iterable[tuple[_Key, Domain]]) -> dict[_Key, Domain]:
+def hulls(pairs: Iterable[tuple[_DomainKey, Domain]]) -> dict[_DomainKey, Domain]:
     """For each key, the least domain that has all of its own."""
-    domains: dict[_Key, Domain] = {}
+    domains: dict[_DomainKey, Domain] = {}
     for key, domain in pairs:
         domains[key] = hull(domains.get(key, {}), domain)
     return domains
